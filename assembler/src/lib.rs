@@ -1,0 +1,1 @@
+//! Bundle-aware x86 assembler that emits sandboxed ELF objects.

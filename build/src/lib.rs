@@ -1,0 +1,1 @@
+//! Builds Halite modules from a Cargo build script.

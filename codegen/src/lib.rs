@@ -1,0 +1,1 @@
+//! Cranelift backend that emits sandboxed code.

@@ -1,0 +1,1 @@
+//! Static linker for Halite modules.

@@ -1,0 +1,1 @@
+//! Rewrites ordinary ELF objects and archives into sandboxed ones.

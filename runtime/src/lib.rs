@@ -1,0 +1,1 @@
+//! Loads, confines and calls Halite modules.

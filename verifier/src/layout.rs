@@ -1,0 +1,51 @@
+//! The address-space layout and file-format constants that every part of Halite shares.
+//!
+//! Addresses are offsets from the sandbox's base. `docs/abi.md` explains them.
+
+/// Size of a sandbox, and the alignment of its base.
+pub const REGION_SIZE: u64 = 1 << 32;
+/// Size of the guard inside each edge of the region, and of the one beyond it.
+pub const GUARD_SIZE: u32 = 0x1_0000;
+/// Granularity of memory protection.
+pub const PAGE_SIZE: u32 = 0x1000;
+/// No instruction crosses a multiple of this, and indirect branches land only on one.
+pub const BUNDLE_SIZE: u32 = 32;
+
+/// The first trampoline slot. Each slot is one bundle.
+pub const TRAMPOLINE_START: u32 = 0x1_0000;
+/// The end of the trampoline slots.
+pub const TRAMPOLINE_END: u32 = 0x1_e000;
+/// Serves `syscall`. Entered by a jump, with the return address in `%ecx`.
+pub const SYSCALL_SLOT: u32 = TRAMPOLINE_START;
+/// Serves `cpuid`. Entered by a jump, with the return address in `%edx`.
+pub const CPUID_SLOT: u32 = TRAMPOLINE_START + BUNDLE_SIZE;
+/// A library's `main`: calling it tells the runtime that initialisation is over.
+pub const READY_SLOT: u32 = TRAMPOLINE_START + 2 * BUNDLE_SIZE;
+/// The slot of a module's first import. The others follow in order.
+pub const FIRST_IMPORT_SLOT: u32 = TRAMPOLINE_START + 16 * BUNDLE_SIZE;
+/// The word that holds the thread pointer while an instance has one thread.
+pub const THREAD_POINTER_WORD: u32 = 0x1_e000;
+/// The read-only word that holds the sandbox's base.
+pub const BASE_WORD: u32 = 0x1_f000;
+/// Where a module's code starts.
+pub const TEXT_START: u32 = 0x2_0000;
+/// A module's segments end at or below this address.
+pub const IMAGE_LIMIT: u32 = 1 << 31;
+
+/// The largest displacement, either way, of an unmasked `%rsp` operand.
+pub const MAX_STACK_DISPLACEMENT: u32 = 32 * 1024;
+/// The largest unmasked constant change of `%rsp`, either way.
+pub const MAX_STACK_STEP: u32 = 16 * 1024;
+
+/// The owner name of Halite's ELF notes.
+pub const NOTE_NAME: &[u8] = b"Halite";
+/// The note that holds the format version and the target, as two 32-bit words.
+pub const NOTE_FORMAT: u32 = 1;
+/// The note that lists a library's exports.
+pub const NOTE_EXPORTS: u32 = 2;
+/// The note that lists a module's imports.
+pub const NOTE_IMPORTS: u32 = 3;
+/// The version of the module and object formats.
+pub const FORMAT_VERSION: u32 = 1;
+/// The format note's word for the `x86_64` target.
+pub const TARGET_X86_64: u32 = 0;
