@@ -1,6 +1,32 @@
 //! Checks that x86 code cannot leave a Halite sandbox.
+//!
+//! [`Module::parse`] checks a file's layout and [`verify`] checks its code. Both must pass
+//! before anything runs. `docs/verifier.md` states the invariant and why each rule keeps it.
+//!
+//! ```
+//! use halite_verifier::{Mode, Rule, verify};
+//!
+//! let mut text = [0xf4; 32]; // hlt
+//! text[..4].copy_from_slice(&[0x65, 0x67, 0x89, 0x07]); // mov %eax,%gs:(%edi)
+//! assert!(verify(&text, Mode::Module).is_ok());
+//!
+//! text[..4].copy_from_slice(&[0x90, 0x90, 0x89, 0x07]); // mov %eax,(%rdi)
+//! let violation = verify(&text, Mode::Module).unwrap_err().violations()[0];
+//! assert_eq!((violation.rule, violation.address), (Rule::MemoryOperand, 0x2_0002));
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+extern crate alloc;
+
 pub mod layout;
+mod module;
+mod rule;
+mod text;
+mod verified;
+
+pub use module::{Export, Module, ModuleError, Segment, Tls};
+pub use rule::{Rejection, Rule, Violation};
+pub use text::{Job, verify, verify_in_parallel};
+pub use verified::{MachineState, Mode, Verified};

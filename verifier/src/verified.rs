@@ -1,0 +1,91 @@
+//! What the verifier proves about accepted code, and the loader's two patches.
+
+use crate::layout::TEXT_START;
+use alloc::vec::Vec;
+
+/// Which image of a module is being checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// The code as the module file holds it.
+    Module,
+    /// For the loader only: a return may end in `push %rX; ret`. That is safe only while nothing
+    /// but the running thread can write the instance's memory.
+    Fast,
+    /// For the loader only: the thread pointer may be loaded from one host thread-local.
+    Threaded {
+        /// The thread-local's offset from the host's `%fs` base. The guest reads 8 bytes there.
+        fs_offset: i32,
+    },
+}
+
+/// The machine state that some instruction of the text can touch. A crossing may skip the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MachineState {
+    /// Reads or writes x87 or MMX registers, or the x87 control, status or tag word.
+    pub x87: bool,
+    /// Can see the address of the last x87 instruction and operand (`fnstenv`, `fnsave`).
+    pub x87_pointers: bool,
+    /// Reads or writes `%xmm` registers. Arithmetic on them obeys MXCSR and sets its status bits.
+    pub xmm: bool,
+    /// Reads the upper half of a `%ymm` register, or makes one non-zero.
+    pub ymm: bool,
+    /// Reads MXCSR (`stmxcsr`).
+    pub reads_mxcsr: bool,
+    /// Changes MXCSR's control bits (`ldmxcsr`).
+    pub writes_mxcsr: bool,
+    /// Sets the direction flag (`std`).
+    pub direction_flag: bool,
+}
+
+/// The facts about a text that obeys every rule.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verified {
+    pub(crate) returns: Vec<u32>,
+    pub(crate) thread_pointer_loads: Vec<u32>,
+    pub(crate) state: MachineState,
+}
+
+impl Verified {
+    /// The address of the `jmp *%rX` that ends each return, in order.
+    pub fn returns(&self) -> &[u32] {
+        &self.returns
+    }
+
+    /// The address of each `mov %gs:0x1e000,%rX`, in order.
+    pub fn thread_pointer_loads(&self) -> &[u32] {
+        &self.thread_pointer_loads
+    }
+
+    /// The machine state that the code can touch.
+    pub fn state(&self) -> MachineState {
+        self.state
+    }
+
+    /// Turns a copy of the text that was verified into the image for `mode`, which the loader
+    /// then verifies in that mode.
+    ///
+    /// # Panics
+    ///
+    /// If `text` is shorter than the text that was verified.
+    pub fn patch(&self, text: &mut [u8], mode: Mode) {
+        match mode {
+            Mode::Module => {}
+            Mode::Fast => {
+                for &address in &self.returns {
+                    let site = &mut text[(address - TEXT_START) as usize..];
+                    // `jmp *%rX` and `push %rX` take the same REX prefix.
+                    let opcode = usize::from(site[0] == 0x41);
+                    site[opcode] = 0x50 | site[opcode + 1] & 7;
+                    site[opcode + 1] = 0xc3;
+                }
+            }
+            Mode::Threaded { fs_offset } => {
+                for &address in &self.thread_pointer_loads {
+                    let site = &mut text[(address - TEXT_START) as usize..];
+                    site[0] = 0x64;
+                    site[5..9].copy_from_slice(&fs_offset.to_le_bytes());
+                }
+            }
+        }
+    }
+}
