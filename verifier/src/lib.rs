@@ -20,9 +20,14 @@
 
 extern crate alloc;
 
+mod allow_list;
+mod decode;
+mod guard;
 pub mod layout;
 mod module;
 mod rule;
+mod scan;
+mod table;
 mod text;
 mod verified;
 

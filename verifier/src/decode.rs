@@ -1,0 +1,314 @@
+//! Finds an instruction's length and fields.
+//!
+//! The result means nothing unless [`Instruction::check_encoding`] passes. For an encoding that
+//! does, Intel and AMD processors must read the same length and operands as this decoder.
+//!
+//! Real code mixes instruction shapes unpredictably, so the common path computes with conditions
+//! instead of branching on them.
+
+use crate::Rule;
+use crate::table::{self, Form, TABLE};
+use core::hint::select_unpredictable as select;
+
+/// What stands before the opcode, one bit each. Order and repetition do not matter to the
+/// processor in any combination that the rules accept.
+pub(crate) mod prefix {
+    pub(crate) const SIZE16: u16 = 1 << 0;
+    pub(crate) const REP: u16 = 1 << 1;
+    pub(crate) const REPNE: u16 = 1 << 2;
+    pub(crate) const LOCK: u16 = 1 << 3;
+    pub(crate) const ADDR32: u16 = 1 << 4;
+    pub(crate) const CS: u16 = 1 << 5;
+    pub(crate) const GS: u16 = 1 << 6;
+    pub(crate) const FS: u16 = 1 << 7;
+    pub(crate) const OTHER_SEGMENT: u16 = 1 << 8;
+    pub(crate) const REX: u16 = 1 << 9;
+    pub(crate) const VEX_L0: u16 = 1 << 10;
+    pub(crate) const VEX_L1: u16 = 1 << 11;
+    pub(crate) const VEX_W0: u16 = 1 << 12;
+    pub(crate) const VEX_W1: u16 = 1 << 13;
+    /// `VEX.vvvv` is not the value that stands for "unused".
+    pub(crate) const VEX_VVVV: u16 = 1 << 14;
+
+    /// The prefixes that select a column of the opcode map.
+    pub(crate) const COLUMN: u16 = SIZE16 | REP | REPNE;
+    /// The prefixes that bear on an address.
+    pub(crate) const ADDRESSING: u16 = ADDR32 | CS | GS | FS;
+}
+
+static LEGACY_PREFIXES: [u16; 256] = {
+    let mut bits = [0; 256];
+    bits[0x66] = prefix::SIZE16;
+    bits[0xf3] = prefix::REP;
+    bits[0xf2] = prefix::REPNE;
+    bits[0xf0] = prefix::LOCK;
+    bits[0x67] = prefix::ADDR32;
+    bits[0x2e] = prefix::CS;
+    bits[0x65] = prefix::GS;
+    bits[0x64] = prefix::FS;
+    bits[0x26] = prefix::OTHER_SEGMENT;
+    bits[0x36] = prefix::OTHER_SEGMENT;
+    bits[0x3e] = prefix::OTHER_SEGMENT;
+    bits
+};
+
+/// By ModRM byte: the size of that byte, the SIB byte and the displacement. A SIB byte with no base
+/// register adds four more.
+static OPERAND_SIZES: [u8; 256] = {
+    let (mut sizes, mut modrm) = ([1; 256], 0);
+    while modrm < 0xc0 {
+        let displacement = if modrm & 0xc7 == 0x05 {
+            4
+        } else {
+            [0, 1, 4][modrm >> 6]
+        };
+        sizes[modrm] += (modrm & 7 == 4) as u8 + displacement;
+        modrm += 1;
+    }
+    sizes
+};
+
+const MAX_LENGTH: usize = 15;
+pub(crate) const RSP: u8 = 4;
+pub(crate) const RSI: u8 = 6;
+pub(crate) const RDI: u8 = 7;
+
+/// A text, readable 32 bytes at a time even near its end.
+pub(crate) struct Code<'a> {
+    pub(crate) text: &'a [u8],
+    /// The last 32 bytes of the text, then zeros.
+    tail: [u8; 64],
+}
+
+impl<'a> Code<'a> {
+    pub(crate) fn new(text: &'a [u8]) -> Self {
+        let (mut tail, size) = ([0; 64], text.len().min(32));
+        tail[32 - size..32].copy_from_slice(&text[text.len() - size..]);
+        Code { text, tail }
+    }
+
+    /// The instruction that starts `offset` bytes into the text.
+    pub(crate) fn decode(&self, offset: usize) -> Instruction<'_> {
+        self.decode_inline(offset)
+    }
+
+    #[inline(always)]
+    pub(crate) fn decode_inline(&self, offset: usize) -> Instruction<'_> {
+        let bytes = match self.text.get(offset..offset + 32) {
+            Some(bytes) => bytes,
+            None => &self.tail[offset + 32 - self.text.len()..][..32],
+        };
+        Instruction::decode(bytes.try_into().expect("32 bytes"), offset)
+    }
+}
+
+/// A decoded instruction. Fields that it does not have hold whatever bytes follow.
+#[derive(Clone, Copy)]
+pub(crate) struct Instruction<'a> {
+    pub(crate) bytes: &'a [u8; 32],
+    /// Its offset in the text.
+    pub(crate) start: usize,
+    pub(crate) length: usize,
+    pub(crate) prefixes: u16,
+    /// `W`, `R`, `X` and `B` in the low bits, from REX or VEX.
+    pub(crate) rex: u8,
+    pub(crate) vvvv: u8,
+    /// 0 for one-byte opcodes; 1 to 3 for `0f`, `0f 38` and `0f 3a`; 5 to 7 for their VEX forms.
+    pub(crate) map: u8,
+    pub(crate) opcode: u8,
+    pub(crate) modrm: u8,
+    pub(crate) sib: u8,
+    modrm_at: usize,
+    immediate_size: usize,
+    form: &'static Form,
+}
+
+impl<'a> Instruction<'a> {
+    #[inline(always)]
+    fn decode(bytes: &'a [u8; 32], start: usize) -> Self {
+        let (mut prefixes, mut at) = (0, 0);
+        while LEGACY_PREFIXES[usize::from(bytes[at])] != 0 && at < MAX_LENGTH {
+            prefixes |= LEGACY_PREFIXES[usize::from(bytes[at])];
+            at += 1;
+        }
+        let (first, second) = (bytes[at], bytes[at + 1]);
+        let (rex, map, vvvv);
+        if first & 0xfe == 0xc4 {
+            let is_long = first == 0xc4;
+            // The two-byte form is the three-byte one with X, B and W clear, in map 1.
+            let head = select(is_long, second, second & 0x80 | 0x61);
+            let tail = select(is_long, bytes[at + 2], second & 0x7f);
+            let is_defined = head & 0x1f < 4 && prefixes & prefix::COLUMN == 0;
+            map = 4 + if is_defined { head & 3 } else { 0 };
+            rex = !head >> 5 | tail >> 7 << 3;
+            vvvv = !tail >> 3 & 15;
+            prefixes |= [0, prefix::SIZE16, prefix::REP, prefix::REPNE][usize::from(tail & 3)]
+                | select(tail & 0x04 == 0, prefix::VEX_L0, prefix::VEX_L1)
+                | select(tail & 0x80 == 0, prefix::VEX_W0, prefix::VEX_W1)
+                | select(vvvv == 0, 0, prefix::VEX_VVVV);
+            at += 2 + usize::from(is_long);
+        } else {
+            // A prefix after REX is looked up as an opcode, and so refused.
+            let has_rex = first & 0xf0 == 0x40;
+            (rex, vvvv) = (select(has_rex, first, 0), 0);
+            prefixes |= select(has_rex, prefix::REX, 0);
+            let is_escaped = select(has_rex, second, first) == 0x0f;
+            at += usize::from(has_rex) + usize::from(is_escaped);
+            if select(is_escaped, bytes[at], 0) & 0xfd == 0x38 {
+                map = 2 + u8::from(bytes[at] == 0x3a);
+                at += 1;
+            } else {
+                map = u8::from(is_escaped);
+            }
+        }
+        let (opcode, modrm, sib) = (bytes[at], bytes[at + 1], bytes[at + 2]);
+        let column = usize::from(prefixes & prefix::COLUMN);
+        let group = TABLE.groups[usize::from(map)][column][usize::from(opcode)];
+        let form = &TABLE.forms[usize::from(group)]
+            [usize::from(modrm >> 3 & 7) + 8 * usize::from(modrm >= 0xc0)];
+
+        let has_no_base = (modrm & 0xc7 == 0x04) & (sib & 7 == 5);
+        let operand_size =
+            usize::from(OPERAND_SIZES[usize::from(modrm)]) + 4 * usize::from(has_no_base);
+        let immediate_size = form.immediate[column & 1 | usize::from(rex >> 2 & 2)].into();
+        let length = at + 1 + select(form.has_modrm, operand_size, 0) + immediate_size;
+        let modrm_at = at + 1;
+        Instruction {
+            bytes,
+            start,
+            length,
+            prefixes,
+            rex,
+            vvvv,
+            map,
+            opcode,
+            modrm,
+            sib,
+            modrm_at,
+            immediate_size,
+            form,
+        }
+    }
+
+    /// Whether the allow-list has this instruction, with these prefixes.
+    #[inline(always)]
+    pub(crate) fn check_encoding(&self) -> Result<(), Rule> {
+        if self.form.rm >> (self.modrm & 7) & 1 == 0 {
+            Err(Rule::Instruction)
+        } else if self.prefixes & !self.form.prefixes != 0 || self.length > MAX_LENGTH {
+            Err(Rule::Prefix)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn end(&self) -> usize {
+        self.start + self.length
+    }
+
+    /// What the allow-list says of it.
+    pub(crate) fn traits(&self) -> u64 {
+        self.form.traits.into()
+    }
+
+    /// Whether it has any of these traits.
+    pub(crate) fn has(&self, traits: u64) -> bool {
+        self.traits() & traits != 0
+    }
+
+    pub(crate) fn is_wide(&self) -> bool {
+        self.rex & 8 != 0
+    }
+
+    /// The `reg` field as an opcode extension.
+    pub(crate) fn digit(&self) -> u8 {
+        self.modrm >> 3 & 7
+    }
+
+    pub(crate) fn reg(&self) -> u8 {
+        self.digit() + 2 * (self.rex & 4)
+    }
+
+    /// The register that `rm` names, unless it names memory.
+    pub(crate) fn rm(&self) -> Option<u8> {
+        (self.modrm >= 0xc0).then_some(self.extend_base(self.modrm))
+    }
+
+    pub(crate) fn opcode_reg(&self) -> u8 {
+        self.extend_base(self.opcode)
+    }
+
+    fn extend_base(&self, field: u8) -> u8 {
+        (field & 7) + 8 * (self.rex & 1)
+    }
+
+    /// Whether it names `register` as a destination.
+    #[inline(always)]
+    pub(crate) fn sets(&self, register: u8) -> bool {
+        let named = select(self.reg() == register, table::SETS_REG, 0)
+            | select(self.extend_base(self.modrm) == register, table::SETS_RM, 0)
+            | select(self.opcode_reg() == register, table::SETS_OPCODE_REG, 0)
+            | select(self.vvvv == register, table::SETS_VVVV, 0);
+        // Without REX, byte registers 4 to 7 are `%ah` to `%bh`.
+        self.has(named)
+            && !(self.has(table::BYTE) && self.prefixes & prefix::REX == 0 && register >= 4)
+    }
+
+    pub(crate) fn has_memory_operand(&self) -> bool {
+        self.form.has_modrm & (self.modrm < 0xc0)
+    }
+
+    /// The memory operand. It must have one.
+    pub(crate) fn address(&self) -> Address {
+        let has_sib = self.modrm & 7 == 4;
+        let base_field = if has_sib { self.sib } else { self.modrm };
+        let index = (self.sib >> 3 & 7) + 4 * (self.rex & 2);
+        Address {
+            base: match (self.modrm < 0x40 && base_field & 7 == 5, has_sib) {
+                (true, true) => Base::None,
+                (true, false) => Base::Rip,
+                (false, _) => Base::Register(self.extend_base(base_field)),
+            },
+            index: (has_sib && (index != RSP || self.has(table::GATHER)))
+                .then_some((index, 1 << (self.sib >> 6))),
+            displacement: self.number(
+                self.modrm_at + 1 + usize::from(has_sib),
+                self.length - self.immediate_size,
+            ),
+        }
+    }
+
+    /// The immediate or branch displacement, sign-extended.
+    #[inline(always)]
+    pub(crate) fn immediate(&self) -> i64 {
+        self.number(self.length - self.immediate_size, self.length)
+    }
+
+    /// The signed number in `bytes[from..to]`, which is at most eight bytes long.
+    #[inline(always)]
+    fn number(&self, from: usize, to: usize) -> i64 {
+        let word = i64::from_le_bytes(*self.bytes[from % 16..].first_chunk().expect("8 bytes"));
+        let unused = 64 - 8 * (to - from) as u32;
+        select(
+            to == from,
+            0,
+            word.wrapping_shl(unused).wrapping_shr(unused),
+        )
+    }
+}
+
+/// A memory operand, before any segment or address-size prefix is applied.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Address {
+    pub(crate) base: Base,
+    /// The register and its scale.
+    pub(crate) index: Option<(u8, u8)>,
+    pub(crate) displacement: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Base {
+    None,
+    Rip,
+    Register(u8),
+}

@@ -1,0 +1,226 @@
+//! The rules that can be checked one bundle at a time: all but where direct branches land.
+//!
+//! The invariant, at every instruction outside a guard sequence: `%rip` is the start of a checked
+//! instruction, and `%rsp` is in the region, or one step outside it with a stack access to come.
+//! Nothing is assumed of any other register. `docs/verifier.md` has the argument.
+
+use crate::decode::{Base, Code, Instruction, RDI, RSI, RSP, prefix};
+use crate::guard::Guard;
+use crate::layout::*;
+use crate::table::*;
+use crate::{Mode, Rule, Violation};
+use alloc::vec::Vec;
+
+const BUNDLE: usize = BUNDLE_SIZE as usize;
+
+/// What a scan has learnt. Places are sandbox offsets, in order.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) violations: Vec<Violation>,
+    /// Each direct branch and its target.
+    pub(crate) branches: Vec<(u32, u32)>,
+    pub(crate) returns: Vec<u32>,
+    pub(crate) thread_pointer_loads: Vec<u32>,
+    /// The union over all instructions.
+    pub(crate) traits: u64,
+    /// The union over all instructions.
+    pub(crate) prefixes: u16,
+}
+
+/// Applies the rules of the `x86_64` target.
+pub(crate) struct Scanner<'a> {
+    pub(crate) code: &'a Code<'a>,
+    pub(crate) mode: Mode,
+    pub(crate) findings: Findings,
+}
+
+/// The sandbox offset of a place in the text.
+fn address_of(offset: usize) -> u32 {
+    TEXT_START + offset as u32
+}
+
+impl Scanner<'_> {
+    /// Checks the bundle at `first`. Returns where branches may land in it, one bit for each byte.
+    #[inline(always)]
+    pub(crate) fn bundle(&mut self, first: usize) -> u32 {
+        let (mut starts, mut guarded, mut start) = (0, 0, first);
+        while start < first + BUNDLE {
+            let instruction = self.code.decode_inline(start);
+            starts |= 1 << (start % BUNDLE);
+            match self.instruction(&instruction, starts) {
+                Ok(inside) => guarded |= inside,
+                Err(rule) => {
+                    let address = address_of(start).into();
+                    self.findings.violations.push(Violation { address, rule });
+                    // The text is refused, and branches into this bundle need no blame.
+                    return u32::MAX;
+                }
+            }
+            start = instruction.end();
+        }
+        starts & !guarded
+    }
+
+    /// Checks one instruction. Returns the bytes that it makes the inside of a guard sequence.
+    #[inline(always)]
+    fn instruction(&mut self, i: &Instruction, starts: u32) -> Result<u32, Rule> {
+        i.check_encoding()?;
+        let reach = i.start % BUNDLE + i.length;
+        require(reach <= BUNDLE, Rule::Bundle)?;
+        self.findings.traits |= i.traits();
+        self.findings.prefixes |= i.prefixes;
+
+        let accesses_memory = i.has_memory_operand() & !i.has(NO_ACCESS);
+        let is_masked = i.prefixes & prefix::ADDRESSING == prefix::GS | prefix::ADDR32;
+        if accesses_memory & !is_masked {
+            self.unmasked_operand(i)?;
+        }
+        if i.has(DIRECT) {
+            require(!i.has(CALL) | (reach == BUNDLE), Rule::CallAlignment)?;
+            let target = u32::try_from(i.relative(i.immediate())).or(Err(Rule::BranchTarget))?;
+            self.findings.branches.push((address_of(i.start), target));
+        }
+        if i.has(INDIRECT | RETURN | VIA_RSI | VIA_RDI | GATHER) || i.sets(RSP) {
+            let guard = Guard {
+                code: self.code,
+                start: i.start,
+                starts,
+            };
+            let sequence = self.special(guard)?;
+            return Ok(guard.inside(sequence));
+        }
+        Ok(0)
+    }
+
+    /// The memory operands that are safe without `%gs` and the address-size prefix together.
+    #[inline(always)]
+    fn unmasked_operand(&mut self, i: &Instruction) -> Result<(), Rule> {
+        let address = i.address();
+        let displacement = address.displacement;
+        let is_confined = match (i.prefixes & prefix::ADDRESSING, address.base) {
+            _ if address.index.is_some() => false,
+            (0 | prefix::CS, Base::Register(RSP)) => {
+                displacement.abs() <= MAX_STACK_DISPLACEMENT.into()
+            }
+            // The text ends below 2 GiB, so the target cannot lie above the region.
+            (0 | prefix::CS, Base::Rip) => i.relative(displacement) >= 0,
+            (prefix::GS, Base::None) => {
+                if is_word_load(i) && displacement == THREAD_POINTER_WORD.into() {
+                    self.findings.thread_pointer_loads.push(address_of(i.start));
+                }
+                displacement >= 0
+            }
+            (prefix::FS, Base::None) => {
+                is_word_load(i)
+                    && self.mode
+                        == Mode::Threaded {
+                            fs_offset: displacement as i32,
+                        }
+            }
+            _ => false,
+        };
+        require(is_confined, Rule::MemoryOperand)
+    }
+
+    /// Checks an instruction that has a rule of its own. Returns the guard sequence that it ends,
+    /// which may be the instruction alone.
+    #[inline(never)]
+    fn special<'a>(&mut self, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
+        let i = guard.code.decode(guard.start);
+        if i.has(INDIRECT) {
+            self.indirect_branch(&i, guard)
+        } else if i.has(RETURN) {
+            guard
+                .fast_return()
+                .filter(|_| self.mode == Mode::Fast)
+                .ok_or(Rule::Instruction)
+        } else if i.has(VIA_RSI | VIA_RDI) {
+            match (i.has(VIA_RSI), i.has(VIA_RDI)) {
+                (true, true) => guard.rebase_both(),
+                (true, false) => guard.rebase(RSI),
+                (false, _) => guard.rebase(RDI),
+            }
+            .ok_or(Rule::StringPointer)
+        } else if i.has(GATHER) {
+            // A gather that names a register twice is undefined.
+            let index = i.address().index.map(|(register, _)| register);
+            let is_distinct = i.reg() != i.vvvv && index != Some(i.reg()) && index != Some(i.vvvv);
+            require(is_distinct, Rule::Instruction).and(Ok(guard))
+        } else if is_stack_step(&i) {
+            require(self.is_probed(i.end()), Rule::StackProbe).and(Ok(guard))
+        } else {
+            let is_switch = i.is_quad(0x89);
+            is_switch
+                .then(|| guard.rebase(i.reg()))
+                .flatten()
+                .ok_or(Rule::StackPointer)
+        }
+    }
+
+    fn indirect_branch<'a>(
+        &mut self,
+        i: &Instruction,
+        guard: Guard<'a>,
+    ) -> Result<Guard<'a>, Rule> {
+        require(i.has_minimal_rex(), Rule::Prefix)?;
+        let (guard, x) = i
+            .rm()
+            .and_then(|x| Some((guard.branch_target(x)?, x)))
+            .ok_or(Rule::IndirectBranch)?;
+        if i.has(CALL) {
+            require(i.end().is_multiple_of(BUNDLE), Rule::CallAlignment)?;
+        } else if let Some(whole_return) = guard.pop(x) {
+            self.findings.returns.push(address_of(i.start));
+            return Ok(whole_return);
+        }
+        Ok(guard)
+    }
+
+    /// Whether the code at `offset` touches the stack before it can branch or change `%rsp` again.
+    ///
+    /// This looks ahead across bundles, which are each checked in their own turn. It stops at the
+    /// next step, so no instruction is looked at twice.
+    fn is_probed(&self, mut offset: usize) -> bool {
+        while offset < self.code.text.len() {
+            let i = self.code.decode(offset);
+            if i.check_encoding().is_err() || i.sets(RSP) {
+                return false;
+            } else if i.has(PUSH_POP) || i.has(PROBES) && stack_displacement(&i).is_some() {
+                return true;
+            } else if i.has(DIRECT | INDIRECT | RETURN) {
+                return false;
+            }
+            offset = i.end();
+        }
+        false
+    }
+}
+
+/// The displacement of a plain `disp(%rsp)` operand.
+fn stack_displacement(i: &Instruction) -> Option<i64> {
+    let is_plain = i.has_memory_operand() && i.prefixes & prefix::ADDRESSING & !prefix::CS == 0;
+    let address = is_plain.then(|| i.address())?;
+    (address.base == Base::Register(RSP) && address.index.is_none()).then_some(address.displacement)
+}
+
+/// Whether an instruction that writes `%rsp` moves it by no more than [`MAX_STACK_STEP`].
+fn is_stack_step(i: &Instruction) -> bool {
+    let i = i.without(prefix::CS);
+    let is_arithmetic = i.is_quad(0x81) || i.is_quad(0x83);
+    let step = match i.digit() {
+        _ if i.is_quad(0x8d) => stack_displacement(&i),
+        0 | 5 if is_arithmetic => Some(i.immediate()), // add, sub
+        4 if is_arithmetic && i.immediate() < 0 => Some(i.immediate()), // and
+        _ => None,
+    };
+    step.is_some_and(|step| step.abs() <= MAX_STACK_STEP.into())
+}
+
+/// Whether a segment-relative access is `mov %seg:disp32,%rX` in nine bytes.
+fn is_word_load(i: &Instruction) -> bool {
+    i.length == 9 && i.without(prefix::GS | prefix::FS).is_quad(0x8b)
+}
+
+pub(crate) fn require(holds: bool, rule: Rule) -> Result<(), Rule> {
+    if holds { Ok(()) } else { Err(rule) }
+}

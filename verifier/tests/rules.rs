@@ -1,0 +1,178 @@
+//! Accepted and rejected cases for each rule about code.
+
+mod common;
+
+use halite_verifier::layout::TEXT_START;
+use halite_verifier::{Job, MachineState, Mode, Rule, verify, verify_in_parallel};
+
+const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
+
+fn check(source: &str) {
+    let mut wrong = Vec::new();
+    for case in common::cases(source) {
+        let (verdict, mode) = match case.verdict.split_once(' ') {
+            None => (&*case.verdict, Mode::Module),
+            Some((verdict, "fast")) => (verdict, Mode::Fast),
+            Some((verdict, "threaded")) => (verdict, THREADED),
+            Some(_) => panic!("no such mode: {}", case.verdict),
+        };
+        let expected = Vec::from_iter((verdict != "accept").then_some((verdict, case.blamed)));
+        let result = verify(&case.text, mode);
+        let violations = result
+            .as_ref()
+            .map_or_else(|rejection| rejection.violations(), |_| &[]);
+        // The first is what the case is about. What follows a bad instruction may be garbage.
+        let found = Vec::from_iter(
+            violations
+                .first()
+                .map(|first| (first.rule.name(), first.address)),
+        );
+        if found != expected {
+            wrong.push(format!(
+                "{}: expected {expected:x?}, found {found:x?}",
+                case.name
+            ));
+        }
+        let backwards = |jobs: &mut [Job]| {
+            jobs.reverse();
+            jobs.iter_mut().step_by(2).for_each(Job::run);
+        };
+        assert_eq!(
+            verify_in_parallel(&case.text, mode, 5, backwards),
+            result,
+            "{}",
+            case.name
+        );
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+macro_rules! case_files {
+    ($($name:ident)*) => {$(
+        #[test]
+        fn $name() {
+            check(include_str!(concat!("cases/", stringify!($name), ".s")));
+        }
+    )*};
+}
+
+case_files!(allow_list branches memory patches stack strings);
+
+fn assemble(code: &str) -> Vec<u8> {
+    common::cases(&format!("=== accept: code\n{code}"))
+        .remove(0)
+        .text
+}
+
+#[test]
+fn a_text_is_whole_bundles() {
+    assert!(verify(&[], Mode::Module).is_ok());
+    let rejection = verify(&[0x90; 33], Mode::Module).unwrap_err();
+    assert_eq!(rejection.violations()[0].rule, Rule::TextSize);
+    assert!(
+        rejection
+            .to_string()
+            .starts_with("rule `text-size` at 0x20021: the text is not")
+    );
+}
+
+#[test]
+fn each_bad_bundle_is_reported_once_and_in_order() {
+    let text = assemble("jmp 1f; jmp start+1; at 32; ret; 1: ret; at 64; nop; mov (%rax),%eax");
+    let rejection = verify(&text, Mode::Module).unwrap_err();
+    let found = Vec::from_iter(rejection.violations().iter().map(|v| (v.address, v.rule)));
+    let expected = [
+        (0x2_0002, Rule::BranchTarget),
+        (0x2_0020, Rule::Instruction),
+        (0x2_0041, Rule::MemoryOperand),
+    ];
+    assert_eq!(found, expected);
+    assert!(rejection.to_string().ends_with("(and 2 more)"));
+}
+
+#[test]
+fn patches_make_exactly_the_two_images() {
+    let program = |jump_rcx, jump_r11, thread_pointer| {
+        assemble(&format!(
+            "pop %rcx; and $-32,%ecx; add base(%rip),%rcx; {jump_rcx}
+             pop %r11; and $-32,%r11d; add base(%rip),%r11; {jump_r11}
+             at 32; and $-32,%ecx; add base(%rip),%rcx; jmp *%rcx
+             mov {thread_pointer},%r9; mov %gs:0x1e008,%r9
+             at 64; mov %gs:0x1e000,%r9d; add %gs:0x1e000,%r9"
+        ))
+    };
+    let text = program("jmp *%rcx", "jmp *%r11", "%gs:0x1e000");
+    let verified = verify(&text, Mode::Module).unwrap();
+    assert_eq!(verified.returns(), [TEXT_START + 11, TEXT_START + 26]);
+    assert_eq!(verified.thread_pointer_loads(), [TEXT_START + 44]);
+    for (mode, expected) in [
+        (Mode::Module, text.clone()),
+        (
+            Mode::Fast,
+            program("push %rcx; ret", "push %r11; ret", "%gs:0x1e000"),
+        ),
+        (THREADED, program("jmp *%rcx", "jmp *%r11", "%fs:-64")),
+    ] {
+        let mut image = text.clone();
+        verified.patch(&mut image, mode);
+        assert_eq!(image, expected);
+        assert!(verify(&image, mode).is_ok());
+    }
+}
+
+#[test]
+fn the_machine_state_is_what_the_code_touches() {
+    let none = MachineState::default();
+    for (code, expected) in [
+        ("add %eax,%ebx; cld; mulx %rax,%rbx,%rcx", none),
+        ("fwait", MachineState { x87: true, ..none }),
+        ("pxor %mm0,%mm0", MachineState { x87: true, ..none }),
+        (
+            "fnstenv (%rsp)",
+            MachineState {
+                x87: true,
+                x87_pointers: true,
+                ..none
+            },
+        ),
+        (
+            "vpxor %xmm0,%xmm0,%xmm0",
+            MachineState { xmm: true, ..none },
+        ),
+        (
+            "vpxor %ymm0,%ymm0,%ymm0",
+            MachineState {
+                xmm: true,
+                ymm: true,
+                ..none
+            },
+        ),
+        (
+            "stmxcsr (%rsp)",
+            MachineState {
+                reads_mxcsr: true,
+                ..none
+            },
+        ),
+        (
+            "vldmxcsr (%rsp)",
+            MachineState {
+                writes_mxcsr: true,
+                ..none
+            },
+        ),
+        (
+            "std",
+            MachineState {
+                direction_flag: true,
+                ..none
+            },
+        ),
+    ] {
+        let text = assemble(&format!("{code}; {code}; at 32; {code}; at 64; nop"));
+        for jobs in [1, 3] {
+            let verified = verify_in_parallel(&text, Mode::Module, jobs, |_| {}).unwrap();
+            assert_eq!(verified.state(), expected, "{code}");
+        }
+    }
+}
