@@ -1,8 +1,66 @@
+//! `halite link`.
+
+use halite_linker::CommandLine;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+const OPTIONS: &str = "\
+Linker options:
+  -o FILE                  Where the module goes
+  -l NAME, -L DIR          Link libNAME.a; look for libraries in DIR
+  --library                Link a library module: exports, and no `main`
+  --export NAME,...        Export these [default: the visible functions of the named objects]
+  --export-list FILE       The same, from a file with one name on each line
+  --import NAME,...        Leave these functions to the host
+  --import-list FILE       The same, from a file
+  --import-undefined       Leave every undefined function to the host
+  -pthread                 Let host threads share an instance of the library
+  -nostdlib                Leave out the start files, libc, libm and libgcc
+  -e, --entry NAME         Start at NAME instead of `_start`
+  -u NAME                  Link and keep NAME though nothing uses it
+  --whole-archive          Take every member of the archives up to --no-whole-archive
+  --wrap NAME              Send uses of NAME to __wrap_NAME, and of __real_NAME to NAME
+  --defsym NAME=VALUE      Define NAME as a number, a symbol, or a symbol plus a number
+  --no-gc-sections         Keep unreachable sections
+  -S, -s                   Leave out DWARF; leave out the symbol table too
+  -Map FILE                List where each input section went
+  @FILE                    Read more arguments from FILE
+
+GNU ld's options that cannot change a static module are accepted; see docs/linker.md.
+
+Examples:
+  halite link main.o -lz -o main.sbx
+  halite link --library --export compress,uncompress -lz -o zlib.sbx";
+
+/// Link objects and archives into a verified module
+///
+/// Ordinary objects are rewritten as they are linked. The system's start files, static C library
+/// and libgcc are added.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(override_usage = "halite link [OPTIONS] <INPUTS>... -o <FILE>", after_help = OPTIONS)]
+pub struct Args {
+    /// Objects, archives and options, in order
+    #[arg(
+        value_name = "INPUTS",
+        required = true,
+        allow_hyphen_values = true,
+        trailing_var_arg = true
+    )]
+    arguments: Vec<OsString>,
+}
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut link = CommandLine::default();
+        link.add_arguments(self.arguments)?;
+        if link.wants_version {
+            println!("{}", CommandLine::VERSION);
+        }
+        match &link.output {
+            _ if link.wants_version && link.inputs.is_empty() => {}
+            Some(output) => link.link_to(output)?,
+            None => anyhow::bail!("name the module to write with -o"),
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,1 +1,104 @@
-//! Static linker for Halite modules.
+//! The static linker for Halite modules.
+//!
+//! It takes ordinary and sandboxed objects alike, rewrites the ordinary ones that the link needs,
+//! and verifies its result. It runs no other program, and the same inputs give the same bytes.
+//!
+//! ```no_run
+//! use halite_linker::{FileMode, Input, Options, link, write_file};
+//!
+//! let module = link(&[Input::file("main.o"), Input::library("z")], &Options::default())?;
+//! write_file("main.sbx".as_ref(), &module, FileMode::Executable)?;
+//! # Ok::<(), halite_linker::Error>(())
+//! ```
+
+mod archive;
+mod check;
+mod command_line;
+mod elf;
+mod error;
+mod files;
+mod frames;
+mod headers;
+mod image;
+mod interface;
+mod layout;
+mod lists;
+mod map;
+mod markers;
+mod merge;
+mod needs;
+mod objects;
+mod options;
+mod output;
+mod plan;
+mod program;
+mod reach;
+mod redirect;
+mod relocate;
+mod script;
+mod sections;
+mod select;
+mod support;
+mod symbols;
+mod symtab;
+mod system;
+mod unwind;
+mod visibility;
+
+pub use command_line::CommandLine;
+pub use error::{Error, Result, UndefinedSymbol, printable};
+pub use lists::{expand_response_files, read_symbol_list};
+pub use options::{Collect, Definition, Input, Options, Source, Strip};
+pub use output::{FileMode, write_file};
+pub use visibility::VersionScript;
+
+use crate::layout::Layout;
+use crate::objects::Object;
+use crate::plan::Plan;
+use crate::program::Program;
+use crate::redirect::Redirects;
+use rayon::prelude::*;
+use std::path::PathBuf;
+
+/// A module, and how it came about.
+#[derive(Debug)]
+pub struct Linked {
+    /// The verified module.
+    pub module: Vec<u8>,
+    /// Every file that was read, the system's included.
+    pub files: Vec<PathBuf>,
+    /// Where each input section went, if that was asked for.
+    pub map: Option<String>,
+}
+
+/// Links `inputs` and returns the verified module.
+pub fn link(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
+    Ok(link_with_details(inputs, options, false)?.module)
+}
+
+/// Like [`link`], and also tells which files were read and, if `wants_map`, where their parts went.
+pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -> Result<Linked> {
+    let files = files::open(inputs, options)?;
+    let selection = select::select(&files.files, options)?;
+    let redirects = Redirects::new(options);
+    let objects =
+        first_error(selection.objects.par_iter().map(|object| {
+            Object::parse(&object.origin, object.bytes, object.reason, options.strip)
+        }))?;
+    let program = Program::resolve(&objects, &redirects, options)?;
+    let live = reach::mark(&program);
+    let plan = Plan::new(&program, &live)?;
+    let layout = Layout::new(&plan)?;
+    let module = image::write(&layout)?;
+    check::verify(&module, &layout)?;
+    Ok(Linked {
+        module,
+        files: files.paths,
+        map: wants_map.then(|| map::render(&layout)),
+    })
+}
+
+/// Collects the results of parallel work. Of several errors it gives the first in order, not in time.
+fn first_error<T: Send>(results: impl IndexedParallelIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    results.collect::<Vec<_>>().into_iter().collect()
+}

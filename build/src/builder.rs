@@ -1,0 +1,300 @@
+//! The builder that a build script fills in.
+
+use crate::compiler::{Compiler, Language, SourceKind};
+use crate::error::{Error, Result};
+use halite_linker::{CommandLine, FileMode, Input, Options, Source, Strip, printable, write_file};
+use rayon::prelude::*;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The variables that change what the system's compiler or the linker reads.
+const VARIABLES: [&str; 5] = [
+    "HALITE_CC",
+    "HALITE_CXX",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+];
+
+/// Describes a module to build from C, C++, assembly, Cranelift IR, objects and archives.
+#[derive(Debug, Clone, Default)]
+pub struct Build {
+    inputs: Vec<Input<'static>>,
+    flags: Vec<OsString>,
+    link_arguments: Vec<OsString>,
+    options: Options,
+    compiler: Option<OsString>,
+    optimisation: Option<String>,
+    debug: Option<bool>,
+    cpp: bool,
+    out_dir: Option<PathBuf>,
+}
+
+/// A compiled source file.
+struct Object {
+    source: PathBuf,
+    bytes: Vec<u8>,
+    /// The source file and what it includes.
+    files: Vec<PathBuf>,
+}
+
+/// A module, with what went into it.
+struct Built {
+    module: Vec<u8>,
+    objects: Vec<Object>,
+    files: BTreeSet<PathBuf>,
+}
+
+impl Build {
+    /// A program with the system's C library, and no files yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a source file (`.c`, `.cpp`, `.cc`, `.s`, `.S`, `.clif`), an object or an archive.
+    pub fn file(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.inputs.push(Input::file(path.as_ref()));
+        self
+    }
+
+    /// Adds several files.
+    pub fn files(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
+        self.inputs
+            .extend(paths.into_iter().map(|path| Input::file(path.as_ref())));
+        self
+    }
+
+    /// Links the static library `libNAME.a`, as `-lNAME` does.
+    pub fn archive(&mut self, name: impl AsRef<OsStr>) -> &mut Self {
+        self.inputs.push(Input::library(name.as_ref()));
+        self
+    }
+
+    /// Looks for archives in `directory`, before the system's directories.
+    pub fn search(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.options
+            .search_directories
+            .push(directory.as_ref().to_owned());
+        self
+    }
+
+    /// Looks for headers in `directory`.
+    pub fn include(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.flag("-I").flag(directory.as_ref())
+    }
+
+    /// Defines a macro, with a value or as 1.
+    pub fn define<'a>(&mut self, name: &str, value: impl Into<Option<&'a str>>) -> &mut Self {
+        self.flag(format!("-D{name}={}", value.into().unwrap_or("1")))
+    }
+
+    /// Passes a flag to the C and C++ compilers.
+    pub fn flag(&mut self, flag: impl AsRef<OsStr>) -> &mut Self {
+        self.flags.push(flag.as_ref().to_owned());
+        self
+    }
+
+    /// Passes an argument of `halite link` to the linker.
+    pub fn link_flag(&mut self, flag: impl AsRef<OsStr>) -> &mut Self {
+        self.link_arguments.push(flag.as_ref().to_owned());
+        self
+    }
+
+    /// Uses this compiler for C and C++, whatever `HALITE_CC` and `HALITE_CXX` say.
+    pub fn compiler(&mut self, program: impl AsRef<OsStr>) -> &mut Self {
+        self.compiler = Some(program.as_ref().to_owned());
+        self
+    }
+
+    /// Sets the `-O` level, such as `2` or `"s"`. The default is the Cargo profile's, or else 2.
+    pub fn opt_level(&mut self, level: impl ToString) -> &mut Self {
+        self.optimisation = Some(level.to_string());
+        self
+    }
+
+    /// Whether the module has DWARF. The default is the Cargo profile's choice, or else that it has.
+    pub fn debug(&mut self, debug: bool) -> &mut Self {
+        self.debug = Some(debug);
+        self
+    }
+
+    /// Links the C++ library even if no source file is C++, for the sake of an archive.
+    pub fn cpp(&mut self, cpp: bool) -> &mut Self {
+        self.cpp = cpp;
+        self
+    }
+
+    /// Builds a library module, which has exports and no `main`.
+    pub fn library(&mut self, library: bool) -> &mut Self {
+        self.options.library = library;
+        self
+    }
+
+    /// Exports a function, which makes the module a library.
+    ///
+    /// A library that names none exports every visible function of its source files and objects.
+    pub fn export(&mut self, name: impl Into<String>) -> &mut Self {
+        self.options.exports.push(name.into());
+        self.library(true)
+    }
+
+    /// Leaves a function to the host.
+    pub fn import(&mut self, name: impl Into<String>) -> &mut Self {
+        self.options.imports.push(name.into());
+        self
+    }
+
+    /// Lets several host threads share an instance of the library.
+    pub fn threads(&mut self, threads: bool) -> &mut Self {
+        self.options.threads = threads;
+        self
+    }
+
+    /// Whether to link the system's C library, which is the default.
+    pub fn c_library(&mut self, linked: bool) -> &mut Self {
+        (self.options.start_files, self.options.default_libraries) = (linked, linked);
+        self
+    }
+
+    /// Writes into `directory` instead of Cargo's `OUT_DIR`.
+    pub fn out_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.out_dir = Some(directory.as_ref().to_owned());
+        self
+    }
+
+    /// Builds the module and returns it. Writes no file and tells Cargo nothing.
+    pub fn link(&self) -> Result<Vec<u8>> {
+        Ok(self.build()?.module)
+    }
+
+    /// Like [`Build::try_compile`], but on failure prints the error and ends the build script.
+    pub fn compile(&self, name: &str) -> PathBuf {
+        self.try_compile(name).unwrap_or_else(|error| {
+            eprintln!("halite: {error}");
+            std::process::exit(1)
+        })
+    }
+
+    /// Builds the module as `OUT_DIR/NAME.sbx`, returns that path, and tells Cargo when to build again.
+    pub fn try_compile(&self, name: &str) -> Result<PathBuf> {
+        let directory = self
+            .out_dir
+            .clone()
+            .or_else(|| std::env::var_os("OUT_DIR").map(PathBuf::from));
+        let directory = directory.ok_or_else(|| {
+            Error::Usage("OUT_DIR is not set; outside a build script, call `out_dir`".to_owned())
+        })?;
+        let built = self.build()?;
+        let path = directory.join(format!("{name}.sbx"));
+        write_file(&path, &built.module, FileMode::Data)?;
+        for file in &built.files {
+            // A line break in a name would start a new instruction to Cargo.
+            println!(
+                "cargo::rerun-if-changed={}",
+                printable(file.as_os_str().as_bytes())
+            );
+        }
+        for variable in VARIABLES {
+            println!("cargo::rerun-if-env-changed={variable}");
+        }
+        Ok(path)
+    }
+
+    fn has_debug_data(&self) -> bool {
+        self.debug
+            .unwrap_or_else(|| std::env::var("DEBUG").map_or(true, |debug| debug != "false"))
+    }
+
+    fn build(&self) -> Result<Built> {
+        let sources: Vec<_> = self.inputs.iter().filter_map(source_file).collect();
+        let objects: Vec<_> = sources
+            .par_iter()
+            .map(|&(path, kind)| self.compile_source(path, kind))
+            .collect();
+        let objects = objects.into_iter().collect::<Result<Vec<_>>>()?;
+        let is_cpp = self.cpp || sources.iter().any(|&(_, kind)| kind == SourceKind::Cxx);
+        let language = if is_cpp { Language::Cxx } else { Language::C };
+
+        let mut link = CommandLine::default();
+        link.options = self.options.clone();
+        link.options.strip = if self.has_debug_data() {
+            Strip::Nothing
+        } else {
+            Strip::Debug
+        };
+        let mut compiled = objects.iter();
+        link.inputs.extend(self.inputs.iter().map(|input| {
+            match source_file(input).and_then(|_| compiled.next()) {
+                Some(object) => Input::memory(object.source.to_string_lossy(), &object.bytes),
+                None => input.clone(),
+            }
+        }));
+        link.add_arguments(self.link_arguments.iter().cloned())?;
+        if link.options.default_libraries {
+            link.inputs.extend(language.libraries());
+        }
+        Compiler::new(language, self.compiler.as_deref()).add_directories(&mut link.options)?;
+        let linked = halite_linker::link_with_details(&link.inputs, &link.options, false)?;
+        let included = objects
+            .iter()
+            .flat_map(|object| object.files.iter().cloned());
+        let files = included
+            .chain(linked.files)
+            .chain(link.text_files)
+            .collect();
+        Ok(Built {
+            module: linked.module,
+            objects,
+            files,
+        })
+    }
+
+    fn compile_source(&self, source: &Path, kind: SourceKind) -> Result<Object> {
+        let level = self
+            .optimisation
+            .clone()
+            .or_else(|| std::env::var("OPT_LEVEL").ok());
+        // GCC knows `-Oz` only since version 12.
+        let level = level.map_or("2".to_owned(), |level| level.replace('z', "s"));
+        let rule = tempfile::NamedTempFile::new().map_err(Error::Temporary)?;
+        let mut flags: Vec<OsString> = vec![
+            format!("-O{level}").into(),
+            "-ffunction-sections".into(),
+            "-fdata-sections".into(),
+        ];
+        flags.extend(self.has_debug_data().then(|| "-g".into()));
+        flags.extend([
+            "-MD".into(),
+            "-MT".into(),
+            "object".into(),
+            "-MF".into(),
+            rule.path().into(),
+        ]);
+        flags.extend(self.flags.iter().cloned());
+        flags.push("-fno-lto".into());
+
+        let bytes = crate::sources::compile(
+            &Compiler::new(kind.language(), self.compiler.as_deref()),
+            &flags,
+            source,
+        )?;
+        let mut files = crate::dependencies::prerequisites(
+            &std::fs::read(rule.path()).map_err(Error::Temporary)?,
+        );
+        files.push(source.to_owned());
+        Ok(Object {
+            source: source.to_owned(),
+            bytes,
+            files,
+        })
+    }
+}
+
+fn source_file<'a>(input: &'a Input) -> Option<(&'a Path, SourceKind)> {
+    match &input.source {
+        Source::File(path) => Some((path, SourceKind::of(path)?)),
+        _ => None,
+    }
+}

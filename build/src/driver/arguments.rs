@@ -1,0 +1,249 @@
+//! Sorts GCC's arguments into those for the compiler and those for the linker.
+
+use crate::compiler::SourceKind;
+use crate::error::{Error, Result};
+use halite_linker::printable;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Compiler options whose value may be the next argument.
+const COMPILER_VALUES: &str = "-I -D -U -A -include -imacros -isystem -iquote -idirafter -iprefix -iwithprefix \
+    -iwithprefixbefore -isysroot -imultilib -MF -MT -MQ -MJ -Xassembler -Xpreprocessor -Xclang -mllvm --param \
+    -target -aux-info -dumpbase -dumpbase-ext -dumpdir";
+/// Linker options of that kind, which the linker spells the same way.
+const LINKER_VALUES: &str =
+    "-l -L -u -e -z -T --entry --export --export-list --import --import-list";
+/// Switches that the linker spells the same way.
+const LINKER_SWITCHES: &str =
+    "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined";
+/// Switches that ask for what a static module is anyway, or that mean nothing for one.
+const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -rdynamic -static-libgcc -shared-libgcc \
+    -static-libstdc++ -fuse-linker-plugin -fno-use-linker-plugin -ffat-lto-objects -fno-fat-lto-objects";
+/// Switches with which GCC does not link, and prefixes of more.
+const NO_LINK_SWITCHES: &str = "-c -S -E -M -MM -r -fsyntax-only -### --version --help --target-help \
+    -dumpversion -dumpfullversion -dumpmachine -dumpspecs";
+const NO_LINK_PREFIXES: &str = "-print- --print- --help=";
+/// The families of options that concern compiling, apart from the members that `link_effect` lists.
+const COMPILER_PREFIXES: &str = "-f -m -W -O -g -D -U -I -i -M -std= --std= --param= --target= -pedantic --pedantic \
+    -nostdinc -save-temps -Qunused-arguments --gcc-toolchain=";
+const COMPILER_SWITCHES: &str =
+    "-w -v -pipe -ansi -trigraphs -H -C -P -undef -no-canonical-prefixes";
+
+fn listed(list: &str, name: &str) -> bool {
+    list.split_ascii_whitespace().any(|entry| entry == name)
+}
+
+fn prefixed(list: &str, name: &str) -> bool {
+    list.split_ascii_whitespace()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+/// Something for the linker. Order matters among these.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Item {
+    Argument(OsString),
+    /// An index into [`Arguments::sources`].
+    Source(usize),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct SourceFile {
+    pub path: PathBuf,
+    /// From a preceding `-x`.
+    pub language: Option<OsString>,
+}
+
+#[derive(Debug, Default)]
+pub struct Arguments {
+    pub compiler_flags: Vec<OsString>,
+    pub items: Vec<Item>,
+    pub sources: Vec<SourceFile>,
+    pub output: Option<PathBuf>,
+    /// From `-B`.
+    pub system_directories: Vec<PathBuf>,
+    /// Libraries and start files that flags imply, as values of `-l`.
+    pub implied_libraries: Vec<&'static str>,
+    /// Whether any file, library or linker option was named.
+    pub has_link_input: bool,
+    pub stops_before_link: bool,
+    pub shared: bool,
+    /// The first option that is fine for a compiler and wrong in a link, with the reason.
+    pub refusal: Option<String>,
+    /// The arguments, for a run of the system's compiler that links nothing.
+    pub for_system: Vec<OsString>,
+    language: Option<OsString>,
+}
+
+impl Arguments {
+    pub fn parse(arguments: Vec<OsString>) -> Result<Self> {
+        let mut parsed = Self::default();
+        let mut arguments = arguments.into_iter();
+        while let Some(argument) = arguments.next() {
+            let text = argument.to_string_lossy().into_owned();
+            // Bitcode is of no use to the linker, and without it the code means the same.
+            if text.starts_with("-flto") || listed(IGNORED_SWITCHES, &text) {
+                continue;
+            }
+            parsed.for_system.push(argument.clone());
+            let takes_value = [
+                COMPILER_VALUES,
+                LINKER_VALUES,
+                "-o -x -B -Xlinker --sysroot",
+            ];
+            if takes_value.iter().any(|list| listed(list, &text)) {
+                let value = arguments
+                    .next()
+                    .ok_or_else(|| Error::Usage(format!("{text} needs a value")))?;
+                parsed.for_system.push(value.clone());
+                parsed.add_with_value(&text, value);
+            } else if text.len() > 1 && text.starts_with('-') {
+                parsed.add_option(&text, argument)?;
+            } else {
+                parsed.add_file(argument);
+            }
+        }
+        Ok(parsed)
+    }
+
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.compiler_flags.iter().any(|given| given == flag)
+    }
+
+    fn add_for_linker(&mut self, argument: impl Into<OsString>) {
+        self.items.push(Item::Argument(argument.into()));
+    }
+
+    fn add_file(&mut self, path: OsString) {
+        self.has_link_input = true;
+        if self.language.is_some() || SourceKind::of(path.as_ref()).is_some() {
+            self.items.push(Item::Source(self.sources.len()));
+            self.sources.push(SourceFile {
+                path: path.into(),
+                language: self.language.clone(),
+            });
+        } else if Path::new(&path)
+            .extension()
+            .is_some_and(|extension| listed("h hh hpp hxx", &extension.to_string_lossy()))
+        {
+            // GCC precompiles a header, and links nothing for it.
+            self.has_link_input = !self.items.is_empty();
+        } else {
+            self.add_for_linker(path);
+        }
+    }
+
+    fn add_with_value(&mut self, name: &str, value: OsString) {
+        match name {
+            "-o" => self.output = Some(value.into()),
+            "-x" => {
+                self.stops_before_link |= value.as_bytes().ends_with(b"-header");
+                self.language = (value != "none").then_some(value);
+            }
+            "-B" => {
+                self.system_directories.push(PathBuf::from(&value));
+                self.compiler_flags.extend([name.into(), value]);
+            }
+            "-Xlinker" => {
+                self.has_link_input = true;
+                self.add_for_linker(value);
+            }
+            "--sysroot" => {
+                self.compiler_flags.extend([name.into(), value.clone()]);
+                self.add_for_linker(name);
+                self.add_for_linker(value);
+            }
+            _ if listed(LINKER_VALUES, name) => {
+                self.has_link_input |= name == "-l";
+                self.add_for_linker(name);
+                self.add_for_linker(value);
+            }
+            _ => self.compiler_flags.extend([name.into(), value]),
+        }
+    }
+
+    fn add_option(&mut self, text: &str, argument: OsString) -> Result<()> {
+        let after =
+            |prefix: &str| OsStr::from_bytes(&argument.as_bytes()[prefix.len()..]).to_owned();
+        let long_with_value = text
+            .split_once('=')
+            .map(|(name, _)| name)
+            .filter(|name| name.starts_with("--"));
+        if matches!(text, "-m32" | "-mx32" | "-m16") {
+            return Err(Error::Usage(format!(
+                "{text} is not supported: modules hold 64-bit code"
+            )));
+        } else if listed(NO_LINK_SWITCHES, text) || prefixed(NO_LINK_PREFIXES, text) {
+            self.stops_before_link = true;
+        } else if let Some(list) = argument.as_bytes().strip_prefix(b"-Wl,") {
+            for word in list
+                .split(|&byte| byte == b',')
+                .filter(|word| !word.is_empty())
+            {
+                self.add_with_value("-Xlinker", OsStr::from_bytes(word).to_owned());
+            }
+        } else if listed(LINKER_SWITCHES, text) {
+            self.add_for_linker(argument);
+        } else if text == "-shared" {
+            self.shared = true;
+        } else if text == "-pthread" {
+            self.add_for_linker(text);
+            self.compiler_flags.push(argument);
+        } else if let Some(name) =
+            long_with_value.filter(|&name| name == "--sysroot" || listed(LINKER_VALUES, name))
+        {
+            self.add_with_value(name, after(&format!("{name}=")));
+        } else if let Some(name) = ["-l", "-L", "-o", "-x", "-B", "-T", "-z"]
+            .into_iter()
+            .find(|name| text.starts_with(name))
+        {
+            self.add_with_value(name, after(name));
+        } else if !text.starts_with("-fuse-ld=") {
+            match link_effect(text) {
+                Ok(libraries) => self.implied_libraries.extend(libraries),
+                Err(reason) => drop(
+                    self.refusal
+                        .get_or_insert(format!("`{}` {reason}", printable(text))),
+                ),
+            }
+            self.compiler_flags.push(argument);
+        }
+        Ok(())
+    }
+}
+
+/// What a compiler option adds to a link, or why it cannot be linked.
+fn link_effect(flag: &str) -> Result<&'static [&'static str], &'static str> {
+    let sanitizers = flag.strip_prefix("-fsanitize=").unwrap_or_default();
+    Ok(match flag {
+        "-ffast-math" | "-Ofast" | "-funsafe-math-optimizations" => &[":crtfastmath.o"],
+        "-mpc32" => &[":crtprec32.o"],
+        "-mpc64" => &[":crtprec64.o"],
+        "-mpc80" => &[":crtprec80.o"],
+        "-fopenmp" | "-fopenacc" => &["gomp"],
+        "-fgnu-tm" => &["itm"],
+        "-stdlib=libc++" => &["c++", "c++abi"],
+        "-stdlib=libstdc++" => &[],
+        "--coverage" | "-fprofile-arcs" => &["gcov"],
+        _ if flag.starts_with("-fprofile-generate") => &["gcov"],
+        "-p" | "-pg" => {
+            return Err("needs a profiling signal, which a sandbox does not get; use perf");
+        }
+        "-fsplit-stack" => {
+            return Err("needs the linker to change code, which it never does; leave it out");
+        }
+        _ if sanitizers
+            .split(',')
+            .any(|name| listed("address hwaddress thread leak memory", name)) =>
+        {
+            return Err("needs more address space than a sandbox has; use it in a native build");
+        }
+        _ if !sanitizers.is_empty() => &["ubsan", "stdc++"],
+        _ if listed(COMPILER_SWITCHES, flag) || prefixed(COMPILER_PREFIXES, flag) => &[],
+        _ => {
+            return Err(
+                "is not an option that Halite knows, and it could change the link; leave it out",
+            );
+        }
+    })
+}

@@ -1,0 +1,148 @@
+//! What can go wrong in a link, in words that name the file and the remedy.
+
+use std::fmt::Write;
+use std::path::Path;
+
+/// The result of a linker operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a link failed. Names and paths in it have their control characters escaped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file could not be read or written.
+    #[error("cannot {action} {path}: {cause}")]
+    Io {
+        /// `read` or `write`.
+        action: &'static str,
+        /// The file.
+        path: String,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// The command line or the options are wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// A library or start file is in none of the search directories.
+    #[error("cannot find {name}: {remedy}")]
+    NotFound {
+        /// The file that was looked for.
+        name: String,
+        /// What to install or pass.
+        remedy: String,
+    },
+    /// An input is damaged, foreign, or holds something that cannot be sandboxed.
+    #[error("{origin}: {problem}")]
+    Input {
+        /// The file, with the member in parentheses if it is an archive.
+        origin: String,
+        /// What is wrong, and what to do.
+        problem: String,
+    },
+    /// Two objects define one symbol.
+    #[error("`{name}` is defined in both {first} and {second}; remove one, or make it static")]
+    Duplicate {
+        /// The symbol.
+        name: String,
+        /// The object that came first.
+        first: String,
+        /// The other object.
+        second: String,
+    },
+    /// Symbols are used and nothing defines them.
+    #[error("{}", describe_undefined(.0))]
+    Undefined(Vec<UndefinedSymbol>),
+    /// The module would pass a limit of the format.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The verifier rejected the linked module.
+    #[error(
+        "the linked module fails verification: {0}; if that input was rewritten before, \
+         link the original object instead"
+    )]
+    Rejected(String),
+}
+
+/// A symbol that nothing defines.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UndefinedSymbol {
+    /// The symbol's name.
+    pub name: String,
+    /// Its first use: an object and function, or an option.
+    pub used_by: String,
+}
+
+impl UndefinedSymbol {
+    /// How many of them a message lists.
+    pub(crate) const SHOWN: usize = 20;
+}
+
+impl Error {
+    pub(crate) fn input(origin: &str, problem: impl ToString) -> Self {
+        Self::Input {
+            origin: origin.to_owned(),
+            problem: problem.to_string(),
+        }
+    }
+
+    pub(crate) fn damaged(origin: &str, cause: impl std::fmt::Display) -> Self {
+        Self::input(
+            origin,
+            format!("the file is truncated or damaged ({cause}); rebuild it"),
+        )
+    }
+
+    pub(crate) fn reading(path: &Path, cause: std::io::Error) -> Self {
+        Self::Io {
+            action: "read",
+            path: printable_path(path),
+            cause,
+        }
+    }
+}
+
+fn describe_undefined(symbols: &[UndefinedSymbol]) -> String {
+    const SHOWN: usize = UndefinedSymbol::SHOWN;
+    let mut message = String::new();
+    for symbol in symbols.iter().take(SHOWN) {
+        let _ = writeln!(
+            message,
+            "undefined symbol `{}`, used by {}",
+            symbol.name, symbol.used_by
+        );
+    }
+    if symbols.len() > SHOWN {
+        let _ = writeln!(message, "and {} more", symbols.len() - SHOWN);
+    }
+    message.push_str(if symbols.iter().any(|symbol| symbol.name == "main") {
+        "define `main`, or link a library module with --library (`halite cc -shared`)"
+    } else {
+        "add the object or static library (-l) that defines it, or name a host function with --import"
+    });
+    message
+}
+
+/// Makes a name from an input safe to print, by escaping its control characters.
+pub fn printable(bytes: impl AsRef<[u8]>) -> String {
+    let mut text = String::new();
+    for character in String::from_utf8_lossy(bytes.as_ref()).chars() {
+        if character.is_control() {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
+pub(crate) fn printable_path(path: &Path) -> String {
+    printable(path.as_os_str().as_encoded_bytes())
+}
+
+/// A symbol's name as its author wrote it.
+pub(crate) fn demangled(name: &[u8]) -> String {
+    printable(&*addr2line::demangle_auto(
+        String::from_utf8_lossy(name),
+        None,
+    ))
+}

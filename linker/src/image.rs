@@ -1,0 +1,147 @@
+//! Writes the module's bytes, each chunk independently of the others.
+
+use crate::elf::{LE, Rela};
+use crate::error::Result;
+use crate::headers::Framing;
+use crate::layout::Layout;
+use crate::options::Strip;
+use crate::plan::WORD;
+use crate::relocate::Relocator;
+use crate::sections::{Content, Table, is_reversed};
+use crate::symtab::SymbolTable;
+use object::{I64, U64, elf, pod};
+use rayon::prelude::*;
+
+const HLT: u8 = 0xf4;
+/// A smaller module is written faster than other threads can be woken.
+const PARALLEL_SIZE: u64 = 256 * 1024;
+
+pub fn write(layout: &Layout) -> Result<Vec<u8>> {
+    let keeps_symbols = layout.plan.program.options.strip != Strip::All;
+    let framing = Framing::new(layout, keeps_symbols.then(|| SymbolTable::new(layout)));
+    let mut image = vec![0; layout.file_size as usize + framing.tail.len()];
+    image[..framing.head.len()].copy_from_slice(&framing.head);
+    image[layout.file_size as usize..].copy_from_slice(&framing.tail);
+    image[layout.text.file_range()].fill(HLT);
+
+    let writer = Writer {
+        layout,
+        relocator: Relocator::new(layout),
+    };
+    let batch = if layout.file_size < PARALLEL_SIZE {
+        usize::MAX
+    } else {
+        1
+    };
+    let jobs = split(layout, &mut image)
+        .into_par_iter()
+        .with_min_len(batch);
+    crate::first_error(
+        jobs.map(|(content, address, output)| writer.write(content, address, output)),
+    )?;
+    Ok(image)
+}
+
+/// Each chunk that has bytes in the file, with its address and those bytes.
+fn split<'image>(
+    layout: &Layout,
+    image: &'image mut [u8],
+) -> Vec<(Content, u64, &'image mut [u8])> {
+    let sections = layout.plan.sections.iter().zip(&layout.sections);
+    let mut sections: Vec<_> = sections
+        .filter(|(_, extent)| extent.file_size > 0)
+        .collect();
+    sections.sort_by_key(|(_, extent)| extent.offset);
+    let mut jobs = Vec::new();
+    let (mut rest, mut consumed) = (image, 0);
+    for (section, extent) in sections {
+        for chunk in &section.chunks {
+            let address = layout.chunk(chunk.content).address;
+            let offset = extent.offset + (address - extent.address);
+            let output;
+            (output, rest) = rest[(offset - consumed) as usize..].split_at_mut(chunk.size as usize);
+            consumed = offset + chunk.size;
+            jobs.push((chunk.content, address, output));
+        }
+    }
+    jobs
+}
+
+struct Writer<'a> {
+    layout: &'a Layout<'a>,
+    relocator: Relocator<'a>,
+}
+
+impl Writer<'_> {
+    fn write(&self, content: Content, address: u64, output: &mut [u8]) -> Result<()> {
+        let plan = self.layout.plan;
+        match content {
+            Content::Input(id) => {
+                let section = plan.program.section(id);
+                output[..section.data.len()].copy_from_slice(&section.data);
+                self.relocator
+                    .apply(id, section.relocations, 0, address, output)?;
+                if is_reversed(section) {
+                    output.as_chunks_mut::<{ WORD as usize }>().0.reverse();
+                }
+            }
+            Content::Pool(number) => output.copy_from_slice(&plan.merged.pools[number].bytes),
+            Content::Table(table) => self.write_table(table, address, output)?,
+        }
+        Ok(())
+    }
+
+    fn write_table(&self, table: Table, address: u64, output: &mut [u8]) -> Result<()> {
+        let (layout, plan) = (self.layout, self.layout.plan);
+        let slot = |number: usize| layout.table(Table::IfuncSlots).address + WORD * number as u64;
+        match table {
+            Table::Notes => {
+                let imports = plan.needs.import_names(plan.program);
+                let address = |target| layout.address(target).unwrap_or(0) as u32;
+                output.copy_from_slice(&plan.program.interface.notes(&imports, address));
+            }
+            Table::Got => {
+                for (word, &entry) in output.as_chunks_mut().0.iter_mut().zip(&plan.needs.got) {
+                    *word = self.relocator.got_value(entry).to_le_bytes();
+                }
+            }
+            Table::IfuncStubs => {
+                let stub = plan
+                    .stub
+                    .as_ref()
+                    .expect("the table exists only with its stub");
+                for (number, code) in output.chunks_mut(stub.size() as usize).enumerate() {
+                    stub.write(address + number as u64 * stub.size(), slot(number), code);
+                }
+            }
+            Table::IfuncRelocations => {
+                let relocations =
+                    plan.needs
+                        .ifuncs
+                        .iter()
+                        .enumerate()
+                        .map(|(number, &resolver)| Rela {
+                            r_offset: U64::new(LE, slot(number)),
+                            r_info: Rela::r_info(LE, false, 0, elf::R_X86_64_IRELATIVE),
+                            r_addend: I64::new(
+                                LE,
+                                layout.place_address(resolver).unwrap_or(0) as i64,
+                            ),
+                        });
+                output.copy_from_slice(pod::bytes_of_slice(&relocations.collect::<Vec<_>>()));
+            }
+            Table::Frames => plan.unwind.write_frames(&self.relocator, address, output)?,
+            Table::FrameIndex => {
+                plan.unwind.write_index(
+                    &self.relocator,
+                    layout.table(Table::Frames).address,
+                    address,
+                    output,
+                );
+            }
+            // These are what the image starts as: `hlt` in the text, and zeros elsewhere.
+            Table::Trap | Table::IfuncSlots | Table::Common(_) => {}
+        }
+        Ok(())
+    }
+}

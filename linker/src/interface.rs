@@ -1,0 +1,198 @@
+//! What a module shows the outside: its entry point, exports and notes.
+
+use crate::error::{Error, Result, UndefinedSymbol, printable};
+use crate::objects::Object;
+use crate::options::Options;
+use crate::select::Reason;
+use crate::symbols::{Place, Symbols, Target};
+use halite_verifier::layout::{
+    FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_NAME, TARGET_X86_64,
+};
+use object::elf;
+use std::collections::BTreeMap;
+
+/// The runtime calls these in a library module that has the C library.
+const ALLOCATOR: [&str; 2] = ["malloc", "free"];
+/// With this it gives each host thread a guest thread. It is exported whenever it is linked.
+const THREAD_STARTER: &str = "pthread_create";
+
+fn entry_name(options: &Options) -> &str {
+    options.entry.as_deref().unwrap_or("_start")
+}
+
+fn runtime_exports<'a>(options: &Options, threads: bool) -> impl Iterator<Item = &'a str> {
+    let names = ALLOCATOR
+        .into_iter()
+        .chain(threads.then_some(THREAD_STARTER));
+    names.filter(|_| options.library && options.start_files)
+}
+
+/// The symbols that the options ask for, whether or not an object uses them.
+pub fn root_names(options: &Options) -> impl Iterator<Item = &str> {
+    let bases = options
+        .definitions
+        .iter()
+        .filter_map(|definition| definition.base.as_ref());
+    let named = options
+        .exports
+        .iter()
+        .chain(&options.keep)
+        .chain(&options.required)
+        .chain(bases)
+        .map(String::as_str);
+    named
+        .chain([entry_name(options)])
+        .chain(runtime_exports(options, options.threads))
+}
+
+pub struct Interface<'data> {
+    /// `None` in a library with no C library.
+    pub entry: Option<Target<'data>>,
+    /// By name. `None` in a program.
+    pub exports: Option<BTreeMap<&'data [u8], Target<'data>>>,
+}
+
+impl<'data> Interface<'data> {
+    pub fn new(
+        objects: &[Object],
+        symbols: &Symbols<'data>,
+        options: &'data Options,
+    ) -> Result<Self> {
+        let entry = symbols.defined(entry_name(options));
+        if entry.is_none() && (!options.library || options.entry.is_some()) {
+            return Err(Error::Usage(format!(
+                "the entry point `{}` is not defined; define it, name another with --entry, or link \
+                 with the start files",
+                printable(entry_name(options))
+            )));
+        }
+        if let Some(name) = options
+            .required
+            .iter()
+            .find(|name| symbols.defined(name).is_none())
+        {
+            let used_by = "--require-defined".to_owned();
+            return Err(Error::Undefined(vec![UndefinedSymbol {
+                name: printable(name),
+                used_by,
+            }]));
+        }
+        if !options.library && !options.exports.is_empty() {
+            return Err(Error::Usage(
+                "only a library has exports; add --library".to_owned(),
+            ));
+        }
+        let exports = options
+            .library
+            .then(|| exports(objects, symbols, options))
+            .transpose()?;
+        Ok(Self { entry, exports })
+    }
+
+    /// Everything that the outside can reach.
+    pub fn targets(&self) -> impl Iterator<Item = Target<'data>> {
+        self.entry.into_iter().chain(
+            self.exports
+                .iter()
+                .flat_map(|exports| exports.values().copied()),
+        )
+    }
+
+    /// The contents of the note segment.
+    pub fn notes(&self, imports: &[&[u8]], address: impl Fn(Target<'data>) -> u32) -> Vec<u8> {
+        let mut notes = Vec::new();
+        push_note(
+            &mut notes,
+            NOTE_FORMAT,
+            [FORMAT_VERSION, TARGET_X86_64]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        );
+        if let Some(exports) = &self.exports {
+            let mut list = Vec::new();
+            for (name, &target) in exports {
+                list.extend(address(target).to_le_bytes());
+                list.extend(name.iter().chain(&[0]));
+            }
+            push_note(&mut notes, NOTE_EXPORTS, &list);
+        }
+        if !imports.is_empty() {
+            let list: Vec<u8> = imports
+                .iter()
+                .flat_map(|name| name.iter().copied().chain([0]))
+                .collect();
+            push_note(&mut notes, NOTE_IMPORTS, &list);
+        }
+        notes
+    }
+}
+
+fn exports<'data>(
+    objects: &[Object],
+    symbols: &Symbols<'data>,
+    options: &'data Options,
+) -> Result<BTreeMap<&'data [u8], Target<'data>>> {
+    let mut exports = BTreeMap::new();
+    if options.exports.is_empty() {
+        let visible = symbols.globals.iter().filter(|global| {
+            let is_named = global
+                .object
+                .is_some_and(|number| objects[number as usize].reason == Reason::Named);
+            (is_named || (global.object.is_some() && options.version_script.names(global.name)))
+                && !global.hidden
+                && !options.version_script.hides(global.name)
+                && is_code(objects, global.target)
+                && !global.name.starts_with(b"__halite_")
+        });
+        exports.extend(visible.map(|global| (global.name, global.target)));
+    }
+    let mut missing = Vec::new();
+    for name in &options.exports {
+        match symbols.defined(name) {
+            Some(target) if !is_code(objects, target) => {
+                let name = printable(name);
+                let problem = format!(
+                    "cannot export `{name}`, which is not a function; export a function that returns its address"
+                );
+                return Err(Error::Usage(problem));
+            }
+            Some(target) => drop(exports.insert(name.as_bytes(), target)),
+            None => missing.push(UndefinedSymbol {
+                name: printable(name),
+                used_by: "the list of exports".to_owned(),
+            }),
+        }
+    }
+    for name in runtime_exports(options, true) {
+        exports.extend(
+            symbols
+                .defined(name)
+                .map(|target| (name.as_bytes(), target)),
+        );
+    }
+    if missing.is_empty() {
+        Ok(exports)
+    } else {
+        Err(Error::Undefined(missing))
+    }
+}
+
+fn is_code(objects: &[Object], target: Target) -> bool {
+    let Place::Section { id, .. } = target.place else {
+        return false;
+    };
+    objects[id.object as usize].sections[id.index as usize].has(elf::SHF_EXECINSTR)
+}
+
+fn push_note(notes: &mut Vec<u8>, kind: u32, contents: &[u8]) {
+    let owner = [NOTE_NAME, &[0]].concat();
+    notes.extend(
+        [owner.len() as u32, contents.len() as u32, kind]
+            .map(u32::to_le_bytes)
+            .as_flattened(),
+    );
+    for field in [&owner, contents] {
+        notes.extend(field);
+        notes.resize(notes.len().next_multiple_of(4), 0);
+    }
+}

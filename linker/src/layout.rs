@@ -1,0 +1,339 @@
+//! Gives every chunk its address and its place in the file.
+//!
+//! In memory the text comes first. In the file the read-only segment does, because it starts with
+//! the ELF header. Both orders are fixed by `docs/abi.md`.
+
+use crate::error::{Error, Result};
+use crate::markers::Marker;
+use crate::objects::{PerSection, Role};
+use crate::plan::Plan;
+use crate::sections::{Class, Content, Table};
+use crate::symbols::{Place, Target};
+use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, IMAGE_LIMIT, PAGE_SIZE, TEXT_START};
+use object::elf;
+use rustc_hash::FxHashMap;
+use std::ops::{Range, RangeInclusive};
+
+pub const PAGE: u64 = PAGE_SIZE as u64;
+/// Room for the ELF header and every program header that a module can have.
+const HEADERS_SIZE: u64 = 64 + 7 * 56;
+/// Leaves room for the symbol and string tables below ELF's reserved section indices.
+const MAX_OUTPUT_SECTIONS: usize = elf::SHN_LORESERVE as usize - 4;
+
+/// Where an output section or a segment is.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Extent {
+    pub address: u64,
+    pub memory_size: u64,
+    pub offset: u64,
+    pub file_size: u64,
+}
+
+impl Extent {
+    pub fn end(&self) -> u64 {
+        self.address + self.memory_size
+    }
+
+    pub fn file_range(&self) -> Range<usize> {
+        self.offset as usize..(self.offset + self.file_size) as usize
+    }
+}
+
+/// Where a chunk is.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Position {
+    /// For an unloaded chunk, its offset in its section.
+    pub address: u64,
+    /// An index into [`Plan::sections`].
+    pub section: usize,
+}
+
+pub struct Layout<'a> {
+    pub plan: &'a Plan<'a>,
+    /// For each of [`Plan::sections`].
+    pub sections: Vec<Extent>,
+    pub text: Extent,
+    pub read_only: Extent,
+    pub writable: Extent,
+    /// The initial image of a thread's variables, and its alignment.
+    pub thread_local: Option<(Extent, u64)>,
+    /// The end of the output sections in the file.
+    pub file_size: u64,
+    inputs: PerSection<Option<Position>>,
+    pools: Vec<Position>,
+    tables: FxHashMap<Table, Position>,
+    by_name: FxHashMap<&'a [u8], usize>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(plan: &'a Plan<'a>) -> Result<Self> {
+        let mut layout = Self {
+            plan,
+            sections: vec![Extent::default(); plan.sections.len()],
+            text: Extent::default(),
+            read_only: Extent::default(),
+            writable: Extent::default(),
+            thread_local: None,
+            file_size: 0,
+            inputs: PerSection::new(plan.program.objects, None),
+            pools: vec![Position::default(); plan.merged.pools.len()],
+            tables: FxHashMap::default(),
+            by_name: plan
+                .sections
+                .iter()
+                .enumerate()
+                .map(|(index, section)| (section.name, index))
+                .collect(),
+        };
+        layout.assign_addresses();
+        layout.assign_offsets();
+        layout.thread_local = layout.thread_local_extent();
+        layout.check_limits()?;
+        Ok(layout)
+    }
+
+    /// The indices of the output sections of these classes.
+    fn of_classes(&self, classes: RangeInclusive<Class>) -> Range<usize> {
+        let sections = &self.plan.sections;
+        sections.partition_point(|section| section.class() < *classes.start())
+            ..sections.partition_point(|section| section.class() <= *classes.end())
+    }
+
+    fn thread_local_alignment(&self) -> Option<u64> {
+        let sections =
+            &self.plan.sections[self.of_classes(Class::ThreadData..=Class::ThreadZeroed)];
+        sections.iter().map(|section| section.alignment()).max()
+    }
+
+    fn assign_addresses(&mut self) {
+        self.text = self.place_segment(Class::Text..=Class::Text, TEXT_START.into(), 0);
+        self.text.memory_size = self.text.memory_size.next_multiple_of(PAGE);
+        self.text.file_size = self.text.memory_size;
+        self.read_only =
+            self.place_segment(Class::Note..=Class::ReadOnly, self.text.end(), HEADERS_SIZE);
+        let alignment = self.thread_local_alignment().unwrap_or(1).max(PAGE);
+        let start = self.read_only.end().next_multiple_of(alignment);
+        self.writable = self.place_segment(Class::ThreadData..=Class::Zeroed, start, 0);
+        for index in self.of_classes(Class::Unloaded..=Class::Unloaded) {
+            self.place_section(index, 0);
+        }
+    }
+
+    fn place_segment(
+        &mut self,
+        classes: RangeInclusive<Class>,
+        address: u64,
+        reserved: u64,
+    ) -> Extent {
+        let mut segment = Extent {
+            address,
+            memory_size: reserved,
+            offset: 0,
+            file_size: reserved,
+        };
+        let mut thread_local_end = 0;
+        for index in self.of_classes(classes) {
+            let class = self.plan.sections[index].class();
+            if class == Class::ThreadZeroed {
+                // Each thread has its own copy, so this takes no room in the image.
+                thread_local_end = self.place_section(index, segment.end().max(thread_local_end));
+                continue;
+            }
+            segment.memory_size = self.place_section(index, segment.end()) - address;
+            if class != Class::Zeroed {
+                segment.file_size = segment.memory_size;
+            }
+        }
+        segment
+    }
+
+    /// Places a section at or after `start`, and returns its end.
+    fn place_section(&mut self, index: usize, start: u64) -> u64 {
+        let section = &self.plan.sections[index];
+        let address = start.next_multiple_of(section.alignment());
+        let mut end = address;
+        for chunk in &section.chunks {
+            let position = Position {
+                address: end.next_multiple_of(chunk.alignment),
+                section: index,
+            };
+            match chunk.content {
+                Content::Input(id) => self.inputs[id] = Some(position),
+                Content::Pool(number) => self.pools[number] = position,
+                Content::Table(table) => drop(self.tables.insert(table, position)),
+            }
+            end = position.address + chunk.size;
+        }
+        let memory_size = end - address;
+        let file_size = if section.kind == elf::SHT_NOBITS {
+            0
+        } else {
+            memory_size
+        };
+        self.sections[index] = Extent {
+            address,
+            memory_size,
+            offset: 0,
+            file_size,
+        };
+        end
+    }
+
+    fn assign_offsets(&mut self) {
+        self.text.offset = self.read_only.file_size.next_multiple_of(PAGE);
+        self.writable.offset = self.text.offset + self.text.file_size;
+        self.file_size = self.writable.offset + self.writable.file_size;
+        for (section, extent) in self.plan.sections.iter().zip(&mut self.sections) {
+            let segment = match section.class() {
+                Class::Text => self.text,
+                Class::Note | Class::ReadOnly => self.read_only,
+                Class::Unloaded => {
+                    extent.offset = self.file_size.next_multiple_of(section.alignment());
+                    self.file_size = extent.offset + extent.file_size;
+                    continue;
+                }
+                _ => self.writable,
+            };
+            extent.offset =
+                segment.offset + (extent.address - segment.address).min(segment.file_size);
+        }
+    }
+
+    fn thread_local_extent(&self) -> Option<(Extent, u64)> {
+        let Extent {
+            address, offset, ..
+        } = self.writable;
+        let size = |last| {
+            self.sections[self.of_classes(Class::ThreadData..=last)]
+                .last()
+                .map_or(0, |last| last.end() - address)
+        };
+        let extent = Extent {
+            address,
+            offset,
+            file_size: size(Class::ThreadData),
+            memory_size: size(Class::ThreadZeroed),
+        };
+        Some((extent, self.thread_local_alignment()?))
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        let end = self.writable.end().max(self.thread_pointer());
+        let problem = if end > IMAGE_LIMIT.into() {
+            format!(
+                "the module needs {} MiB and the limit is 2 GiB; allocate large arrays at run time",
+                end >> 20
+            )
+        } else if self.sections.len() > MAX_OUTPUT_SECTIONS {
+            format!(
+                "the module would have more than {MAX_OUTPUT_SECTIONS} sections; use fewer section names"
+            )
+        } else if self.file_size > u32::MAX.into() {
+            "the module's file would be larger than 4 GiB; link with --strip-debug".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::TooLarge(problem))
+    }
+
+    /// The address in the thread-local image that the thread pointer corresponds to.
+    pub fn thread_pointer(&self) -> u64 {
+        self.thread_local.map_or(0, |(extent, alignment)| {
+            extent.end().next_multiple_of(alignment)
+        })
+    }
+
+    pub fn table(&self, table: Table) -> Position {
+        self.tables[&table]
+    }
+
+    /// Where a chunk of an output section is.
+    pub fn chunk(&self, content: Content) -> Position {
+        match content {
+            Content::Input(id) => self.inputs[id].expect("every chunk is placed"),
+            Content::Pool(number) => self.pools[number],
+            Content::Table(table) => self.table(table),
+        }
+    }
+
+    /// Where a place ended up, if it is in an output section.
+    pub fn position(&self, place: Place) -> Option<Position> {
+        let (chunk, offset) = match place {
+            Place::Section { id, offset } => {
+                match (self.inputs[id], &self.plan.merged.pieces[id]) {
+                    (Some(chunk), _) => (chunk, offset),
+                    (None, Some(pieces)) => (self.pools[pieces.pool], pieces.translate(offset)),
+                    // Start files mark the beginning of the unwind data this way.
+                    (None, None) if self.plan.program.section(id).role == Role::Unwind => {
+                        (self.table(Table::Frames), 0)
+                    }
+                    (None, None) => return None,
+                }
+            }
+            Place::Common { id, .. } => (*self.tables.get(&Table::Common(id))?, 0),
+            _ => return None,
+        };
+        Some(Position {
+            address: chunk.address.wrapping_add(offset),
+            ..chunk
+        })
+    }
+
+    /// The address of a place, or `None` if it is undefined or was dropped.
+    pub fn place_address(&self, place: Place) -> Option<u64> {
+        match place {
+            Place::Absolute(address) => Some(address),
+            Place::Marker(marker) => Some(self.marker_address(marker)),
+            Place::Undefined(id) => {
+                let slot = self.plan.needs.imports.get_index_of(&id)? as u32;
+                Some((FIRST_IMPORT_SLOT + slot * BUNDLE_SIZE).into())
+            }
+            Place::Section { .. } | Place::Common { .. } => Some(self.position(place)?.address),
+        }
+    }
+
+    /// The address that code sees for a symbol. That of an indirect function is its stub's.
+    pub fn address(&self, target: Target) -> Option<u64> {
+        if target.kind == elf::STT_GNU_IFUNC
+            && let Some(number) = self.plan.needs.ifuncs.get_index_of(&target.place)
+        {
+            return Some(
+                self.table(Table::IfuncStubs).address
+                    + number as u64 * self.plan.stub.as_ref()?.size(),
+            );
+        }
+        self.place_address(target.place)
+    }
+
+    fn marker_address(&self, marker: Marker) -> u64 {
+        let section = |name| self.by_name.get(name).map(|&index| self.sections[index]);
+        match marker {
+            Marker::Start(name) => {
+                section(name).map_or(self.read_only.address, |extent| extent.address)
+            }
+            Marker::End(name) => {
+                section(name).map_or(self.read_only.address, |extent| extent.end())
+            }
+            Marker::Headers => self.read_only.address,
+            Marker::TextStart => self.text.address,
+            Marker::TextEnd => self.text.end(),
+            Marker::DataEnd => self.writable.address + self.writable.file_size,
+            Marker::ImageEnd => self.writable.end(),
+            Marker::ThreadPointer => self.thread_pointer(),
+        }
+    }
+
+    /// Names the input that an address of the text came from.
+    pub fn describe(&self, address: u64) -> Option<String> {
+        let text = &self.plan.sections[self.of_classes(Class::Text..=Class::Text)];
+        text.iter()
+            .flat_map(|section| &section.chunks)
+            .find_map(|chunk| {
+                let Content::Input(id) = chunk.content else {
+                    return None;
+                };
+                let offset = address.checked_sub(self.inputs[id]?.address)?;
+                (offset < chunk.size).then(|| self.plan.program.describe(id, offset))
+            })
+    }
+}

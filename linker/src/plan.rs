@@ -1,0 +1,87 @@
+//! Decides everything that goes into the module, and how large each part is.
+
+use crate::error::{Error, Result};
+use crate::merge::Merged;
+use crate::needs::Needs;
+use crate::objects::all_sections;
+use crate::program::Program;
+use crate::reach::Live;
+use crate::sections::{Gathering, OutputSection, Table, output_name};
+use crate::support::IfuncStub;
+use crate::symbols::Place;
+use crate::unwind::Unwind;
+use halite_verifier::layout::BUNDLE_SIZE;
+
+/// The size of a pointer, and of an entry of the GOT.
+pub const WORD: u64 = 8;
+const RELA_SIZE: u64 = size_of::<crate::elf::Rela>() as u64;
+
+pub struct Plan<'a> {
+    pub program: &'a Program<'a>,
+    pub unwind: Unwind<'a>,
+    pub needs: Needs<'a>,
+    pub merged: Merged,
+    /// The code of every IFUNC stub, if there is any.
+    pub stub: Option<IfuncStub>,
+    pub sections: Vec<OutputSection<'a>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(program: &'a Program<'a>, live: &Live) -> Result<Self> {
+        let unwind = Unwind::plan(program, live);
+        let needs = Needs::scan(program, live, &unwind)?;
+        if program.interface.entry.is_none() {
+            refuse_initialisers(program, live, &needs)?;
+        }
+        let merged = Merged::new(program, live);
+        let stub = (!needs.ifuncs.is_empty()).then(IfuncStub::assemble);
+
+        let mut sections = Gathering::of_inputs(program, live, &merged);
+        let notes = program.interface.notes(&needs.import_names(program), |_| 0);
+        sections.add_table(Table::Notes, notes.len() as u64, 4);
+        sections.add_table(Table::Trap, BUNDLE_SIZE.into(), BUNDLE_SIZE.into());
+        sections.add_table(Table::Got, WORD * needs.got.len() as u64, WORD);
+        sections.add_table(Table::FrameIndex, unwind.index_size(), 4);
+        sections.add_table(Table::Frames, unwind.frames_size(), WORD);
+        if let Some(stub) = &stub {
+            let count = needs.ifuncs.len() as u64;
+            sections.add_table(Table::IfuncStubs, stub.size() * count, BUNDLE_SIZE.into());
+            sections.add_table(Table::IfuncSlots, WORD * count, WORD);
+            sections.add_table(Table::IfuncRelocations, RELA_SIZE * count, WORD);
+        }
+        for &id in &needs.commons {
+            let common = program.symbols.global(id).target;
+            if let Place::Common { alignment, .. } = common.place {
+                sections.add_table(Table::Common(id), common.size, alignment);
+            }
+        }
+        Ok(Self {
+            program,
+            unwind,
+            needs,
+            merged,
+            stub,
+            sections: sections.finish(),
+        })
+    }
+}
+
+/// Nothing runs at the start of a module with no entry point, so nothing may depend on that.
+fn refuse_initialisers(program: &Program, live: &Live, needs: &Needs) -> Result<()> {
+    let constructors = all_sections(program.objects).filter(|&(id, section)| {
+        live[id]
+            && section.size > 0
+            && matches!(output_name(section), b".init_array" | b".preinit_array")
+    });
+    let resolvers = needs.ifuncs.iter().filter_map(|place| match place {
+        Place::Section { id, .. } => Some(*id),
+        _ => None,
+    });
+    match constructors.map(|(id, _)| id).chain(resolvers).next() {
+        None => Ok(()),
+        Some(id) => Err(Error::input(
+            program.object(id).origin,
+            "it has a constructor or an IFUNC, which only the C library's start-up code runs; link without -nostdlib",
+        )),
+    }
+}

@@ -1,0 +1,61 @@
+//! The resolved inputs, which every later phase borrows.
+
+use crate::elf::Rela;
+use crate::error::Result;
+use crate::frames::Frames;
+use crate::interface::Interface;
+use crate::objects::{Object, Section, SectionId};
+use crate::options::Options;
+use crate::redirect::Redirects;
+use crate::symbols::{Symbols, Target};
+use rayon::prelude::*;
+
+pub struct Program<'data> {
+    pub options: &'data Options,
+    pub objects: &'data [Object<'data>],
+    /// For each object.
+    pub frames: Vec<Frames<'data>>,
+    pub symbols: Symbols<'data>,
+    pub interface: Interface<'data>,
+}
+
+impl<'data> Program<'data> {
+    pub fn resolve(
+        objects: &'data [Object<'data>],
+        redirects: &'data Redirects,
+        options: &'data Options,
+    ) -> Result<Self> {
+        let frames = objects
+            .par_iter()
+            .enumerate()
+            .map(|(number, object)| Frames::split(number, object));
+        let frames = crate::first_error(frames)?;
+        let symbols = Symbols::resolve(objects, redirects, options)?;
+        let interface = Interface::new(objects, &symbols, options)?;
+        Ok(Self {
+            options,
+            objects,
+            frames,
+            symbols,
+            interface,
+        })
+    }
+
+    pub fn object(&self, id: SectionId) -> &'data Object<'data> {
+        &self.objects[id.object as usize]
+    }
+
+    pub fn section(&self, id: SectionId) -> &'data Section<'data> {
+        &self.object(id).sections[id.index as usize]
+    }
+
+    /// What a relocation of section `id` refers to.
+    pub fn target(&self, id: SectionId, relocation: &Rela) -> Target<'data> {
+        self.symbols.target(self.objects, id.object, relocation)
+    }
+
+    /// Names a place for a message.
+    pub fn describe(&self, id: SectionId, offset: u64) -> String {
+        self.object(id).describe(id.index as usize, offset)
+    }
+}

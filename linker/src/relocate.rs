@@ -1,0 +1,284 @@
+//! Fills in relocations. No opcode changes here, so the guards stay as the assembler wrote them.
+
+use crate::elf::{LE, Rela};
+use crate::error::{Error, Result, demangled};
+use crate::layout::Layout;
+use crate::markers::Marker;
+use crate::needs::is_branch;
+use crate::objects::{Role, Section, SectionId};
+use crate::plan::WORD;
+use crate::sections::{Table, output_name};
+use crate::symbols::{Place, Target};
+use object::elf;
+
+/// What an entry of the global offset table holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum GotEntry<'data> {
+    Address(Target<'data>),
+    ThreadOffset(Target<'data>),
+}
+
+/// What a relocation measures, before the addend.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quantity {
+    Address,
+    Size,
+    Got,
+    AddressEntry,
+    ThreadOffsetEntry,
+}
+
+/// What it is measured from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Zero,
+    Field,
+    Got,
+    ThreadPointer,
+    /// In DWARF the start of the thread-local image, and in loaded sections the thread pointer.
+    ThreadBlock,
+}
+
+/// The size of a field in bytes, and how it is extended when it is read.
+#[derive(Clone, Copy)]
+enum Field {
+    Signed(usize),
+    Unsigned(usize),
+    Either(usize),
+}
+
+impl Field {
+    fn size(self) -> usize {
+        let (Self::Signed(size) | Self::Unsigned(size) | Self::Either(size)) = self;
+        size
+    }
+
+    fn holds(self, value: u64) -> bool {
+        let unused = 64 - 8 * self.size();
+        let as_signed = (value as i64) << unused >> unused == value as i64;
+        let as_unsigned = value << unused >> unused == value;
+        match self {
+            Self::Signed(_) => as_signed,
+            Self::Unsigned(_) => as_unsigned,
+            Self::Either(_) => as_signed || as_unsigned,
+        }
+    }
+}
+
+/// The psABI's table of relocation types.
+#[rustfmt::skip]
+fn formula(relocation: &Rela) -> Option<(Quantity, Origin, Field)> {
+    use {Field::*, Quantity::*, elf::*};
+    Some(match relocation.r_type(LE, false) {
+        R_X86_64_64                         => (Address,           Origin::Zero,          Either(8)),
+        R_X86_64_32                         => (Address,           Origin::Zero,          Unsigned(4)),
+        R_X86_64_32S                        => (Address,           Origin::Zero,          Signed(4)),
+        R_X86_64_16                         => (Address,           Origin::Zero,          Either(2)),
+        R_X86_64_8                          => (Address,           Origin::Zero,          Either(1)),
+        R_X86_64_PC64                       => (Address,           Origin::Field,         Signed(8)),
+        R_X86_64_PC32 | R_X86_64_PLT32      => (Address,           Origin::Field,         Signed(4)),
+        R_X86_64_PC16                       => (Address,           Origin::Field,         Signed(2)),
+        R_X86_64_PC8                        => (Address,           Origin::Field,         Signed(1)),
+        R_X86_64_GOTOFF64
+        | R_X86_64_PLTOFF64                 => (Address,           Origin::Got,           Signed(8)),
+        R_X86_64_TPOFF32                    => (Address,           Origin::ThreadPointer, Signed(4)),
+        R_X86_64_TPOFF64                    => (Address,           Origin::ThreadPointer, Signed(8)),
+        R_X86_64_DTPOFF32                   => (Address,           Origin::ThreadBlock,   Signed(4)),
+        R_X86_64_DTPOFF64                   => (Address,           Origin::ThreadBlock,   Signed(8)),
+        R_X86_64_SIZE32                     => (Size,              Origin::Zero,          Unsigned(4)),
+        R_X86_64_SIZE64                     => (Size,              Origin::Zero,          Either(8)),
+        R_X86_64_GOTPC32                    => (Got,               Origin::Field,         Signed(4)),
+        R_X86_64_GOTPC64                    => (Got,               Origin::Field,         Signed(8)),
+        R_X86_64_GOT32                      => (AddressEntry,      Origin::Got,           Signed(4)),
+        R_X86_64_GOT64 | R_X86_64_GOTPLT64  => (AddressEntry,      Origin::Got,           Signed(8)),
+        R_X86_64_GOTPCREL
+        | R_X86_64_GOTPCRELX
+        | R_X86_64_REX_GOTPCRELX            => (AddressEntry,      Origin::Field,         Signed(4)),
+        R_X86_64_GOTPCREL64                 => (AddressEntry,      Origin::Field,         Signed(8)),
+        R_X86_64_GOTTPOFF                   => (ThreadOffsetEntry, Origin::Field,         Signed(4)),
+        _ => return None,
+    })
+}
+
+/// The entry of the global offset table that a relocation needs.
+pub fn got_entry<'data>(relocation: &Rela, target: Target<'data>) -> Option<GotEntry<'data>> {
+    match formula(relocation)?.0 {
+        Quantity::AddressEntry => Some(GotEntry::Address(target)),
+        Quantity::ThreadOffsetEntry => Some(GotEntry::ThreadOffset(target)),
+        _ => None,
+    }
+}
+
+pub struct Relocator<'a> {
+    layout: &'a Layout<'a>,
+    got: u64,
+    thread_pointer: u64,
+}
+
+impl<'a> Relocator<'a> {
+    pub fn new(layout: &'a Layout<'a>) -> Self {
+        Self {
+            layout,
+            got: layout.table(Table::Got).address,
+            thread_pointer: layout.thread_pointer(),
+        }
+    }
+
+    /// The symbol plus the addend, or `None` if the symbol is undefined or was dropped.
+    pub fn referent(&self, id: SectionId, relocation: &Rela) -> Option<u64> {
+        self.sum(
+            self.layout.plan.program.target(id, relocation),
+            relocation.r_addend.get(LE),
+        )
+    }
+
+    fn sum(&self, target: Target, addend: i64) -> Option<u64> {
+        match target.place {
+            // The addend chooses the string, if the section's strings were merged.
+            Place::Section { id, offset } if target.kind == elf::STT_SECTION => {
+                self.layout.place_address(Place::Section {
+                    id,
+                    offset: offset.wrapping_add_signed(addend),
+                })
+            }
+            _ => Some(self.layout.address(target)?.wrapping_add_signed(addend)),
+        }
+    }
+
+    pub fn got_value(&self, entry: GotEntry) -> u64 {
+        match entry {
+            GotEntry::Address(target) => self.layout.address(target),
+            GotEntry::ThreadOffset(target) => self
+                .layout
+                .address(target)
+                .map(|address| address.wrapping_sub(self.thread_pointer)),
+        }
+        .unwrap_or(0)
+    }
+
+    /// Relocates `output`, which is the part of section `id` from `start` on, placed at `address`.
+    pub fn apply(
+        &self,
+        id: SectionId,
+        relocations: &[Rela],
+        start: u64,
+        address: u64,
+        output: &mut [u8],
+    ) -> Result<()> {
+        let program = self.layout.plan.program;
+        for relocation in relocations {
+            if relocation.r_type(LE, false) == elf::R_X86_64_NONE {
+                continue;
+            }
+            let offset = relocation.r_offset.get(LE).wrapping_sub(start);
+            let rest = output.get_mut(offset as usize..).unwrap_or_default();
+            if let Err(problem) = self.apply_one(id, relocation, address.wrapping_add(offset), rest)
+            {
+                let name = program
+                    .object(id)
+                    .symbol_name(relocation.r_sym(LE, false) as usize);
+                let place = program.describe(id, relocation.r_offset.get(LE));
+                return Err(Error::input(
+                    &place,
+                    format!("the reference to `{}` {problem}", demangled(name)),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_one(
+        &self,
+        id: SectionId,
+        relocation: &Rela,
+        address: u64,
+        output: &mut [u8],
+    ) -> Result<(), String> {
+        let Some((quantity, origin, field)) = formula(relocation) else {
+            let kind = relocation.r_type(LE, false);
+            return Err(format!(
+                "has relocation type {kind}, which a static x86-64 link cannot serve"
+            ));
+        };
+        let output = output
+            .get_mut(..field.size())
+            .ok_or("lies outside its section; rebuild the object")?;
+        let section = self.layout.plan.program.section(id);
+        let target = self.layout.plan.program.target(id, relocation);
+        let addend = relocation.r_addend.get(LE);
+        let measured = match quantity {
+            Quantity::Address => self.sum(target, addend),
+            Quantity::Size => Some(target.size.wrapping_add_signed(addend)),
+            Quantity::Got => Some(self.got.wrapping_add_signed(addend)),
+            Quantity::AddressEntry | Quantity::ThreadOffsetEntry => {
+                let entry = got_entry(relocation, target)
+                    .and_then(|entry| self.layout.plan.needs.got.get_index_of(&entry));
+                entry.map(|entry| (self.got + WORD * entry as u64).wrapping_add_signed(addend))
+            }
+        };
+        if section.role == Role::Loaded {
+            let wants_thread_local = quantity == Quantity::ThreadOffsetEntry
+                || matches!(origin, Origin::ThreadPointer | Origin::ThreadBlock);
+            if quantity != Quantity::Size
+                && self.is_thread_local(target) == Some(!wants_thread_local)
+            {
+                return Err("disagrees with its definition on whether it is thread-local; declare it alike everywhere".into());
+            }
+        }
+        let origin = match origin {
+            Origin::Zero => 0,
+            Origin::Field => address,
+            Origin::Got => self.got,
+            Origin::ThreadBlock if section.role == Role::Explanatory => {
+                self.layout.writable.address
+            }
+            Origin::ThreadPointer | Origin::ThreadBlock => self.thread_pointer,
+        };
+        let value = match (measured, target.place) {
+            (Some(measured), _) => measured.wrapping_sub(origin),
+            (None, _) if let Some(tombstone) = tombstone(section, target) => tombstone,
+            (None, Place::Undefined(_)) => {
+                let base = if is_branch(section, relocation) {
+                    self.layout.table(Table::Trap).address
+                } else {
+                    0
+                };
+                base.wrapping_add_signed(addend).wrapping_sub(origin)
+            }
+            (None, _) => {
+                return Err("is to a section that was discarded; compile every user of its inline function alike".into());
+            }
+        };
+        if !field.holds(value) {
+            return Err(format!(
+                "has the value {value:#x}, which does not fit its {}-byte field",
+                field.size()
+            ));
+        }
+        output.copy_from_slice(&value.to_le_bytes()[..field.size()]);
+        Ok(())
+    }
+
+    /// `None` if the symbol could be either.
+    fn is_thread_local(&self, target: Target) -> Option<bool> {
+        match target.place {
+            Place::Section { id, .. } => {
+                Some(self.layout.plan.program.section(id).has(elf::SHF_TLS))
+            }
+            Place::Common { .. } => Some(false),
+            Place::Marker(marker) => Some(marker == Marker::ThreadPointer),
+            Place::Undefined(_) | Place::Absolute(_) => None,
+        }
+    }
+}
+
+/// What a section that only describes code says of code that is not there.
+fn tombstone(section: &Section, target: Target) -> Option<u64> {
+    match section.role {
+        // A pair of zeros would end these lists early.
+        Role::Explanatory => Some(matches!(section.name, b".debug_ranges" | b".debug_loc").into()),
+        _ if matches!(target.place, Place::Undefined(_)) => None,
+        Role::Unwind => Some(0),
+        _ => (output_name(section) == b".gcc_except_table").then_some(0),
+    }
+}

@@ -1,0 +1,93 @@
+//! Linker scripts that stand in for a library, such as Debian's `libm.a`.
+//!
+//! Only lists of inputs are understood: the layout of a module is fixed.
+
+use crate::error::printable;
+
+/// Whether `bytes` is text that starts like a linker script.
+pub fn is_script(bytes: &[u8]) -> bool {
+    const COMMANDS: [&str; 6] = [
+        "GROUP",
+        "INPUT",
+        "OUTPUT_FORMAT",
+        "OUTPUT_ARCH",
+        "SECTIONS",
+        "ENTRY",
+    ];
+    let first = str::from_utf8(bytes)
+        .ok()
+        .and_then(|text| tokens(text).next());
+    first.is_some_and(|word| COMMANDS.contains(&word))
+}
+
+/// The file names and `-l` options that a script lists.
+pub fn inputs(text: &str) -> Result<Vec<&str>, String> {
+    let mut tokens = tokens(text);
+    let mut inputs = Vec::new();
+    while let Some(command) = tokens.next() {
+        let lists_inputs = matches!(command, "GROUP" | "INPUT");
+        if !lists_inputs && !matches!(command, "OUTPUT_FORMAT" | "OUTPUT_ARCH") {
+            return Err(format!(
+                "the linker script uses `{}`; a module's layout is fixed, so a script may only \
+                 list inputs with INPUT and GROUP",
+                printable(command)
+            ));
+        }
+        let mut depth = 0;
+        loop {
+            match tokens.next() {
+                Some("(") => depth += 1,
+                Some(")") if depth == 1 => break,
+                Some(")") if depth > 1 => depth -= 1,
+                Some("AS_NEEDED") if depth > 0 => {}
+                Some(word) if depth > 0 => inputs.extend(lists_inputs.then_some(word)),
+                _ => {
+                    return Err(format!(
+                        "the parentheses of the script's {command} do not match"
+                    ));
+                }
+            }
+        }
+    }
+    Ok(inputs)
+}
+
+fn tokens(text: &str) -> impl Iterator<Item = &str> {
+    let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ';' | '\u{feff}');
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches(is_separator);
+        while let Some(comment) = rest.strip_prefix("/*") {
+            rest = comment.split_once("*/")?.1.trim_start_matches(is_separator);
+        }
+        let token;
+        (token, rest) = match rest.chars().next()? {
+            '(' | ')' => rest.split_at(1),
+            '"' => rest[1..].split_once('"')?,
+            _ => {
+                let end = rest.find(|c| is_separator(c) || c == '(' || c == ')');
+                rest.split_at(end.unwrap_or(rest.len()))
+            }
+        };
+        Some(token)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_inputs() {
+        let text = "/* GNU ld script\n*/\r\nOUTPUT_FORMAT(elf64-x86-64)\n\
+                    GROUP ( /lib/a.a, \"b c.a\" AS_NEEDED(-lz) )";
+        assert!(is_script(text.as_bytes()));
+        assert_eq!(inputs(text).unwrap(), ["/lib/a.a", "b c.a", "-lz"]);
+    }
+
+    #[test]
+    fn refuses_layout_and_unclosed_lists() {
+        assert!(inputs("SECTIONS { }").unwrap_err().contains("`SECTIONS`"));
+        assert!(inputs("GROUP ( a.a").unwrap_err().contains("do not match"));
+    }
+}

@@ -1,0 +1,270 @@
+//! Gathers input sections and the linker's own tables into output sections, in their final order.
+
+use crate::merge::Merged;
+use crate::objects::{Role, Section, SectionId, all_sections};
+use crate::program::Program;
+use crate::reach::Live;
+use crate::symbols::GlobalId;
+use indexmap::IndexMap;
+use object::elf;
+use rustc_hash::FxBuildHasher;
+
+/// Output sections come in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Text,
+    Note,
+    ReadOnly,
+    ThreadData,
+    ThreadZeroed,
+    Data,
+    Zeroed,
+    Unloaded,
+}
+
+/// Something that the linker makes itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Table {
+    Notes,
+    Got,
+    IfuncStubs,
+    IfuncSlots,
+    IfuncRelocations,
+    /// A bundle of `hlt`, where a branch to an undefined weak symbol goes.
+    Trap,
+    Frames,
+    FrameIndex,
+    Common(GlobalId),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Content {
+    Input(SectionId),
+    /// An index into [`Merged::pools`].
+    Pool(usize),
+    Table(Table),
+}
+
+/// A part of an output section.
+pub struct Chunk {
+    pub content: Content,
+    pub size: u64,
+    pub alignment: u64,
+    /// Chunks are ordered by this, then by link order.
+    rank: u32,
+}
+
+pub struct OutputSection<'data> {
+    pub name: &'data [u8],
+    pub kind: u32,
+    pub flags: u32,
+    pub chunks: Vec<Chunk>,
+}
+
+impl OutputSection<'_> {
+    pub fn class(&self) -> Class {
+        let has = |flag| self.flags & flag != 0;
+        match self.kind {
+            _ if !has(elf::SHF_ALLOC) => Class::Unloaded,
+            _ if has(elf::SHF_EXECINSTR) => Class::Text,
+            elf::SHT_NOBITS if has(elf::SHF_TLS) => Class::ThreadZeroed,
+            _ if has(elf::SHF_TLS) => Class::ThreadData,
+            elf::SHT_NOBITS => Class::Zeroed,
+            elf::SHT_NOTE => Class::Note,
+            _ if has(elf::SHF_WRITE) => Class::Data,
+            _ => Class::ReadOnly,
+        }
+    }
+
+    pub fn alignment(&self) -> u64 {
+        self.chunks
+            .iter()
+            .map(|chunk| chunk.alignment)
+            .max()
+            .unwrap_or(1)
+    }
+}
+
+/// The output sections, while they are being gathered.
+#[derive(Default)]
+pub struct Gathering<'data>(IndexMap<(&'data [u8], u32), OutputSection<'data>, FxBuildHasher>);
+
+impl<'data> Gathering<'data> {
+    pub fn of_inputs(program: &Program<'data>, live: &Live, merged: &Merged) -> Self {
+        let mut this = Self::default();
+        for (id, section) in all_sections(program.objects) {
+            if live[id] && merged.pieces[id].is_none() {
+                let (size, alignment) = (section.size, section.alignment);
+                this.add_like(
+                    section,
+                    Chunk {
+                        content: Content::Input(id),
+                        size,
+                        alignment,
+                        rank: rank(section),
+                    },
+                );
+            }
+        }
+        for (number, pool) in merged.pools.iter().enumerate() {
+            let content = Content::Pool(number);
+            let chunk = Chunk {
+                content,
+                size: pool.bytes.len() as u64,
+                alignment: pool.alignment,
+                rank: u32::MAX,
+            };
+            this.add_like(program.section(pool.example), chunk);
+        }
+        this
+    }
+
+    fn add_like(&mut self, section: &Section<'data>, chunk: Chunk) {
+        let name = output_name(section);
+        let flags = section.flags as u32
+            & (elf::SHF_ALLOC | elf::SHF_WRITE | elf::SHF_EXECINSTR | elf::SHF_TLS);
+        let kind = match name {
+            b".preinit_array" => elf::SHT_PREINIT_ARRAY,
+            b".init_array" => elf::SHT_INIT_ARRAY,
+            b".fini_array" => elf::SHT_FINI_ARRAY,
+            _ if section.kind == elf::SHT_NOBITS
+                && section.role == Role::Loaded
+                && section.has(elf::SHF_WRITE) =>
+            {
+                elf::SHT_NOBITS
+            }
+            _ => elf::SHT_PROGBITS,
+        };
+        self.add(name, kind, flags, chunk);
+    }
+
+    /// Adds one of the linker's own tables.
+    pub fn add_table(&mut self, table: Table, size: u64, alignment: u64) {
+        let (name, kind, flags): (&[u8], _, _) = match table {
+            Table::Notes => (b".note.halite", elf::SHT_NOTE, 0),
+            Table::Got => (b".got", elf::SHT_PROGBITS, 0),
+            Table::IfuncStubs => (b".iplt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
+            Table::IfuncSlots => (b".got.iplt", elf::SHT_PROGBITS, elf::SHF_WRITE),
+            Table::IfuncRelocations => (b".rela.iplt", elf::SHT_RELA, 0),
+            Table::Trap => (b".text", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
+            Table::Frames => (b".eh_frame", elf::SHT_PROGBITS, 0),
+            Table::FrameIndex => (b".eh_frame_hdr", elf::SHT_PROGBITS, 0),
+            Table::Common(_) => (b".bss", elf::SHT_NOBITS, elf::SHF_WRITE),
+        };
+        let chunk = Chunk {
+            content: Content::Table(table),
+            size,
+            alignment,
+            rank: u32::MAX,
+        };
+        self.add(name, kind, flags | elf::SHF_ALLOC, chunk);
+    }
+
+    fn add(&mut self, name: &'data [u8], kind: u32, flags: u32, chunk: Chunk) {
+        // A table that `__start_` enumerates may be constant in one object and writable in another.
+        let key = (name, flags & !elf::SHF_WRITE);
+        let section = self.0.entry(key).or_insert_with(|| OutputSection {
+            name,
+            kind,
+            flags,
+            chunks: Vec::new(),
+        });
+        section.flags |= flags;
+        if section.kind != kind {
+            section.kind = elf::SHT_PROGBITS;
+        }
+        section.chunks.push(chunk);
+    }
+
+    pub fn finish(self) -> Vec<OutputSection<'data>> {
+        let mut sections: Vec<_> = self.0.into_values().collect();
+        sections.sort_by_key(OutputSection::class);
+        for section in &mut sections {
+            section.chunks.sort_by_key(|chunk| chunk.rank);
+        }
+        sections
+    }
+}
+
+/// What follows `family` in the name of one of its members: nothing, or a dot and more.
+fn suffix<'a>(name: &'a [u8], family: &str) -> Option<&'a [u8]> {
+    name.strip_prefix(family.as_bytes())
+        .filter(|rest| matches!(rest, [] | [b'.', ..]))
+}
+
+/// The name of the output section that an input section joins.
+pub fn output_name<'data>(section: &Section<'data>) -> &'data [u8] {
+    const FAMILIES: [(&str, &str); 16] = [
+        (".text", ".text"),
+        (".rodata", ".rodata"),
+        (".data.rel.ro", ".data.rel.ro"),
+        (".data", ".data"),
+        (".bss", ".bss"),
+        (".gcc_except_table", ".gcc_except_table"),
+        (".tdata", ".tdata"),
+        (".tbss", ".tbss"),
+        (".init_array", ".init_array"),
+        (".ctors", ".init_array"),
+        (".fini_array", ".fini_array"),
+        (".dtors", ".fini_array"),
+        (".ltext", ".text"),
+        (".lrodata", ".rodata"),
+        (".ldata", ".data"),
+        (".lbss", ".bss"),
+    ];
+    let family = FAMILIES
+        .iter()
+        .find(|(family, _)| suffix(section.name, family).is_some());
+    family.map_or(section.name, |(_, output)| output.as_bytes())
+}
+
+/// Whether the C library runs this section's contents though no symbol refers to it.
+pub fn runs_unasked(section: &Section) -> bool {
+    matches!(
+        output_name(section),
+        b".init" | b".fini" | b".preinit_array" | b".init_array" | b".fini_array"
+    )
+}
+
+/// Whether a section's entries run in the opposite order to the array that it joins.
+pub fn is_reversed(section: &Section) -> bool {
+    suffix(section.name, ".ctors")
+        .or(suffix(section.name, ".dtors"))
+        .is_some()
+}
+
+fn rank(section: &Section) -> u32 {
+    const NO_PRIORITY: u32 = 1 << 16;
+    match output_name(section) {
+        // Code that seldom runs, or runs once, stays out of the pages and cache lines of the rest.
+        b".text" => {
+            let groups = [
+                ".text.unlikely",
+                ".text.split",
+                ".text.exit",
+                ".text.startup",
+                ".text.hot",
+            ];
+            groups
+                .iter()
+                .take_while(|group| suffix(section.name, group).is_none())
+                .count() as u32
+        }
+        b".init_array" | b".fini_array" => {
+            let digits = section
+                .name
+                .rsplit(|&byte| byte == b'.')
+                .next()
+                .unwrap_or_default();
+            match str::from_utf8(digits)
+                .ok()
+                .and_then(|digits| digits.parse::<u16>().ok())
+            {
+                Some(priority) if is_reversed(section) => (u16::MAX - priority).into(),
+                Some(priority) => priority.into(),
+                None => NO_PRIORITY,
+            }
+        }
+        _ => 0,
+    }
+}

@@ -1,0 +1,130 @@
+//! Finds libraries and the system's start files, without running a compiler.
+
+use crate::error::{Error, Result, printable, printable_path};
+use crate::options::Options;
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// `crtbegin.o` rather than `crtbeginT.o`: the latter registers `.eh_frame` at start-up, and the
+/// first exception then sorts what `.eh_frame_hdr` already has in order.
+pub const FIRST_START_FILES: [&str; 3] = ["crt1.o", "crti.o", "crtbegin.o"];
+pub const LAST_START_FILES: [&str; 2] = ["crtend.o", "crtn.o"];
+pub const DEFAULT_LIBRARIES: [&str; 4] = ["gcc", "gcc_eh", "c", "m"];
+
+const LIBRARY_DIRECTORIES: [&str; 8] = [
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib64",
+    "usr/lib",
+    "lib/x86_64-linux-gnu",
+    "lib64",
+    "lib",
+    "usr/local/lib64",
+    "usr/local/lib",
+];
+
+/// The directories that a link searches. A link that needs none touches no file.
+pub struct SearchPath<'a> {
+    options: &'a Options,
+    system: OnceCell<Vec<PathBuf>>,
+}
+
+impl<'a> SearchPath<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self {
+            options,
+            system: OnceCell::new(),
+        }
+    }
+
+    fn system(&self) -> &[PathBuf] {
+        self.system.get_or_init(|| {
+            let root = &self.options.sysroot;
+            let mut directories = self.options.system_directories.clone();
+            directories.extend(gcc_directories(root));
+            directories.extend(LIBRARY_DIRECTORIES.map(|directory| root.join(directory)));
+            directories
+        })
+    }
+
+    /// The first file of this name in any directory.
+    pub fn find(&self, name: &Path) -> Option<PathBuf> {
+        find_in(&self.options.search_directories, name).or_else(|| find_in(self.system(), name))
+    }
+
+    pub fn start_file(&self, name: &str) -> Result<PathBuf> {
+        find_in(self.system(), name.as_ref()).ok_or_else(|| self.not_found(name.as_ref()))
+    }
+
+    /// The file that `-lNAME` means.
+    pub fn library(&self, name: &OsStr) -> Result<PathBuf> {
+        let file = match name.as_bytes() {
+            [b':', exact @ ..] => exact.to_vec(),
+            // The shared unwinder, which rustc asks for, has this static twin.
+            b"gcc_s" => b"libgcc_eh.a".to_vec(),
+            name => [b"lib", name, b".a"].concat(),
+        };
+        let file = Path::new(OsStr::from_bytes(&file));
+        self.find(file).ok_or_else(|| self.not_found(file))
+    }
+
+    fn not_found(&self, file: &Path) -> Error {
+        let install = |what, debian, fedora| {
+            format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})")
+        };
+        let remedy = match file.as_os_str().as_bytes() {
+            b"crt1.o" | b"crti.o" | b"crtn.o" | b"libc.a" | b"libm.a" => {
+                install("the static C library", "libc6-dev", "glibc-static")
+            }
+            b"crtbegin.o" | b"crtend.o" | b"libgcc.a" | b"libgcc_eh.a" => {
+                install("GCC's support library", "gcc", "gcc")
+            }
+            b"libstdc++.a" => install("the static C++ library", "g++", "libstdc++-static"),
+            _ => match self.find(&file.with_extension("so")) {
+                Some(shared) => format!(
+                    "there is only the shared library {}, which cannot be sandboxed; install or \
+                     build the static one",
+                    printable_path(&shared)
+                ),
+                None => "install its -dev package, or name its directory with -L".to_owned(),
+            },
+        };
+        Error::NotFound {
+            name: printable(file.as_os_str().as_bytes()),
+            remedy,
+        }
+    }
+}
+
+fn find_in(directories: &[PathBuf], name: &Path) -> Option<PathBuf> {
+    directories
+        .iter()
+        .map(|directory| directory.join(name))
+        .find(|path| path.is_file())
+}
+
+/// GCC's own library directories for x86-64 Linux, newest first.
+fn gcc_directories(root: &Path) -> Vec<PathBuf> {
+    let children = |directory: PathBuf| directory.read_dir().into_iter().flatten().flatten();
+    let mut found: Vec<(Reverse<Vec<u32>>, PathBuf)> = ["usr/lib/gcc", "usr/lib64/gcc"]
+        .into_iter()
+        .flat_map(|directory| children(root.join(directory)))
+        .filter(|target| {
+            let triple = target.file_name().to_string_lossy().into_owned();
+            triple.starts_with("x86_64-") && triple.contains("linux") && !triple.ends_with("x32")
+        })
+        .flat_map(|target| children(target.path()))
+        .map(|version| {
+            let name = version.file_name().to_string_lossy().into_owned();
+            let numbers = name
+                .split('.')
+                .map_while(|part| part.parse().ok())
+                .collect();
+            (Reverse(numbers), version.path())
+        })
+        .collect();
+    found.sort();
+    found.into_iter().map(|(_, path)| path).collect()
+}
