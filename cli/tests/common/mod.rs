@@ -1,0 +1,285 @@
+//! Helpers for end-to-end tests: a scratch directory to run commands in, and programs that are
+//! built natively and sandboxed, run at both bases, and compared.
+//!
+//! ```ignore
+//! let outcome = Program::c("int main(void) { return 7; }").flags("-Os -fPIC").compare();
+//! assert_eq!(outcome.status, 7);
+//! ```
+
+// Each test crate uses its own part of these.
+#![allow(dead_code)]
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+/// The path of the `halite` command.
+pub const HALITE: &str = env!("CARGO_BIN_EXE_halite");
+/// The options of `halite run` for base zero and for another base.
+pub const BASES: [&str; 2] = ["", "--no-zero-base"];
+
+/// How a command ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Outcome {
+    /// The exit status, or 128 plus the signal.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// Runs a command to its end.
+    #[track_caller]
+    pub fn of(command: &mut Command) -> Self {
+        let output = command
+            .output()
+            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        Self {
+            status: output
+                .status
+                .code()
+                .unwrap_or_else(|| 128 + output.status.signal().unwrap()),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+
+    /// Asserts that the command succeeded.
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert!(
+            self.status == 0,
+            "status {}\n{}{}",
+            self.status,
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    /// Asserts the status, and that standard error has each of `parts`.
+    #[track_caller]
+    pub fn failed(self, status: i32, parts: &[&str]) -> Self {
+        assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);
+        for part in parts {
+            assert!(
+                self.stderr.contains(part),
+                "no `{part}` in:\n{}",
+                self.stderr
+            );
+        }
+        self
+    }
+}
+
+/// A temporary directory in which commands run.
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn root(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root().join(name)
+    }
+
+    /// Writes a file, and the directories above it.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    /// A command in this directory. `arguments` is split at white space.
+    pub fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command
+            .current_dir(self.root())
+            .args(arguments.split_whitespace());
+        command
+    }
+
+    /// Runs `halite`, as in `halite("link a.o -o a.sbx")`.
+    #[track_caller]
+    pub fn halite(&self, arguments: &str) -> Outcome {
+        Outcome::of(&mut self.command(HALITE, arguments))
+    }
+
+    /// Runs one of the system's tools, as in `tool("cc -c a.c")`, and asserts that it succeeds.
+    #[track_caller]
+    pub fn tool(&self, line: &str) -> Outcome {
+        let (program, arguments) = line.split_once(' ').unwrap_or((line, ""));
+        Outcome::of(&mut self.command(program, arguments)).succeeded()
+    }
+
+    /// Runs `halite run ARGUMENTS` at both bases, and asserts the same status and standard output.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Outcome {
+        let [zero, other] = BASES.map(|base| self.halite(&format!("run {base} {arguments}")));
+        assert!(
+            (zero.status, &zero.stdout) == (other.status, &other.stdout),
+            "at base zero: {zero:#?}\nat another: {other:#?}"
+        );
+        other
+    }
+}
+
+/// A program whose objects are linked both natively and into a module.
+pub struct Program {
+    pub scratch: Scratch,
+    sources: Vec<String>,
+    compiler: Option<String>,
+    flags: String,
+    link_flags: String,
+    run_options: String,
+    arguments: String,
+}
+
+impl Program {
+    /// A program with no source files yet, compiled with `-O2`.
+    pub fn new() -> Self {
+        Self {
+            scratch: Scratch::new(),
+            sources: Vec::new(),
+            compiler: None,
+            flags: "-O2".to_owned(),
+            link_flags: String::new(),
+            run_options: String::new(),
+            arguments: String::new(),
+        }
+    }
+
+    /// A program whose first file is `main.c`.
+    pub fn c(text: &str) -> Self {
+        Self::new().source("main.c", text)
+    }
+
+    /// A program whose first file is `main.cpp`.
+    pub fn cpp(text: &str) -> Self {
+        Self::new().source("main.cpp", text)
+    }
+
+    /// Adds a source file. Its extension says whether it is C, C++ (`.cpp`) or assembly.
+    pub fn source(mut self, name: &str, text: &str) -> Self {
+        self.scratch.write(name, text);
+        self.sources.push(name.to_owned());
+        self
+    }
+
+    /// Compiles with this program instead of `cc`.
+    pub fn compiler(self, compiler: &str) -> Self {
+        Self {
+            compiler: Some(compiler.to_owned()),
+            ..self
+        }
+    }
+
+    /// Adds flags for the compiler, after `-O2`.
+    pub fn flags(self, flags: &str) -> Self {
+        Self {
+            flags: format!("{} {flags}", self.flags),
+            ..self
+        }
+    }
+
+    /// Sets what follows the objects in both links, such as `-lz`.
+    pub fn link(self, flags: &str) -> Self {
+        Self {
+            link_flags: flags.to_owned(),
+            ..self
+        }
+    }
+
+    /// Sets options for `halite run`, such as `--dir .`.
+    pub fn run_options(self, options: &str) -> Self {
+        Self {
+            run_options: options.to_owned(),
+            ..self
+        }
+    }
+
+    /// Sets the program's arguments.
+    pub fn arguments(self, arguments: &str) -> Self {
+        Self {
+            arguments: arguments.to_owned(),
+            ..self
+        }
+    }
+
+    /// The driver for the links, and their inputs.
+    fn link_line(&self) -> (&str, String) {
+        let objects: Vec<_> = self
+            .sources
+            .iter()
+            .map(|source| format!("{source}.o"))
+            .collect();
+        let is_cpp = self.sources.iter().any(|source| source.ends_with(".cpp"));
+        (
+            if is_cpp { "c++" } else { "cc" },
+            format!("{} {}", objects.join(" "), self.link_flags),
+        )
+    }
+
+    /// Compiles each file `NAME` to `NAME.o` and links `program.sbx`.
+    #[track_caller]
+    pub fn build(self) -> Self {
+        let compiler = self.compiler.as_deref().unwrap_or("cc");
+        for source in &self.sources {
+            self.scratch.tool(&format!(
+                "{compiler} {} -c {source} -o {source}.o",
+                self.flags
+            ));
+        }
+        let (driver, inputs) = self.link_line();
+        self.scratch
+            .halite(&format!("{driver} {inputs} -o program.sbx"))
+            .succeeded();
+        self
+    }
+
+    /// Runs the built module at both bases, which must agree.
+    #[track_caller]
+    pub fn run(&self) -> Outcome {
+        self.scratch.run(&format!(
+            "{} program.sbx {}",
+            self.run_options, self.arguments
+        ))
+    }
+
+    /// Builds and runs the program natively and at both bases, and asserts the same status and
+    /// standard output. Returns the sandboxed outcome.
+    #[track_caller]
+    pub fn compare(self) -> Outcome {
+        let built = self.build();
+        let (driver, inputs) = built.link_line();
+        built
+            .scratch
+            .tool(&format!("{driver} -static {inputs} -o native"));
+        let native = Outcome::of(
+            &mut built
+                .scratch
+                .command(built.scratch.path("native"), &built.arguments),
+        );
+        let sandboxed = built.run();
+        assert_eq!(
+            native.status, sandboxed.status,
+            "native: {native:#?}\nsandboxed: {sandboxed:#?}"
+        );
+        assert_eq!(
+            native.stdout, sandboxed.stdout,
+            "native output is on the left"
+        );
+        sandboxed
+    }
+}
