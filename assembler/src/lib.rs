@@ -1,1 +1,55 @@
-//! Bundle-aware x86 assembler that emits sandboxed ELF objects.
+//! A bundle-aware x86-64 assembler: ordinary instructions, labels and symbols in, a sandboxed ELF object out.
+//!
+//! Write the code as you would without a sandbox. The assembler masks memory operands, checks `%rsp`, turns returns and
+//! indirect branches into and-then-jump sequences, and pads to bundles.
+//!
+//! ```
+//! use halite_assembler::iced_x86::{Code, Instruction, MemoryOperand, Register::*};
+//! use halite_assembler::{Assembler, Op};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! // long sum(const long *numbers, long count), for a count above zero
+//! let mut asm = Assembler::new();
+//! let again = asm.label();
+//! asm.function("sum");
+//! asm.emit(Instruction::with2(Code::Xor_r32_rm32, EAX, EAX)?)?;
+//! asm.bind(again);
+//! asm.emit(Instruction::with2(Code::Add_r64_rm64, RAX, MemoryOperand::with_base(RDI))?)?;
+//! asm.emit(Instruction::with2(Code::Add_rm64_imm8, RDI, 8)?)?;
+//! asm.emit(Instruction::with1(Code::Dec_rm64, RSI)?)?;
+//! asm.emit(Op::with_address(Instruction::with_branch(Code::Jne_rel32_64, 0)?, again))?;
+//! asm.emit(Instruction::with(Code::Retnq))?;
+//! let object: Vec<u8> = asm.finish()?;
+//! # assert!(object.starts_with(b"\x7fELF"));
+//! # Ok(()) }
+//! ```
+//!
+//! The code must keep to three rules:
+//!
+//! - A label whose address is taken is bound with [`Assembler::bind_entry`].
+//! - Returns and indirect branches overwrite `%r11` and the flags, unless [`Op::live`] offers another register or
+//!   [`Assembler::park`] saves them. Every other guard keeps all registers and flags.
+//! - Nothing is kept below the 128-byte red zone.
+
+mod assembler;
+mod atom;
+mod class;
+pub mod elf;
+mod error;
+mod guard;
+mod layout;
+mod live;
+mod map;
+mod op;
+mod output;
+mod report;
+
+pub use assembler::{Access, Assembler};
+pub use class::Class;
+pub use error::{Error, att_syntax};
+pub use iced_x86;
+pub use live::{Effects, Live};
+pub use map::{AddressMap, ReturnSequence};
+pub use op::{Label, Op, Reference, Target};
+pub use output::{Assembled, TRAP_SECTION};
+pub use report::{Cause, Growth};

@@ -1,0 +1,186 @@
+//! Sorts instructions by the guard that they need.
+//!
+//! This is the toolchain's own idea of the allow-list. The verifier has an independent one, and a test holds the two together.
+
+use iced_x86::{Code, CpuidFeature, EncodingKind, FlowControl, Mnemonic};
+use std::sync::LazyLock;
+
+/// How the assembler treats an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Needs at most its memory operand masked and its use of `%rsp` checked.
+    Plain,
+    /// Does nothing in a sandbox, and is dropped.
+    Nop,
+    /// Is outside the allow-list, and becomes a trap.
+    Forbidden,
+    /// Always traps.
+    Trap,
+    /// `lea`.
+    Lea,
+    /// A direct jump, conditional or not.
+    Jump,
+    /// A direct call.
+    Call,
+    /// An indirect jump.
+    IndirectJump,
+    /// An indirect call.
+    IndirectCall,
+    /// `ret`.
+    Return,
+    /// `movs`, `stos`, `lods`, `scas` or `cmps`.
+    String,
+    /// Is outside the allow-list in some or all forms, and is done with other instructions.
+    Emulated,
+}
+
+impl Class {
+    /// The class of an instruction.
+    pub fn of(code: Code) -> Self {
+        static CLASSES: LazyLock<Vec<Class>> = LazyLock::new(|| Code::values().map(classify).collect());
+        CLASSES[code as usize]
+    }
+}
+
+fn classify(code: Code) -> Class {
+    use Code::*;
+    match code {
+        Jmp_rel8_64 | Jmp_rel32_64 | Jrcxz_rel8_64 | Loop_rel8_64_RCX | Loope_rel8_64_RCX | Loopne_rel8_64_RCX => {
+            return Class::Jump;
+        }
+        Call_rel32_64 => return Class::Call,
+        Jmp_rm64 => return Class::IndirectJump,
+        Call_rm64 => return Class::IndirectCall,
+        Retnq | Retnq_imm16 => return Class::Return,
+        Ud2 | Hlt => return Class::Trap,
+        Syscall | Cpuid | Leaveq | Popfq | Xlat_m8 => return Class::Emulated,
+        Mov_AL_moffs8 | Mov_AX_moffs16 | Mov_EAX_moffs32 | Mov_RAX_moffs64 => return Class::Emulated,
+        Mov_moffs8_AL | Mov_moffs16_AX | Mov_moffs32_EAX | Mov_moffs64_RAX => return Class::Emulated,
+        Bt_rm32_r32 | Bts_rm32_r32 | Btr_rm32_r32 | Btc_rm32_r32 => return Class::Emulated,
+        Bt_rm64_r64 | Bts_rm64_r64 | Btr_rm64_r64 | Btc_rm64_r64 => return Class::Emulated,
+        Bt_rm16_r16 | Bts_rm16_r16 | Btr_rm16_r16 | Btc_rm16_r16 => return Class::Emulated,
+        Xgetbv => return Class::Plain,
+        _ if code.is_jcc_short_or_near() => return Class::Jump,
+        _ => {}
+    }
+    match code.mnemonic() {
+        // Shadow stacks are off, so `rdssp` leaves its register alone.
+        Mnemonic::Nop | Mnemonic::Endbr32 | Mnemonic::Endbr64 | Mnemonic::Rdsspd | Mnemonic::Rdsspq => Class::Nop,
+        Mnemonic::Reservednop | Mnemonic::Cldemote | Mnemonic::Prefetchit0 | Mnemonic::Prefetchit1 => Class::Nop,
+        Mnemonic::Prefetch | Mnemonic::Prefetchwt1 => Class::Nop,
+        Mnemonic::Lea => Class::Lea,
+        _ if !is_allowed(code) => Class::Forbidden,
+        _ if code.is_string_instruction() => Class::String,
+        _ => Class::Plain,
+    }
+}
+
+fn is_allowed(code: Code) -> bool {
+    code > Code::DeclareQword
+        && matches!(code.encoding(), EncodingKind::Legacy | EncodingKind::VEX)
+        && code.flow_control() == FlowControl::Next
+        && !code.is_privileged()
+        && code.cpuid_features().iter().all(|&feature| is_allowed_feature(feature))
+        && !is_banned(code)
+}
+
+fn is_allowed_feature(feature: CpuidFeature) -> bool {
+    use CpuidFeature::*;
+    matches!(
+        feature,
+        INTEL8086
+            | INTEL186
+            | INTEL286
+            | INTEL386
+            | INTEL486
+            | X64
+            | CMOV
+            | CX8
+            | CMPXCHG16B
+            | FPU
+            | FPU287
+            | FPU387
+            | MMX
+            | SSE
+            | SSE2
+            | SSE3
+            | SSSE3
+            | SSE4_1
+            | SSE4_2
+            | POPCNT
+            | AVX
+            | AVX2
+            | BMI1
+            | BMI2
+            | F16C
+            | FMA
+            | LZCNT
+            | MOVBE
+            | AES
+            | SHA
+            | PCLMULQDQ
+            | ADX
+            | PAUSE
+            | PREFETCHW
+            | TSC
+            | RDTSCP
+            | RDRAND
+            | RDSEED
+    )
+}
+
+/// Members of the allowed extensions that touch segments or system state, have an implicit address, or move `%rsp` by two.
+fn is_banned(code: Code) -> bool {
+    use Mnemonic::*;
+    let banned_mnemonic = matches!(
+        code.mnemonic(),
+        Enter
+            | Leave
+            | Popf
+            | Pushf
+            | Lar
+            | Lsl
+            | Lfs
+            | Lgs
+            | Lss
+            | Sgdt
+            | Sidt
+            | Sldt
+            | Smsw
+            | Str
+            | Verr
+            | Verw
+            | Maskmovq
+            | Maskmovdqu
+            | Vmaskmovdqu
+            | Fnsave
+            | Fsave
+            | Frstor
+    );
+    use Code::*;
+    banned_mnemonic
+        || matches!(
+            code,
+            Mov_rm16_Sreg
+                | Mov_r32m16_Sreg
+                | Mov_r64m16_Sreg
+                | Mov_Sreg_rm16
+                | Mov_Sreg_r32m16
+                | Mov_Sreg_r64m16
+                | Pushw_FS
+                | Pushq_FS
+                | Popw_FS
+                | Popq_FS
+                | Pushw_GS
+                | Pushq_GS
+                | Popw_GS
+                | Popq_GS
+                | Push_r16
+                | Push_rm16
+                | Push_imm16
+                | Pushw_imm8
+                | Pop_r16
+                | Pop_rm16
+                | Bswap_r16
+        )
+}

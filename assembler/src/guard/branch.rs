@@ -1,0 +1,148 @@
+//! Branches: direct ones, and the and-then-jump for the rest.
+
+use super::build::{at, known, load, low, memory_operand, store, truncate};
+use crate::atom::{JMP_SHORT, Shape};
+use crate::{Assembler, Error, Label, Live, Op, Reference, Target};
+use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, OpKind, Register};
+use object::elf;
+
+const JB_SHORT: u8 = 0x72;
+
+impl Assembler<'_> {
+    pub(super) fn jump(&mut self, op: &Op) -> Result<(), Error> {
+        let target = direct_target(op)?;
+        let opcode = match op.instruction.code() {
+            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => JMP_SHORT,
+            Code::Loopne_rel8_64_RCX => 0xe0,
+            Code::Loope_rel8_64_RCX => 0xe1,
+            Code::Loop_rel8_64_RCX => 0xe2,
+            Code::Jrcxz_rel8_64 => 0xe3,
+            code => 0x70 + (code.condition_code() as u8 - ConditionCode::o as u8),
+        };
+        match (target.target, opcode) {
+            (Target::Label(label), _) => self.jump_to(opcode, label),
+            (_, JMP_SHORT) => self.jump_to_symbol(target),
+            (_, 0x70..=0x7f) => {
+                self.stream.put_bytes(&[0x0f, opcode + 0x10]);
+                self.stream.put_field(elf::R_X86_64_PLT32, target);
+                self.end_branch(Shape::Exact);
+            }
+            _ => {
+                let (taken, not_taken) = (self.label(), self.label());
+                self.jump_to(opcode, taken);
+                self.jump_to(JMP_SHORT, not_taken);
+                self.bind(taken);
+                self.jump_to_symbol(target);
+                self.bind(not_taken);
+            }
+        }
+        Ok(())
+    }
+
+    /// Emits the jump whose short form has `opcode`.
+    pub(super) fn jump_to(&mut self, opcode: u8, label: Label) {
+        self.stream.jump(opcode, label);
+        self.guards.end_straight_line();
+    }
+
+    pub(super) fn jump_to_symbol(&mut self, target: Reference) {
+        self.stream.put_bytes(&[0xe9]);
+        self.stream.put_field(elf::R_X86_64_PLT32, target);
+        self.end_branch(Shape::Barrier);
+    }
+
+    pub(super) fn call(&mut self, op: &Op) -> Result<(), Error> {
+        self.stream.anchor();
+        self.stream.put_bytes(&[0xe8]);
+        self.stream.put_field(elf::R_X86_64_PLT32, direct_target(op)?);
+        self.stream.end(Shape::Call);
+        self.stack_was_accessed();
+        Ok(())
+    }
+
+    pub(super) fn indirect_branch(&mut self, op: &Op) -> Result<(), Error> {
+        let register = self.load_branch_target(op)?;
+        self.and_then_jump(op, register);
+        Ok(())
+    }
+
+    /// Emits an indirect branch whose target may be an address in a copy of the original code that starts at `origin`.
+    /// `table` holds the new address, in 32 bits, of each byte of that copy, which lies above all code.
+    pub fn emit_translated(&mut self, op: &Op, origin: Reference, table: Reference) -> Result<(), Error> {
+        let register = self.load_branch_target(op)?;
+        let on_origin = |code| Op::with_immediate(known(Instruction::with2(code, low(register), 0)), origin);
+        let done = self.label();
+        self.put_safe(&on_origin(Code::Cmp_rm32_imm32))?;
+        self.jump_to(JB_SHORT, done);
+        self.put_safe(&on_origin(Code::Sub_rm32_imm32))?;
+        let entry = MemoryOperand::with_index_scale_displ_size(register, 4, 0, 8);
+        self.guard(&Op::with_address(load(low(register), entry), table))?;
+        self.bind(done);
+        self.and_then_jump(op, register);
+        Ok(())
+    }
+
+    /// Gets the target of an indirect branch into a dead register.
+    fn load_branch_target(&mut self, op: &Op) -> Result<Register, Error> {
+        let instruction = &op.instruction;
+        let own = instruction.op0_register();
+        let register =
+            if own != Register::RSP && (Live::REGISTERS - op.live).has(own) { own } else { dead_register(op)? };
+        if op.live.meets(Live::FLAGS) {
+            return Err(Error::refuse(instruction, "its mask overwrites the flags, which are live; park them"));
+        }
+        if instruction.op0_kind() == OpKind::Memory {
+            self.guard(&Op { live: Live::ALL, ..op.replace(load(low(register), memory_operand(instruction))) })?;
+        } else if register != own {
+            self.put_safe(&truncate(register, own).into())?;
+        }
+        Ok(register)
+    }
+
+    fn and_then_jump(&mut self, op: &Op, register: Register) {
+        let call = op.instruction.code() == Code::Call_rm64;
+        if call {
+            self.stream.anchor();
+            self.stack_was_accessed();
+        } else if self.guards.last_pop == Some((register, self.stream.next_atom())) {
+            // Straight after a `pop`, the verifier would take the jump for a return.
+            self.keep_nop();
+        }
+        self.put_and_then_jump(register, call);
+        self.end_branch(if call { Shape::Call } else { Shape::Barrier });
+    }
+
+    pub(super) fn guard_return(&mut self, op: &Op) -> Result<(), Error> {
+        let register = dead_register(op)?;
+        if op.live.meets(Live::FLAGS) {
+            return Err(Error::refuse(&op.instruction, "its mask overwrites the flags, which are live; park them"));
+        }
+        // Move the return address up over the arguments, so that this stays a return that the loader can speed up.
+        if op.instruction.code() == Code::Retnq_imm16 {
+            let arguments = i32::from(op.instruction.immediate16());
+            self.put_guarded(load(register, at(Register::RSP, 0)))?;
+            self.put_guarded(store(at(Register::RSP, arguments.into()), register))?;
+            let step = known(Instruction::with2(Code::Add_rm64_imm32, Register::RSP, arguments));
+            self.guard(&Op { live: op.live, ..step.into() })?;
+        }
+        self.stack_was_accessed();
+        let atom = self.stream.next_atom();
+        self.current_section().returns.push((atom, register));
+        self.put_pop(register);
+        self.put_and_then_jump(register, false);
+        self.end_branch(Shape::Barrier);
+        Ok(())
+    }
+}
+
+fn direct_target(op: &Op) -> Result<Reference, Error> {
+    match op.address {
+        Some(target) if target.addend == 0 || matches!(target.target, Target::Symbol(_)) => Ok(target),
+        _ => Err(Error::refuse(&op.instruction, "code moves, so a branch needs a label or a symbol as its target")),
+    }
+}
+
+fn dead_register(op: &Op) -> Result<Register, Error> {
+    let dead = (Live::REGISTERS - op.live).pick();
+    dead.ok_or_else(|| Error::refuse(&op.instruction, "its mask needs a register, and all are live; park %r11"))
+}

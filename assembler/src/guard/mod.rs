@@ -1,0 +1,148 @@
+//! Replaces each ordinary instruction with its guarded form. `docs/abi.md` lists the sequences.
+//!
+//! No register is reserved, so a guard borrows a dead one, or spills a live one below the red zone. Every guard leaves the
+//! live registers, the live flags and the red zone as they were.
+
+mod branch;
+mod build;
+mod emulate;
+mod memory;
+mod scratch;
+mod stack;
+
+use crate::assembler::Trap;
+use crate::atom::Shape;
+use crate::elf::{Home, Symbol, SymbolId};
+use crate::{Assembler, Cause, Class, Effects, Error, Op, att_syntax};
+use halite_verifier::layout::{BASE_WORD, CPUID_SLOT, SYSCALL_SLOT};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use object::elf;
+
+/// What the guards remember from one instruction to the next.
+pub struct GuardState {
+    info: InstructionInfoFactory,
+    /// The atom that probes the latest step of `%rsp`, while a real access could still make it needless.
+    open_probe: Option<u32>,
+    /// The latest `pop` of a register, and the atom after it.
+    last_pop: Option<(Register, u32)>,
+    fixed: [Option<SymbolId>; 5],
+}
+
+impl GuardState {
+    pub fn new() -> Self {
+        Self { info: InstructionInfoFactory::new(), open_probe: None, last_pop: None, fixed: [None; 5] }
+    }
+
+    /// Notes that control may leave, so that later accesses no longer vouch for an earlier step of `%rsp`.
+    pub fn end_straight_line(&mut self) {
+        self.open_probe = None;
+    }
+}
+
+/// The symbols that guards refer to.
+#[derive(Clone, Copy)]
+enum Fixed {
+    Base,
+    Syscall,
+    Cpuid,
+    StackGuard,
+    PointerGuard,
+}
+
+impl Assembler<'_> {
+    /// Emits the guarded form of `op`, and says what any growth is due to.
+    pub(crate) fn guard(&mut self, op: &Op) -> Result<Cause, Error> {
+        let instruction = &op.instruction;
+        let class = Class::of(instruction.code());
+        if instruction.segment_prefix() == Register::GS && class != Class::Nop {
+            return Ok(self.trap(instruction));
+        }
+        match class {
+            Class::Plain => self.guard_plain(op),
+            Class::Nop => Ok(Cause::DroppedNops),
+            Class::Forbidden => Ok(self.trap(instruction)),
+            Class::Trap => {
+                self.stream.put(&op.replace(Instruction::with(instruction.code())))?;
+                self.end_branch(Shape::Barrier);
+                Ok(Cause::Replacements)
+            }
+            Class::Lea => self.guard_lea(op),
+            Class::Jump => self.jump(op).map(|()| Cause::JumpSizes),
+            Class::Call => self.call(op).map(|()| Cause::JumpSizes),
+            Class::IndirectJump | Class::IndirectCall => self.indirect_branch(op).map(|()| Cause::IndirectBranches),
+            Class::Return => self.guard_return(op).map(|()| Cause::Returns),
+            Class::String => self.guard_string(op).map(|()| Cause::Replacements),
+            Class::Emulated => self.emulate(op).map(|()| Cause::Replacements),
+        }
+    }
+
+    fn guard_plain(&mut self, op: &Op) -> Result<Cause, Error> {
+        let instruction = &op.instruction;
+        let is_stack_pointer =
+            |register| matches!(register, Register::RSP | Register::ESP | Register::SP | Register::SPL);
+        if (0..3).any(|operand| is_stack_pointer(instruction.op_register(operand))) {
+            return self.guard_stack_pointer(op).map(|()| Cause::StackPointer);
+        }
+        self.guard_access(op)
+    }
+
+    /// Emits an instruction that is safe as it stands.
+    fn put_safe(&mut self, op: &Op) -> Result<(), Error> {
+        use Mnemonic::{Add, And, Cmp, Dec, Inc, Pause, Pop, Push, Sub, Test, Wait};
+        let instruction = &op.instruction;
+        self.stream.put(op)?;
+        let mnemonic = instruction.mnemonic();
+        let atom = self.stream.end(if matches!(mnemonic, Wait | Pause) { Shape::Exact } else { Shape::Paddable });
+        atom.fuses = matches!(mnemonic, Cmp | Test | Add | Sub | And | Inc | Dec);
+        if matches!(mnemonic, Push | Pop) {
+            self.stack_was_accessed();
+            if mnemonic == Pop && instruction.op0_kind() == OpKind::Register {
+                self.guards.last_pop = Some((instruction.op0_register(), self.stream.next_atom()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Emits an instruction that the guards made, which may need a mask itself.
+    fn put_guarded(&mut self, instruction: Instruction) -> Result<(), Error> {
+        self.guard(&instruction.into()).map(drop)
+    }
+
+    /// Closes an atom that may branch.
+    fn end_branch(&mut self, shape: Shape) {
+        self.stream.end(shape);
+        self.guards.end_straight_line();
+    }
+
+    /// Emits a trap that names `instruction`.
+    fn trap(&mut self, instruction: &Instruction) -> Cause {
+        self.traps.push(Trap { atom: self.stream.next_atom(), text: att_syntax(instruction) });
+        self.stream.put_bytes(&[0x0f, 0x0b]);
+        self.end_branch(Shape::Barrier);
+        Cause::Replacements
+    }
+
+    fn effects(&mut self, instruction: &Instruction) -> Effects {
+        Effects::of(instruction, &mut self.guards.info)
+    }
+
+    fn fixed(&mut self, which: Fixed) -> SymbolId {
+        let absolute = |name, address: u32| Symbol {
+            binding: elf::STB_LOCAL,
+            home: Home::Absolute,
+            value: address.into(),
+            ..Symbol::undefined(name)
+        };
+        let word =
+            |name| Symbol { kind: elf::STT_OBJECT, home: Home::Common, value: 8, size: 8, ..Symbol::undefined(name) };
+        *self.guards.fixed[which as usize].get_or_insert_with(|| {
+            self.object.add_symbol(match which {
+                Fixed::Base => absolute("__halite_base", BASE_WORD),
+                Fixed::Syscall => absolute("__halite_syscall", SYSCALL_SLOT),
+                Fixed::Cpuid => absolute("__halite_cpuid", CPUID_SLOT),
+                Fixed::StackGuard => word("__halite_stack_guard"),
+                Fixed::PointerGuard => word("__halite_pointer_guard"),
+            })
+        })
+    }
+}
