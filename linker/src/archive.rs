@@ -11,16 +11,22 @@ use object::read::elf::Sym;
 pub struct MemberId(u64);
 
 /// A member's name for messages, and its contents.
+#[derive(Clone)]
 pub struct Member<'data> {
     pub origin: String,
     pub bytes: &'data [u8],
 }
 
+enum Members<'data> {
+    /// Read when they are taken. An id is an offset in the file.
+    Unread(&'data File<'data>, ArchiveFile<'data>),
+    /// An id is an index.
+    Listed(Vec<Member<'data>>),
+}
+
+/// Objects that are linked only on demand.
 pub struct Archive<'data> {
-    file: &'data File<'data>,
-    archive: ArchiveFile<'data>,
-    /// The members of an archive with no index, which have no offset to go by.
-    unindexed: Vec<ArchiveMember<'data>>,
+    members: Members<'data>,
     /// Each defined symbol with its member, in the archive's order.
     pub index: Vec<(&'data [u8], MemberId)>,
 }
@@ -29,85 +35,53 @@ impl<'data> Archive<'data> {
     pub fn parse(file: &'data File<'data>) -> Result<Self> {
         let damaged = |cause| Error::damaged(&file.name, cause);
         let archive = ArchiveFile::parse(&*file.bytes).map_err(damaged)?;
-        let mut this = Self {
-            file,
-            archive,
-            unindexed: Vec::new(),
-            index: Vec::new(),
+        let Some(symbols) = archive.symbols().map_err(damaged)? else {
+            return Self::of_members(all_members(file)?);
         };
-        match archive.symbols().map_err(damaged)? {
-            Some(symbols) => {
-                for symbol in symbols {
-                    let symbol = symbol.map_err(damaged)?;
-                    this.index.push((
-                        without_default_version(symbol.name()),
-                        MemberId(symbol.offset().0),
-                    ));
-                }
-            }
-            None => this.build_index()?,
-        }
-        Ok(this)
+        let entry = |symbol: object::read::archive::ArchiveSymbol<'data>| (without_default_version(symbol.name()), MemberId(symbol.offset().0));
+        let index = symbols.map(|symbol| symbol.map(entry)).collect::<Result<_, _>>().map_err(damaged)?;
+        Ok(Self { members: Members::Unread(file, archive), index })
     }
 
-    fn build_index(&mut self) -> Result<()> {
-        for member in self.archive.members() {
-            let member = member.map_err(|cause| Error::damaged(&self.file.name, cause))?;
-            let Member { origin, bytes } = self.contents(&member)?;
-            if !is_code(bytes) {
-                continue;
-            }
-            for global in Tables::parse(&origin, bytes)?.globals() {
-                let (_, name, symbol) = global.map_err(|cause| Error::damaged(&origin, cause))?;
+    /// Indexes objects that come with no index.
+    pub fn of_members(members: Vec<Member<'data>>) -> Result<Self> {
+        let mut index = Vec::new();
+        for (number, Member { origin, bytes }) in members.iter().enumerate() {
+            for global in Tables::parse(origin, bytes)?.globals() {
+                let (_, name, symbol) = global.map_err(|cause| Error::damaged(origin, cause))?;
                 if !symbol.is_undefined(LE) {
-                    self.index
-                        .push((name, MemberId(self.unindexed.len() as u64)));
+                    index.push((name, MemberId(number as u64)));
                 }
             }
-            self.unindexed.push(member);
         }
-        Ok(())
+        Ok(Self { members: Members::Listed(members), index })
     }
 
     pub fn member(&self, id: MemberId) -> Result<Member<'data>> {
-        if !self.unindexed.is_empty() {
-            return self.contents(&self.unindexed[id.0 as usize]);
+        match &self.members {
+            Members::Listed(members) => Ok(members[id.0 as usize].clone()),
+            Members::Unread(file, archive) => read_member(file, archive.member(ArchiveOffset(id.0))),
         }
-        let member = self.archive.member(ArchiveOffset(id.0));
-        self.contents(&member.map_err(|cause| Error::damaged(&self.file.name, cause))?)
-    }
-
-    /// Every member that holds code, for `--whole-archive`.
-    pub fn all_members(&self) -> Result<Vec<Member<'data>>> {
-        let mut members = Vec::new();
-        for member in self.archive.members() {
-            let member = member.map_err(|cause| Error::damaged(&self.file.name, cause))?;
-            members.extend(Some(self.contents(&member)?).filter(|member| is_code(member.bytes)));
-        }
-        Ok(members)
-    }
-
-    fn contents(&self, member: &ArchiveMember<'data>) -> Result<Member<'data>> {
-        let origin = format!("{}({})", self.file.name, printable(member.name()));
-        let bytes = if member.is_thin() {
-            let bytes = self.file.thin_members.get(member.name());
-            bytes.ok_or_else(|| Error::input(&origin, "pass a thin archive by its path"))?
-        } else {
-            member
-                .data(&*self.file.bytes)
-                .map_err(|cause| Error::damaged(&origin, cause))?
-        };
-        Ok(Member { origin, bytes })
     }
 }
 
-/// Archives also carry notes and metadata, which no linker reads.
-fn is_code(bytes: &[u8]) -> bool {
-    [
-        &object::elf::ELFMAG[..],
-        b"BC\xc0\xde",
-        &object::archive::MAGIC,
-    ]
-    .iter()
-    .any(|magic| bytes.starts_with(magic))
+/// Every member that holds code. Archives also carry notes and metadata, which no linker reads.
+pub fn all_members<'data>(file: &'data File<'data>) -> Result<Vec<Member<'data>>> {
+    let magics = [&object::elf::ELFMAG[..], b"BC\xc0\xde", &object::archive::MAGIC];
+    let archive = ArchiveFile::parse(&*file.bytes).map_err(|cause| Error::damaged(&file.name, cause))?;
+    let mut members = archive.members().map(|member| read_member(file, member)).collect::<Result<Vec<_>>>()?;
+    members.retain(|member| magics.iter().any(|magic| member.bytes.starts_with(magic)));
+    Ok(members)
+}
+
+fn read_member<'data>(file: &'data File<'data>, member: object::Result<ArchiveMember<'data>>) -> Result<Member<'data>> {
+    let member = member.map_err(|cause| Error::damaged(&file.name, cause))?;
+    let origin = format!("{}({})", file.name, printable(member.name()));
+    let bytes = if member.is_thin() {
+        let bytes = file.thin_members.get(member.name());
+        bytes.ok_or_else(|| Error::input(&origin, "pass a thin archive by its path"))?
+    } else {
+        member.data(&*file.bytes).map_err(|cause| Error::damaged(&origin, cause))?
+    };
+    Ok(Member { origin, bytes })
 }

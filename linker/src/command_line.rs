@@ -1,5 +1,6 @@
 //! The command line of `halite link`, which is also what `-Wl,` passes: GNU ld's, and Halite's own.
 
+use crate::carried::is_shared_library_name;
 use crate::error::{Error, Result, printable, printable_path};
 use crate::lists::{expand_response_files, read_string, read_symbol_list};
 use crate::options::{Collect, Definition, Input, Options, Source, Strip};
@@ -192,8 +193,9 @@ impl<'data> CommandLine<'data> {
                 "there is nothing to link; name an object or an archive".to_owned(),
             ));
         }
-        let linked =
-            crate::link_with_details(&self.inputs, &self.options, self.map_file.is_some())?;
+        let mut options = self.options.clone();
+options.linkable |= options.library && is_shared_library_name(output);
+let linked = crate::link_with_details(&self.inputs, &options, self.map_file.is_some())?;
         if let Ok(existing) = output.canonicalize()
             && linked
                 .files

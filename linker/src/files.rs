@@ -46,7 +46,7 @@ pub struct File<'data> {
     pub name: String,
     pub bytes: Bytes<'data>,
     pub whole_archive: bool,
-    /// The linker added it, so a library does not export its symbols by default.
+    /// The linker added it by itself.
     pub is_system: bool,
     /// The members of a thin archive, by name.
     pub thin_members: FxHashMap<Vec<u8>, Bytes<'data>>,
@@ -77,11 +77,13 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'
     };
     if options.start_files {
         opener.add_start_files(&FIRST_START_FILES)?;
+opener.mark_as_system(0);
     }
     for input in inputs {
         opener.scripts = 0;
         opener.add(input)?;
     }
+    let first_system_file = opener.opened.files.len();
     if options.default_libraries {
         opener.scripts = 0;
         for name in DEFAULT_LIBRARIES {
@@ -91,6 +93,7 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'
     if options.start_files {
         opener.add_start_files(&LAST_START_FILES)?;
     }
+    opener.mark_as_system(first_system_file);
     Ok(opener.opened)
 }
 
@@ -104,14 +107,14 @@ struct Opener<'a, 'data> {
 
 impl<'data> Opener<'_, 'data> {
     fn add_start_files(&mut self, names: &[&str]) -> Result<()> {
-        let first = self.opened.files.len();
         for name in names {
             self.add(&Input::file(self.search.start_file(name)?))?;
         }
-        self.opened.files[first..]
-            .iter_mut()
-            .for_each(|file| file.is_system = true);
         Ok(())
+    }
+
+    fn mark_as_system(&mut self, first: usize) {
+        self.opened.files[first..].iter_mut().for_each(|file| file.is_system = true);
     }
 
     fn add(&mut self, input: &Input<'data>) -> Result<()> {
@@ -193,7 +196,7 @@ impl<'data> Opener<'_, 'data> {
     }
 }
 
-fn read(path: &Path) -> std::io::Result<Bytes<'static>> {
+pub fn read(path: &Path) -> std::io::Result<Bytes<'static>> {
     let metadata = path.metadata()?;
     if !metadata.is_file() {
         return Err(std::io::Error::other("it is not a regular file"));

@@ -19,7 +19,7 @@ pub struct Framing {
 }
 
 impl Framing {
-    pub fn new(layout: &Layout, symbols: Option<SymbolTable>) -> Self {
+    pub fn new(layout: &Layout, symbols: Option<SymbolTable>, carried: Option<&[u8]>) -> Self {
         let mut tail = Tail {
             start: layout.file_size,
             bytes: Vec::new(),
@@ -30,6 +30,10 @@ impl Framing {
         for (section, &extent) in layout.plan.sections.iter().zip(&layout.sections) {
             let header = tail.describe(section.name, section.kind, extent, section.alignment());
             header.sh_flags.set(LE, section.flags.into());
+        }
+        if let Some(objects) = carried {
+            let extent = tail.append(objects);
+            tail.describe(crate::carried::SECTION, elf::SHT_PROGBITS, extent, 1);
         }
         if let Some(table) = symbols {
             let strings_index = tail.headers.len() as u32 + 1;

@@ -16,9 +16,10 @@ const HLT: u8 = 0xf4;
 /// A smaller module is written faster than other threads can be woken.
 const PARALLEL_SIZE: u64 = 256 * 1024;
 
-pub fn write(layout: &Layout) -> Result<Vec<u8>> {
+/// `carried` is the contents of [`crate::carried::SECTION`], if the module has it.
+pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
     let keeps_symbols = layout.plan.program.options.strip != Strip::All;
-    let framing = Framing::new(layout, keeps_symbols.then(|| SymbolTable::new(layout)));
+    let framing = Framing::new(layout, keeps_symbols.then(|| SymbolTable::new(layout)), carried);
     let mut image = vec![0; layout.file_size as usize + framing.tail.len()];
     image[..framing.head.len()].copy_from_slice(&framing.head);
     image[layout.file_size as usize..].copy_from_slice(&framing.tail);

@@ -18,7 +18,7 @@ pub const PAGE: u64 = PAGE_SIZE as u64;
 /// Room for the ELF header and every program header that a module can have.
 const HEADERS_SIZE: u64 = 64 + 7 * 56;
 /// Leaves room for the symbol and string tables below ELF's reserved section indices.
-const MAX_OUTPUT_SECTIONS: usize = elf::SHN_LORESERVE as usize - 4;
+const MAX_OUTPUT_SECTIONS: usize = elf::SHN_LORESERVE as usize - 5;
 
 /// Where an output section or a segment is.
 #[derive(Debug, Clone, Copy, Default)]

@@ -12,6 +12,7 @@
 //! ```
 
 mod archive;
+mod carried;
 mod check;
 mod command_line;
 mod elf;
@@ -89,7 +90,8 @@ pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -
     let live = reach::mark(&program);
     let plan = Plan::new(&program, &live)?;
     let layout = Layout::new(&plan)?;
-    let module = image::write(&layout)?;
+    let carried = options.linkable.then(|| carried::pack(&selection.objects));
+    let module = image::write(&layout, carried.as_deref())?;
     check::verify(&module, &layout)?;
     Ok(Linked {
         module,

@@ -71,6 +71,8 @@ pub struct Options {
     pub version_script: VersionScript,
     /// Lets host threads share an instance of the library, by exporting `pthread_create`.
     pub threads: bool,
+    /// Makes a library carry its objects, so that a later link can take it as an input.
+    pub linkable: bool,
     /// Functions that the host provides. They take precedence over archive members.
     pub imports: Vec<String>,
     /// Imports every function that is called and not defined.
@@ -110,6 +112,7 @@ impl Default for Options {
             exports: Vec::new(),
             version_script: VersionScript::default(),
             threads: false,
+linkable: false,
             imports: Vec::new(),
             import_undefined: false,
             start_files: true,

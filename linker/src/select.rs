@@ -5,7 +5,8 @@
 //! also serves the inputs after it, so groups are not needed. Each archive keeps the set of index
 //! entries that are wanted, which makes the passes cost no more than the members they take.
 
-use crate::archive::{Archive, Member, MemberId};
+use crate::archive::{Archive, Member, MemberId, all_members};
+use crate::carried;
 use crate::elf::{LE, LTO_PROBLEM, Tables};
 use crate::error::{Error, Result};
 use crate::files::File;
@@ -24,7 +25,7 @@ pub enum Reason {
     Named,
     /// It is an archive member that defines a missing symbol.
     Needed,
-    /// The linker added it.
+    /// The linker added it, or its archive.
     System,
 }
 
@@ -45,7 +46,9 @@ pub struct Selection<'data> {
 pub fn select<'data>(files: &'data [File<'data>], options: &Options) -> Result<Selection<'data>> {
     let redirects = Redirects::new(options);
     let mut selector = Selector {
-        redirects: &redirects,
+        files,
+redirects: &redirects,
+carried: FxHashSet::default(),
         names: FxHashMap::default(),
         archives: Vec::new(),
         pending: BTreeSet::new(),
@@ -62,8 +65,8 @@ pub fn select<'data>(files: &'data [File<'data>], options: &Options) -> Result<S
     for name in interface::root_names(options) {
         selector.want(name.as_bytes());
     }
-    for (position, file) in files.iter().enumerate() {
-        selector.add_file(position, file)?;
+    for position in 0..files.len() {
+        selector.add_file(position)?;
     }
     let unwinder = selector.names.get(crate::support::FIND_FDE.as_bytes());
     let has_unwinder = unwinder.is_some_and(|name| name.state == State::Defined);
@@ -97,7 +100,10 @@ struct Name {
 }
 
 struct Selector<'names, 'data> {
+    files: &'data [File<'data>],
     redirects: &'names Redirects,
+    /// The objects taken from library modules so far.
+    carried: FxHashSet<&'data [u8]>,
     names: FxHashMap<&'names [u8], Name>,
     /// With their positions among the files.
     archives: Vec<(usize, Archive<'data>)>,
@@ -120,27 +126,27 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         }
     }
 
-    fn add_file(&mut self, position: usize, file: &'data File<'data>) -> Result<()> {
-        if !file.is_archive() {
-            let reason = if file.is_system {
-                Reason::System
-            } else {
-                Reason::Named
-            };
-            self.take(
-                position,
-                Member {
-                    origin: file.name.clone(),
-                    bytes: &file.bytes,
-                },
-                reason,
-            )?;
+    fn add_file(&mut self, position: usize) -> Result<()> {
+        let file = &self.files[position];
+        let mut on_demand = None;
+        let mut named = Vec::new();
+        if let Some(packed) = carried::find(&file.bytes) {
+            let carried = carried::unpack(file, packed)?;
+            // A library also carries the objects of the libraries that it was linked against.
+            named.extend(carried.named.into_iter().filter(|member| self.carried.insert(member.bytes)));
+            on_demand = Some(Archive::of_members(carried.on_demand)?);
+        } else if !file.is_archive() {
+            named.push(Member { origin: file.name.clone(), bytes: &file.bytes });
         } else if file.whole_archive {
-            for member in Archive::parse(file)?.all_members()? {
-                self.take(position, member, Reason::Named)?;
-            }
+            named = all_members(file)?;
         } else {
-            let archive = self.add_archive(position, Archive::parse(file)?);
+            on_demand = Some(Archive::parse(file)?);
+        }
+        for member in named {
+            self.take(position, member, Reason::Named)?;
+        }
+        if let Some(archive) = on_demand {
+            let archive = self.add_archive(position, archive);
             self.search(archive)?;
         }
         while let Some(offer) = self.pending.first() {
@@ -209,6 +215,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
                 self.want(self.redirects.apply(name));
             }
         }
+        let reason = if self.files[position].is_system { Reason::System } else { reason };
         self.chosen.push((
             position,
             Chosen {

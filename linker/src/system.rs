@@ -1,6 +1,7 @@
 //! Finds libraries and the system's start files, without running a compiler.
 
 use crate::error::{Error, Result, printable, printable_path};
+use crate::{carried, files};
 use crate::options::Options;
 use std::cell::OnceCell;
 use std::cmp::Reverse;
@@ -67,7 +68,16 @@ impl<'a> SearchPath<'a> {
             name => [b"lib", name, b".a"].concat(),
         };
         let file = Path::new(OsStr::from_bytes(&file));
-        self.find(file).ok_or_else(|| self.not_found(file))
+        for directory in &self.options.search_directories {
+            let (archive, module) = (directory.join(file), directory.join(file).with_extension("so"));
+            if archive.is_file() {
+                return Ok(archive);
+            }
+            if files::read(&module).is_ok_and(|bytes| carried::find(&bytes).is_some()) {
+                return Ok(module);
+            }
+        }
+        find_in(self.system(), file).ok_or_else(|| self.not_found(file))
     }
 
     fn not_found(&self, file: &Path) -> Error {
