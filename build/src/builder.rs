@@ -10,13 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The variables that change what the system's compiler or the linker reads.
-const VARIABLES: [&str; 5] = [
-    "HALITE_CC",
-    "HALITE_CXX",
-    "CPATH",
-    "C_INCLUDE_PATH",
-    "CPLUS_INCLUDE_PATH",
-];
+const VARIABLES: [&str; 5] = ["HALITE_CC", "HALITE_CXX", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
 
 /// Describes a module to build from C, C++, assembly, Cranelift IR, objects and archives.
 #[derive(Debug, Clone, Default)]
@@ -61,8 +55,7 @@ impl Build {
 
     /// Adds several files.
     pub fn files(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
-        self.inputs
-            .extend(paths.into_iter().map(|path| Input::file(path.as_ref())));
+        self.inputs.extend(paths.into_iter().map(|path| Input::file(path.as_ref())));
         self
     }
 
@@ -74,9 +67,7 @@ impl Build {
 
     /// Looks for archives in `directory`, before the system's directories.
     pub fn search(&mut self, directory: impl AsRef<Path>) -> &mut Self {
-        self.options
-            .search_directories
-            .push(directory.as_ref().to_owned());
+        self.options.search_directories.push(directory.as_ref().to_owned());
         self
     }
 
@@ -179,22 +170,15 @@ impl Build {
 
     /// Builds the module as `OUT_DIR/NAME.sbx`, returns that path, and tells Cargo when to build again.
     pub fn try_compile(&self, name: &str) -> Result<PathBuf> {
-        let directory = self
-            .out_dir
-            .clone()
-            .or_else(|| std::env::var_os("OUT_DIR").map(PathBuf::from));
-        let directory = directory.ok_or_else(|| {
-            Error::Usage("OUT_DIR is not set; outside a build script, call `out_dir`".to_owned())
-        })?;
+        let directory = self.out_dir.clone().or_else(|| std::env::var_os("OUT_DIR").map(PathBuf::from));
+        let directory = directory
+            .ok_or_else(|| Error::Usage("OUT_DIR is not set; outside a build script, call `out_dir`".to_owned()))?;
         let built = self.build()?;
         let path = directory.join(format!("{name}.sbx"));
         write_file(&path, &built.module, FileMode::Data)?;
         for file in &built.files {
             // A line break in a name would start a new instruction to Cargo.
-            println!(
-                "cargo::rerun-if-changed={}",
-                printable(file.as_os_str().as_bytes())
-            );
+            println!("cargo::rerun-if-changed={}", printable(file.as_os_str().as_bytes()));
         }
         for variable in VARIABLES {
             println!("cargo::rerun-if-env-changed={variable}");
@@ -203,33 +187,23 @@ impl Build {
     }
 
     fn has_debug_data(&self) -> bool {
-        self.debug
-            .unwrap_or_else(|| std::env::var("DEBUG").map_or(true, |debug| debug != "false"))
+        self.debug.unwrap_or_else(|| std::env::var("DEBUG").map_or(true, |debug| debug != "false"))
     }
 
     fn build(&self) -> Result<Built> {
         let sources: Vec<_> = self.inputs.iter().filter_map(source_file).collect();
-        let objects: Vec<_> = sources
-            .par_iter()
-            .map(|&(path, kind)| self.compile_source(path, kind))
-            .collect();
+        let objects: Vec<_> = sources.par_iter().map(|&(path, kind)| self.compile_source(path, kind)).collect();
         let objects = objects.into_iter().collect::<Result<Vec<_>>>()?;
         let is_cpp = self.cpp || sources.iter().any(|&(_, kind)| kind == SourceKind::Cxx);
         let language = if is_cpp { Language::Cxx } else { Language::C };
 
         let mut link = CommandLine::default();
         link.options = self.options.clone();
-        link.options.strip = if self.has_debug_data() {
-            Strip::Nothing
-        } else {
-            Strip::Debug
-        };
+        link.options.strip = if self.has_debug_data() { Strip::Nothing } else { Strip::Debug };
         let mut compiled = objects.iter();
-        link.inputs.extend(self.inputs.iter().map(|input| {
-            match source_file(input).and_then(|_| compiled.next()) {
-                Some(object) => Input::memory(object.source.to_string_lossy(), &object.bytes),
-                None => input.clone(),
-            }
+        link.inputs.extend(self.inputs.iter().map(|input| match source_file(input).and_then(|_| compiled.next()) {
+            Some(object) => Input::memory(object.source.to_string_lossy(), &object.bytes),
+            None => input.clone(),
         }));
         link.add_arguments(self.link_arguments.iter().cloned())?;
         if link.options.default_libraries {
@@ -237,58 +211,27 @@ impl Build {
         }
         Compiler::new(language, self.compiler.as_deref()).add_directories(&mut link.options)?;
         let linked = halite_linker::link_with_details(&link.inputs, &link.options, false)?;
-        let included = objects
-            .iter()
-            .flat_map(|object| object.files.iter().cloned());
-        let files = included
-            .chain(linked.files)
-            .chain(link.text_files)
-            .collect();
-        Ok(Built {
-            module: linked.module,
-            objects,
-            files,
-        })
+        let included = objects.iter().flat_map(|object| object.files.iter().cloned());
+        let files = included.chain(linked.files).chain(link.text_files).collect();
+        Ok(Built { module: linked.module, objects, files })
     }
 
     fn compile_source(&self, source: &Path, kind: SourceKind) -> Result<Object> {
-        let level = self
-            .optimisation
-            .clone()
-            .or_else(|| std::env::var("OPT_LEVEL").ok());
+        let level = self.optimisation.clone().or_else(|| std::env::var("OPT_LEVEL").ok());
         // GCC knows `-Oz` only since version 12.
         let level = level.map_or("2".to_owned(), |level| level.replace('z', "s"));
         let rule = tempfile::NamedTempFile::new().map_err(Error::Temporary)?;
-        let mut flags: Vec<OsString> = vec![
-            format!("-O{level}").into(),
-            "-ffunction-sections".into(),
-            "-fdata-sections".into(),
-        ];
+        let mut flags: Vec<OsString> =
+            vec![format!("-O{level}").into(), "-ffunction-sections".into(), "-fdata-sections".into()];
         flags.extend(self.has_debug_data().then(|| "-g".into()));
-        flags.extend([
-            "-MD".into(),
-            "-MT".into(),
-            "object".into(),
-            "-MF".into(),
-            rule.path().into(),
-        ]);
+        flags.extend(["-MD".into(), "-MT".into(), "object".into(), "-MF".into(), rule.path().into()]);
         flags.extend(self.flags.iter().cloned());
         flags.push("-fno-lto".into());
 
-        let bytes = crate::sources::compile(
-            &Compiler::new(kind.language(), self.compiler.as_deref()),
-            &flags,
-            source,
-        )?;
-        let mut files = crate::dependencies::prerequisites(
-            &std::fs::read(rule.path()).map_err(Error::Temporary)?,
-        );
+        let bytes = crate::sources::compile(&Compiler::new(kind.language(), self.compiler.as_deref()), &flags, source)?;
+        let mut files = crate::dependencies::prerequisites(&std::fs::read(rule.path()).map_err(Error::Temporary)?);
         files.push(source.to_owned());
-        Ok(Object {
-            source: source.to_owned(),
-            bytes,
-            files,
-        })
+        Ok(Object { source: source.to_owned(), bytes, files })
     }
 }
 

@@ -54,11 +54,7 @@ impl SourceKind {
     }
 
     pub fn language(self) -> Language {
-        if self == Self::Cxx {
-            Language::Cxx
-        } else {
-            Language::C
-        }
+        if self == Self::Cxx { Language::Cxx } else { Language::C }
     }
 }
 
@@ -72,20 +68,12 @@ pub(crate) struct Compiler {
 impl Compiler {
     /// `program`, or else the one that the environment names, or else the default.
     pub fn new(language: Language, program: Option<&OsStr>) -> Self {
-        let from_environment =
-            || std::env::var_os(language.variable()).filter(|program| !program.is_empty());
-        Self {
-            language,
-            chosen: program.map(OsStr::to_owned).or_else(from_environment),
-        }
+        let from_environment = || std::env::var_os(language.variable()).filter(|program| !program.is_empty());
+        Self { language, chosen: program.map(OsStr::to_owned).or_else(from_environment) }
     }
 
     fn program(&self) -> &OsStr {
-        let default = if self.language == Language::C {
-            "cc"
-        } else {
-            "c++"
-        };
+        let default = if self.language == Language::C { "cc" } else { "c++" };
         self.chosen.as_deref().unwrap_or(default.as_ref())
     }
 
@@ -94,55 +82,27 @@ impl Compiler {
             Language::C => "Debian, Ubuntu and Fedora: gcc",
             Language::Cxx => "Debian and Ubuntu: g++; Fedora: gcc-c++",
         };
-        let remedy = format!(
-            "install one ({packages}), or name one in {}",
-            self.language.variable()
-        );
-        Error::NoCompiler {
-            program: printable(self.program().as_bytes()),
-            cause,
-            remedy,
-        }
+        let remedy = format!("install one ({packages}), or name one in {}", self.language.variable());
+        Error::NoCompiler { program: printable(self.program().as_bytes()), cause, remedy }
     }
 
     /// Runs the compiler on this process's standard streams.
-    pub fn run(
-        &self,
-        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    ) -> Result<ExitStatus> {
-        Command::new(self.program())
-            .args(arguments)
-            .status()
-            .map_err(|cause| self.cannot_run(cause))
+    pub fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<ExitStatus> {
+        Command::new(self.program()).args(arguments).status().map_err(|cause| self.cannot_run(cause))
     }
 
     /// Compiles one source file and returns the object.
     pub fn compile(&self, flags: &[OsString], source: &Path) -> Result<Vec<u8>> {
-        let directory = tempfile::Builder::new()
-            .prefix("halite")
-            .tempdir()
-            .map_err(Error::Temporary)?;
+        let directory = tempfile::Builder::new().prefix("halite").tempdir().map_err(Error::Temporary)?;
         let object = directory.path().join("source.o");
         // A name must not read as an option or a response file. A lone dash is standard input.
         let is_ambiguous = matches!(source.as_os_str().as_bytes(), [b'@', ..] | [b'-', _, ..]);
         let argument = Path::new(if is_ambiguous { "." } else { "" }).join(source);
-        let own = [
-            "-c".as_ref(),
-            argument.as_os_str(),
-            "-o".as_ref(),
-            object.as_os_str(),
-        ];
+        let own = ["-c".as_ref(), argument.as_os_str(), "-o".as_ref(), object.as_os_str()];
         let status = self.run(flags.iter().map(OsString::as_os_str).chain(own))?;
         if !status.success() {
-            let (program, file) = (
-                printable(self.program().as_bytes()),
-                printable(source.as_os_str().as_bytes()),
-            );
-            return Err(Error::Compiler {
-                program,
-                file,
-                status,
-            });
+            let (program, file) = (printable(self.program().as_bytes()), printable(source.as_os_str().as_bytes()));
+            return Err(Error::Compiler { program, file, status });
         }
         std::fs::read(object).map_err(Error::Temporary)
     }
@@ -150,17 +110,10 @@ impl Compiler {
     /// Lets the linker find this compiler's own support libraries. It knows the default one's.
     pub fn add_directories(&self, options: &mut Options) -> Result<()> {
         if self.chosen.is_some() && (options.start_files || options.default_libraries) {
-            let output = Command::new(self.program())
-                .arg("-print-libgcc-file-name")
-                .output();
+            let output = Command::new(self.program()).arg("-print-libgcc-file-name").output();
             let printed = output.map_err(|cause| self.cannot_run(cause))?.stdout;
             let libgcc = PathBuf::from(OsStr::from_bytes(printed.trim_ascii_end()));
-            options.system_directories.extend(
-                libgcc
-                    .parent()
-                    .filter(|path| path.is_absolute())
-                    .map(Path::to_owned),
-            );
+            options.system_directories.extend(libgcc.parent().filter(|path| path.is_absolute()).map(Path::to_owned));
         }
         Ok(())
     }

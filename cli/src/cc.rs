@@ -66,13 +66,8 @@ fn drive(language: Language, arguments: Vec<OsString>) -> anyhow::Result<ExitCod
 /// is `-m64` or a response file.
 pub fn command_line() -> impl Iterator<Item = OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    let program = arguments
-        .first()
-        .and_then(|program| Path::new(program).file_name());
-    let command = match (
-        program.map(OsStrExt::as_bytes),
-        arguments.get(1).map(|first| first.as_bytes()),
-    ) {
+    let program = arguments.first().and_then(|program| Path::new(program).file_name());
+    let command = match (program.map(OsStrExt::as_bytes), arguments.get(1).map(|first| first.as_bytes())) {
         (Some(b"halite-c++"), _) => Some("c++"),
         (Some(b"halite-cc"), _) | (_, Some(b"-m64" | [b'@', ..])) => Some("cc"),
         _ => None,

@@ -40,12 +40,7 @@ Examples:
 #[command(override_usage = "halite link [OPTIONS] <INPUTS>... -o <FILE>", after_help = OPTIONS)]
 pub struct Args {
     /// Objects, archives and options, in order
-    #[arg(
-        value_name = "INPUTS",
-        required = true,
-        allow_hyphen_values = true,
-        trailing_var_arg = true
-    )]
+    #[arg(value_name = "INPUTS", required = true, allow_hyphen_values = true, trailing_var_arg = true)]
     arguments: Vec<OsString>,
 }
 

@@ -38,7 +38,9 @@ impl<'data> Archive<'data> {
         let Some(symbols) = archive.symbols().map_err(damaged)? else {
             return Self::of_members(all_members(file)?);
         };
-        let entry = |symbol: object::read::archive::ArchiveSymbol<'data>| (without_default_version(symbol.name()), MemberId(symbol.offset().0));
+        let entry = |symbol: object::read::archive::ArchiveSymbol<'data>| {
+            (without_default_version(symbol.name()), MemberId(symbol.offset().0))
+        };
         let index = symbols.map(|symbol| symbol.map(entry)).collect::<Result<_, _>>().map_err(damaged)?;
         Ok(Self { members: Members::Unread(file, archive), index })
     }

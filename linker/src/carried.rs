@@ -57,7 +57,8 @@ pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Carried<'da
             let length = u64::from_le_bytes(*packed.split_off(..8)?.first_chunk()?);
             packed.split_off(..length as usize)
         };
-        let (name, bytes) = field().zip(field()).ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
+        let (name, bytes) =
+            field().zip(field()).ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
         let list = if is_named == 1 { &mut carried.named } else { &mut carried.on_demand };
         list.push(Member { origin: format!("{}({})", file.name, printable(name)), bytes });
     }

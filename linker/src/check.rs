@@ -9,19 +9,13 @@ use rayon::prelude::*;
 const JOB_SIZE: usize = 256 * 1024;
 
 pub fn verify(module: &[u8], layout: &Layout) -> Result<()> {
-    let text = Module::parse(module)
-        .map_err(|error| Error::Rejected(error.to_string()))?
-        .text;
+    let text = Module::parse(module).map_err(|error| Error::Rejected(error.to_string()))?.text;
     let jobs = text.len().div_ceil(JOB_SIZE);
-    match verify_in_parallel(text, Mode::Module, jobs, |jobs| {
-        jobs.par_iter_mut().for_each(Job::run)
-    }) {
+    match verify_in_parallel(text, Mode::Module, jobs, |jobs| jobs.par_iter_mut().for_each(Job::run)) {
         Ok(_) => Ok(()),
-        Err(rejection) => Err(Error::Rejected(
-            match layout.describe(rejection.violations()[0].address) {
-                Some(place) => format!("{rejection}, in {place}"),
-                None => rejection.to_string(),
-            },
-        )),
+        Err(rejection) => Err(Error::Rejected(match layout.describe(rejection.violations()[0].address) {
+            Some(place) => format!("{rejection}, in {place}"),
+            None => rejection.to_string(),
+        })),
     }
 }

@@ -60,18 +60,11 @@ pub struct CommandLine<'data> {
 
 impl<'data> CommandLine<'data> {
     /// What `--version` prints. Build systems choose their flags by the words "GNU ld".
-    pub const VERSION: &'static str = concat!(
-        "Halite ",
-        env!("CARGO_PKG_VERSION"),
-        " (compatible with GNU ld)"
-    );
+    pub const VERSION: &'static str = concat!("Halite ", env!("CARGO_PKG_VERSION"), " (compatible with GNU ld)");
 
     /// Adds an input at this point, subject to a preceding `--whole-archive`.
     pub fn add_input(&mut self, source: Source<'data>) {
-        self.inputs.push(Input {
-            source,
-            whole_archive: self.whole_archive,
-        });
+        self.inputs.push(Input { source, whole_archive: self.whole_archive });
     }
 
     /// Adds arguments. An option that is not known is an error.
@@ -86,18 +79,12 @@ impl<'data> CommandLine<'data> {
         Ok(())
     }
 
-    fn add_option(
-        &mut self,
-        argument: &OsStr,
-        rest: &mut impl Iterator<Item = OsString>,
-    ) -> Result<()> {
+    fn add_option(&mut self, argument: &OsStr, rest: &mut impl Iterator<Item = OsString>) -> Result<()> {
         let whole = argument.as_bytes();
         let long = whole.strip_prefix(b"--");
         let mut halves = long.unwrap_or(&whole[1..]).splitn(2, |&byte| byte == b'=');
         let name = str::from_utf8(halves.next().unwrap_or_default()).unwrap_or_default();
-        let value = halves
-            .next()
-            .map(|value| OsStr::from_bytes(value).to_owned());
+        let value = halves.next().map(|value| OsStr::from_bytes(value).to_owned());
         if listed(IGNORED_WITH_OPTIONAL_VALUE, name) || (value.is_none() && self.set_switch(name)) {
             return Ok(());
         }
@@ -106,14 +93,9 @@ impl<'data> CommandLine<'data> {
             return self.set_value(name, value.or_else(|| rest.next()).ok_or_else(missing)?);
         }
         match whole {
-            [
-                b'-',
-                letter @ (b'l' | b'L' | b'z' | b'O' | b'm' | b'u'),
-                value @ ..,
-            ] => self.set_value(
-                char::from(*letter).encode_utf8(&mut [0]),
-                OsStr::from_bytes(value).to_owned(),
-            ),
+            [b'-', letter @ (b'l' | b'L' | b'z' | b'O' | b'm' | b'u'), value @ ..] => {
+                self.set_value(char::from(*letter).encode_utf8(&mut [0]), OsStr::from_bytes(value).to_owned())
+            }
             _ => Err(unsupported(&printable(whole), name)),
         }
     }
@@ -189,23 +171,15 @@ impl<'data> CommandLine<'data> {
     /// Links, and writes the module to `output` and the other files where they were asked for.
     pub fn link_to(&self, output: &Path) -> Result<()> {
         if self.inputs.is_empty() {
-            return Err(Error::Usage(
-                "there is nothing to link; name an object or an archive".to_owned(),
-            ));
+            return Err(Error::Usage("there is nothing to link; name an object or an archive".to_owned()));
         }
         let mut options = self.options.clone();
-options.linkable |= options.library && is_shared_library_name(output);
-let linked = crate::link_with_details(&self.inputs, &options, self.map_file.is_some())?;
+        options.linkable |= options.library && is_shared_library_name(output);
+        let linked = crate::link_with_details(&self.inputs, &options, self.map_file.is_some())?;
         if let Ok(existing) = output.canonicalize()
-            && linked
-                .files
-                .iter()
-                .any(|path| path.canonicalize().is_ok_and(|path| path == existing))
+            && linked.files.iter().any(|path| path.canonicalize().is_ok_and(|path| path == existing))
         {
-            return Err(Error::Usage(format!(
-                "{} is an input; choose another output",
-                printable_path(output)
-            )));
+            return Err(Error::Usage(format!("{} is an input; choose another output", printable_path(output))));
         }
         if let (Some(path), Some(map)) = (&self.map_file, &linked.map) {
             write_file(path, map.as_bytes(), FileMode::Data)?;
@@ -223,18 +197,13 @@ fn unsupported(option: &str, name: &str) -> Error {
         "r" | "relocatable" => "combine ordinary objects with the system's `ld -r`",
         _ => "`halite link --help` lists those that are",
     };
-    Error::Usage(format!(
-        "the linker option `{option}` is not supported; {remedy}"
-    ))
+    Error::Usage(format!("the linker option `{option}` is not supported; {remedy}"))
 }
 
 fn read_export_list(path: &Path) -> Result<Vec<String>> {
     let names = read_symbol_list(path)?;
     if names.is_empty() {
-        return Err(Error::input(
-            &printable_path(path),
-            "the export list is empty; write one name on each line",
-        ));
+        return Err(Error::input(&printable_path(path), "the export list is empty; write one name on each line"));
     }
     Ok(names)
 }
@@ -246,9 +215,7 @@ fn parse_definition(text: &str) -> Result<Definition> {
     };
     let is_symbol = |text: &str| {
         text.starts_with(|c: char| !c.is_ascii_digit())
-            && text
-                .chars()
-                .all(|c| c.is_alphanumeric() || "_.$".contains(c))
+            && text.chars().all(|c| c.is_alphanumeric() || "_.$".contains(c))
     };
     let compact = text.replace(' ', "");
     let parsed = compact.split_once('=').and_then(|(name, value)| {
@@ -262,17 +229,10 @@ fn parse_definition(text: &str) -> Result<Definition> {
             "" if !value.is_empty() => (None, 0),
             _ => (None, number(base)?),
         };
-        is_symbol(name).then(|| Definition {
-            name: name.to_owned(),
-            base,
-            offset: start.wrapping_add(offset),
-        })
+        is_symbol(name).then(|| Definition { name: name.to_owned(), base, offset: start.wrapping_add(offset) })
     });
     parsed.ok_or_else(|| {
-        Error::Usage(format!(
-            "--defsym {}: write NAME=NUMBER, NAME=SYMBOL or NAME=SYMBOL+NUMBER",
-            printable(text)
-        ))
+        Error::Usage(format!("--defsym {}: write NAME=NUMBER, NAME=SYMBOL or NAME=SYMBOL+NUMBER", printable(text)))
     })
 }
 
@@ -283,18 +243,8 @@ fn make_rule(output: &Path, inputs: &[PathBuf]) -> Vec<u8> {
             b'$' => Some(b'$'),
             _ => None,
         };
-        path.as_os_str()
-            .as_bytes()
-            .iter()
-            .flat_map(|&byte| escape(byte).into_iter().chain([byte]))
-            .collect()
+        path.as_os_str().as_bytes().iter().flat_map(|&byte| escape(byte).into_iter().chain([byte])).collect()
     };
     let inputs: Vec<_> = inputs.iter().map(|path| escaped(path)).collect();
-    [
-        &escaped(output),
-        &b": "[..],
-        &inputs.join(&b" \\\n  "[..]),
-        b"\n",
-    ]
-    .concat()
+    [&escaped(output), &b": "[..], &inputs.join(&b" \\\n  "[..]), b"\n"].concat()
 }

@@ -23,30 +23,18 @@ impl<'data> Tables<'data> {
             return Err(Error::input(origin, problem));
         }
         let damaged = |cause| Error::damaged(origin, cause);
-        let sections = Header::parse(bytes)
-            .and_then(|header| header.sections(LE, bytes))
-            .map_err(damaged)?;
-        let symbols = sections
-            .symbols(LE, bytes, elf::SHT_SYMTAB)
-            .map_err(damaged)?;
+        let sections = Header::parse(bytes).and_then(|header| header.sections(LE, bytes)).map_err(damaged)?;
+        let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
         Ok(Self { sections, symbols })
     }
 
     /// The symbols that other objects can see, with their indices and names.
-    pub fn globals(
-        &self,
-    ) -> impl Iterator<Item = object::Result<(usize, &'data [u8], &'data RawSymbol)>> {
+    pub fn globals(&self) -> impl Iterator<Item = object::Result<(usize, &'data [u8], &'data RawSymbol)>> {
         let strings = self.symbols.strings();
         let symbols = self.symbols.symbols().iter().enumerate();
         symbols
             .filter(|(_, symbol)| !symbol.is_local())
-            .map(move |(index, symbol)| {
-                Ok((
-                    index,
-                    without_default_version(symbol.name(LE, strings)?),
-                    symbol,
-                ))
-            })
+            .map(move |(index, symbol)| Ok((index, without_default_version(symbol.name(LE, strings)?), symbol)))
     }
 }
 
@@ -78,24 +66,19 @@ fn why_foreign(origin: &str, bytes: &[u8]) -> Option<String> {
         ));
     }
     let (header, _) = pod::from_bytes::<Header>(bytes).ok()?;
-    if !header.is_class_64() || !header.is_little_endian() || header.e_machine(LE) != elf::EM_X86_64
-    {
+    if !header.is_class_64() || !header.is_little_endian() || header.e_machine(LE) != elf::EM_X86_64 {
         return Some("not an x86-64 object; compile it for x86_64-linux-gnu".to_owned());
     }
     match header.e_type(LE) {
         elf::ET_REL => None,
         elf::ET_DYN => {
             let file = origin.rsplit('/').next().unwrap_or(origin);
-            let archive = file
-                .split_once(".so")
-                .map(|(stem, _)| format!(", {stem}.a"));
+            let archive = file.split_once(".so").map(|(stem, _)| format!(", {stem}.a"));
             Some(format!(
                 "a shared library or executable cannot be sandboxed; link the static library{}",
                 archive.unwrap_or_default()
             ))
         }
-        _ => Some(
-            "already linked; link the objects or static library that it was made from".to_owned(),
-        ),
+        _ => Some("already linked; link the objects or static library that it was made from".to_owned()),
     }
 }

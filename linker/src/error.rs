@@ -79,25 +79,15 @@ impl UndefinedSymbol {
 
 impl Error {
     pub(crate) fn input(origin: &str, problem: impl ToString) -> Self {
-        Self::Input {
-            origin: origin.to_owned(),
-            problem: problem.to_string(),
-        }
+        Self::Input { origin: origin.to_owned(), problem: problem.to_string() }
     }
 
     pub(crate) fn damaged(origin: &str, cause: impl std::fmt::Display) -> Self {
-        Self::input(
-            origin,
-            format!("the file is truncated or damaged ({cause}); rebuild it"),
-        )
+        Self::input(origin, format!("the file is truncated or damaged ({cause}); rebuild it"))
     }
 
     pub(crate) fn reading(path: &Path, cause: std::io::Error) -> Self {
-        Self::Io {
-            action: "read",
-            path: printable_path(path),
-            cause,
-        }
+        Self::Io { action: "read", path: printable_path(path), cause }
     }
 }
 
@@ -105,11 +95,7 @@ fn describe_undefined(symbols: &[UndefinedSymbol]) -> String {
     const SHOWN: usize = UndefinedSymbol::SHOWN;
     let mut message = String::new();
     for symbol in symbols.iter().take(SHOWN) {
-        let _ = writeln!(
-            message,
-            "undefined symbol `{}`, used by {}",
-            symbol.name, symbol.used_by
-        );
+        let _ = writeln!(message, "undefined symbol `{}`, used by {}", symbol.name, symbol.used_by);
     }
     if symbols.len() > SHOWN {
         let _ = writeln!(message, "and {} more", symbols.len() - SHOWN);
@@ -141,8 +127,5 @@ pub(crate) fn printable_path(path: &Path) -> String {
 
 /// A symbol's name as its author wrote it.
 pub(crate) fn demangled(name: &[u8]) -> String {
-    printable(&*addr2line::demangle_auto(
-        String::from_utf8_lossy(name),
-        None,
-    ))
+    printable(&*addr2line::demangle_auto(String::from_utf8_lossy(name), None))
 }

@@ -68,16 +68,13 @@ pub struct Files<'data> {
 pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'data>> {
     let mut opener = Opener {
         search: SearchPath::new(options),
-        opened: Files {
-            files: Vec::new(),
-            paths: Vec::new(),
-        },
+        opened: Files { files: Vec::new(), paths: Vec::new() },
         archives: FxHashSet::default(),
         scripts: 0,
     };
     if options.start_files {
         opener.add_start_files(&FIRST_START_FILES)?;
-opener.mark_as_system(0);
+        opener.mark_as_system(0);
     }
     for input in inputs {
         opener.scripts = 0;
@@ -119,20 +116,13 @@ impl<'data> Opener<'_, 'data> {
 
     fn add(&mut self, input: &Input<'data>) -> Result<()> {
         let whole_archive = input.whole_archive;
-        let file = |name, bytes| File {
-            name,
-            bytes,
-            whole_archive,
-            is_system: false,
-            thin_members: FxHashMap::default(),
-        };
+        let file =
+            |name, bytes| File { name, bytes, whole_archive, is_system: false, thin_members: FxHashMap::default() };
         let path = match &input.source {
             Source::File(path) => path.clone(),
             Source::Library(name) => self.search.library(name)?,
             Source::Memory { name, bytes } => {
-                self.opened
-                    .files
-                    .push(file(printable(name), Bytes::Borrowed(bytes)));
+                self.opened.files.push(file(printable(name), Bytes::Borrowed(bytes)));
                 return Ok(());
             }
         };
@@ -160,9 +150,7 @@ impl<'data> Opener<'_, 'data> {
             let name = member.map_err(damaged)?.name();
             let bytes = self
                 .read(&directory.join(OsStr::from_bytes(name)))
-                .map_err(|error| {
-                    Error::input(&file.name, format!("{error}; rebuild this thin archive"))
-                })?;
+                .map_err(|error| Error::input(&file.name, format!("{error}; rebuild this thin archive")))?;
             file.thin_members.insert(name.to_vec(), bytes);
         }
         Ok(())
@@ -171,8 +159,7 @@ impl<'data> Opener<'_, 'data> {
     fn expand_script(&mut self, script: &File, directory: &Path) -> Result<()> {
         self.scripts += 1;
         if self.scripts > MAX_SCRIPTS {
-            let problem =
-                format!("more than {MAX_SCRIPTS} nested linker scripts; does one name itself?");
+            let problem = format!("more than {MAX_SCRIPTS} nested linker scripts; does one name itself?");
             return Err(Error::input(&script.name, problem));
         }
         let text = String::from_utf8_lossy(&script.bytes);
@@ -182,10 +169,7 @@ impl<'data> Opener<'_, 'data> {
                 None if directory.join(name).is_file() => Source::File(directory.join(name)),
                 None => Source::File(self.search.find(name.as_ref()).unwrap_or(name.into())),
             };
-            self.add(&Input {
-                source,
-                whole_archive: script.whole_archive,
-            })?;
+            self.add(&Input { source, whole_archive: script.whole_archive })?;
         }
         Ok(())
     }

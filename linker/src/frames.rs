@@ -41,21 +41,16 @@ impl<'a> Frames<'a> {
         for (index, section) in object.sections.iter().enumerate() {
             if section.role == Role::Unwind {
                 let split = frames.split_section(object, SectionId::new(number, index));
-                split.ok_or_else(|| {
-                    Error::damaged(object.origin, "a record of .eh_frame is malformed")
-                })?;
+                split.ok_or_else(|| Error::damaged(object.origin, "a record of .eh_frame is malformed"))?;
             }
         }
-        frames
-            .descriptions
-            .sort_by_key(|description| description.code.index);
+        frames.descriptions.sort_by_key(|description| description.code.index);
         Ok(frames)
     }
 
     fn split_section(&mut self, object: &'a Object, id: SectionId) -> Option<()> {
         let section = &object.sections[id.index as usize];
-        let word =
-            |at: usize| Some(u32::from_le_bytes(*section.data.get(at..)?.first_chunk()?) as usize);
+        let word = |at: usize| Some(u32::from_le_bytes(*section.data.get(at..)?.first_chunk()?) as usize);
         let mut relocations = section.relocations.to_vec();
         relocations.sort_by_key(|relocation| relocation.r_offset.get(LE));
         let mut relocations = relocations.as_slice();
@@ -65,17 +60,9 @@ impl<'a> Frames<'a> {
             let start = end;
             end = start + 4 + word(start)?;
             let bytes = section.data.get(start..end)?;
-            let inside = relocations
-                .iter()
-                .take_while(|relocation| relocation.r_offset.get(LE) < end as u64)
-                .count();
+            let inside = relocations.iter().take_while(|relocation| relocation.r_offset.get(LE) < end as u64).count();
             let own = relocations.split_off(..inside)?;
-            let record = Record {
-                section: id,
-                offset: start as u64,
-                bytes,
-                relocations: own.to_vec(),
-            };
+            let record = Record { section: id, offset: start as u64, bytes, relocations: own.to_vec() };
             match bytes.len() {
                 4 => continue,
                 ..8 => return None,
@@ -87,22 +74,13 @@ impl<'a> Frames<'a> {
                 continue;
             }
             let common_offset = (start + 4).checked_sub(distance)? as u64;
-            let common = self.commons[first_common..]
-                .binary_search_by_key(&common_offset, |common| common.offset);
+            let common = self.commons[first_common..].binary_search_by_key(&common_offset, |common| common.offset);
             let common = first_common + common.ok()?;
             // `ld -r` leaves descriptions of the code that it dropped with no relocation.
-            let code_field = own
-                .first()
-                .filter(|first| first.r_offset.get(LE) == record.offset + CODE_FIELD);
-            if let Some(code) =
-                code_field.and_then(|field| object.symbol_section(field.r_sym(LE, false) as usize))
-            {
+            let code_field = own.first().filter(|first| first.r_offset.get(LE) == record.offset + CODE_FIELD);
+            if let Some(code) = code_field.and_then(|field| object.symbol_section(field.r_sym(LE, false) as usize)) {
                 let code = SectionId::new(id.object as usize, code);
-                self.descriptions.push(Description {
-                    record,
-                    common,
-                    code,
-                });
+                self.descriptions.push(Description { record, common, code });
             }
         }
         Some(())
@@ -110,11 +88,7 @@ impl<'a> Frames<'a> {
 
     /// The descriptions of the code in one section.
     pub fn describing(&self, code: SectionId) -> impl Iterator<Item = &Description<'a>> {
-        let first = self
-            .descriptions
-            .partition_point(|description| description.code.index < code.index);
-        self.descriptions[first..]
-            .iter()
-            .take_while(move |description| description.code == code)
+        let first = self.descriptions.partition_point(|description| description.code.index < code.index);
+        self.descriptions[first..].iter().take_while(move |description| description.code == code)
     }
 }

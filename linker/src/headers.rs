@@ -20,12 +20,7 @@ pub struct Framing {
 
 impl Framing {
     pub fn new(layout: &Layout, symbols: Option<SymbolTable>, carried: Option<&[u8]>) -> Self {
-        let mut tail = Tail {
-            start: layout.file_size,
-            bytes: Vec::new(),
-            headers: Vec::new(),
-            names: Vec::new(),
-        };
+        let mut tail = Tail { start: layout.file_size, bytes: Vec::new(), headers: Vec::new(), names: Vec::new() };
         tail.describe(b"", elf::SHT_NULL, Extent::default(), 0);
         for (section, &extent) in layout.plan.sections.iter().zip(&layout.sections) {
             let header = tail.describe(section.name, section.kind, extent, section.alignment());
@@ -51,10 +46,7 @@ impl Framing {
 
         let segments = program_headers(layout);
         let header = file_header(layout, segments.len(), sections.len(), sections_offset);
-        Self {
-            head: [bytes_of(&header), bytes_of_slice(&segments)].concat(),
-            tail: tail.bytes,
-        }
+        Self { head: [bytes_of(&header), bytes_of_slice(&segments)].concat(), tail: tail.bytes }
     }
 }
 
@@ -70,21 +62,10 @@ impl Tail {
         let offset = (self.start + self.bytes.len() as u64).next_multiple_of(8);
         self.bytes.resize((offset - self.start) as usize, 0);
         self.bytes.extend_from_slice(bytes);
-        Extent {
-            address: 0,
-            memory_size: bytes.len() as u64,
-            offset,
-            file_size: bytes.len() as u64,
-        }
+        Extent { address: 0, memory_size: bytes.len() as u64, offset, file_size: bytes.len() as u64 }
     }
 
-    fn describe(
-        &mut self,
-        name: &[u8],
-        kind: u32,
-        extent: Extent,
-        alignment: u64,
-    ) -> &mut SectionHeader {
+    fn describe(&mut self, name: &[u8], kind: u32, extent: Extent, alignment: u64) -> &mut SectionHeader {
         let entry_size = match kind {
             elf::SHT_SYMTAB => size_of::<RawSymbol>(),
             elf::SHT_RELA => size_of::<Rela>(),
@@ -115,35 +96,25 @@ fn program_headers(layout: &Layout) -> Vec<ProgramHeader> {
         Some((elf::PT_LOAD, 0, layout.read_only, PAGE)),
         writable.map(|extent| (elf::PT_LOAD, elf::PF_W, extent, PAGE)),
         Some((elf::PT_NOTE, 0, table(Table::Notes), 4)),
-        layout
-            .thread_local
-            .map(|(extent, alignment)| (elf::PT_TLS, 0, extent, alignment)),
+        layout.thread_local.map(|(extent, alignment)| (elf::PT_TLS, 0, extent, alignment)),
         Some((elf::PT_GNU_EH_FRAME, 0, table(Table::FrameIndex), 4)),
         Some((elf::PT_GNU_STACK, elf::PF_W, Extent::default(), 16)),
     ];
-    let headers = segments
-        .into_iter()
-        .flatten()
-        .map(|(kind, flags, extent, alignment)| ProgramHeader {
-            p_type: U32::new(LE, kind),
-            p_flags: U32::new(LE, elf::PF_R | flags),
-            p_offset: U64::new(LE, extent.offset),
-            p_vaddr: U64::new(LE, extent.address),
-            p_paddr: U64::new(LE, extent.address),
-            p_filesz: U64::new(LE, extent.file_size),
-            p_memsz: U64::new(LE, extent.memory_size),
-            p_align: U64::new(LE, alignment),
-        });
+    let headers = segments.into_iter().flatten().map(|(kind, flags, extent, alignment)| ProgramHeader {
+        p_type: U32::new(LE, kind),
+        p_flags: U32::new(LE, elf::PF_R | flags),
+        p_offset: U64::new(LE, extent.offset),
+        p_vaddr: U64::new(LE, extent.address),
+        p_paddr: U64::new(LE, extent.address),
+        p_filesz: U64::new(LE, extent.file_size),
+        p_memsz: U64::new(LE, extent.memory_size),
+        p_align: U64::new(LE, alignment),
+    });
     headers.collect()
 }
 
 fn file_header(layout: &Layout, segments: usize, sections: usize, sections_offset: u64) -> Header {
-    let entry = layout
-        .plan
-        .program
-        .interface
-        .entry
-        .and_then(|entry| layout.address(entry));
+    let entry = layout.plan.program.interface.entry.and_then(|entry| layout.address(entry));
     let half = |value: usize| U16::new(LE, value as u16);
     Header {
         e_ident: elf::Ident {

@@ -25,33 +25,17 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
     image[layout.file_size as usize..].copy_from_slice(&framing.tail);
     image[layout.text.file_range()].fill(HLT);
 
-    let writer = Writer {
-        layout,
-        relocator: Relocator::new(layout),
-    };
-    let batch = if layout.file_size < PARALLEL_SIZE {
-        usize::MAX
-    } else {
-        1
-    };
-    let jobs = split(layout, &mut image)
-        .into_par_iter()
-        .with_min_len(batch);
-    crate::first_error(
-        jobs.map(|(content, address, output)| writer.write(content, address, output)),
-    )?;
+    let writer = Writer { layout, relocator: Relocator::new(layout) };
+    let batch = if layout.file_size < PARALLEL_SIZE { usize::MAX } else { 1 };
+    let jobs = split(layout, &mut image).into_par_iter().with_min_len(batch);
+    crate::first_error(jobs.map(|(content, address, output)| writer.write(content, address, output)))?;
     Ok(image)
 }
 
 /// Each chunk that has bytes in the file, with its address and those bytes.
-fn split<'image>(
-    layout: &Layout,
-    image: &'image mut [u8],
-) -> Vec<(Content, u64, &'image mut [u8])> {
+fn split<'image>(layout: &Layout, image: &'image mut [u8]) -> Vec<(Content, u64, &'image mut [u8])> {
     let sections = layout.plan.sections.iter().zip(&layout.sections);
-    let mut sections: Vec<_> = sections
-        .filter(|(_, extent)| extent.file_size > 0)
-        .collect();
+    let mut sections: Vec<_> = sections.filter(|(_, extent)| extent.file_size > 0).collect();
     sections.sort_by_key(|(_, extent)| extent.offset);
     let mut jobs = Vec::new();
     let (mut rest, mut consumed) = (image, 0);
@@ -80,8 +64,7 @@ impl Writer<'_> {
             Content::Input(id) => {
                 let section = plan.program.section(id);
                 output[..section.data.len()].copy_from_slice(&section.data);
-                self.relocator
-                    .apply(id, section.relocations, 0, address, output)?;
+                self.relocator.apply(id, section.relocations, 0, address, output)?;
                 if is_reversed(section) {
                     output.as_chunks_mut::<{ WORD as usize }>().0.reverse();
                 }
@@ -107,38 +90,22 @@ impl Writer<'_> {
                 }
             }
             Table::IfuncStubs => {
-                let stub = plan
-                    .stub
-                    .as_ref()
-                    .expect("the table exists only with its stub");
+                let stub = plan.stub.as_ref().expect("the table exists only with its stub");
                 for (number, code) in output.chunks_mut(stub.size() as usize).enumerate() {
                     stub.write(address + number as u64 * stub.size(), slot(number), code);
                 }
             }
             Table::IfuncRelocations => {
-                let relocations =
-                    plan.needs
-                        .ifuncs
-                        .iter()
-                        .enumerate()
-                        .map(|(number, &resolver)| Rela {
-                            r_offset: U64::new(LE, slot(number)),
-                            r_info: Rela::r_info(LE, false, 0, elf::R_X86_64_IRELATIVE),
-                            r_addend: I64::new(
-                                LE,
-                                layout.place_address(resolver).unwrap_or(0) as i64,
-                            ),
-                        });
+                let relocations = plan.needs.ifuncs.iter().enumerate().map(|(number, &resolver)| Rela {
+                    r_offset: U64::new(LE, slot(number)),
+                    r_info: Rela::r_info(LE, false, 0, elf::R_X86_64_IRELATIVE),
+                    r_addend: I64::new(LE, layout.place_address(resolver).unwrap_or(0) as i64),
+                });
                 output.copy_from_slice(pod::bytes_of_slice(&relocations.collect::<Vec<_>>()));
             }
             Table::Frames => plan.unwind.write_frames(&self.relocator, address, output)?,
             Table::FrameIndex => {
-                plan.unwind.write_index(
-                    &self.relocator,
-                    layout.table(Table::Frames).address,
-                    address,
-                    output,
-                );
+                plan.unwind.write_index(&self.relocator, layout.table(Table::Frames).address, address, output);
             }
             // These are what the image starts as: `hlt` in the text, and zeros elsewhere.
             Table::Trap | Table::IfuncSlots | Table::Common(_) => {}

@@ -5,9 +5,7 @@ use crate::objects::Object;
 use crate::options::Options;
 use crate::select::Reason;
 use crate::symbols::{Place, Symbols, Target};
-use halite_verifier::layout::{
-    FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_NAME, TARGET_X86_64,
-};
+use halite_verifier::layout::{FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_NAME, TARGET_X86_64};
 use object::elf;
 use std::collections::BTreeMap;
 
@@ -21,28 +19,15 @@ fn entry_name(options: &Options) -> &str {
 }
 
 fn runtime_exports<'a>(options: &Options, threads: bool) -> impl Iterator<Item = &'a str> {
-    let names = ALLOCATOR
-        .into_iter()
-        .chain(threads.then_some(THREAD_STARTER));
+    let names = ALLOCATOR.into_iter().chain(threads.then_some(THREAD_STARTER));
     names.filter(|_| options.library && options.start_files)
 }
 
 /// The symbols that the options ask for, whether or not an object uses them.
 pub fn root_names(options: &Options) -> impl Iterator<Item = &str> {
-    let bases = options
-        .definitions
-        .iter()
-        .filter_map(|definition| definition.base.as_ref());
-    let named = options
-        .exports
-        .iter()
-        .chain(&options.keep)
-        .chain(&options.required)
-        .chain(bases)
-        .map(String::as_str);
-    named
-        .chain([entry_name(options)])
-        .chain(runtime_exports(options, options.threads))
+    let bases = options.definitions.iter().filter_map(|definition| definition.base.as_ref());
+    let named = options.exports.iter().chain(&options.keep).chain(&options.required).chain(bases).map(String::as_str);
+    named.chain([entry_name(options)]).chain(runtime_exports(options, options.threads))
 }
 
 pub struct Interface<'data> {
@@ -53,11 +38,7 @@ pub struct Interface<'data> {
 }
 
 impl<'data> Interface<'data> {
-    pub fn new(
-        objects: &[Object],
-        symbols: &Symbols<'data>,
-        options: &'data Options,
-    ) -> Result<Self> {
+    pub fn new(objects: &[Object], symbols: &Symbols<'data>, options: &'data Options) -> Result<Self> {
         let entry = symbols.defined(entry_name(options));
         if entry.is_none() && (!options.library || options.entry.is_some()) {
             return Err(Error::Usage(format!(
@@ -66,48 +47,26 @@ impl<'data> Interface<'data> {
                 printable(entry_name(options))
             )));
         }
-        if let Some(name) = options
-            .required
-            .iter()
-            .find(|name| symbols.defined(name).is_none())
-        {
+        if let Some(name) = options.required.iter().find(|name| symbols.defined(name).is_none()) {
             let used_by = "--require-defined".to_owned();
-            return Err(Error::Undefined(vec![UndefinedSymbol {
-                name: printable(name),
-                used_by,
-            }]));
+            return Err(Error::Undefined(vec![UndefinedSymbol { name: printable(name), used_by }]));
         }
         if !options.library && !options.exports.is_empty() {
-            return Err(Error::Usage(
-                "only a library has exports; add --library".to_owned(),
-            ));
+            return Err(Error::Usage("only a library has exports; add --library".to_owned()));
         }
-        let exports = options
-            .library
-            .then(|| exports(objects, symbols, options))
-            .transpose()?;
+        let exports = options.library.then(|| exports(objects, symbols, options)).transpose()?;
         Ok(Self { entry, exports })
     }
 
     /// Everything that the outside can reach.
     pub fn targets(&self) -> impl Iterator<Item = Target<'data>> {
-        self.entry.into_iter().chain(
-            self.exports
-                .iter()
-                .flat_map(|exports| exports.values().copied()),
-        )
+        self.entry.into_iter().chain(self.exports.iter().flat_map(|exports| exports.values().copied()))
     }
 
     /// The contents of the note segment.
     pub fn notes(&self, imports: &[&[u8]], address: impl Fn(Target<'data>) -> u32) -> Vec<u8> {
         let mut notes = Vec::new();
-        push_note(
-            &mut notes,
-            NOTE_FORMAT,
-            [FORMAT_VERSION, TARGET_X86_64]
-                .map(u32::to_le_bytes)
-                .as_flattened(),
-        );
+        push_note(&mut notes, NOTE_FORMAT, [FORMAT_VERSION, TARGET_X86_64].map(u32::to_le_bytes).as_flattened());
         if let Some(exports) = &self.exports {
             let mut list = Vec::new();
             for (name, &target) in exports {
@@ -117,10 +76,7 @@ impl<'data> Interface<'data> {
             push_note(&mut notes, NOTE_EXPORTS, &list);
         }
         if !imports.is_empty() {
-            let list: Vec<u8> = imports
-                .iter()
-                .flat_map(|name| name.iter().copied().chain([0]))
-                .collect();
+            let list: Vec<u8> = imports.iter().flat_map(|name| name.iter().copied().chain([0])).collect();
             push_note(&mut notes, NOTE_IMPORTS, &list);
         }
         notes
@@ -135,9 +91,7 @@ fn exports<'data>(
     let mut exports = BTreeMap::new();
     if options.exports.is_empty() {
         let visible = symbols.globals.iter().filter(|global| {
-            let is_named = global
-                .object
-                .is_some_and(|number| objects[number as usize].reason == Reason::Named);
+            let is_named = global.object.is_some_and(|number| objects[number as usize].reason == Reason::Named);
             (is_named || (global.object.is_some() && options.version_script.names(global.name)))
                 && !global.hidden
                 && !options.version_script.hides(global.name)
@@ -157,24 +111,13 @@ fn exports<'data>(
                 return Err(Error::Usage(problem));
             }
             Some(target) => drop(exports.insert(name.as_bytes(), target)),
-            None => missing.push(UndefinedSymbol {
-                name: printable(name),
-                used_by: "the list of exports".to_owned(),
-            }),
+            None => missing.push(UndefinedSymbol { name: printable(name), used_by: "the list of exports".to_owned() }),
         }
     }
     for name in runtime_exports(options, true) {
-        exports.extend(
-            symbols
-                .defined(name)
-                .map(|target| (name.as_bytes(), target)),
-        );
+        exports.extend(symbols.defined(name).map(|target| (name.as_bytes(), target)));
     }
-    if missing.is_empty() {
-        Ok(exports)
-    } else {
-        Err(Error::Undefined(missing))
-    }
+    if missing.is_empty() { Ok(exports) } else { Err(Error::Undefined(missing)) }
 }
 
 fn is_code(objects: &[Object], target: Target) -> bool {
@@ -186,11 +129,7 @@ fn is_code(objects: &[Object], target: Target) -> bool {
 
 fn push_note(notes: &mut Vec<u8>, kind: u32, contents: &[u8]) {
     let owner = [NOTE_NAME, &[0]].concat();
-    notes.extend(
-        [owner.len() as u32, contents.len() as u32, kind]
-            .map(u32::to_le_bytes)
-            .as_flattened(),
-    );
+    notes.extend([owner.len() as u32, contents.len() as u32, kind].map(u32::to_le_bytes).as_flattened());
     for field in [&owner, contents] {
         notes.extend(field);
         notes.resize(notes.len().next_multiple_of(4), 0);

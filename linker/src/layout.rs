@@ -78,12 +78,7 @@ impl<'a> Layout<'a> {
             inputs: PerSection::new(plan.program.objects, None),
             pools: vec![Position::default(); plan.merged.pools.len()],
             tables: FxHashMap::default(),
-            by_name: plan
-                .sections
-                .iter()
-                .enumerate()
-                .map(|(index, section)| (section.name, index))
-                .collect(),
+            by_name: plan.sections.iter().enumerate().map(|(index, section)| (section.name, index)).collect(),
         };
         layout.assign_addresses();
         layout.assign_offsets();
@@ -100,8 +95,7 @@ impl<'a> Layout<'a> {
     }
 
     fn thread_local_alignment(&self) -> Option<u64> {
-        let sections =
-            &self.plan.sections[self.of_classes(Class::ThreadData..=Class::ThreadZeroed)];
+        let sections = &self.plan.sections[self.of_classes(Class::ThreadData..=Class::ThreadZeroed)];
         sections.iter().map(|section| section.alignment()).max()
     }
 
@@ -109,8 +103,7 @@ impl<'a> Layout<'a> {
         self.text = self.place_segment(Class::Text..=Class::Text, TEXT_START.into(), 0);
         self.text.memory_size = self.text.memory_size.next_multiple_of(PAGE);
         self.text.file_size = self.text.memory_size;
-        self.read_only =
-            self.place_segment(Class::Note..=Class::ReadOnly, self.text.end(), HEADERS_SIZE);
+        self.read_only = self.place_segment(Class::Note..=Class::ReadOnly, self.text.end(), HEADERS_SIZE);
         let alignment = self.thread_local_alignment().unwrap_or(1).max(PAGE);
         let start = self.read_only.end().next_multiple_of(alignment);
         self.writable = self.place_segment(Class::ThreadData..=Class::Zeroed, start, 0);
@@ -119,18 +112,8 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn place_segment(
-        &mut self,
-        classes: RangeInclusive<Class>,
-        address: u64,
-        reserved: u64,
-    ) -> Extent {
-        let mut segment = Extent {
-            address,
-            memory_size: reserved,
-            offset: 0,
-            file_size: reserved,
-        };
+    fn place_segment(&mut self, classes: RangeInclusive<Class>, address: u64, reserved: u64) -> Extent {
+        let mut segment = Extent { address, memory_size: reserved, offset: 0, file_size: reserved };
         let mut thread_local_end = 0;
         for index in self.of_classes(classes) {
             let class = self.plan.sections[index].class();
@@ -153,10 +136,7 @@ impl<'a> Layout<'a> {
         let address = start.next_multiple_of(section.alignment());
         let mut end = address;
         for chunk in &section.chunks {
-            let position = Position {
-                address: end.next_multiple_of(chunk.alignment),
-                section: index,
-            };
+            let position = Position { address: end.next_multiple_of(chunk.alignment), section: index };
             match chunk.content {
                 Content::Input(id) => self.inputs[id] = Some(position),
                 Content::Pool(number) => self.pools[number] = position,
@@ -165,17 +145,8 @@ impl<'a> Layout<'a> {
             end = position.address + chunk.size;
         }
         let memory_size = end - address;
-        let file_size = if section.kind == elf::SHT_NOBITS {
-            0
-        } else {
-            memory_size
-        };
-        self.sections[index] = Extent {
-            address,
-            memory_size,
-            offset: 0,
-            file_size,
-        };
+        let file_size = if section.kind == elf::SHT_NOBITS { 0 } else { memory_size };
+        self.sections[index] = Extent { address, memory_size, offset: 0, file_size };
         end
     }
 
@@ -194,40 +165,26 @@ impl<'a> Layout<'a> {
                 }
                 _ => self.writable,
             };
-            extent.offset =
-                segment.offset + (extent.address - segment.address).min(segment.file_size);
+            extent.offset = segment.offset + (extent.address - segment.address).min(segment.file_size);
         }
     }
 
     fn thread_local_extent(&self) -> Option<(Extent, u64)> {
-        let Extent {
-            address, offset, ..
-        } = self.writable;
+        let Extent { address, offset, .. } = self.writable;
         let size = |last| {
-            self.sections[self.of_classes(Class::ThreadData..=last)]
-                .last()
-                .map_or(0, |last| last.end() - address)
+            self.sections[self.of_classes(Class::ThreadData..=last)].last().map_or(0, |last| last.end() - address)
         };
-        let extent = Extent {
-            address,
-            offset,
-            file_size: size(Class::ThreadData),
-            memory_size: size(Class::ThreadZeroed),
-        };
+        let extent =
+            Extent { address, offset, file_size: size(Class::ThreadData), memory_size: size(Class::ThreadZeroed) };
         Some((extent, self.thread_local_alignment()?))
     }
 
     fn check_limits(&self) -> Result<()> {
         let end = self.writable.end().max(self.thread_pointer());
         let problem = if end > IMAGE_LIMIT.into() {
-            format!(
-                "the module needs {} MiB and the limit is 2 GiB; allocate large arrays at run time",
-                end >> 20
-            )
+            format!("the module needs {} MiB and the limit is 2 GiB; allocate large arrays at run time", end >> 20)
         } else if self.sections.len() > MAX_OUTPUT_SECTIONS {
-            format!(
-                "the module would have more than {MAX_OUTPUT_SECTIONS} sections; use fewer section names"
-            )
+            format!("the module would have more than {MAX_OUTPUT_SECTIONS} sections; use fewer section names")
         } else if self.file_size > u32::MAX.into() {
             "the module's file would be larger than 4 GiB; link with --strip-debug".to_owned()
         } else {
@@ -238,9 +195,7 @@ impl<'a> Layout<'a> {
 
     /// The address in the thread-local image that the thread pointer corresponds to.
     pub fn thread_pointer(&self) -> u64 {
-        self.thread_local.map_or(0, |(extent, alignment)| {
-            extent.end().next_multiple_of(alignment)
-        })
+        self.thread_local.map_or(0, |(extent, alignment)| extent.end().next_multiple_of(alignment))
     }
 
     pub fn table(&self, table: Table) -> Position {
@@ -273,10 +228,7 @@ impl<'a> Layout<'a> {
             Place::Common { id, .. } => (*self.tables.get(&Table::Common(id))?, 0),
             _ => return None,
         };
-        Some(Position {
-            address: chunk.address.wrapping_add(offset),
-            ..chunk
-        })
+        Some(Position { address: chunk.address.wrapping_add(offset), ..chunk })
     }
 
     /// The address of a place, or `None` if it is undefined or was dropped.
@@ -297,10 +249,7 @@ impl<'a> Layout<'a> {
         if target.kind == elf::STT_GNU_IFUNC
             && let Some(number) = self.plan.needs.ifuncs.get_index_of(&target.place)
         {
-            return Some(
-                self.table(Table::IfuncStubs).address
-                    + number as u64 * self.plan.stub.as_ref()?.size(),
-            );
+            return Some(self.table(Table::IfuncStubs).address + number as u64 * self.plan.stub.as_ref()?.size());
         }
         self.place_address(target.place)
     }
@@ -308,12 +257,8 @@ impl<'a> Layout<'a> {
     fn marker_address(&self, marker: Marker) -> u64 {
         let section = |name| self.by_name.get(name).map(|&index| self.sections[index]);
         match marker {
-            Marker::Start(name) => {
-                section(name).map_or(self.read_only.address, |extent| extent.address)
-            }
-            Marker::End(name) => {
-                section(name).map_or(self.read_only.address, |extent| extent.end())
-            }
+            Marker::Start(name) => section(name).map_or(self.read_only.address, |extent| extent.address),
+            Marker::End(name) => section(name).map_or(self.read_only.address, |extent| extent.end()),
             Marker::Headers => self.read_only.address,
             Marker::TextStart => self.text.address,
             Marker::TextEnd => self.text.end(),
@@ -326,14 +271,12 @@ impl<'a> Layout<'a> {
     /// Names the input that an address of the text came from.
     pub fn describe(&self, address: u64) -> Option<String> {
         let text = &self.plan.sections[self.of_classes(Class::Text..=Class::Text)];
-        text.iter()
-            .flat_map(|section| &section.chunks)
-            .find_map(|chunk| {
-                let Content::Input(id) = chunk.content else {
-                    return None;
-                };
-                let offset = address.checked_sub(self.inputs[id]?.address)?;
-                (offset < chunk.size).then(|| self.plan.program.describe(id, offset))
-            })
+        text.iter().flat_map(|section| &section.chunks).find_map(|chunk| {
+            let Content::Input(id) = chunk.content else {
+                return None;
+            };
+            let offset = address.checked_sub(self.inputs[id]?.address)?;
+            (offset < chunk.size).then(|| self.plan.program.describe(id, offset))
+        })
     }
 }

@@ -80,24 +80,19 @@ pub fn link(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
 /// Like [`link`], and also tells which files were read and, if `wants_map`, where their parts went.
 pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -> Result<Linked> {
     let files = files::open(inputs, options)?;
-    let selection = select::select(&files.files, options)?;
-    let redirects = Redirects::new(options);
-    let objects =
-        first_error(selection.objects.par_iter().map(|object| {
-            Object::parse(&object.origin, object.bytes, object.reason, options.strip)
-        }))?;
+    let mut redirects = Redirects::new(options);
+    let chosen = select::select(&files.files, &mut redirects, options)?;
+    let objects = first_error(
+        chosen.par_iter().map(|object| Object::parse(&object.origin, object.bytes, object.reason, options.strip)),
+    )?;
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = reach::mark(&program);
     let plan = Plan::new(&program, &live)?;
     let layout = Layout::new(&plan)?;
-    let carried = options.linkable.then(|| carried::pack(&selection.objects));
+    let carried = options.linkable.then(|| carried::pack(&chosen));
     let module = image::write(&layout, carried.as_deref())?;
     check::verify(&module, &layout)?;
-    Ok(Linked {
-        module,
-        files: files.paths,
-        map: wants_map.then(|| map::render(&layout)),
-    })
+    Ok(Linked { module, files: files.paths, map: wants_map.then(|| map::render(&layout)) })
 }
 
 /// Collects the results of parallel work. Of several errors it gives the first in order, not in time.

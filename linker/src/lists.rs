@@ -18,21 +18,12 @@ pub fn read_text(path: &Path) -> Result<Vec<u8>> {
         .and_then(|file| file.take(MAX_TEXT_SIZE as u64 + 1).read_to_end(&mut bytes))
         .map_err(|cause| Error::reading(path, cause))?;
     if bytes.len() > MAX_TEXT_SIZE {
-        return Err(Error::input(
-            &printable_path(path),
-            "a text input may be at most 64 MiB",
-        ));
+        return Err(Error::input(&printable_path(path), "a text input may be at most 64 MiB"));
     }
     if bytes.contains(&0) {
-        return Err(Error::input(
-            &printable_path(path),
-            "it is UTF-16 or not text; save it as UTF-8",
-        ));
+        return Err(Error::input(&printable_path(path), "it is UTF-16 or not text; save it as UTF-8"));
     }
-    Ok(bytes
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(&bytes)
-        .to_vec())
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
 /// The text of a file that must be UTF-8.
@@ -51,10 +42,7 @@ pub fn read_symbol_list(path: &Path) -> Result<Vec<String>> {
             let place = format!("{}:{}", printable_path(path), number + 1);
             return Err(Error::input(
                 &place,
-                format!(
-                    "`{}` is not a symbol; write one bare name on each line",
-                    printable(name)
-                ),
+                format!("`{}` is not a symbol; write one bare name on each line", printable(name)),
             ));
         }
         names.extend((!name.is_empty()).then(|| name.to_owned()));
@@ -63,9 +51,7 @@ pub fn read_symbol_list(path: &Path) -> Result<Vec<String>> {
 }
 
 /// Replaces each `@FILE` by the arguments in that file, quoted as for GCC.
-pub fn expand_response_files(
-    arguments: impl IntoIterator<Item = OsString>,
-) -> Result<Vec<OsString>> {
+pub fn expand_response_files(arguments: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>> {
     let mut expansion = Expansion::default();
     for argument in arguments {
         expansion.add(argument, 0)?;
@@ -89,21 +75,15 @@ impl Expansion {
         let text = read_text(Path::new(OsStr::from_bytes(name)))?;
         self.files += 1;
         self.size += text.len();
-        if depth >= MAX_RESPONSE_DEPTH
-            || self.files > MAX_RESPONSE_FILES
-            || self.size > MAX_TEXT_SIZE
-        {
+        if depth >= MAX_RESPONSE_DEPTH || self.files > MAX_RESPONSE_FILES || self.size > MAX_TEXT_SIZE {
             let problem = format!(
                 "response files may nest {MAX_RESPONSE_DEPTH} deep, number {MAX_RESPONSE_FILES} and hold \
                  64 MiB; does this one name itself?"
             );
             return Err(Error::input(&printable(name), problem));
         }
-        let words = split_words(&text)
-            .ok_or_else(|| Error::input(&printable(name), "a quotation is not closed"))?;
-        words
-            .into_iter()
-            .try_for_each(|word| self.add(word, depth + 1))
+        let words = split_words(&text).ok_or_else(|| Error::input(&printable(name), "a quotation is not closed"))?;
+        words.into_iter().try_for_each(|word| self.add(word, depth + 1))
     }
 }
 
@@ -124,13 +104,7 @@ fn split_words(text: &[u8]) -> Option<Vec<OsString>> {
             _ => word.get_or_insert_default().push(byte),
         }
     }
-    quote.is_none().then(|| {
-        words
-            .into_iter()
-            .chain(word)
-            .map(OsString::from_vec)
-            .collect()
-    })
+    quote.is_none().then(|| words.into_iter().chain(word).map(OsString::from_vec).collect())
 }
 
 #[cfg(test)]

@@ -36,10 +36,7 @@ impl<'data> Marker<'data> {
             b"end" | b"_end" => Self::ImageEnd,
             // Relaxed local-dynamic code adds offsets from the thread pointer to this symbol's.
             b"_TLS_MODULE_BASE_" => Self::ThreadPointer,
-            _ => match (
-                name.strip_prefix(b"__start_"),
-                name.strip_prefix(b"__stop_"),
-            ) {
+            _ => match (name.strip_prefix(b"__start_"), name.strip_prefix(b"__stop_")) {
                 (Some(section), _) if has_section(section) => Self::Start(section),
                 (_, Some(section)) if has_section(section) => Self::End(section),
                 _ => return None,
@@ -50,6 +47,5 @@ impl<'data> Marker<'data> {
 
 /// Whether C can spell a section's `__start_` and `__stop_` symbols.
 pub fn is_c_identifier(name: &[u8]) -> bool {
-    name.iter()
-        .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

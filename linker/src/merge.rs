@@ -28,9 +28,7 @@ pub struct Pieces {
 impl Pieces {
     /// The pool offset of a section offset, which may lie inside a piece or past the last.
     pub fn translate(&self, offset: u64) -> u64 {
-        let following = self
-            .offsets
-            .partition_point(|&(start, _)| i64::from(start) <= offset as i64);
+        let following = self.offsets.partition_point(|&(start, _)| i64::from(start) <= offset as i64);
         let (start, moved) = self.offsets[following.saturating_sub(1)];
         offset.wrapping_sub(start.into()).wrapping_add(moved.into())
     }
@@ -46,27 +44,15 @@ impl Merged {
         let mut groups: IndexMap<_, Vec<SectionId>, FxBuildHasher> = IndexMap::default();
         for (id, section) in all_sections(program.objects) {
             if live[id] && is_mergeable(section) {
-                groups
-                    .entry((output_name(section), section.role, section.alignment))
-                    .or_default()
-                    .push(id);
+                groups.entry((output_name(section), section.role, section.alignment)).or_default().push(id);
             }
         }
         let groups: Vec<_> = groups.into_values().collect();
-        let filled: Vec<_> = groups
-            .par_iter()
-            .map(|members| fill_pool(program, members))
-            .collect();
-        let mut merged = Self {
-            pools: Vec::new(),
-            pieces: PerSection::new(program.objects, None),
-        };
+        let filled: Vec<_> = groups.par_iter().map(|members| fill_pool(program, members)).collect();
+        let mut merged = Self { pools: Vec::new(), pieces: PerSection::new(program.objects, None) };
         for (members, (pool, all_offsets)) in groups.into_iter().zip(filled) {
             for (id, offsets) in members.into_iter().zip(all_offsets) {
-                merged.pieces[id] = Some(Pieces {
-                    pool: merged.pools.len(),
-                    offsets,
-                });
+                merged.pieces[id] = Some(Pieces { pool: merged.pools.len(), offsets });
             }
             merged.pools.push(pool);
         }
@@ -106,14 +92,7 @@ fn fill_pool(program: &Program, members: &[SectionId]) -> (Pool, Vec<Vec<(u32, u
         }
         all_offsets.push(offsets);
     }
-    (
-        Pool {
-            example: members[0],
-            bytes,
-            alignment,
-        },
-        all_offsets,
-    )
+    (Pool { example: members[0], bytes, alignment }, all_offsets)
 }
 
 fn first_piece<'a>(section: &Section, rest: &'a [u8]) -> &'a [u8] {
@@ -123,8 +102,7 @@ fn first_piece<'a>(section: &Section, rest: &'a [u8]) -> &'a [u8] {
     } else if width == 1 {
         memchr::memchr(0, rest)
     } else {
-        rest.chunks(width)
-            .position(|character| character.iter().all(|&byte| byte == 0))
+        rest.chunks(width).position(|character| character.iter().all(|&byte| byte == 0))
     };
     last_entry.map_or(rest, |last| &rest[..(last + 1) * width])
 }

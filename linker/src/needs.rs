@@ -38,16 +38,10 @@ impl<'data> Needs<'data> {
     pub fn scan(program: &Program<'data>, live: &Live, unwind: &Unwind) -> Result<Self> {
         let mut needs = Self::default();
         let mut undefined: IndexMap<GlobalId, Uses, FxBuildHasher> = IndexMap::default();
-        program
-            .interface
-            .targets()
-            .for_each(|target| needs.note(target));
-        let loaded = all_sections(program.objects)
-            .filter(|&(id, section)| live[id] && section.role == Role::Loaded);
+        program.interface.targets().for_each(|target| needs.note(target));
+        let loaded = all_sections(program.objects).filter(|&(id, section)| live[id] && section.role == Role::Loaded);
         let loaded = loaded.map(|(id, section)| (id, section.relocations));
-        let records = unwind
-            .records()
-            .map(|record| (record.section, &record.relocations[..]));
+        let records = unwind.records().map(|record| (record.section, &record.relocations[..]));
         for (id, relocations) in loaded.chain(records) {
             for relocation in relocations {
                 let target = program.target(id, relocation);
@@ -56,10 +50,8 @@ impl<'data> Needs<'data> {
                 if let Place::Undefined(global) = target.place {
                     let uses = undefined.entry(global).or_default();
                     uses.is_called |= is_branch(program.section(id), relocation);
-                    if !program.object(id).symbols()[relocation.r_sym(LE, false) as usize].is_weak()
-                    {
-                        uses.first_strong
-                            .get_or_insert((id, relocation.r_offset.get(LE)));
+                    if !program.object(id).symbols()[relocation.r_sym(LE, false) as usize].is_weak() {
+                        uses.first_strong.get_or_insert((id, relocation.r_offset.get(LE)));
                     }
                 }
             }
@@ -76,18 +68,13 @@ impl<'data> Needs<'data> {
         }
     }
 
-    fn import(
-        &mut self,
-        program: &Program,
-        undefined: IndexMap<GlobalId, Uses, FxBuildHasher>,
-    ) -> Result<()> {
+    fn import(&mut self, program: &Program, undefined: IndexMap<GlobalId, Uses, FxBuildHasher>) -> Result<()> {
         let named = named_imports(program)?;
         let mut missing = Vec::new();
         for (id, uses) in undefined {
             // Only calls show that a symbol is a function: importing a variable would link, and
             // then read a trampoline.
-            let is_inferred =
-                program.options.import_undefined && uses.is_called && uses.first_strong.is_some();
+            let is_inferred = program.options.import_undefined && uses.is_called && uses.first_strong.is_some();
             if named.contains(&id) || is_inferred {
                 self.imports.insert(id);
             } else if let Some((section, offset)) = uses.first_strong {
@@ -95,18 +82,15 @@ impl<'data> Needs<'data> {
             }
         }
         if !missing.is_empty() {
-            let symbols = missing
-                .into_iter()
-                .enumerate()
-                .map(|(rank, (id, section, offset))| UndefinedSymbol {
-                    name: demangled(program.symbols.global(id).name),
-                    // Finding the function takes a search, so only those that are shown get one.
-                    used_by: if rank < UndefinedSymbol::SHOWN {
-                        program.describe(section, offset)
-                    } else {
-                        program.object(section).origin.to_owned()
-                    },
-                });
+            let symbols = missing.into_iter().enumerate().map(|(rank, (id, section, offset))| UndefinedSymbol {
+                name: demangled(program.symbols.global(id).name),
+                // Finding the function takes a search, so only those that are shown get one.
+                used_by: if rank < UndefinedSymbol::SHOWN {
+                    program.describe(section, offset)
+                } else {
+                    program.object(section).origin.to_owned()
+                },
+            });
             return Err(Error::Undefined(symbols.collect()));
         }
         if self.imports.len() > MAX_IMPORTS {
@@ -120,10 +104,7 @@ impl<'data> Needs<'data> {
 
     /// The names of the imports, in slot order.
     pub fn import_names(&self, program: &Program<'data>) -> Vec<&'data [u8]> {
-        self.imports
-            .iter()
-            .map(|&id| program.symbols.global(id).name)
-            .collect()
+        self.imports.iter().map(|&id| program.symbols.global(id).name).collect()
     }
 }
 
@@ -134,14 +115,8 @@ fn named_imports(program: &Program) -> Result<FxHashSet<GlobalId>> {
             continue;
         };
         if let Some(object) = program.symbols.global(id).object {
-            let problem = format!(
-                "it defines `{}`, which is also an import; remove one of the two",
-                printable(name)
-            );
-            return Err(Error::input(
-                program.objects[object as usize].origin,
-                problem,
-            ));
+            let problem = format!("it defines `{}`, which is also an import; remove one of the two", printable(name));
+            return Err(Error::input(program.objects[object as usize].origin, problem));
         }
         named.insert(id);
     }
@@ -155,9 +130,6 @@ fn named_imports(program: &Program) -> Result<FxHashSet<GlobalId>> {
 pub fn is_branch(section: &Section, relocation: &Rela) -> bool {
     let before = section.data.get(..relocation.r_offset.get(LE) as usize);
     section.has(elf::SHF_EXECINSTR)
-        && matches!(
-            relocation.r_type(LE, false),
-            elf::R_X86_64_PLT32 | elf::R_X86_64_PC32
-        )
+        && matches!(relocation.r_type(LE, false), elf::R_X86_64_PLT32 | elf::R_X86_64_PC32)
         && matches!(before, Some([.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f]))
 }

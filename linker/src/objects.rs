@@ -27,10 +27,7 @@ pub struct SectionId {
 
 impl SectionId {
     pub fn new(object: usize, index: usize) -> Self {
-        Self {
-            object: object as u32,
-            index: index as u32,
-        }
+        Self { object: object as u32, index: index as u32 }
     }
 }
 
@@ -39,12 +36,7 @@ pub struct PerSection<T>(Vec<Vec<T>>);
 
 impl<T: Clone> PerSection<T> {
     pub fn new(objects: &[Object], value: T) -> Self {
-        Self(
-            objects
-                .iter()
-                .map(|object| vec![value.clone(); object.sections.len()])
-                .collect(),
-        )
+        Self(objects.iter().map(|object| vec![value.clone(); object.sections.len()]).collect())
     }
 }
 
@@ -63,9 +55,7 @@ impl<T> IndexMut<SectionId> for PerSection<T> {
 }
 
 /// Every section of `objects`, in link order.
-pub fn all_sections<'a, 'data>(
-    objects: &'a [Object<'data>],
-) -> impl Iterator<Item = (SectionId, &'a Section<'data>)> {
+pub fn all_sections<'a, 'data>(objects: &'a [Object<'data>]) -> impl Iterator<Item = (SectionId, &'a Section<'data>)> {
     objects.iter().enumerate().flat_map(|(number, object)| {
         let sections = object.sections.iter().enumerate();
         sections.map(move |(index, section)| (SectionId::new(number, index), section))
@@ -131,28 +121,13 @@ impl From<object::Error> for Problem {
 }
 
 fn require(condition: bool, otherwise: &str) -> Result<(), Problem> {
-    if condition {
-        Ok(())
-    } else {
-        Err(Problem::Damaged(otherwise.to_owned()))
-    }
+    if condition { Ok(()) } else { Err(Problem::Damaged(otherwise.to_owned())) }
 }
 
 impl<'data> Object<'data> {
-    pub fn parse(
-        origin: &'data str,
-        bytes: &'data [u8],
-        reason: Reason,
-        strip: Strip,
-    ) -> Result<Self> {
+    pub fn parse(origin: &'data str, bytes: &'data [u8], reason: Reason, strip: Strip) -> Result<Self> {
         let tables = Tables::parse(origin, bytes)?;
-        let mut object = Self {
-            origin,
-            reason,
-            tables,
-            sections: Vec::new(),
-            groups: Vec::new(),
-        };
+        let mut object = Self { origin, reason, tables, sections: Vec::new(), groups: Vec::new() };
         match object.read(bytes, strip) {
             Ok(()) => Ok(object),
             Err(Problem::Damaged(cause)) => Err(Error::damaged(origin, cause)),
@@ -164,31 +139,19 @@ impl<'data> Object<'data> {
         let headers = self.tables.sections;
         self.sections.reserve(headers.len());
         for header in headers.iter() {
-            self.sections.push(read_section(
-                header,
-                headers.section_name(LE, header)?,
-                bytes,
-                strip,
-            )?);
+            self.sections.push(read_section(header, headers.section_name(LE, header)?, bytes, strip)?);
         }
         for (index, symbol) in self.tables.symbols.enumerate() {
             let section = self.tables.symbols.symbol_section(LE, symbol, index)?;
-            require(
-                section.is_none_or(|section| section.0 < headers.len()),
-                "a symbol has no section",
-            )?;
+            require(section.is_none_or(|section| section.0 < headers.len()), "a symbol has no section")?;
         }
         for (index, header) in headers.iter().enumerate() {
             if let Some((relocations, _)) = header.rela(LE, bytes)? {
                 self.attach(header.sh_info(LE) as usize, relocations)?;
             } else if let Some((elf::GRP_COMDAT, members)) = header.group(LE, bytes)? {
-                self.add_group(
-                    header.sh_info(LE),
-                    members.iter().map(|member| member.get(LE)).collect(),
-                )?;
+                self.add_group(header.sh_info(LE), members.iter().map(|member| member.get(LE)).collect())?;
             } else if matches!(header.sh_type(LE), elf::SHT_REL | elf::SHT_CREL) {
-                let problem =
-                    "its relocations are not in the RELA form; assemble it without --crel";
+                let problem = "its relocations are not in the RELA form; assemble it without --crel";
                 return Err(Problem::Unsupported(problem.to_owned()));
             } else if self.sections[index].name == b".note.halite" {
                 check_format(header, bytes)?;
@@ -203,37 +166,19 @@ impl<'data> Object<'data> {
         if section.role != Role::Ignored {
             let symbols = self.tables.symbols.len();
             let in_range = |relocation: &Rela| (relocation.r_sym(LE, false) as usize) < symbols;
-            require(
-                relocations.iter().all(in_range),
-                "a relocation has no symbol",
-            )?;
-            require(
-                section.relocations.is_empty(),
-                "a section has two relocation tables",
-            )?;
-            require(
-                relocations.is_empty() || !section.data.is_empty(),
-                "zeroed data has relocations",
-            )?;
+            require(relocations.iter().all(in_range), "a relocation has no symbol")?;
+            require(section.relocations.is_empty(), "a section has two relocation tables")?;
+            require(relocations.is_empty() || !section.data.is_empty(), "zeroed data has relocations")?;
             section.relocations = relocations;
         }
         Ok(())
     }
 
     fn add_group(&mut self, signature: u32, sections: Vec<u32>) -> Result<(), Problem> {
-        require(
-            (signature as usize) < self.tables.symbols.len(),
-            "a group has no signature",
-        )?;
+        require((signature as usize) < self.tables.symbols.len(), "a group has no signature")?;
         let exists = |&index: &u32| (index as usize) < self.sections.len();
-        require(
-            sections.iter().all(exists),
-            "a group lists a missing section",
-        )?;
-        self.groups.push(Group {
-            signature: self.symbol_name(signature as usize),
-            sections,
-        });
+        require(sections.iter().all(exists), "a group lists a missing section")?;
+        self.groups.push(Group { signature: self.symbol_name(signature as usize), sections });
         Ok(())
     }
 
@@ -243,10 +188,7 @@ impl<'data> Object<'data> {
 
     /// The index of the section that this object's own symbol table gives a symbol.
     pub fn symbol_section(&self, index: usize) -> Option<usize> {
-        let section =
-            self.tables
-                .symbols
-                .symbol_section(LE, &self.symbols()[index], SymbolIndex(index));
+        let section = self.tables.symbols.symbol_section(LE, &self.symbols()[index], SymbolIndex(index));
         section.ok().flatten().map(|section| section.0)
     }
 
@@ -255,34 +197,20 @@ impl<'data> Object<'data> {
         let symbol = &self.symbols()[index];
         match self.symbol_section(index) {
             Some(section) if symbol.st_type() == elf::STT_SECTION => self.sections[section].name,
-            _ => symbol
-                .name(LE, self.tables.symbols.strings())
-                .unwrap_or_default(),
+            _ => symbol.name(LE, self.tables.symbols.strings()).unwrap_or_default(),
         }
     }
 
     /// Names a place in this object for a message, by its function or variable if it has one.
     pub fn describe(&self, section: usize, offset: u64) -> String {
-        let owner = self
-            .symbols()
-            .iter()
-            .enumerate()
-            .position(|(index, symbol)| {
-                offset.wrapping_sub(symbol.st_value(LE)) < symbol.st_size(LE)
-                    && symbol.st_type() != elf::STT_SECTION
-                    && self.symbol_section(index) == Some(section)
-            });
+        let owner = self.symbols().iter().enumerate().position(|(index, symbol)| {
+            offset.wrapping_sub(symbol.st_value(LE)) < symbol.st_size(LE)
+                && symbol.st_type() != elf::STT_SECTION
+                && self.symbol_section(index) == Some(section)
+        });
         match owner {
-            Some(index) => format!(
-                "`{}` in {}",
-                demangled(self.symbol_name(index)),
-                self.origin
-            ),
-            None => format!(
-                "{}+{offset:#x} in {}",
-                printable(self.sections[section].name),
-                self.origin
-            ),
+            Some(index) => format!("`{}` in {}", demangled(self.symbol_name(index)), self.origin),
+            None => format!("{}+{offset:#x} in {}", printable(self.sections[section].name), self.origin),
         }
     }
 }
@@ -295,13 +223,8 @@ fn role(header: &RawSection, name: &[u8], strip: Strip) -> Role {
         Role::Unwind
     } else if flags & u64::from(elf::SHF_ALLOC) != 0 {
         // Stack-trace tables would need an index of their own, and nothing in a sandbox reads them.
-        if name == b".sframe" {
-            Role::Ignored
-        } else {
-            Role::Loaded
-        }
-    } else if name == b".halite.traps" || (name.starts_with(b".debug_") && strip == Strip::Nothing)
-    {
+        if name == b".sframe" { Role::Ignored } else { Role::Loaded }
+    } else if name == b".halite.traps" || (name.starts_with(b".debug_") && strip == Strip::Nothing) {
         Role::Explanatory
     } else {
         Role::Ignored
@@ -328,31 +251,21 @@ fn read_section<'data>(
     if section.role == Role::Ignored {
         return Ok(section);
     }
-    let unsupported =
-        |problem| Problem::Unsupported(format!("section {} {problem}", printable(name)));
+    let unsupported = |problem| Problem::Unsupported(format!("section {} {problem}", printable(name)));
     let compression = header.compression(LE, bytes)?;
     if let Some((compression, ..)) = compression {
         section.size = compression.ch_size(LE);
         section.alignment = compression.ch_addralign(LE).max(1);
     }
     if section.size >= u64::from(IMAGE_LIMIT) {
-        return Err(unsupported(
-            "is 2 GiB or larger, which is all that a module may be; allocate it at run time",
-        ));
+        return Err(unsupported("is 2 GiB or larger, which is all that a module may be; allocate it at run time"));
     }
-    require(
-        section.alignment.is_power_of_two(),
-        "an alignment is not a power of two",
-    )?;
+    require(section.alignment.is_power_of_two(), "an alignment is not a power of two")?;
     if section.alignment > MAX_ALIGNMENT {
-        return Err(unsupported(
-            "is aligned to more than 16 MiB; lower its alignment",
-        ));
+        return Err(unsupported("is aligned to more than 16 MiB; lower its alignment"));
     }
     if section.has(elf::SHF_WRITE) && section.has(elf::SHF_EXECINSTR) {
-        return Err(unsupported(
-            "is both writable and executable; keep code and data apart",
-        ));
+        return Err(unsupported("is both writable and executable; keep code and data apart"));
     }
     let data = header.data(LE, bytes)?;
     section.data = match compression {

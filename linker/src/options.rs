@@ -42,20 +42,13 @@ impl<'data> Input<'data> {
 
     /// An object or archive in memory, which messages call `name`.
     pub fn memory(name: impl Into<String>, bytes: &'data [u8]) -> Self {
-        Source::Memory {
-            name: name.into(),
-            bytes,
-        }
-        .into()
+        Source::Memory { name: name.into(), bytes }.into()
     }
 }
 
 impl<'data> From<Source<'data>> for Input<'data> {
     fn from(source: Source<'data>) -> Self {
-        Self {
-            source,
-            whole_archive: false,
-        }
+        Self { source, whole_archive: false }
     }
 }
 
@@ -112,7 +105,7 @@ impl Default for Options {
             exports: Vec::new(),
             version_script: VersionScript::default(),
             threads: false,
-linkable: false,
+            linkable: false,
             imports: Vec::new(),
             import_undefined: false,
             start_files: true,

@@ -55,23 +55,14 @@ impl<'a> Plan<'a> {
                 sections.add_table(Table::Common(id), common.size, alignment);
             }
         }
-        Ok(Self {
-            program,
-            unwind,
-            needs,
-            merged,
-            stub,
-            sections: sections.finish(),
-        })
+        Ok(Self { program, unwind, needs, merged, stub, sections: sections.finish() })
     }
 }
 
 /// Nothing runs at the start of a module with no entry point, so nothing may depend on that.
 fn refuse_initialisers(program: &Program, live: &Live, needs: &Needs) -> Result<()> {
     let constructors = all_sections(program.objects).filter(|&(id, section)| {
-        live[id]
-            && section.size > 0
-            && matches!(output_name(section), b".init_array" | b".preinit_array")
+        live[id] && section.size > 0 && matches!(output_name(section), b".init_array" | b".preinit_array")
     });
     let resolvers = needs.ifuncs.iter().filter_map(|place| match place {
         Place::Section { id, .. } => Some(*id),

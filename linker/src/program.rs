@@ -25,20 +25,11 @@ impl<'data> Program<'data> {
         redirects: &'data Redirects,
         options: &'data Options,
     ) -> Result<Self> {
-        let frames = objects
-            .par_iter()
-            .enumerate()
-            .map(|(number, object)| Frames::split(number, object));
+        let frames = objects.par_iter().enumerate().map(|(number, object)| Frames::split(number, object));
         let frames = crate::first_error(frames)?;
         let symbols = Symbols::resolve(objects, redirects, options)?;
         let interface = Interface::new(objects, &symbols, options)?;
-        Ok(Self {
-            options,
-            objects,
-            frames,
-            symbols,
-            interface,
-        })
+        Ok(Self { options, objects, frames, symbols, interface })
     }
 
     pub fn object(&self, id: SectionId) -> &'data Object<'data> {

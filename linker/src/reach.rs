@@ -21,17 +21,14 @@ pub fn mark(program: &Program) -> Live {
         queue: Vec::new(),
         enumerable: FxHashMap::default(),
     };
-    for (id, section) in
-        all_sections(program.objects).filter(|(_, section)| section.role == Role::Loaded)
-    {
+    for (id, section) in all_sections(program.objects).filter(|(_, section)| section.role == Role::Loaded) {
         if is_root(program, id, section) {
             marker.keep(id);
         } else if is_c_identifier(section.name) {
             marker.enumerable.entry(section.name).or_default().push(id);
         }
     }
-    let asked_for = crate::interface::root_names(program.options)
-        .filter_map(|name| program.symbols.defined(name));
+    let asked_for = crate::interface::root_names(program.options).filter_map(|name| program.symbols.defined(name));
     for target in program.interface.targets().chain(asked_for) {
         marker.keep_target(target);
     }
@@ -61,10 +58,7 @@ struct Marking<'a, 'data> {
 
 impl<'data> Marking<'_, 'data> {
     fn keep(&mut self, id: SectionId) {
-        if !self.live[id]
-            && self.program.section(id).role == Role::Loaded
-            && !self.program.symbols.discarded[id]
-        {
+        if !self.live[id] && self.program.section(id).role == Role::Loaded && !self.program.symbols.discarded[id] {
             self.live[id] = true;
             self.queue.push(id);
         }
@@ -74,11 +68,7 @@ impl<'data> Marking<'_, 'data> {
         match target.place {
             Place::Section { id, .. } => self.keep(id),
             Place::Marker(Marker::Start(name) | Marker::End(name)) => {
-                self.enumerable
-                    .remove(name)
-                    .into_iter()
-                    .flatten()
-                    .for_each(|id| self.keep(id));
+                self.enumerable.remove(name).into_iter().flatten().for_each(|id| self.keep(id));
             }
             _ => {}
         }

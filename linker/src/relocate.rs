@@ -117,29 +117,19 @@ pub struct Relocator<'a> {
 
 impl<'a> Relocator<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
-        Self {
-            layout,
-            got: layout.table(Table::Got).address,
-            thread_pointer: layout.thread_pointer(),
-        }
+        Self { layout, got: layout.table(Table::Got).address, thread_pointer: layout.thread_pointer() }
     }
 
     /// The symbol plus the addend, or `None` if the symbol is undefined or was dropped.
     pub fn referent(&self, id: SectionId, relocation: &Rela) -> Option<u64> {
-        self.sum(
-            self.layout.plan.program.target(id, relocation),
-            relocation.r_addend.get(LE),
-        )
+        self.sum(self.layout.plan.program.target(id, relocation), relocation.r_addend.get(LE))
     }
 
     fn sum(&self, target: Target, addend: i64) -> Option<u64> {
         match target.place {
             // The addend chooses the string, if the section's strings were merged.
             Place::Section { id, offset } if target.kind == elf::STT_SECTION => {
-                self.layout.place_address(Place::Section {
-                    id,
-                    offset: offset.wrapping_add_signed(addend),
-                })
+                self.layout.place_address(Place::Section { id, offset: offset.wrapping_add_signed(addend) })
             }
             _ => Some(self.layout.address(target)?.wrapping_add_signed(addend)),
         }
@@ -148,10 +138,9 @@ impl<'a> Relocator<'a> {
     pub fn got_value(&self, entry: GotEntry) -> u64 {
         match entry {
             GotEntry::Address(target) => self.layout.address(target),
-            GotEntry::ThreadOffset(target) => self
-                .layout
-                .address(target)
-                .map(|address| address.wrapping_sub(self.thread_pointer)),
+            GotEntry::ThreadOffset(target) => {
+                self.layout.address(target).map(|address| address.wrapping_sub(self.thread_pointer))
+            }
         }
         .unwrap_or(0)
     }
@@ -172,37 +161,21 @@ impl<'a> Relocator<'a> {
             }
             let offset = relocation.r_offset.get(LE).wrapping_sub(start);
             let rest = output.get_mut(offset as usize..).unwrap_or_default();
-            if let Err(problem) = self.apply_one(id, relocation, address.wrapping_add(offset), rest)
-            {
-                let name = program
-                    .object(id)
-                    .symbol_name(relocation.r_sym(LE, false) as usize);
+            if let Err(problem) = self.apply_one(id, relocation, address.wrapping_add(offset), rest) {
+                let name = program.object(id).symbol_name(relocation.r_sym(LE, false) as usize);
                 let place = program.describe(id, relocation.r_offset.get(LE));
-                return Err(Error::input(
-                    &place,
-                    format!("the reference to `{}` {problem}", demangled(name)),
-                ));
+                return Err(Error::input(&place, format!("the reference to `{}` {problem}", demangled(name))));
             }
         }
         Ok(())
     }
 
-    fn apply_one(
-        &self,
-        id: SectionId,
-        relocation: &Rela,
-        address: u64,
-        output: &mut [u8],
-    ) -> Result<(), String> {
+    fn apply_one(&self, id: SectionId, relocation: &Rela, address: u64, output: &mut [u8]) -> Result<(), String> {
         let Some((quantity, origin, field)) = formula(relocation) else {
             let kind = relocation.r_type(LE, false);
-            return Err(format!(
-                "has relocation type {kind}, which a static x86-64 link cannot serve"
-            ));
+            return Err(format!("has relocation type {kind}, which a static x86-64 link cannot serve"));
         };
-        let output = output
-            .get_mut(..field.size())
-            .ok_or("lies outside its section; rebuild the object")?;
+        let output = output.get_mut(..field.size()).ok_or("lies outside its section; rebuild the object")?;
         let section = self.layout.plan.program.section(id);
         let target = self.layout.plan.program.target(id, relocation);
         let addend = relocation.r_addend.get(LE);
@@ -211,49 +184,42 @@ impl<'a> Relocator<'a> {
             Quantity::Size => Some(target.size.wrapping_add_signed(addend)),
             Quantity::Got => Some(self.got.wrapping_add_signed(addend)),
             Quantity::AddressEntry | Quantity::ThreadOffsetEntry => {
-                let entry = got_entry(relocation, target)
-                    .and_then(|entry| self.layout.plan.needs.got.get_index_of(&entry));
+                let entry =
+                    got_entry(relocation, target).and_then(|entry| self.layout.plan.needs.got.get_index_of(&entry));
                 entry.map(|entry| (self.got + WORD * entry as u64).wrapping_add_signed(addend))
             }
         };
         if section.role == Role::Loaded {
             let wants_thread_local = quantity == Quantity::ThreadOffsetEntry
                 || matches!(origin, Origin::ThreadPointer | Origin::ThreadBlock);
-            if quantity != Quantity::Size
-                && self.is_thread_local(target) == Some(!wants_thread_local)
-            {
-                return Err("disagrees with its definition on whether it is thread-local; declare it alike everywhere".into());
+            if quantity != Quantity::Size && self.is_thread_local(target) == Some(!wants_thread_local) {
+                return Err(
+                    "disagrees with its definition on whether it is thread-local; declare it alike everywhere".into()
+                );
             }
         }
         let origin = match origin {
             Origin::Zero => 0,
             Origin::Field => address,
             Origin::Got => self.got,
-            Origin::ThreadBlock if section.role == Role::Explanatory => {
-                self.layout.writable.address
-            }
+            Origin::ThreadBlock if section.role == Role::Explanatory => self.layout.writable.address,
             Origin::ThreadPointer | Origin::ThreadBlock => self.thread_pointer,
         };
         let value = match (measured, target.place) {
             (Some(measured), _) => measured.wrapping_sub(origin),
             (None, _) if let Some(tombstone) = tombstone(section, target) => tombstone,
             (None, Place::Undefined(_)) => {
-                let base = if is_branch(section, relocation) {
-                    self.layout.table(Table::Trap).address
-                } else {
-                    0
-                };
+                let base = if is_branch(section, relocation) { self.layout.table(Table::Trap).address } else { 0 };
                 base.wrapping_add_signed(addend).wrapping_sub(origin)
             }
             (None, _) => {
-                return Err("is to a section that was discarded; compile every user of its inline function alike".into());
+                return Err(
+                    "is to a section that was discarded; compile every user of its inline function alike".into()
+                );
             }
         };
         if !field.holds(value) {
-            return Err(format!(
-                "has the value {value:#x}, which does not fit its {}-byte field",
-                field.size()
-            ));
+            return Err(format!("has the value {value:#x}, which does not fit its {}-byte field", field.size()));
         }
         output.copy_from_slice(&value.to_le_bytes()[..field.size()]);
         Ok(())
@@ -262,9 +228,7 @@ impl<'a> Relocator<'a> {
     /// `None` if the symbol could be either.
     fn is_thread_local(&self, target: Target) -> Option<bool> {
         match target.place {
-            Place::Section { id, .. } => {
-                Some(self.layout.plan.program.section(id).has(elf::SHF_TLS))
-            }
+            Place::Section { id, .. } => Some(self.layout.plan.program.section(id).has(elf::SHF_TLS)),
             Place::Common { .. } => Some(false),
             Place::Marker(marker) => Some(marker == Marker::ThreadPointer),
             Place::Undefined(_) | Place::Absolute(_) => None,

@@ -6,17 +6,8 @@ use crate::error::printable;
 
 /// Whether `bytes` is text that starts like a linker script.
 pub fn is_script(bytes: &[u8]) -> bool {
-    const COMMANDS: [&str; 6] = [
-        "GROUP",
-        "INPUT",
-        "OUTPUT_FORMAT",
-        "OUTPUT_ARCH",
-        "SECTIONS",
-        "ENTRY",
-    ];
-    let first = str::from_utf8(bytes)
-        .ok()
-        .and_then(|text| tokens(text).next());
+    const COMMANDS: [&str; 6] = ["GROUP", "INPUT", "OUTPUT_FORMAT", "OUTPUT_ARCH", "SECTIONS", "ENTRY"];
+    let first = str::from_utf8(bytes).ok().and_then(|text| tokens(text).next());
     first.is_some_and(|word| COMMANDS.contains(&word))
 }
 
@@ -42,9 +33,7 @@ pub fn inputs(text: &str) -> Result<Vec<&str>, String> {
                 Some("AS_NEEDED") if depth > 0 => {}
                 Some(word) if depth > 0 => inputs.extend(lists_inputs.then_some(word)),
                 _ => {
-                    return Err(format!(
-                        "the parentheses of the script's {command} do not match"
-                    ));
+                    return Err(format!("the parentheses of the script's {command} do not match"));
                 }
             }
         }

@@ -77,11 +77,7 @@ impl OutputSection<'_> {
     }
 
     pub fn alignment(&self) -> u64 {
-        self.chunks
-            .iter()
-            .map(|chunk| chunk.alignment)
-            .max()
-            .unwrap_or(1)
+        self.chunks.iter().map(|chunk| chunk.alignment).max().unwrap_or(1)
     }
 }
 
@@ -95,25 +91,12 @@ impl<'data> Gathering<'data> {
         for (id, section) in all_sections(program.objects) {
             if live[id] && merged.pieces[id].is_none() {
                 let (size, alignment) = (section.size, section.alignment);
-                this.add_like(
-                    section,
-                    Chunk {
-                        content: Content::Input(id),
-                        size,
-                        alignment,
-                        rank: rank(section),
-                    },
-                );
+                this.add_like(section, Chunk { content: Content::Input(id), size, alignment, rank: rank(section) });
             }
         }
         for (number, pool) in merged.pools.iter().enumerate() {
             let content = Content::Pool(number);
-            let chunk = Chunk {
-                content,
-                size: pool.bytes.len() as u64,
-                alignment: pool.alignment,
-                rank: u32::MAX,
-            };
+            let chunk = Chunk { content, size: pool.bytes.len() as u64, alignment: pool.alignment, rank: u32::MAX };
             this.add_like(program.section(pool.example), chunk);
         }
         this
@@ -121,16 +104,12 @@ impl<'data> Gathering<'data> {
 
     fn add_like(&mut self, section: &Section<'data>, chunk: Chunk) {
         let name = output_name(section);
-        let flags = section.flags as u32
-            & (elf::SHF_ALLOC | elf::SHF_WRITE | elf::SHF_EXECINSTR | elf::SHF_TLS);
+        let flags = section.flags as u32 & (elf::SHF_ALLOC | elf::SHF_WRITE | elf::SHF_EXECINSTR | elf::SHF_TLS);
         let kind = match name {
             b".preinit_array" => elf::SHT_PREINIT_ARRAY,
             b".init_array" => elf::SHT_INIT_ARRAY,
             b".fini_array" => elf::SHT_FINI_ARRAY,
-            _ if section.kind == elf::SHT_NOBITS
-                && section.role == Role::Loaded
-                && section.has(elf::SHF_WRITE) =>
-            {
+            _ if section.kind == elf::SHT_NOBITS && section.role == Role::Loaded && section.has(elf::SHF_WRITE) => {
                 elf::SHT_NOBITS
             }
             _ => elf::SHT_PROGBITS,
@@ -151,24 +130,14 @@ impl<'data> Gathering<'data> {
             Table::FrameIndex => (b".eh_frame_hdr", elf::SHT_PROGBITS, 0),
             Table::Common(_) => (b".bss", elf::SHT_NOBITS, elf::SHF_WRITE),
         };
-        let chunk = Chunk {
-            content: Content::Table(table),
-            size,
-            alignment,
-            rank: u32::MAX,
-        };
+        let chunk = Chunk { content: Content::Table(table), size, alignment, rank: u32::MAX };
         self.add(name, kind, flags | elf::SHF_ALLOC, chunk);
     }
 
     fn add(&mut self, name: &'data [u8], kind: u32, flags: u32, chunk: Chunk) {
         // A table that `__start_` enumerates may be constant in one object and writable in another.
         let key = (name, flags & !elf::SHF_WRITE);
-        let section = self.0.entry(key).or_insert_with(|| OutputSection {
-            name,
-            kind,
-            flags,
-            chunks: Vec::new(),
-        });
+        let section = self.0.entry(key).or_insert_with(|| OutputSection { name, kind, flags, chunks: Vec::new() });
         section.flags |= flags;
         if section.kind != kind {
             section.kind = elf::SHT_PROGBITS;
@@ -188,8 +157,7 @@ impl<'data> Gathering<'data> {
 
 /// What follows `family` in the name of one of its members: nothing, or a dot and more.
 fn suffix<'a>(name: &'a [u8], family: &str) -> Option<&'a [u8]> {
-    name.strip_prefix(family.as_bytes())
-        .filter(|rest| matches!(rest, [] | [b'.', ..]))
+    name.strip_prefix(family.as_bytes()).filter(|rest| matches!(rest, [] | [b'.', ..]))
 }
 
 /// The name of the output section that an input section joins.
@@ -212,25 +180,18 @@ pub fn output_name<'data>(section: &Section<'data>) -> &'data [u8] {
         (".ldata", ".data"),
         (".lbss", ".bss"),
     ];
-    let family = FAMILIES
-        .iter()
-        .find(|(family, _)| suffix(section.name, family).is_some());
+    let family = FAMILIES.iter().find(|(family, _)| suffix(section.name, family).is_some());
     family.map_or(section.name, |(_, output)| output.as_bytes())
 }
 
 /// Whether the C library runs this section's contents though no symbol refers to it.
 pub fn runs_unasked(section: &Section) -> bool {
-    matches!(
-        output_name(section),
-        b".init" | b".fini" | b".preinit_array" | b".init_array" | b".fini_array"
-    )
+    matches!(output_name(section), b".init" | b".fini" | b".preinit_array" | b".init_array" | b".fini_array")
 }
 
 /// Whether a section's entries run in the opposite order to the array that it joins.
 pub fn is_reversed(section: &Section) -> bool {
-    suffix(section.name, ".ctors")
-        .or(suffix(section.name, ".dtors"))
-        .is_some()
+    suffix(section.name, ".ctors").or(suffix(section.name, ".dtors")).is_some()
 }
 
 fn rank(section: &Section) -> u32 {
@@ -238,28 +199,12 @@ fn rank(section: &Section) -> u32 {
     match output_name(section) {
         // Code that seldom runs, or runs once, stays out of the pages and cache lines of the rest.
         b".text" => {
-            let groups = [
-                ".text.unlikely",
-                ".text.split",
-                ".text.exit",
-                ".text.startup",
-                ".text.hot",
-            ];
-            groups
-                .iter()
-                .take_while(|group| suffix(section.name, group).is_none())
-                .count() as u32
+            let groups = [".text.unlikely", ".text.split", ".text.exit", ".text.startup", ".text.hot"];
+            groups.iter().take_while(|group| suffix(section.name, group).is_none()).count() as u32
         }
         b".init_array" | b".fini_array" => {
-            let digits = section
-                .name
-                .rsplit(|&byte| byte == b'.')
-                .next()
-                .unwrap_or_default();
-            match str::from_utf8(digits)
-                .ok()
-                .and_then(|digits| digits.parse::<u16>().ok())
-            {
+            let digits = section.name.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
+            match str::from_utf8(digits).ok().and_then(|digits| digits.parse::<u16>().ok()) {
                 Some(priority) if is_reversed(section) => (u16::MAX - priority).into(),
                 Some(priority) => priority.into(),
                 None => NO_PRIORITY,

@@ -13,6 +13,7 @@ use crate::files::File;
 use crate::interface;
 use crate::options::Options;
 use crate::redirect::Redirects;
+use crate::support;
 use object::read::elf::Sym;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -36,29 +37,23 @@ pub struct Chosen<'data> {
     pub reason: Reason,
 }
 
-pub struct Selection<'data> {
-    /// In link order.
-    pub objects: Vec<Chosen<'data>>,
-    /// Whether one of them defines [`crate::support::FIND_FDE`].
-    pub has_unwinder: bool,
-}
-
-pub fn select<'data>(files: &'data [File<'data>], options: &Options) -> Result<Selection<'data>> {
-    let redirects = Redirects::new(options);
+/// The objects of the link, in order. If the unwinder is one, its wrapper is added and redirected to.
+pub fn select<'data>(
+    files: &'data [File<'data>],
+    redirects: &mut Redirects,
+    options: &Options,
+) -> Result<Vec<Chosen<'data>>> {
     let mut selector = Selector {
         files,
-redirects: &redirects,
-carried: FxHashSet::default(),
+        redirects,
+        carried: FxHashSet::default(),
         names: FxHashMap::default(),
         archives: Vec::new(),
         pending: BTreeSet::new(),
         taken: FxHashSet::default(),
         chosen: Vec::new(),
     };
-    let defined = options
-        .definitions
-        .iter()
-        .map(|definition| &definition.name);
+    let defined = options.definitions.iter().map(|definition| &definition.name);
     for name in defined.chain(&options.imports) {
         selector.define(name.as_bytes());
     }
@@ -68,14 +63,15 @@ carried: FxHashSet::default(),
     for position in 0..files.len() {
         selector.add_file(position)?;
     }
-    let unwinder = selector.names.get(crate::support::FIND_FDE.as_bytes());
+    let unwinder = selector.names.get(support::FIND_FDE.as_bytes());
     let has_unwinder = unwinder.is_some_and(|name| name.state == State::Defined);
-    let mut chosen = selector.chosen;
-    chosen.sort_by_key(|&(position, _)| position);
-    Ok(Selection {
-        objects: chosen.into_iter().map(|(_, object)| object).collect(),
-        has_unwinder,
-    })
+    selector.chosen.sort_by_key(|&(position, _)| position);
+    let mut chosen: Vec<_> = selector.chosen.into_iter().map(|(_, object)| object).collect();
+    if has_unwinder {
+        let bytes = support::wrap_unwinder(redirects);
+        chosen.push(Chosen { origin: support::ORIGIN.to_owned(), bytes, reason: Reason::System });
+    }
+    Ok(chosen)
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -159,10 +155,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         let id = self.archives.len() as u32;
         self.names.reserve(archive.index.len());
         for (entry, &(name, _)) in archive.index.iter().enumerate() {
-            let offer = Offer {
-                archive: id,
-                entry: entry as u32,
-            };
+            let offer = Offer { archive: id, entry: entry as u32 };
             let name = self.names.entry(name).or_default();
             match name.state {
                 State::Unused => name.offers.push(offer),
@@ -176,19 +169,10 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
 
     /// Takes members of one archive until it offers nothing that is wanted.
     fn search(&mut self, archive: u32) -> Result<()> {
-        let (start, end) = (
-            Offer { archive, entry: 0 },
-            Offer {
-                archive,
-                entry: u32::MAX,
-            },
-        );
+        let (start, end) = (Offer { archive, entry: 0 }, Offer { archive, entry: u32::MAX });
         let mut cursor = start;
         loop {
-            let mut this_pass_then_next = self
-                .pending
-                .range(cursor..end)
-                .chain(self.pending.range(start..cursor));
+            let mut this_pass_then_next = self.pending.range(cursor..end).chain(self.pending.range(start..cursor));
             let Some(&offer) = this_pass_then_next.next() else {
                 return Ok(());
             };
@@ -216,14 +200,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             }
         }
         let reason = if self.files[position].is_system { Reason::System } else { reason };
-        self.chosen.push((
-            position,
-            Chosen {
-                origin,
-                bytes,
-                reason,
-            },
-        ));
+        self.chosen.push((position, Chosen { origin, bytes, reason }));
         Ok(())
     }
 }

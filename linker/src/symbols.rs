@@ -48,11 +48,7 @@ pub struct Target<'data> {
 
 impl<'data> Target<'data> {
     fn at(place: Place<'data>) -> Self {
-        Self {
-            place,
-            kind: elf::STT_NOTYPE,
-            size: 0,
-        }
+        Self { place, kind: elf::STT_NOTYPE, size: 0 }
     }
 }
 
@@ -87,25 +83,15 @@ pub struct Symbols<'data> {
 }
 
 impl<'data> Symbols<'data> {
-    pub fn resolve(
-        objects: &[Object<'data>],
-        redirects: &'data Redirects,
-        options: &'data Options,
-    ) -> Result<Self> {
-        let expected = objects
-            .iter()
-            .map(|object| object.symbols().len())
-            .sum::<usize>()
-            / 2;
+    pub fn resolve(objects: &[Object<'data>], redirects: &'data Redirects, options: &'data Options) -> Result<Self> {
+        let expected = objects.iter().map(|object| object.symbols().len()).sum::<usize>() / 2;
         let mut symbols = Self {
             globals: Vec::with_capacity(expected),
             by_name: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
             ids: Vec::with_capacity(objects.len()),
             discarded: discard_repeated_groups(objects),
         };
-        for name in
-            crate::interface::root_names(options).chain(options.imports.iter().map(String::as_str))
-        {
+        for name in crate::interface::root_names(options).chain(options.imports.iter().map(String::as_str)) {
             symbols.intern(name.as_bytes());
         }
         for definition in &options.definitions {
@@ -126,13 +112,7 @@ impl<'data> Symbols<'data> {
         *self.by_name.entry(name).or_insert_with(|| {
             let id = GlobalId(self.globals.len() as u32);
             let target = Target::at(Place::Undefined(id));
-            self.globals.push(Global {
-                name,
-                target,
-                strength: Strength::Undefined,
-                object: None,
-                hidden: false,
-            });
+            self.globals.push(Global { name, target, strength: Strength::Undefined, object: None, hidden: false });
             id
         })
     }
@@ -147,38 +127,22 @@ impl<'data> Symbols<'data> {
         let object = &objects[number];
         let mut ids = vec![None; object.symbols().len()];
         for global in object.tables.globals() {
-            let (index, name, symbol) =
-                global.map_err(|cause| Error::damaged(object.origin, cause))?;
-            let id = self.intern(if symbol.is_undefined(LE) {
-                redirects.apply(name)
-            } else {
-                name
-            });
+            let (index, name, symbol) = global.map_err(|cause| Error::damaged(object.origin, cause))?;
+            let id = self.intern(if symbol.is_undefined(LE) { redirects.apply(name) } else { name });
             ids[index] = Some(id);
             let (target, strength) = self.candidate(object, number, index, id)?;
             let global = &mut self.globals[id.0 as usize];
             global.hidden |= matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL);
             if strength > global.strength {
-                (global.target, global.strength, global.object) =
-                    (target, strength, Some(number as u32));
+                (global.target, global.strength, global.object) = (target, strength, Some(number as u32));
             } else if strength == global.strength {
-                let is_repeat =
-                    matches!(target.place, Place::Absolute(_)) && target == global.target;
+                let is_repeat = matches!(target.place, Place::Absolute(_)) && target == global.target;
                 if strength == Strength::Common {
                     grow_common(&mut global.target, target);
-                } else if strength == Strength::Strong
-                    && !is_repeat
-                    && !options.allow_multiple_definitions
-                {
-                    let first = global
-                        .object
-                        .map_or("", |first| objects[first as usize].origin);
+                } else if strength == Strength::Strong && !is_repeat && !options.allow_multiple_definitions {
+                    let first = global.object.map_or("", |first| objects[first as usize].origin);
                     let (first, second) = (first.to_owned(), object.origin.to_owned());
-                    return Err(Error::Duplicate {
-                        name: demangled(name),
-                        first,
-                        second,
-                    });
+                    return Err(Error::Duplicate { name: demangled(name), first, second });
                 }
             }
         }
@@ -215,15 +179,10 @@ impl<'data> Symbols<'data> {
             .filter(|(_, section)| section.role == Role::Loaded && is_c_identifier(section.name))
             .map(|(_, section)| section.name)
             .collect();
-        for global in self
-            .globals
-            .iter_mut()
-            .filter(|global| global.strength == Strength::Undefined)
-        {
+        for global in self.globals.iter_mut().filter(|global| global.strength == Strength::Undefined) {
             if global.name == READY_SYMBOL {
                 global.target = Target::at(Place::Absolute(READY_SLOT.into()));
-            } else if let Some(marker) = Marker::named(global.name, |name| sections.contains(name))
-            {
+            } else if let Some(marker) = Marker::named(global.name, |name| sections.contains(name)) {
                 global.target = Target::at(Place::Marker(marker));
             }
         }
@@ -233,24 +192,15 @@ impl<'data> Symbols<'data> {
         let mut target = Target::at(Place::Absolute(0));
         if let Some(base) = &definition.base {
             let used_by = format!("--defsym {}", printable(&definition.name));
-            let missing = || {
-                Error::Undefined(vec![UndefinedSymbol {
-                    name: printable(base),
-                    used_by,
-                }])
-            };
+            let missing = || Error::Undefined(vec![UndefinedSymbol { name: printable(base), used_by }]);
             target = self.defined(base).ok_or_else(missing)?;
         }
         match &mut target.place {
-            Place::Absolute(offset) | Place::Section { offset, .. } => {
-                *offset = offset.wrapping_add(definition.offset)
-            }
+            Place::Absolute(offset) | Place::Section { offset, .. } => *offset = offset.wrapping_add(definition.offset),
             _ if definition.offset == 0 => {}
             _ => {
                 let name = printable(&definition.name);
-                return Err(Error::Usage(format!(
-                    "--defsym {name}: only a symbol in a section can take an offset"
-                )));
+                return Err(Error::Usage(format!("--defsym {name}: only a symbol in a section can take an offset")));
             }
         }
         let id = self.intern(definition.name.as_bytes());
@@ -287,17 +237,10 @@ pub fn own_target(object: &Object, number: usize, index: usize) -> Target<'stati
     let symbol: &RawSymbol = &object.symbols()[index];
     let value = symbol.st_value(LE);
     let place = match object.symbol_section(index) {
-        Some(section) => Place::Section {
-            id: SectionId::new(number, section),
-            offset: value,
-        },
+        Some(section) => Place::Section { id: SectionId::new(number, section), offset: value },
         None => Place::Absolute(value),
     };
-    Target {
-        place,
-        kind: symbol.st_type(),
-        size: symbol.st_size(LE),
-    }
+    Target { place, kind: symbol.st_type(), size: symbol.st_size(LE) }
 }
 
 fn common(object: &Object, index: usize, id: GlobalId) -> Result<Target<'static>> {
@@ -310,30 +253,14 @@ fn common(object: &Object, index: usize, id: GlobalId) -> Result<Target<'static>
     } else if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
         "needs an alignment that is a power of two, up to 16 MiB"
     } else {
-        return Ok(Target {
-            place: Place::Common { id, alignment },
-            kind: elf::STT_OBJECT,
-            size,
-        });
+        return Ok(Target { place: Place::Common { id, alignment }, kind: elf::STT_OBJECT, size });
     };
-    Err(Error::input(
-        object.origin,
-        format!(
-            "common symbol `{}` {problem}",
-            demangled(object.symbol_name(index))
-        ),
-    ))
+    Err(Error::input(object.origin, format!("common symbol `{}` {problem}", demangled(object.symbol_name(index)))))
 }
 
 fn grow_common(kept: &mut Target, other: Target) {
     kept.size = kept.size.max(other.size);
-    if let (
-        Place::Common { alignment, .. },
-        Place::Common {
-            alignment: other, ..
-        },
-    ) = (&mut kept.place, other.place)
-    {
+    if let (Place::Common { alignment, .. }, Place::Common { alignment: other, .. }) = (&mut kept.place, other.place) {
         *alignment = other.max(*alignment);
     }
 }

@@ -1,8 +1,8 @@
 //! Finds libraries and the system's start files, without running a compiler.
 
 use crate::error::{Error, Result, printable, printable_path};
-use crate::{carried, files};
 use crate::options::Options;
+use crate::{carried, files};
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::ffi::OsStr;
@@ -34,10 +34,7 @@ pub struct SearchPath<'a> {
 
 impl<'a> SearchPath<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self {
-            options,
-            system: OnceCell::new(),
-        }
+        Self { options, system: OnceCell::new() }
     }
 
     fn system(&self) -> &[PathBuf] {
@@ -81,9 +78,7 @@ impl<'a> SearchPath<'a> {
     }
 
     fn not_found(&self, file: &Path) -> Error {
-        let install = |what, debian, fedora| {
-            format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})")
-        };
+        let install = |what, debian, fedora| format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})");
         let remedy = match file.as_os_str().as_bytes() {
             b"crt1.o" | b"crti.o" | b"crtn.o" | b"libc.a" | b"libm.a" => {
                 install("the static C library", "libc6-dev", "glibc-static")
@@ -101,18 +96,12 @@ impl<'a> SearchPath<'a> {
                 None => "install its -dev package, or name its directory with -L".to_owned(),
             },
         };
-        Error::NotFound {
-            name: printable(file.as_os_str().as_bytes()),
-            remedy,
-        }
+        Error::NotFound { name: printable(file.as_os_str().as_bytes()), remedy }
     }
 }
 
 fn find_in(directories: &[PathBuf], name: &Path) -> Option<PathBuf> {
-    directories
-        .iter()
-        .map(|directory| directory.join(name))
-        .find(|path| path.is_file())
+    directories.iter().map(|directory| directory.join(name)).find(|path| path.is_file())
 }
 
 /// GCC's own library directories for x86-64 Linux, newest first.
@@ -128,10 +117,7 @@ fn gcc_directories(root: &Path) -> Vec<PathBuf> {
         .flat_map(|target| children(target.path()))
         .map(|version| {
             let name = version.file_name().to_string_lossy().into_owned();
-            let numbers = name
-                .split('.')
-                .map_while(|part| part.parse().ok())
-                .collect();
+            let numbers = name.split('.').map_while(|part| part.parse().ok()).collect();
             (Reverse(numbers), version.path())
         })
         .collect();

@@ -29,31 +29,19 @@ pub struct Unwind<'a> {
 
 impl<'a> Unwind<'a> {
     pub fn plan(program: &'a Program, live: &Live) -> Self {
-        let mut unwind = Self {
-            records: Vec::new(),
-            records_size: 0,
-            descriptions: 0,
-        };
+        let mut unwind = Self { records: Vec::new(), records_size: 0, descriptions: 0 };
         let mut distinct = FxHashMap::default();
         for frames in &program.frames {
             let mut offsets = vec![None; frames.commons.len()];
-            for description in frames
-                .descriptions
-                .iter()
-                .filter(|description| live[description.code])
-            {
+            for description in frames.descriptions.iter().filter(|description| live[description.code]) {
                 let common = *offsets[description.common].get_or_insert_with(|| {
                     let common = &frames.commons[description.common];
-                    let targets = common.relocations.iter().map(|relocation| {
-                        (
-                            program.target(common.section, relocation),
-                            relocation.r_addend.get(LE),
-                        )
-                    });
+                    let targets = common
+                        .relocations
+                        .iter()
+                        .map(|relocation| (program.target(common.section, relocation), relocation.r_addend.get(LE)));
                     let key = (common.bytes, targets.collect::<Vec<_>>());
-                    *distinct
-                        .entry(key)
-                        .or_insert_with(|| unwind.place(common, None))
+                    *distinct.entry(key).or_insert_with(|| unwind.place(common, None))
                 });
                 unwind.place(&description.record, Some(common));
                 unwind.descriptions += 1;
@@ -64,11 +52,7 @@ impl<'a> Unwind<'a> {
 
     fn place(&mut self, record: &'a Record<'a>, common: Option<u64>) -> u64 {
         let offset = self.records_size;
-        self.records.push(Placed {
-            record,
-            offset,
-            common,
-        });
+        self.records.push(Placed { record, offset, common });
         self.records_size += record.bytes.len() as u64;
         offset
     }
@@ -85,41 +69,19 @@ impl<'a> Unwind<'a> {
         INDEX_HEADER_SIZE + INDEX_ENTRY_SIZE * self.descriptions
     }
 
-    pub fn write_frames(
-        &self,
-        relocator: &Relocator,
-        address: u64,
-        output: &mut [u8],
-    ) -> Result<()> {
-        for &Placed {
-            record,
-            offset,
-            common,
-        } in &self.records
-        {
+    pub fn write_frames(&self, relocator: &Relocator, address: u64, output: &mut [u8]) -> Result<()> {
+        for &Placed { record, offset, common } in &self.records {
             let output = &mut output[offset as usize..][..record.bytes.len()];
             output.copy_from_slice(record.bytes);
             if let Some(common) = common {
                 output[4..8].copy_from_slice(&((offset + 4 - common) as u32).to_le_bytes());
             }
-            relocator.apply(
-                record.section,
-                &record.relocations,
-                record.offset,
-                address + offset,
-                output,
-            )?;
+            relocator.apply(record.section, &record.relocations, record.offset, address + offset, output)?;
         }
         Ok(())
     }
 
-    pub fn write_index(
-        &self,
-        relocator: &Relocator,
-        frames_address: u64,
-        address: u64,
-        output: &mut [u8],
-    ) {
+    pub fn write_index(&self, relocator: &Relocator, frames_address: u64, address: u64, output: &mut [u8]) {
         let descriptions = self.records.iter().filter(|placed| placed.common.is_some());
         let mut entries: Vec<[u64; 2]> = descriptions
             .map(|placed| {
@@ -128,27 +90,15 @@ impl<'a> Unwind<'a> {
             })
             .collect();
         entries.sort_unstable();
-        let version_and_encodings = [
-            1,
-            DW_EH_PE_pcrel.0 | DW_EH_PE_sdata4.0,
-            DW_EH_PE_udata4.0,
-            DW_EH_PE_datarel.0 | DW_EH_PE_sdata4.0,
-        ];
+        let version_and_encodings =
+            [1, DW_EH_PE_pcrel.0 | DW_EH_PE_sdata4.0, DW_EH_PE_udata4.0, DW_EH_PE_datarel.0 | DW_EH_PE_sdata4.0];
         let header = [
             u32::from_le_bytes(version_and_encodings),
             frames_address.wrapping_sub(address + 4) as u32,
             self.descriptions as u32,
         ];
-        let table = entries
-            .as_flattened()
-            .iter()
-            .map(|entry| entry.wrapping_sub(address) as u32);
-        for (field, word) in output
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(header.into_iter().chain(table))
-        {
+        let table = entries.as_flattened().iter().map(|entry| entry.wrapping_sub(address) as u32);
+        for (field, word) in output.as_chunks_mut().0.iter_mut().zip(header.into_iter().chain(table)) {
             *field = word.to_le_bytes();
         }
     }

@@ -21,17 +21,12 @@ struct Names {
 
 impl Names {
     fn add(&mut self, word: &str, is_cpp: bool) -> Result<(), String> {
-        let literal = word
-            .strip_prefix('"')
-            .map(|word| word.trim_end_matches('"'));
+        let literal = word.strip_prefix('"').map(|word| word.trim_end_matches('"'));
         if word == "*" {
             self.everything = true;
         } else if is_cpp || (literal.is_none() && word.contains(['*', '?', '['])) {
             let pattern = Pattern::new(&literal.map_or(word.to_owned(), Pattern::escape));
-            self.patterns.push((
-                pattern.map_err(|_| format!("`{}` is not a pattern", printable(word)))?,
-                is_cpp,
-            ));
+            self.patterns.push((pattern.map_err(|_| format!("`{}` is not a pattern", printable(word)))?, is_cpp));
         } else {
             self.exact.insert(literal.unwrap_or(word).into());
         }
@@ -39,13 +34,9 @@ impl Names {
     }
 
     fn has_pattern_for(&self, name: &[u8]) -> bool {
-        self.patterns.iter().any(|(pattern, is_cpp)| {
-            pattern.matches(&if *is_cpp {
-                demangled(name)
-            } else {
-                printable(name)
-            })
-        })
+        self.patterns
+            .iter()
+            .any(|(pattern, is_cpp)| pattern.matches(&if *is_cpp { demangled(name) } else { printable(name) }))
     }
 }
 
@@ -59,20 +50,14 @@ impl VersionScript {
                 "{" => depth += 1,
                 "}" if depth == 0 => return Err("a brace is closed that was not opened".to_owned()),
                 "}" => (depth, is_local, is_cpp) = (depth - 1, is_local && depth > 1, false),
-                "global" | "local" if tokens.next_if_eq(&":").is_some() => {
-                    is_local = token == "local"
-                }
+                "global" | "local" if tokens.next_if_eq(&":").is_some() => is_local = token == "local",
                 "extern" if depth == 1 => is_cpp = tokens.next() == Some("\"C++\""),
                 _ if depth == 0 || token == ";" => {}
                 _ if is_local => self.local.add(token, is_cpp)?,
                 _ => self.global.add(token, is_cpp)?,
             }
         }
-        if depth == 0 {
-            Ok(())
-        } else {
-            Err("a brace is not closed".to_owned())
-        }
+        if depth == 0 { Ok(()) } else { Err("a brace is not closed".to_owned()) }
     }
 
     /// Whether the script exports this very name, wherever it is defined.
@@ -86,8 +71,7 @@ impl VersionScript {
             return !self.names(name);
         }
         !self.global.has_pattern_for(name)
-            && (self.local.has_pattern_for(name)
-                || (self.local.everything && !self.global.everything))
+            && (self.local.has_pattern_for(name) || (self.local.everything && !self.global.everything))
     }
 }
 
@@ -107,14 +91,10 @@ fn tokens(text: &str) -> impl Iterator<Item = &str> {
             '{' | '}' | ';' | ':' => 1,
             '"' => rest[1..].find('"')? + 2,
             _ => {
-                let is_scope =
-                    |at: usize| rest[at..].starts_with("::") || rest[..at].ends_with(':');
-                let ends = |&(at, c): &(usize, char)| {
-                    c.is_whitespace() || "{};".contains(c) || (c == ':' && !is_scope(at))
-                };
-                rest.char_indices()
-                    .find(ends)
-                    .map_or(rest.len(), |(at, _)| at)
+                let is_scope = |at: usize| rest[at..].starts_with("::") || rest[..at].ends_with(':');
+                let ends =
+                    |&(at, c): &(usize, char)| c.is_whitespace() || "{};".contains(c) || (c == ':' && !is_scope(at));
+                rest.char_indices().find(ends).map_or(rest.len(), |(at, _)| at)
             }
         };
         let token;
@@ -133,8 +113,8 @@ mod tests {
         let text = "V1 { # note\n global: open; z_*; extern \"C++\" { ns::*; }; local:z_secret; /* rest */ *; };\n\
                     V2 { later; } V1;";
         script.add(text).unwrap();
-        let hidden = ["open", "z_read", "_ZN2ns1fEv", "later", "z_secret", "other"]
-            .map(|name| script.hides(name.as_bytes()));
+        let hidden =
+            ["open", "z_read", "_ZN2ns1fEv", "later", "z_secret", "other"].map(|name| script.hides(name.as_bytes()));
         assert_eq!(hidden, [false, false, false, false, true, true]);
     }
 }

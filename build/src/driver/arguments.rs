@@ -12,11 +12,9 @@ const COMPILER_VALUES: &str = "-I -D -U -A -include -imacros -isystem -iquote -i
     -iwithprefixbefore -isysroot -imultilib -MF -MT -MQ -MJ -Xassembler -Xpreprocessor -Xclang -mllvm --param \
     -target -aux-info -dumpbase -dumpbase-ext -dumpdir";
 /// Linker options of that kind, which the linker spells the same way.
-const LINKER_VALUES: &str =
-    "-l -L -u -e -z -T --entry --export --export-list --import --import-list";
+const LINKER_VALUES: &str = "-l -L -u -e -z -T --entry --export --export-list --import --import-list";
 /// Switches that the linker spells the same way.
-const LINKER_SWITCHES: &str =
-    "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined";
+const LINKER_SWITCHES: &str = "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined";
 /// Switches that ask for what a static module is anyway, or that mean nothing for one.
 const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -rdynamic -static-libgcc -shared-libgcc \
     -static-libstdc++ -fuse-linker-plugin -fno-use-linker-plugin -ffat-lto-objects -fno-fat-lto-objects";
@@ -27,16 +25,14 @@ const NO_LINK_PREFIXES: &str = "-print- --print- --help=";
 /// The families of options that concern compiling, apart from the members that `link_effect` lists.
 const COMPILER_PREFIXES: &str = "-f -m -W -O -g -D -U -I -i -M -std= --std= --param= --target= -pedantic --pedantic \
     -nostdinc -save-temps -Qunused-arguments --gcc-toolchain=";
-const COMPILER_SWITCHES: &str =
-    "-w -v -pipe -ansi -trigraphs -H -C -P -undef -no-canonical-prefixes";
+const COMPILER_SWITCHES: &str = "-w -v -pipe -ansi -trigraphs -H -C -P -undef -no-canonical-prefixes";
 
 fn listed(list: &str, name: &str) -> bool {
     list.split_ascii_whitespace().any(|entry| entry == name)
 }
 
 fn prefixed(list: &str, name: &str) -> bool {
-    list.split_ascii_whitespace()
-        .any(|prefix| name.starts_with(prefix))
+    list.split_ascii_whitespace().any(|prefix| name.starts_with(prefix))
 }
 
 /// Something for the linker. Order matters among these.
@@ -86,15 +82,9 @@ impl Arguments {
                 continue;
             }
             parsed.for_system.push(argument.clone());
-            let takes_value = [
-                COMPILER_VALUES,
-                LINKER_VALUES,
-                "-o -x -B -Xlinker --sysroot",
-            ];
+            let takes_value = [COMPILER_VALUES, LINKER_VALUES, "-o -x -B -Xlinker --sysroot"];
             if takes_value.iter().any(|list| listed(list, &text)) {
-                let value = arguments
-                    .next()
-                    .ok_or_else(|| Error::Usage(format!("{text} needs a value")))?;
+                let value = arguments.next().ok_or_else(|| Error::Usage(format!("{text} needs a value")))?;
                 parsed.for_system.push(value.clone());
                 parsed.add_with_value(&text, value);
             } else if text.len() > 1 && text.starts_with('-') {
@@ -118,10 +108,7 @@ impl Arguments {
         self.has_link_input = true;
         if self.language.is_some() || SourceKind::of(path.as_ref()).is_some() {
             self.items.push(Item::Source(self.sources.len()));
-            self.sources.push(SourceFile {
-                path: path.into(),
-                language: self.language.clone(),
-            });
+            self.sources.push(SourceFile { path: path.into(), language: self.language.clone() });
         } else if Path::new(&path)
             .extension()
             .is_some_and(|extension| listed("h hh hpp hxx", &extension.to_string_lossy()))
@@ -163,23 +150,14 @@ impl Arguments {
     }
 
     fn add_option(&mut self, text: &str, argument: OsString) -> Result<()> {
-        let after =
-            |prefix: &str| OsStr::from_bytes(&argument.as_bytes()[prefix.len()..]).to_owned();
-        let long_with_value = text
-            .split_once('=')
-            .map(|(name, _)| name)
-            .filter(|name| name.starts_with("--"));
+        let after = |prefix: &str| OsStr::from_bytes(&argument.as_bytes()[prefix.len()..]).to_owned();
+        let long_with_value = text.split_once('=').map(|(name, _)| name).filter(|name| name.starts_with("--"));
         if matches!(text, "-m32" | "-mx32" | "-m16") {
-            return Err(Error::Usage(format!(
-                "{text} is not supported: modules hold 64-bit code"
-            )));
+            return Err(Error::Usage(format!("{text} is not supported: modules hold 64-bit code")));
         } else if listed(NO_LINK_SWITCHES, text) || prefixed(NO_LINK_PREFIXES, text) {
             self.stops_before_link = true;
         } else if let Some(list) = argument.as_bytes().strip_prefix(b"-Wl,") {
-            for word in list
-                .split(|&byte| byte == b',')
-                .filter(|word| !word.is_empty())
-            {
+            for word in list.split(|&byte| byte == b',').filter(|word| !word.is_empty()) {
                 self.add_with_value("-Xlinker", OsStr::from_bytes(word).to_owned());
             }
         } else if listed(LINKER_SWITCHES, text) {
@@ -189,22 +167,16 @@ impl Arguments {
         } else if text == "-pthread" {
             self.add_for_linker(text);
             self.compiler_flags.push(argument);
-        } else if let Some(name) =
-            long_with_value.filter(|&name| name == "--sysroot" || listed(LINKER_VALUES, name))
-        {
+        } else if let Some(name) = long_with_value.filter(|&name| name == "--sysroot" || listed(LINKER_VALUES, name)) {
             self.add_with_value(name, after(&format!("{name}=")));
-        } else if let Some(name) = ["-l", "-L", "-o", "-x", "-B", "-T", "-z"]
-            .into_iter()
-            .find(|name| text.starts_with(name))
+        } else if let Some(name) =
+            ["-l", "-L", "-o", "-x", "-B", "-T", "-z"].into_iter().find(|name| text.starts_with(name))
         {
             self.add_with_value(name, after(name));
         } else if !text.starts_with("-fuse-ld=") {
             match link_effect(text) {
                 Ok(libraries) => self.implied_libraries.extend(libraries),
-                Err(reason) => drop(
-                    self.refusal
-                        .get_or_insert(format!("`{}` {reason}", printable(text))),
-                ),
+                Err(reason) => drop(self.refusal.get_or_insert(format!("`{}` {reason}", printable(text)))),
             }
             self.compiler_flags.push(argument);
         }
@@ -232,18 +204,13 @@ fn link_effect(flag: &str) -> Result<&'static [&'static str], &'static str> {
         "-fsplit-stack" => {
             return Err("needs the linker to change code, which it never does; leave it out");
         }
-        _ if sanitizers
-            .split(',')
-            .any(|name| listed("address hwaddress thread leak memory", name)) =>
-        {
+        _ if sanitizers.split(',').any(|name| listed("address hwaddress thread leak memory", name)) => {
             return Err("needs more address space than a sandbox has; use it in a native build");
         }
         _ if !sanitizers.is_empty() => &["ubsan", "stdc++"],
         _ if listed(COMPILER_SWITCHES, flag) || prefixed(COMPILER_PREFIXES, flag) => &[],
         _ => {
-            return Err(
-                "is not an option that Halite knows, and it could change the link; leave it out",
-            );
+            return Err("is not an option that Halite knows, and it could change the link; leave it out");
         }
     })
 }

@@ -33,9 +33,7 @@ pub fn run_driver(language: Language, arguments: Vec<OsString>) -> Result<ExitCo
 }
 
 fn exit_code(status: ExitStatus) -> ExitCode {
-    status
-        .code()
-        .map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
+    status.code().map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
 }
 
 /// Cargo gives its target's linker the build scripts and procedural macros too. It runs those
@@ -45,14 +43,11 @@ fn is_for_cargo_itself(arguments: &[OsString]) -> bool {
         return false;
     };
     let has_file = |prefix: &str| {
-        let mut names = arguments
-            .iter()
-            .filter_map(|argument| Path::new(argument).file_name());
+        let mut names = arguments.iter().filter_map(|argument| Path::new(argument).file_name());
         names.any(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     };
     let is_build_script = name.starts_with("build_script_") && has_file(&name);
-    is_build_script
-        || (has_file("libproc_macro-") && arguments.iter().any(|argument| argument == "-shared"))
+    is_build_script || (has_file("libproc_macro-") && arguments.iter().any(|argument| argument == "-shared"))
 }
 
 fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments) -> Result<()> {
@@ -61,22 +56,11 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
     }
     let output = parsed.output.as_deref().unwrap_or(Path::new("a.out"));
     if let Ok(existing) = output.canonicalize()
-        && parsed.sources.iter().any(|source| {
-            source
-                .path
-                .canonicalize()
-                .is_ok_and(|path| path == existing)
-        })
+        && parsed.sources.iter().any(|source| source.path.canonicalize().is_ok_and(|path| path == existing))
     {
-        return Err(Error::Usage(
-            "the output is one of the source files; choose another".to_owned(),
-        ));
+        return Err(Error::Usage("the output is one of the source files; choose another".to_owned()));
     }
-    let objects: Vec<_> = parsed
-        .sources
-        .par_iter()
-        .map(|source| compile(compiler, parsed, source, output))
-        .collect();
+    let objects: Vec<_> = parsed.sources.par_iter().map(|source| compile(compiler, parsed, source, output)).collect();
     let objects = objects.into_iter().collect::<Result<Vec<_>>>()?;
 
     let mut link = link_command(parsed, &objects)?;
@@ -86,37 +70,23 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
             return Ok(());
         }
     }
-    link.inputs
-        .extend(parsed.implied_libraries.iter().map(Input::library));
+    link.inputs.extend(parsed.implied_libraries.iter().map(Input::library));
     if link.options.default_libraries {
         link.inputs.extend(language.libraries());
     }
     let library_path = std::env::var_os("LIBRARY_PATH");
-    link.options
-        .search_directories
-        .extend(library_path.iter().flat_map(std::env::split_paths));
-    link.options
-        .system_directories
-        .clone_from(&parsed.system_directories);
+    link.options.search_directories.extend(library_path.iter().flat_map(std::env::split_paths));
+    link.options.system_directories.clone_from(&parsed.system_directories);
     compiler.add_directories(&mut link.options)?;
     Ok(link.link_to(link.output.as_deref().unwrap_or(output))?)
 }
 
-fn compile(
-    compiler: &Compiler,
-    parsed: &Arguments,
-    source: &SourceFile,
-    output: &Path,
-) -> Result<Vec<u8>> {
+fn compile(compiler: &Compiler, parsed: &Arguments, source: &SourceFile, output: &Path) -> Result<Vec<u8>> {
     let mut flags = parsed.compiler_flags.clone();
     // The compiler would name the dependency file and its target after the temporary object.
     if parsed.has_flag("-MD") || parsed.has_flag("-MMD") {
-        let has = |prefix: &str| {
-            parsed
-                .compiler_flags
-                .iter()
-                .any(|flag| flag.as_bytes().starts_with(prefix.as_bytes()))
-        };
+        let has =
+            |prefix: &str| parsed.compiler_flags.iter().any(|flag| flag.as_bytes().starts_with(prefix.as_bytes()));
         if !has("-MF") {
             flags.extend(["-MF".into(), output.with_extension("d").into()]);
         }
@@ -146,10 +116,7 @@ fn link_command<'a>(parsed: &Arguments, objects: &'a [Vec<u8>]) -> Result<Comman
             Item::Source(number) => {
                 link.add_arguments(waiting.drain(..))?;
                 let name = parsed.sources[number].path.to_string_lossy().into_owned();
-                link.add_input(Source::Memory {
-                    name,
-                    bytes: &objects[number],
-                });
+                link.add_input(Source::Memory { name, bytes: &objects[number] });
             }
         }
     }

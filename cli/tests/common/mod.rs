@@ -32,14 +32,9 @@ impl Outcome {
     /// Runs a command to its end.
     #[track_caller]
     pub fn of(command: &mut Command) -> Self {
-        let output = command
-            .output()
-            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         Self {
-            status: output
-                .status
-                .code()
-                .unwrap_or_else(|| 128 + output.status.signal().unwrap()),
+            status: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
         }
@@ -48,13 +43,7 @@ impl Outcome {
     /// Asserts that the command succeeded.
     #[track_caller]
     pub fn succeeded(self) -> Self {
-        assert!(
-            self.status == 0,
-            "status {}\n{}{}",
-            self.status,
-            self.stdout,
-            self.stderr
-        );
+        assert!(self.status == 0, "status {}\n{}{}", self.status, self.stdout, self.stderr);
         self
     }
 
@@ -63,11 +52,7 @@ impl Outcome {
     pub fn failed(self, status: i32, parts: &[&str]) -> Self {
         assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);
         for part in parts {
-            assert!(
-                self.stderr.contains(part),
-                "no `{part}` in:\n{}",
-                self.stderr
-            );
+            assert!(self.stderr.contains(part), "no `{part}` in:\n{}", self.stderr);
         }
         self
     }
@@ -104,9 +89,7 @@ impl Scratch {
     /// A command in this directory. `arguments` is split at white space.
     pub fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
         let mut command = Command::new(program.as_ref());
-        command
-            .current_dir(self.root())
-            .args(arguments.split_whitespace());
+        command.current_dir(self.root()).args(arguments.split_whitespace());
         command
     }
 
@@ -179,56 +162,34 @@ impl Program {
 
     /// Compiles with this program instead of `cc`.
     pub fn compiler(self, compiler: &str) -> Self {
-        Self {
-            compiler: Some(compiler.to_owned()),
-            ..self
-        }
+        Self { compiler: Some(compiler.to_owned()), ..self }
     }
 
     /// Adds flags for the compiler, after `-O2`.
     pub fn flags(self, flags: &str) -> Self {
-        Self {
-            flags: format!("{} {flags}", self.flags),
-            ..self
-        }
+        Self { flags: format!("{} {flags}", self.flags), ..self }
     }
 
     /// Sets what follows the objects in both links, such as `-lz`.
     pub fn link(self, flags: &str) -> Self {
-        Self {
-            link_flags: flags.to_owned(),
-            ..self
-        }
+        Self { link_flags: flags.to_owned(), ..self }
     }
 
     /// Sets options for `halite run`, such as `--dir .`.
     pub fn run_options(self, options: &str) -> Self {
-        Self {
-            run_options: options.to_owned(),
-            ..self
-        }
+        Self { run_options: options.to_owned(), ..self }
     }
 
     /// Sets the program's arguments.
     pub fn arguments(self, arguments: &str) -> Self {
-        Self {
-            arguments: arguments.to_owned(),
-            ..self
-        }
+        Self { arguments: arguments.to_owned(), ..self }
     }
 
     /// The driver for the links, and their inputs.
     fn link_line(&self) -> (&str, String) {
-        let objects: Vec<_> = self
-            .sources
-            .iter()
-            .map(|source| format!("{source}.o"))
-            .collect();
+        let objects: Vec<_> = self.sources.iter().map(|source| format!("{source}.o")).collect();
         let is_cpp = self.sources.iter().any(|source| source.ends_with(".cpp"));
-        (
-            if is_cpp { "c++" } else { "cc" },
-            format!("{} {}", objects.join(" "), self.link_flags),
-        )
+        (if is_cpp { "c++" } else { "cc" }, format!("{} {}", objects.join(" "), self.link_flags))
     }
 
     /// Compiles each file `NAME` to `NAME.o` and links `program.sbx`.
@@ -236,25 +197,17 @@ impl Program {
     pub fn build(self) -> Self {
         let compiler = self.compiler.as_deref().unwrap_or("cc");
         for source in &self.sources {
-            self.scratch.tool(&format!(
-                "{compiler} {} -c {source} -o {source}.o",
-                self.flags
-            ));
+            self.scratch.tool(&format!("{compiler} {} -c {source} -o {source}.o", self.flags));
         }
         let (driver, inputs) = self.link_line();
-        self.scratch
-            .halite(&format!("{driver} {inputs} -o program.sbx"))
-            .succeeded();
+        self.scratch.halite(&format!("{driver} {inputs} -o program.sbx")).succeeded();
         self
     }
 
     /// Runs the built module at both bases, which must agree.
     #[track_caller]
     pub fn run(&self) -> Outcome {
-        self.scratch.run(&format!(
-            "{} program.sbx {}",
-            self.run_options, self.arguments
-        ))
+        self.scratch.run(&format!("{} program.sbx {}", self.run_options, self.arguments))
     }
 
     /// Builds and runs the program natively and at both bases, and asserts the same status and
@@ -263,23 +216,11 @@ impl Program {
     pub fn compare(self) -> Outcome {
         let built = self.build();
         let (driver, inputs) = built.link_line();
-        built
-            .scratch
-            .tool(&format!("{driver} -static {inputs} -o native"));
-        let native = Outcome::of(
-            &mut built
-                .scratch
-                .command(built.scratch.path("native"), &built.arguments),
-        );
+        built.scratch.tool(&format!("{driver} -static {inputs} -o native"));
+        let native = Outcome::of(&mut built.scratch.command(built.scratch.path("native"), &built.arguments));
         let sandboxed = built.run();
-        assert_eq!(
-            native.status, sandboxed.status,
-            "native: {native:#?}\nsandboxed: {sandboxed:#?}"
-        );
-        assert_eq!(
-            native.stdout, sandboxed.stdout,
-            "native output is on the left"
-        );
+        assert_eq!(native.status, sandboxed.status, "native: {native:#?}\nsandboxed: {sandboxed:#?}");
+        assert_eq!(native.stdout, sandboxed.stdout, "native output is on the left");
         sandboxed
     }
 }
