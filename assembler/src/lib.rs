@@ -38,6 +38,7 @@ pub mod elf;
 mod error;
 mod guard;
 mod layout;
+pub mod listing;
 mod live;
 mod map;
 mod op;

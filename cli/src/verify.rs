@@ -1,8 +1,120 @@
+//! `halite verify`: judges a module and explains each violation.
+
+use crate::dump::{name, print, read};
+use anyhow::Context;
+use halite_assembler::listing::Program;
+use halite_verifier::{Job, Mode, Module, ModuleError, Rule, Violation, verify_in_parallel};
+use rayon::prelude::*;
+use serde_json::json;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Starting a thread costs about as much as checking a tenth of this.
+const BYTES_PER_JOB: usize = 512 << 10;
+
+/// Checks that a module cannot leave its sandbox
+///
+/// Exits with 0 if it is accepted, 1 if it is rejected and 2 if it could not be read.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  halite verify hello.sbx
+  halite verify --raw --json code.bin")]
+pub struct Args {
+    /// The module
+    file: PathBuf,
+    /// Take bare code, as if loaded at 0x20000 and padded to a bundle with `hlt`
+    #[arg(long)]
+    raw: bool,
+    /// Print the verdict and the violations as JSON
+    #[arg(long)]
+    json: bool,
+    /// Show at most this many violations
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    max_violations: usize,
+}
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut file = read(&self.file)?;
+        let violations = if self.raw {
+            file.resize(file.len().next_multiple_of(halite_verifier::layout::BUNDLE_SIZE as usize), 0xf4);
+            check_text(&file)
+        } else {
+            check_module(&file).with_context(|| name(&self.file))?
+        };
+        // Symbols only explain, so a file without usable ones still gets its verdict.
+        let program = match (violations.is_empty(), self.raw) {
+            (false, false) => Program::parse(&file).ok(),
+            (false, true) => Some(Program::raw(&file, true)),
+            (true, _) => None,
+        };
+        let program = program.unwrap_or_else(|| Program::raw(&[], true));
+        let report = if self.json { Self::json } else { Self::text };
+        print(&report(&self, &program, &violations))?;
+        Ok(ExitCode::from(u8::from(!violations.is_empty())))
     }
+
+    fn text(&self, program: &Program, violations: &[Violation]) -> String {
+        let (mut out, file) = (String::new(), name(&self.file));
+        for &Violation { address, rule } in violations.iter().take(self.max_violations) {
+            let symbol = program.symbol(address).map_or(String::new(), |symbol| format!(" in {symbol}"));
+            let _ = writeln!(out, "{file}: rule `{}` at {address:#x}{symbol}: {}", rule.name(), rule.meaning());
+            for line in program.bundle(address) {
+                let _ = writeln!(out, "{} {line}", if line.address == address { '>' } else { ' ' });
+            }
+            out.push('\n');
+        }
+        let _ = match violations.len() {
+            0 => writeln!(out, "{file}: accepted"),
+            1 => writeln!(out, "{file}: rejected, 1 violation"),
+            all if all <= self.max_violations => {
+                writeln!(out, "{file}: rejected, {all} violations")
+            }
+            all => writeln!(out, "{file}: rejected, {all} violations; --max-violations shows more"),
+        };
+        out
+    }
+
+    fn json(&self, program: &Program, violations: &[Violation]) -> String {
+        let explain = |&Violation { address, rule }: &Violation| {
+            let bundle = program.bundle(address).into_iter().map(|line| {
+                let bytes: String = line.bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+                json!({ "address": line.address, "bytes": bytes, "text": line.text })
+            });
+            json!({
+                "rule": rule.name(),
+                "message": rule.meaning(),
+                "address": address,
+                "symbol": program.symbol(address),
+                "bundle": Vec::from_iter(bundle),
+            })
+        };
+        let report = json!({
+            "file": self.file.to_string_lossy(),
+            "accepted": violations.is_empty(),
+            "violation_count": violations.len(),
+            "violations": Vec::from_iter(violations.iter().take(self.max_violations).map(explain)),
+        });
+        format!("{report}\n")
+    }
+}
+
+fn check_module(file: &[u8]) -> Result<Vec<Violation>, ModuleError> {
+    match Module::parse(file) {
+        Ok(module) => Ok(check_text(module.text)),
+        Err(ModuleError::Layout(violation)) => Ok(vec![violation]),
+        Err(ModuleError::NotSandboxed) => Ok(vec![Violation { address: 0, rule: Rule::FormatNote }]),
+        Err(unreadable) => Err(unreadable),
+    }
+}
+
+fn check_text(text: &[u8]) -> Vec<Violation> {
+    let spread = |jobs: &mut [Job]| {
+        if jobs.len() > 1 {
+            jobs.par_iter_mut().for_each(Job::run);
+        }
+    };
+    let verdict = verify_in_parallel(text, Mode::Module, text.len() / BYTES_PER_JOB, spread);
+    verdict.map_or_else(|rejection| rejection.violations().into(), |_| Vec::new())
 }

@@ -255,10 +255,11 @@ pub(crate) const VECTOR: &[Row] = &[
     row(B0F, P66 | SCALAR, "70",        ANY,  IB),
     row(B0F, P66,       "71 72",        REG & digits("2 4 6"),   IB | VVVV),
     row(B0F, P66,       "73",           REG & digits("2 3 6 7"), IB | VVVV),
-    // pinsrw; pextrw; pextrb, pextrw, pextrd, pextrq, extractps
+    // pinsrw; pextrw; pextrb, pextrw; pextrd, pextrq, extractps
     row(B0F, P66,       "c4",           ANY,  IB | L0 | VVVV),
     row(B0F, P66,       "c5",           REG,  IB | L0 | SETS_REG),
-    row(B3A, P66,       "14-17",        ANY,  IB | L0 | SETS_RM),
+    row(B3A, P66,       "14 15",        ANY,  IB | L0 | W0 | SETS_RM),
+    row(B3A, P66,       "16 17",        ANY,  IB | L0 | SETS_RM),
     // roundps, roundpd; blend, palignr, dpps, mpsadbw
     row(B3A, P66,       "08 09",        ANY,  IB),
     row(B3A, P66,       "0c-0f 40 42",  ANY,  IB | VVVV),

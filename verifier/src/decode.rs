@@ -57,11 +57,7 @@ static LEGACY_PREFIXES: [u16; 256] = {
 static OPERAND_SIZES: [u8; 256] = {
     let (mut sizes, mut modrm) = ([1; 256], 0);
     while modrm < 0xc0 {
-        let displacement = if modrm & 0xc7 == 0x05 {
-            4
-        } else {
-            [0, 1, 4][modrm >> 6]
-        };
+        let displacement = if modrm & 0xc7 == 0x05 { 4 } else { [0, 1, 4][modrm >> 6] };
         sizes[modrm] += (modrm & 7 == 4) as u8 + displacement;
         modrm += 1;
     }
@@ -69,6 +65,8 @@ static OPERAND_SIZES: [u8; 256] = {
 };
 
 const MAX_LENGTH: usize = 15;
+/// One more would fit before a one-byte opcode, but decoders disagree about that.
+const MAX_PREFIXES: usize = 13;
 pub(crate) const RSP: u8 = 4;
 pub(crate) const RSI: u8 = 6;
 pub(crate) const RDI: u8 = 7;
@@ -118,16 +116,16 @@ pub(crate) struct Instruction<'a> {
     pub(crate) opcode: u8,
     pub(crate) modrm: u8,
     pub(crate) sib: u8,
-    modrm_at: usize,
+    pub(crate) modrm_at: usize,
     immediate_size: usize,
-    form: &'static Form,
+    pub(crate) form: &'static Form,
 }
 
 impl<'a> Instruction<'a> {
     #[inline(always)]
     fn decode(bytes: &'a [u8; 32], start: usize) -> Self {
         let (mut prefixes, mut at) = (0, 0);
-        while LEGACY_PREFIXES[usize::from(bytes[at])] != 0 && at < MAX_LENGTH {
+        while LEGACY_PREFIXES[usize::from(bytes[at])] != 0 && at < MAX_PREFIXES {
             prefixes |= LEGACY_PREFIXES[usize::from(bytes[at])];
             at += 1;
         }
@@ -164,12 +162,10 @@ impl<'a> Instruction<'a> {
         let (opcode, modrm, sib) = (bytes[at], bytes[at + 1], bytes[at + 2]);
         let column = usize::from(prefixes & prefix::COLUMN);
         let group = TABLE.groups[usize::from(map)][column][usize::from(opcode)];
-        let form = &TABLE.forms[usize::from(group)]
-            [usize::from(modrm >> 3 & 7) + 8 * usize::from(modrm >= 0xc0)];
+        let form = &TABLE.forms[usize::from(group)][usize::from(modrm >> 3 & 7) + 8 * usize::from(modrm >= 0xc0)];
 
         let has_no_base = (modrm & 0xc7 == 0x04) & (sib & 7 == 5);
-        let operand_size =
-            usize::from(OPERAND_SIZES[usize::from(modrm)]) + 4 * usize::from(has_no_base);
+        let operand_size = usize::from(OPERAND_SIZES[usize::from(modrm)]) + 4 * usize::from(has_no_base);
         let immediate_size = form.immediate[column & 1 | usize::from(rex >> 2 & 2)].into();
         let length = at + 1 + select(form.has_modrm, operand_size, 0) + immediate_size;
         let modrm_at = at + 1;
@@ -250,8 +246,7 @@ impl<'a> Instruction<'a> {
             | select(self.opcode_reg() == register, table::SETS_OPCODE_REG, 0)
             | select(self.vvvv == register, table::SETS_VVVV, 0);
         // Without REX, byte registers 4 to 7 are `%ah` to `%bh`.
-        self.has(named)
-            && !(self.has(table::BYTE) && self.prefixes & prefix::REX == 0 && register >= 4)
+        self.has(named) && !(self.has(table::BYTE) && self.prefixes & prefix::REX == 0 && register >= 4)
     }
 
     pub(crate) fn has_memory_operand(&self) -> bool {
@@ -269,12 +264,8 @@ impl<'a> Instruction<'a> {
                 (true, false) => Base::Rip,
                 (false, _) => Base::Register(self.extend_base(base_field)),
             },
-            index: (has_sib && (index != RSP || self.has(table::GATHER)))
-                .then_some((index, 1 << (self.sib >> 6))),
-            displacement: self.number(
-                self.modrm_at + 1 + usize::from(has_sib),
-                self.length - self.immediate_size,
-            ),
+            index: (has_sib && (index != RSP || self.has(table::GATHER))).then_some((index, 1 << (self.sib >> 6))),
+            displacement: self.number(self.modrm_at + 1 + usize::from(has_sib), self.length - self.immediate_size),
         }
     }
 
@@ -289,11 +280,7 @@ impl<'a> Instruction<'a> {
     fn number(&self, from: usize, to: usize) -> i64 {
         let word = i64::from_le_bytes(*self.bytes[from % 16..].first_chunk().expect("8 bytes"));
         let unused = 64 - 8 * (to - from) as u32;
-        select(
-            to == from,
-            0,
-            word.wrapping_shl(unused).wrapping_shr(unused),
-        )
+        select(to == from, 0, word.wrapping_shl(unused).wrapping_shr(unused))
     }
 }
 

@@ -80,11 +80,7 @@ impl<'a> Guard<'a> {
         let together = || {
             let (guard, y) = self.add_register(RDI)?;
             let (guard, same) = guard.add_register(RSI)?;
-            (same == y)
-                .then_some(guard)?
-                .load_base(y)?
-                .mask(RDI)?
-                .mask(RSI)
+            (same == y).then_some(guard)?.load_base(y)?.mask(RDI)?.mask(RSI)
         };
         together().or_else(|| self.rebase(RDI)?.rebase(RSI))
     }

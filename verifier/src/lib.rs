@@ -19,6 +19,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[cfg(test)]
+extern crate std;
 
 mod allow_list;
 mod decode;
@@ -30,6 +32,10 @@ mod scan;
 mod table;
 mod text;
 mod verified;
+
+#[cfg(test)]
+#[path = "../tests/second_opinion/mod.rs"]
+mod second_opinion;
 
 pub use module::{Export, Module, ModuleError, Segment, Tls};
 pub use rule::{Rejection, Rule, Violation};

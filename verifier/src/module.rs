@@ -46,10 +46,9 @@ impl fmt::Display for ModuleError {
             Self::Foreign => write!(f, "not an ELF file for x86-64; {BUILD}"),
             Self::Truncated => write!(f, "the file is cut short; copy or link it again"),
             Self::NotSandboxed => write!(f, "an ELF file, but not a Halite module; {BUILD}"),
-            Self::Version(version) => write!(
-                f,
-                "module format {version}, but this Halite reads format {FORMAT_VERSION}; link it again"
-            ),
+            Self::Version(version) => {
+                write!(f, "module format {version}, but this Halite reads format {FORMAT_VERSION}; link it again")
+            }
             Self::Target(target) => write!(f, "unknown target {target}; link it again"),
             Self::Malformed(part) => write!(f, "malformed {part}; link the module again"),
             Self::Layout(violation) => violation.fmt(f),
@@ -140,11 +139,7 @@ impl<'a> Module<'a> {
 
         let is_static = of_kind(PT_DYNAMIC).chain(of_kind(PT_INTERP)).count() == 0;
         let notes = Notes::parse(file, of_kind(PT_NOTE))?;
-        require(
-            number(file, 16, 2)? == ET_EXEC && is_static,
-            Rule::StaticExecutable,
-            0,
-        )?;
+        require(number(file, 16, 2)? == ET_EXEC && is_static, Rule::StaticExecutable, 0)?;
 
         let (text, rodata, data) = match of_kind(PT_LOAD).collect::<Vec<_>>()[..] {
             [text, rodata] => (text, rodata, None),
@@ -152,20 +147,13 @@ impl<'a> Module<'a> {
             _ => return Err(broken(Rule::SegmentOrder, 0)),
         };
         let text = text.load(READ_EXECUTE, TEXT_START)?;
-        require(
-            text.address == TEXT_START,
-            Rule::SegmentBounds,
-            text.address.into(),
-        )?;
+        require(text.address == TEXT_START, Rule::SegmentBounds, text.address.into())?;
         let is_padded = text.bytes.len() == (text.end() - TEXT_START) as usize;
         require(is_padded, Rule::TextSize, text.address.into())?;
-        let holds_headers =
-            rodata.offset == 0 && slice(rodata.bytes, table, count * PROGRAM_HEADER_SIZE).is_ok();
+        let holds_headers = rodata.offset == 0 && slice(rodata.bytes, table, count * PROGRAM_HEADER_SIZE).is_ok();
         let rodata = rodata.load(READ, text.end())?;
         require(holds_headers, Rule::SegmentBounds, rodata.address.into())?;
-        let data = data
-            .map(|data| data.load(READ_WRITE, rodata.end()))
-            .transpose()?;
+        let data = data.map(|data| data.load(READ_WRITE, rodata.end())).transpose()?;
 
         let exports = notes.exports.map(|note| exports(note, &text)).transpose()?;
         Ok(Module {
@@ -210,11 +198,7 @@ impl<'a> Header<'a> {
             offset,
             address: number(header, 16, 8)?,
             // A segment of zeros may name any offset.
-            bytes: if file_size == 0 {
-                &[]
-            } else {
-                slice(file, offset, file_size)?
-            },
+            bytes: if file_size == 0 { &[] } else { slice(file, offset, file_size)? },
             size: number(header, 40, 8)?,
             align: number(header, 48, 8)?,
         })
@@ -229,25 +213,16 @@ impl<'a> Header<'a> {
             && self.offset.is_multiple_of(PAGE_SIZE.into())
             && self.bytes.len() as u64 <= self.size;
         require(fits, Rule::SegmentBounds, self.address)?;
-        Ok(Segment {
-            address: self.address as u32,
-            size: self.size as u32,
-            bytes: self.bytes,
-        })
+        Ok(Segment { address: self.address as u32, size: self.size as u32, bytes: self.bytes })
     }
 
     fn tls(&self) -> Result<Tls<'a>, ModuleError> {
         let align = self.align.max(1);
-        let fits =
-            self.bytes.len() as u64 <= self.size && self.size.max(align) <= IMAGE_LIMIT.into();
+        let fits = self.bytes.len() as u64 <= self.size && self.size.max(align) <= IMAGE_LIMIT.into();
         if !fits || !align.is_power_of_two() {
             return Err(ModuleError::Malformed("thread-local segment"));
         }
-        Ok(Tls {
-            bytes: self.bytes,
-            size: self.size as u32,
-            align: align as u32,
-        })
+        Ok(Tls { bytes: self.bytes, size: self.size as u32, align: align as u32 })
     }
 }
 
@@ -261,21 +236,13 @@ struct Notes<'a> {
 
 impl<'a> Notes<'a> {
     /// Collects the notes, and checks that the format is ours.
-    fn parse<'h>(
-        file: &[u8],
-        segments: impl Iterator<Item = &'h Header<'a>> + Clone,
-    ) -> Result<Self, ModuleError>
+    fn parse<'h>(file: &[u8], segments: impl Iterator<Item = &'h Header<'a>> + Clone) -> Result<Self, ModuleError>
     where
         'a: 'h,
     {
         const MALFORMED: ModuleError = ModuleError::Malformed("notes");
         // Many headers could name the same bytes, which would take quadratic time to read.
-        if segments
-            .clone()
-            .map(|segment| segment.bytes.len() as u64)
-            .sum::<u64>()
-            > file.len() as u64
-        {
+        if segments.clone().map(|segment| segment.bytes.len() as u64).sum::<u64>() > file.len() as u64 {
             return Err(MALFORMED);
         }
         let mut notes = Notes::default();
@@ -314,10 +281,7 @@ fn exports<'a>(mut note: &'a [u8], text: &Segment) -> Result<Vec<Export<'a>>, Mo
     while !note.is_empty() {
         let address = entry_point(number(note, 0, 4)?, text)?;
         note = &note[4..];
-        exports.push(Export {
-            name: take_name(&mut note)?,
-            address,
-        });
+        exports.push(Export { name: take_name(&mut note)?, address });
     }
     Ok(exports)
 }
@@ -326,9 +290,7 @@ fn imports(mut note: &[u8]) -> Result<Vec<&str>, ModuleError> {
     let mut imports = Vec::new();
     while !note.is_empty() {
         if imports.len() as u32 == (TRAMPOLINE_END - FIRST_IMPORT_SLOT) / BUNDLE_SIZE {
-            return Err(ModuleError::Malformed(
-                "import list: it outnumbers the trampoline slots",
-            ));
+            return Err(ModuleError::Malformed("import list: it outnumbers the trampoline slots"));
         }
         imports.push(take_name(&mut note)?);
     }
@@ -337,9 +299,7 @@ fn imports(mut note: &[u8]) -> Result<Vec<&str>, ModuleError> {
 
 /// Removes a zero-terminated UTF-8 name from the front of `note`.
 fn take_name<'a>(note: &mut &'a [u8]) -> Result<&'a str, ModuleError> {
-    let name = core::ffi::CStr::from_bytes_until_nul(note)
-        .ok()
-        .and_then(|name| name.to_str().ok());
+    let name = core::ffi::CStr::from_bytes_until_nul(note).ok().and_then(|name| name.to_str().ok());
     let name = name.ok_or(ModuleError::Malformed("name of an import or export"))?;
     *note = &note[name.len() + 1..];
     Ok(name)
@@ -347,11 +307,7 @@ fn take_name<'a>(note: &mut &'a [u8]) -> Result<&'a str, ModuleError> {
 
 fn entry_point(address: u64, text: &Segment) -> Result<u32, ModuleError> {
     let in_text = (text.address.into()..text.end().into()).contains(&address);
-    require(
-        in_text && address.is_multiple_of(BUNDLE_SIZE.into()),
-        Rule::EntryPoint,
-        address,
-    )?;
+    require(in_text && address.is_multiple_of(BUNDLE_SIZE.into()), Rule::EntryPoint, address)?;
     Ok(address as u32)
 }
 
@@ -373,9 +329,5 @@ fn broken(rule: Rule, address: u64) -> ModuleError {
 }
 
 fn require(holds: bool, rule: Rule, address: u64) -> Result<(), ModuleError> {
-    if holds {
-        Ok(())
-    } else {
-        Err(broken(rule, address))
-    }
+    if holds { Ok(()) } else { Err(broken(rule, address)) }
 }

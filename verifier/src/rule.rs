@@ -33,6 +33,7 @@ macro_rules! rules {
 }
 
 rules! {
+    FormatNote "format-note" "the file is not a Halite module; build one with `halite cc` or `halite link`",
     StaticExecutable "static-executable" "the file is not a static executable",
     SegmentOrder "segment-order" "the segments are not text, read-only data and data, in that order",
     SegmentBounds "segment-bounds" "a segment is off a page boundary, overlaps another or leaves the module's range",
@@ -48,6 +49,7 @@ rules! {
     StringPointer "string-pointer" "a pointer of the string instruction is not masked and re-based in the same bundle",
     StackPointer "stack-pointer" "the new stack pointer is neither a small step nor masked and re-based in the same bundle",
     StackProbe "stack-probe" "no stack access follows this step before the next branch or step",
+    Patch "patch" "the loader's image changes what other code relies on",
 }
 
 /// One broken rule.
@@ -62,12 +64,7 @@ pub struct Violation {
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Violation { address, rule } = self;
-        write!(
-            f,
-            "rule `{}` at {address:#x}: {}",
-            rule.name(),
-            rule.meaning()
-        )
+        write!(f, "rule `{}` at {address:#x}: {}", rule.name(), rule.meaning())
     }
 }
 
@@ -76,6 +73,11 @@ impl fmt::Display for Violation {
 pub struct Rejection(pub(crate) Vec<Violation>);
 
 impl Rejection {
+    pub(crate) fn unless_empty(mut violations: Vec<Violation>) -> Result<(), Self> {
+        violations.sort_unstable();
+        if violations.is_empty() { Ok(()) } else { Err(Rejection(violations)) }
+    }
+
     /// At least one violation, in address order. A bad instruction hides the rest of its bundle.
     pub fn violations(&self) -> &[Violation] {
         &self.0

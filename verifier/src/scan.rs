@@ -11,7 +11,7 @@ use crate::table::*;
 use crate::{Mode, Rule, Violation};
 use alloc::vec::Vec;
 
-const BUNDLE: usize = BUNDLE_SIZE as usize;
+pub(crate) const BUNDLE: usize = BUNDLE_SIZE as usize;
 
 /// What a scan has learnt. Places are sandbox offsets, in order.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub(crate) struct Findings {
     pub(crate) violations: Vec<Violation>,
     /// Each direct branch and its target.
     pub(crate) branches: Vec<(u32, u32)>,
+    /// Where each stack step ends, as an offset in the text.
+    pub(crate) steps: Vec<u32>,
     pub(crate) returns: Vec<u32>,
     pub(crate) thread_pointer_loads: Vec<u32>,
     /// The union over all instructions.
@@ -27,10 +29,16 @@ pub(crate) struct Findings {
     pub(crate) prefixes: u16,
 }
 
+impl Findings {
+    pub(crate) fn reject(&mut self, offset: usize, rule: Rule) {
+        self.violations.push(Violation { address: address_of(offset).into(), rule });
+    }
+}
+
 /// Applies the rules of the `x86_64` target.
 pub(crate) struct Scanner<'a> {
-    pub(crate) code: &'a Code<'a>,
-    pub(crate) mode: Mode,
+    code: &'a Code<'a>,
+    mode: Mode,
     pub(crate) findings: Findings,
 }
 
@@ -39,7 +47,11 @@ fn address_of(offset: usize) -> u32 {
     TEXT_START + offset as u32
 }
 
-impl Scanner<'_> {
+impl<'a> Scanner<'a> {
+    pub(crate) fn new(code: &'a Code<'a>, mode: Mode) -> Self {
+        Scanner { code, mode, findings: Findings::default() }
+    }
+
     /// Checks the bundle at `first`. Returns where branches may land in it, one bit for each byte.
     #[inline(always)]
     pub(crate) fn bundle(&mut self, first: usize) -> u32 {
@@ -50,8 +62,7 @@ impl Scanner<'_> {
             match self.instruction(&instruction, starts) {
                 Ok(inside) => guarded |= inside,
                 Err(rule) => {
-                    let address = address_of(start).into();
-                    self.findings.violations.push(Violation { address, rule });
+                    self.findings.reject(start, rule);
                     // The text is refused, and branches into this bundle need no blame.
                     return u32::MAX;
                 }
@@ -63,7 +74,7 @@ impl Scanner<'_> {
 
     /// Checks one instruction. Returns the bytes that it makes the inside of a guard sequence.
     #[inline(always)]
-    fn instruction(&mut self, i: &Instruction, starts: u32) -> Result<u32, Rule> {
+    pub(crate) fn instruction(&mut self, i: &Instruction, starts: u32) -> Result<u32, Rule> {
         i.check_encoding()?;
         let reach = i.start % BUNDLE + i.length;
         require(reach <= BUNDLE, Rule::Bundle)?;
@@ -81,11 +92,7 @@ impl Scanner<'_> {
             self.findings.branches.push((address_of(i.start), target));
         }
         if i.has(INDIRECT | RETURN | VIA_RSI | VIA_RDI | GATHER) || i.sets(RSP) {
-            let guard = Guard {
-                code: self.code,
-                start: i.start,
-                starts,
-            };
+            let guard = Guard { code: self.code, start: i.start, starts };
             let sequence = self.special(guard)?;
             return Ok(guard.inside(sequence));
         }
@@ -99,9 +106,7 @@ impl Scanner<'_> {
         let displacement = address.displacement;
         let is_confined = match (i.prefixes & prefix::ADDRESSING, address.base) {
             _ if address.index.is_some() => false,
-            (0 | prefix::CS, Base::Register(RSP)) => {
-                displacement.abs() <= MAX_STACK_DISPLACEMENT.into()
-            }
+            (0 | prefix::CS, Base::Register(RSP)) => displacement.abs() <= MAX_STACK_DISPLACEMENT.into(),
             // The text ends below 2 GiB, so the target cannot lie above the region.
             (0 | prefix::CS, Base::Rip) => i.relative(displacement) >= 0,
             (prefix::GS, Base::None) => {
@@ -111,11 +116,7 @@ impl Scanner<'_> {
                 displacement >= 0
             }
             (prefix::FS, Base::None) => {
-                is_word_load(i)
-                    && self.mode
-                        == Mode::Threaded {
-                            fs_offset: displacement as i32,
-                        }
+                is_word_load(i) && self.mode == Mode::Threaded { fs_offset: displacement as i32 }
             }
             _ => false,
         };
@@ -125,15 +126,12 @@ impl Scanner<'_> {
     /// Checks an instruction that has a rule of its own. Returns the guard sequence that it ends,
     /// which may be the instruction alone.
     #[inline(never)]
-    fn special<'a>(&mut self, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
+    fn special(&mut self, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
         let i = guard.code.decode(guard.start);
         if i.has(INDIRECT) {
             self.indirect_branch(&i, guard)
         } else if i.has(RETURN) {
-            guard
-                .fast_return()
-                .filter(|_| self.mode == Mode::Fast)
-                .ok_or(Rule::Instruction)
+            guard.fast_return().filter(|_| self.mode == Mode::Fast).ok_or(Rule::Instruction)
         } else if i.has(VIA_RSI | VIA_RDI) {
             match (i.has(VIA_RSI), i.has(VIA_RDI)) {
                 (true, true) => guard.rebase_both(),
@@ -147,26 +145,17 @@ impl Scanner<'_> {
             let is_distinct = i.reg() != i.vvvv && index != Some(i.reg()) && index != Some(i.vvvv);
             require(is_distinct, Rule::Instruction).and(Ok(guard))
         } else if is_stack_step(&i) {
+            self.findings.steps.push(i.end() as u32);
             require(self.is_probed(i.end()), Rule::StackProbe).and(Ok(guard))
         } else {
             let is_switch = i.is_quad(0x89);
-            is_switch
-                .then(|| guard.rebase(i.reg()))
-                .flatten()
-                .ok_or(Rule::StackPointer)
+            is_switch.then(|| guard.rebase(i.reg())).flatten().ok_or(Rule::StackPointer)
         }
     }
 
-    fn indirect_branch<'a>(
-        &mut self,
-        i: &Instruction,
-        guard: Guard<'a>,
-    ) -> Result<Guard<'a>, Rule> {
+    fn indirect_branch(&mut self, i: &Instruction, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
         require(i.has_minimal_rex(), Rule::Prefix)?;
-        let (guard, x) = i
-            .rm()
-            .and_then(|x| Some((guard.branch_target(x)?, x)))
-            .ok_or(Rule::IndirectBranch)?;
+        let (guard, x) = i.rm().and_then(|x| Some((guard.branch_target(x)?, x))).ok_or(Rule::IndirectBranch)?;
         if i.has(CALL) {
             require(i.end().is_multiple_of(BUNDLE), Rule::CallAlignment)?;
         } else if let Some(whole_return) = guard.pop(x) {
@@ -180,7 +169,7 @@ impl Scanner<'_> {
     ///
     /// This looks ahead across bundles, which are each checked in their own turn. It stops at the
     /// next step, so no instruction is looked at twice.
-    fn is_probed(&self, mut offset: usize) -> bool {
+    pub(crate) fn is_probed(&self, mut offset: usize) -> bool {
         while offset < self.code.text.len() {
             let i = self.code.decode(offset);
             if i.check_encoding().is_err() || i.sets(RSP) {

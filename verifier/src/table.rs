@@ -118,20 +118,8 @@ pub(crate) struct Row {
     traits: u64,
 }
 
-pub(crate) const fn row(
-    maps: u8,
-    columns: u8,
-    opcodes: &'static str,
-    modrm: u128,
-    traits: u64,
-) -> Row {
-    Row {
-        maps,
-        columns,
-        opcodes,
-        modrm,
-        traits,
-    }
+pub(crate) const fn row(maps: u8, columns: u8, opcodes: &'static str, modrm: u128, traits: u64) -> Row {
+    Row { maps, columns, opcodes, modrm, traits }
 }
 
 pub(crate) const fn also(modrm: u128, traits: u64) -> Row {
@@ -153,13 +141,7 @@ pub(crate) struct Form {
 }
 
 impl Form {
-    const REFUSED: Form = Form {
-        traits: 0,
-        prefixes: 0,
-        rm: 0,
-        has_modrm: false,
-        immediate: [0; 4],
-    };
+    const REFUSED: Form = Form { traits: 0, prefixes: 0, rm: 0, has_modrm: false, immediate: [0; 4] };
 
     const fn new(traits: u64, rm: u8, has_modrm: bool, is_memory: bool) -> Form {
         const fn when(condition: bool, prefixes: u16) -> u16 {
@@ -169,10 +151,7 @@ impl Form {
             | when(traits & NO_PADDING == 0, prefix::CS)
             | when(traits & NO_REX == 0, prefix::REX)
             | when(is_memory || traits & COUNTS != 0, prefix::ADDR32)
-            | when(
-                is_memory && traits & NO_ACCESS == 0,
-                prefix::GS | prefix::FS,
-            )
+            | when(is_memory && traits & NO_ACCESS == 0, prefix::GS | prefix::FS)
             | when(is_memory && traits & LOCKS != 0, prefix::LOCK)
             | when(traits & VVVV != 0, prefix::VEX_VVVV)
             | when(traits & L1 == 0, prefix::VEX_L0)
@@ -187,13 +166,7 @@ impl Form {
             _ => panic!("a row has two immediates"),
         };
         let traits = if is_memory { traits & !SETS_RM } else { traits };
-        Form {
-            traits: traits as u32,
-            prefixes,
-            rm,
-            has_modrm,
-            immediate,
-        }
+        Form { traits: traits as u32, prefixes, rm, has_modrm, immediate }
     }
 }
 
@@ -207,11 +180,7 @@ pub(crate) struct Table {
 }
 
 pub(crate) static TABLE: Table = {
-    let mut table = Table {
-        groups: [[[0; 256]; 8]; 8],
-        forms: [[Form::REFUSED; 16]; 256],
-        used: 0,
-    };
+    let mut table = Table { groups: [[[0; 256]; 8]; 8], forms: [[Form::REFUSED; 16]; 256], used: 0 };
     table.allow(GENERAL, 0);
     table.allow(X87_AND_MMX, X87);
     table.allow(VECTOR, XMM);
@@ -236,10 +205,7 @@ impl Table {
             let (map, column, mut opcode) = (page / 8, page % 8, 0);
             while row.maps >> map & row.columns >> column & 1 == 1 && opcode < 256 {
                 if listed[opcode] {
-                    assert!(
-                        self.groups[map][column][opcode] == 0,
-                        "an opcode is listed twice"
-                    );
+                    assert!(self.groups[map][column][opcode] == 0, "an opcode is listed twice");
                     self.groups[map][column][opcode] = self.used;
                 }
                 opcode += 1;

@@ -3,13 +3,11 @@
 //! Bundles decode independently, so only direct branches tie the pieces together. Each piece
 //! records where branches may land and where its own go, and the two are compared at the end.
 
-use crate::decode::{Code, prefix};
+use crate::decode::Code;
 use crate::layout::*;
-use crate::scan::{Findings, Scanner};
-use crate::{MachineState, Mode, Rejection, Rule, Verified, Violation, table};
+use crate::scan::{BUNDLE, Findings, Scanner};
+use crate::{MachineState, Mode, Rejection, Rule, Verified, Violation};
 use alloc::{vec, vec::Vec};
-
-const BUNDLE: usize = BUNDLE_SIZE as usize;
 
 /// Checks `text` as if loaded at [`TEXT_START`]. It must be a whole number of bundles.
 pub fn verify(text: &[u8], mode: Mode) -> Result<Verified, Rejection> {
@@ -41,22 +39,12 @@ pub fn verify_in_parallel(
 
     // A job writes through its own references, so it does not matter how `spread` orders them.
     let mut jobs: Vec<Job> = (landings.chunks_mut(share).zip(&mut findings).enumerate())
-        .map(|(index, (landings, findings))| Job {
-            code,
-            mode,
-            first: index * share,
-            landings,
-            findings,
-        })
+        .map(|(index, (landings, findings))| Job { code, mode, first: index * share, landings, findings })
         .collect();
     spread(&mut jobs);
     jobs.iter_mut().for_each(Job::run);
-    conclude(
-        &landings,
-        findings
-            .into_iter()
-            .map(|piece| piece.expect("every job has run")),
-    )
+    let pieces = findings.into_iter().map(|piece| piece.expect("every job has run"));
+    conclude(landings, pieces)
 }
 
 /// A run of bundles that can be checked on its own.
@@ -74,11 +62,7 @@ impl Job<'_> {
     /// Checks this piece, unless that has been done.
     pub fn run(&mut self) {
         self.findings.get_or_insert_with(|| {
-            let mut scanner = Scanner {
-                code: self.code,
-                mode: self.mode,
-                findings: Findings::default(),
-            };
+            let mut scanner = Scanner::new(self.code, self.mode);
             for (index, landings) in self.landings.iter_mut().enumerate() {
                 *landings = scanner.bundle((self.first + index) * BUNDLE);
             }
@@ -93,58 +77,59 @@ pub(crate) fn check_size(text: &[u8]) -> Result<(), Rejection> {
         return Ok(());
     }
     let address = u64::from(TEXT_START) + text.len() as u64;
-    Err(Rejection(vec![Violation {
-        address,
-        rule: Rule::TextSize,
-    }]))
+    Err(Rejection(vec![Violation { address, rule: Rule::TextSize }]))
 }
 
 /// Checks where the direct branches land, and merges the pieces.
-fn conclude(
-    landings: &[u32],
-    pieces: impl Iterator<Item = Findings>,
-) -> Result<Verified, Rejection> {
-    let may_land =
-        |target: u32| match landings.get(target.wrapping_sub(TEXT_START) as usize / BUNDLE) {
-            Some(bundle) => bundle >> (target % BUNDLE_SIZE) & 1 == 1,
-            None => {
-                (TRAMPOLINE_START..TRAMPOLINE_END).contains(&target)
-                    && target.is_multiple_of(BUNDLE_SIZE)
-            }
-        };
-    let mut all = Findings::default();
+fn conclude(landings: Vec<u32>, pieces: impl Iterator<Item = Findings>) -> Result<Verified, Rejection> {
+    let (mut verified, mut all) = (Verified { landings, ..Verified::default() }, Findings::default());
     for piece in pieces {
-        let strays = piece
-            .branches
-            .iter()
-            .filter(|&&(_, target)| !may_land(target));
-        all.violations.extend(strays.map(|&(address, _)| Violation {
-            address: address.into(),
-            rule: Rule::BranchTarget,
-        }));
-        all.violations.extend(piece.violations);
-        all.returns.extend(piece.returns);
-        all.thread_pointer_loads.extend(piece.thread_pointer_loads);
+        all.violations.extend(verified.stray_branches(&piece).chain(piece.violations.iter().copied()));
         all.traits |= piece.traits;
         all.prefixes |= piece.prefixes;
+        verified.returns.extend(piece.returns);
+        verified.thread_pointer_loads.extend(piece.thread_pointer_loads);
+        verified.steps.extend(piece.steps);
     }
-    if !all.violations.is_empty() {
-        all.violations.sort_unstable();
-        return Err(Rejection(all.violations));
+    (verified.traits, verified.prefixes) = (all.traits, all.prefixes);
+    Rejection::unless_empty(all.violations).and(Ok(verified))
+}
+
+impl Verified {
+    /// Checks the loader's `image` in `mode`, given the `text` that `self` was proved of.
+    ///
+    /// It accepts only what [`verify`] would, in a fraction of the time, by scanning just the
+    /// bundles that differ. Each must obey the rules and keep what the others rely on: its landing
+    /// places, the stack accesses that follow steps, and the machine state that is left untouched.
+    pub fn verify_patched(&self, text: &[u8], image: &[u8], mode: Mode) -> Result<(), Rejection> {
+        let code = Code::new(image);
+        let mut scanner = Scanner::new(&code, mode);
+        let size = self.landings.len() * BUNDLE;
+        if text.len() != size || image.len() != size {
+            scanner.findings.reject(0, Rule::TextSize);
+            return Rejection::unless_empty(scanner.findings.violations);
+        }
+        let bundles = text.as_chunks::<BUNDLE>().0.iter().zip(image.as_chunks::<BUNDLE>().0);
+        for (index, _) in bundles.enumerate().filter(|(_, (old, new))| old != new) {
+            if self.landings[index] != scanner.bundle(index * BUNDLE) {
+                scanner.findings.reject(index * BUNDLE, Rule::Patch);
+            }
+        }
+        for &step in &self.steps {
+            if !scanner.is_probed(step as usize) {
+                scanner.findings.reject(step as usize, Rule::Patch);
+            }
+        }
+        let mut findings = scanner.findings;
+        if MachineState::new(self.traits | findings.traits, self.prefixes | findings.prefixes) != self.state() {
+            findings.reject(0, Rule::Patch);
+        }
+        let strays: Vec<_> = self.stray_branches(&findings).collect();
+        Rejection::unless_empty([findings.violations, strays].concat())
     }
-    let touches = |state| all.traits & state != 0;
-    let state = MachineState {
-        x87: touches(table::X87),
-        x87_pointers: touches(table::X87_POINTERS),
-        xmm: touches(table::XMM),
-        ymm: all.prefixes & prefix::VEX_L1 != 0,
-        reads_mxcsr: touches(table::READS_MXCSR),
-        writes_mxcsr: touches(table::WRITES_MXCSR),
-        direction_flag: touches(table::DIRECTION),
-    };
-    Ok(Verified {
-        returns: all.returns,
-        thread_pointer_loads: all.thread_pointer_loads,
-        state,
-    })
+
+    fn stray_branches(&self, findings: &Findings) -> impl Iterator<Item = Violation> {
+        let strays = findings.branches.iter().filter(|&&(_, target)| !self.may_land(target));
+        strays.map(|&(address, _)| Violation { address: address.into(), rule: Rule::BranchTarget })
+    }
 }

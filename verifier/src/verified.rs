@@ -1,6 +1,8 @@
 //! What the verifier proves about accepted code, and the loader's two patches.
 
-use crate::layout::TEXT_START;
+use crate::decode::prefix;
+use crate::layout::*;
+use crate::table;
 use alloc::vec::Vec;
 
 /// Which image of a module is being checked.
@@ -37,12 +39,32 @@ pub struct MachineState {
     pub direction_flag: bool,
 }
 
+impl MachineState {
+    /// From the union of some instructions' traits and prefixes.
+    pub(crate) fn new(traits: u64, prefixes: u16) -> Self {
+        MachineState {
+            x87: traits & table::X87 != 0,
+            x87_pointers: traits & table::X87_POINTERS != 0,
+            xmm: traits & table::XMM != 0,
+            ymm: prefixes & prefix::VEX_L1 != 0,
+            reads_mxcsr: traits & table::READS_MXCSR != 0,
+            writes_mxcsr: traits & table::WRITES_MXCSR != 0,
+            direction_flag: traits & table::DIRECTION != 0,
+        }
+    }
+}
+
 /// The facts about a text that obeys every rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verified {
     pub(crate) returns: Vec<u32>,
     pub(crate) thread_pointer_loads: Vec<u32>,
-    pub(crate) state: MachineState,
+    pub(crate) traits: u64,
+    pub(crate) prefixes: u16,
+    /// For each bundle, where branches may land: one bit for each byte.
+    pub(crate) landings: Vec<u32>,
+    /// Where each stack step ends, as an offset in the text.
+    pub(crate) steps: Vec<u32>,
 }
 
 impl Verified {
@@ -58,11 +80,20 @@ impl Verified {
 
     /// The machine state that the code can touch.
     pub fn state(&self) -> MachineState {
-        self.state
+        MachineState::new(self.traits, self.prefixes)
+    }
+
+    /// Whether a branch may land at `address`: on an instruction of the text that is not inside a
+    /// guard sequence, or on a trampoline slot.
+    pub fn may_land(&self, address: u32) -> bool {
+        match self.landings.get((address.wrapping_sub(TEXT_START) / BUNDLE_SIZE) as usize) {
+            Some(bundle) => bundle >> (address % BUNDLE_SIZE) & 1 == 1,
+            None => (TRAMPOLINE_START..TRAMPOLINE_END).contains(&address) && address.is_multiple_of(BUNDLE_SIZE),
+        }
     }
 
     /// Turns a copy of the text that was verified into the image for `mode`, which the loader
-    /// then verifies in that mode.
+    /// then checks with [`Self::verify_patched`].
     ///
     /// # Panics
     ///

@@ -18,31 +18,17 @@ fn check(source: &str) {
         };
         let expected = Vec::from_iter((verdict != "accept").then_some((verdict, case.blamed)));
         let result = verify(&case.text, mode);
-        let violations = result
-            .as_ref()
-            .map_or_else(|rejection| rejection.violations(), |_| &[]);
+        let violations = result.as_ref().map_or_else(|rejection| rejection.violations(), |_| &[]);
         // The first is what the case is about. What follows a bad instruction may be garbage.
-        let found = Vec::from_iter(
-            violations
-                .first()
-                .map(|first| (first.rule.name(), first.address)),
-        );
+        let found = Vec::from_iter(violations.first().map(|first| (first.rule.name(), first.address)));
         if found != expected {
-            wrong.push(format!(
-                "{}: expected {expected:x?}, found {found:x?}",
-                case.name
-            ));
+            wrong.push(format!("{}: expected {expected:x?}, found {found:x?}", case.name));
         }
         let backwards = |jobs: &mut [Job]| {
             jobs.reverse();
             jobs.iter_mut().step_by(2).for_each(Job::run);
         };
-        assert_eq!(
-            verify_in_parallel(&case.text, mode, 5, backwards),
-            result,
-            "{}",
-            case.name
-        );
+        assert_eq!(verify_in_parallel(&case.text, mode, 5, backwards), result, "{}", case.name);
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
@@ -59,9 +45,7 @@ macro_rules! case_files {
 case_files!(allow_list branches memory patches stack strings);
 
 fn assemble(code: &str) -> Vec<u8> {
-    common::cases(&format!("=== accept: code\n{code}"))
-        .remove(0)
-        .text
+    common::cases(&format!("=== accept: code\n{code}")).remove(0).text
 }
 
 #[test]
@@ -69,11 +53,7 @@ fn a_text_is_whole_bundles() {
     assert!(verify(&[], Mode::Module).is_ok());
     let rejection = verify(&[0x90; 33], Mode::Module).unwrap_err();
     assert_eq!(rejection.violations()[0].rule, Rule::TextSize);
-    assert!(
-        rejection
-            .to_string()
-            .starts_with("rule `text-size` at 0x20021: the text is not")
-    );
+    assert!(rejection.to_string().starts_with("rule `text-size` at 0x20021: the text is not"));
 }
 
 #[test]
@@ -81,11 +61,7 @@ fn each_bad_bundle_is_reported_once_and_in_order() {
     let text = assemble("jmp 1f; jmp start+1; at 32; ret; 1: ret; at 64; nop; mov (%rax),%eax");
     let rejection = verify(&text, Mode::Module).unwrap_err();
     let found = Vec::from_iter(rejection.violations().iter().map(|v| (v.address, v.rule)));
-    let expected = [
-        (0x2_0002, Rule::BranchTarget),
-        (0x2_0020, Rule::Instruction),
-        (0x2_0041, Rule::MemoryOperand),
-    ];
+    let expected = [(0x2_0002, Rule::BranchTarget), (0x2_0020, Rule::Instruction), (0x2_0041, Rule::MemoryOperand)];
     assert_eq!(found, expected);
     assert!(rejection.to_string().ends_with("(and 2 more)"));
 }
@@ -107,17 +83,41 @@ fn patches_make_exactly_the_two_images() {
     assert_eq!(verified.thread_pointer_loads(), [TEXT_START + 44]);
     for (mode, expected) in [
         (Mode::Module, text.clone()),
-        (
-            Mode::Fast,
-            program("push %rcx; ret", "push %r11; ret", "%gs:0x1e000"),
-        ),
+        (Mode::Fast, program("push %rcx; ret", "push %r11; ret", "%gs:0x1e000")),
         (THREADED, program("jmp *%rcx", "jmp *%r11", "%fs:-64")),
     ] {
         let mut image = text.clone();
         verified.patch(&mut image, mode);
         assert_eq!(image, expected);
         assert!(verify(&image, mode).is_ok());
+        assert_eq!(verified.verify_patched(&text, &image, mode), Ok(()));
+        let is_patched = mode != Mode::Module;
+        assert_eq!(verified.verify_patched(&text, &image, Mode::Module).is_err(), is_patched);
     }
+}
+
+#[test]
+fn a_patch_may_not_undermine_other_bundles() {
+    let program = |code| assemble(&format!("jmp start+34; sub $8,%rsp; at 32; {code}; at 64"));
+    let text = program("mov %eax,%eax; push %rax; mov %eax,%eax");
+    let verified = verify(&text, Mode::Module).unwrap();
+    let broken = |text: &[u8], image: &[u8]| {
+        let rejection = verified.verify_patched(text, image, Mode::Fast).err()?;
+        Some((rejection.violations()[0].rule, rejection.violations()[0].address))
+    };
+    for (code, expected) in [
+        ("mov %ebx,%ebx; push %rbx; mov %eax,%eax", None),
+        ("mov %rax,%rax; push %rax", Some((Rule::Patch, 0x2_0020))),
+        ("mov %eax,%eax; nop; mov %eax,%eax", Some((Rule::Patch, 0x2_0006))),
+        ("fld1; push %rax; mov %eax,%eax", Some((Rule::Patch, 0x2_0000))),
+        ("mov (%rax),%eax; push %rax", Some((Rule::MemoryOperand, 0x2_0020))),
+        ("rex push %rax; push %rax; jmp start+1", Some((Rule::BranchTarget, 0x2_0023))),
+    ] {
+        let image = program(code);
+        assert_eq!(broken(&text, &image), expected, "{code}");
+    }
+    assert_eq!(broken(&text, &text[..32]), Some((Rule::TextSize, 0x2_0000)));
+    assert_eq!(broken(&text[..32], &text), Some((Rule::TextSize, 0x2_0000)));
 }
 
 #[test]
@@ -127,47 +127,12 @@ fn the_machine_state_is_what_the_code_touches() {
         ("add %eax,%ebx; cld; mulx %rax,%rbx,%rcx", none),
         ("fwait", MachineState { x87: true, ..none }),
         ("pxor %mm0,%mm0", MachineState { x87: true, ..none }),
-        (
-            "fnstenv (%rsp)",
-            MachineState {
-                x87: true,
-                x87_pointers: true,
-                ..none
-            },
-        ),
-        (
-            "vpxor %xmm0,%xmm0,%xmm0",
-            MachineState { xmm: true, ..none },
-        ),
-        (
-            "vpxor %ymm0,%ymm0,%ymm0",
-            MachineState {
-                xmm: true,
-                ymm: true,
-                ..none
-            },
-        ),
-        (
-            "stmxcsr (%rsp)",
-            MachineState {
-                reads_mxcsr: true,
-                ..none
-            },
-        ),
-        (
-            "vldmxcsr (%rsp)",
-            MachineState {
-                writes_mxcsr: true,
-                ..none
-            },
-        ),
-        (
-            "std",
-            MachineState {
-                direction_flag: true,
-                ..none
-            },
-        ),
+        ("fnstenv (%rsp)", MachineState { x87: true, x87_pointers: true, ..none }),
+        ("vpxor %xmm0,%xmm0,%xmm0", MachineState { xmm: true, ..none }),
+        ("vpxor %ymm0,%ymm0,%ymm0", MachineState { xmm: true, ymm: true, ..none }),
+        ("stmxcsr (%rsp)", MachineState { reads_mxcsr: true, ..none }),
+        ("vldmxcsr (%rsp)", MachineState { writes_mxcsr: true, ..none }),
+        ("std", MachineState { direction_flag: true, ..none }),
     ] {
         let text = assemble(&format!("{code}; {code}; at 32; {code}; at 64; nop"));
         for jobs in [1, 3] {

@@ -58,13 +58,7 @@ pub enum Error {
 /// Lists the named functions of a module, a sandboxed object or an archive of them.
 pub fn functions(file: &[u8], names: &[&str]) -> Result<String, Error> {
     let functions = names.iter().map(|&name| name.into()).collect();
-    list(
-        file,
-        &Options {
-            functions,
-            ..Options::default()
-        },
-    )
+    list(file, &Options { functions, ..Options::default() })
 }
 
 /// Lists a module, a sandboxed object or an archive of them.
@@ -76,17 +70,9 @@ pub fn list(file: &[u8], options: &Options) -> Result<String, Error> {
     for member in archive.members() {
         let member = member?;
         let name = printable(&String::from_utf8_lossy(member.name()));
-        members.push((
-            format!("# member {name}\n"),
-            Program::parse(member.data(file)?)?,
-        ));
+        members.push((format!("# member {name}\n"), Program::parse(member.data(file)?)?));
     }
-    list_all(
-        members
-            .iter()
-            .map(|(heading, program)| (&**heading, program)),
-        options,
-    )
+    list_all(members.iter().map(|(heading, program)| (&**heading, program)), options)
 }
 
 fn list_all<'a>(
@@ -96,9 +82,7 @@ fn list_all<'a>(
     let mut out = String::new();
     for pattern in &options.functions {
         let before = out.len();
-        programs
-            .clone()
-            .for_each(|(_, program)| program.write_matches(&mut out, pattern, options));
+        programs.clone().for_each(|(_, program)| program.write_matches(&mut out, pattern, options));
         if out.len() == before {
             return Err(Error::NoSuchFunction(pattern.clone()));
         }
@@ -107,10 +91,7 @@ fn list_all<'a>(
         out += heading;
         program.write_everything(&mut out, options);
     }
-    out.truncate(
-        out.strip_suffix("\n\n")
-            .map_or(out.len(), |rest| rest.len() + 1),
-    );
+    out.truncate(out.strip_suffix("\n\n").map_or(out.len(), |rest| rest.len() + 1));
     Ok(out)
 }
 
@@ -122,45 +103,28 @@ impl Program<'_> {
 
     /// The instructions of the bundle at `address` of a module or of bare code, if it has one there.
     pub fn bundle(&self, address: u64) -> Vec<Line> {
-        let code = self
-            .code
-            .iter()
-            .find(|code| code.range().contains(&address));
+        let code = self.code.iter().find(|code| code.range().contains(&address));
         let lines = |code| Disassembler::new(self, code, true).bundle(address - address % BUNDLE);
         code.map(lines).unwrap_or_default()
     }
 
     fn write_matches(&self, out: &mut String, pattern: &str, options: &Options) {
-        let matches = |name: &str| {
-            pattern
-                .strip_suffix('*')
-                .map_or(name == pattern, |stem| name.starts_with(stem))
-        };
+        let matches = |name: &str| pattern.strip_suffix('*').map_or(name == pattern, |stem| name.starts_with(stem));
         let mut found = Vec::new();
         for code in &self.code {
             let symbols = self.symbols_in(code);
             for symbol in symbols.iter().filter(|symbol| matches(&symbol.name)) {
-                let next =
-                    symbols.get(symbols.partition_point(|other| other.address <= symbol.address));
+                let next = symbols.get(symbols.partition_point(|other| other.address <= symbol.address));
                 let end = match symbol.size {
                     0 => next.map_or(u64::MAX, |next| next.address),
                     size => symbol.address.saturating_add(size),
                 };
-                found.push((
-                    &symbol.name,
-                    code,
-                    symbol.address..end.min(code.range().end),
-                ));
+                found.push((&symbol.name, code, symbol.address..end.min(code.range().end)));
             }
         }
         found.sort_by_key(|&(name, ..)| name);
         for (name, code, range) in found {
-            write_function(
-                out,
-                &mut Disassembler::new(self, code, options.addresses),
-                name,
-                range,
-            );
+            write_function(out, &mut Disassembler::new(self, code, options.addresses), name, range);
         }
     }
 
@@ -168,10 +132,7 @@ impl Program<'_> {
         for code in &self.code {
             let mut disassembler = Disassembler::new(self, code, options.addresses);
             let mut starts = vec![(code.address, &code.name)];
-            for aliases in self
-                .symbols_in(code)
-                .chunk_by(|a, b| a.address == b.address)
-            {
+            for aliases in self.symbols_in(code).chunk_by(|a, b| a.address == b.address) {
                 let best = &aliases[aliases.len() - 1];
                 starts.push((best.address, &best.name));
             }
@@ -183,12 +144,7 @@ impl Program<'_> {
     }
 }
 
-fn write_function(
-    out: &mut String,
-    disassembler: &mut Disassembler,
-    name: &str,
-    range: Range<u64>,
-) {
+fn write_function(out: &mut String, disassembler: &mut Disassembler, name: &str, range: Range<u64>) {
     let _ = writeln!(out, "{name}:");
     for bundle in (range.start - range.start % BUNDLE..range.end).step_by(BUNDLE as usize) {
         let mut lines = disassembler.bundle(bundle);
@@ -199,12 +155,7 @@ fn write_function(
         for line in lines {
             let _ = match disassembler.is_literal {
                 true => writeln!(out, "  {line}"),
-                false => writeln!(
-                    out,
-                    "  {:04x}  {}",
-                    line.address - range.start,
-                    line.annotated()
-                ),
+                false => writeln!(out, "  {:04x}  {}", line.address - range.start, line.annotated()),
             };
         }
         if bundle + BUNDLE <= range.end {

@@ -3,9 +3,8 @@
 use super::Error;
 use halite_verifier::layout::*;
 use object::{
-    File, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, Relocation,
-    RelocationFlags, RelocationKind, RelocationTarget, SectionFlags, SectionKind, SegmentFlags,
-    SymbolKind, elf,
+    File, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, Relocation, RelocationFlags, RelocationKind,
+    RelocationTarget, SectionFlags, SectionKind, SegmentFlags, SymbolKind, elf,
 };
 
 /// Code with its symbols: a module, a sandboxed object or bare bytes.
@@ -43,23 +42,14 @@ impl<'a> Program<'a> {
     /// Bare 32- or 64-bit code, as if loaded where a module's text is.
     pub fn raw(bytes: &'a [u8], is_64: bool) -> Self {
         let code = vec![Code::text(TEXT_START.into(), bytes)];
-        Program {
-            code,
-            bitness: if is_64 { 64 } else { 32 },
-            symbols: Vec::new(),
-            file: None,
-        }
+        Program { code, bitness: if is_64 { 64 } else { 32 }, symbols: Vec::new(), file: None }
     }
 
     /// Reads a module or a sandboxed object.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let file = File::parse(bytes)?;
         let is_object = file.kind() == ObjectKind::Relocatable;
-        let code = if is_object {
-            code_sections(&file)?
-        } else {
-            text(&file)?
-        };
+        let code = if is_object { code_sections(&file)? } else { text(&file)? };
 
         let mut symbols = Vec::new();
         for symbol in file.symbols() {
@@ -78,21 +68,12 @@ impl<'a> Program<'a> {
                 name: printable(name),
                 is_code: file.section_by_index(section)?.kind() == SectionKind::Text,
             };
-            let merit = (
-                symbol.size() != 0,
-                symbol.is_global(),
-                std::cmp::Reverse((name.len(), name)),
-            );
+            let merit = (symbol.size() != 0, symbol.is_global(), std::cmp::Reverse((name.len(), name)));
             symbols.push((entry, merit));
         }
         symbols.sort_by_key(|(symbol, merit)| (symbol.space, symbol.address, *merit));
         let symbols = symbols.into_iter().map(|(symbol, _)| symbol).collect();
-        Ok(Program {
-            code,
-            bitness: if file.is_64() { 64 } else { 32 },
-            symbols,
-            file: Some(file),
-        })
+        Ok(Program { code, bitness: if file.is_64() { 64 } else { 32 }, symbols, file: Some(file) })
     }
 
     /// The symbol at or around `address` of a module, as `name` or `name+0x10`.
@@ -102,25 +83,16 @@ impl<'a> Program<'a> {
     }
 
     pub(super) fn symbols_in(&self, code: &Code) -> &[Symbol] {
-        let position = |address| {
-            self.symbols
-                .partition_point(|s| (s.space, s.address) < (code.space, address))
-        };
+        let position = |address| self.symbols.partition_point(|s| (s.space, s.address) < (code.space, address));
         &self.symbols[position(code.address)..position(code.range().end)]
     }
 
     fn symbol_in(&self, space: usize, address: u64) -> Option<String> {
-        let after = self
-            .symbols
-            .partition_point(|symbol| (symbol.space, symbol.address) <= (space, address));
-        let symbol = self.symbols[..after]
-            .last()
-            .filter(|symbol| symbol.space == space)?;
+        let after = self.symbols.partition_point(|symbol| (symbol.space, symbol.address) <= (space, address));
+        let symbol = self.symbols[..after].last().filter(|symbol| symbol.space == space)?;
         let offset = address - symbol.address;
-        let in_text =
-            space != LINKED || self.code.iter().any(|code| code.range().contains(&address));
-        (offset < symbol.size || symbol.is_code && in_text)
-            .then(|| with_offset(&symbol.name, offset as i64))
+        let in_text = space != LINKED || self.code.iter().any(|code| code.range().contains(&address));
+        (offset < symbol.size || symbol.is_code && in_text).then(|| with_offset(&symbol.name, offset as i64))
     }
 
     /// A name for a place that `code` refers to without a relocation.
@@ -144,43 +116,24 @@ impl<'a> Program<'a> {
 
     /// What a relocation refers to. `field` is its value in the code, and `to_end` its distance
     /// from the end of the instruction.
-    pub(super) fn target(
-        &self,
-        relocation: &Relocation,
-        field: i32,
-        to_end: usize,
-    ) -> Option<String> {
+    pub(super) fn target(&self, relocation: &Relocation, field: i32, to_end: usize) -> Option<String> {
         let file = self.file.as_ref()?;
         let (suffix, is_relative) = match relocation.flags() {
             RelocationFlags::Elf { r_type } if file.is_64() => modifier(r_type),
-            _ => (
-                "",
-                matches!(
-                    relocation.kind(),
-                    RelocationKind::Relative | RelocationKind::PltRelative
-                ),
-            ),
+            _ => ("", matches!(relocation.kind(), RelocationKind::Relative | RelocationKind::PltRelative)),
         };
-        let addend = if relocation.has_implicit_addend() {
-            field.into()
-        } else {
-            relocation.addend()
-        };
+        let addend = if relocation.has_implicit_addend() { field.into() } else { relocation.addend() };
         let addend = addend.wrapping_add(if is_relative { to_end as i64 } else { 0 });
-        let absolute =
-            |address: u64| runtime_name(address).unwrap_or_else(|| format!("{address:#x}"));
+        let absolute = |address: u64| runtime_name(address).unwrap_or_else(|| format!("{address:#x}"));
         let RelocationTarget::Symbol(index) = relocation.target() else {
             return Some(absolute(addend as u64));
         };
         let symbol = file.symbol_by_index(index).ok()?;
-        let (name, address) = (
-            symbol.name().ok()?,
-            symbol.address().wrapping_add_signed(addend),
-        );
+        let (name, address) = (symbol.name().ok()?, symbol.address().wrapping_add_signed(addend));
         let name = match symbol.section_index() {
-            Some(section) if name.is_empty() || name.starts_with(".L") => self
-                .symbol_in(section.0, address)
-                .or_else(|| constant(file, section, address))?,
+            Some(section) if name.is_empty() || name.starts_with(".L") => {
+                self.symbol_in(section.0, address).or_else(|| constant(file, section, address))?
+            }
             None if symbol.section() == object::SymbolSection::Absolute => absolute(address),
             _ => with_offset(&printable(name), addend),
         };
@@ -190,46 +143,25 @@ impl<'a> Program<'a> {
 
 impl<'a> Code<'a> {
     fn text(address: u64, bytes: &'a [u8]) -> Self {
-        Code {
-            name: ".text".into(),
-            space: LINKED,
-            address,
-            bytes,
-            relocations: Vec::new(),
-        }
+        Code { name: ".text".into(), space: LINKED, address, bytes, relocations: Vec::new() }
     }
 }
 
 fn text<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {
-    let is_code =
-        |flags| matches!(flags, SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0);
-    let text = file
-        .segments()
-        .find(|segment| is_code(segment.flags()) && segment.address() == TEXT_START.into());
-    Ok(vec![Code::text(
-        TEXT_START.into(),
-        text.ok_or(Error::NotSandboxed)?.data()?,
-    )])
+    let is_code = |flags| matches!(flags, SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0);
+    let text = file.segments().find(|segment| is_code(segment.flags()) && segment.address() == TEXT_START.into());
+    Ok(vec![Code::text(TEXT_START.into(), text.ok_or(Error::NotSandboxed)?.data()?)])
 }
 
 fn code_sections<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {
-    file.section_by_name(".note.halite")
-        .ok_or(Error::NotSandboxed)?;
-    let sections = file
-        .sections()
-        .filter(|section| section.kind() == SectionKind::Text);
+    file.section_by_name(".note.halite").ok_or(Error::NotSandboxed)?;
+    let sections = file.sections().filter(|section| section.kind() == SectionKind::Text);
     sections
         .map(|section| {
             let mut relocations: Vec<_> = section.relocations().collect();
             relocations.sort_by_key(|&(offset, _)| offset);
             let (name, bytes) = (printable(section.name()?), section.data()?);
-            Ok(Code {
-                name,
-                space: section.index().0,
-                address: 0,
-                bytes,
-                relocations,
-            })
+            Ok(Code { name, space: section.index().0, address: 0, bytes, relocations })
         })
         .collect()
 }
@@ -238,37 +170,22 @@ fn code_sections<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {
 fn constant(file: &File, section: object::SectionIndex, offset: u64) -> Option<String> {
     const LONGEST: usize = 24;
     let section = file.section_by_index(section).ok()?;
-    let bytes = section
-        .data()
-        .ok()
-        .and_then(|bytes| bytes.get(offset as usize..));
-    Some(
-        match bytes.filter(|_| section.kind() == SectionKind::ReadOnlyString) {
-            Some(bytes) => {
-                let length = bytes
-                    .iter()
-                    .take(LONGEST)
-                    .take_while(|&&byte| byte != 0)
-                    .count();
-                let more = if bytes.get(length).is_some_and(|&byte| byte != 0) {
-                    "..."
-                } else {
-                    ""
-                };
-                format!("\"{}\"{more}", bytes[..length].escape_ascii())
-            }
-            None => format!("<{}>", printable(section.name().ok()?)),
-        },
-    )
+    let bytes = section.data().ok().and_then(|bytes| bytes.get(offset as usize..));
+    Some(match bytes.filter(|_| section.kind() == SectionKind::ReadOnlyString) {
+        Some(bytes) => {
+            let length = bytes.iter().take(LONGEST).take_while(|&&byte| byte != 0).count();
+            let more = if bytes.get(length).is_some_and(|&byte| byte != 0) { "..." } else { "" };
+            format!("\"{}\"{more}", bytes[..length].escape_ascii())
+        }
+        None => format!("<{}>", printable(section.name().ok()?)),
+    })
 }
 
 /// The assembler's suffix for an x86-64 relocation, and whether it counts from the field.
 fn modifier(kind: u32) -> (&'static str, bool) {
     match kind {
         elf::R_X86_64_PC8 | elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 => ("", true),
-        elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
-            ("@gotpcrel", true)
-        }
+        elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => ("@gotpcrel", true),
         elf::R_X86_64_GOTTPOFF => ("@gottpoff", true),
         elf::R_X86_64_TPOFF32 | elf::R_X86_64_TPOFF64 => ("@tpoff", false),
         elf::R_X86_64_DTPOFF32 | elf::R_X86_64_DTPOFF64 => ("@dtpoff", false),

@@ -24,44 +24,27 @@ pub struct Case {
 }
 
 pub fn cases(source: &str) -> Vec<Case> {
-    let cases: Vec<_> = source
-        .split("=== ")
-        .skip(1)
-        .map(|case| case.split_once('\n').unwrap())
-        .collect();
+    let cases: Vec<_> = source.split("=== ").skip(1).map(|case| case.split_once('\n').unwrap()).collect();
     let mut assembly = String::from(".macro at n\n.org start+\\n,0x90\n.endm\n");
     assembly += source.split("=== ").next().unwrap();
     for (index, (_, body)) in cases.iter().enumerate() {
         let (base, trampoline) = (TEXT_START - BASE_WORD, TEXT_START - TRAMPOLINE_START);
         let body = body.replace('!', &format!("blamed{index}:"));
         writeln!(assembly, ".section .case{index},\"ax\"\n.set start,.").unwrap();
-        writeln!(
-            assembly,
-            ".set base,start-{base}\n.set trampoline,start-{trampoline}"
-        )
-        .unwrap();
+        writeln!(assembly, ".set base,start-{base}\n.set trampoline,start-{trampoline}").unwrap();
         writeln!(assembly, "{body}\n.balign 32,0xf4").unwrap();
     }
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("cases.s"), assembly).unwrap();
-    let status = Command::new("as")
-        .current_dir(&directory)
-        .args(["cases.s", "-o", "cases.o", "--no-warn"])
-        .status();
-    assert!(
-        status
-            .expect("these tests need `as`, from binutils")
-            .success()
-    );
+    let status = Command::new("as").current_dir(&directory).args(["cases.s", "-o", "cases.o", "--no-warn"]).status();
+    assert!(status.expect("these tests need `as`, from binutils").success());
 
     let file = std::fs::read(directory.path().join("cases.o")).unwrap();
     let file = object::File::parse(&*file).unwrap();
     let case = |(index, (header, _)): (usize, &(&str, &str))| {
         let section = file.section_by_name(&format!(".case{index}")).unwrap();
         assert_eq!(section.relocations().count(), 0, "{header}");
-        let blamed = file
-            .symbol_by_name(&format!("blamed{index}"))
-            .map_or(0, |symbol| symbol.address());
+        let blamed = file.symbol_by_name(&format!("blamed{index}")).map_or(0, |symbol| symbol.address());
         let (verdict, name) = header.split_once(": ").unwrap();
         Case {
             verdict: verdict.into(),

@@ -1,0 +1,9 @@
+//! Has two other decoders judge what the verifier accepts.
+//!
+//! These are unit tests so that they can ask about one instruction at a time, billions of times.
+
+mod encodings;
+mod oracle;
+mod sequences;
+
+use crate::{MachineState, Mode, Verified, layout};
