@@ -1,8 +1,124 @@
+//! `halite run`.
+
+use anyhow::{Context, Result};
+use halite_runtime::{Config, Error, Module, TrapKind};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+const TIMEOUT_STATUS: u8 = 124;
+
+/// Verifies a module and runs it in a sandbox
+///
+/// The guest has standard input, output and error, and only what the options add.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+Exit status:
+  the guest's own, 128 plus the signal after a trap, 124 after a timeout, 125 if halite fails
+
+Examples:
+  halite run hello.c
+  halite run --dir data --timeout 10s --max-memory 64M tool.sbx data/input.txt")]
+pub struct Args {
+    /// Grant a directory, under the path as typed
+    #[arg(long, value_name = "PATH")]
+    dir: Vec<PathBuf>,
+    /// Grant a directory for reading only
+    #[arg(long, value_name = "PATH")]
+    dir_ro: Vec<PathBuf>,
+    /// Set an environment variable; a bare NAME passes on the host's
+    #[arg(long, value_name = "NAME=VALUE")]
+    env: Vec<OsString>,
+    /// End the guest after this long, such as 500ms or 1m
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+    /// Make allocation fail past this size, such as 64M
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_memory: Option<u64>,
+    /// Make thread creation fail past this many threads
+    #[arg(long, value_name = "COUNT", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
+    max_threads: u16,
+    /// Size of the first thread's stack, and the default for others
+    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = parse_size)]
+    stack_size: u64,
+    /// Do not put the sandbox at address zero
+    #[arg(long)]
+    no_zero_base: bool,
+    /// Print each system call, and why it was refused
+    #[arg(long)]
+    trace: bool,
+    /// A module or a source file to build, then the guest's arguments
+    #[arg(value_names = ["MODULE", "ARGS"], num_args = 1.., required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self) -> Result<ExitCode> {
+        let path = Path::new(&self.command[0]);
+        let name = || path.display().to_string().escape_debug().to_string();
+        let module = load(path).with_context(name)?;
+        let status = match halite_runtime::run(&module, &self.config()) {
+            Ok(status) => status as u8,
+            Err(Error::Trap(trap)) => {
+                // A native program dies silently when its reader goes away.
+                if trap.kind() != TrapKind::BrokenPipe {
+                    eprintln!("halite: {}: {trap:#}", name());
+                }
+                match trap.kind() {
+                    TrapKind::Timeout => TIMEOUT_STATUS,
+                    kind => 128 + kind.signal() as u8,
+                }
+            }
+            Err(error) => return Err(error).with_context(name),
+        };
+        Ok(status.into())
     }
+
+    fn config(&self) -> Config {
+        // The guest has the process to itself, so it gets nearly all of the usual limits.
+        let mut config = Config::new()
+            .args(&self.command)
+            .inherit_stdio()
+            .max_descriptors(1024)
+            .max_mappings(60_000)
+            .max_memory(self.max_memory.unwrap_or(u64::MAX))
+            .max_threads(self.max_threads.into())
+            .stack_size(self.stack_size)
+            .zero_base(!self.no_zero_base)
+            .trace(self.trace);
+        config = self.dir.iter().fold(config, Config::dir);
+        config = self.dir_ro.iter().fold(config, Config::dir_read_only);
+        config = self.timeout.into_iter().fold(config, Config::timeout);
+        let variables = self.env.iter().filter_map(variable);
+        variables.fold(config, |config, (name, value)| config.env(name, value))
+    }
+}
+
+fn load(path: &Path) -> Result<Module> {
+    Ok(Module::open(path)?)
+}
+
+fn variable(setting: &OsString) -> Option<(OsString, OsString)> {
+    use std::os::unix::ffi::OsStringExt;
+    let mut parts = (setting.as_encoded_bytes().splitn(2, |&byte| byte == b'='))
+        .map(|part| OsString::from_vec(part.into()));
+    let name = parts.next()?;
+    let value = parts.next().or_else(|| std::env::var_os(&name))?;
+    Some((name, value))
+}
+
+/// A number of bytes, with an optional binary unit.
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
+    let shift = match unit.to_ascii_uppercase().as_str() {
+        "" | "B" => Some(0),
+        "K" | "KB" | "KIB" => Some(10),
+        "M" | "MB" | "MIB" => Some(20),
+        "G" | "GB" | "GIB" => Some(30),
+        _ => None,
+    };
+    let number = text[..text.len() - unit.len()].parse::<u64>().ok();
+    let size = number.zip(shift).and_then(|(n, shift)| n.checked_mul(1 << shift));
+    size.ok_or("expected a whole number with an optional K, M or G, such as 64M")
 }

@@ -1,0 +1,335 @@
+# The code that moves a thread between the host and a guest. `mod.rs` states the invariants.
+#
+# An activation's frame, at the host stack pointer that every trampoline switches to:
+#    0 the Thread    8 the host's MXCSR    12 its x87 control word    14 its x87 status word
+#   16 scratch      24 %rbx               32 %rbp                    40 the return address
+
+    .pushsection .tbss, "awT", @nobits
+    .globl halite_local
+    .hidden halite_local
+    .type halite_local, @object
+    .p2align 6
+halite_local:
+    .zero {LOCAL_SIZE}
+    .size halite_local, {LOCAL_SIZE}
+    .popsection
+
+.macro halite_function name
+    .globl \name
+    .hidden \name
+    .type \name, @function
+    .p2align 5
+\name:
+    .cfi_startproc
+.endm
+
+.macro halite_end name
+    .cfi_endproc
+    .size \name, . - \name
+.endm
+
+# Tells unwinders that the frame is this far above %rsp.
+.macro halite_frame_at distance
+    .cfi_def_cfa_offset \distance + 48
+    .cfi_offset %rbp, -16
+    .cfi_offset %rbx, -24
+.endm
+
+# Builds the frame. %r12 is the Thread and %r13 the HostThread.
+.macro halite_activate
+    push %rbp
+    push %rbx
+    sub $16, %rsp
+    push %r12
+    halite_frame_at 0
+    mov %rsp, {LOCAL_FRAME}(%r13)
+.endm
+
+# Saves the host's floating-point control state, wipes the x87 unit and loads the guest's.
+.macro halite_float_to_guest thread, frame
+    testb ${TOUCHES_MXCSR}, {TOUCHES}(\thread)
+    jz 71f
+    stmxcsr \frame + 8(%rsp)
+    ldmxcsr {MXCSR}(\thread)
+71: testb ${TOUCHES_X87}, {TOUCHES}(\thread)
+    jz 74f
+    fnstcw \frame + 12(%rsp)
+    fnstsw \frame + 14(%rsp)
+    # `fninit` is slow, and only needed if the guest could see what the host left.
+    testb ${TOUCHES_X87_POINTERS}, {TOUCHES}(\thread)
+    jnz 72f
+    cmpw ${X87_DEFAULT}, \frame + 12(%rsp)
+    jne 72f
+    cmpw $0, \frame + 14(%rsp)
+    je 73f
+72: fninit
+73: .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    pxor %mm\n, %mm\n
+    .endr
+    emms
+    cmpw ${X87_DEFAULT}, {X87_CONTROL}(\thread)
+    je 74f
+    fldcw {X87_CONTROL}(\thread)
+74:
+.endm
+
+# Saves the guest's floating-point control state, and gives the host back its own, an empty
+# x87 stack and a clear direction flag.
+.macro halite_float_to_host thread, frame
+    testb ${TOUCHES_DIRECTION}, {TOUCHES}(\thread)
+    jz 81f
+    cld
+81: vzeroupper
+    testb ${TOUCHES_MXCSR}, {TOUCHES}(\thread)
+    jz 82f
+    stmxcsr {MXCSR}(\thread)
+    ldmxcsr \frame + 8(%rsp)
+82: testb ${TOUCHES_X87}, {TOUCHES}(\thread)
+    jz 85f
+    # `emms` would raise a pending exception, but none can be pending while all are masked.
+    fnstcw {X87_CONTROL}(\thread)
+    cmpw ${X87_DEFAULT}, {X87_CONTROL}(\thread)
+    jne 83f
+    cmpw ${X87_DEFAULT}, \frame + 12(%rsp)
+    je 84f
+83: fninit
+    fldcw \frame + 12(%rsp)
+84: emms
+85:
+.endm
+
+.macro halite_clear_vectors numbers:vararg
+    .irp n, \numbers
+    vpxor %xmm\n, %xmm\n, %xmm\n
+    .endr
+.endm
+
+# Applies an operation to each general register but %rax and %rsp, with its number.
+.macro halite_each_register operation
+    \operation rcx, 1
+    \operation rdx, 2
+    \operation rbx, 3
+    \operation rbp, 5
+    \operation rsi, 6
+    \operation rdi, 7
+    .irp n, 8, 9, 10, 11, 12, 13, 14, 15
+    \operation r\n, \n
+    .endr
+.endm
+.macro halite_store register, number
+    mov %\register, {GENERAL} + 8 * \number(%rax)
+.endm
+.macro halite_load register, number
+    mov {GENERAL} + 8 * \number(%rax), %\register
+.endm
+
+    .pushsection .text.halite_switch, "ax", @progbits
+
+# Calls the guest function at the offset %r11d, with its stack at the offset %r10d.
+# The arguments are already in their registers.
+halite_function halite_call
+    halite_activate
+    halite_float_to_guest %r12, 0
+    testb ${TOUCHES_VECTORS}, {TOUCHES}(%r12)
+    jz 1f
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    vmovq %xmm\n, %xmm\n
+    .endr
+    halite_clear_vectors 8, 9, 10, 11, 12, 13, 14, 15
+1:  mov {BASE}(%r12), %rbx
+    mov %r10d, %r10d
+    and $-32, %r11d
+    add %rbx, %r10
+    add %rbx, %r11
+    add ${CALL_SPRINGBOARD}, %rbx
+    .irp register, ebp, r12d, r13d, r14d, r15d
+    xor %\register, %\register
+    .endr
+    mov %r10, %rsp
+    .cfi_undefined %rip
+    jmp *%rbx
+halite_end halite_call
+
+# Starts the guest with the Thread's registers.
+halite_function halite_resume
+    halite_activate
+.Lresume:
+    mov (%rsp), %rax
+    halite_float_to_guest %rax, 0
+.Lrestore:
+    mov (%rsp), %rax
+    mov halite_local@gottpoff(%rip), %rsi
+    mov {BASE}(%rax), %rbx
+    mov {GENERAL} + 8 * 4(%rax), %ecx
+    mov {PC}(%rax), %edx
+    and $-32, %edx
+    add %rbx, %rcx
+    add %rbx, %rdx
+    mov %rcx, %fs:{LOCAL_RESUME_RSP}(%rsi)
+    mov %rdx, %fs:{LOCAL_RESUME_PC}(%rsi)
+    add ${RESUME_SPRINGBOARD}, %rbx
+    mov %rbx, 16(%rsp)
+    # Upper halves that look used would slow SSE code down, so load them only if they are.
+    halite_clear_vectors 0
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    vpor {VECTORS} + 32 * \n + 16(%rax), %xmm0, %xmm0
+    .endr
+    vptest %xmm0, %xmm0
+    jz 1f
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    vmovdqu {VECTORS} + 32 * \n(%rax), %ymm\n
+    .endr
+    jmp 2f
+1:  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    vmovdqu {VECTORS} + 32 * \n(%rax), %xmm\n
+    .endr
+2:  mov {FLAGS}(%rax), %ecx
+    and ${GUEST_FLAGS}, %ecx
+    push %rcx
+    popf
+    halite_each_register halite_load
+    halite_load rax, 0
+    jmp *16(%rsp)
+halite_end halite_resume
+
+# The guest returned, with its stack pointer in %r10.
+halite_function halite_return
+    halite_frame_at 0
+    mov (%rsp), %r11
+    cmp {OUTER_START}(%r11), %r10
+    ja 1f
+    # The signal handler resumes here to end the activation.
+    .globl halite_leave
+    .hidden halite_leave
+halite_leave:
+    mov (%rsp), %r11
+    halite_float_to_host %r11, 0
+.Lleft:
+    mov 24(%rsp), %rbx
+    mov 32(%rsp), %rbp
+    add $40, %rsp
+    .cfi_def_cfa_offset 8
+    ret
+    halite_frame_at 0
+1:  cmp {OUTER_END}(%r11), %r10
+    ja halite_leave
+    push %r10
+    push ${UNWOUND_RETURN}
+    jmp .Lsave
+halite_end halite_return
+
+# The guest called host function %eax, with its stack pointer in %r10 and return address in %r11.
+halite_function halite_host_call
+    halite_frame_at 0
+    sub ${CALL_SIZE}, %rsp
+    halite_frame_at {CALL_SIZE}
+    mov %r11, {CALL_RETURN}(%rsp)
+    mov {CALL_SIZE}(%rsp), %r11
+    cmp {OUTER_START}(%r11), %r10
+    ja 5f
+1:  mov %r10, {CALL_RSP}(%rsp)
+    mov %rbp, {CALL_RBP}(%rsp)
+    mov %rdi, {CALL_INTEGERS}(%rsp)
+    mov %rsi, {CALL_INTEGERS} + 8(%rsp)
+    mov %rdx, {CALL_INTEGERS} + 16(%rsp)
+    mov %rcx, {CALL_INTEGERS} + 24(%rsp)
+    mov %r8, {CALL_INTEGERS} + 32(%rsp)
+    mov %r9, {CALL_INTEGERS} + 40(%rsp)
+    # A guest that cannot see the vector registers still has the host's values in them.
+    testb ${TOUCHES_VECTORS}, {TOUCHES}(%r11)
+    jnz 6f
+    halite_clear_vectors 0, 1, 2, 3, 4, 5, 6, 7
+6:  .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    vmovq %xmm\n, {CALL_FLOATS} + 8 * \n(%rsp)
+    .endr
+    halite_float_to_host %r11, {CALL_SIZE}
+    mov %r11, %rdi
+    mov %rsp, %rsi
+    mov %eax, %edx
+    call {dispatch}
+    cmp ${LEAVE}, %al
+    jae 4f
+    mov {CALL_SIZE}(%rsp), %rdi
+    halite_float_to_guest %rdi, {CALL_SIZE}
+    testb ${TOUCHES_VECTORS}, {TOUCHES}(%rdi)
+    jz 2f
+    vmovq {CALL_RESULTS} + 16(%rsp), %xmm0
+    vmovq {CALL_RESULTS} + 24(%rsp), %xmm1
+    halite_clear_vectors 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+2:  mov {CALL_RETURN}(%rsp), %r11d
+    and $-32, %r11d
+    add {BASE}(%rdi), %r11
+    .irp register, ecx, esi, edi, r8d, r9d, r10d
+    xor %\register, %\register
+    .endr
+    cmp ${RETURN}, %al
+    mov {CALL_RESULTS}(%rsp), %rax
+    mov {CALL_RESULTS} + 8(%rsp), %rdx
+    mov {CALL_RSP}(%rsp), %rsp
+    .cfi_remember_state
+    .cfi_undefined %rip
+    jne 3f
+    # The one host instruction that writes a guest's stack. A fault here is the guest's.
+    .globl halite_guest_push
+    .hidden halite_guest_push
+halite_guest_push:
+    push %r11
+    ret
+3:  jmp *%r11
+    .cfi_restore_state
+4:  lea {CALL_SIZE}(%rsp), %rsp
+    je .Lleft
+    jmp .Lresume
+5:  cmp {OUTER_END}(%r11), %r10
+    ja 1b
+    add ${CALL_SIZE}, %rsp
+    push %r10
+    push ${UNWOUND_CALL}
+    jmp .Lsave
+halite_end halite_host_call
+
+# The guest wants `cpuid`, with its stack pointer in %rbx.
+halite_function halite_cpuid
+    halite_frame_at 0
+    push %rbx
+    push ${CPUID}
+    jmp .Lsave
+halite_end halite_cpuid
+
+# The guest wants a system call, with its stack pointer in %r11.
+halite_function halite_syscall
+    halite_frame_at 0
+    push %r11
+    push ${SYSCALL}
+.Lsave:
+    # Every register and flag is still the guest's. The stack holds its %rsp and the request.
+    push %rax
+    mov 24(%rsp), %rax
+    halite_each_register halite_store
+    pop {GENERAL}(%rax)
+    pop %rsi
+    pop {GENERAL} + 8 * 4(%rax)
+    pushf
+    pop {FLAGS}(%rax)
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    vmovdqu %ymm\n, {VECTORS} + 32 * \n(%rax)
+    .endr
+    vzeroupper
+    cld
+    # The runtime's own code uses no x87 instruction, so that state stays as the guest has it.
+    mov %rax, %rbx
+    testb ${TOUCHES_MXCSR}, {TOUCHES}(%rbx)
+    jz 1f
+    stmxcsr {MXCSR}(%rbx)
+    ldmxcsr 8(%rsp)
+1:  mov %rbx, %rdi
+    call {serve}
+    testb ${TOUCHES_MXCSR}, {TOUCHES}(%rbx)
+    jz 2f
+    ldmxcsr {MXCSR}(%rbx)
+2:  test %al, %al
+    jnz .Lrestore
+    jmp halite_leave
+halite_end halite_syscall
+
+    .popsection

@@ -1,0 +1,131 @@
+//! Tells `gdb` and `perf` what code a sandbox holds.
+
+use crate::Module;
+use crate::cage::Reservation;
+use crate::sys::{READ_EXECUTE, lock};
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+/// Makes profilers read the text's symbols from the module's file.
+///
+/// The kernel tells them of `mmap` but not of `mremap`. So the file is mapped where the text goes,
+/// and the caller moves the verified image over it before any guest code can run.
+pub(crate) fn announce_to_profilers(module: &Module, reservation: &Reservation) {
+    if let Some(source) = &module.0.source {
+        let text = &module.0.text;
+        let file = (source.as_raw_fd(), text.in_file.start as u64);
+        reservation.announce_file(text.pages.clone(), READ_EXECUTE, file);
+    }
+}
+
+// The interface for generated code in the GDB manual. The symbols are weak, so that another
+// code generator in the process can define them too.
+std::arch::global_asm!(
+    r#"
+    .pushsection .text.halite_jit, "ax", @progbits
+    .weak __jit_debug_register_code
+    .type __jit_debug_register_code, @function
+__jit_debug_register_code:
+    ret
+    .size __jit_debug_register_code, 1
+    .popsection
+    .pushsection .data.halite_jit, "aw", @progbits
+    .weak __jit_debug_descriptor
+    .type __jit_debug_descriptor, @object
+    .p2align 3
+__jit_debug_descriptor:
+    .long 1, 0
+    .quad 0, 0
+    .size __jit_debug_descriptor, 24
+    .popsection
+    "#,
+    options(att_syntax)
+);
+
+#[repr(C)]
+struct Descriptor {
+    version: u32,
+    action: u32,
+    relevant: *mut Entry,
+    first: *mut Entry,
+}
+
+#[repr(C)]
+struct Entry {
+    next: *mut Entry,
+    previous: *mut Entry,
+    file: *const u8,
+    size: u64,
+}
+
+unsafe extern "C" {
+    static mut __jit_debug_descriptor: Descriptor;
+    fn __jit_debug_register_code();
+}
+
+const REGISTER: u32 = 1;
+const UNREGISTER: u32 = 2;
+static LIST: Mutex<()> = Mutex::new(());
+
+/// Keeps a module's symbols and debug data on the debugger's list.
+pub(crate) struct DebugEntry {
+    entry: *mut Entry,
+    _file: Module,
+}
+
+// SAFETY: the entry is reached only under the list's lock.
+unsafe impl Send for DebugEntry {}
+
+impl DebugEntry {
+    pub fn new(module: &Module) -> Self {
+        let _list = lock(&LIST);
+        // SAFETY: the list is locked, and each entry on it is alive.
+        unsafe {
+            let entry = Box::into_raw(Box::new(Entry {
+                next: __jit_debug_descriptor.first,
+                previous: null_mut(),
+                file: module.0.bytes.as_ptr(),
+                size: module.0.bytes.len() as u64,
+            }));
+            if let Some(next) = (*entry).next.as_mut() {
+                next.previous = entry;
+            }
+            __jit_debug_descriptor.first = entry;
+            notify(REGISTER, entry);
+            let _file = module.clone();
+            Self { entry, _file }
+        }
+    }
+}
+
+impl Drop for DebugEntry {
+    fn drop(&mut self) {
+        let _list = lock(&LIST);
+        // SAFETY: as in `new`, which made this entry from a box.
+        unsafe {
+            let Entry { next, previous, .. } = *self.entry;
+            match previous.as_mut() {
+                Some(previous) => previous.next = next,
+                None => __jit_debug_descriptor.first = next,
+            }
+            if let Some(next) = next.as_mut() {
+                next.previous = previous;
+            }
+            notify(UNREGISTER, self.entry);
+            drop(Box::from_raw(self.entry));
+        }
+    }
+}
+
+/// # Safety
+///
+/// The list is locked.
+unsafe fn notify(action: u32, entry: *mut Entry) {
+    // SAFETY: passed on to the caller. The function is only there for a breakpoint.
+    unsafe {
+        __jit_debug_descriptor.action = action;
+        __jit_debug_descriptor.relevant = entry;
+        __jit_debug_register_code();
+    }
+}

@@ -1,0 +1,88 @@
+//! Walks a stopped guest's stack, by the module's call-frame information.
+
+use super::{Explainer, Reader};
+use crate::trap::Position;
+use crate::{Cage, Ptr};
+use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, RegisterRule, UnwindSection, X86_64};
+use halite_verifier::layout::TEXT_START;
+use object::{Object, ObjectSection};
+use std::ops::Range;
+
+/// The most frames in a backtrace.
+const MAX_FRAMES: usize = 64;
+
+/// Where the unwind data lies in the file and in memory.
+pub(super) struct Sections {
+    frames: Range<usize>,
+    index: Range<usize>,
+    bases: BaseAddresses,
+}
+
+impl Explainer {
+    /// An address inside the current instruction of each frame, innermost first.
+    pub fn unwind(&self, start: Position, cage: &Cage) -> Vec<u32> {
+        let sections = self.unwind_data.get_or_init(|| self.find_unwind_data());
+        let read = |address: u32| cage.read(Ptr::<u32>::new(address.into())).ok();
+        let mut context = gimli::UnwindContext::new();
+        let mut caller = |at: &Position| {
+            let stepped = (sections.as_ref()).and_then(|data| self.step(data, &mut context, at, read));
+            // Only a wild call leads out of the text, so its return address is on top.
+            let (top, return_address, rbp) = match stepped {
+                None if at.pc < TEXT_START => (at.rsp.checked_add(8)?, read(at.rsp)?, at.rbp),
+                stepped => stepped?,
+            };
+            (return_address > TEXT_START && top > at.rsp).then(|| Position {
+                pc: return_address - 1,
+                rsp: top,
+                rbp,
+            })
+        };
+        let frames = std::iter::successors(Some(start), &mut caller);
+        frames.take(MAX_FRAMES).map(|at| at.pc).collect()
+    }
+
+    /// The caller's stack pointer, return address and `%rbp`.
+    fn step(
+        &self,
+        sections: &Sections,
+        context: &mut gimli::UnwindContext<usize>,
+        at: &Position,
+        read: impl Fn(u32) -> Option<u32>,
+    ) -> Option<(u32, u32, u32)> {
+        let reader = |range: &Range<usize>| Reader::new(&self.file[range.clone()], <_>::default());
+        let (frames, bases) = (EhFrame::from(reader(&sections.frames)), &sections.bases);
+        let index = EhFrameHdr::from(reader(&sections.index)).parse(bases, 8).ok()?;
+        let pc = at.pc.into();
+        let entry = (index.table()?).fde_for_address(&frames, bases, pc, EhFrame::cie_from_offset);
+        let row = (entry.ok()?).unwind_info_for_address(&frames, bases, context, pc);
+        let row = row.ok()?;
+
+        let top = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => match register {
+                X86_64::RSP => at.rsp.wrapping_add(offset as u32),
+                X86_64::RBP => at.rbp.wrapping_add(offset as u32),
+                _ => return None,
+            },
+            CfaRule::Expression(_) => return None,
+        };
+        let saved = |register| match row.register(register)? {
+            RegisterRule::Offset(offset) => read(top.wrapping_add(offset as u32)),
+            _ => None,
+        };
+        let rbp = saved(X86_64::RBP).unwrap_or(at.rbp);
+        Some((top, saved(X86_64::RA)?, rbp))
+    }
+
+    fn find_unwind_data(&self) -> Option<Sections> {
+        let elf = self.elf()?;
+        let frames = elf.section_by_name(".eh_frame")?;
+        let index = elf.section_by_name(".eh_frame_hdr")?;
+        Some(Sections {
+            frames: self.range_of(frames.data().ok()?)?,
+            index: self.range_of(index.data().ok()?)?,
+            bases: BaseAddresses::default()
+                .set_eh_frame(frames.address())
+                .set_eh_frame_hdr(index.address()),
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! Functions in both directions: the guest's for the host to call, and the host's for the guest.
+
+use crate::cage::{CodeTable, plain_value};
+use crate::crossing::HostCall;
+use crate::sys::lock;
+use crate::values::{Arguments, MAX_PARAMS};
+use crate::{Error, Guest, Incoming, Params, Result, Results, Returned, Value};
+use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, TRAMPOLINE_END};
+use std::any::TypeId;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, Weak};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// How many imports and callbacks an instance can have together.
+pub(crate) const SLOT_COUNT: usize = ((TRAMPOLINE_END - FIRST_IMPORT_SLOT) / BUNDLE_SIZE) as usize;
+
+/// The number by which the trampoline at `address` names its function. Imports count from zero.
+pub(crate) const fn slot_index(address: u32) -> u32 {
+    (address / BUNDLE_SIZE).wrapping_sub(FIRST_IMPORT_SLOT / BUNDLE_SIZE)
+}
+
+/// The address of the trampoline with this number.
+pub(crate) const fn slot_address(index: u32) -> u32 {
+    FIRST_IMPORT_SLOT.wrapping_add(index.wrapping_mul(BUNDLE_SIZE))
+}
+
+/// A function in the guest that takes `P` and returns `R`, laid out like a C function pointer.
+///
+/// It comes from [`crate::Module::func`], or from the guest as a value. Any bits are safe to call.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct Func<P, R>(u64, PhantomData<fn(P) -> R>);
+
+impl<P, R> Func<P, R> {
+    /// The null pointer.
+    pub const NULL: Self = Self::at(0);
+
+    /// The function at this offset.
+    pub const fn at(offset: u64) -> Self {
+        Self(offset, PhantomData)
+    }
+
+    /// The offset of its code.
+    pub const fn offset(self) -> u64 {
+        self.0
+    }
+}
+
+impl<P: Params, R: Results> Func<P, R> {
+    /// Calls it in `guest`: an [`crate::Instance`], or the argument of a host function.
+    #[inline(always)]
+    pub fn call(self, guest: &mut Guest, params: P) -> Result<R> {
+        let mut arguments = Arguments::default();
+        let (mut stack, mut count) = ([0; MAX_PARAMS], 0);
+        params.each(|argument| {
+            if let Some(bits) = arguments.push(argument) {
+                (stack[count], count) = (bits, count + 1);
+            }
+        });
+        let signature = Some(TypeId::of::<Self>());
+        let returned = guest.invoke(self.0, signature, arguments, &stack[..count])?;
+        Ok(R::from_returned(returned))
+    }
+}
+
+plain_value!(Func<P, R>, Func::offset);
+
+impl<P: 'static, R: 'static> Value for Func<P, R> {
+    #[inline(always)]
+    fn into_bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn from_bits(bits: u64) -> Self {
+        Self::at(bits)
+    }
+}
+
+/// Runs a host function and fills in the call's results. The error is boxed to fit a register.
+type Body = dyn Fn(&mut Guest, &mut HostCall) -> Result<(), Box<Error>> + Send + Sync;
+
+/// An import or a callback.
+#[derive(Clone)]
+pub(crate) struct HostFunction {
+    /// The type of the matching [`Func`], unless the function is raw.
+    pub signature: Option<TypeId>,
+    pub body: Arc<Body>,
+}
+
+impl HostFunction {
+    pub fn typed<P: Params, R: Results>(
+        function: impl Fn(&mut Guest, P) -> Result<R> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            signature: Some(TypeId::of::<Func<P, R>>()),
+            ..Self::raw(move |guest, mut incoming| {
+                let params = P::take(guest, &mut incoming)?;
+                function(guest, params).map(R::into_returned)
+            })
+        }
+    }
+
+    pub fn raw(
+        function: impl Fn(&mut Guest, Incoming<'_>) -> Result<Returned> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            signature: None,
+            body: Arc::new(move |guest: &mut Guest, call: &mut HostCall| {
+                let results = function(guest, Incoming::new(call))?;
+                call.results.write(results);
+                Ok(())
+            }),
+        }
+    }
+}
+
+/// An instance's callbacks. Their slots follow those of its imports.
+pub(crate) type Callbacks = Mutex<CodeTable<HostFunction>>;
+
+/// A host closure that the guest can call through a C function pointer.
+///
+/// Dropping it revokes the pointer, and so does a reset. A call through a revoked pointer traps,
+/// until every other slot has been used and the slot is given out again.
+#[must_use = "dropping a callback revokes it"]
+pub struct Callback<P, R> {
+    pub(crate) table: Weak<Callbacks>,
+    pub(crate) index: u32,
+    pub(crate) func: Func<P, R>,
+}
+
+impl<P, R> Callback<P, R> {
+    /// The pointer to give the guest.
+    pub fn func(&self) -> Func<P, R> {
+        self.func
+    }
+
+    /// Keeps the pointer valid until the instance is reset or dropped.
+    pub fn leak(mut self) -> Func<P, R> {
+        self.table = Weak::new();
+        self.func
+    }
+}
+
+impl<P, R> Drop for Callback<P, R> {
+    fn drop(&mut self) {
+        if let Some(table) = self.table.upgrade() {
+            let _dropped_after_the_lock = lock(&table).remove(self.index);
+        }
+    }
+}
+
+impl<P, R> fmt::Debug for Callback<P, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Callback").field(&self.func).finish()
+    }
+}

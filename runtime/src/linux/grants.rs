@@ -1,0 +1,252 @@
+//! The directories and descriptors that a guest is granted, and the lookup of its paths.
+//!
+//! A guest's path is first matched, as text, against the paths of the grants. That only chooses a
+//! directory. Confinement is the kernel's: the rest of the path is opened with `RESOLVE_BENEATH`,
+//! so no `..`, symbolic link or racing rename can lead out of the directory.
+
+use super::descriptors::{Descriptor, OpenFile, Table, entry};
+use super::{Call, Reply, fail, refuse};
+use crate::sys::{address_of, address_of_mut, lock};
+use crate::{Config, Error, Result};
+use std::ffi::{CString, OsStr, c_int};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+/// Why a path outside every grant does not exist.
+pub(super) const NOT_GRANTED: &str = "no granted directory holds this path";
+
+/// Where the guest found a file.
+#[derive(Clone, PartialEq)]
+pub(super) struct Origin {
+    /// The absolute path, as the guest sees it.
+    pub path: PathBuf,
+    pub is_writable: bool,
+}
+
+/// What a configuration grants, opened once for all its instances.
+pub(crate) struct Grants {
+    /// The granted directories, the deepest first.
+    directories: Vec<(Arc<OpenFile>, Origin)>,
+    pub(super) descriptors: Table,
+    pub(super) working_directory: Arc<Path>,
+}
+
+impl Grants {
+    pub fn open(config: &Config) -> Result<Self> {
+        let mut descriptors = Table::new();
+        let mut grant = |number: usize, host: Arc<OwnedFd>| {
+            *entry(&mut descriptors, number) = Some(Descriptor {
+                file: Arc::new(OpenFile { host, origin: None }),
+                close_on_exec: false,
+            });
+        };
+        if config.inherits_stdio {
+            let streams: [&dyn AsFd; 3] = [&io::stdin(), &io::stdout(), &io::stderr()];
+            for (number, stream) in streams.into_iter().enumerate() {
+                match stream.as_fd().try_clone_to_owned() {
+                    Ok(copy) => grant(number, Arc::new(copy)),
+                    Err(error) if error.raw_os_error() == Some(libc::EBADF) => {}
+                    Err(error) => return Err(Error::system("copy a standard stream")(error)),
+                }
+            }
+        }
+        for (&number, descriptor) in &config.descriptors {
+            grant(number.into(), descriptor.clone());
+        }
+
+        // The guest learns the host's working directory only if a grant gives it away.
+        let mut working_directory = PathBuf::from("/");
+        let mut directories = Vec::new();
+        if !config.directories.is_empty() {
+            let host = std::env::current_dir().map_err(Error::system("find the working directory"))?;
+            directories = open_directories(&config.directories, &host)?;
+            let is_related = |(_, origin): &(_, Origin)| {
+                origin.path.starts_with(&host) || host.starts_with(&origin.path)
+            };
+            let has_relative = config.directories.iter().any(|(path, _)| path.is_relative());
+            if has_relative || directories.iter().any(is_related) {
+                working_directory = host;
+            }
+        }
+        Ok(Self {
+            directories,
+            descriptors,
+            working_directory: working_directory.into(),
+        })
+    }
+
+    /// The granted directory that `path` starts with, and the rest of the path.
+    fn split<'a>(&self, path: &'a Path) -> Option<(&Arc<OpenFile>, bool, &'a Path)> {
+        self.directories.iter().find_map(|(directory, origin)| {
+            let rest = path.strip_prefix(&origin.path).ok()?;
+            Some((directory, origin.is_writable, rest))
+        })
+    }
+
+    /// A stand-in for `path` if it is above a grant, so that walks down to the grant work.
+    pub(super) fn stand_in(&self, path: &Path) -> Option<Arc<OpenFile>> {
+        let path = normalise(path);
+        let below = (self.directories.iter()).find(|(_, origin)| origin.path.starts_with(&path));
+        below.map(|(directory, _)| directory.clone())
+    }
+}
+
+fn open_directories(
+    wanted: &[(PathBuf, bool)],
+    working_directory: &Path,
+) -> Result<Vec<(Arc<OpenFile>, Origin)>> {
+    let open = |path: &Path, is_writable: bool| {
+        // Writing through the outer grant would get around the inner one.
+        let real = path.canonicalize()?;
+        let holds = |outer: &Path| outer.canonicalize().is_ok_and(|outer| real.starts_with(outer));
+        let outer = (wanted.iter()).find(|(outer, writable)| !is_writable && *writable && holds(outer));
+        if let Some((outer, _)) = outer {
+            let reason = format!("it would be read-only inside the writable {outer:?}");
+            return Err(io::Error::other(reason));
+        }
+        let flags = libc::O_PATH | libc::O_DIRECTORY;
+        let file = (std::fs::File::options().read(true).custom_flags(flags)).open(path)?;
+        let (host, path) = (Arc::new(file.into()), normalise(&working_directory.join(path)));
+        let origin = None;
+        Ok((Arc::new(OpenFile { host, origin }), Origin { path, is_writable }))
+    };
+    let mut directories = Vec::new();
+    for (path, is_writable) in wanted.iter().cloned() {
+        directories.push(open(&path, is_writable).map_err(|reason| Error::Grant { path, reason })?);
+    }
+    directories.sort_by_key(|(_, origin)| std::cmp::Reverse(origin.path.components().count()));
+    Ok(directories)
+}
+
+/// Removes each `.` and `..` from an absolute path, as text.
+pub(super) fn normalise(path: &Path) -> PathBuf {
+    let mut result = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(result.pop()),
+            component => result.push(component),
+        }
+    }
+    result
+}
+
+/// How to open a path.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub flags: c_int,
+    pub mode: u64,
+    /// The grant must be writable.
+    pub changes: bool,
+}
+
+impl Access {
+    /// Opens the file only to name it in other calls.
+    pub fn locate(flags: c_int, changes: bool) -> Self {
+        Self {
+            flags: libc::O_PATH | flags,
+            mode: 0,
+            changes,
+        }
+    }
+}
+
+impl Call<'_> {
+    /// The absolute form of `path`, which is relative to the guest's descriptor `fd`.
+    pub(super) fn absolute(&self, fd: u64, path: &[u8]) -> Reply<PathBuf> {
+        let path = Path::new(OsStr::from_bytes(path));
+        if path.is_absolute() {
+            Ok(path.into())
+        } else if fd as c_int == libc::AT_FDCWD {
+            Ok(lock(&self.sandbox.process.state).directory.join(path))
+        } else if let Some(origin) = &self.file(fd)?.origin {
+            Ok(origin.path.join(path))
+        } else {
+            fail(libc::ENOTDIR)
+        }
+    }
+
+    /// Opens `path`, which is relative to the guest's descriptor `fd`, inside a grant.
+    pub(super) fn resolve(&self, fd: u64, path: &[u8], access: Access) -> Reply<Arc<OpenFile>> {
+        if path.is_empty() {
+            return fail(libc::ENOENT);
+        }
+        let absolute = self.absolute(fd, path)?;
+        let normal = normalise(&absolute);
+        if normal.as_os_str().len() >= libc::PATH_MAX as usize {
+            return fail(libc::ENAMETOOLONG);
+        }
+        let mut reply = refuse(libc::ENOENT, NOT_GRANTED);
+        let mut attempt = |directory: &OpenFile, is_writable, rest: &[u8]| {
+            let path = normal.clone();
+            reply = self.open_beneath(directory, rest, access, Origin { path, is_writable });
+            // Only the sandbox's own refusals leave other ways to try.
+            !matches!(reply, Err(failure) if failure.reason.is_some())
+        };
+
+        // An open directory stays usable wherever it is moved.
+        if path[0] != b'/' && fd as c_int != libc::AT_FDCWD {
+            let directory = self.file(fd)?;
+            let is_writable = directory.origin.as_ref().is_some_and(|o| o.is_writable);
+            if attempt(&directory, is_writable, path) {
+                return reply;
+            }
+        }
+        // `..` may lead from one grant into another, or back into the same one.
+        for candidate in [&absolute, &normal] {
+            if let Some((directory, is_writable, rest)) = self.sandbox.setup.grants.split(candidate) {
+                // `Path` drops the endings that demand a directory.
+                let ending = path.ends_with(b"/") || path.ends_with(b"/.");
+                let ending: &[u8] = if ending { b"/" } else { b"" };
+                let rest = [b"./", rest.as_os_str().as_bytes(), ending].concat();
+                if attempt(directory, is_writable, &rest) {
+                    break;
+                }
+            }
+        }
+        reply
+    }
+
+    fn open_beneath(
+        &self,
+        directory: &OpenFile,
+        path: &[u8],
+        access: Access,
+        origin: Origin,
+    ) -> Reply<Arc<OpenFile>> {
+        if access.changes && !origin.is_writable {
+            return refuse(libc::EROFS, "the directory is granted for reading only");
+        }
+        let path = CString::new(path).or(fail(libc::EINVAL))?;
+        let flags = (access.flags | libc::O_CLOEXEC) as u64;
+        let how = [flags, access.mode, libc::RESOLVE_BENEATH | libc::RESOLVE_NO_MAGICLINKS];
+        let (path, size) = (address_of(&*path), size_of_val(&how) as u64);
+        let arguments = [directory.raw(), path, address_of(&how), size];
+        let mut attempts = 0..64;
+        let file = loop {
+            // SAFETY: the path and the options are copies.
+            match unsafe { self.kernel(libc::SYS_openat2, arguments) } {
+                // SAFETY: the descriptor is new.
+                Ok(raw) => break unsafe { OpenFile::adopt(raw, Some(origin)) },
+                Err(failure) => match failure.errno {
+                    // Some rename in the system raced with a `..` of the path.
+                    libc::EAGAIN if attempts.next().is_some() => {}
+                    libc::EXDEV => return refuse(libc::EACCES, "the path leaves its granted directory"),
+                    _ => return Err(failure),
+                },
+            }
+        };
+
+        // /proc/self/mem is the host's whole memory.
+        let mut system = [0_i64; size_of::<libc::statfs>() / 8];
+        // SAFETY: `system` has the size of the structure, which starts with the type.
+        unsafe { self.kernel(libc::SYS_fstatfs, [file.raw(), address_of_mut(&mut system)]) }?;
+        match system[0] {
+            libc::PROC_SUPER_MAGIC => refuse(libc::EACCES, "/proc is never granted"),
+            _ => Ok(file),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Reading, writing and controlling open files.
+
+use super::{Call, Reply, fail, refuse};
+use crate::Ptr;
+use crate::sys::address_of;
+use std::ffi::{c_int, c_long};
+
+impl Call<'_> {
+    /// A call that takes a descriptor, a buffer, its size and perhaps an offset.
+    pub(super) fn transfer(&self, call: c_long, fd: u64, buffer: u64, size: u64, at: u64) -> Reply {
+        let file = self.file(fd)?;
+        let size = size.min(self.sandbox.cage.size().saturating_sub(buffer).max(1));
+        let arguments = [file.raw(), self.buffer(buffer, size)?, size, at];
+        // SAFETY: the descriptor is the guest's and the buffer is bounded.
+        self.raise_write_error(unsafe { self.kernel(call, arguments) })
+    }
+
+    /// Like [`Self::transfer`], for a vector of buffers.
+    pub(super) fn transfer_vector(
+        &self,
+        call: c_long,
+        fd: u64,
+        vector: u64,
+        count: u64,
+        at: u64,
+    ) -> Reply {
+        let (file, count) = (self.file(fd)?, count as u32);
+        if count > libc::UIO_MAXIOV as u32 {
+            return fail(libc::EINVAL);
+        }
+        let (mut few, mut many) = ([[0_u64; 2]; 8], Vec::new());
+        let pieces = few.get_mut(..count as usize).unwrap_or_else(|| {
+            many.resize(count as usize, [0; 2]);
+            &mut many
+        });
+        self.sandbox.cage.read_into(Ptr::new(vector), pieces)?;
+        for [pointer, size] in &mut *pieces {
+            *pointer = if *size == 0 { 0 } else { self.buffer(*pointer, *size)? };
+        }
+        let arguments = [file.raw(), address_of(pieces), count.into(), at];
+        // SAFETY: the descriptor is the guest's, and the vector is a copy with bounded buffers.
+        self.raise_write_error(unsafe { self.kernel(call, arguments) })
+    }
+
+    /// A call that takes a descriptor and numbers, and needs no right beyond its open mode.
+    pub(super) fn on_descriptor(&self, call: c_long, fd: u64, [a, b, c]: [u64; 3]) -> Reply {
+        let file = self.file(fd)?;
+        // SAFETY: the descriptor is the guest's, and the table names only calls without pointers.
+        unsafe { self.kernel(call, [file.raw(), a, b, c]) }
+    }
+
+    /// A call that writes a `T` about a descriptor.
+    pub(super) fn describe_descriptor<T>(&self, call: c_long, fd: u64, buffer: u64) -> Reply {
+        let file = self.file(fd)?;
+        // SAFETY: the descriptor is the guest's and the buffer is bounded.
+        unsafe { self.kernel(call, [file.raw(), self.place::<T>(buffer)?]) }
+    }
+
+    pub(super) fn flock(&self, fd: u64, operation: u64) -> Reply {
+        self.require_own(fd)?;
+        self.on_descriptor(libc::SYS_flock, fd, [operation, 0, 0])
+    }
+
+    pub(super) fn fcntl(&self, fd: u64, operation: c_int, argument: u64) -> Reply {
+        let file = self.file(fd)?;
+        // SAFETY: the descriptor is the guest's, and each use below vets its argument.
+        let fcntl = |value| unsafe { self.kernel(libc::SYS_fcntl, [file.raw(), operation as u64, value]) };
+        match operation {
+            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => {
+                let lowest = argument as u32 as usize;
+                match lowest < self.sandbox.setup.config.max_descriptors {
+                    true => self.duplicate(fd, lowest, operation == libc::F_DUPFD_CLOEXEC),
+                    false => fail(libc::EINVAL),
+                }
+            }
+            libc::F_GETFD => self.with_descriptor(fd, |entry| entry.close_on_exec.into()),
+            libc::F_SETFD => self.set_close_on_exec(fd, argument & 1 != 0),
+            libc::F_GETFL | libc::F_GETPIPE_SZ => fcntl(0),
+            libc::F_SETFL => {
+                // Signals and direct transfers could reach the host or the cage at any time.
+                let mut flags = argument as c_int & (libc::O_APPEND | libc::O_NONBLOCK);
+                if file.origin.is_none() {
+                    // The host may have granted it for appending only.
+                    let current = self.fcntl(fd, libc::F_GETFL, 0)? as c_int;
+                    flags |= current & !libc::O_NONBLOCK;
+                }
+                fcntl(flags as u64)
+            }
+            libc::F_GETLK | libc::F_SETLK | libc::F_SETLKW => {
+                self.require_own(fd)?;
+                fcntl(self.place::<libc::flock>(argument)?)
+            }
+            libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
+                self.require_own(fd)?;
+                fcntl(self.place::<libc::flock>(argument)?)
+            }
+            _ => refuse(libc::EINVAL, "the sandbox does not serve this operation"),
+        }
+    }
+
+    pub(super) fn ioctl(&self, fd: u64, request: u32, argument: u64) -> Reply {
+        const KERNEL_TERMIOS_SIZE: u64 = 36;
+        let file = self.file(fd)?;
+        let size = match libc::Ioctl::from(request) {
+            libc::FIOCLEX => return self.set_close_on_exec(fd, true),
+            libc::FIONCLEX => return self.set_close_on_exec(fd, false),
+            libc::TCGETS => KERNEL_TERMIOS_SIZE,
+            libc::TIOCGWINSZ => size_of::<libc::winsize>() as u64,
+            libc::FIONREAD | libc::FIONBIO => size_of::<c_int>() as u64,
+            _ => return refuse(libc::ENOTTY, "a guest cannot control devices"),
+        };
+        let arguments = [file.raw(), request.into(), self.buffer(argument, size)?];
+        // SAFETY: the descriptor is the guest's, and these requests take one flat structure.
+        unsafe { self.kernel(libc::SYS_ioctl, arguments) }
+    }
+
+    fn set_close_on_exec(&self, fd: u64, value: bool) -> Reply {
+        self.with_descriptor(fd, |entry| entry.close_on_exec = value)?;
+        Ok(0)
+    }
+
+    /// A lock on a descriptor that the host granted would outlive the guest.
+    fn require_own(&self, fd: u64) -> Reply<()> {
+        match self.file(fd)?.origin {
+            Some(_) => Ok(()),
+            None => refuse(libc::ENOLCK, "a guest locks only files that it opened"),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! One line on standard error for each system call.
+
+use super::{Call, Failure, Reply, table};
+use crate::Ptr;
+use std::ffi::c_long;
+use std::io::{self, Write};
+
+impl Call<'_> {
+    /// Serves a call and prints it.
+    #[cold]
+    pub(super) fn trace(&self, number: c_long, arguments: [u64; 6]) -> Reply {
+        let call = match table::describe(number) {
+            Some((name, parameters)) => {
+                let show = |(name, value): (&&str, u64)| self.show(name, value);
+                let shown: Vec<_> = parameters.iter().zip(arguments).map(show).collect();
+                format!("{name}({})", shown.join(", "))
+            }
+            None => format!("syscall_{number}(...)"),
+        };
+        let reply = self.dispatch(number, arguments);
+        let result = match (reply, number) {
+            (_, libc::SYS_exit | libc::SYS_exit_group) => "?".into(),
+            (Ok(value), libc::SYS_brk | libc::SYS_mmap | libc::SYS_mremap) => format!("{value:#x}"),
+            (Ok(value), _) => value.to_string(),
+            (Err(Failure { errno, reason }), _) => {
+                let reason = reason.map(|reason| format!(", refused: {reason}"));
+                let error = io::Error::from_raw_os_error(errno);
+                format!("{error}{}", reason.unwrap_or_default())
+            }
+        };
+        let line = format!("[{}] {call} = {result}\n", self.thread.linux.get().id);
+        let _ = io::stderr().write_all(line.as_bytes());
+        reply
+    }
+
+    fn show(&self, name: &str, value: u64) -> String {
+        match name.strip_prefix("new_").unwrap_or(name) {
+            "path" => match self.sandbox.cage.read_c_string(Ptr::new(value), 4096) {
+                Ok(path) => format!("{path:?}"),
+                Err(_) => format!("{value:#x}"),
+            },
+            "fd" if value as i32 == libc::AT_FDCWD => "AT_FDCWD".into(),
+            "fd" | "id" | "thread_id" | "status" | "signal" | "clock" | "operation" | "count"
+            | "milliseconds" | "whence" | "advice" | "resource" | "who" => (value as i32).to_string(),
+            "size" | "offset" => (value as i64).to_string(),
+            "mode" => format!("{:#o}", value as u32),
+            _ => format!("{value:#x}"),
+        }
+    }
+}

@@ -1,0 +1,358 @@
+//! A guest thread, and the host's way into it.
+//!
+//! A [`Thread`] belongs to one host thread at a time. Only its [`Status`] is shared.
+//! The common call, with nothing to attend to, takes [`Thread::call`] alone. Everything else
+//! goes through [`Thread::activate`].
+
+mod exits;
+
+pub(crate) use exits::{dispatch, serve};
+
+use crate::control::{Attention, Cause, Place, Status};
+use crate::crossing::{self, HostThread, MXCSR_DEFAULT, Registers, X87_DEFAULT};
+use crate::linux::ThreadState;
+use crate::sandbox::Sandbox;
+use crate::trap::{Fault, Position};
+use crate::values::Arguments;
+use crate::{Error, Ptr, Result, Returned, Trap, TrapKind, signals, watchdog};
+use std::cell::{Cell, UnsafeCell};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The bytes below the stack pointer that a function may use without moving it.
+const RED_ZONE: u32 = 128;
+/// The deepest nesting of calls. The guest chooses it, and each level takes host stack.
+const MAX_DEPTH: u32 = 128;
+
+/// A guest thread.
+#[repr(C)]
+pub(crate) struct Thread {
+    pub base: u64,
+    pub text_size: u64,
+    /// A guest stack pointer above the start and up to the end is in an outer activation's frames.
+    pub outer_start: Cell<u64>,
+    pub outer_end: Cell<u64>,
+    pub status: Arc<Status>,
+    pub sandbox: Arc<Sandbox>,
+    /// The stack pointer below which the host's calls run.
+    pub home: Cell<u32>,
+    pub mxcsr: Cell<u32>,
+    pub x87_control: Cell<u16>,
+    pub touches: u8,
+    pub linux: Cell<ThreadState>,
+    pub fault: Cell<Option<Fault>>,
+    /// Where the guest was when it was made to leave.
+    pub position: Cell<Option<Position>>,
+    /// How the activation that [`Self::run`] started has ended, or may end.
+    pub ending: Cell<Ending>,
+    /// The host's signal mask, while this thread has replaced it.
+    host_mask: Cell<Option<u64>>,
+    /// Whether a call has failed with the sandbox's cause already.
+    has_reported: Cell<bool>,
+    /// Valid while the guest waits in a system call or is unwound, and before it is started.
+    pub registers: UnsafeCell<Registers>,
+}
+
+/// The state of a thread that waits for calls.
+#[derive(Clone, Copy)]
+pub(crate) struct Parked {
+    pub home: u32,
+    pub mxcsr: u32,
+    pub x87_control: u16,
+    pub linux: ThreadState,
+}
+
+impl Parked {
+    /// A thread that has not run yet.
+    pub fn new(home: u32, linux: ThreadState) -> Self {
+        Self {
+            home,
+            mxcsr: MXCSR_DEFAULT,
+            x87_control: X87_DEFAULT,
+            linux,
+        }
+    }
+}
+
+/// How an activation that is not a call ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The thread serves the host's calls, so it cannot end by itself.
+    Never,
+    /// It may call the ready slot.
+    AwaitsReady,
+    /// It may make the `exit` system call.
+    AwaitsExit,
+    /// It has made that call.
+    Exited(i32),
+}
+
+impl Thread {
+    /// Adds a thread to `sandbox`. One that the host calls `is_hosted`, and has the timeout.
+    pub fn new(sandbox: Arc<Sandbox>, parked: Parked, is_hosted: bool) -> Result<Box<Self>> {
+        let (config, module) = (&sandbox.setup.config, &sandbox.setup.module.0);
+        let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
+        let attention = bit(is_hosted && config.timeout.is_some(), Attention::TIMED)
+            | bit(sandbox.is_threaded(), Attention::THREADED);
+        let status = sandbox.control.add_thread(attention, config.max_threads);
+        Ok(Box::new(Self {
+            status: status.ok_or(Error::Limit("threads"))?,
+            base: sandbox.cage.base(),
+            text_size: module.text.in_file.len() as u64,
+            touches: module.touches,
+            outer_start: Cell::new(u64::MAX),
+            outer_end: Cell::new(0),
+            home: Cell::new(parked.home),
+            mxcsr: Cell::new(parked.mxcsr),
+            x87_control: Cell::new(parked.x87_control),
+            linux: Cell::new(parked.linux),
+            fault: Cell::new(None),
+            position: Cell::new(None),
+            ending: Cell::new(Ending::Never),
+            host_mask: Cell::new(None),
+            has_reported: Cell::new(false),
+            registers: UnsafeCell::default(),
+            sandbox,
+        }))
+    }
+
+    pub fn parked(&self) -> Parked {
+        Parked {
+            home: self.home.get(),
+            mxcsr: self.mxcsr.get(),
+            x87_control: self.x87_control.get(),
+            linux: self.linux.get(),
+        }
+    }
+
+    /// Forgets everything since `parked`.
+    pub fn restore(&self, parked: Parked) {
+        self.home.set(parked.home);
+        self.mxcsr.set(parked.mxcsr);
+        self.x87_control.set(parked.x87_control);
+        self.linux.set(parked.linux);
+        self.ending.set(Ending::Never);
+        self.has_reported.set(false);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.status.has(Attention::STOPPED)
+    }
+
+    pub fn is_threaded(&self) -> bool {
+        self.status.has(Attention::THREADED)
+    }
+
+    /// Calls the function at `target`, below `outer_rsp` if the guest waits in a host call.
+    ///
+    /// # Safety
+    ///
+    /// The caller has exclusive use of this thread.
+    #[inline(always)]
+    pub unsafe fn call(
+        &self,
+        outer_rsp: Option<u32>,
+        target: u32,
+        arguments: Arguments,
+        stack: &[u64],
+    ) -> Result<Returned> {
+        let host = HostThread::current();
+        if stack.is_empty() && host.current.get().is_null() && host.is_ready() {
+            self.status.host.store(host.id.get(), Relaxed);
+            self.status.move_to(Place::Guest);
+            if !self.status.has(Attention::ANY) {
+                host.current.set(self);
+                crossing::set_base(self.base);
+                let rsp = frame_below(self.home.get(), 0);
+                // SAFETY: the conditions were just checked or established, and an instance that
+                // is not threaded can be reached only through this thread.
+                let returned = unsafe { crossing::call(host, self, target, rsp, &arguments) };
+                self.status.move_to(Place::Host);
+                host.current.set(std::ptr::null());
+                if self.status.has(Attention::ANY) {
+                    std::hint::cold_path();
+                    self.settle();
+                    self.outcome()?;
+                }
+                return Ok(returned);
+            }
+            self.status.move_to(Place::Host);
+        }
+        std::hint::cold_path();
+        // A copy that only this path makes lets the other keep the arguments in registers.
+        self.call_slowly(outer_rsp, target, &{ arguments }, stack)
+    }
+
+    #[inline(never)]
+    fn call_slowly(
+        &self,
+        outer_rsp: Option<u32>,
+        target: u32,
+        arguments: &Arguments,
+        stack: &[u64],
+    ) -> Result<Returned> {
+        self.admit()?;
+        let top = outer_rsp.unwrap_or(self.home.get());
+        let rsp = frame_below(top, size_of_val(stack) as u32);
+        if !stack.is_empty() {
+            (self.sandbox.cage).write_slice(Ptr::new(rsp.into()), stack)?;
+        }
+        // SAFETY: `activate` establishes the conditions, and `call` has exclusive use.
+        let enter = |host: &_| unsafe { crossing::call(host, self, target, rsp, arguments) };
+        let returned = if outer_rsp.is_some() {
+            let start = self.base + u64::from(top.wrapping_sub(RED_ZONE));
+            let start = self.outer_start.replace(start);
+            self.outer_end.set(self.base + u64::from(self.home.get()));
+            let returned = self.activate(enter);
+            self.outer_start.set(start);
+            returned?
+        } else {
+            self.timed(|| self.activate(enter))??
+        };
+        self.outcome().map(|()| returned)
+    }
+
+    /// Runs the guest from its saved registers until it ends as `ending` allows, or is stopped.
+    pub fn run(&self, ending: Ending) -> Result<()> {
+        self.ending.set(ending);
+        // SAFETY: `activate` establishes the conditions. Nothing else can reach a thread that
+        // has not started.
+        self.activate(|host| unsafe { crossing::resume(host, self) })?;
+        if self.ending.get() == ending && !self.is_stopped() {
+            // It jumped to the return slot, though nothing had called it.
+            let position = Position::new(crossing::RETURN_SLOT.into(), 0, 0);
+            self.position.set(Some(position));
+            self.trap(TrapKind::Protection, None);
+        }
+        Ok(())
+    }
+
+    /// Runs `work` under the timeout, if this thread has one.
+    pub fn timed<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let (control, timeout) = (&self.sandbox.control, self.sandbox.setup.config.timeout);
+        let Some(timeout) = timeout.filter(|_| self.status.has(Attention::TIMED)) else {
+            return Ok(work());
+        };
+        watchdog::arm(control, &self.status, timeout)?;
+        let result = work();
+        watchdog::disarm(control, &self.status);
+        Ok(result)
+    }
+
+    /// Checks that the guest may be entered from here.
+    fn admit(&self) -> Result<()> {
+        let host = HostThread::current();
+        if !host.is_ready() {
+            host.prepare()?;
+        }
+        // SAFETY: a thread is current only while its activation is on this stack.
+        let outer = unsafe { host.current.get().as_ref() };
+        if outer.is_some_and(|outer| outer.status.place() != Place::Host) {
+            Err(Error::Usage(signals::IN_HANDLER))
+        } else if host.depth.get() >= MAX_DEPTH {
+            Err(Error::Limit("nested calls"))
+        } else if self.has_reported.get() {
+            Err(Error::Poisoned)
+        } else {
+            self.outcome()
+        }
+    }
+
+    /// Sets the host thread up for `enter`, which crosses into the guest, and tidies up after it.
+    fn activate<T: Default>(&self, enter: impl FnOnce(&HostThread) -> T) -> Result<T> {
+        let host = HostThread::current();
+        if !host.is_ready() {
+            host.prepare()?;
+        }
+        let (outer, frame) = (host.current.replace(self), host.frame.get());
+        host.depth.set(host.depth.get() + 1);
+        self.status.host.store(host.id.get(), Relaxed);
+        self.arrive();
+        let result = match self.is_stopped() {
+            true => T::default(),
+            false => enter(host),
+        };
+        self.status.move_to(Place::Host);
+        host.depth.set(host.depth.get() - 1);
+        host.frame.set(frame);
+        host.current.set(outer);
+        self.settle();
+        Ok(result)
+    }
+
+    /// Gets ready to run guest code on this host thread.
+    fn arrive(&self) {
+        if self.is_threaded() {
+            self.adopt_threading();
+        }
+        crossing::set_base(self.base);
+        self.status.move_to(Place::Guest);
+    }
+
+    /// Gives the host thread what the threaded image needs.
+    pub fn adopt_threading(&self) {
+        let pointer = self.linux.get().pointer;
+        HostThread::current().thread_pointer.set(pointer.into());
+        if self.host_mask.get().is_none() {
+            self.host_mask.set(Some(signals::block_asynchronous()));
+        }
+    }
+
+    /// Gets ready to run host code, and turns a fault into the sandbox's cause.
+    #[inline(never)]
+    fn settle(&self) {
+        if let Some(mask) = self.host_mask.take() {
+            signals::change_mask(libc::SIG_SETMASK, mask);
+        }
+        if let (Some(fault), Some(position)) = (self.fault.take(), self.position.get()) {
+            let (kind, accessed) = fault.classify(position.rsp);
+            self.trap(kind, accessed);
+        }
+    }
+
+    /// Stops the sandbox with a trap at this thread's position.
+    pub fn trap(&self, kind: TrapKind, accessed: Option<u32>) {
+        self.fail(Error::Trap(self.describe(kind, accessed)));
+    }
+
+    /// Stops the sandbox.
+    pub fn fail(&self, error: Error) {
+        self.sandbox.control.stop(Cause::Failure(error));
+    }
+
+    /// Fails if the guest cannot go on, and resumes a host function's panic.
+    #[inline(never)]
+    pub fn outcome(&self) -> Result<()> {
+        if self.is_stopped() {
+            self.has_reported.set(true);
+            Err(match self.sandbox.control.report() {
+                Cause::Interrupt(kind) => Error::Trap(self.describe(kind, None)),
+                Cause::Failure(error) => error,
+                Cause::Panic(payload) => std::panic::resume_unwind(payload),
+            })
+        } else if self.status.has(Attention::UNWOUND) {
+            Err(Error::Unwound)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn describe(&self, kind: TrapKind, accessed: Option<u32>) -> Trap {
+        let (cage, module) = (&self.sandbox.cage, &self.sandbox.setup.module);
+        let unwind = |position| module.explainer().unwind(position, cage);
+        let addresses = self.position.take().map(unwind).unwrap_or_default();
+        Trap::new(kind, accessed, addresses, module.clone())
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.sandbox.control.remove_thread(&self.status);
+    }
+}
+
+/// The aligned stack pointer for a call with `size` bytes of stack arguments, below `top`.
+#[inline(always)]
+fn frame_below(top: u32, size: u32) -> u32 {
+    top.wrapping_sub(RED_ZONE).wrapping_sub(size) & !15
+}

@@ -1,0 +1,238 @@
+//! Rust values as arguments and results, in the System V calling convention.
+
+use crate::crossing::HostCall;
+use crate::{Cage, Handle, Ptr, Result};
+
+/// A type that fits one register.
+///
+/// Bits from a guest are arbitrary, so [`Value::from_bits`] must accept them all.
+pub trait Value: Copy + 'static {
+    /// Whether it travels in a vector register.
+    const IS_FLOAT: bool = false;
+    /// The register's content.
+    fn into_bits(self) -> u64;
+    /// The value in a register.
+    fn from_bits(bits: u64) -> Self;
+}
+
+macro_rules! value {
+    ($(impl[$($generics:tt)*])? for $type:ty, $is_float:expr, $into:expr, $from:expr) => {
+        impl$(<$($generics)*>)? Value for $type {
+            const IS_FLOAT: bool = $is_float;
+
+            #[inline(always)]
+            fn into_bits(self) -> u64 {
+                $into(self)
+            }
+
+            #[inline(always)]
+            fn from_bits(bits: u64) -> Self {
+                $from(bits)
+            }
+        }
+    };
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => { $(value!(for $type, false, |value| value as u64, |bits| bits as $type);)* };
+}
+
+integers!(i8, u8, i16, u16, i32, u32, i64, u64, isize, usize);
+value!(for bool, false, u64::from, |bits| bits as u8 != 0);
+value!(for f64, true, f64::to_bits, f64::from_bits);
+value!(for f32, true, |value: f32| value.to_bits().into(), |bits| f32::from_bits(bits as u32));
+value!(impl[T: 'static] for Ptr<T>, false, Ptr::offset, Ptr::new);
+value!(impl[T: 'static] for Handle<T>, false, |handle: Self| handle.bits().into(), |bits| Handle::new(bits as u32));
+
+/// One argument of a call whose signature is known only at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Argument {
+    /// An integer, pointer or handle, extended to 64 bits.
+    Integer(u64),
+    /// The bits of an `f64`, or of an `f32` in the low half.
+    Float(u64),
+}
+
+impl<T: Value> From<T> for Argument {
+    #[inline(always)]
+    fn from(value: T) -> Self {
+        match T::IS_FLOAT {
+            true => Self::Float(value.into_bits()),
+            false => Self::Integer(value.into_bits()),
+        }
+    }
+}
+
+/// The registers that a function returns values in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Returned {
+    /// `%rax` and `%rdx`.
+    pub integers: [u64; 2],
+    /// The low halves of `%xmm0` and `%xmm1`.
+    pub floats: [u64; 2],
+}
+
+/// The register arguments of a call into the guest.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Arguments {
+    pub integers: [u64; 6],
+    pub floats: [u64; 8],
+    integer_count: usize,
+    pub float_count: usize,
+}
+
+impl Arguments {
+    /// Puts `argument` in its register, or returns its bits if it belongs on the stack.
+    #[inline(always)]
+    pub fn push(&mut self, argument: Argument) -> Option<u64> {
+        let (registers, count, bits): (&mut [u64], _, _) = match argument {
+            Argument::Integer(bits) => (&mut self.integers, &mut self.integer_count, bits),
+            Argument::Float(bits) => (&mut self.floats, &mut self.float_count, bits),
+        };
+        let Some(register) = registers.get_mut(*count) else {
+            return Some(bits);
+        };
+        (*register, *count) = (bits, *count + 1);
+        None
+    }
+}
+
+/// The arguments of a call from the guest, to be read in order.
+pub struct Incoming<'a> {
+    call: &'a HostCall,
+    integers: usize,
+    floats: usize,
+    stack: usize,
+}
+
+impl<'a> Incoming<'a> {
+    #[inline(always)]
+    pub(crate) fn new(call: &'a HostCall) -> Self {
+        Self {
+            call,
+            integers: 0,
+            floats: 0,
+            stack: 0,
+        }
+    }
+
+    /// The next argument. This fails only for one on a guest stack that cannot be read.
+    #[inline(always)]
+    pub fn take<T: Value>(&mut self, cage: &Cage) -> Result<T> {
+        let (registers, count): (&[u64], _) = match T::IS_FLOAT {
+            true => (&self.call.floats, &mut self.floats),
+            false => (&self.call.integers, &mut self.integers),
+        };
+        if let Some(&bits) = registers.get(*count) {
+            *count += 1;
+            return Ok(T::from_bits(bits));
+        }
+        let slot = Ptr::<u64>::new((self.call.rsp as u32).into()).at(self.stack);
+        self.stack += 1;
+        cage.read(slot).map(T::from_bits)
+    }
+}
+
+/// The most values in a tuple of [`Params`].
+pub(crate) const MAX_PARAMS: usize = 16;
+
+/// The arguments of a function: one [`Value`], or a tuple of up to 16.
+pub trait Params: Sized + 'static {
+    /// Passes each argument to `push`, in order.
+    fn each(self, push: impl FnMut(Argument));
+    /// Reads the arguments of a call from the guest.
+    fn take(cage: &Cage, incoming: &mut Incoming<'_>) -> Result<Self>;
+}
+
+impl<T: Value> Params for T {
+    #[inline(always)]
+    fn each(self, mut push: impl FnMut(Argument)) {
+        push(self.into());
+    }
+
+    #[inline(always)]
+    fn take(cage: &Cage, incoming: &mut Incoming<'_>) -> Result<Self> {
+        incoming.take(cage)
+    }
+}
+
+macro_rules! tuples {
+    () => { tuples!(@one); };
+    ($first:ident $($rest:ident)*) => { tuples!(@one $first $($rest)*); tuples!($($rest)*); };
+    (@one $($name:ident)*) => {
+        #[allow(non_snake_case, unused_mut, unused_variables)]
+        impl<$($name: Value),*> Params for ($($name,)*) {
+            #[inline(always)]
+            fn each(self, mut push: impl FnMut(Argument)) {
+                let ($($name,)*) = self;
+                $(push($name.into());)*
+            }
+
+            #[inline(always)]
+            fn take(cage: &Cage, incoming: &mut Incoming<'_>) -> Result<Self> {
+                Ok(($(incoming.take::<$name>(cage)?,)*))
+            }
+        }
+    };
+}
+
+tuples!(A B C D E F G H I J K L M N O P);
+
+/// The result of a function: nothing, one [`Value`], or a pair. A pair stands for a C struct
+/// whose two members each have eight bytes to themselves.
+pub trait Results: Sized + 'static {
+    /// Reads the result from its registers.
+    fn from_returned(returned: Returned) -> Self;
+    /// Puts the result in its registers. The others are zero.
+    fn into_returned(self) -> Returned;
+}
+
+impl Returned {
+    #[inline(always)]
+    fn register<T: Value>(&mut self, index: usize) -> &mut u64 {
+        match T::IS_FLOAT {
+            true => &mut self.floats[index],
+            false => &mut self.integers[index],
+        }
+    }
+}
+
+impl Results for () {
+    #[inline(always)]
+    fn from_returned(_: Returned) {}
+
+    #[inline(always)]
+    fn into_returned(self) -> Returned {
+        Returned::default()
+    }
+}
+
+impl<T: Value> Results for T {
+    #[inline(always)]
+    fn from_returned(mut returned: Returned) -> Self {
+        T::from_bits(*returned.register::<T>(0))
+    }
+
+    #[inline(always)]
+    fn into_returned(self) -> Returned {
+        let mut returned = Returned::default();
+        *returned.register::<T>(0) = self.into_bits();
+        returned
+    }
+}
+
+impl<A: Value, B: Value> Results for (A, B) {
+    #[inline(always)]
+    fn from_returned(mut returned: Returned) -> Self {
+        let second = *returned.register::<B>((A::IS_FLOAT == B::IS_FLOAT).into());
+        (A::from_returned(returned), B::from_bits(second))
+    }
+
+    #[inline(always)]
+    fn into_returned(self) -> Returned {
+        let mut returned = self.0.into_returned();
+        *returned.register::<B>((A::IS_FLOAT == B::IS_FLOAT).into()) = self.1.into_bits();
+        returned
+    }
+}
