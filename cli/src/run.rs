@@ -96,13 +96,16 @@ impl Args {
 }
 
 fn load(path: &Path) -> Result<Module> {
-    Ok(Module::open(path)?)
+    match halite_build::is_source(path) {
+        true => Ok(Module::new(halite_build::build_program(path)?)?),
+        false => Ok(Module::open(path)?),
+    }
 }
 
 fn variable(setting: &OsString) -> Option<(OsString, OsString)> {
     use std::os::unix::ffi::OsStringExt;
-    let mut parts = (setting.as_encoded_bytes().splitn(2, |&byte| byte == b'='))
-        .map(|part| OsString::from_vec(part.into()));
+    let mut parts =
+        (setting.as_encoded_bytes().splitn(2, |&byte| byte == b'=')).map(|part| OsString::from_vec(part.into()));
     let name = parts.next()?;
     let value = parts.next().or_else(|| std::env::var_os(&name))?;
     Some((name, value))

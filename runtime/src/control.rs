@@ -112,10 +112,7 @@ impl Control {
         let mut state = lock(&self.0);
         let stopped = state.cause.as_ref().map_or(0, |_| Attention::STOPPED);
         (state.threads.len() < limit).then(|| {
-            let status = Arc::new(Status {
-                attention: AtomicU8::new(attention | stopped),
-                ..Status::default()
-            });
+            let status = Arc::new(Status { attention: AtomicU8::new(attention | stopped), ..Status::default() });
             state.threads.push(status.clone());
             status
         })
@@ -147,8 +144,7 @@ impl Control {
         }
         // A lone thread that stops itself is on its way out.
         let is_threaded = |status: &Arc<Status>| status.has(Attention::THREADED);
-        let needs_chase =
-            matches!(cause, Cause::Interrupt(_)) || state.threads.iter().any(is_threaded);
+        let needs_chase = matches!(cause, Cause::Interrupt(_)) || state.threads.iter().any(is_threaded);
         state.cause = Some(cause);
         for status in &state.threads {
             status.raise(Attention::STOPPED);
@@ -162,9 +158,7 @@ impl Control {
     /// Interrupts the stopped threads that are not in host code. Returns whether there were any.
     pub fn interrupt_stragglers(&self) -> bool {
         let state = lock(&self.0);
-        let is_late = |status: &&Arc<Status>| {
-            status.has(Attention::STOPPED) && status.place() != Place::Host
-        };
+        let is_late = |status: &&Arc<Status>| status.has(Attention::STOPPED) && status.place() != Place::Host;
         let stragglers = state.threads.iter().filter(is_late);
         let interrupt = |status: &&Arc<Status>| crate::signals::interrupt(status.host.load(SeqCst));
         stragglers.inspect(interrupt).count() != 0

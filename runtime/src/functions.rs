@@ -90,9 +90,7 @@ pub(crate) struct HostFunction {
 }
 
 impl HostFunction {
-    pub fn typed<P: Params, R: Results>(
-        function: impl Fn(&mut Guest, P) -> Result<R> + Send + Sync + 'static,
-    ) -> Self {
+    pub fn typed<P: Params, R: Results>(function: impl Fn(&mut Guest, P) -> Result<R> + Send + Sync + 'static) -> Self {
         Self {
             signature: Some(TypeId::of::<Func<P, R>>()),
             ..Self::raw(move |guest, mut incoming| {
@@ -102,9 +100,7 @@ impl HostFunction {
         }
     }
 
-    pub fn raw(
-        function: impl Fn(&mut Guest, Incoming<'_>) -> Result<Returned> + Send + Sync + 'static,
-    ) -> Self {
+    pub fn raw(function: impl Fn(&mut Guest, Incoming<'_>) -> Result<Returned> + Send + Sync + 'static) -> Self {
         Self {
             signature: None,
             body: Arc::new(move |guest: &mut Guest, call: &mut HostCall| {

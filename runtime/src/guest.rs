@@ -171,11 +171,7 @@ impl Guest {
         let table = sandbox.callbacks();
         let index = lock(table).insert(function)?;
         let slot = slot_address(sandbox.setup.imports.len() as u32 + index);
-        Ok(Callback {
-            table: Arc::downgrade(table),
-            index,
-            func: Func::at(slot.into()),
-        })
+        Ok(Callback { table: Arc::downgrade(table), index, func: Func::at(slot.into()) })
     }
 }
 

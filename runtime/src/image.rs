@@ -51,9 +51,7 @@ impl Image {
     pub fn capture(thread: &Thread) -> Result<Option<Self>> {
         let sandbox = &thread.sandbox;
         let regions: Vec<_> = sandbox.cage.pages().within(0..u64::MAX).collect();
-        let is_plain = |&(_, kind): &(_, Kind)| {
-            kind.protection == READ_WRITE || kind == Kind::zeros(libc::PROT_NONE)
-        };
+        let is_plain = |&(_, kind): &(_, Kind)| kind.protection == READ_WRITE || kind == Kind::zeros(libc::PROT_NONE);
         let process = sandbox.process.capture(&sandbox.setup);
         let (Some(process), false) = (process, sandbox.has_outside_state()) else {
             return Ok(None);
@@ -62,13 +60,7 @@ impl Image {
             return Ok(None);
         }
 
-        let mut image = Self {
-            regions: Vec::new(),
-            steps: Vec::new(),
-            file: None,
-            process,
-            thread: thread.parked(),
-        };
+        let mut image = Self { regions: Vec::new(), steps: Vec::new(), file: None, process, thread: thread.parked() };
         let mut mapped = Vec::new();
         for (pages, kind) in regions {
             let backing = Backing::Zeros;
@@ -140,9 +132,8 @@ impl Image {
     /// Leaves exactly the image's regions mapped. Returns whether they are all new.
     fn lay_out(&self, table: &mut Pages) -> Result<bool, Errno> {
         let bounds = table.bounds();
-        let is_intact = |(pages, kind, _): &(Range<u64>, Kind, u64)| {
-            table.covers(pages.clone(), |actual| actual == *kind)
-        };
+        let is_intact =
+            |(pages, kind, _): &(Range<u64>, Kind, u64)| table.covers(pages.clone(), |actual| actual == *kind);
         if self.regions.iter().all(is_intact) {
             let ranges = self.regions.iter().map(|(pages, ..)| pages.clone());
             let mut gap_start = bounds.start;
@@ -198,10 +189,7 @@ fn scan(thread: &Thread, region: Range<u64>) -> Result<Vec<Run>> {
                 run.pages.end = end;
                 run.data.extend(data);
             }
-            _ => runs.push(Run {
-                pages: start..end,
-                data: data.to_vec(),
-            }),
+            _ => runs.push(Run { pages: start..end, data: data.to_vec() }),
         }
         start = end;
     }

@@ -72,10 +72,7 @@ struct Owner(Context);
 impl Owner {
     fn new(thread: Box<Thread>) -> Self {
         *lock(&thread.sandbox.owners) += 1;
-        Self(Context {
-            thread: NonNull::from(Box::leak(thread)),
-            rsp: None,
-        })
+        Self(Context { thread: NonNull::from(Box::leak(thread)), rsp: None })
     }
 
     fn initialise(setup: &Arc<Setup>) -> Result<Self> {
@@ -135,11 +132,8 @@ impl Instance {
         }
         let setup = Setup::new(module, config)?;
         let owner = Owner::initialise(&setup)?;
-        let template = Template(Arc::new(Shared {
-            image: Image::capture(owner.thread())?,
-            setup,
-            pool: Mutex::default(),
-        }));
+        let template =
+            Template(Arc::new(Shared { image: Image::capture(owner.thread())?, setup, pool: Mutex::default() }));
         Ok(Self::of(owner, template))
     }
 

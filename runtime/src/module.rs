@@ -1,7 +1,7 @@
 //! A verified module, and the two images of its code.
 //!
-//! The file's bytes are a private copy. They are patched, verified and then written to a sealed
-//! in-memory file, which every instance maps. So the bytes that run are the bytes that were checked.
+//! The file's bytes are a private copy. Each image is patched from them, verified and written to a
+//! sealed in-memory file, which every instance maps. So the bytes that run are the bytes that were checked.
 
 use crate::crossing::{self, HostThread};
 use crate::explain::Explainer;
@@ -39,7 +39,7 @@ pub(crate) struct Tls {
 }
 
 pub(crate) struct Loaded {
-    /// The whole file, with fast returns in its text.
+    /// The whole file.
     pub bytes: Arc<Vec<u8>>,
     pub text: Part,
     pub rodata: Part,
@@ -73,7 +73,7 @@ impl Module {
         Self::load(read(&file).map_err(Error::Read)?, Some(file))
     }
 
-    fn load(mut bytes: Vec<u8>, source: Option<File>) -> Result<Self> {
+    fn load(bytes: Vec<u8>, source: Option<File>) -> Result<Self> {
         machine::check()?;
         let module = halite_verifier::Module::parse(&bytes)?;
         let in_file = |part: &[u8]| match part.first().and_then(|b| bytes.element_offset(b)) {
@@ -84,17 +84,9 @@ impl Module {
             in_file: in_file(segment.bytes),
             pages: segment.address.into()..segment.end().into(),
         };
-        let text = part(Segment {
-            address: TEXT_START,
-            size: module.text.len() as u32,
-            bytes: module.text,
-        });
+        let text = part(Segment { address: TEXT_START, size: module.text.len() as u32, bytes: module.text });
         let rodata = part(module.rodata);
-        let data = part(module.data.unwrap_or(Segment {
-            address: module.end(),
-            size: 0,
-            bytes: &[],
-        }));
+        let data = part(module.data.unwrap_or(Segment { address: module.end(), size: 0, bytes: &[] }));
         let tls = Tls {
             in_file: module.tls.map_or(0..0, |tls| in_file(tls.bytes)),
             size: module.tls.map_or(0, |tls| tls.size.into()),
@@ -108,11 +100,9 @@ impl Module {
         let program_headers = (module.program_headers, module.program_header_count);
         let entry = module.entry;
 
-        let verified = verify(module.text, Mode::Module)?;
-        verified.patch(&mut bytes[text.in_file.clone()], Mode::Fast);
-        let fast_text = &bytes[text.in_file.clone()];
-        verify(fast_text, Mode::Fast)?;
-        let code = sys::sealed_file(c"halite-code", &[fast_text, &bytes[rodata.in_file.clone()]])?;
+        let verified = verify(module.text)?;
+        let fast_text = patch(&verified, module.text, Mode::Fast)?;
+        let code = sys::sealed_file(c"halite-code", &[&fast_text, module.rodata.bytes])?;
 
         let bytes = Arc::new(bytes);
         Ok(Self(Arc::new(Loaded {
@@ -174,17 +164,8 @@ impl Module {
         if let Some(file) = loaded.threaded_text.get() {
             return Ok(file);
         }
-        let mut text = loaded.bytes[loaded.text.in_file.clone()].to_vec();
-        for &address in loaded.verified.returns() {
-            // `push %rX; ret` becomes `jmp *%rX` again, after any REX prefix.
-            let site = &mut text[(address - TEXT_START) as usize..];
-            let opcode = usize::from(site[0] == 0x41);
-            (site[opcode], site[opcode + 1]) = (0xff, 0xe0 | site[opcode] & 7);
-        }
         let fs_offset = HostThread::fs_offset(offset_of!(HostThread, thread_pointer));
-        let mode = Mode::Threaded { fs_offset };
-        loaded.verified.patch(&mut text, mode);
-        verify(&text, mode)?;
+        let text = patch(&loaded.verified, &loaded.bytes[loaded.text.in_file.clone()], Mode::Threaded { fs_offset })?;
         let file = sys::sealed_file(c"halite-code-threaded", &[&text])?;
         Ok(loaded.threaded_text.get_or_init(|| file))
     }
@@ -209,7 +190,7 @@ fn read(mut file: &File) -> io::Result<Vec<u8>> {
         return Err(too_large());
     }
     bytes.try_reserve_exact(size as usize)?;
-    sys::populate(&mut bytes.spare_capacity_mut()[..]);
+    sys::populate(bytes.spare_capacity_mut());
     file.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
     match bytes.len() as u64 > MAX_FILE_SIZE {
         true => Err(too_large()),
@@ -217,8 +198,18 @@ fn read(mut file: &File) -> io::Result<Vec<u8>> {
     }
 }
 
+/// The image of `text` for `mode`, verified in its turn.
+fn patch(verified: &Verified, text: &[u8], mode: Mode) -> Result<Vec<u8>> {
+    let mut image = Vec::with_capacity(text.len());
+    sys::populate(image.spare_capacity_mut());
+    image.extend_from_slice(text);
+    verified.patch(&mut image, mode);
+    verified.verify_patched(text, &image, mode)?;
+    Ok(image)
+}
+
 /// Verifies `text`, on as many cores as pay.
-fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
+fn verify(text: &[u8]) -> Result<Verified> {
     let pieces = (text.len() / MIN_JOB_SIZE).max(1);
     let threads = match pieces {
         1 => 1,
@@ -237,5 +228,5 @@ fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
         });
     };
     let jobs = if threads == 1 { 1 } else { 8 * threads };
-    Ok(verify_in_parallel(text, mode, jobs, spread)?)
+    Ok(verify_in_parallel(text, Mode::Module, jobs, spread)?)
 }

@@ -119,10 +119,7 @@ impl Sandbox {
             let data = pages.map(module.data.pages.clone(), Kind::zeros(READ_WRITE));
             data.map_err(mapping_failed)?;
         }
-        let uncounted = Kind {
-            charged: false,
-            ..Kind::zeros(READ_WRITE)
-        };
+        let uncounted = Kind { charged: false, ..Kind::zeros(READ_WRITE) };
         let guard = self.stack.start - STACK_GUARD..self.stack.start;
         (pages.map(self.stack.start..self.cage.arena.end, uncounted))
             .and_then(|()| pages.map(guard, Kind::zeros(libc::PROT_NONE)))

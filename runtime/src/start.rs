@@ -84,9 +84,10 @@ pub(crate) fn another_thread(guest: &mut Guest) -> Result<Box<Thread>> {
 
     // Only the guest's C library can set a thread up. It makes one that starts at the ready slot,
     // and the runtime keeps that one instead of running it on a host thread of its own.
-    let create = guest.module().export("pthread_create").map_err(|_| {
-        Error::Usage("only a library that is linked with `-pthread` can be shared")
-    })?;
+    let create = guest
+        .module()
+        .export("pthread_create")
+        .map_err(|_| Error::Usage("only a library that is linked with `-pthread` can be shared"))?;
     let id = guest.alloc::<u64>(1)?;
     let arguments = [id.ptr().offset(), 0, READY_SLOT.into(), 0].map(Argument::Integer);
     let (called, thread) = linux::capture_thread(|| guest.call_raw(create, &arguments));
@@ -147,9 +148,8 @@ fn set_up_process(thread: &Thread) -> Result<()> {
     let platform = push(b"x86_64\0", 1)?;
 
     // As on Linux, the arguments and then the environment lie end to end.
-    let mut strings: Vec<Vec<u8>> = (config.arguments.iter())
-        .map(|argument| [argument.as_bytes(), b"\0"].concat())
-        .collect();
+    let mut strings: Vec<Vec<u8>> =
+        (config.arguments.iter()).map(|argument| [argument.as_bytes(), b"\0"].concat()).collect();
     if strings.is_empty() {
         strings.push(b"guest\0".into());
     }
@@ -184,11 +184,7 @@ fn set_up_process(thread: &Thread) -> Result<()> {
     let rsp = push(zerocopy::IntoBytes::as_bytes(&words[..]), 16)?;
 
     thread.home.set(rsp as u32);
-    let registers = Registers {
-        rsp,
-        pc: entry,
-        ..Registers::default()
-    };
+    let registers = Registers { rsp, pc: entry, ..Registers::default() };
     // SAFETY: the thread is not running.
     unsafe { thread.registers.get().write(registers) };
     Ok(())

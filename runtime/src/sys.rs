@@ -47,10 +47,7 @@ fn exhausted_map_count() -> Option<usize> {
 ///
 /// The call must not break Rust's assumptions about memory that it is given or unmaps.
 #[inline]
-pub(crate) unsafe fn syscall<const N: usize>(
-    number: c_long,
-    arguments: [u64; N],
-) -> Result<u64, Errno> {
+pub(crate) unsafe fn syscall<const N: usize>(number: c_long, arguments: [u64; N]) -> Result<u64, Errno> {
     let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result: i64;
     // SAFETY: this is the kernel's calling convention; the caller answers for the call's effects.
@@ -111,8 +108,7 @@ pub(crate) unsafe fn unmap(address: u64, size: u64) {
 
 /// An in-memory file that holds `parts` end to end and can never change.
 pub(crate) fn sealed_file(name: &CStr, parts: &[&[u8]]) -> Result<File> {
-    const SEALS: c_int =
-        libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
+    const SEALS: c_int = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
     let create = || {
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         // SAFETY: `name` is a C string.

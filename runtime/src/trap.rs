@@ -44,9 +44,7 @@ impl TrapKind {
     /// The signal that would have ended a native process.
     pub fn signal(self) -> c_int {
         match self {
-            Self::MemoryAccess | Self::StackOverflow | Self::Protection | Self::BadCallback => {
-                libc::SIGSEGV
-            }
+            Self::MemoryAccess | Self::StackOverflow | Self::Protection | Self::BadCallback => libc::SIGSEGV,
             Self::Bus => libc::SIGBUS,
             Self::IllegalInstruction => libc::SIGILL,
             Self::Arithmetic => libc::SIGFPE,
@@ -138,18 +136,8 @@ struct Details {
 }
 
 impl Trap {
-    pub(crate) fn new(
-        kind: TrapKind,
-        accessed: Option<u32>,
-        addresses: Vec<u32>,
-        module: Module,
-    ) -> Self {
-        Self(Arc::new(Details {
-            kind,
-            accessed,
-            addresses,
-            module,
-        }))
+    pub(crate) fn new(kind: TrapKind, accessed: Option<u32>, addresses: Vec<u32>, module: Module) -> Self {
+        Self(Arc::new(Details { kind, accessed, addresses, module }))
     }
 
     /// The reason.

@@ -109,12 +109,7 @@ pub struct Incoming<'a> {
 impl<'a> Incoming<'a> {
     #[inline(always)]
     pub(crate) fn new(call: &'a HostCall) -> Self {
-        Self {
-            call,
-            integers: 0,
-            floats: 0,
-            stack: 0,
-        }
+        Self { call, integers: 0, floats: 0, stack: 0 }
     }
 
     /// The next argument. This fails only for one on a guest stack that cannot be read.

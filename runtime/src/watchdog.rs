@@ -28,10 +28,7 @@ struct Agenda {
     serial: u64,
 }
 
-static AGENDA: Mutex<Agenda> = Mutex::new(Agenda {
-    tasks: BTreeMap::new(),
-    serial: 0,
-});
+static AGENDA: Mutex<Agenda> = Mutex::new(Agenda { tasks: BTreeMap::new(), serial: 0 });
 static WAKE: Condvar = Condvar::new();
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 

@@ -19,11 +19,7 @@ pub(crate) struct CodeTable<T> {
 
 impl<T: Clone> CodeTable<T> {
     pub fn new(capacity: usize) -> Self {
-        Self {
-            entries: Vec::new(),
-            freed: VecDeque::new(),
-            capacity,
-        }
+        Self { entries: Vec::new(), freed: VecDeque::new(), capacity }
     }
 
     /// Stores a clone, so that the caller drops a refused entry after releasing its lock.

@@ -57,7 +57,5 @@ unsafe extern "C" {
 /// Where to resume after a fault at `pc`, if that is inside a copy.
 pub(crate) fn recovery(pc: u64) -> Option<u64> {
     let failed = halite_copy_failed as *const () as u64;
-    (halite_copy as *const () as u64..failed)
-        .contains(&pc)
-        .then_some(failed)
+    (halite_copy as *const () as u64..failed).contains(&pc).then_some(failed)
 }

@@ -42,10 +42,7 @@ pub struct Handles {
 
 impl Handles {
     pub(super) fn new(limit: usize) -> Self {
-        Self {
-            objects: Mutex::default(),
-            limit,
-        }
+        Self { objects: Mutex::default(), limit }
     }
 
     /// Keeps `object` until it is removed, or the cage is reset or dropped.

@@ -29,12 +29,7 @@ pub(super) struct Heap {
 
 impl Heap {
     /// Allocates `size` bytes, aligned to at most a page. A block of [`CHUNK`] or more is zeroed.
-    pub fn allocate(
-        &mut self,
-        pages: &mut Pages,
-        size: u64,
-        align: u64,
-    ) -> Result<Range<u64>, Errno> {
+    pub fn allocate(&mut self, pages: &mut Pages, size: u64, align: u64) -> Result<Range<u64>, Errno> {
         self.trim(pages);
         let mut map = |size: u64| {
             let size = size.checked_next_multiple_of(PAGE);

@@ -87,9 +87,7 @@ impl Cage {
     /// If this fails with [`Error::AddressSpace`], a smaller size may work. The guards never shrink.
     pub fn new(size: u64) -> Result<Self> {
         if !size.is_power_of_two() || !(Self::MIN_SIZE..=Self::MAX_SIZE).contains(&size) {
-            return Err(Error::Usage(
-                "a cage's size is a power of two from 1 MiB to 1 TiB",
-            ));
+            return Err(Error::Usage("a cage's size is a power of two from 1 MiB to 1 TiB"));
         }
         let reservation = Reservation::guarded(size)?;
         let floor = reservation.interior().start;
@@ -150,11 +148,7 @@ impl Cage {
             heap.trim(&mut self.pages());
             heap.allocated
         });
-        Usage {
-            committed: self.pages().charged(),
-            allocated,
-            handles: self.handles.count(),
-        }
+        Usage { committed: self.pages().charged(), allocated, handles: self.handles.count() }
     }
 
     /// Copies a value out.
@@ -317,11 +311,9 @@ impl Cage {
         let address = self.locate(offset, size)?;
         let is_constant = self.constants.start <= offset && offset + size <= self.constants.end;
         let allows = |kind: Kind| kind.protection & protection == protection;
-        let is_mapped = (is_constant && protection == libc::PROT_READ)
-            || self.pages().covers(offset..offset + size, allows);
-        is_mapped
-            .then_some(address)
-            .ok_or(Error::Access { offset, size })
+        let is_mapped =
+            (is_constant && protection == libc::PROT_READ) || self.pages().covers(offset..offset + size, allows);
+        is_mapped.then_some(address).ok_or(Error::Access { offset, size })
     }
 
     /// # Safety
@@ -348,11 +340,7 @@ impl Cage {
             Errno(libc::ENOMEM) => Error::Limit("memory"),
             errno => errno.during("map memory in a cage"),
         })?;
-        Ok(Buffer {
-            heap: Arc::downgrade(heap),
-            elements: Ptr::new(block.start).slice(len),
-            block,
-        })
+        Ok(Buffer { heap: Arc::downgrade(heap), elements: Ptr::new(block.start).slice(len), block })
     }
 }
 

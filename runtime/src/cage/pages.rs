@@ -37,11 +37,7 @@ pub(crate) struct Kind {
 impl Kind {
     /// New zeroed pages.
     pub fn zeros(protection: c_int) -> Self {
-        Self {
-            protection,
-            backing: Backing::Zeros,
-            charged: protection != libc::PROT_NONE,
-        }
+        Self { protection, backing: Backing::Zeros, charged: protection != libc::PROT_NONE }
     }
 }
 
@@ -127,12 +123,7 @@ impl Pages {
     }
 
     /// Puts part of a file in place of whatever is in `range`.
-    pub fn map_file(
-        &mut self,
-        range: Range<u64>,
-        kind: Kind,
-        file: (c_int, u64),
-    ) -> Result<(), Errno> {
+    pub fn map_file(&mut self, range: Range<u64>, kind: Kind, file: (c_int, u64)) -> Result<(), Errno> {
         self.admit(&range, kind)?;
         let sharing = match kind.backing {
             Backing::Shared => libc::MAP_SHARED,
@@ -161,20 +152,12 @@ impl Pages {
     /// Changes the protection of `range`, all of which must be in use.
     pub fn protect(&mut self, range: Range<u64>, protection: c_int) -> Result<(), Errno> {
         for (part, kind) in self.parts(range)? {
-            let kind = Kind {
-                protection,
-                charged: kind.charged || protection & !kind.protection != 0,
-                ..kind
-            };
+            let kind = Kind { protection, charged: kind.charged || protection & !kind.protection != 0, ..kind };
             self.admit(&part, kind)?;
             if let Err(errno) = self.reservation.protect(part.clone(), protection) {
                 // The kernel may have changed some pages. Claim no access, but count them all.
                 let (protection, charged) = (libc::PROT_NONE, true);
-                let unknown = Kind {
-                    protection,
-                    charged,
-                    ..kind
-                };
+                let unknown = Kind { protection, charged, ..kind };
                 self.record(part, Some(unknown));
                 return Err(errno);
             }
@@ -221,11 +204,7 @@ impl Pages {
         if kind.protection & !crate::sys::READ_WRITE != 0 {
             return Err(Errno(libc::EPERM));
         }
-        let added = if kind.charged {
-            range.end - range.start
-        } else {
-            0
-        };
+        let added = if kind.charged { range.end - range.start } else { 0 };
         let charged = self.charged - self.charged_within(range) + added;
         match charged <= self.max_charged && self.regions.len() < self.max_regions {
             true => Ok(()),

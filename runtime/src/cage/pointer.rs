@@ -75,8 +75,7 @@ impl<T> Slice<T> {
 
     /// The elements in `range`, if they all exist.
     pub fn range(self, range: std::ops::Range<usize>) -> Option<Self> {
-        (range.start <= range.end && range.end <= self.len)
-            .then(|| self.start.at(range.start).slice(range.len()))
+        (range.start <= range.end && range.end <= self.len).then(|| self.start.at(range.start).slice(range.len()))
     }
 }
 

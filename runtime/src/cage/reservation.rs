@@ -38,11 +38,7 @@ enum ZeroSlot {
     Taken,
 }
 
-static SLOTS: Mutex<Slots> = Mutex::new(Slots {
-    free: Vec::new(),
-    reserved: 0,
-    zero: ZeroSlot::Unreserved,
-});
+static SLOTS: Mutex<Slots> = Mutex::new(Slots { free: Vec::new(), reserved: 0, zero: ZeroSlot::Unreserved });
 
 impl Reservation {
     /// A 4 GiB slot for a sandbox: at base zero, if that is wanted and free.
@@ -71,11 +67,7 @@ impl Reservation {
     }
 
     fn named(base: u64, size: u64, is_slot: bool) -> Self {
-        let reservation = Self {
-            base,
-            size,
-            is_slot,
-        };
+        let reservation = Self { base, size, is_slot };
         reservation.name(reservation.interior());
         reservation
     }
@@ -176,9 +168,7 @@ impl Reservation {
         let flags = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) as u64;
         // SAFETY: as in `protect`.
         let moved = unsafe { sys::syscall(libc::SYS_mremap, [source, size, size, flags, target]) };
-        moved
-            .map(drop)
-            .inspect_err(|_| require_mapped(target, size))
+        moved.map(drop).inspect_err(|_| require_mapped(target, size))
     }
 
     /// Labels `pages` in `/proc/self/maps`, on kernels that can.

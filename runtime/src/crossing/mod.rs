@@ -218,10 +218,7 @@ pub(crate) unsafe fn call(
             clobber_abi("C"),
         );
     }
-    Returned {
-        integers: [rax, rdx],
-        floats: [xmm0.to_bits(), xmm1.to_bits()],
-    }
+    Returned { integers: [rax, rdx], floats: [xmm0.to_bits(), xmm1.to_bits()] }
 }
 
 /// Runs the guest from the thread's saved registers.

@@ -39,9 +39,7 @@ pub(crate) fn trampolines() -> Result<&'static File> {
 }
 
 fn assemble() -> Vec<u8> {
-    let with_local = |opcode: &[u8], field: usize| {
-        [opcode, &HostThread::fs_offset(field).to_le_bytes()].concat()
-    };
+    let with_local = |opcode: &[u8], field: usize| [opcode, &HostThread::fs_offset(field).to_le_bytes()].concat();
     let jump = |field| with_local(JMP_LOCAL, field);
     let to_host_stack = with_local(MOV_LOCAL_TO_RSP, offset_of!(HostThread, frame));
 
@@ -74,14 +72,7 @@ fn assemble() -> Vec<u8> {
     let function_slots = (FIRST_IMPORT_SLOT..TRAMPOLINE_END).step_by(BUNDLE_SIZE as usize);
     for slot in function_slots.chain([READY_SLOT]) {
         let index = crate::functions::slot_index(slot).to_le_bytes();
-        let parts = [
-            POP_R11,
-            MOV_RSP_TO_R10,
-            &to_host_stack,
-            MOV_NUMBER_TO_EAX,
-            &index,
-            &to_host,
-        ];
+        let parts = [POP_R11, MOV_RSP_TO_R10, &to_host_stack, MOV_NUMBER_TO_EAX, &index, &to_host];
         put(slot, &parts);
     }
     code

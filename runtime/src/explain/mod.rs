@@ -88,11 +88,7 @@ pub(crate) struct Explainer {
 
 impl Explainer {
     pub fn new(file: Arc<Vec<u8>>) -> Self {
-        Self {
-            file,
-            unwind_data: OnceLock::new(),
-            symbols: OnceLock::new(),
-        }
+        Self { file, unwind_data: OnceLock::new(), symbols: OnceLock::new() }
     }
 
     /// The function that holds `address`, by the symbol table.
@@ -115,11 +111,7 @@ impl Explainer {
             if address != 0 && u32::from_le_bytes(*place) == address {
                 let location = Some(u32::from_le_bytes(*location)).filter(|&at| at != u32::MAX);
                 let text = printable(&String::from_utf8_lossy(&rest[..end]));
-                return Some(TrapSite {
-                    code,
-                    text,
-                    location,
-                });
+                return Some(TrapSite { code, text, location });
             }
             records = &rest[end + 1..];
         }
@@ -136,8 +128,7 @@ impl Explainer {
         });
         let mut frames = Vec::new();
         for &address in addresses {
-            let mut calls = (debug.as_ref())
-                .and_then(|debug| debug.find_frames(address.into()).skip_all_loads().ok());
+            let mut calls = (debug.as_ref()).and_then(|debug| debug.find_frames(address.into()).skip_all_loads().ok());
             let calls = std::iter::from_fn(|| calls.as_mut()?.next().ok()?);
             let first = frames.len();
             frames.extend(calls.take(MAX_INLINED).map(|call| Frame {
@@ -147,12 +138,7 @@ impl Explainer {
                 line: call.location.and_then(|at| at.line),
             }));
             if frames.len() == first {
-                frames.push(Frame {
-                    address,
-                    function: None,
-                    file: None,
-                    line: None,
-                });
+                frames.push(Frame { address, function: None, file: None, line: None });
             }
             // The symbol has the full name even where the debug data has only a short one.
             if let (Some(outermost), Some(name)) = (frames.last_mut(), self.function(address)) {

@@ -31,11 +31,7 @@ impl Explainer {
                 None if at.pc < TEXT_START => (at.rsp.checked_add(8)?, read(at.rsp)?, at.rbp),
                 stepped => stepped?,
             };
-            (return_address > TEXT_START && top > at.rsp).then(|| Position {
-                pc: return_address - 1,
-                rsp: top,
-                rbp,
-            })
+            (return_address > TEXT_START && top > at.rsp).then(|| Position { pc: return_address - 1, rsp: top, rbp })
         };
         let frames = std::iter::successors(Some(start), &mut caller);
         frames.take(MAX_FRAMES).map(|at| at.pc).collect()
@@ -80,9 +76,7 @@ impl Explainer {
         Some(Sections {
             frames: self.range_of(frames.data().ok()?)?,
             index: self.range_of(index.data().ok()?)?,
-            bases: BaseAddresses::default()
-                .set_eh_frame(frames.address())
-                .set_eh_frame_hdr(index.address()),
+            bases: BaseAddresses::default().set_eh_frame(frames.address()).set_eh_frame_hdr(index.address()),
         })
     }
 }

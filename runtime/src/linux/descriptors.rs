@@ -55,11 +55,7 @@ pub(super) fn entry(table: &mut Table, number: usize) -> &mut Option<Descriptor>
 
 impl Call<'_> {
     /// Applies `action` to the guest's descriptor `number`.
-    pub(super) fn with_descriptor<T>(
-        &self,
-        number: u64,
-        action: impl FnOnce(&mut Descriptor) -> T,
-    ) -> Reply<T> {
+    pub(super) fn with_descriptor<T>(&self, number: u64, action: impl FnOnce(&mut Descriptor) -> T) -> Reply<T> {
         let mut table = lock(&self.sandbox.process.descriptors);
         match table.get_mut(number as u32 as usize) {
             Some(Some(descriptor)) => Ok(action(descriptor)),
@@ -78,10 +74,7 @@ impl Call<'_> {
         let Some(number) = numbers.find(|&n| table.get(n).is_none_or(Option::is_none)) else {
             return refuse(libc::EMFILE, "the limit on descriptors was reached");
         };
-        *entry(&mut table, number) = Some(Descriptor {
-            file,
-            close_on_exec,
-        });
+        *entry(&mut table, number) = Some(Descriptor { file, close_on_exec });
         Ok(number as u64)
     }
 
@@ -109,10 +102,7 @@ impl Call<'_> {
             }
             _ => {}
         }
-        let descriptor = Descriptor {
-            file,
-            close_on_exec: flags == Some(libc::O_CLOEXEC),
-        };
+        let descriptor = Descriptor { file, close_on_exec: flags == Some(libc::O_CLOEXEC) };
         let table = &self.sandbox.process.descriptors;
         let _closed_after_the_lock = entry(&mut lock(table), target as usize).replace(descriptor);
         Ok(target.into())

@@ -148,11 +148,7 @@ impl Call<'_> {
     }
 
     pub(super) fn truncate(&self, path: u64, size: u64) -> Reply {
-        let access = Access {
-            flags: libc::O_WRONLY | libc::O_NONBLOCK | libc::O_NOCTTY,
-            mode: 0,
-            changes: true,
-        };
+        let access = Access { flags: libc::O_WRONLY | libc::O_NONBLOCK | libc::O_NOCTTY, mode: 0, changes: true };
         let file = self.resolve(libc::AT_FDCWD as u64, &self.path(path)?, access)?;
         // SAFETY: the file is in a writable grant.
         unsafe { self.kernel(libc::SYS_ftruncate, [file.raw(), size]) }

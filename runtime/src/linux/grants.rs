@@ -39,10 +39,8 @@ impl Grants {
     pub fn open(config: &Config) -> Result<Self> {
         let mut descriptors = Table::new();
         let mut grant = |number: usize, host: Arc<OwnedFd>| {
-            *entry(&mut descriptors, number) = Some(Descriptor {
-                file: Arc::new(OpenFile { host, origin: None }),
-                close_on_exec: false,
-            });
+            *entry(&mut descriptors, number) =
+                Some(Descriptor { file: Arc::new(OpenFile { host, origin: None }), close_on_exec: false });
         };
         if config.inherits_stdio {
             let streams: [&dyn AsFd; 3] = [&io::stdin(), &io::stdout(), &io::stderr()];
@@ -64,19 +62,14 @@ impl Grants {
         if !config.directories.is_empty() {
             let host = std::env::current_dir().map_err(Error::system("find the working directory"))?;
             directories = open_directories(&config.directories, &host)?;
-            let is_related = |(_, origin): &(_, Origin)| {
-                origin.path.starts_with(&host) || host.starts_with(&origin.path)
-            };
+            let is_related =
+                |(_, origin): &(_, Origin)| origin.path.starts_with(&host) || host.starts_with(&origin.path);
             let has_relative = config.directories.iter().any(|(path, _)| path.is_relative());
             if has_relative || directories.iter().any(is_related) {
                 working_directory = host;
             }
         }
-        Ok(Self {
-            directories,
-            descriptors,
-            working_directory: working_directory.into(),
-        })
+        Ok(Self { directories, descriptors, working_directory: working_directory.into() })
     }
 
     /// The granted directory that `path` starts with, and the rest of the path.
@@ -95,10 +88,7 @@ impl Grants {
     }
 }
 
-fn open_directories(
-    wanted: &[(PathBuf, bool)],
-    working_directory: &Path,
-) -> Result<Vec<(Arc<OpenFile>, Origin)>> {
+fn open_directories(wanted: &[(PathBuf, bool)], working_directory: &Path) -> Result<Vec<(Arc<OpenFile>, Origin)>> {
     let open = |path: &Path, is_writable: bool| {
         // Writing through the outer grant would get around the inner one.
         let real = path.canonicalize()?;
@@ -146,11 +136,7 @@ pub(super) struct Access {
 impl Access {
     /// Opens the file only to name it in other calls.
     pub fn locate(flags: c_int, changes: bool) -> Self {
-        Self {
-            flags: libc::O_PATH | flags,
-            mode: 0,
-            changes,
-        }
+        Self { flags: libc::O_PATH | flags, mode: 0, changes }
     }
 }
 
@@ -210,13 +196,7 @@ impl Call<'_> {
         reply
     }
 
-    fn open_beneath(
-        &self,
-        directory: &OpenFile,
-        path: &[u8],
-        access: Access,
-        origin: Origin,
-    ) -> Reply<Arc<OpenFile>> {
+    fn open_beneath(&self, directory: &OpenFile, path: &[u8], access: Access, origin: Origin) -> Reply<Arc<OpenFile>> {
         if access.changes && !origin.is_writable {
             return refuse(libc::EROFS, "the directory is granted for reading only");
         }

@@ -16,14 +16,7 @@ impl Call<'_> {
     }
 
     /// Like [`Self::transfer`], for a vector of buffers.
-    pub(super) fn transfer_vector(
-        &self,
-        call: c_long,
-        fd: u64,
-        vector: u64,
-        count: u64,
-        at: u64,
-    ) -> Reply {
+    pub(super) fn transfer_vector(&self, call: c_long, fd: u64, vector: u64, count: u64, at: u64) -> Reply {
         let (file, count) = (self.file(fd)?, count as u32);
         if count > libc::UIO_MAXIOV as u32 {
             return fail(libc::EINVAL);

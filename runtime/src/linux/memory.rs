@@ -57,14 +57,7 @@ impl Call<'_> {
         Ok(state.heap_end)
     }
 
-    pub(super) fn mmap(
-        &self,
-        address: u64,
-        size: u64,
-        access: c_int,
-        flags: c_int,
-        [fd, offset]: [u64; 2],
-    ) -> Reply {
+    pub(super) fn mmap(&self, address: u64, size: u64, access: c_int, flags: c_int, [fd, offset]: [u64; 2]) -> Reply {
         let (access, size) = (protection(access)?, page_range(0, size)?.end);
         if size == 0 || flags & libc::MAP_TYPE == 0 || !offset.is_multiple_of(PAGE) {
             return fail(EINVAL);
@@ -96,11 +89,7 @@ impl Call<'_> {
         }
         let mut pages = self.sandbox.cage.pages();
         let range = self.choose(&pages, address, size, flags)?;
-        let kind = |protection, backing| Kind {
-            protection,
-            backing,
-            charged: true,
-        };
+        let kind = |protection, backing| Kind { protection, backing, charged: true };
         if is_shared {
             let (kind, file) = (kind(access, Backing::Shared), (file.raw() as c_int, offset));
             pages.map_file(range.clone(), kind, file).map_err(explain)?;
@@ -164,9 +153,8 @@ impl Call<'_> {
             }
             return Ok(address);
         }
-        let is_plain = |kind: Kind| {
-            kind.protection == READ_WRITE && matches!(kind.backing, Backing::Zeros | Backing::Image)
-        };
+        let is_plain =
+            |kind: Kind| kind.protection == READ_WRITE && matches!(kind.backing, Backing::Zeros | Backing::Image);
         if !pages.covers(old.clone(), is_plain) {
             return refuse(ENOMEM, "only writable anonymous memory can grow");
         }

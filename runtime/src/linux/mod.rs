@@ -87,11 +87,7 @@ struct Call<'a> {
 pub(crate) fn serve(thread: &Thread, registers: &mut Registers) {
     let r = &*registers;
     let (number, arguments) = (r.rax as c_long, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]);
-    let call = Call {
-        thread,
-        sandbox: &thread.sandbox,
-        registers,
-    };
+    let call = Call { thread, sandbox: &thread.sandbox, registers };
     let reply = if thread.is_stopped() {
         fail(libc::EINTR)
     } else if call.sandbox.setup.config.trace {

@@ -43,14 +43,8 @@ impl Call<'_> {
         }
         // One interest for each member of each set.
         let members = (0..3).flat_map(|set| (0..count).map(move |fd| (set, fd)));
-        let members: Vec<_> = members
-            .filter(|&(set, fd)| bits[set][fd / 8] >> (fd % 8) & 1 != 0)
-            .collect();
-        let interest = |&(set, fd): &(usize, usize)| Interest {
-            fd: fd as c_int,
-            wanted: SELECT_EVENTS[set],
-            found: 0,
-        };
+        let members: Vec<_> = members.filter(|&(set, fd)| bits[set][fd / 8] >> (fd % 8) & 1 != 0).collect();
+        let interest = |&(set, fd): &(usize, usize)| Interest { fd: fd as c_int, wanted: SELECT_EVENTS[set], found: 0 };
         let mut interests: Vec<_> = members.iter().map(interest).collect();
         let mut left = self.load_optional::<Timespec>(timeout)?;
         left = left.map(|[seconds, fraction]| [seconds, fraction.saturating_mul(unit)]);

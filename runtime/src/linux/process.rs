@@ -29,21 +29,21 @@ pub(crate) struct ProcessState {
 
 impl Process {
     pub fn new(setup: &Setup) -> Self {
-        Self::with(setup, ProcessState {
-            heap_end: setup.module.0.data.pages.end,
-            directory: setup.grants.working_directory.clone(),
-            umask: 0o022,
-            actions: BTreeMap::new(),
-            threads_made: 0,
-        })
+        Self::with(
+            setup,
+            ProcessState {
+                heap_end: setup.module.0.data.pages.end,
+                directory: setup.grants.working_directory.clone(),
+                umask: 0o022,
+                actions: BTreeMap::new(),
+                threads_made: 0,
+            },
+        )
     }
 
     /// A process in this `state`, with the granted descriptors.
     pub fn with(setup: &Setup, state: ProcessState) -> Self {
-        Self {
-            descriptors: Mutex::new(setup.grants.descriptors.clone()),
-            state: Mutex::new(state),
-        }
+        Self { descriptors: Mutex::new(setup.grants.descriptors.clone()), state: Mutex::new(state) }
     }
 
     /// The state, if the descriptors are still exactly the granted ones.

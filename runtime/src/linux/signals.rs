@@ -14,9 +14,7 @@ pub(super) type Action = [u64; 4];
 
 const UNCATCHABLE: u64 = mask(&[SIGKILL, SIGSTOP]);
 /// The signals whose default action does not end a process.
-const HARMLESS: u64 = mask(&[
-    SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU,
-]);
+const HARMLESS: u64 = mask(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
 
 impl Call<'_> {
     pub(super) fn signal_action(&self, signal: u64, new: u64, old: u64) -> Reply {

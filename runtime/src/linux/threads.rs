@@ -35,10 +35,7 @@ impl ThreadState {
     pub(super) fn numbered(number: u32) -> Self {
         // The C library keeps flags in the top two bits of an id.
         let id = (std::process::id().wrapping_add(number) % (1 << 30)).max(1);
-        Self {
-            id,
-            ..Self::default()
-        }
+        Self { id, ..Self::default() }
     }
 }
 
@@ -119,19 +116,11 @@ impl Call<'_> {
                 self.store(address, &state.id)?;
             }
         }
-        let parked = Parked {
-            home: stack as u32,
-            linux: state,
-            ..self.thread.parked()
-        };
+        let parked = Parked { home: stack as u32, linux: state, ..self.thread.parked() };
         let is_captured = CAPTURE.try_with(|capture| matches!(*capture.borrow(), Capture::Waiting));
         let is_captured = is_captured.unwrap_or(false);
         let mut child = Thread::new(self.thread.sandbox.clone(), parked, is_captured)?;
-        *child.registers.get_mut() = Registers {
-            rax: 0,
-            rsp: stack,
-            ..*self.registers
-        };
+        *child.registers.get_mut() = Registers { rax: 0, rsp: stack, ..*self.registers };
         if is_captured {
             CAPTURE.set(Capture::Caught(child));
             return Ok(state.id.into());

@@ -61,9 +61,7 @@ impl Call<'_> {
         match who as c_int {
             libc::RUSAGE_CHILDREN => self.store(buffer, &[0_u8; size_of::<libc::rusage>()]),
             // SAFETY: the buffer is bounded.
-            _ => unsafe {
-                self.kernel(libc::SYS_getrusage, [who, self.place::<libc::rusage>(buffer)?])
-            },
+            _ => unsafe { self.kernel(libc::SYS_getrusage, [who, self.place::<libc::rusage>(buffer)?]) },
         }
     }
 }

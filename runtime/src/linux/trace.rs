@@ -40,8 +40,8 @@ impl Call<'_> {
                 Err(_) => format!("{value:#x}"),
             },
             "fd" if value as i32 == libc::AT_FDCWD => "AT_FDCWD".into(),
-            "fd" | "id" | "thread_id" | "status" | "signal" | "clock" | "operation" | "count"
-            | "milliseconds" | "whence" | "advice" | "resource" | "who" => (value as i32).to_string(),
+            "fd" | "id" | "thread_id" | "status" | "signal" | "clock" | "operation" | "count" | "milliseconds"
+            | "whence" | "advice" | "resource" | "who" => (value as i32).to_string(),
             "size" | "offset" => (value as i64).to_string(),
             "mode" => format!("{:#o}", value as u32),
             _ => format!("{value:#x}"),

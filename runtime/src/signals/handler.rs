@@ -29,11 +29,7 @@ pub(crate) fn interrupt(id: i32) {
     let _ = unsafe { sys::syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
 }
 
-pub(super) unsafe extern "C" fn handle(
-    signal: c_int,
-    info: *mut siginfo_t,
-    context: *mut ucontext_t,
-) {
+pub(super) unsafe extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t) {
     // SAFETY: the kernel passes a valid description and context, which only this call uses.
     unsafe {
         if !claim(signal, &*info, &mut (*context).uc_mcontext.gregs) {
@@ -86,9 +82,7 @@ fn claim(signal: c_int, info: &siginfo_t, registers: &mut [i64; 23]) -> bool {
         return true;
     }
     let recovery = crate::cage::recovery(pc).filter(|_| signal != libc::SIGTRAP);
-    recovery
-        .inspect(|&address| registers[REG_RIP as usize] = address as i64)
-        .is_some()
+    recovery.inspect(|&address| registers[REG_RIP as usize] = address as i64).is_some()
 }
 
 /// Whether an instruction raised the signal, as opposed to `kill`.

@@ -9,11 +9,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sigaction(
-    signal: c_int,
-    new: *const libc::sigaction,
-    old: *mut libc::sigaction,
-) -> c_int {
+unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
     // SAFETY: the caller passes null or valid pointers, as for the C library's function.
     unsafe {
         // A child of `vfork` shares this memory, but not the parent's actions.
@@ -22,8 +18,7 @@ unsafe extern "C" fn sigaction(
         }
         let mut new = new.as_ref().copied();
         if !is_shared(signal) {
-            new.iter_mut()
-                .for_each(|new| new.sa_flags |= libc::SA_ONSTACK);
+            new.iter_mut().for_each(|new| new.sa_flags |= libc::SA_ONSTACK);
             return __sigaction(signal, new.as_ref().map_or(std::ptr::null(), |n| n), old);
         }
         if !old.is_null() {

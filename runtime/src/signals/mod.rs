@@ -23,13 +23,7 @@ use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 pub(crate) const IN_HANDLER: &str = "a guest cannot be entered from a signal handler";
 
 /// The signals that an instruction can raise.
-const FAULTS: [c_int; 5] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGILL,
-    libc::SIGFPE,
-    libc::SIGTRAP,
-];
+const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
 /// The signal that stops a running guest. By default it is ignored, and debuggers pass it on.
 const INTERRUPT: c_int = libc::SIGURG;
 /// The signals that a guest's `write` can raise, which must not end the host.
@@ -55,13 +49,9 @@ struct HostAction {
     mask: AtomicU64,
 }
 
-static HOST_ACTIONS: [HostAction; 32] = [const {
-    HostAction {
-        handler: AtomicUsize::new(SIG_DFL),
-        flags: AtomicI32::new(0),
-        mask: AtomicU64::new(0),
-    }
-}; 32];
+static HOST_ACTIONS: [HostAction; 32] =
+    [const { HostAction { handler: AtomicUsize::new(SIG_DFL), flags: AtomicI32::new(0), mask: AtomicU64::new(0) } };
+        32];
 
 /// The process that [`HOST_ACTIONS`] describes, or zero before [`install`].
 static OWNER: AtomicI32 = AtomicI32::new(0);

@@ -12,11 +12,7 @@ const SIZE: u64 = 256 << 10;
 /// The smallest stack of the host's own that is kept.
 const MINIMUM: usize = 64 << 10;
 
-const DISABLED: stack_t = stack_t {
-    ss_sp: std::ptr::null_mut(),
-    ss_flags: libc::SS_DISABLE,
-    ss_size: 0,
-};
+const DISABLED: stack_t = stack_t { ss_sp: std::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 
 /// A guard page at this address, and then a stack.
 struct SignalStack(u64);
@@ -70,11 +66,7 @@ impl SignalStack {
     }
 
     fn describe(&self) -> stack_t {
-        stack_t {
-            ss_sp: (self.0 + PAGE) as *mut _,
-            ss_flags: 0,
-            ss_size: SIZE as usize,
-        }
+        stack_t { ss_sp: (self.0 + PAGE) as *mut _, ss_flags: 0, ss_size: SIZE as usize }
     }
 }
 

@@ -51,10 +51,7 @@ fn dispatch_slowly(thread: &Thread, call: &mut HostCall, index: u32) -> Next {
 /// Afterwards either the call has its results or the sandbox is stopped.
 #[inline(always)]
 fn invoke(thread: &Thread, function: &HostFunction, call: &mut HostCall) {
-    let mut context = Context {
-        thread: NonNull::from(thread),
-        rsp: Some(call.rsp as u32),
-    };
+    let mut context = Context { thread: NonNull::from(thread), rsp: Some(call.rsp as u32) };
     // SAFETY: the thread waits in this function, and whoever called it gave up its own use of it.
     let guest = unsafe { Guest::from_mut(&mut context) };
     match catch_unwind(AssertUnwindSafe(|| (function.body)(guest, call))) {

@@ -65,12 +65,7 @@ pub(crate) struct Parked {
 impl Parked {
     /// A thread that has not run yet.
     pub fn new(home: u32, linux: ThreadState) -> Self {
-        Self {
-            home,
-            mxcsr: MXCSR_DEFAULT,
-            x87_control: X87_DEFAULT,
-            linux,
-        }
+        Self { home, mxcsr: MXCSR_DEFAULT, x87_control: X87_DEFAULT, linux }
     }
 }
 

@@ -1,0 +1,98 @@
+//! Builds guests for the tests, and runs checks at both bases.
+
+// Each test crate uses its own part of these.
+#![allow(dead_code)]
+
+use halite_runtime::{Config, Error, Instance, Module, TrapKind};
+use halite_verifier::layout::*;
+use std::fmt::Debug;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard};
+
+/// A library from hand-written code, which exports each `function`. See `prelude.s`.
+pub fn assemble(source: &str, imports: &[&str]) -> Module {
+    let mut script = format!("{}syscall_slot = {SYSCALL_SLOT}; cpuid_slot = {CPUID_SLOT};", include_str!("module.ld"));
+    let mut names = String::new();
+    for (name, slot) in imports.iter().zip((FIRST_IMPORT_SLOT..).step_by(BUNDLE_SIZE as usize)) {
+        script += &format!("{name} = {slot};");
+        names += &format!(".asciz \"{name}\"\n");
+    }
+    let note = |kind| format!(".long 7, 2f - 1f, {kind}\n.asciz \"Halite\"\n.p2align 2\n1:");
+    let assembly = format!(
+        ".section .note.halite, \"a\", @note\n.p2align 2\n{}.long {FORMAT_VERSION}, {TARGET_X86_64}\n2:\n\
+         {}{names}2:.p2align 2\n{}\n.subsection 2\n2:.p2align 2\n.text\n{}\n{source}\n",
+        note(NOTE_FORMAT),
+        note(NOTE_IMPORTS),
+        note(NOTE_EXPORTS),
+        include_str!("prelude.s"),
+    );
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("guest.s"), assembly).unwrap();
+    std::fs::write(directory.path().join("guest.ld"), script).unwrap();
+    let line = "as guest.s -o guest.o && ld -T guest.ld -e 0 -z noexecstack guest.o -o guest";
+    let status = Command::new("sh").args(["-c", line]).current_dir(&directory).status().unwrap();
+    assert!(status.success(), "these tests need `as` and `ld`, from binutils");
+    Module::new(move_headers(std::fs::read(directory.path().join("guest")).unwrap())).unwrap()
+}
+
+/// `ld` cannot load the file's headers above the text. So this moves the read-only data to the
+/// start of the file, with the headers in the page that `module.ld` leaves for them.
+fn move_headers(file: Vec<u8>) -> Vec<u8> {
+    let word = |at: usize| usize::from_le_bytes(file[at..at + 8].try_into().unwrap());
+    let header = |index: usize| 64 + 56 * index;
+    let (start, size) = (word(header(1) + 8), word(header(1) + 32));
+    let shift = size.next_multiple_of(PAGE_SIZE as usize);
+    let mut moved = file[start..start + size].to_vec();
+    moved[..header(4)].copy_from_slice(&file[..header(4)]);
+    moved.resize(shift, 0);
+    moved.extend(&file);
+
+    let sections = word(40);
+    let count = u16::from_le_bytes([file[60], file[61]]).into();
+    let section_offsets = (0..count).map(|index| (shift, sections + 64 * index + 24));
+    for (base, at) in
+        [40, header(0) + 8, header(2) + 8, header(3) + 8].map(|at| (0, at)).into_iter().chain(section_offsets)
+    {
+        moved[base + at..][..8].copy_from_slice(&(word(at) + shift).to_le_bytes());
+    }
+    moved[header(1) + 8..][..8].fill(0);
+    moved
+}
+
+/// A library from C, with the C library and threads.
+pub fn compile(source: &str, imports: &[&str]) -> Module {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("guest.c");
+    std::fs::write(&path, source).unwrap();
+    let mut build = halite_build::Build::new();
+    build.file(path).opt_level(2).debug(true).library(true).threads(true).out_dir(&directory);
+    for import in imports {
+        build.import(*import);
+    }
+    Module::new(build.link().unwrap_or_else(|error| panic!("{error}"))).unwrap()
+}
+
+/// Only one sandbox at a time can have base zero.
+pub fn zero_base_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poison| poison.into_inner())
+}
+
+/// Runs `check` on an instance at base zero, and on one at another base.
+pub fn at_both_bases(module: &Module, config: &Config, mut check: impl FnMut(Instance)) {
+    for is_zero in [false, true] {
+        let _turn = is_zero.then(zero_base_turn);
+        let instance = Instance::new(module, &config.clone().zero_base(is_zero)).unwrap();
+        assert_eq!(instance.base() == 0, is_zero);
+        check(instance);
+    }
+}
+
+/// The kind of the trap that `result` must be.
+#[track_caller]
+pub fn trap_kind(result: Result<impl Debug, Error>) -> TrapKind {
+    match result {
+        Err(Error::Trap(trap)) => trap.kind(),
+        other => panic!("expected a trap, not {other:?}"),
+    }
+}
