@@ -24,6 +24,8 @@ impl Live {
     pub const ALL: Self = Self(Self::REGISTERS.0 | Self::FLAGS.0);
     /// `%r11`.
     pub const R11: Self = Self(1 << 11);
+    /// What a System V function preserves: `%rbx`, `%rsp`, `%rbp` and `%r12` to `%r15`.
+    pub const CALLEE_SAVED: Self = Self(0xf038);
     /// What no common calling convention passes or preserves, and so what a return overwrites: `%r11` and the flags.
     pub const SCRATCH: Self = Self(Self::R11.0 | Self::FLAGS.0);
     /// What some common calling convention passes or preserves.

@@ -1,0 +1,204 @@
+//! Evidence of what an address is for: how its bytes decode, and how the program uses it.
+
+use super::{Discovery, Marks, covers};
+use crate::lift::{Lifted, Role};
+use crate::text::Address;
+use halite_assembler::{Class, Effects, Live};
+use iced_x86::{Code, CpuidFeature, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+/// How far to follow a value, in instructions.
+const REACH: usize = 48;
+/// Code comes to an unconditional branch within this many instructions.
+const LONGEST_RUN: usize = 1 << 14;
+/// Data hardly ever decodes as this many sensible instructions and then an unconditional branch.
+const CONVINCING_RUN: usize = 8;
+
+/// What the instructions just after it do with an address.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// They access memory through it.
+    pub loads: bool,
+    /// They add to it.
+    pub computes: bool,
+    /// They branch to it, or to what they computed.
+    pub branches: bool,
+}
+
+/// Where the target of an indirect branch comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// It is loaded whole, or comes from elsewhere.
+    Pointer,
+    /// It is a table's address plus one of its 32-bit entries. The table is given if it lies among the code.
+    Table(Option<Address>),
+    /// It is some other sum.
+    Sum,
+}
+
+/// Whether an instruction is of the kind that fills the space between functions.
+pub fn is_padding(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+/// Whether an instruction never falls through.
+pub fn stops(instruction: &Instruction) -> bool {
+    use FlowControl::{IndirectBranch, Return, UnconditionalBranch};
+    matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return)
+        || Class::of(instruction.code()) == Class::Trap
+}
+
+/// Whether an instruction is one that data decodes to and programs do not use.
+fn is_senseless(instruction: &Instruction) -> bool {
+    use CpuidFeature::{INTEL186, INTEL286, INTEL386, INTEL8086, X64};
+    let is_ancient = matches!(instruction.cpuid_features(), [] | [INTEL8086 | INTEL186 | INTEL286 | INTEL386 | X64]);
+    let is_zeros =
+        instruction.code() == Code::Add_rm8_r8 && instruction.memory_base() == Register::RAX && instruction.len() == 2;
+    is_zeros || (is_ancient && Class::of(instruction.code()) == Class::Forbidden && !is_padding(instruction))
+}
+
+impl Discovery<'_> {
+    /// Whether the bytes at `start` are code.
+    pub(super) fn is_code(&mut self, start: Address) -> bool {
+        if self.index.get(start).is_some() {
+            return true;
+        }
+        if self.outline.has(start, Marks::DATA) || covers(&self.index, &self.instructions, start) {
+            return false;
+        }
+        let section = self.text.section_at(start);
+        let (mut address, mut count, mut furthest) = (start, 0, 0);
+        while count < LONGEST_RUN {
+            let arrived = address == section.end || self.index.get(address).is_some();
+            if arrived || (address != start && self.outline.has(address, Marks::FUNCTION)) {
+                // With nothing but padding, this is the end of the code before it.
+                let follows_code = start == section.start || covers(&self.index, &self.instructions, start - 1);
+                let is_named = self.outline.has(start, Marks::ENTRY) && self.outline.has(address, Marks::ENTRY);
+                return if count == 0 {
+                    follows_code
+                } else {
+                    count >= CONVINCING_RUN || is_named || self.outline.in_extent(start)
+                };
+            }
+            let instruction = self.lifter.peek(address);
+            let end = instruction.next_ip() as Address;
+            if is_senseless(&instruction) || end > section.end {
+                return false;
+            }
+            if instruction.op0_kind() == OpKind::NearBranch64 && self.text.relocations_in(address..end).is_empty() {
+                let target = instruction.near_branch_target();
+                if !(section.start.into()..=section.end.into()).contains(&target) {
+                    return false;
+                }
+                furthest = furthest.max(target);
+            }
+            count += usize::from(!is_padding(&instruction));
+            if stops(&instruction) {
+                let boundary = Marks::FUNCTION | Marks::LEADER | Marks::DATA | Marks::END;
+                let tidy = end == section.end || self.outline.has(end, boundary) || is_padding(&self.lifter.peek(end));
+                let vouched = self.outline.has(start, Marks::ENTRY) || self.outline.in_extent(start);
+                if tidy || vouched || count >= CONVINCING_RUN || furthest >= end.into() {
+                    return true;
+                }
+            }
+            address = end;
+        }
+        false
+    }
+
+    /// What the code does with the address that the instruction at `index` makes.
+    pub(super) fn usage(&mut self, mut index: usize) -> Usage {
+        let mut usage = Usage::default();
+        if self.instructions[index].role == Role::PushesAddress {
+            let Some(pop) = self.successor(index) else { return usage };
+            index = pop;
+        }
+        let first = &self.instructions[index].instruction;
+        usage.computes = first.mnemonic() == Mnemonic::Add || (first.mnemonic() == Mnemonic::Lea && is_sum(first));
+        let mut holders = Live::of(first.op0_register());
+        for _ in 0..REACH {
+            let Some(next) = self.successor(index).filter(|_| !holders.is_empty()) else { break };
+            index = next;
+            let lifted = &self.instructions[index];
+            let instruction = &lifted.instruction;
+            let in_address = holders.meets(Live::all_of([instruction.memory_base(), instruction.memory_index()]));
+            let effects = Effects::of(instruction, &mut self.info);
+            usage.branches |= lifted.is_indirect() && holders.has(instruction.op0_register());
+            match lifted.class {
+                Class::Lea | Class::Nop => {}
+                Class::String => usage.loads |= (holders & effects.reads).has(Register::RSI),
+                _ => usage.loads |= in_address,
+            }
+            let from_register = holders.has(instruction.op1_register());
+            let sums = match instruction.mnemonic() {
+                Mnemonic::Add | Mnemonic::Sub => from_register || holders.has(instruction.op0_register()),
+                Mnemonic::Lea => in_address,
+                _ => false,
+            };
+            usage.computes |= sums;
+            let copies =
+                from_register && (instruction.mnemonic() == Mnemonic::Mov || instruction.condition_code() as u8 != 0);
+            holders = holders - if lifted.is_call() { Live::ALL - Live::CALLEE_SAVED } else { effects.kills };
+            if sums || copies {
+                holders |= Live::of(instruction.op0_register());
+            }
+        }
+        usage
+    }
+
+    /// The instruction that runs after the one at `index` when no conditional branch is taken.
+    fn successor(&self, index: usize) -> Option<usize> {
+        let lifted = &self.instructions[index];
+        match lifted.class {
+            _ if self.outline.continues_after(lifted) => self.index.get(lifted.end()),
+            Class::Jump => self.index.get(self.lifter.links[lifted.address?].place?.address),
+            _ => None,
+        }
+    }
+
+    /// Where the indirect branch at `index` gets its target.
+    pub(super) fn source(&mut self, index: usize) -> Source {
+        let Some((sum_index, sum)) = self.definition(index, self.instructions[index].instruction.op0_register()) else {
+            return Source::Pointer;
+        };
+        let sum = &sum.instruction;
+        let terms = match sum.mnemonic() {
+            Mnemonic::Add | Mnemonic::Sub => [sum.op0_register(), sum.op1_register()],
+            Mnemonic::Lea if is_sum(sum) => [sum.memory_base(), sum.memory_index()],
+            _ => return Source::Pointer,
+        };
+        for [entry, table] in [terms, [terms[1], terms[0]]] {
+            if let Some((load_index, Lifted { instruction: load, .. })) = self.definition(sum_index, entry)
+                && load.code() == Code::Movsxd_r64_rm32
+                && (load.memory_base(), load.memory_index_scale(), load.memory_displacement64()) == (table, 4, 0)
+            {
+                let lea = self.definition(load_index, table).filter(|(_, lifted)| lifted.class == Class::Lea);
+                let place = lea.and_then(|(_, lea)| self.lifter.links[lea.address?].place);
+                return Source::Table(place.filter(|place| place.overshoot == 0).map(|place| place.address));
+            }
+        }
+        Source::Sum
+    }
+
+    /// The instruction, in the straight line before the one at `index`, that made the value in `register`.
+    fn definition(&mut self, index: usize, mut register: Register) -> Option<(usize, Lifted)> {
+        for earlier in (index.saturating_sub(REACH)..index).rev() {
+            let lifted = self.instructions[earlier];
+            let adjacent = lifted.end() == self.instructions[earlier + 1].start();
+            if !register.is_gpr() || !adjacent || !lifted.falls_through() || lifted.is_call() {
+                break;
+            }
+            if Effects::of(&lifted.instruction, &mut self.info).writes.has(register) {
+                match lifted.instruction.op1_register() {
+                    source if lifted.instruction.mnemonic() == Mnemonic::Mov && source.is_gpr() => register = source,
+                    _ => return Some((earlier, lifted)),
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Whether a `lea` adds a register to something.
+fn is_sum(lea: &Instruction) -> bool {
+    lea.memory_base().is_gpr() || lea.memory_index().is_gpr()
+}

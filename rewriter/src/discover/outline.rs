@@ -1,0 +1,148 @@
+//! What symbols and unwind data say about the code before any of it is decoded.
+
+use crate::lift::Lifted;
+use crate::text::{Address, Text};
+use crate::unwind::Unwind;
+use halite_assembler::elf::Object;
+use object::elf;
+use std::ops::Range;
+
+/// Facts about one address.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Marks(u8);
+
+impl Marks {
+    /// Control arrives here other than from the instruction before.
+    pub const LEADER: Self = Self(1);
+    /// The program takes this code's address.
+    pub const TAKEN: Self = Self(2);
+    /// A function, or a part of one that was split off, starts here.
+    pub const FUNCTION: Self = Self(4);
+    /// A function with a name starts here, which is entered by calls.
+    pub const ENTRY: Self = Self(8);
+    /// A function is declared to end here.
+    pub const END: Self = Self(16);
+    /// This is used or declared as data.
+    pub const DATA: Self = Self(32);
+    /// Something other than the program's own pointers may branch here: the unwinder, or the linker's IFUNC table.
+    pub const LANDING: Self = Self(64);
+    /// Other objects can name this.
+    pub const GLOBAL: Self = Self(128);
+}
+
+impl std::ops::BitOr for Marks {
+    type Output = Self;
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+pub struct Outline {
+    marks: Vec<Marks>,
+    /// The starts of functions and sections, in order. A function runs to the next.
+    pub functions: Vec<Address>,
+    /// The declared extents of functions, merged and in order.
+    extents: Vec<Range<Address>>,
+    /// What is surely code.
+    pub(super) roots: Vec<Address>,
+    /// Global symbols of no type, then section starts: what may be code though nothing here refers to it.
+    pub(super) untyped: Vec<Address>,
+}
+
+impl Outline {
+    pub(super) fn new(object: &Object, text: &Text, unwind: &Unwind) -> Self {
+        let marks = vec![Marks::default(); text.bytes.len()];
+        let mut outline =
+            Self { marks, functions: Vec::new(), extents: Vec::new(), roots: Vec::new(), untyped: Vec::new() };
+        for (id, symbol) in object.each_symbol() {
+            let Some(start) = text.place(object, id, 0).map(|place| place.address) else { continue };
+            if !symbol.is_local() {
+                outline.set(start, Marks::GLOBAL);
+            }
+            match symbol.kind {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC => {
+                    let end = text.place(object, id, symbol.size as i64).map_or(start, |place| place.address);
+                    outline.add_function(start..end);
+                    let split_off = symbol.name.rsplit(|&byte| byte == b'.').take(2).any(|part| part == b"cold");
+                    if !(split_off && symbol.is_local()) {
+                        outline.set(start, Marks::ENTRY);
+                    }
+                    if symbol.kind == elf::STT_GNU_IFUNC {
+                        outline.set(start, Marks::LANDING);
+                    }
+                }
+                elf::STT_OBJECT => outline.set(start, Marks::DATA),
+                _ if !symbol.is_local() => {
+                    outline.set(start, Marks::FUNCTION | Marks::ENTRY);
+                    outline.functions.push(start);
+                    outline.untyped.push(start);
+                }
+                _ => {}
+            }
+        }
+        unwind.functions().for_each(|extent| outline.add_function(extent));
+        for pad in unwind.landing_pads() {
+            outline.set(pad, Marks::LANDING | Marks::LEADER);
+            outline.roots.push(pad);
+        }
+        for section in &text.sections {
+            outline.functions.push(section.start);
+            // Other objects' parts of these sections fall into ours.
+            let is_fragment = matches!(&*object[section.id].name, b".init" | b".fini");
+            if is_fragment { &mut outline.roots } else { &mut outline.untyped }.push(section.start);
+            outline.set(section.start, Marks::LEADER);
+        }
+
+        outline.functions.sort_unstable();
+        outline.functions.dedup();
+        outline.extents.sort_unstable_by_key(|extent| extent.start);
+        outline.extents.dedup_by(|next, merged| {
+            let overlaps = next.start < merged.end;
+            merged.end = if overlaps { merged.end.max(next.end) } else { merged.end };
+            overlaps
+        });
+        outline
+    }
+
+    fn add_function(&mut self, extent: Range<Address>) {
+        self.set(extent.start, Marks::FUNCTION | Marks::LEADER);
+        self.functions.push(extent.start);
+        self.roots.push(extent.start);
+        if !extent.is_empty() {
+            self.set(extent.end, Marks::END);
+            self.extents.push(extent);
+        }
+    }
+
+    /// Whether `address` has any of `marks`.
+    pub fn has(&self, address: Address, marks: Marks) -> bool {
+        self.marks[address as usize].0 & marks.0 != 0
+    }
+
+    pub(super) fn set(&mut self, address: Address, marks: Marks) {
+        self.marks[address as usize].0 |= marks.0;
+    }
+
+    /// Whether control can go on to the bytes after an instruction. A call that ends its function does not return.
+    pub fn continues_after(&self, lifted: &Lifted) -> bool {
+        lifted.falls_through() && !(lifted.is_call() && self.has(lifted.end(), Marks::END))
+    }
+
+    /// The index of the function that holds `address`.
+    pub fn function_at(&self, address: Address) -> usize {
+        self.functions.partition_point(|&start| start <= address) - 1
+    }
+
+    /// The addresses of a function, up to the next or the end of its section.
+    pub fn span(&self, text: &Text, function: usize) -> Range<Address> {
+        let start = self.functions[function];
+        let section_end = text.section_at(start).end;
+        start..self.functions.get(function + 1).map_or(section_end, |&next| next.min(section_end))
+    }
+
+    /// Whether `address` is inside what a symbol or unwind entry declares to be a function.
+    pub(super) fn in_extent(&self, address: Address) -> bool {
+        let after = self.extents.partition_point(|extent| extent.start <= address);
+        after > 0 && address < self.extents[after - 1].end
+    }
+}

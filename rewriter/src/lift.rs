@@ -1,0 +1,335 @@
+//! Decodes one instruction and makes its operands symbolic.
+//!
+//! A module is linked statically, so GOT and TLS sequences are relaxed here: a linker that patched opcodes later would undo
+//! the guards.
+
+use crate::Error;
+use crate::text::{Address, Place, Text, TextSection};
+use halite_assembler::elf::{Object, Relocation, SymbolId};
+use halite_assembler::{Class, att_syntax};
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
+use object::elf;
+
+/// An instruction of the original code.
+#[derive(Clone, Copy)]
+pub struct Lifted {
+    /// The instruction, with its address as its IP.
+    pub instruction: Instruction,
+    pub class: Class,
+    /// The branch target or memory displacement.
+    pub address: Option<LinkId>,
+    pub immediate: Option<LinkId>,
+    /// Whether `instruction` differs from the original bytes.
+    pub changed: bool,
+    pub role: Role,
+}
+
+/// What an instruction is for, where that changes how it is rewritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Ordinary,
+    /// Puts a variable's offset from the thread pointer in `%rdi`, for the call to `__tls_get_addr` that comes next.
+    TlsArgument,
+    /// A call whose target pops the return address at once, which `immediate` links to.
+    PushesAddress,
+    /// An indirect branch to a sum, as from a table of offsets.
+    Dispatch,
+    /// Stands for the end of a section, where a label or the flow of control can arrive.
+    SectionEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkId(std::num::NonZeroU32);
+
+/// A symbolic operand.
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    /// Where it points, if that is in this object's code sections.
+    pub place: Option<Place>,
+    /// The symbol and the offset from it, if there is a relocation.
+    pub symbol: Option<(SymbolId, i64)>,
+    /// The relocation type, if the value is something other than the address.
+    pub relocation: Option<u32>,
+    /// Whether it means the original bytes at `place`, rather than the rewritten code.
+    pub original: bool,
+}
+
+impl From<Place> for Link {
+    fn from(place: Place) -> Self {
+        Self { place: Some(place), symbol: None, relocation: None, original: false }
+    }
+}
+
+#[derive(Default)]
+pub struct Links(Vec<Link>);
+
+impl Links {
+    pub fn add(&mut self, link: Link) -> LinkId {
+        self.0.push(link);
+        LinkId((self.0.len() as u32).try_into().expect("it was just pushed"))
+    }
+}
+
+impl std::ops::Index<LinkId> for Links {
+    type Output = Link;
+    fn index(&self, id: LinkId) -> &Link {
+        &self.0[id.0.get() as usize - 1]
+    }
+}
+
+impl std::ops::IndexMut<LinkId> for Links {
+    fn index_mut(&mut self, id: LinkId) -> &mut Link {
+        &mut self.0[id.0.get() as usize - 1]
+    }
+}
+
+impl Lifted {
+    pub fn start(&self) -> Address {
+        self.instruction.ip() as Address
+    }
+
+    pub fn end(&self) -> Address {
+        self.instruction.next_ip() as Address
+    }
+
+    pub fn is_indirect(&self) -> bool {
+        matches!(self.class, Class::IndirectJump | Class::IndirectCall)
+    }
+
+    pub fn is_call(&self) -> bool {
+        matches!(self.class, Class::Call | Class::IndirectCall)
+    }
+
+    /// Whether the next instruction can run after this one.
+    pub fn falls_through(&self) -> bool {
+        match self.class {
+            Class::Jump => !self.instruction.is_jmp_short_or_near(),
+            Class::IndirectJump | Class::Return | Class::Trap | Class::Forbidden => false,
+            _ => self.role != Role::SectionEnd,
+        }
+    }
+
+    fn change(&mut self, code: Code) {
+        self.instruction.set_code(code);
+        (self.class, self.changed) = (Class::of(code), true);
+    }
+
+    /// Replaces the instruction, keeping its place.
+    fn replace(&mut self, mut instruction: Instruction) {
+        instruction.set_len(self.instruction.len());
+        instruction.set_next_ip(self.instruction.next_ip());
+        self.instruction = instruction;
+        self.change(instruction.code());
+    }
+
+    /// Makes this `mov $value,REGISTER` on its first operand, where the value is zero or the `immediate` link.
+    fn become_move(&mut self, immediate: Option<LinkId>) {
+        let register = self.instruction.op0_register();
+        let code = if register.is_gpr64() { Code::Mov_rm64_imm32 } else { Code::Mov_r32_imm32 };
+        self.replace(Instruction::with2(code, register, 0).expect("the operands suit the opcode"));
+        (self.address, self.immediate) = (None, immediate);
+    }
+}
+
+pub struct Lifter<'a> {
+    object: &'a Object<'a>,
+    text: &'a Text,
+    decoder: Decoder<'a>,
+    /// The relocations at and after the decoder's position.
+    relocations: &'a [Relocation],
+    pub links: Links,
+}
+
+impl<'a> Lifter<'a> {
+    pub fn new(object: &'a Object<'a>, text: &'a Text) -> Self {
+        let decoder = Decoder::new(64, &text.bytes, DecoderOptions::NONE);
+        Self { object, text, decoder, relocations: &text.relocations, links: Links::default() }
+    }
+
+    /// Decodes the bytes at `address` without regard to relocations.
+    pub fn peek(&mut self, address: Address) -> Instruction {
+        self.decoder.set_position(address as usize).expect("addresses are inside the text");
+        self.decoder.set_ip(address.into());
+        self.decoder.decode()
+    }
+
+    /// Prepares to lift a run of instructions.
+    pub fn seek(&mut self, address: Address) {
+        self.relocations = self.text.relocations_from(address);
+    }
+
+    /// Lifts the instruction at `address`, which follows the previous one or a [`Lifter::seek`].
+    pub fn lift(&mut self, section: &TextSection, address: Address) -> Result<Lifted, Error> {
+        let instruction = self.peek(address);
+        let class = Class::of(instruction.code());
+        let mut lifted =
+            Lifted { instruction, class, address: None, immediate: None, changed: false, role: Role::Ordinary };
+        if lifted.end() > section.end {
+            lifted.instruction.set_len((section.end - address) as usize);
+            lifted.instruction.set_next_ip(section.end.into());
+            let at_end = address == section.end;
+            lifted.replace(Instruction::with(if at_end { Code::Nopd } else { Code::INVALID }));
+            lifted.role = if at_end { Role::SectionEnd } else { Role::Ordinary };
+            return Ok(lifted);
+        }
+
+        let count = self.relocations.iter().take_while(|relocation| relocation.offset < lifted.end().into()).count();
+        let relocations = self.relocations.split_off(..count).unwrap_or_default();
+        if matches!(class, Class::Forbidden | Class::Nop) {
+            return Ok(lifted);
+        }
+        for relocation in relocations {
+            let refuse = |reason| {
+                self.text.refuse(self.object, address, format_args!("`{}` {reason}", att_syntax(&instruction)))
+            };
+            let offsets = self.decoder.get_constant_offsets(&instruction);
+            let field = (relocation.offset - u64::from(address)) as usize;
+            let is_branch = matches!(class, Class::Jump | Class::Call);
+            if relocation.kind == elf::R_X86_64_TLSDESC_CALL {
+                lifted.replace(Instruction::with(Code::Nopd));
+            } else if offsets.has_displacement() && field == offsets.displacement_offset() {
+                let relative = instruction.is_ip_rel_memory_operand();
+                lifted.address = Some(self.link(relocation, relative.then_some(lifted.end())).map_err(refuse)?);
+            } else if offsets.has_immediate() && field == offsets.immediate_offset() {
+                let link = Some(self.link(relocation, is_branch.then_some(lifted.end())).map_err(refuse)?);
+                *(if is_branch { &mut lifted.address } else { &mut lifted.immediate }) = link;
+            } else {
+                return Err(refuse(
+                    "has a relocation that is not on an operand; move data out of the instruction stream",
+                ));
+            }
+        }
+
+        match lifted.address {
+            Some(link) if self.links[link].relocation.is_some() => self.relax(&mut lifted, link),
+            Some(_) => {}
+            None => self.link_within_section(&mut lifted, section),
+        }
+        if let (Some(link), Class::Jump | Class::Call) = (lifted.address, lifted.class) {
+            self.see_through_thunk(&mut lifted, link);
+        }
+        Ok(lifted)
+    }
+
+    /// Links a relocated field. `origin` is the address that a `%rip`-relative field counts from.
+    fn link(&mut self, relocation: &Relocation, origin: Option<Address>) -> Result<LinkId, &'static str> {
+        use elf::*;
+        let relative = matches!(
+            relocation.kind,
+            R_X86_64_PC8
+                | R_X86_64_PC16
+                | R_X86_64_PC32
+                | R_X86_64_PC64
+                | R_X86_64_PLT32
+                | R_X86_64_GOTPC32
+                | R_X86_64_GOTPC64
+                | R_X86_64_GOTPCREL
+                | R_X86_64_GOTPCRELX
+                | R_X86_64_REX_GOTPCRELX
+                | R_X86_64_GOTPCREL64
+                | R_X86_64_GOTTPOFF
+                | R_X86_64_TLSGD
+                | R_X86_64_TLSLD
+                | R_X86_64_GOTPC32_TLSDESC
+        );
+        let mut offset =
+            relocation.addend.wrapping_add(origin.map_or(0, |origin| i64::from(origin) - relocation.offset as i64));
+        if relocation.kind == R_X86_64_GOTPC64 && origin.is_none() && self.is_large_model_anchor(relocation) {
+            offset = 0;
+        } else if relative != origin.is_some() {
+            return Err("holds a distance from a place in the code, which moves; use a %rip-relative operand");
+        }
+        let is_address = matches!(
+            relocation.kind,
+            R_X86_64_64 | R_X86_64_32 | R_X86_64_32S | R_X86_64_PC8 | R_X86_64_PC32 | R_X86_64_PLT32 | R_X86_64_GOTPC64
+        );
+        Ok(self.links.add(Link {
+            place: self.text.target(self.object, relocation.symbol, offset),
+            symbol: Some((relocation.symbol, offset)),
+            relocation: (!is_address).then_some(relocation.kind),
+            original: false,
+        }))
+    }
+
+    /// The large code model finds the GOT with `1: lea 1b(%rip),%rX; movabs $_GLOBAL_OFFSET_TABLE_-1b,%rY; add`.
+    /// We make the first zero and the second absolute.
+    fn is_large_model_anchor(&self, relocation: &Relocation) -> bool {
+        let anchor = (relocation.offset as i64).wrapping_sub(relocation.addend) as usize;
+        matches!(self.text.bytes.get(anchor..), Some([_, 0x8d, _, 0xf9, 0xff, 0xff, 0xff, ..]))
+    }
+
+    /// Links a branch or `%rip`-relative operand that the assembler resolved.
+    fn link_within_section(&mut self, lifted: &mut Lifted, section: &TextSection) {
+        let target = match lifted.class {
+            Class::Jump | Class::Call => lifted.instruction.near_branch_target(),
+            _ if lifted.instruction.memory_base() == Register::RIP => lifted.instruction.memory_displacement64(),
+            _ => return,
+        };
+        let anchors =
+            |r: &Relocation| r.kind == elf::R_X86_64_GOTPC64 && r.offset.wrapping_sub(r.addend as u64) == target;
+        if lifted.class == Class::Lea
+            && target == lifted.instruction.ip()
+            && self.relocations.iter().take(64).any(anchors)
+        {
+            return lifted.become_move(None);
+        }
+        lifted.address = Some(self.links.add(section.place(target as i64 - i64::from(section.start)).into()));
+    }
+
+    fn relax(&mut self, lifted: &mut Lifted, id: LinkId) {
+        use elf::*;
+        let link = &mut self.links[id];
+        let exact = link.symbol.is_some_and(|(_, offset)| offset == 0);
+        match (link.relocation.unwrap_or_default(), lifted.instruction.code()) {
+            (R_X86_64_GOTPCREL | R_X86_64_GOTPCRELX | R_X86_64_REX_GOTPCRELX, code) if exact => {
+                match code {
+                    Code::Mov_r64_rm64 => lifted.change(Code::Lea_r64_m),
+                    Code::Mov_r32_rm32 => lifted.change(Code::Lea_r32_m),
+                    Code::Call_rm64 => lifted.replace(direct(Code::Call_rel32_64)),
+                    Code::Jmp_rm64 => lifted.replace(direct(Code::Jmp_rel32_64)),
+                    _ => return,
+                }
+                link.relocation = None;
+            }
+            (R_X86_64_GOTTPOFF, Code::Mov_r64_rm64) | (R_X86_64_GOTPC32_TLSDESC, Code::Lea_r64_m) => {
+                link.relocation = Some(R_X86_64_TPOFF32);
+                lifted.become_move(Some(id));
+            }
+            (kind @ (R_X86_64_TLSGD | R_X86_64_TLSLD), Code::Lea_r64_m) => {
+                link.relocation = Some(R_X86_64_TPOFF32);
+                lifted.become_move((kind == R_X86_64_TLSGD).then_some(id));
+                lifted.role = Role::TlsArgument;
+            }
+            _ => {}
+        }
+    }
+
+    /// Turns a branch to a retpoline thunk back into the branch that it stands for, so that liveness can follow it.
+    fn see_through_thunk(&self, lifted: &mut Lifted, link: LinkId) {
+        const REGISTERS: [&[u8]; 16] = [
+            b"rax", b"rcx", b"rdx", b"rbx", b"rsp", b"rbp", b"rsi", b"rdi", b"r8", b"r9", b"r10", b"r11", b"r12",
+            b"r13", b"r14", b"r15",
+        ];
+        let Some((symbol, 0)) = self.links[link].symbol else { return };
+        let name = &*self.object[symbol].name;
+        if !name.starts_with(b"__") || (lifted.class == Class::Jump && lifted.falls_through()) {
+            return;
+        }
+        let register = name.strip_prefix(b"__x86_indirect_thunk_").or(name.strip_prefix(b"__llvm_retpoline_"));
+        if let Some(number) = REGISTERS.iter().position(|&known| Some(known) == register) {
+            let code = if lifted.class == Class::Call { Code::Call_rm64 } else { Code::Jmp_rm64 };
+            lifted.replace(
+                Instruction::with1(code, Register::RAX + number as u32).expect("the operand suits the opcode"),
+            );
+            lifted.address = None;
+        } else if name == b"__x86_return_thunk" && lifted.class == Class::Jump {
+            lifted.replace(Instruction::with(Code::Retnq));
+            lifted.address = None;
+        }
+    }
+}
+
+/// A direct branch whose target a link gives.
+pub fn direct(code: Code) -> Instruction {
+    Instruction::with_branch(code, 0).expect("the opcode is a direct branch")
+}

@@ -1,0 +1,254 @@
+//! The records of `.eh_frame` and `.debug_frame`.
+
+use super::program::{Frame, State, Step, Writer};
+use super::{copy_range, reader, relocations_in};
+use crate::Error;
+use crate::relocate::Maps;
+use crate::text::{Address, Text};
+use gimli::{DwEhPe, Reader as _};
+use halite_assembler::elf::{Object, Relocation, Section, SectionId};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+pub struct FrameSection {
+    pub id: SectionId,
+    /// Whether this is `.debug_frame`, whose entries find their common part by offset rather than by distance.
+    is_debug: bool,
+    records: Vec<Record>,
+}
+
+enum Record {
+    /// A common entry or a terminator, which is copied.
+    Common(Range<usize>),
+    Function(Function),
+}
+
+struct Function {
+    /// Everything before the program.
+    header: Range<usize>,
+    /// The offset of its common entry.
+    common: usize,
+    pointer_size: usize,
+    code: Range<Address>,
+    /// A signal frame starts a byte early, so it does not show where code starts.
+    is_signal_frame: bool,
+    exception_table: Option<Relocation>,
+    steps: Vec<Step>,
+}
+
+/// What a common entry says about the entries that use it.
+#[derive(Clone)]
+struct Common {
+    pointer_size: usize,
+    has_augmentation: bool,
+    is_signal_frame: bool,
+    data_alignment: i64,
+    initial: State,
+}
+
+/// The size of a pointer in a fixed-size encoding.
+pub fn encoded_size(encoding: DwEhPe) -> Result<usize, Error> {
+    match encoding.format() {
+        gimli::DW_EH_PE_udata2 | gimli::DW_EH_PE_sdata2 => Ok(2),
+        gimli::DW_EH_PE_udata4 | gimli::DW_EH_PE_sdata4 => Ok(4),
+        gimli::DW_EH_PE_absptr | gimli::DW_EH_PE_udata8 | gimli::DW_EH_PE_sdata8 => Ok(8),
+        _ => Err(gimli::Error::UnknownPointerEncoding(encoding).into()),
+    }
+}
+
+/// The length and the id or link that start every record.
+const PREAMBLE: usize = 8;
+
+impl FrameSection {
+    /// Reads a section, adding its rules for the frame address to `frames`.
+    pub fn read(
+        object: &Object,
+        text: &Text,
+        id: SectionId,
+        frames: &mut Vec<(Range<Address>, Frame)>,
+    ) -> Result<Self, Error> {
+        let section = &object[id];
+        let mut result = Self { id, is_debug: *section.name == *b".debug_frame", records: Vec::new() };
+        let mut commons = FxHashMap::default();
+        let mut input = reader(&section.data);
+        while !input.is_empty() {
+            let start = section.data.len() - input.len();
+            let length = input.read_u32()?;
+            let mut body = input.split(length as usize)?;
+            let range = start..start + 4 + length as usize;
+            let link = if length == 0 { None } else { Some(body.read_u32()?) };
+            let common = match link {
+                Some(0) if !result.is_debug => None,
+                Some(u32::MAX) if result.is_debug => None,
+                Some(offset) if result.is_debug => Some(
+                    relocations_in(section, start + 4..start + 5)
+                        .first()
+                        .map_or(offset as usize, |r| r.addend as usize),
+                ),
+                distance => distance.map(|distance| (start + 4).wrapping_sub(distance as usize)),
+            };
+            let Some(offset) = common else {
+                if link.is_some() {
+                    commons.insert(start, read_common(body.slice())?);
+                }
+                result.records.push(Record::Common(range));
+                continue;
+            };
+            let common = commons.get(&offset).ok_or_else(|| Error::damaged("an unwind entry has no common entry"))?;
+            if let Some(function) = read_function(object, text, section, range, offset, common)? {
+                let at = |step: &Step| {
+                    (u64::from(function.code.start) + step.offset).min(function.code.end.into()) as Address
+                };
+                let ends = function.steps.iter().skip(1).map(at).chain([function.code.end]);
+                frames.extend(function.steps.iter().zip(ends).map(|(step, end)| (at(step)..end, step.frame)));
+                result.records.push(Record::Function(function));
+            }
+        }
+        Ok(result)
+    }
+
+    fn each_function(&self) -> impl Iterator<Item = &Function> {
+        self.records
+            .iter()
+            .filter_map(|record| if let Record::Function(function) = record { Some(function) } else { None })
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Range<Address>> {
+        self.each_function().filter(|f| !f.is_signal_frame && !f.code.is_empty()).map(|function| function.code.clone())
+    }
+
+    /// The start of each function that has an exception table, and the pointer to that table.
+    pub fn exception_tables(&self) -> impl Iterator<Item = (Address, Relocation)> {
+        self.each_function().filter_map(|function| Some((function.code.start, function.exception_table?)))
+    }
+
+    pub fn rebuild(&self, object: &mut Object, maps: &Maps) {
+        let section = &object[self.id];
+        let mut output = Section::default();
+        let mut commons = FxHashMap::default();
+        let mut starts = Vec::new();
+        for record in &self.records {
+            match record {
+                Record::Common(range) => {
+                    commons.insert(range.start, output.data.len());
+                    copy_range(section, range.clone(), &mut output);
+                }
+                Record::Function(function) => {
+                    starts.push((output.data.len() + PREAMBLE) as u64);
+                    self.write_function(function, section, commons[&function.common], maps, &mut output);
+                }
+            }
+        }
+        // A personality routine may be defined elsewhere too, so it keeps its global symbol.
+        for relocation in &mut output.relocations {
+            if object[relocation.symbol].is_local() || starts.binary_search(&relocation.offset).is_ok() {
+                maps.follow(object, relocation);
+            }
+        }
+        (object[self.id].data, object[self.id].relocations) = (output.data, output.relocations);
+    }
+
+    fn write_function(&self, function: &Function, section: &Section, common: usize, maps: &Maps, output: &mut Section) {
+        let (record, first_relocation) = (output.data.len(), output.relocations.len());
+        copy_range(section, function.header.clone(), output);
+        let data = output.data.to_mut();
+
+        let (_, map, old_start) = maps.at(function.code.start);
+        let start = map.start(old_start);
+        let end = map.end(old_start + function.code.len() as u64).max(start);
+        let first_return = map.returns.partition_point(|sequence| sequence.start < start);
+        let mut returns = map.returns[first_return..].iter().take_while(|sequence| sequence.end <= end).peekable();
+        let mut writer = Writer { output: data, offset: start };
+        for step in &function.steps {
+            let offset = map.end(old_start + step.offset);
+            while let Some(sequence) = returns.next_if(|sequence| sequence.end <= offset) {
+                writer.put_return(sequence);
+            }
+            writer.put(offset, &section.data[function.header.end..][step.bytes.clone()]);
+        }
+        returns.for_each(|sequence| writer.put_return(sequence));
+        data.resize(record + (data.len() - record).next_multiple_of(8), gimli::DW_CFA_nop.0);
+
+        let length = data.len() - record - 4;
+        let mut patch = |at: usize, size: usize, value: usize| {
+            data[record + at..][..size].copy_from_slice(&value.to_le_bytes()[..size])
+        };
+        patch(0, 4, length);
+        patch(4, 4, if self.is_debug { common } else { record + 4 - common });
+        patch(PREAMBLE + function.pointer_size, function.pointer_size, (end - start) as usize);
+        if let Some(link) = output.relocations.get_mut(first_relocation).filter(|r| r.offset == record as u64 + 4) {
+            link.addend = common as i64;
+        }
+    }
+}
+
+fn read_common(body: &[u8]) -> Result<Common, Error> {
+    let mut input = reader(body);
+    let version = input.read_u8()?;
+    let augmentation = input.read_null_terminated_slice()?.slice();
+    if version >= 4 {
+        input.skip(2)?;
+    }
+    if input.read_uleb128()? != 1 {
+        return Err(Error::damaged("unwind data counts code in units other than bytes"));
+    }
+    let mut common = Common {
+        pointer_size: 8,
+        has_augmentation: augmentation.starts_with(b"z"),
+        is_signal_frame: augmentation.contains(&b'S'),
+        data_alignment: input.read_sleb128()?,
+        initial: State::default(),
+    };
+    input.skip_leb128()?;
+    if common.has_augmentation {
+        let size = input.read_uleb128()?;
+        let mut data = input.split(size as usize)?;
+        for letter in augmentation.iter().filter(|letter| b"LPR".contains(letter)) {
+            let encoding = DwEhPe(data.read_u8()?);
+            match letter {
+                b'P' => data.skip(encoded_size(encoding)?)?,
+                b'R' => common.pointer_size = encoded_size(encoding)?,
+                _ => {}
+            }
+        }
+    }
+    common.initial.run(input.slice(), common.data_alignment)?;
+    Ok(common)
+}
+
+/// Reads a function's entry, unless its code is gone from the object.
+fn read_function(
+    object: &Object,
+    text: &Text,
+    section: &Section,
+    record: Range<usize>,
+    common_offset: usize,
+    common: &Common,
+) -> Result<Option<Function>, Error> {
+    let body = record.start + PREAMBLE;
+    let Some(pointer) = relocations_in(section, body..body + 1).first() else { return Ok(None) };
+    let Some(start) = text.place(object, pointer.symbol, pointer.addend) else { return Ok(None) };
+    let mut input = reader(&section.data[body..record.end]);
+    input.skip(common.pointer_size)?;
+    let size = input.read_sized_offset(common.pointer_size as u8)? as u64;
+    let size = size
+        .saturating_add_signed(start.overshoot.into())
+        .min((text.section_at(start.address).end - start.address).into());
+
+    let mut exception_table = None;
+    if common.has_augmentation {
+        let size = input.read_uleb128()? as usize;
+        let at = record.end - input.len();
+        input.skip(size)?;
+        exception_table = relocations_in(section, at..at + size).first().copied();
+    }
+    Ok(Some(Function {
+        header: record.start..record.end - input.len(),
+        common: common_offset,
+        pointer_size: common.pointer_size,
+        code: start.address..start.address + size as Address,
+        is_signal_frame: common.is_signal_frame,
+        exception_table,
+        steps: common.initial.clone().run(input.slice(), common.data_alignment)?,
+    }))
+}
