@@ -1,5 +1,6 @@
 //! `halite dump`: lists sandboxed code.
 
+use crate::verify::Target;
 use anyhow::Context;
 use halite_assembler::listing::{self, Options, Program};
 use std::io::{self, Write};
@@ -26,6 +27,9 @@ pub struct Args {
     /// Take bare code, as if loaded at 0x20000
     #[arg(long)]
     raw: bool,
+    /// The sandbox that bare code is for
+    #[arg(long, value_enum, default_value_t, requires = "raw")]
+    target: Target,
 }
 
 impl Args {
@@ -33,7 +37,7 @@ impl Args {
         let file = read(&self.file)?;
         let options = Options { functions: self.functions, addresses: self.addresses };
         let listing = match self.raw {
-            true => Program::raw(&file, true).list(&options),
+            true => Program::raw(&file, self.target.is_64()).list(&options),
             false => listing::list(&file, &options),
         };
         print(&listing.with_context(|| name(&self.file))?)?;

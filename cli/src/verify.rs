@@ -3,7 +3,7 @@
 use crate::dump::{name, print, read};
 use anyhow::Context;
 use halite_assembler::listing::Program;
-use halite_verifier::{Job, Mode, Module, ModuleError, Rule, Violation, verify_in_parallel};
+use halite_verifier::{Job, Mode, Module, ModuleError, Rule, Violation, nacl, verify_in_parallel};
 use rayon::prelude::*;
 use serde_json::json;
 use std::fmt::Write;
@@ -19,13 +19,16 @@ const BYTES_PER_JOB: usize = 512 << 10;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   halite verify hello.sbx
-  halite verify --raw --json code.bin")]
+  halite verify --raw --target nacl32 --json code.bin")]
 pub struct Args {
     /// The module
     file: PathBuf,
     /// Take bare code, as if loaded at 0x20000 and padded to a bundle with `hlt`
     #[arg(long)]
     raw: bool,
+    /// The sandbox whose rules bare code must obey
+    #[arg(long, value_enum, default_value_t, requires = "raw")]
+    target: Target,
     /// Print the verdict and the violations as JSON
     #[arg(long)]
     json: bool,
@@ -34,19 +37,40 @@ pub struct Args {
     max_violations: usize,
 }
 
+/// A kind of sandbox.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Target {
+    #[default]
+    #[value(name = "x86_64")]
+    X86_64,
+    Nacl32,
+    Nacl64,
+}
+
+impl Target {
+    pub fn is_64(self) -> bool {
+        self != Target::Nacl32
+    }
+
+    /// The constraint of the Native Client paper that `rule` enforces on this target.
+    fn constraint(self, rule: Rule) -> Option<&'static str> {
+        nacl::constraint(rule).filter(|_| self != Target::X86_64)
+    }
+}
+
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut file = read(&self.file)?;
         let violations = if self.raw {
             file.resize(file.len().next_multiple_of(halite_verifier::layout::BUNDLE_SIZE as usize), 0xf4);
-            check_text(&file)
+            check_text(&file, self.target)
         } else {
             check_module(&file).with_context(|| name(&self.file))?
         };
         // Symbols only explain, so a file without usable ones still gets its verdict.
         let program = match (violations.is_empty(), self.raw) {
             (false, false) => Program::parse(&file).ok(),
-            (false, true) => Some(Program::raw(&file, true)),
+            (false, true) => Some(Program::raw(&file, self.target.is_64())),
             (true, _) => None,
         };
         let program = program.unwrap_or_else(|| Program::raw(&[], true));
@@ -59,7 +83,9 @@ impl Args {
         let (mut out, file) = (String::new(), name(&self.file));
         for &Violation { address, rule } in violations.iter().take(self.max_violations) {
             let symbol = program.symbol(address).map_or(String::new(), |symbol| format!(" in {symbol}"));
-            let _ = writeln!(out, "{file}: rule `{}` at {address:#x}{symbol}: {}", rule.name(), rule.meaning());
+            let constraint = self.target.constraint(rule).map_or(String::new(), |name| format!(" ({name})"));
+            let _ =
+                writeln!(out, "{file}: rule `{}`{constraint} at {address:#x}{symbol}: {}", rule.name(), rule.meaning());
             for line in program.bundle(address) {
                 let _ = writeln!(out, "{} {line}", if line.address == address { '>' } else { ' ' });
             }
@@ -84,6 +110,7 @@ impl Args {
             });
             json!({
                 "rule": rule.name(),
+                "constraint": self.target.constraint(rule),
                 "message": rule.meaning(),
                 "address": address,
                 "symbol": program.symbol(address),
@@ -102,19 +129,24 @@ impl Args {
 
 fn check_module(file: &[u8]) -> Result<Vec<Violation>, ModuleError> {
     match Module::parse(file) {
-        Ok(module) => Ok(check_text(module.text)),
+        Ok(module) => Ok(check_text(module.text, Target::X86_64)),
         Err(ModuleError::Layout(violation)) => Ok(vec![violation]),
         Err(ModuleError::NotSandboxed) => Ok(vec![Violation { address: 0, rule: Rule::FormatNote }]),
         Err(unreadable) => Err(unreadable),
     }
 }
 
-fn check_text(text: &[u8]) -> Vec<Violation> {
+fn check_text(text: &[u8], target: Target) -> Vec<Violation> {
     let spread = |jobs: &mut [Job]| {
         if jobs.len() > 1 {
             jobs.par_iter_mut().for_each(Job::run);
         }
     };
-    let verdict = verify_in_parallel(text, Mode::Module, text.len() / BYTES_PER_JOB, spread);
+    let jobs = text.len() / BYTES_PER_JOB;
+    let verdict = match target {
+        Target::X86_64 => verify_in_parallel(text, Mode::Module, jobs, spread),
+        Target::Nacl32 => nacl::verify_in_parallel(text, nacl::Target::Nacl32, jobs, spread),
+        Target::Nacl64 => nacl::verify_in_parallel(text, nacl::Target::Nacl64, jobs, spread),
+    };
     verdict.map_or_else(|rejection| rejection.violations().into(), |_| Vec::new())
 }

@@ -68,8 +68,10 @@ const MAX_LENGTH: usize = 15;
 /// One more would fit before a one-byte opcode, but decoders disagree about that.
 const MAX_PREFIXES: usize = 13;
 pub(crate) const RSP: u8 = 4;
+pub(crate) const RBP: u8 = 5;
 pub(crate) const RSI: u8 = 6;
 pub(crate) const RDI: u8 = 7;
+pub(crate) const R15: u8 = 15;
 
 /// A text, readable 32 bytes at a time even near its end.
 pub(crate) struct Code<'a> {
@@ -117,7 +119,7 @@ pub(crate) struct Instruction<'a> {
     pub(crate) modrm: u8,
     pub(crate) sib: u8,
     pub(crate) modrm_at: usize,
-    immediate_size: usize,
+    pub(crate) immediate_size: usize,
     pub(crate) form: &'static Form,
 }
 
@@ -198,6 +200,12 @@ impl<'a> Instruction<'a> {
         }
     }
 
+    /// The bytes before REX, VEX or the opcode.
+    pub(crate) fn legacy_prefixes(&self) -> &'a [u8] {
+        let count = self.bytes.iter().take_while(|&&byte| LEGACY_PREFIXES[usize::from(byte)] != 0).count();
+        &self.bytes[..count]
+    }
+
     pub(crate) fn end(&self) -> usize {
         self.start + self.length
     }
@@ -238,7 +246,7 @@ impl<'a> Instruction<'a> {
         (field & 7) + 8 * (self.rex & 1)
     }
 
-    /// Whether it names `register` as a destination.
+    /// Whether it names `register`, which is `%rsp` or a later one, as a destination.
     #[inline(always)]
     pub(crate) fn sets(&self, register: u8) -> bool {
         let named = select(self.reg() == register, table::SETS_REG, 0)
@@ -246,7 +254,7 @@ impl<'a> Instruction<'a> {
             | select(self.opcode_reg() == register, table::SETS_OPCODE_REG, 0)
             | select(self.vvvv == register, table::SETS_VVVV, 0);
         // Without REX, byte registers 4 to 7 are `%ah` to `%bh`.
-        self.has(named) && !(self.has(table::BYTE) && self.prefixes & prefix::REX == 0 && register >= 4)
+        self.has(named) && !(self.has(table::BYTE) && self.prefixes & prefix::REX == 0)
     }
 
     pub(crate) fn has_memory_operand(&self) -> bool {

@@ -27,11 +27,13 @@ mod decode;
 mod guard;
 pub mod layout;
 mod module;
+pub mod nacl;
+mod policy;
 mod rule;
-mod scan;
 mod table;
 mod text;
 mod verified;
+mod x86_64;
 
 #[cfg(test)]
 #[path = "../tests/second_opinion/mod.rs"]

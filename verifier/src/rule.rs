@@ -49,6 +49,7 @@ rules! {
     StringPointer "string-pointer" "a pointer of the string instruction is not masked and re-based in the same bundle",
     StackPointer "stack-pointer" "the new stack pointer is neither a small step nor masked and re-based in the same bundle",
     StackProbe "stack-probe" "no stack access follows this step before the next branch or step",
+    ReservedRegister "reserved-register" "the instruction changes %r15, or changes %rsp or %rbp outside their guard sequences",
     Patch "patch" "the loader's image changes what other code relies on",
 }
 

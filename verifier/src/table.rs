@@ -141,7 +141,7 @@ pub(crate) struct Form {
 }
 
 impl Form {
-    const REFUSED: Form = Form { traits: 0, prefixes: 0, rm: 0, has_modrm: false, immediate: [0; 4] };
+    pub(crate) const REFUSED: Form = Form { traits: 0, prefixes: 0, rm: 0, has_modrm: false, immediate: [0; 4] };
 
     const fn new(traits: u64, rm: u8, has_modrm: bool, is_memory: bool) -> Form {
         const fn when(condition: bool, prefixes: u16) -> u16 {

@@ -5,7 +5,8 @@
 
 use crate::decode::Code;
 use crate::layout::*;
-use crate::scan::{BUNDLE, Findings, Scanner};
+use crate::policy::{BUNDLE, Findings, Policy};
+use crate::x86_64::Scanner;
 use crate::{MachineState, Mode, Rejection, Rule, Verified, Violation};
 use alloc::{vec, vec::Vec};
 
@@ -31,15 +32,27 @@ pub fn verify_in_parallel(
     jobs: usize,
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
-    check_size(text)?;
     let code = &Code::new(text);
+    verify_with(text, &|first, landings| Scanner::new(code, mode).scan(first, landings), jobs, spread)
+}
+
+/// Some target's [`Policy::scan`].
+type Scan<'a> = &'a (dyn Fn(usize, &mut [u32]) -> Findings + Sync);
+
+pub(crate) fn verify_with(
+    text: &[u8],
+    scan: Scan,
+    jobs: usize,
+    spread: impl FnOnce(&mut [Job<'_>]),
+) -> Result<Verified, Rejection> {
+    check_size(text)?;
     let mut landings = vec![0; text.len() / BUNDLE];
     let share = landings.len().div_ceil(jobs.max(1)).max(1);
     let mut findings: Vec<_> = landings.chunks(share).map(|_| None).collect();
 
     // A job writes through its own references, so it does not matter how `spread` orders them.
     let mut jobs: Vec<Job> = (landings.chunks_mut(share).zip(&mut findings).enumerate())
-        .map(|(index, (landings, findings))| Job { code, mode, first: index * share, landings, findings })
+        .map(|(index, (landings, findings))| Job { scan, first: index * share * BUNDLE, landings, findings })
         .collect();
     spread(&mut jobs);
     jobs.iter_mut().for_each(Job::run);
@@ -49,9 +62,8 @@ pub fn verify_in_parallel(
 
 /// A run of bundles that can be checked on its own.
 pub struct Job<'a> {
-    code: &'a Code<'a>,
-    mode: Mode,
-    /// The index of its first bundle.
+    scan: Scan<'a>,
+    /// Where it starts in the text.
     first: usize,
     /// For each of its bundles, where branches may land.
     landings: &'a mut [u32],
@@ -61,17 +73,11 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// Checks this piece, unless that has been done.
     pub fn run(&mut self) {
-        self.findings.get_or_insert_with(|| {
-            let mut scanner = Scanner::new(self.code, self.mode);
-            for (index, landings) in self.landings.iter_mut().enumerate() {
-                *landings = scanner.bundle((self.first + index) * BUNDLE);
-            }
-            scanner.findings
-        });
+        self.findings.get_or_insert_with(|| (self.scan)(self.first, self.landings));
     }
 }
 
-pub(crate) fn check_size(text: &[u8]) -> Result<(), Rejection> {
+fn check_size(text: &[u8]) -> Result<(), Rejection> {
     let fits = text.len() <= (IMAGE_LIMIT - TEXT_START) as usize;
     if fits && text.len().is_multiple_of(BUNDLE) {
         return Ok(());

@@ -3,6 +3,7 @@
 mod common;
 
 use halite_verifier::layout::TEXT_START;
+use halite_verifier::nacl::{self, Target};
 use halite_verifier::{Job, MachineState, Mode, Rule, verify, verify_in_parallel};
 
 const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
@@ -10,14 +11,17 @@ const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
 fn check(source: &str) {
     let mut wrong = Vec::new();
     for case in common::cases(source) {
-        let (verdict, mode) = match case.verdict.split_once(' ') {
-            None => (&*case.verdict, Mode::Module),
-            Some((verdict, "fast")) => (verdict, Mode::Fast),
-            Some((verdict, "threaded")) => (verdict, THREADED),
-            Some(_) => panic!("no such mode: {}", case.verdict),
+        let (verdict, mode) = case.verdict.split_once(' ').unwrap_or((&case.verdict, "module"));
+        let verify = |jobs, spread: &dyn Fn(&mut [Job])| match mode {
+            "module" => verify_in_parallel(&case.text, Mode::Module, jobs, spread),
+            "fast" => verify_in_parallel(&case.text, Mode::Fast, jobs, spread),
+            "threaded" => verify_in_parallel(&case.text, THREADED, jobs, spread),
+            "nacl32" => nacl::verify_in_parallel(&case.text, Target::Nacl32, jobs, spread),
+            "nacl64" => nacl::verify_in_parallel(&case.text, Target::Nacl64, jobs, spread),
+            _ => panic!("no such mode: {mode}"),
         };
         let expected = Vec::from_iter((verdict != "accept").then_some((verdict, case.blamed)));
-        let result = verify(&case.text, mode);
+        let result = verify(1, &|_| {});
         let violations = result.as_ref().map_or_else(|rejection| rejection.violations(), |_| &[]);
         // The first is what the case is about. What follows a bad instruction may be garbage.
         let found = Vec::from_iter(violations.first().map(|first| (first.rule.name(), first.address)));
@@ -28,7 +32,7 @@ fn check(source: &str) {
             jobs.reverse();
             jobs.iter_mut().step_by(2).for_each(Job::run);
         };
-        assert_eq!(verify_in_parallel(&case.text, mode, 5, backwards), result, "{}", case.name);
+        assert_eq!(verify(5, &backwards), result, "{}", case.name);
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
@@ -42,7 +46,7 @@ macro_rules! case_files {
     )*};
 }
 
-case_files!(allow_list branches memory patches stack strings);
+case_files!(allow_list branches memory nacl32 nacl64 patches stack strings);
 
 fn assemble(code: &str) -> Vec<u8> {
     common::cases(&format!("=== accept: code\n{code}")).remove(0).text

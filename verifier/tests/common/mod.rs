@@ -6,7 +6,7 @@
 //!   ! mov %eax,(%rdi)
 //! ```
 //!
-//! The header gives `accept` or the broken rule, then the mode if it is not `Module`. A `!` marks
+//! The header gives `accept` or the broken rule, then any mode or NaCl target. A `!` marks
 //! the instruction to blame, by default the first. A case starts at `start`, is padded with `hlt`,
 //! and can name `base` and `trampoline`. `at N` pads with `nop` up to its byte `N`.
 

@@ -3,7 +3,7 @@
 use super::oracle::{Need, Oracle, covers, is_promised};
 use crate::decode::{Code, Instruction, RSP, prefix};
 use crate::layout::{MAX_STACK_DISPLACEMENT, MAX_STACK_STEP, TEXT_START};
-use crate::scan::Scanner;
+use crate::x86_64::Scanner;
 use crate::{MachineState, Mode, Rule, table};
 use std::{collections::BTreeMap, format, println, string::String, vec, vec::Vec};
 

@@ -1,4 +1,4 @@
-//! The rules that can be checked one bundle at a time: all but where direct branches land.
+//! The rules of the default target, `x86_64`: all but where direct branches land.
 //!
 //! The invariant, at every instruction outside a guard sequence: `%rip` is the start of a checked
 //! instruction, and `%rsp` is in the region, or one step outside it with a stack access to come.
@@ -7,33 +7,9 @@
 use crate::decode::{Base, Code, Instruction, RDI, RSI, RSP, prefix};
 use crate::guard::Guard;
 use crate::layout::*;
+use crate::policy::{BUNDLE, Findings, Policy, address_of, require};
 use crate::table::*;
-use crate::{Mode, Rule, Violation};
-use alloc::vec::Vec;
-
-pub(crate) const BUNDLE: usize = BUNDLE_SIZE as usize;
-
-/// What a scan has learnt. Places are sandbox offsets, in order.
-#[derive(Default)]
-pub(crate) struct Findings {
-    pub(crate) violations: Vec<Violation>,
-    /// Each direct branch and its target.
-    pub(crate) branches: Vec<(u32, u32)>,
-    /// Where each stack step ends, as an offset in the text.
-    pub(crate) steps: Vec<u32>,
-    pub(crate) returns: Vec<u32>,
-    pub(crate) thread_pointer_loads: Vec<u32>,
-    /// The union over all instructions.
-    pub(crate) traits: u64,
-    /// The union over all instructions.
-    pub(crate) prefixes: u16,
-}
-
-impl Findings {
-    pub(crate) fn reject(&mut self, offset: usize, rule: Rule) {
-        self.violations.push(Violation { address: address_of(offset).into(), rule });
-    }
-}
+use crate::{Mode, Rule};
 
 /// Applies the rules of the `x86_64` target.
 pub(crate) struct Scanner<'a> {
@@ -42,34 +18,9 @@ pub(crate) struct Scanner<'a> {
     pub(crate) findings: Findings,
 }
 
-/// The sandbox offset of a place in the text.
-fn address_of(offset: usize) -> u32 {
-    TEXT_START + offset as u32
-}
-
 impl<'a> Scanner<'a> {
     pub(crate) fn new(code: &'a Code<'a>, mode: Mode) -> Self {
         Scanner { code, mode, findings: Findings::default() }
-    }
-
-    /// Checks the bundle at `first`. Returns where branches may land in it, one bit for each byte.
-    #[inline(always)]
-    pub(crate) fn bundle(&mut self, first: usize) -> u32 {
-        let (mut starts, mut guarded, mut start) = (0, 0, first);
-        while start < first + BUNDLE {
-            let instruction = self.code.decode_inline(start);
-            starts |= 1 << (start % BUNDLE);
-            match self.instruction(&instruction, starts) {
-                Ok(inside) => guarded |= inside,
-                Err(rule) => {
-                    self.findings.reject(start, rule);
-                    // The text is refused, and branches into this bundle need no blame.
-                    return u32::MAX;
-                }
-            }
-            start = instruction.end();
-        }
-        starts & !guarded
     }
 
     /// Checks one instruction. Returns the bytes that it makes the inside of a guard sequence.
@@ -210,6 +161,14 @@ fn is_word_load(i: &Instruction) -> bool {
     i.length == 9 && i.without(prefix::GS | prefix::FS).is_quad(0x8b)
 }
 
-pub(crate) fn require(holds: bool, rule: Rule) -> Result<(), Rule> {
-    if holds { Ok(()) } else { Err(rule) }
+impl Policy for Scanner<'_> {
+    #[inline(always)]
+    fn check(&mut self, start: usize, starts: u32) -> Result<(usize, u32), Rule> {
+        let instruction = self.code.decode_inline(start);
+        Ok((instruction.end(), self.instruction(&instruction, starts)?))
+    }
+
+    fn findings(&mut self) -> &mut Findings {
+        &mut self.findings
+    }
 }

@@ -1,0 +1,97 @@
+//! The rules of Native Client's own targets, `nacl32` and `nacl64`.
+//!
+//! They accept nothing that Google's validator rejects. They share the default target's decoder
+//! and allow-list, and nothing in the default target depends on them.
+
+mod encoding;
+mod registers;
+
+use crate::decode::{Code, Instruction};
+use crate::guard::Guard;
+use crate::policy::{BUNDLE, Findings, Policy, address_of, require};
+use crate::table::{DIRECT, INDIRECT};
+use crate::text::verify_with;
+use crate::{Job, Rejection, Rule, Verified};
+
+/// One of Native Client's sandboxes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// 32-bit code, confined by segment limits.
+    Nacl32,
+    /// 64-bit code, confined by the base in `%r15`, 32-bit masks and 40 GiB guards.
+    Nacl64,
+}
+
+/// Checks `text` as if loaded at [`crate::layout::TEXT_START`]. It must be a whole number of
+/// bundles. The result has no patch sites.
+pub fn verify(text: &[u8], target: Target) -> Result<Verified, Rejection> {
+    verify_in_parallel(text, target, 1, |_| {})
+}
+
+/// Like [`verify`], in pieces as for [`crate::verify_in_parallel`].
+pub fn verify_in_parallel(
+    text: &[u8],
+    target: Target,
+    jobs: usize,
+    spread: impl FnOnce(&mut [Job<'_>]),
+) -> Result<Verified, Rejection> {
+    let code = &Code::new(text);
+    let scanner = || Scanner { code, target, findings: Findings::default() };
+    verify_with(text, &|first, landings| scanner().scan(first, landings), jobs, spread)
+}
+
+/// The constraint of the 2009 Native Client paper, `C1` to `C7`, that `rule` enforces.
+pub fn constraint(rule: Rule) -> Option<&'static str> {
+    Some(match rule {
+        Rule::SegmentOrder => "C1",
+        Rule::StaticExecutable | Rule::SegmentBounds => "C2",
+        Rule::IndirectBranch => "C3",
+        Rule::TextSize => "C4",
+        Rule::Bundle => "C5",
+        Rule::Instruction | Rule::Prefix => "C6",
+        Rule::BranchTarget | Rule::EntryPoint => "C7",
+        _ => return None,
+    })
+}
+
+struct Scanner<'a> {
+    code: &'a Code<'a>,
+    target: Target,
+    findings: Findings,
+}
+
+impl Policy for Scanner<'_> {
+    fn check(&mut self, start: usize, starts: u32) -> Result<(usize, u32), Rule> {
+        let i = encoding::check(self.code.decode_inline(start), self.target)?;
+        require(start % BUNDLE + i.length <= BUNDLE, Rule::Bundle)?;
+        self.findings.traits |= i.traits();
+        self.findings.prefixes |= i.prefixes;
+        if i.has(DIRECT) {
+            self.direct_branch(&i)?;
+        }
+        let guard = Guard { code: self.code, start, starts };
+        let sequence = match self.target {
+            Target::Nacl64 => registers::check(&i, guard)?,
+            Target::Nacl32 if i.has(INDIRECT) => {
+                i.rm().and_then(|x| guard.bundle_mask(x)).ok_or(Rule::IndirectBranch)?
+            }
+            Target::Nacl32 => guard,
+        };
+        Ok((i.end(), guard.inside(sequence)))
+    }
+
+    fn findings(&mut self) -> &mut Findings {
+        &mut self.findings
+    }
+}
+
+impl Scanner<'_> {
+    fn direct_branch(&mut self, i: &Instruction) -> Result<(), Rule> {
+        // Any bundle will do, as for an indirect branch: the sandbox's limits catch the rest.
+        let target = i.relative(i.immediate());
+        if target % BUNDLE as i64 != 0 {
+            self.findings.branches.push((address_of(i.start), u32::try_from(target).or(Err(Rule::BranchTarget))?));
+        }
+        Ok(())
+    }
+}

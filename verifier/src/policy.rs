@@ -1,0 +1,74 @@
+//! The walk through a bundle, which every target shares.
+
+use crate::layout::{BUNDLE_SIZE, TEXT_START};
+use crate::{Rule, Violation};
+use alloc::vec::Vec;
+
+pub(crate) const BUNDLE: usize = BUNDLE_SIZE as usize;
+
+/// What a scan has learnt. Places are sandbox offsets, in order.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) violations: Vec<Violation>,
+    /// Each direct branch and its target.
+    pub(crate) branches: Vec<(u32, u32)>,
+    /// Where each stack step ends, as an offset in the text.
+    pub(crate) steps: Vec<u32>,
+    pub(crate) returns: Vec<u32>,
+    pub(crate) thread_pointer_loads: Vec<u32>,
+    /// The union over all instructions.
+    pub(crate) traits: u64,
+    /// The union over all instructions.
+    pub(crate) prefixes: u16,
+}
+
+impl Findings {
+    pub(crate) fn reject(&mut self, offset: usize, rule: Rule) {
+        self.violations.push(Violation { address: address_of(offset).into(), rule });
+    }
+}
+
+/// A target's rules. Sets of places in a bundle have one bit for each byte.
+pub(crate) trait Policy {
+    /// Checks the instruction at `start`, given the bundle's instruction `starts` up to and
+    /// including it. Returns its end, which is in the bundle, and the places that it makes the
+    /// inside of a guard sequence.
+    fn check(&mut self, start: usize, starts: u32) -> Result<(usize, u32), Rule>;
+
+    fn findings(&mut self) -> &mut Findings;
+
+    /// Checks the bundle at `first`, and returns the places where branches may land.
+    #[inline(always)]
+    fn bundle(&mut self, first: usize) -> u32 {
+        let (mut starts, mut guarded, mut start) = (0, 0, first);
+        while start < first + BUNDLE {
+            starts |= 1 << (start % BUNDLE);
+            match self.check(start, starts) {
+                Ok((end, inside)) => (start, guarded) = (end, guarded | inside),
+                Err(rule) => {
+                    self.findings().reject(start, rule);
+                    // The text is refused, and branches into this bundle need no blame.
+                    return u32::MAX;
+                }
+            }
+        }
+        starts & !guarded
+    }
+
+    /// Checks one bundle for each of `landings`, from the one at `first`.
+    fn scan(&mut self, first: usize, landings: &mut [u32]) -> Findings {
+        for (index, landings) in landings.iter_mut().enumerate() {
+            *landings = self.bundle(first + index * BUNDLE);
+        }
+        core::mem::take(self.findings())
+    }
+}
+
+/// The sandbox offset of a place in the text.
+pub(crate) fn address_of(offset: usize) -> u32 {
+    TEXT_START + offset as u32
+}
+
+pub(crate) fn require(holds: bool, rule: Rule) -> Result<(), Rule> {
+    if holds { Ok(()) } else { Err(rule) }
+}
