@@ -169,6 +169,9 @@ impl Build {
     }
 
     /// Builds the module as `OUT_DIR/NAME.sbx`, returns that path, and tells Cargo when to build again.
+    ///
+    /// `OUT_DIR/NAME.lst` gets the sandboxed code of the source files, for a snapshot test. It has no addresses, so it
+    /// stays the same when other code moves.
     pub fn try_compile(&self, name: &str) -> Result<PathBuf> {
         let directory = self.out_dir.clone().or_else(|| std::env::var_os("OUT_DIR").map(PathBuf::from));
         let directory = directory
@@ -176,6 +179,7 @@ impl Build {
         let built = self.build()?;
         let path = directory.join(format!("{name}.sbx"));
         write_file(&path, &built.module, FileMode::Data)?;
+        write_file(&directory.join(format!("{name}.lst")), listing(&built.objects)?.as_bytes(), FileMode::Data)?;
         for file in &built.files {
             // A line break in a name would start a new instruction to Cargo.
             println!("cargo::rerun-if-changed={}", printable(file.as_os_str().as_bytes()));
@@ -233,6 +237,20 @@ impl Build {
         files.push(source.to_owned());
         Ok(Object { source: source.to_owned(), bytes, files })
     }
+}
+
+fn listing(objects: &[Object]) -> Result<String> {
+    let options = halite_rewriter::Options { strip_debug: true, ..Default::default() };
+    let list = |object: &Object| -> Result<String, Box<dyn std::error::Error>> {
+        let sandboxed = halite_rewriter::rewrite_object(&object.bytes, &options)?;
+        Ok(halite_assembler::listing::functions(&sandboxed.bytes, &[])?)
+    };
+    let parts = objects.par_iter().map(|object| {
+        let name = printable(object.source.file_name().unwrap_or_default().as_bytes());
+        let code = list(object).map_err(|error| Error::Source(format!("cannot list {name}: {error}")))?;
+        Ok(format!("# {name}\n{code}"))
+    });
+    Ok(parts.collect::<Result<Vec<_>>>()?.join("\n"))
 }
 
 fn source_file<'a>(input: &'a Input) -> Option<(&'a Path, SourceKind)> {

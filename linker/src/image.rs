@@ -5,16 +5,14 @@ use crate::error::Result;
 use crate::headers::Framing;
 use crate::layout::Layout;
 use crate::options::Strip;
+use crate::parallel;
 use crate::plan::WORD;
 use crate::relocate::Relocator;
 use crate::sections::{Content, Table, is_reversed};
 use crate::symtab::SymbolTable;
 use object::{I64, U64, elf, pod};
-use rayon::prelude::*;
 
 const HLT: u8 = 0xf4;
-/// A smaller module is written faster than other threads can be woken.
-const PARALLEL_SIZE: u64 = 256 * 1024;
 
 /// `carried` is the contents of [`crate::carried::SECTION`], if the module has it.
 pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
@@ -26,9 +24,10 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
     image[layout.text.file_range()].fill(HLT);
 
     let writer = Writer { layout, relocator: Relocator::new(layout) };
-    let batch = if layout.file_size < PARALLEL_SIZE { usize::MAX } else { 1 };
-    let jobs = split(layout, &mut image).into_par_iter().with_min_len(batch);
-    crate::first_error(jobs.map(|(content, address, output)| writer.write(content, address, output)))?;
+    let jobs = split(layout, &mut image);
+    parallel::try_map(jobs, layout.file_size as usize, |(content, address, output)| {
+        writer.write(content, address, output)
+    })?;
     Ok(image)
 }
 

@@ -31,11 +31,13 @@ mod needs;
 mod objects;
 mod options;
 mod output;
+mod parallel;
 mod plan;
 mod program;
 mod reach;
 mod redirect;
 mod relocate;
+mod sandbox;
 mod script;
 mod sections;
 mod select;
@@ -54,11 +56,9 @@ pub use output::{FileMode, write_file};
 pub use visibility::VersionScript;
 
 use crate::layout::Layout;
-use crate::objects::Object;
 use crate::plan::Plan;
 use crate::program::Program;
 use crate::redirect::Redirects;
-use rayon::prelude::*;
 use std::path::PathBuf;
 
 /// A module, and how it came about.
@@ -82,9 +82,8 @@ pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -
     let files = files::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
     let chosen = select::select(&files.files, &mut redirects, options)?;
-    let objects = first_error(
-        chosen.par_iter().map(|object| Object::parse(&object.origin, object.bytes, object.reason, options.strip)),
-    )?;
+    let sandboxed = sandbox::rewrite(&chosen, options)?;
+    let objects = objects::parse_all(&chosen, &sandboxed, options.strip)?;
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = reach::mark(&program);
     let plan = Plan::new(&program, &live)?;
@@ -93,9 +92,4 @@ pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -
     let module = image::write(&layout, carried.as_deref())?;
     check::verify(&module, &layout)?;
     Ok(Linked { module, files: files.paths, map: wants_map.then(|| map::render(&layout)) })
-}
-
-/// Collects the results of parallel work. Of several errors it gives the first in order, not in time.
-fn first_error<T: Send>(results: impl IndexedParallelIterator<Item = Result<T>>) -> Result<Vec<T>> {
-    results.collect::<Vec<_>>().into_iter().collect()
 }

@@ -1,12 +1,12 @@
 //! Stores each distinct string or constant of the mergeable sections once.
 
 use crate::objects::{PerSection, Section, SectionId, all_sections};
+use crate::parallel;
 use crate::program::Program;
 use crate::reach::Live;
 use crate::sections::output_name;
 use indexmap::IndexMap;
 use object::elf;
-use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// The distinct pieces of the sections that share an output section and an alignment.
@@ -48,7 +48,8 @@ impl Merged {
             }
         }
         let groups: Vec<_> = groups.into_values().collect();
-        let filled: Vec<_> = groups.par_iter().map(|members| fill_pool(program, members)).collect();
+        let size = groups.iter().flatten().map(|&id| program.section(id).data.len()).sum();
+        let filled = parallel::map(&groups, size, |members| fill_pool(program, members));
         let mut merged = Self { pools: Vec::new(), pieces: PerSection::new(program.objects, None) };
         for (members, (pool, all_offsets)) in groups.into_iter().zip(filled) {
             for (id, offsets) in members.into_iter().zip(all_offsets) {

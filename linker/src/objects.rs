@@ -6,8 +6,9 @@
 use crate::elf::{LE, RawSymbol, Rela, Tables};
 use crate::error::{Error, Result, demangled, printable};
 use crate::options::Strip;
-use crate::select::Reason;
-use halite_verifier::layout::{FORMAT_VERSION, IMAGE_LIMIT, NOTE_FORMAT, NOTE_NAME, TARGET_X86_64};
+use crate::parallel;
+use crate::select::{Chosen, Reason};
+use halite_verifier::layout::IMAGE_LIMIT;
 use object::read::elf::{CompressionHeader, SectionHeader, Sym};
 use object::{CompressedData, CompressionFormat, SymbolIndex, elf};
 use std::borrow::Cow;
@@ -103,9 +104,23 @@ pub struct Group<'data> {
 pub struct Object<'data> {
     pub origin: &'data str,
     pub reason: Reason,
+    /// The size of the file.
+    pub size: usize,
     pub tables: Tables<'data>,
     pub sections: Vec<Section<'data>>,
     pub groups: Vec<Group<'data>>,
+}
+
+/// Reads the sandboxed form of each chosen object.
+pub fn parse_all<'data>(
+    chosen: &'data [Chosen],
+    sandboxed: &'data [Cow<[u8]>],
+    strip: Strip,
+) -> Result<Vec<Object<'data>>> {
+    let size = sandboxed.iter().map(|bytes| bytes.len()).sum();
+    parallel::try_map(chosen.iter().zip(sandboxed), size, |(object, bytes)| {
+        Object::parse(&object.origin, bytes, object.reason, strip)
+    })
 }
 
 /// Why an object cannot be read.
@@ -127,7 +142,7 @@ fn require(condition: bool, otherwise: &str) -> Result<(), Problem> {
 impl<'data> Object<'data> {
     pub fn parse(origin: &'data str, bytes: &'data [u8], reason: Reason, strip: Strip) -> Result<Self> {
         let tables = Tables::parse(origin, bytes)?;
-        let mut object = Self { origin, reason, tables, sections: Vec::new(), groups: Vec::new() };
+        let mut object = Self { origin, reason, size: bytes.len(), tables, sections: Vec::new(), groups: Vec::new() };
         match object.read(bytes, strip) {
             Ok(()) => Ok(object),
             Err(Problem::Damaged(cause)) => Err(Error::damaged(origin, cause)),
@@ -145,7 +160,7 @@ impl<'data> Object<'data> {
             let section = self.tables.symbols.symbol_section(LE, symbol, index)?;
             require(section.is_none_or(|section| section.0 < headers.len()), "a symbol has no section")?;
         }
-        for (index, header) in headers.iter().enumerate() {
+        for header in headers.iter() {
             if let Some((relocations, _)) = header.rela(LE, bytes)? {
                 self.attach(header.sh_info(LE) as usize, relocations)?;
             } else if let Some((elf::GRP_COMDAT, members)) = header.group(LE, bytes)? {
@@ -153,8 +168,6 @@ impl<'data> Object<'data> {
             } else if matches!(header.sh_type(LE), elf::SHT_REL | elf::SHT_CREL) {
                 let problem = "its relocations are not in the RELA form; assemble it without --crel";
                 return Err(Problem::Unsupported(problem.to_owned()));
-            } else if self.sections[index].name == b".note.halite" {
-                check_format(header, bytes)?;
             }
         }
         Ok(())
@@ -282,18 +295,4 @@ fn read_section<'data>(
         .decompress()?,
     };
     Ok(section)
-}
-
-fn check_format(header: &RawSection, bytes: &[u8]) -> Result<(), Problem> {
-    let expected = [FORMAT_VERSION.to_le_bytes(), TARGET_X86_64.to_le_bytes()].concat();
-    for note in header.notes(LE, bytes)?.into_iter().flatten() {
-        let note = note?;
-        if note.name() == NOTE_NAME && note.n_type(LE) == NOTE_FORMAT && note.desc() != expected {
-            return Err(Problem::Unsupported(format!(
-                "it was rewritten for another format or target than version {FORMAT_VERSION} of x86_64; \
-                 link the original object"
-            )));
-        }
-    }
-    Ok(())
 }

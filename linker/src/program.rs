@@ -6,9 +6,9 @@ use crate::frames::Frames;
 use crate::interface::Interface;
 use crate::objects::{Object, Section, SectionId};
 use crate::options::Options;
+use crate::parallel;
 use crate::redirect::Redirects;
 use crate::symbols::{Symbols, Target};
-use rayon::prelude::*;
 
 pub struct Program<'data> {
     pub options: &'data Options,
@@ -25,8 +25,9 @@ impl<'data> Program<'data> {
         redirects: &'data Redirects,
         options: &'data Options,
     ) -> Result<Self> {
-        let frames = objects.par_iter().enumerate().map(|(number, object)| Frames::split(number, object));
-        let frames = crate::first_error(frames)?;
+        let size = objects.iter().map(|object| object.size).sum();
+        let frames =
+            parallel::try_map(objects.iter().enumerate(), size, |(number, object)| Frames::split(number, object))?;
         let symbols = Symbols::resolve(objects, redirects, options)?;
         let interface = Interface::new(objects, &symbols, options)?;
         Ok(Self { options, objects, frames, symbols, interface })
