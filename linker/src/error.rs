@@ -127,5 +127,9 @@ pub(crate) fn printable_path(path: &Path) -> String {
 
 /// A symbol's name as its author wrote it.
 pub(crate) fn demangled(name: &[u8]) -> String {
+    // Without this test, a C function named `f` would read as the C++ type `float`.
+    if !name.starts_with(b"_Z") && !name.starts_with(b"_R") {
+        return printable(name);
+    }
     printable(&*addr2line::demangle_auto(String::from_utf8_lossy(name), None))
 }
