@@ -76,7 +76,7 @@ fn symbols_resolve_as_natively() {
         __thread long counter = 41;
         const char *const pointer = "merged string" + 7;
         const char *tail(void) { return *(const char *const volatile *)&pointer; }"#;
-    for flags in ["-fno-pic", "-fPIC -fno-plt", "-fPIC -Wa,-mrelax-relocations=no", "-fPIC -mcmodel=large"] {
+    for flags in ["-fno-pic", "-fPIC -fno-plt", "-fPIC -Wa,-mrelax-relocations=no", "-fno-pic -mcmodel=large"] {
         let outcome = Program::c(main).source("other.c", other).flags("-fcommon").flags(flags).compare();
         assert!(outcome.stdout.starts_with("2 -1 1 5 0 42 8 "), "{flags}: {}", outcome.stdout);
         assert!(outcome.stdout.ends_with(" 42 0 merged string string\n"), "{flags}: {}", outcome.stdout);

@@ -53,6 +53,7 @@ pub use error::{Error, Result, UndefinedSymbol, printable};
 pub use lists::{expand_response_files, read_symbol_list};
 pub use options::{Collect, Definition, Input, Options, Source, Strip};
 pub use output::{FileMode, write_file};
+pub use system::system_directories;
 pub use visibility::VersionScript;
 
 use crate::layout::Layout;

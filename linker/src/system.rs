@@ -26,6 +26,15 @@ const LIBRARY_DIRECTORIES: [&str; 8] = [
     "usr/local/lib",
 ];
 
+/// The system directories that a link with these options searches, in order.
+pub fn system_directories(options: &Options) -> Vec<PathBuf> {
+    let mut directories = options.system_directories.clone();
+    directories.extend(gcc_directories(&options.sysroot));
+    directories.extend(LIBRARY_DIRECTORIES.map(|directory| options.sysroot.join(directory)));
+    directories.retain(|directory| directory.is_dir());
+    directories
+}
+
 /// The directories that a link searches. A link that needs none touches no file.
 pub struct SearchPath<'a> {
     options: &'a Options,
@@ -38,13 +47,7 @@ impl<'a> SearchPath<'a> {
     }
 
     fn system(&self) -> &[PathBuf] {
-        self.system.get_or_init(|| {
-            let root = &self.options.sysroot;
-            let mut directories = self.options.system_directories.clone();
-            directories.extend(gcc_directories(root));
-            directories.extend(LIBRARY_DIRECTORIES.map(|directory| root.join(directory)));
-            directories
-        })
+        self.system.get_or_init(|| system_directories(self.options))
     }
 
     /// The first file of this name in any directory.

@@ -8,7 +8,7 @@ mod arguments;
 use self::arguments::{Arguments, Item, SourceFile};
 use crate::compiler::{Compiler, Language};
 use crate::error::{Error, Result};
-use halite_linker::{Collect, CommandLine, Input, Source, expand_response_files};
+use halite_linker::{Collect, CommandLine, Input, Source, expand_response_files, printable, system_directories};
 use rayon::prelude::*;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -78,6 +78,12 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
     link.options.search_directories.extend(library_path.iter().flat_map(std::env::split_paths));
     link.options.system_directories.clone_from(&parsed.system_directories);
     compiler.add_directories(&mut link.options)?;
+    if parsed.has_flag("-v") {
+        // CMake learns where the system's libraries are from a line that starts with `ld`.
+        let directories = system_directories(&link.options);
+        let flags: Vec<_> = directories.iter().map(|path| format!("-L{}", printable(path.as_os_str().as_bytes()))).collect();
+        eprintln!("ld searches {}", flags.join(" "));
+    }
     Ok(link.link_to(link.output.as_deref().unwrap_or(output))?)
 }
 
