@@ -1,8 +1,39 @@
+//! `halite compile`.
+
+use halite_codegen::clif;
+use halite_linker::{FileMode, write_file};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const EXAMPLES: &str = "\
+Examples:
+  halite compile main.clif -o main.o && halite link main.o -o main.sbx
+  halite compile --set haswell --set opt_level=none kernel.clif -o kernel.o";
+
+/// Compile Cranelift IR to a sandboxed object
+///
+/// The function %NAME becomes the global symbol NAME. The target is the file's first `target x86_64` line, or else
+/// x86-64-v2. The code is optimised for speed unless a setting says otherwise.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The CLIF file
+    input: PathBuf,
+    /// Where the object goes
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// A Cranelift setting, processor feature or processor name; overrides the file
+    #[arg(long = "set", value_name = "NAME[=VALUE]")]
+    settings: Vec<String>,
+    /// Use the features of this processor
+    #[arg(long)]
+    native: bool,
+}
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let object = clif::compile_file(&self.input, &clif::Options { settings: self.settings, native: self.native })?;
+        write_file(&self.output, &object, FileMode::Data)?;
+        Ok(ExitCode::SUCCESS)
     }
 }

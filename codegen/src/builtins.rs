@@ -1,0 +1,58 @@
+//! Defines the libcalls that no library will.
+
+use crate::function::Compiler;
+use crate::relocation::Entity;
+use crate::{ObjectModule, Result, target};
+use cranelift_codegen::Context;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{LibCall, UserFuncName};
+use cranelift_module::{Linkage, Module, default_libcall_names};
+
+/// Whether the object will be linked with the C library.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Libraries {
+    Linked,
+    /// It will not, and it will run on this processor.
+    None,
+}
+
+pub fn define_missing(module: &mut ObjectModule, libraries: Libraries) -> Result<()> {
+    let mut missing = Vec::new();
+    for relocation in module.relocations() {
+        if let Entity::LibCall(libcall) = relocation.target
+            && libcall != LibCall::ElfTlsGetAddr
+            && (libraries == Libraries::None || libcall == LibCall::X86Pshufb)
+            && !missing.contains(&libcall)
+        {
+            missing.push(libcall);
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+
+    let features = match libraries {
+        Libraries::Linked => target::baseline(target::default_triple())?,
+        Libraries::None => target::host(),
+    };
+    let isa = target::confine(target::finish(&features, target::default_settings())?)?;
+    let sources = cranelift_reader::parse_functions(include_str!("builtins.clif")).expect("the builtins parse");
+    for libcall in missing {
+        let name = (module.settings.libcall_names)(libcall);
+        let served_by = if libcall == LibCall::Memcpy { LibCall::Memmove } else { libcall };
+        let usual_name = UserFuncName::testcase(default_libcall_names()(served_by));
+        // Without the instruction, `fma` would be compiled to a call to itself.
+        let has_instruction = isa.has_native_fma() || !matches!(libcall, LibCall::FmaF32 | LibCall::FmaF64);
+        if let Some(source) = sources.iter().find(|source| source.name == usual_name)
+            && has_instruction
+            && module.get_name(&name).is_none()
+        {
+            let id = module.declare_function(&name, Linkage::Local, &source.signature)?;
+            let compiler = Compiler { isa: &*isa, ..module.compiler() };
+            let function =
+                compiler.compile(id, &mut Context::for_function(source.clone()), &mut ControlPlane::default())?;
+            module.add(id, function);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Cranelift's relocations, in ELF's terms.
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::{KnownSymbol, LibCall};
+use cranelift_module::{DataId, FuncId, ModuleDeclarations, ModuleReloc, ModuleRelocTarget};
+use object::elf;
+
+/// Something that has a symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Entity {
+    Function(FuncId),
+    Data(DataId),
+    LibCall(LibCall),
+    /// An offset in a function's code, as Cranelift compiled it.
+    Place(FuncId, u32),
+    GlobalOffsetTable,
+}
+
+/// A field of a function or data object that the linker fills in.
+#[derive(Clone, Copy, Debug)]
+pub struct Relocation {
+    pub offset: u32,
+    /// One of `R_X86_64_*`.
+    pub kind: u32,
+    pub target: Entity,
+    pub addend: i64,
+}
+
+impl Relocation {
+    /// Checks and converts a relocation of `size` bytes of contents. The error says what is wrong with their owner.
+    pub fn new(reloc: &ModuleReloc, size: usize, declared: Declared) -> Result<Self, String> {
+        let (kind, width) = match reloc.kind {
+            Reloc::Abs8 => (elf::R_X86_64_64, 8),
+            Reloc::Abs4 => (elf::R_X86_64_32, 4),
+            Reloc::X86PCRel4 | Reloc::X86CallPCRel4 => (elf::R_X86_64_PC32, 4),
+            Reloc::X86CallPLTRel4 => (elf::R_X86_64_PLT32, 4),
+            Reloc::X86GOTPCRel4 => (elf::R_X86_64_GOTPCREL, 4),
+            Reloc::ElfX86_64TlsGd => (elf::R_X86_64_TLSGD, 4),
+            other => return Err(format!("has the relocation {other}; compile it with `Module::isa`")),
+        };
+        if reloc.offset as usize + width > size {
+            return Err(format!("has a relocation at offset {}, past its end", reloc.offset));
+        }
+        let target = match reloc.name {
+            ModuleRelocTarget::User { namespace: 0, index } if index < declared.functions => {
+                Entity::Function(FuncId::from_u32(index))
+            }
+            ModuleRelocTarget::User { namespace: 1, index } if index < declared.data => {
+                Entity::Data(DataId::from_u32(index))
+            }
+            ModuleRelocTarget::FunctionOffset(id, offset) if id.as_u32() < declared.functions => {
+                Entity::Place(id, offset)
+            }
+            ModuleRelocTarget::LibCall(libcall) => Entity::LibCall(libcall),
+            ModuleRelocTarget::KnownSymbol(KnownSymbol::ElfGlobalOffsetTable) => Entity::GlobalOffsetTable,
+            ref other => return Err(format!("refers to {other}, which is not declared in this module")),
+        };
+        Ok(Self { offset: reloc.offset, kind, target, addend: reloc.addend })
+    }
+}
+
+/// How many functions and data objects a module has declared.
+#[derive(Clone, Copy)]
+pub struct Declared {
+    pub functions: u32,
+    pub data: u32,
+}
+
+impl Declared {
+    pub fn of(declarations: &ModuleDeclarations) -> Self {
+        // Both iterators know their length, though their opaque types do not say so.
+        let (functions, data) = (declarations.get_functions(), declarations.get_data_objects());
+        Self { functions: functions.size_hint().0 as u32, data: data.size_hint().0 as u32 }
+    }
+}
