@@ -15,6 +15,7 @@
 //!
 //! C and C++ are compiled by `$HALITE_CC` and `$HALITE_CXX`, or else by `cc` and `c++`.
 
+mod assembly;
 mod builder;
 mod compiler;
 mod dependencies;
@@ -22,6 +23,7 @@ mod driver;
 mod error;
 mod sources;
 
+pub use assembly::{Assembled, AssemblyOptions, assemble};
 pub use builder::Build;
 pub use compiler::Language;
 pub use driver::run_driver;

@@ -1,10 +1,27 @@
 //! Turns a source file of any kind into an object.
 
-use crate::compiler::Compiler;
-use crate::error::Result;
+use crate::assembly::Macros;
+use crate::compiler::{Compiler, SourceKind};
+use crate::error::{Error, Result};
 use std::ffi::OsString;
 use std::path::Path;
 
 pub fn compile(compiler: &Compiler, flags: &[OsString], source: &Path) -> Result<Vec<u8>> {
-    compiler.compile(flags, source)
+    if SourceKind::of(source) == Some(SourceKind::Clif) {
+        let object = halite_codegen::clif::compile_file(source, &Default::default());
+        return object.map_err(|error| Error::Source(error.to_string()));
+    }
+    if !uses_nacl_instructions(source) {
+        return compiler.compile(flags, source);
+    }
+    let macros = Macros::new()?;
+    compiler.compile(&[flags, &["-Xassembler".into(), macros.path().into()]].concat(), source)
+}
+
+/// Only such assembly gets the macros, since Clang's own assembler cannot be given a second file.
+fn uses_nacl_instructions(source: &Path) -> bool {
+    let mentions = |text: String| ["nacljmp", "naclcall", "naclret"].iter().any(|name| text.contains(name));
+    source.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("s") || extension == "sx")
+        && source.is_file()
+        && std::fs::read(source).is_ok_and(|text| mentions(String::from_utf8_lossy(&text).into_owned()))
 }

@@ -1,8 +1,48 @@
+//! `halite as`.
+
+use halite_build::{AssemblyOptions, assemble};
+use halite_linker::{FileMode, write_file};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const EXAMPLES: &str = "\
+Examples:
+  halite as sum.s -o sum.o
+  halite as --intel -I include --defsym WIDTH=8 kernel.s -o kernel.o";
+
+/// Assemble GNU assembly to a sandboxed object
+///
+/// Write ordinary x86-64 code: the guards are added. The system's `as` parses it, so all its directives and macros
+/// work, and so do Native Client's nacljmp, naclcall and naclret. For a .S file, use `halite cc -c`.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The assembly file
+    input: PathBuf,
+    /// Where the object goes
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Where .include and .incbin look
+    #[arg(short = 'I', value_name = "DIR")]
+    include_directories: Vec<PathBuf>,
+    /// Define a symbol
+    #[arg(long = "defsym", value_name = "NAME=VALUE")]
+    definitions: Vec<OsString>,
+    /// Start in Intel syntax, as after `.intel_syntax noprefix`
+    #[arg(long)]
+    intel: bool,
+    /// Add line numbers for debuggers and backtraces
+    #[arg(short = 'g')]
+    debug: bool,
+}
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { input, output, include_directories, definitions, intel, debug } = self;
+        let assembled = assemble(&input, &AssemblyOptions { include_directories, definitions, intel, debug })?;
+        assembled.warnings.iter().for_each(|warning| eprintln!("halite: warning: {warning}"));
+        write_file(&output, &assembled.object, FileMode::Data)?;
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -72,7 +72,8 @@ fn collect(path: &Path, files: &mut Vec<PathBuf>) -> anyhow::Result<()> {
     }
     let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut entries: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", name(path)))?;
-    entries.retain(|entry| if entry.is_dir() { !entry.is_symlink() } else { entry.extension() == Some("clif".as_ref()) });
+    entries
+        .retain(|entry| if entry.is_dir() { !entry.is_symlink() } else { entry.extension() == Some("clif".as_ref()) });
     entries.sort();
     entries.iter().try_for_each(|entry| collect(entry, files))
 }

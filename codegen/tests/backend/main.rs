@@ -1,0 +1,47 @@
+//! Tests of the backend through its public interface. They are one program, since each would link all of Cranelift.
+
+mod files;
+mod generate;
+mod interpreter;
+mod metadata;
+mod module;
+mod text;
+
+use halite_codegen::cranelift_codegen::Context;
+use halite_codegen::cranelift_module::{FuncId, Linkage, Module};
+use halite_codegen::halite_runtime::{Config, Instance};
+use halite_codegen::{Jit, ObjectBuilder, ObjectModule};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A process has one base zero, so tests take turns.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `test` in an instance at base zero and in one elsewhere.
+fn at_both_bases(jit: &Jit, config: Config, mut test: impl FnMut(&mut Instance)) {
+    let _turn = take_turn();
+    for zero_base in [true, false] {
+        let mut instance = Instance::new(jit.module(), &config.clone().zero_base(zero_base)).unwrap();
+        assert_eq!(instance.base() == 0, zero_base);
+        test(&mut instance);
+    }
+}
+
+fn new_module() -> ObjectModule {
+    ObjectModule::new(ObjectBuilder::for_host("test").unwrap())
+}
+
+/// Parses one function. In it, `u0:N` is the module's function `N` and `u1:N` is its data object `N`.
+fn parse(text: &str) -> Context {
+    Context::for_function(cranelift_reader::parse_functions(text).unwrap().remove(0))
+}
+
+/// Declares and defines one function.
+fn define(module: &mut ObjectModule, name: &str, text: &str) -> FuncId {
+    let mut context = parse(text);
+    let id = module.declare_function(name, Linkage::Export, &context.func.signature).unwrap();
+    module.define_function(id, &mut context).unwrap();
+    id
+}
