@@ -4,8 +4,8 @@ use crate::function::Compiler;
 use crate::relocation::Entity;
 use crate::{ObjectModule, Result, target};
 use cranelift_codegen::Context;
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{LibCall, UserFuncName};
+use cranelift_control::ControlPlane;
 use cranelift_module::{Linkage, Module, default_libcall_names};
 
 /// Whether the object will be linked with the C library.

@@ -4,11 +4,11 @@ use crate::prepare::prepare;
 use crate::relocation::{Declared, Entity, Relocation};
 use crate::separate::{Pool, separate};
 use crate::{Error, FunctionInfo, Result};
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{self, ExternalName};
 use cranelift_codegen::isa::unwind::{UnwindInfo, systemv};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
+use cranelift_control::ControlPlane;
 use cranelift_module::{FuncId, ModuleDeclarations, ModuleError, ModuleReloc};
 use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE};
 

@@ -11,10 +11,10 @@ pub(crate) use source::{Source, read};
 
 use crate::{Error, ObjectBuilder, ObjectModule, Result, target};
 use cranelift_codegen::CodegenError;
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{self, ExternalName, GlobalValueData, SourceLoc, UserExternalName, UserFuncName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
+use cranelift_control::ControlPlane;
 use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module, ModuleError, default_libcall_names};
 use cranelift_reader::{Details, IsaSpec, Location, ParseError, ParseOptionError, TestFile, parse_option};
 use halite_linker::printable;

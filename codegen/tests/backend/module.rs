@@ -1,10 +1,10 @@
 //! The `Module` interface: data, linkage, libcalls, raw code, and large modules.
 
 use crate::{at_both_bases, define, new_module, parse};
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
+use cranelift_control::ControlPlane;
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, ModuleReloc, default_libcall_names};
 use halite_codegen::{ObjectBuilder, ObjectModule};
 use halite_runtime::{Config, Ptr, TrapKind};
