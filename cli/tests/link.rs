@@ -229,4 +229,9 @@ fn a_library_named_like_a_shared_one_can_be_linked_against() {
     scratch.halite("cc -shared outer.o -L. -linner -lhelper -o libouter.so.1").succeeded();
     scratch.halite("cc main.o libouter.so.1 libinner.so -Wl,-rpath,. -o main").succeeded();
     assert_eq!(scratch.run("main").status, 21);
+
+    scratch.write("own.c", "int inner(void) { return 3; }");
+    scratch.halite("cc main.o libouter.so.1 own.c -o main").succeeded();
+    assert_eq!(scratch.run("main").status, 7);
+    scratch.halite("cc main.o libouter.so.1 -fvisibility=hidden own.c").failed(1, &["`inner` is defined in both"]);
 }

@@ -4,18 +4,23 @@
 //! at run time, so such a module carries the objects that it was made from, in a section that is
 //! not loaded, and the later link takes those.
 //!
-//! The section is a list of records: a byte that is 1 if the object was named and 0 if it came from
-//! an archive on demand, then its name and its contents, each after a 64-bit length.
+//! The section is a list of records: a byte that says how to link the object, then its name and its contents, each
+//! after a 64-bit length.
 
 use crate::archive::Member;
 use crate::elf::{Header, LE};
 use crate::error::{Error, Result, printable};
 use crate::files::File;
+use crate::options::Options;
 use crate::select::{Chosen, Reason};
+use crate::visibility::VersionScript;
 use object::read::elf::{FileHeader, SectionHeader};
 use std::path::Path;
 
 pub const SECTION: &[u8] = b".halite.inputs";
+const ON_DEMAND: u8 = 0;
+const NAMED: u8 = 1;
+const SHARED: u8 = 2;
 
 /// Whether a file is named as shared libraries are: `libfoo.so` or `libfoo.so.1.2`.
 pub fn is_shared_library_name(path: &Path) -> bool {
@@ -24,10 +29,15 @@ pub fn is_shared_library_name(path: &Path) -> bool {
 }
 
 /// The section's contents. The system's own objects are left out: every link has them.
-pub fn pack(objects: &[Chosen]) -> Vec<u8> {
+pub fn pack(objects: &[Chosen], options: &Options) -> Vec<u8> {
     let mut packed = Vec::new();
     for object in objects.iter().filter(|object| object.reason != Reason::System) {
-        packed.push((object.reason == Reason::Named).into());
+        packed.push(match object.reason {
+            Reason::Needed => ON_DEMAND,
+            // What a version script hides must not give way, so a second definition has to be an error.
+            Reason::Named if options.version_script != VersionScript::default() => NAMED,
+            _ => SHARED,
+        });
         let name = object.origin.rsplit('/').next().unwrap_or_default();
         for field in [name.as_bytes(), object.bytes] {
             packed.extend((field.len() as u64).to_le_bytes());
@@ -46,21 +56,25 @@ pub fn find(bytes: &[u8]) -> Option<&[u8]> {
 /// The objects that a module carries.
 #[derive(Default)]
 pub struct Carried<'data> {
-    pub named: Vec<Member<'data>>,
+    pub named: Vec<(Member<'data>, Reason)>,
     pub on_demand: Vec<Member<'data>>,
 }
 
 pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Carried<'data>> {
     let mut carried = Carried::default();
-    while let Some(&is_named) = packed.split_off_first() {
+    while let Some(&kind) = packed.split_off_first() {
         let mut field = || {
             let length = u64::from_le_bytes(*packed.split_off(..8)?.first_chunk()?);
             packed.split_off(..length as usize)
         };
         let (name, bytes) =
             field().zip(field()).ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
-        let list = if is_named == 1 { &mut carried.named } else { &mut carried.on_demand };
-        list.push(Member { origin: format!("{}({})", file.name, printable(name)), bytes });
+        let member = Member { origin: format!("{}({})", file.name, printable(name)), bytes };
+        match kind {
+            ON_DEMAND => carried.on_demand.push(member),
+            SHARED => carried.named.push((member, Reason::Shared)),
+            _ => carried.named.push((member, Reason::Named)),
+        }
     }
     Ok(carried)
 }

@@ -24,6 +24,8 @@ use std::collections::BTreeSet;
 pub enum Reason {
     /// The user named it, or its whole archive.
     Named,
+    /// It is part of a shared library, and its visible definitions give way to earlier ones and to the program's.
+    Shared,
     /// It is an archive member that defines a missing symbol.
     Needed,
     /// The linker added it, or its archive.
@@ -129,17 +131,17 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         if let Some(packed) = carried::find(&file.bytes) {
             let carried = carried::unpack(file, packed)?;
             // A library also carries the objects of the libraries that it was linked against.
-            named.extend(carried.named.into_iter().filter(|member| self.carried.insert(member.bytes)));
+            named.extend(carried.named.into_iter().filter(|(member, _)| self.carried.insert(member.bytes)));
             on_demand = Some(Archive::of_members(carried.on_demand)?);
         } else if !file.is_archive() {
-            named.push(Member { origin: file.name.clone(), bytes: &file.bytes });
+            named.push((Member { origin: file.name.clone(), bytes: &file.bytes }, Reason::Named));
         } else if file.whole_archive {
-            named = all_members(file)?;
+            named.extend(all_members(file)?.into_iter().map(|member| (member, Reason::Named)));
         } else {
             on_demand = Some(Archive::parse(file)?);
         }
-        for member in named {
-            self.take(position, member, Reason::Named)?;
+        for (member, reason) in named {
+            self.take(position, member, reason)?;
         }
         if let Some(archive) = on_demand {
             let archive = self.add_archive(position, archive);

@@ -8,6 +8,7 @@ use crate::markers::{Marker, is_c_identifier};
 use crate::objects::{MAX_ALIGNMENT, Object, PerSection, Role, SectionId, all_sections};
 use crate::options::{Definition, Options};
 use crate::redirect::{READY_SYMBOL, Redirects};
+use crate::select::Reason;
 use halite_verifier::layout::{IMAGE_LIMIT, READY_SLOT};
 use object::elf;
 use object::read::elf::Sym;
@@ -58,6 +59,8 @@ pub enum Strength {
     Undefined,
     Weak,
     Common,
+    /// Strong, but in a shared library.
+    Shared,
     Strong,
     /// From the options.
     Forced,
@@ -71,6 +74,19 @@ pub struct Global<'data> {
     pub object: Option<u32>,
     /// Some object gave it hidden or internal visibility.
     pub hidden: bool,
+}
+
+impl Global<'_> {
+    fn clashes_with(&self, target: Target, strength: Strength) -> bool {
+        match (self.strength, strength) {
+            (Strength::Strong, Strength::Strong) => {
+                !matches!(target.place, Place::Absolute(_)) || target != self.target
+            }
+            // A dynamic linker would keep a hidden symbol apart from its namesake, which one table cannot do.
+            (Strength::Strong | Strength::Shared, Strength::Strong | Strength::Shared) => self.hidden,
+            _ => false,
+        }
+    }
 }
 
 pub struct Symbols<'data> {
@@ -133,17 +149,13 @@ impl<'data> Symbols<'data> {
             let (target, strength) = self.candidate(object, number, index, id)?;
             let global = &mut self.globals[id.0 as usize];
             global.hidden |= matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL);
-            if strength > global.strength {
+            if global.clashes_with(target, strength) && !options.allow_multiple_definitions {
+                let first = global.object.map_or("", |first| objects[first as usize].origin).to_owned();
+                return Err(Error::Duplicate { name: demangled(name), first, second: object.origin.to_owned() });
+            } else if strength > global.strength {
                 (global.target, global.strength, global.object) = (target, strength, Some(number as u32));
-            } else if strength == global.strength {
-                let is_repeat = matches!(target.place, Place::Absolute(_)) && target == global.target;
-                if strength == Strength::Common {
-                    grow_common(&mut global.target, target);
-                } else if strength == Strength::Strong && !is_repeat && !options.allow_multiple_definitions {
-                    let first = global.object.map_or("", |first| objects[first as usize].origin);
-                    let (first, second) = (first.to_owned(), object.origin.to_owned());
-                    return Err(Error::Duplicate { name: demangled(name), first, second });
-                }
+            } else if (strength, global.strength) == (Strength::Common, Strength::Common) {
+                grow_common(&mut global.target, target);
             }
         }
         self.ids.push(ids);
@@ -166,10 +178,12 @@ impl<'data> Symbols<'data> {
         let is_discarded = matches!(target.place, Place::Section { id, .. } if self.discarded[id]);
         let strength = if symbol.is_undefined(LE) || is_discarded {
             Strength::Undefined
-        } else if symbol.st_bind() == elf::STB_GLOBAL {
-            Strength::Strong
-        } else {
+        } else if symbol.st_bind() != elf::STB_GLOBAL {
             Strength::Weak
+        } else if object.reason == Reason::Shared {
+            Strength::Shared
+        } else {
+            Strength::Strong
         };
         Ok((target, strength))
     }

@@ -81,7 +81,8 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
     if parsed.has_flag("-v") {
         // CMake learns where the system's libraries are from a line that starts with `ld`.
         let directories = system_directories(&link.options);
-        let flags: Vec<_> = directories.iter().map(|path| format!("-L{}", printable(path.as_os_str().as_bytes()))).collect();
+        let flags: Vec<_> =
+            directories.iter().map(|path| format!("-L{}", printable(path.as_os_str().as_bytes()))).collect();
         eprintln!("ld searches {}", flags.join(" "));
     }
     Ok(link.link_to(link.output.as_deref().unwrap_or(output))?)
