@@ -233,5 +233,12 @@ fn a_library_named_like_a_shared_one_can_be_linked_against() {
     scratch.write("own.c", "int inner(void) { return 3; }");
     scratch.halite("cc main.o libouter.so.1 own.c -o main").succeeded();
     assert_eq!(scratch.run("main").status, 7);
-    scratch.halite("cc main.o libouter.so.1 -fvisibility=hidden own.c").failed(1, &["`inner` is defined in both"]);
+
+    scratch.write("version", "{ global: outer; local: *; };");
+    scratch
+        .halite("cc -shared outer.o inner.o setup.o helper.o -Wl,--version-script=version -o libprivate.so")
+        .succeeded();
+    scratch.halite("cc main.o libprivate.so own.c -o main").succeeded();
+    assert_eq!(scratch.run("main").status, 14);
+    scratch.halite("cc main.o libprivate.so").failed(1, &["undefined symbol `inner`"]);
 }

@@ -1,26 +1,43 @@
 //! Lets a library module stand in for a shared library in a later link.
 //!
-//! Build systems make `libfoo.so` and then link their programs against it. A sandbox loads nothing
-//! at run time, so such a module carries the objects that it was made from, in a section that is
-//! not loaded, and the later link takes those.
+//! Build systems make `libfoo.so` and then link their programs against it. A sandbox loads nothing at run time, so such
+//! a module carries the objects that it was made from, and those of the libraries that it was linked against, in a
+//! section that is not loaded. The later link takes them and binds their symbols as a dynamic linker would: hidden ones
+//! stay within their library, and visible ones give way to the program's.
 //!
-//! The section is a list of records: a byte that says how to link the object, then its name and its contents, each
-//! after a 64-bit length.
+//! The section is a list of records. Each has a byte that is 1 if the object is linked only on demand, the 64-bit
+//! identity of its library, and then its name and its contents, each after a 64-bit length.
 
 use crate::archive::Member;
-use crate::elf::{Header, LE};
+use crate::elf::{Header, LE, RawSymbol, Tables};
 use crate::error::{Error, Result, printable};
 use crate::files::File;
-use crate::options::Options;
 use crate::select::{Chosen, Reason};
 use crate::visibility::VersionScript;
-use object::read::elf::{FileHeader, SectionHeader};
+use indexmap::IndexMap;
+use object::read::elf::{FileHeader, SectionHeader, Sym};
+use object::{SectionIndex, elf};
+use rustc_hash::FxHashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::offset_of;
 use std::path::Path;
 
 pub const SECTION: &[u8] = b".halite.inputs";
-const ON_DEMAND: u8 = 0;
-const NAMED: u8 = 1;
-const SHARED: u8 = 2;
+
+/// The symbols that only one library's objects can see.
+pub struct Scope<'data> {
+    /// The same for every copy of the library.
+    pub identity: u64,
+    pub private: FxHashSet<&'data [u8]>,
+}
+
+/// A library that a module carries.
+pub struct Library<'data> {
+    pub scope: Scope<'data>,
+    pub objects: Vec<Member<'data>>,
+    /// What it took from archives.
+    pub on_demand: Vec<Member<'data>>,
+}
 
 /// Whether a file is named as shared libraries are: `libfoo.so` or `libfoo.so.1.2`.
 pub fn is_shared_library_name(path: &Path) -> bool {
@@ -29,52 +46,76 @@ pub fn is_shared_library_name(path: &Path) -> bool {
 }
 
 /// The section's contents. The system's own objects are left out: every link has them.
-pub fn pack(objects: &[Chosen], options: &Options) -> Vec<u8> {
+pub fn pack(objects: &[Chosen], script: &VersionScript) -> Result<Vec<u8>> {
+    let objects = objects.iter().filter(|object| object.reason != Reason::System);
+    let mut own_identity = DefaultHasher::new();
+    objects.clone().for_each(|object| object.bytes.hash(&mut own_identity));
     let mut packed = Vec::new();
-    for object in objects.iter().filter(|object| object.reason != Reason::System) {
-        packed.push(match object.reason {
-            Reason::Needed => ON_DEMAND,
-            // What a version script hides must not give way, so a second definition has to be an error.
-            Reason::Named if options.version_script != VersionScript::default() => NAMED,
-            _ => SHARED,
-        });
+    for object in objects {
+        packed.push((object.reason == Reason::Needed).into());
+        packed.extend(object.scope.as_ref().map_or(own_identity.finish(), |scope| scope.identity).to_le_bytes());
         let name = object.origin.rsplit('/').next().unwrap_or_default();
         for field in [name.as_bytes(), object.bytes] {
             packed.extend((field.len() as u64).to_le_bytes());
             packed.extend(field);
         }
+        if object.reason == Reason::Named {
+            let start = packed.len() - object.bytes.len();
+            hide(object, script, &mut packed[start..])?;
+        }
     }
-    packed
+    Ok(packed)
+}
+
+/// Gives hidden visibility, in a copy of `object`, to the definitions that the script makes local.
+fn hide(object: &Chosen, script: &VersionScript, copy: &mut [u8]) -> Result<()> {
+    for (_, name, symbol) in Tables::parse(&object.origin, object.bytes)?.globals().flatten() {
+        if !symbol.is_undefined(LE) && script.hides(name) {
+            let offset = std::ptr::from_ref(symbol).addr() - object.bytes.as_ptr().addr();
+            copy[offset + offset_of!(RawSymbol, st_other)] = elf::STV_HIDDEN;
+        }
+    }
+    Ok(())
 }
 
 /// The section, if `bytes` is a module that has it.
 pub fn find(bytes: &[u8]) -> Option<&[u8]> {
-    let header = Header::parse(bytes).ok().filter(|header| header.e_type(LE) == object::elf::ET_EXEC)?;
+    let header = Header::parse(bytes).ok().filter(|header| header.e_type(LE) == elf::ET_EXEC)?;
     header.sections(LE, bytes).ok()?.section_by_name(LE, SECTION)?.1.data(LE, bytes).ok()
 }
 
-/// The objects that a module carries.
-#[derive(Default)]
-pub struct Carried<'data> {
-    pub named: Vec<(Member<'data>, Reason)>,
-    pub on_demand: Vec<Member<'data>>,
-}
-
-pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Carried<'data>> {
-    let mut carried = Carried::default();
-    while let Some(&kind) = packed.split_off_first() {
-        let mut field = || {
-            let length = u64::from_le_bytes(*packed.split_off(..8)?.first_chunk()?);
-            packed.split_off(..length as usize)
-        };
-        let (name, bytes) =
-            field().zip(field()).ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
+pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Vec<Library<'data>>> {
+    let mut libraries = IndexMap::new();
+    while let Some(&is_on_demand) = packed.split_off_first() {
+        let record = take_record(&mut packed);
+        let (identity, name, bytes) = record.ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
         let member = Member { origin: format!("{}({})", file.name, printable(name)), bytes };
-        match kind {
-            ON_DEMAND => carried.on_demand.push(member),
-            SHARED => carried.named.push((member, Reason::Shared)),
-            _ => carried.named.push((member, Reason::Named)),
+        let library = libraries.entry(identity).or_insert_with(|| Library {
+            scope: Scope { identity, private: FxHashSet::default() },
+            objects: Vec::new(),
+            on_demand: Vec::new(),
+        });
+        if is_on_demand == 1 {
+            library.on_demand.push(member);
+        } else {
+            library.scope.private.extend(private_names(&Tables::parse(&member.origin, bytes)?));
+            library.objects.push(member);
         }
     }
-    Ok(carried)
+    Ok(libraries.into_values().collect())
+}
+
+fn take_record<'data>(packed: &mut &'data [u8]) -> Option<(u64, &'data [u8], &'data [u8])> {
+    let number = |packed: &mut &[u8]| Some(u64::from_le_bytes(*packed.split_off(..8)?.first_chunk()?));
+    let field = |packed: &mut &'data [u8]| number(packed).and_then(|length| packed.split_off(..length as usize));
+    Some((number(packed)?, field(packed)?, field(packed)?))
+}
+
+/// The hidden definitions of an object, but for those in COMDAT groups, which the whole link shares.
+fn private_names<'data>(tables: &Tables<'data>) -> impl Iterator<Item = &'data [u8]> {
+    tables.globals().flatten().filter_map(|(_, name, symbol)| {
+        let section = tables.sections.section(SectionIndex(symbol.st_shndx(LE).into()));
+        let is_grouped = section.is_ok_and(|section| section.sh_flags(LE) & u64::from(elf::SHF_GROUP) != 0);
+        (crate::elf::is_hidden(symbol) && !symbol.is_undefined(LE) && !is_grouped).then_some(name)
+    })
 }

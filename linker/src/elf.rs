@@ -38,6 +38,10 @@ impl<'data> Tables<'data> {
     }
 }
 
+pub fn is_hidden(symbol: &RawSymbol) -> bool {
+    matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL)
+}
+
 /// `name@@VERSION` is the definition that a plain `name` refers to.
 pub fn without_default_version(name: &[u8]) -> &[u8] {
     match memchr::memchr(b'@', name) {

@@ -89,7 +89,7 @@ pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -
     let live = reach::mark(&program);
     let plan = Plan::new(&program, &live)?;
     let layout = Layout::new(&plan)?;
-    let carried = options.linkable.then(|| carried::pack(&chosen, options));
+    let carried = options.linkable.then(|| carried::pack(&chosen, &options.version_script)).transpose()?;
     let module = image::write(&layout, carried.as_deref())?;
     check::verify(&module, &layout)?;
     Ok(Linked { module, files: files.paths, map: wants_map.then(|| map::render(&layout)) })

@@ -3,6 +3,7 @@
 //! After [`Object::parse`], every relocation names an existing symbol, and every symbol and group
 //! an existing section.
 
+use crate::carried::Scope;
 use crate::elf::{LE, RawSymbol, Rela, Tables};
 use crate::error::{Error, Result, demangled, printable};
 use crate::options::Strip;
@@ -104,6 +105,7 @@ pub struct Group<'data> {
 pub struct Object<'data> {
     pub origin: &'data str,
     pub reason: Reason,
+    pub scope: Option<&'data Scope<'data>>,
     /// The size of the file.
     pub size: usize,
     pub tables: Tables<'data>,
@@ -119,7 +121,7 @@ pub fn parse_all<'data>(
 ) -> Result<Vec<Object<'data>>> {
     let size = sandboxed.iter().map(|bytes| bytes.len()).sum();
     parallel::try_map(chosen.iter().zip(sandboxed), size, |(object, bytes)| {
-        Object::parse(&object.origin, bytes, object.reason, strip)
+        Ok(Object { scope: object.scope.as_deref(), ..Object::parse(&object.origin, bytes, object.reason, strip)? })
     })
 }
 
@@ -142,7 +144,8 @@ fn require(condition: bool, otherwise: &str) -> Result<(), Problem> {
 impl<'data> Object<'data> {
     pub fn parse(origin: &'data str, bytes: &'data [u8], reason: Reason, strip: Strip) -> Result<Self> {
         let tables = Tables::parse(origin, bytes)?;
-        let mut object = Self { origin, reason, size: bytes.len(), tables, sections: Vec::new(), groups: Vec::new() };
+        let mut object =
+            Self { origin, reason, scope: None, size: bytes.len(), tables, sections: Vec::new(), groups: Vec::new() };
         match object.read(bytes, strip) {
             Ok(()) => Ok(object),
             Err(Problem::Damaged(cause)) => Err(Error::damaged(origin, cause)),

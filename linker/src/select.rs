@@ -6,7 +6,7 @@
 //! entries that are wanted, which makes the passes cost no more than the members they take.
 
 use crate::archive::{Archive, Member, MemberId, all_members};
-use crate::carried;
+use crate::carried::{self, Library, Scope};
 use crate::elf::{LE, LTO_PROBLEM, Tables};
 use crate::error::{Error, Result};
 use crate::files::File;
@@ -18,6 +18,7 @@ use object::read::elf::Sym;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 /// Why an object is in the link.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +38,8 @@ pub struct Chosen<'data> {
     pub origin: String,
     pub bytes: &'data [u8],
     pub reason: Reason,
+    /// The library that carried it, if one did.
+    pub scope: Option<Arc<Scope<'data>>>,
 }
 
 /// The objects of the link, in order. If the unwinder is one, its wrapper is added and redirected to.
@@ -48,7 +51,7 @@ pub fn select<'data>(
     let mut selector = Selector {
         files,
         redirects,
-        carried: FxHashSet::default(),
+        libraries: FxHashSet::default(),
         names: FxHashMap::default(),
         archives: Vec::new(),
         pending: BTreeSet::new(),
@@ -71,7 +74,7 @@ pub fn select<'data>(
     let mut chosen: Vec<_> = selector.chosen.into_iter().map(|(_, object)| object).collect();
     if has_unwinder {
         let bytes = support::wrap_unwinder(redirects);
-        chosen.push(Chosen { origin: support::ORIGIN.to_owned(), bytes, reason: Reason::System });
+        chosen.push(Chosen { origin: support::ORIGIN.to_owned(), bytes, reason: Reason::System, scope: None });
     }
     Ok(chosen)
 }
@@ -97,14 +100,21 @@ struct Name {
     offers: SmallVec<[Offer; 2]>,
 }
 
+/// Where an object comes from.
+#[derive(Clone)]
+struct Source<'data> {
+    /// An index into the files.
+    position: usize,
+    scope: Option<Arc<Scope<'data>>>,
+}
+
 struct Selector<'names, 'data> {
     files: &'data [File<'data>],
     redirects: &'names Redirects,
-    /// The objects taken from library modules so far.
-    carried: FxHashSet<&'data [u8]>,
+    /// The identities of the carried libraries so far.
+    libraries: FxHashSet<u64>,
     names: FxHashMap<&'names [u8], Name>,
-    /// With their positions among the files.
-    archives: Vec<(usize, Archive<'data>)>,
+    archives: Vec<(Source<'data>, Archive<'data>)>,
     /// Offers of symbols that were wanted at some time.
     pending: BTreeSet<Offer>,
     taken: FxHashSet<(u32, MemberId)>,
@@ -126,26 +136,19 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
 
     fn add_file(&mut self, position: usize) -> Result<()> {
         let file = &self.files[position];
-        let mut on_demand = None;
-        let mut named = Vec::new();
+        let source = Source { position, scope: None };
         if let Some(packed) = carried::find(&file.bytes) {
-            let carried = carried::unpack(file, packed)?;
-            // A library also carries the objects of the libraries that it was linked against.
-            named.extend(carried.named.into_iter().filter(|(member, _)| self.carried.insert(member.bytes)));
-            on_demand = Some(Archive::of_members(carried.on_demand)?);
+            for library in carried::unpack(file, packed)? {
+                self.add_library(position, library)?;
+            }
         } else if !file.is_archive() {
-            named.push((Member { origin: file.name.clone(), bytes: &file.bytes }, Reason::Named));
+            self.take(&source, Member { origin: file.name.clone(), bytes: &file.bytes }, Reason::Named)?;
         } else if file.whole_archive {
-            named.extend(all_members(file)?.into_iter().map(|member| (member, Reason::Named)));
+            for member in all_members(file)? {
+                self.take(&source, member, Reason::Named)?;
+            }
         } else {
-            on_demand = Some(Archive::parse(file)?);
-        }
-        for (member, reason) in named {
-            self.take(position, member, reason)?;
-        }
-        if let Some(archive) = on_demand {
-            let archive = self.add_archive(position, archive);
-            self.search(archive)?;
+            self.add_archive(source, Archive::parse(file)?)?;
         }
         while let Some(offer) = self.pending.first() {
             self.search(offer.archive)?;
@@ -153,7 +156,18 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         Ok(())
     }
 
-    fn add_archive(&mut self, position: usize, archive: Archive<'data>) -> u32 {
+    fn add_library(&mut self, position: usize, library: Library<'data>) -> Result<()> {
+        if !self.libraries.insert(library.scope.identity) {
+            return Ok(());
+        }
+        let source = Source { position, scope: Some(Arc::new(library.scope)) };
+        for member in library.objects {
+            self.take(&source, member, Reason::Shared)?;
+        }
+        self.add_archive(source, Archive::of_members(library.on_demand)?)
+    }
+
+    fn add_archive(&mut self, source: Source<'data>, archive: Archive<'data>) -> Result<()> {
         let id = self.archives.len() as u32;
         self.names.reserve(archive.index.len());
         for (entry, &(name, _)) in archive.index.iter().enumerate() {
@@ -165,8 +179,8 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
                 State::Defined => {}
             }
         }
-        self.archives.push((position, archive));
-        id
+        self.archives.push((source, archive));
+        self.search(id)
     }
 
     /// Takes members of one archive until it offers nothing that is wanted.
@@ -180,20 +194,23 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             };
             self.pending.remove(&offer);
             cursor = offer;
-            let (position, contents) = &self.archives[archive as usize];
+            let (source, contents) = &self.archives[archive as usize];
             let (name, member) = contents.index[offer.entry as usize];
             if self.names[name].state == State::Wanted && self.taken.insert((archive, member)) {
-                self.take(*position, contents.member(member)?, Reason::Needed)?;
+                self.take(&source.clone(), contents.member(member)?, Reason::Needed)?;
             }
         }
     }
 
-    fn take(&mut self, position: usize, member: Member<'data>, reason: Reason) -> Result<()> {
+    fn take(&mut self, source: &Source<'data>, member: Member<'data>, reason: Reason) -> Result<()> {
         let Member { origin, bytes } = member;
         for global in Tables::parse(&origin, bytes)?.globals() {
             let (_, name, symbol) = global.map_err(|cause| Error::damaged(&origin, cause))?;
             if name == b"__gnu_lto_slim" {
                 return Err(Error::input(&origin, LTO_PROBLEM));
+            }
+            if source.scope.as_ref().is_some_and(|scope| scope.private.contains(name)) {
+                continue;
             }
             if !symbol.is_undefined(LE) {
                 self.define(name);
@@ -201,8 +218,8 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
                 self.want(self.redirects.apply(name));
             }
         }
-        let reason = if self.files[position].is_system { Reason::System } else { reason };
-        self.chosen.push((position, Chosen { origin, bytes, reason }));
+        let reason = if self.files[source.position].is_system { Reason::System } else { reason };
+        self.chosen.push((source.position, Chosen { origin, bytes, reason, scope: source.scope.clone() }));
         Ok(())
     }
 }

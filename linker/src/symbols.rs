@@ -2,7 +2,8 @@
 //!
 //! Places stay symbolic here. Only [`crate::layout`] knows addresses.
 
-use crate::elf::{LE, RawSymbol, Rela};
+use crate::carried::Scope;
+use crate::elf::{LE, RawSymbol, Rela, is_hidden};
 use crate::error::{Error, Result, UndefinedSymbol, demangled, printable};
 use crate::markers::{Marker, is_c_identifier};
 use crate::objects::{MAX_ALIGNMENT, Object, PerSection, Role, SectionId, all_sections};
@@ -76,22 +77,10 @@ pub struct Global<'data> {
     pub hidden: bool,
 }
 
-impl Global<'_> {
-    fn clashes_with(&self, target: Target, strength: Strength) -> bool {
-        match (self.strength, strength) {
-            (Strength::Strong, Strength::Strong) => {
-                !matches!(target.place, Place::Absolute(_)) || target != self.target
-            }
-            // A dynamic linker would keep a hidden symbol apart from its namesake, which one table cannot do.
-            (Strength::Strong | Strength::Shared, Strength::Strong | Strength::Shared) => self.hidden,
-            _ => false,
-        }
-    }
-}
-
 pub struct Symbols<'data> {
     pub globals: Vec<Global<'data>>,
-    by_name: FxHashMap<&'data [u8], GlobalId>,
+    /// A name that is private to a carried library goes with that library's identity.
+    by_name: FxHashMap<(Option<u64>, &'data [u8]), GlobalId>,
     /// For each symbol of each object, its global entry unless it is local.
     ids: Vec<Vec<Option<GlobalId>>>,
     /// The members of COMDAT groups that an earlier object also has.
@@ -108,10 +97,10 @@ impl<'data> Symbols<'data> {
             discarded: discard_repeated_groups(objects),
         };
         for name in crate::interface::root_names(options).chain(options.imports.iter().map(String::as_str)) {
-            symbols.intern(name.as_bytes());
+            symbols.intern(None, name.as_bytes());
         }
         for definition in &options.definitions {
-            let id = symbols.intern(definition.name.as_bytes());
+            let id = symbols.intern(None, definition.name.as_bytes());
             symbols.globals[id.0 as usize].strength = Strength::Forced;
         }
         for number in 0..objects.len() {
@@ -124,8 +113,9 @@ impl<'data> Symbols<'data> {
         Ok(symbols)
     }
 
-    fn intern(&mut self, name: &'data [u8]) -> GlobalId {
-        *self.by_name.entry(name).or_insert_with(|| {
+    fn intern(&mut self, scope: Option<&Scope>, name: &'data [u8]) -> GlobalId {
+        let library = scope.filter(|scope| scope.private.contains(name)).map(|scope| scope.identity);
+        *self.by_name.entry((library, name)).or_insert_with(|| {
             let id = GlobalId(self.globals.len() as u32);
             let target = Target::at(Place::Undefined(id));
             self.globals.push(Global { name, target, strength: Strength::Undefined, object: None, hidden: false });
@@ -144,12 +134,16 @@ impl<'data> Symbols<'data> {
         let mut ids = vec![None; object.symbols().len()];
         for global in object.tables.globals() {
             let (index, name, symbol) = global.map_err(|cause| Error::damaged(object.origin, cause))?;
-            let id = self.intern(if symbol.is_undefined(LE) { redirects.apply(name) } else { name });
+            let id = self.intern(object.scope, if symbol.is_undefined(LE) { redirects.apply(name) } else { name });
             ids[index] = Some(id);
             let (target, strength) = self.candidate(object, number, index, id)?;
             let global = &mut self.globals[id.0 as usize];
-            global.hidden |= matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL);
-            if global.clashes_with(target, strength) && !options.allow_multiple_definitions {
+            global.hidden |= is_hidden(symbol);
+            let is_repeat = matches!(target.place, Place::Absolute(_)) && target == global.target;
+            if (strength, global.strength) == (Strength::Strong, Strength::Strong)
+                && !is_repeat
+                && !options.allow_multiple_definitions
+            {
                 let first = global.object.map_or("", |first| objects[first as usize].origin).to_owned();
                 return Err(Error::Duplicate { name: demangled(name), first, second: object.origin.to_owned() });
             } else if strength > global.strength {
@@ -217,7 +211,7 @@ impl<'data> Symbols<'data> {
                 return Err(Error::Usage(format!("--defsym {name}: only a symbol in a section can take an offset")));
             }
         }
-        let id = self.intern(definition.name.as_bytes());
+        let id = self.intern(None, definition.name.as_bytes());
         self.globals[id.0 as usize].target = target;
         Ok(())
     }
@@ -227,7 +221,7 @@ impl<'data> Symbols<'data> {
     }
 
     pub fn find(&self, name: &str) -> Option<GlobalId> {
-        self.by_name.get(name.as_bytes()).copied()
+        self.by_name.get(&(None, name.as_bytes())).copied()
     }
 
     /// What `name` means, if it is defined.
