@@ -45,6 +45,9 @@ pub struct Args {
     /// Do not put the sandbox at address zero
     #[arg(long)]
     no_zero_base: bool,
+    /// Do not put seccomp and Landlock around the process
+    #[arg(long)]
+    no_second_wall: bool,
     /// Print each system call, and why it was refused
     #[arg(long)]
     trace: bool,
@@ -58,7 +61,11 @@ impl Args {
         let path = Path::new(&self.command[0]);
         let name = || path.display().to_string().escape_debug().to_string();
         let module = load(path).with_context(name)?;
-        let status = match halite_runtime::run(&module, &self.config()) {
+        let config = self.config();
+        if !self.no_second_wall {
+            halite_runtime::confine_process(&config)?;
+        }
+        let status = match halite_runtime::run(&module, &config) {
             Ok(status) => status as u8,
             Err(Error::Trap(trap)) => {
                 // A native program dies silently when its reader goes away.

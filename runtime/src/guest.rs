@@ -8,6 +8,7 @@ use crate::{Argument, Cage, Callback, Canceller, Error, Func, Incoming, Module};
 use crate::{Params, Result, Results, Returned, Slice};
 use halite_verifier::layout::{BUNDLE_SIZE, TEXT_START};
 use std::any::TypeId;
+use std::borrow::Borrow;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -73,9 +74,13 @@ impl Guest {
     }
 
     /// Calls the function at `offset`, with a signature that is known only at run time.
-    pub fn call_raw(&mut self, offset: u64, values: &[Argument]) -> Result<Returned> {
+    pub fn call_raw(
+        &mut self,
+        offset: u64,
+        values: impl IntoIterator<Item = impl Borrow<Argument>>,
+    ) -> Result<Returned> {
         let mut arguments = Arguments::default();
-        let spilled = values.iter().filter_map(|&value| arguments.push(value));
+        let spilled = values.into_iter().filter_map(|value| arguments.push(*value.borrow()));
         let stack: Vec<u64> = spilled.collect();
         self.invoke(offset, None, arguments, &stack)
     }

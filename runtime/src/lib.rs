@@ -42,6 +42,7 @@ mod sys;
 mod thread;
 mod trap;
 mod values;
+mod wall;
 mod watchdog;
 
 pub use cage::{Buffer, Cage, CodePtr, Functions, Handle, Handles, Ptr, Slice, Usage};
@@ -57,5 +58,6 @@ pub use signals::secure_signal_handlers;
 pub use start::run;
 pub use trap::{Trap, TrapKind};
 pub use values::{Argument, Incoming, Params, Results, Returned, Value};
+pub use wall::{Wall, confine_process};
 /// The traits and derives that let a struct be copied to and from a cage.
 pub use zerocopy;

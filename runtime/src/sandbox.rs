@@ -36,6 +36,7 @@ impl Setup {
         if !(64 << 10..=1 << 30).contains(&config.stack_size) {
             return Err(Error::Usage("the stack size is from 64 KiB to 1 GiB"));
         }
+        crate::signals::catch_up();
         let resolve = |name: &str| match config.imports.get(name) {
             Some(function) => Ok(function.clone()),
             None => Err(Error::MissingImport(name.into())),

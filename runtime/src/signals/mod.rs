@@ -17,7 +17,7 @@ use crate::sys::{self, address_of, address_of_mut};
 use libc::{SIG_DFL, SIG_IGN, sigaction};
 use std::ffi::c_int;
 use std::sync::Once;
-use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 /// Why entry from a signal handler fails.
 pub(crate) const IN_HANDLER: &str = "a guest cannot be entered from a signal handler";
@@ -56,6 +56,9 @@ static HOST_ACTIONS: [HostAction; 32] =
 /// The process that [`HOST_ACTIONS`] describes, or zero before [`install`].
 static OWNER: AtomicI32 = AtomicI32::new(0);
 
+/// Whether the host's `sigaction` is the C library's own.
+static IS_BYPASSED: AtomicBool = AtomicBool::new(false);
+
 unsafe extern "C" {
     /// The C library's `sigaction`, under the name that is not interposed.
     fn __sigaction(signal: c_int, new: *const sigaction, old: *mut sigaction) -> c_int;
@@ -76,8 +79,34 @@ pub(crate) fn install() {
         OWNER.store(std::process::id() as i32, SeqCst);
         // SAFETY: the function only stores to atomics and a thread-local.
         unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+        #[cfg(not(target_feature = "crt-static"))]
+        inspect_linkage();
         secure_signal_handlers();
     });
+}
+
+/// Catches up with the host's new handlers, if they do not pass through the runtime.
+pub(crate) fn catch_up() {
+    if IS_BYPASSED.load(SeqCst) {
+        secure_signal_handlers();
+    }
+}
+
+/// Allows for being part of a library that was loaded with `dlopen`.
+#[cfg(not(target_feature = "crt-static"))]
+fn inspect_linkage() {
+    // SAFETY: zeros are a valid `Dl_info`, and the names are C strings.
+    unsafe {
+        let bound = libc::dlsym(libc::RTLD_DEFAULT, c"sigaction".as_ptr());
+        if bound.addr() == (__sigaction as *const ()).addr() {
+            IS_BYPASSED.store(true, SeqCst);
+            // The handler and the watchdog outlive any `dlclose`.
+            let mut library: libc::Dl_info = std::mem::zeroed();
+            if libc::dladdr(handler::handle as *const _, &mut library) != 0 {
+                libc::dlopen(library.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+            }
+        }
+    }
 }
 
 /// Moves every signal handler of the process to the alternate stack.

@@ -1,0 +1,72 @@
+//! Installs the C interface, then builds and runs C hosts against it.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+const MISBEHAVING_GUEST: &str = "
+    #include <signal.h>
+    #include <unistd.h>
+    void spin(void) { for (;;); }
+    void crash(void) { *(volatile int *)8 = 0; }
+    void break_pipe(void) {
+        int ends[2];
+        signal(SIGPIPE, SIG_IGN);
+        if (pipe(ends) || close(ends[0]) || write(ends[1], ends, 1) != -1) crash();
+    }";
+
+fn shell(directory: &Path, line: &str) -> Output {
+    let mut command = Command::new("sh");
+    command.args(["-c", line]).current_dir(directory).env("PKG_CONFIG_PATH", "lib/pkgconfig");
+    command.env("LD_LIBRARY_PATH", "lib").output().unwrap()
+}
+
+fn succeed(directory: &Path, line: &str) -> String {
+    let output = shell(directory, line);
+    assert!(output.status.success(), "{line}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// A directory with the interface, `host.c` and `guest.sbx`.
+fn set_up(host: &str, guest: &str, imports: &[&str]) -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name);
+    assert!(Command::new(env!("CARGO_BIN_EXE_halite-capi-install")).arg(directory.path()).status().unwrap().success());
+    std::fs::write(path("host.c"), host).unwrap();
+    std::fs::write(path("guest.c"), guest).unwrap();
+    let mut build = halite_build::Build::new();
+    imports.iter().for_each(|&name| _ = build.import(name));
+    std::fs::write(path("guest.sbx"), build.file(path("guest.c")).library(true).link().unwrap()).unwrap();
+    directory
+}
+
+#[test]
+fn the_example_runs_with_either_library() {
+    let directory = set_up(include_str!("../example/host.c"), include_str!("../example/guest.c"), &["note"]);
+    for libraries in ["$(pkg-config --libs halite)", "-Wl,-Bstatic $(pkg-config --libs halite) -Wl,-Bdynamic"] {
+        let line = format!("cc -Wall -Werror host.c $(pkg-config --cflags halite) {libraries} -o host && ./host");
+        let expected = "guest: shouted\nHELLO, CAGE (8 changed)\nthe guest trapped\nthe integral is 9\n";
+        assert_eq!(succeed(directory.path(), &line), expected);
+    }
+    succeed(directory.path(), "c++ -Wall -Werror -fsyntax-only -x c++ include/halite.h");
+}
+
+#[test]
+fn the_hosts_signals_and_crashes_stay_its_own() {
+    let directory = set_up(include_str!("signals.c"), MISBEHAVING_GUEST, &[]);
+    let build = "cc host.c -Iinclude -o loading && cc host.c -Iinclude -Llib -Wl,--no-as-needed -lhalite -o linked";
+    succeed(directory.path(), build);
+    let (handled, killed) = ((Some(42), None), (None, Some(11)));
+    for (host, handlers, ending) in [
+        ("linked", "before", handled),
+        ("linked", "after", handled),
+        ("linked", "none", killed),
+        ("loading", "before", handled),
+        ("loading", "none", killed),
+    ] {
+        let output =
+            shell(directory.path(), &format!("ulimit -c 0; exec ./{host} lib/libhalite.so guest.sbx {handlers}"));
+        assert_eq!(output.stdout, b"the host crashes now\n", "{host} {handlers}: {output:?}");
+        assert_eq!((output.status.code(), output.status.signal()), ending, "{host} {handlers}");
+    }
+}

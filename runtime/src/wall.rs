@@ -1,0 +1,117 @@
+//! A second wall, around a process that exists only to run a guest.
+//!
+//! If the verifier or the runtime had a hole, code that escaped would still be held by the kernel:
+//! Landlock keeps it to the granted directories, and seccomp to the calls that the runtime makes.
+
+use crate::sys::{self, Errno, address_of};
+use crate::{Config, Error, Result};
+use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset};
+use landlock::{RulesetAttr, RulesetCreatedAttr, RulesetStatus};
+use libc::*;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
+use std::collections::BTreeMap;
+use std::io;
+
+/// The calls that the runtime and the libraries below it make, with any arguments.
+#[rustfmt::skip]
+const CALLS: &[c_long] = &[
+    SYS_read, SYS_write, SYS_pread64, SYS_pwrite64, SYS_readv, SYS_writev, SYS_preadv, SYS_pwritev, SYS_lseek,
+    SYS_getdents64, SYS_ftruncate, SYS_fallocate, SYS_fadvise64, SYS_fsync, SYS_fdatasync, SYS_flock, SYS_close,
+    SYS_pipe2, SYS_eventfd2, SYS_ppoll, SYS_memfd_create,
+
+    SYS_openat, SYS_openat2, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_faccessat2, SYS_readlink,
+    SYS_readlinkat, SYS_getcwd,
+
+    SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_mremap, SYS_madvise, SYS_msync,
+
+    SYS_clock_gettime, SYS_clock_getres, SYS_clock_nanosleep, SYS_times, SYS_getrusage,
+
+    SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_sched_yield, SYS_sched_getaffinity, SYS_getcpu, SYS_exit,
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall, SYS_pause,
+
+    SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getrandom, SYS_exit_group,
+];
+
+/// The calls that only a writable directory needs. Landlock does not cover all of them.
+#[rustfmt::skip]
+const CALLS_THAT_CHANGE: &[c_long] = &[
+    SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_chmod, SYS_fchmod, SYS_utimensat,
+];
+
+/// Which parts of the wall this kernel has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wall {
+    /// Files outside the granted directories cannot be opened. It takes Linux 5.19.
+    pub landlock: bool,
+    /// System calls that the runtime does not need fail.
+    pub seccomp: bool,
+}
+
+/// Takes from this thread, and the threads that it starts, all that [`crate::run`] does not need
+/// for `config`. That cannot be undone, so load the module first.
+pub fn confine_process(config: &Config) -> Result<Wall> {
+    // SAFETY: this takes no pointer. Both walls require it.
+    unsafe { sys::syscall(SYS_prctl, [PR_SET_NO_NEW_PRIVS as u64, 1]) }
+        .map_err(|errno| errno.during("give up privileges"))?;
+    let landlock = restrict_files(config).map_err(Error::system("set up Landlock"))?;
+    let filter = filter(config).map_err(io::Error::other).map_err(Error::system("build a seccomp filter"))?;
+
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
+    // Without this flag, older kernels also turn off store forwarding, which slows the guest.
+    let arguments = [SECCOMP_SET_MODE_FILTER.into(), SECCOMP_FILTER_FLAG_SPEC_ALLOW, address_of(&program)];
+    // SAFETY: the kernel only reads the program, whose instructions have its layout.
+    match unsafe { sys::syscall(SYS_seccomp, arguments) } {
+        Ok(_) => Ok(Wall { landlock, seccomp: true }),
+        Err(Errno(ENOSYS | EINVAL | EPERM)) => Ok(Wall { landlock, seccomp: false }),
+        Err(errno) => Err(errno.during("set up seccomp")),
+    }
+}
+
+fn restrict_files(config: &Config) -> io::Result<bool> {
+    const NEWEST: ABI = ABI::V5;
+    let restrict = || {
+        // The first version would forbid every rename between two directories.
+        let ruleset = Ruleset::default().set_compatibility(CompatLevel::SoftRequirement);
+        let ruleset = ruleset.handle_access(AccessFs::Refer)?.set_compatibility(CompatLevel::BestEffort);
+        let mut ruleset = ruleset.handle_access(AccessFs::from_all(NEWEST))?.create()?;
+        let reading = AccessFs::ReadFile | AccessFs::ReadDir | AccessFs::IoctlDev;
+        let never = AccessFs::Execute | AccessFs::MakeChar | AccessFs::MakeBlock;
+        for (path, is_writable) in &config.directories {
+            // The runtime reports a directory that cannot be opened.
+            if let Ok(directory) = PathFd::new(path) {
+                let access = if *is_writable { AccessFs::from_all(NEWEST) & !never } else { reading };
+                ruleset = ruleset.add_rule(PathBeneath::new(directory, access))?;
+            }
+        }
+        ruleset.restrict_self()
+    };
+    Ok(restrict().map_err(io::Error::other)?.ruleset != RulesetStatus::NotEnforced)
+}
+
+fn filter(config: &Config) -> Result<BpfProgram, seccompiler::BackendError> {
+    let can_change = config.directories.iter().any(|&(_, is_writable)| is_writable);
+    let calls = CALLS.iter().chain(if can_change { CALLS_THAT_CHANGE } else { &[] });
+    let mut rules: BTreeMap<_, _> = calls.map(|&call| (call, Vec::new())).collect();
+
+    let mut allow = |call, argument, operation: SeccompCmpOp, values: &[c_int]| {
+        let condition =
+            |&value| SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation.clone(), value as u64);
+        let alternatives = values.iter().map(|value| SeccompRule::new(vec![condition(value)?]));
+        alternatives.collect::<Result<_, _>>().map(|alternatives| drop(rules.insert(call, alternatives)))
+    };
+    let process = [std::process::id() as c_int];
+    allow(SYS_clone, 0, SeccompCmpOp::MaskedEq(CLONE_THREAD as u64), &[CLONE_THREAD])?;
+    allow(SYS_tgkill, 0, SeccompCmpOp::Eq, &process)?;
+    allow(SYS_rt_tgsigqueueinfo, 0, SeccompCmpOp::Eq, &process)?;
+    allow(SYS_prctl, 0, SeccompCmpOp::Eq, &[PR_SET_NAME, PR_SET_VMA])?;
+    allow(SYS_ioctl, 1, SeccompCmpOp::Eq, &[TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO].map(|request| request as c_int))?;
+    let locks = [F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW];
+    let others = [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_ADD_SEALS];
+    allow(SYS_fcntl, 1, SeccompCmpOp::Eq, &[locks, others].concat())?;
+
+    // The C library takes this error as a cue to use an older call, such as `clone` for `clone3`.
+    let otherwise = SeccompAction::Errno(ENOSYS as u32);
+    SeccompFilter::new(rules, otherwise, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
+}

@@ -1,0 +1,95 @@
+//! Templates, and what a reset leaves.
+
+use crate::common::at_both_bases;
+use crate::{GUEST, Start, assert_works, config, start_thread, starting};
+use halite_runtime::{Config, Instance, Ptr, Template};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+type Page = [u64; 512];
+
+/// The pages that an instance starts with or can soon have: the data, the heap and the top.
+fn pages(guest: &mut Instance) -> Vec<Ptr<Page>> {
+    let data = guest.call::<_, u64>("data_start", ()).unwrap() & !4095;
+    let ranges = [data..data + (4 << 20), (1 << 32) - (16 << 20)..1 << 32];
+    ranges.into_iter().flat_map(|range| range.step_by(4096)).map(Ptr::new).collect()
+}
+
+fn contents(guest: &Instance, pages: &[Ptr<Page>]) -> Vec<Option<Page>> {
+    pages.iter().map(|&page| guest.read(page).ok()).collect()
+}
+
+#[test]
+fn nothing_of_the_last_use_is_left() {
+    let uses: [fn(&mut Instance); 4] = [
+        |_| {},
+        |guest| _ = [100_000, 100_000, 1 << 20].map(|size| guest.call::<_, u64>("malloc", size).unwrap()),
+        |guest| assert_eq!(start_thread(guest, "block", 0).unwrap(), 0),
+        |guest| {
+            let table = guest.call::<_, u64>("get_table", ()).unwrap().next_multiple_of(4096);
+            assert_eq!(guest.call::<_, i32>("discard", (table, 4096)).unwrap(), 0);
+            assert_eq!(guest.read(Ptr::<u64>::new(table)).unwrap(), 0);
+            assert_eq!(guest.call::<_, i32>("unmap", (table + 4096, 4096)).unwrap(), 0);
+            assert_eq!(guest.call::<_, i32>("protect", (table + 8192, 4096, 0)).unwrap(), 0);
+        },
+    ];
+    for start in [Start::Plainly, Start::FillingTable] {
+        at_both_bases(&GUEST, &starting(start).stack_size(1 << 20), |mut guest| {
+            let (template, pages) = (guest.template(), pages(&mut guest));
+            let fresh = template.instantiate().unwrap();
+            let (expected, usage) = (contents(&fresh, &pages), fresh.usage());
+            for (index, dirty) in uses.into_iter().enumerate() {
+                guest.reset().unwrap();
+                assert_eq!(guest.call::<_, i32>("open_pipe", ()).unwrap(), 1);
+                let handle = guest.handles().insert("secret").unwrap();
+                dirty(&mut guest);
+                pages.iter().for_each(|&page| _ = guest.write(page, [!0; 512]));
+                if index % 2 == 0 {
+                    guest.reset().unwrap();
+                } else {
+                    drop(guest);
+                    guest = template.instantiate().unwrap();
+                }
+                assert!(contents(&guest, &pages) == expected, "after use {index}");
+                assert!(guest.handles().get(handle).is_err() && !guest.is_threaded());
+                assert_eq!((guest.usage(), guest.call::<_, i32>("bump_local", ()).unwrap()), (usage, 6));
+            }
+        });
+    }
+}
+
+fn counting(start: Start) -> (Config, Arc<AtomicU32>) {
+    let runs = Arc::new(AtomicU32::new(0));
+    let counter = runs.clone();
+    let on_start = move |_: &mut _, (): ()| {
+        counter.fetch_add(1, SeqCst);
+        Ok(start as i32)
+    };
+    (Config::new().import("on_start", on_start), runs)
+}
+
+#[test]
+fn constructors_run_once_unless_an_image_cannot_hold_their_work() {
+    for (start, expected) in [(Start::Plainly, 1), (Start::WithThread, 5)] {
+        let (config, runs) = counting(start);
+        let template = Template::new(&GUEST, &config).unwrap();
+        for mut guest in [(); 2].map(|()| template.instantiate().unwrap()) {
+            guest.reset().unwrap();
+            let greeting = guest.call("get_greeting", ()).unwrap();
+            assert_eq!(guest.read_c_string(greeting, 9).unwrap(), c"hello");
+        }
+        assert_eq!(runs.load(SeqCst), expected);
+    }
+}
+
+#[test]
+fn an_old_canceller_does_not_reach_the_next_tenant() {
+    let template = Template::new(&GUEST, &config()).unwrap();
+    let first = template.instantiate().unwrap();
+    let (canceller, base) = (first.canceller(), first.base());
+    drop(first);
+    let mut second = template.instantiate().unwrap();
+    assert_eq!(second.base(), base);
+    canceller.cancel();
+    assert_works(&mut second);
+}
