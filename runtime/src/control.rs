@@ -139,7 +139,10 @@ impl Control {
     /// Like [`Self::stop`], if `condition` holds. No reset can come between the two.
     pub fn stop_if(self: &Arc<Self>, condition: impl FnOnce() -> bool, cause: Cause) {
         let mut state = lock(&self.0);
-        if state.cause.is_some() || !condition() {
+        // A host function hands back the error or panic that its nested call took from here.
+        let is_handed_back =
+            matches!(state.cause, Some(Cause::Failure(Error::Poisoned))) && !matches!(cause, Cause::Interrupt(_));
+        if (state.cause.is_some() && !is_handed_back) || !condition() {
             return;
         }
         // A lone thread that stops itself is on its way out.
