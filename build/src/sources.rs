@@ -6,16 +6,30 @@ use crate::error::{Error, Result};
 use std::ffi::OsString;
 use std::path::Path;
 
+/// Whether the system's compiler could not compile this file by itself.
+pub fn needs_halite(source: &Path) -> bool {
+    SourceKind::of(source) == Some(SourceKind::Clif) || uses_nacl_instructions(source)
+}
+
 pub fn compile(compiler: &Compiler, flags: &[OsString], source: &Path) -> Result<Vec<u8>> {
     if SourceKind::of(source) == Some(SourceKind::Clif) {
-        let object = halite_codegen::clif::compile_file(source, &Default::default());
-        return object.map_err(|error| Error::Source(error.to_string()));
+        return compile_clif(source);
     }
     if !uses_nacl_instructions(source) {
         return compiler.compile(flags, source);
     }
     let macros = Macros::new()?;
     compiler.compile(&[flags, &["-Xassembler".into(), macros.path().into()]].concat(), source)
+}
+
+#[cfg(feature = "clif")]
+fn compile_clif(source: &Path) -> Result<Vec<u8>> {
+    halite_codegen::clif::compile_file(source, &Default::default()).map_err(|error| Error::Source(error.to_string()))
+}
+
+#[cfg(not(feature = "clif"))]
+fn compile_clif(_: &Path) -> Result<Vec<u8>> {
+    Err(Error::Usage("Cranelift IR needs the `clif` feature of halite-build".to_owned()))
 }
 
 /// Only such assembly gets the macros, since Clang's own assembler cannot be given a second file.

@@ -20,6 +20,15 @@ fn compiles_and_links_sources_of_every_kind_at_once() {
 }
 
 #[test]
+fn cranelift_ir_compiles_to_an_object() {
+    let scratch = Scratch::new();
+    scratch.write("src/a.clif", "function %main() -> i32 system_v {\nblock0:\nv0 = iconst.i32 7\nreturn v0\n}");
+    scratch.halite("cc -c src/a.clif").succeeded();
+    scratch.halite("cc a.o").succeeded();
+    assert_eq!(scratch.run("a.out").status, 7);
+}
+
+#[test]
 fn dependency_files_name_the_real_outputs() {
     let scratch = Scratch::new();
     scratch.write("a.c", "#include \"a.h\"\nint main(void) {}").write("a.h", "");

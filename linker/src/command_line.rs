@@ -18,17 +18,18 @@ const IGNORED_SWITCHES: &str = "( ) start-group end-group Bstatic Bdynamic stati
     no-undefined-version undefined-version default-symver fatal-warnings no-fatal-warnings warn-common warn-once \
     no-warn-mismatch warn-execstack no-warn-execstack no-warn-rwx-segments no-warn-search-mismatch demangle \
     no-demangle relax no-relax no-keep-memory reduce-memory-overheads x X discard-all discard-locals discard-none \
-    g gdb-index no-threads no-color-diagnostics no-print-gc-sections";
+    g gdb-index no-threads no-color-diagnostics no-print-gc-sections verbose cref warn-shared-textrel warn-backrefs \
+    no-rosegment";
 /// The same, with an optional `=VALUE`.
 const IGNORED_WITH_OPTIONAL_VALUE: &str =
     "build-id sort-common color-diagnostics threads icf compress-debug-sections pack-dyn-relocs";
 /// The same, with a value.
 const IGNORED_WITH_VALUE: &str = "rpath rpath-link soname h dynamic-linker hash-style plugin plugin-opt O \
-    dynamic-list export-dynamic-symbol exclude-libs thread-count";
+    dynamic-list export-dynamic-symbol exclude-libs thread-count retain-symbols-file package-metadata";
 /// The `-z` keywords of that kind. No stack is ever executable in a sandbox.
 const IGNORED_KEYWORDS: &str = "relro norelro now lazy noexecstack execstack text notext origin nodelete nodlopen \
     separate-code noseparate-code combreloc nocombreloc nocopyreloc pack-relative-relocs nopack-relative-relocs \
-    ibt ibtplt shstk cet-report max-page-size common-page-size nostart-stop-gc";
+    ibt ibtplt shstk cet-report max-page-size common-page-size nostart-stop-gc stack-size";
 /// Options with a value that mean something.
 const WITH_VALUE: &str = "o output l L library-path e entry u undefined require-defined wrap defsym z m sysroot \
     export export-list import import-list version-script dependency-file Map";

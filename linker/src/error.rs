@@ -102,6 +102,11 @@ fn describe_undefined(symbols: &[UndefinedSymbol]) -> String {
     }
     message.push_str(if symbols.iter().any(|symbol| symbol.name == "main") {
         "define `main`, or link a library module with --library (`halite cc -shared`)"
+    } else if symbols
+        .iter()
+        .any(|symbol| ["std::", "operator ", "__cxa_", "__gxx_"].iter().any(|start| symbol.name.starts_with(start)))
+    {
+        "link C++ code with `halite c++`, or add -lstdc++"
     } else {
         "add the object or static library (-l) that defines it, or name a host function with --import"
     });

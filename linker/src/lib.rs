@@ -48,6 +48,7 @@ mod system;
 mod unwind;
 mod visibility;
 
+pub use carried::is_shared_library_name;
 pub use command_line::CommandLine;
 pub use error::{Error, Result, UndefinedSymbol, printable};
 pub use lists::{expand_response_files, read_symbol_list};

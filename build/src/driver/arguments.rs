@@ -63,6 +63,8 @@ pub struct Arguments {
     /// Whether any file, library or linker option was named.
     pub has_link_input: bool,
     pub stops_before_link: bool,
+    /// From `-c`.
+    pub wants_objects: bool,
     pub shared: bool,
     /// The first option that is fine for a compiler and wrong in a link, with the reason.
     pub refusal: Option<String>,
@@ -156,6 +158,7 @@ impl Arguments {
             return Err(Error::Usage(format!("{text} is not supported: modules hold 64-bit code")));
         } else if listed(NO_LINK_SWITCHES, text) || prefixed(NO_LINK_PREFIXES, text) {
             self.stops_before_link = true;
+            self.wants_objects |= text == "-c";
         } else if let Some(list) = argument.as_bytes().strip_prefix(b"-Wl,") {
             for word in list.split(|&byte| byte == b',').filter(|word| !word.is_empty()) {
                 self.add_with_value("-Xlinker", OsStr::from_bytes(word).to_owned());

@@ -8,7 +8,11 @@ mod arguments;
 use self::arguments::{Arguments, Item, SourceFile};
 use crate::compiler::{Compiler, Language};
 use crate::error::{Error, Result};
-use halite_linker::{Collect, CommandLine, Input, Source, expand_response_files, printable, system_directories};
+use crate::sources::needs_halite;
+use halite_linker::{
+    Collect, CommandLine, FileMode, Input, Source, expand_response_files, is_shared_library_name, printable,
+    system_directories, write_file,
+};
 use rayon::prelude::*;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -25,6 +29,16 @@ pub fn run_driver(language: Language, arguments: Vec<OsString>) -> Result<ExitCo
         return compiler.run(&arguments).map(exit_code);
     }
     let parsed = Arguments::parse(expanded)?;
+    if let Some(Ok(existing)) = parsed.output.as_deref().map(Path::canonicalize)
+        && existing.is_file()
+        && parsed.sources.iter().any(|source| source.path.canonicalize().is_ok_and(|path| path == existing))
+    {
+        return Err(Error::Usage("the output is one of the source files; choose another".to_owned()));
+    }
+    if parsed.wants_objects && parsed.sources.iter().any(|source| needs_halite(&source.path)) {
+        compile_only(&compiler, &parsed)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     if parsed.stops_before_link || !parsed.has_link_input {
         return compiler.run(&parsed.for_system).map(exit_code);
     }
@@ -50,16 +64,23 @@ fn is_for_cargo_itself(arguments: &[OsString]) -> bool {
     is_build_script || (has_file("libproc_macro-") && arguments.iter().any(|argument| argument == "-shared"))
 }
 
+fn compile_only(compiler: &Compiler, parsed: &Arguments) -> Result<()> {
+    if parsed.output.is_some() && parsed.sources.len() > 1 {
+        return Err(Error::Usage("with -c and -o, name one source file".to_owned()));
+    }
+    for source in &parsed.sources {
+        let beside = Path::new(source.path.file_name().unwrap_or_default()).with_extension("o");
+        let output = parsed.output.as_ref().unwrap_or(&beside);
+        write_file(output, &compile(compiler, parsed, source, output)?, FileMode::Data)?;
+    }
+    Ok(())
+}
+
 fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments) -> Result<()> {
     if let Some(refusal) = &parsed.refusal {
         return Err(Error::Usage(refusal.clone()));
     }
     let output = parsed.output.as_deref().unwrap_or(Path::new("a.out"));
-    if let Ok(existing) = output.canonicalize()
-        && parsed.sources.iter().any(|source| source.path.canonicalize().is_ok_and(|path| path == existing))
-    {
-        return Err(Error::Usage("the output is one of the source files; choose another".to_owned()));
-    }
     let objects: Vec<_> = parsed.sources.par_iter().map(|source| compile(compiler, parsed, source, output)).collect();
     let objects = objects.into_iter().collect::<Result<Vec<_>>>()?;
 
@@ -69,6 +90,10 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
         if link.inputs.is_empty() {
             return Ok(());
         }
+    }
+    // libtool passes -nostdlib for a C++ shared library, meaning to name the system's files itself.
+    if language == Language::Cxx && parsed.shared && is_shared_library_name(output) {
+        (link.options.start_files, link.options.default_libraries) = (true, true);
     }
     link.inputs.extend(parsed.implied_libraries.iter().map(Input::library));
     if link.options.default_libraries {
