@@ -40,6 +40,22 @@ fn dependency_files_name_the_real_outputs() {
 }
 
 #[test]
+fn coverage_files_go_beside_the_output() {
+    let scratch = Scratch::new();
+    scratch.write("a.c", "int main(void) {}").halite("cc --coverage a.c -o prog").succeeded();
+    scratch.run(&format!("--dir {} prog", scratch.root().display())).succeeded();
+    assert!(scratch.tool("gcov prog-a.gcda").stdout.contains("100.00% of 1"));
+}
+
+#[test]
+fn a_module_survives_strip() {
+    let program =
+        Program::cpp("thread_local int n = 3; int main() { try { throw n; } catch (int m) { return m; } }").build();
+    program.scratch.tool("strip program.sbx");
+    assert_eq!(program.run().status, 3);
+}
+
+#[test]
 fn jobs_with_no_link_are_the_system_compilers() {
     let scratch = Scratch::new();
     scratch.write("a.c", "int main(void) { return N; }");

@@ -123,8 +123,7 @@ fn a_damaged_object_never_panics_the_linker() {
         int __cpu_model[4]; void __cpu_indicator_init(void) {}
         int _start(int x) { return g(common) + *names[x]; }";
     scratch.write("a.c", source).tool("cc -O1 -g -fcommon -fPIC -c a.c");
-    scratch.halite("rewrite a.o -o rewritten.o").succeeded();
-    let original = scratch.read("rewritten.o");
+    let original = halite_rewriter::rewrite_object(&scratch.read("a.o"), &Default::default()).unwrap().bytes;
     let options = Options { start_files: false, default_libraries: false, ..Options::default() };
     link(&[Input::memory("a.o", &original)], &options).unwrap();
 

@@ -103,6 +103,10 @@ impl<'a> Layout<'a> {
         self.text = self.place_segment(Class::Text..=Class::Text, TEXT_START.into(), 0);
         self.text.memory_size = self.text.memory_size.next_multiple_of(PAGE);
         self.text.file_size = self.text.memory_size;
+        // `strip` and `objcopy` keep only what is in a section, so the padding must be in one.
+        let last = self.of_classes(Class::Text..=Class::Text).end - 1;
+        let size = self.text.end() - self.sections[last].address;
+        (self.sections[last].memory_size, self.sections[last].file_size) = (size, size);
         self.read_only = self.place_segment(Class::Note..=Class::ReadOnly, self.text.end(), HEADERS_SIZE);
         let alignment = self.thread_local_alignment().unwrap_or(1).max(PAGE);
         let start = self.read_only.end().next_multiple_of(alignment);

@@ -39,7 +39,6 @@ impl<'a> Plan<'a> {
         let mut sections = Gathering::of_inputs(program, live, &merged);
         let notes = program.interface.notes(&needs.import_names(program), |_| 0);
         sections.add_table(Table::Notes, notes.len() as u64, 4);
-        sections.add_table(Table::Trap, BUNDLE_SIZE.into(), BUNDLE_SIZE.into());
         sections.add_table(Table::Got, WORD * needs.got.len() as u64, WORD);
         sections.add_table(Table::FrameIndex, unwind.index_size(), 4);
         sections.add_table(Table::Frames, unwind.frames_size(), WORD);
@@ -49,6 +48,7 @@ impl<'a> Plan<'a> {
             sections.add_table(Table::IfuncSlots, WORD * count, WORD);
             sections.add_table(Table::IfuncRelocations, RELA_SIZE * count, WORD);
         }
+        sections.add_table(Table::Trap, BUNDLE_SIZE.into(), BUNDLE_SIZE.into());
         for &id in &needs.commons {
             let common = program.symbols.global(id).target;
             if let Place::Common { alignment, .. } = common.place {

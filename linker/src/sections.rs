@@ -30,7 +30,7 @@ pub enum Table {
     IfuncStubs,
     IfuncSlots,
     IfuncRelocations,
-    /// A bundle of `hlt`, where a branch to an undefined weak symbol goes.
+    /// The `hlt` that ends the text. A branch to an undefined weak symbol goes here.
     Trap,
     Frames,
     FrameIndex,
@@ -125,7 +125,7 @@ impl<'data> Gathering<'data> {
             Table::IfuncStubs => (b".iplt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
             Table::IfuncSlots => (b".got.iplt", elf::SHT_PROGBITS, elf::SHF_WRITE),
             Table::IfuncRelocations => (b".rela.iplt", elf::SHT_RELA, 0),
-            Table::Trap => (b".text", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
+            Table::Trap => (b".text.hlt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
             Table::Frames => (b".eh_frame", elf::SHT_PROGBITS, 0),
             Table::FrameIndex => (b".eh_frame_hdr", elf::SHT_PROGBITS, 0),
             Table::Common(_) => (b".bss", elf::SHT_NOBITS, elf::SHF_WRITE),

@@ -27,6 +27,9 @@ const COMPILER_PREFIXES: &str = "-f -m -W -O -g -D -U -I -i -M -std= --std= --pa
     -nostdinc -save-temps -Qunused-arguments --gcc-toolchain=";
 const COMPILER_SWITCHES: &str = "-w -v -pipe -ansi -trigraphs -H -C -P -undef -no-canonical-prefixes";
 
+const SIDE_FILE_PREFIXES: &str =
+    "--coverage -ftest-coverage -fprofile- -gsplit-dwarf -save-temps -fstack-usage -fdump- -fcallgraph-info";
+
 fn listed(list: &str, name: &str) -> bool {
     list.split_ascii_whitespace().any(|entry| entry == name)
 }
@@ -100,6 +103,11 @@ impl Arguments {
 
     pub fn has_flag(&self, flag: &str) -> bool {
         self.compiler_flags.iter().any(|given| given == flag)
+    }
+
+    /// Whether the compiler writes files beside its object, or makes the program write some there.
+    pub fn writes_side_files(&self) -> bool {
+        self.compiler_flags.iter().any(|flag| prefixed(SIDE_FILE_PREFIXES, &flag.to_string_lossy()))
     }
 
     fn add_for_linker(&mut self, argument: impl Into<OsString>) {

@@ -115,7 +115,7 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
 
 fn compile(compiler: &Compiler, parsed: &Arguments, source: &SourceFile, output: &Path) -> Result<Vec<u8>> {
     let mut flags = parsed.compiler_flags.clone();
-    // The compiler would name the dependency file and its target after the temporary object.
+    // The compiler would name the dependency file, its target and any other side files after the temporary object.
     if parsed.has_flag("-MD") || parsed.has_flag("-MMD") {
         let has =
             |prefix: &str| parsed.compiler_flags.iter().any(|flag| flag.as_bytes().starts_with(prefix.as_bytes()));
@@ -125,6 +125,16 @@ fn compile(compiler: &Compiler, parsed: &Arguments, source: &SourceFile, output:
         if !has("-MT") && !has("-MQ") {
             flags.extend(["-MQ".into(), output.into()]);
         }
+    }
+    if parsed.writes_side_files() && !parsed.wants_objects && !parsed.has_flag("-dumpdir") {
+        let mut prefix = output.as_os_str().to_owned();
+        prefix.push("-");
+        flags.extend([
+            "-dumpdir".into(),
+            prefix,
+            "-dumpbase".into(),
+            source.path.file_stem().unwrap_or_default().into(),
+        ]);
     }
     match &source.language {
         Some(language) => {
