@@ -101,6 +101,16 @@ fn comdat_groups_are_linked_once_and_still_unwind() {
 }
 
 #[test]
+fn macro_tables_refer_to_the_kept_copy_of_a_group() {
+    let scratch = objects("-g3", &[("a.c", "int _start;"), ("b.c", "void f(void) {}")]);
+    scratch.halite("link -nostdlib -e f a.o b.o -o a.sbx").succeeded();
+    let dump = scratch.tool("readelf --debug-dump=macro a.sbx").stdout;
+    let imports: Vec<_> = dump.lines().filter(|line| line.contains("DW_MACRO_import")).collect();
+    let (first, second) = imports.split_at(imports.len() / 2);
+    assert!(!first.is_empty() && first == second, "{imports:?}");
+}
+
+#[test]
 fn archives_of_every_kind_serve_each_other() {
     let scratch = objects(
         "",

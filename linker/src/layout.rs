@@ -226,7 +226,7 @@ impl<'a> Layout<'a> {
                     (None, None) if self.plan.program.section(id).role == Role::Unwind => {
                         (self.table(Table::Frames), 0)
                     }
-                    (None, None) => return None,
+                    (None, None) => (self.inputs[self.plan.program.symbols.discarded.twin(id)?]?, offset),
                 }
             }
             Place::Common { id, .. } => (*self.tables.get(&Table::Common(id))?, 0),

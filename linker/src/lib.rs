@@ -19,6 +19,7 @@ mod elf;
 mod error;
 mod files;
 mod frames;
+mod groups;
 mod headers;
 mod image;
 mod interface;

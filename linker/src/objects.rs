@@ -96,7 +96,7 @@ impl Section<'_> {
     }
 }
 
-/// A COMDAT group: of all those with one signature, only the first is linked.
+/// A COMDAT group.
 pub struct Group<'data> {
     pub signature: &'data [u8],
     pub sections: Vec<u32>,

@@ -58,7 +58,10 @@ struct Marking<'a, 'data> {
 
 impl<'data> Marking<'_, 'data> {
     fn keep(&mut self, id: SectionId) {
-        if !self.live[id] && self.program.section(id).role == Role::Loaded && !self.program.symbols.discarded[id] {
+        if !self.live[id]
+            && self.program.section(id).role == Role::Loaded
+            && !self.program.symbols.discarded.contains(id)
+        {
             self.live[id] = true;
             self.queue.push(id);
         }
@@ -97,7 +100,7 @@ impl<'data> Marking<'_, 'data> {
             let ids = (0..object.sections.len()).map(|index| SectionId::new(number, index));
             if object.reason == Reason::Named || ids.clone().any(|id| self.live[id]) {
                 for id in ids.filter(|&id| self.program.section(id).role == Role::Explanatory) {
-                    self.live[id] = !self.program.symbols.discarded[id];
+                    self.live[id] = !self.program.symbols.discarded.contains(id);
                 }
             }
         }

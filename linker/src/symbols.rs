@@ -5,8 +5,9 @@
 use crate::carried::Scope;
 use crate::elf::{LE, RawSymbol, Rela, is_hidden};
 use crate::error::{Error, Result, UndefinedSymbol, demangled, printable};
+use crate::groups::Discarded;
 use crate::markers::{Marker, is_c_identifier};
-use crate::objects::{MAX_ALIGNMENT, Object, PerSection, Role, SectionId, all_sections};
+use crate::objects::{MAX_ALIGNMENT, Object, Role, SectionId, all_sections};
 use crate::options::{Definition, Options};
 use crate::redirect::{READY_SYMBOL, Redirects};
 use crate::select::Reason;
@@ -83,8 +84,7 @@ pub struct Symbols<'data> {
     by_name: FxHashMap<(Option<u64>, &'data [u8]), GlobalId>,
     /// For each symbol of each object, its global entry unless it is local.
     ids: Vec<Vec<Option<GlobalId>>>,
-    /// The members of COMDAT groups that an earlier object also has.
-    pub discarded: PerSection<bool>,
+    pub discarded: Discarded,
 }
 
 impl<'data> Symbols<'data> {
@@ -94,7 +94,7 @@ impl<'data> Symbols<'data> {
             globals: Vec::with_capacity(expected),
             by_name: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
             ids: Vec::with_capacity(objects.len()),
-            discarded: discard_repeated_groups(objects),
+            discarded: Discarded::find(objects),
         };
         for name in crate::interface::root_names(options).chain(options.imports.iter().map(String::as_str)) {
             symbols.intern(None, name.as_bytes());
@@ -169,7 +169,7 @@ impl<'data> Symbols<'data> {
             return Ok((common(object, index, id)?, Strength::Common));
         }
         let target = own_target(object, number, index);
-        let is_discarded = matches!(target.place, Place::Section { id, .. } if self.discarded[id]);
+        let is_discarded = matches!(target.place, Place::Section { id, .. } if self.discarded.contains(id));
         let strength = if symbol.is_undefined(LE) || is_discarded {
             Strength::Undefined
         } else if symbol.st_bind() != elf::STB_GLOBAL {
@@ -271,19 +271,4 @@ fn grow_common(kept: &mut Target, other: Target) {
     if let (Place::Common { alignment, .. }, Place::Common { alignment: other, .. }) = (&mut kept.place, other.place) {
         *alignment = other.max(*alignment);
     }
-}
-
-fn discard_repeated_groups(objects: &[Object]) -> PerSection<bool> {
-    let mut discarded = PerSection::new(objects, false);
-    let mut owners = FxHashMap::default();
-    for (number, object) in objects.iter().enumerate() {
-        for group in &object.groups {
-            if *owners.entry(group.signature).or_insert(number) != number {
-                for &index in &group.sections {
-                    discarded[SectionId::new(number, index as usize)] = true;
-                }
-            }
-        }
-    }
-    discarded
 }
