@@ -63,13 +63,13 @@ fn drive(language: Language, arguments: Vec<OsString>) -> anyhow::Result<ExitCod
 /// The process's arguments, with `cc` or `c++` put in where the caller could name only a program.
 ///
 /// That is a link named `halite-cc` or `halite-c++`, and rustc, whose first argument to its linker
-/// is `-m64` or a response file.
+/// is `-m64`, a `-Wl,` option or a response file.
 pub fn command_line() -> impl Iterator<Item = OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     let program = arguments.first().and_then(|program| Path::new(program).file_name());
     let command = match (program.map(OsStrExt::as_bytes), arguments.get(1).map(|first| first.as_bytes())) {
         (Some(b"halite-c++"), _) => Some("c++"),
-        (Some(b"halite-cc"), _) | (_, Some(b"-m64" | [b'@', ..])) => Some("cc"),
+        (Some(b"halite-cc"), _) | (_, Some(b"-m64" | [b'-', b'W', b'l', b',', ..] | [b'@', ..])) => Some("cc"),
         _ => None,
     };
     if let Some(command) = command {

@@ -76,12 +76,17 @@ fn autoconf() {
 #[test]
 fn cargo() {
     let scratch = Scratch::new();
-    scratch.write("Cargo.toml", "[package]\nname = 'salt'\nedition = '2024'\n[workspace]\n");
+    scratch.write(
+        "Cargo.toml",
+        "[package]\nname = 'salt'\nedition = '2024'\n[dependencies]\nsame.path = 'same'\n[workspace]\n",
+    );
+    scratch.write("same/Cargo.toml", "[package]\nname = 'same'\nedition = '2024'\n[lib]\nproc-macro = true\n");
+    scratch.write("same/src/lib.rs", "use proc_macro::TokenStream as T; #[proc_macro] pub fn same(t: T) -> T { t }");
     scratch.write(".cargo/config.toml", include_str!("../../build/toolchains/cargo.toml"));
     scratch.write("build.rs", r#"fn main() { println!("cargo::rustc-env=BUILT=natively"); }"#);
     scratch.write(
         "src/main.rs",
-        r#"fn main() {}
+        r#"same::same!(fn main() {});
         #[test]
         fn is_sandboxed() {
             assert!(Box::into_raw(Box::new(env!("BUILT"))).addr() < 1 << 32);
@@ -100,4 +105,17 @@ fn cargo() {
     let output = shell(&scratch, "cargo test --offline");
     assert!(output.contains("3 passed; 0 failed"), "{output}");
     assert_eq!(scratch.read("result"), b"true");
+}
+
+#[test]
+fn a_rust_cdylib_is_a_library_module() {
+    let scratch = Scratch::new();
+    let source = r#"extern "C" { fn host(x: i32) -> i32; }
+        #[no_mangle] pub extern "C" fn sum(count: i32) -> i32 { (0..count).map(|x| unsafe { host(x) }).sum() }"#;
+    scratch.write("sum.rs", source);
+    shell(&scratch, "rustc -O --crate-type cdylib -C strip=debuginfo -C linker=halite sum.rs");
+    let bytes = scratch.read("libsum.so");
+    let module = halite_verifier::Module::parse(&bytes).unwrap();
+    assert!(module.exports.unwrap().iter().any(|export| export.name == "sum"));
+    assert_eq!(module.imports, ["host"]);
 }

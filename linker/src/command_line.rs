@@ -175,7 +175,10 @@ impl<'data> CommandLine<'data> {
             return Err(Error::Usage("there is nothing to link; name an object or an archive".to_owned()));
         }
         let mut options = self.options.clone();
-        options.linkable |= options.library && is_shared_library_name(output);
+        // A Rust `cdylib` has such a name too, but is made to be loaded, and would carry all of `std`.
+        let is_rust =
+            |input: &Input| matches!(&input.source, Source::File(path) if path.extension() == Some("rlib".as_ref()));
+        options.linkable |= options.library && is_shared_library_name(output) && !self.inputs.iter().any(is_rust);
         let linked = crate::link_with_details(&self.inputs, &options, self.map_file.is_some())?;
         if let Ok(existing) = output.canonicalize()
             && linked.files.iter().any(|path| path.canonicalize().is_ok_and(|path| path == existing))
