@@ -134,3 +134,24 @@ fn assembly_errors_name_the_line() {
     assert!(!scratch.path("out.o").exists());
     assemble("wrpkru").failed(0, &["warning: my file.s:4: `wrpkru` is not allowed in a sandbox"]);
 }
+
+#[test]
+fn a_cpp_exception_unwinds_through_clif_and_restores_its_registers() {
+    let scratch = Scratch::new();
+    let products: String = (1..=5).map(|n| format!("v{n} = imul v{}, v0\nstore v{n}, v9\n", n - 1)).collect();
+    let stores: String = (1..=5).map(|n| format!("store v{n}, v9+{}\n", 8 * n)).collect();
+    let clif = format!(
+        "function %middle(i64, i64) {{\nfn0 = %fail(i64)\nblock0(v0: i64, v9: i64):\n{products}call fn0(v5)\n{stores}return\n}}"
+    );
+    let cpp = r#"#include <cstdio>
+        extern "C" void middle(long, long *);
+        extern "C" void fail(long value) { throw value; }
+        static volatile long seed = 1;
+        int main() {
+            long a = seed, b = seed + 1, c = seed + 2, d = seed + 3, out[6];
+            try { middle(2, out); } catch (long value) { std::printf("%ld %ld %ld %ld %ld\n", value, a, b, c, d); }
+        }"#;
+    scratch.write("middle.clif", clif).write("main.cpp", cpp);
+    scratch.halite("c++ -O2 main.cpp middle.clif -o program.sbx").succeeded();
+    assert_eq!(scratch.run("program.sbx").succeeded().stdout, "64 1 2 3 4\n");
+}

@@ -1,25 +1,79 @@
-//! Writes Cranelift's unwind data as `.eh_frame`.
+//! Writes Cranelift's unwind data as `.eh_frame`, at the offsets of the sandboxed code.
 
-use cranelift_codegen::isa::unwind::systemv::UnwindInfo;
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::unwind::UnwindInst;
 use cranelift_codegen::isa::x64::create_cie;
-use gimli::LittleEndian;
-use gimli::write::{Address, EhFrame, EndianVec, FrameTable, RelocateWriter};
+use gimli::write::{Address, CallFrameInstruction, CieId, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable};
+use gimli::write::{RelocateWriter, RelocationTarget};
+use gimli::{LittleEndian, Register, X86_64};
 use halite_assembler::elf::{Relocation, Section, SymbolId};
 use object::elf;
 
-/// A function's unwind data, and where its code is.
-pub struct Frame<'a> {
-    pub info: &'a UnwindInfo,
-    /// The symbol of the code's section.
-    pub section: SymbolId,
-    pub offset: u64,
-    pub size: u32,
+/// The return address and the saved frame pointer.
+const LINKAGE_SIZE: i32 = 16;
+
+/// What holds from an offset in a function on.
+pub type Rule = (u32, CallFrameInstruction);
+
+/// The rules for a prologue. Cranelift converts it too, but only to the offsets that it knows.
+pub fn rules(prologue: &[(u32, UnwindInst)], isa: &dyn TargetIsa) -> Vec<Rule> {
+    let mut rules = Vec::with_capacity(prologue.len() + 1);
+    let mut saved_registers = 0;
+    for (offset, step) in prologue {
+        match *step {
+            UnwindInst::PushFrameRegs { .. } => {
+                rules.push((*offset, CallFrameInstruction::CfaOffset(LINKAGE_SIZE)));
+                rules.push((*offset, CallFrameInstruction::Offset(X86_64::RBP, -LINKAGE_SIZE)));
+            }
+            UnwindInst::DefineNewFrame { offset_downward_to_clobbers, .. } => {
+                saved_registers = -LINKAGE_SIZE - offset_downward_to_clobbers as i32;
+                rules.push((*offset, CallFrameInstruction::CfaRegister(X86_64::RBP)));
+            }
+            UnwindInst::SaveReg { clobber_offset, reg } => {
+                let register = Register(isa.map_regalloc_reg_to_dwarf(reg.into()).expect("DWARF numbers them all"));
+                rules.push((*offset, CallFrameInstruction::Offset(register, saved_registers + clobber_offset as i32)));
+            }
+            // The others are for functions with no frame pointer, and for other architectures.
+            _ => {}
+        }
+    }
+    rules
+}
+
+/// An `.eh_frame` section in the making.
+#[derive(Default)]
+pub struct Frames {
+    table: FrameTable,
+    common: Option<CieId>,
+}
+
+impl Frames {
+    /// Describes `size` bytes of code that start `offset` bytes past `symbol`.
+    pub fn add(&mut self, symbol: SymbolId, offset: u32, size: u32, rules: impl Iterator<Item = Rule>) {
+        let common = *self.common.get_or_insert_with(|| {
+            let mut common = create_cie();
+            common.fde_address_encoding = gimli::DW_EH_PE_pcrel | gimli::DW_EH_PE_sdata4;
+            self.table.add_cie(common)
+        });
+        let start = Address::Symbol { symbol: symbol.0 as usize, addend: offset.into() };
+        let mut entry = FrameDescriptionEntry::new(start, size);
+        rules.for_each(|(offset, rule)| entry.add_instruction(offset, rule));
+        self.table.add_fde(common, entry);
+    }
+
+    /// The section, unless it would be empty.
+    pub fn section(self) -> Option<Section<'static>> {
+        self.common?;
+        let mut writer = EhFrame(Writer { bytes: EndianVec::new(LittleEndian), relocations: Vec::new() });
+        self.table.write_eh_frame(&mut writer).expect("the rules have an encoding");
+        let Writer { bytes, relocations } = writer.0;
+        Some(Section { data: bytes.into_vec().into(), relocations, ..Section::new(".eh_frame", elf::SHF_ALLOC, 8) })
+    }
 }
 
 struct Writer {
     bytes: EndianVec<LittleEndian>,
-    /// The offset of each record's address field.
-    addresses: Vec<usize>,
+    relocations: Vec<Relocation>,
 }
 
 impl RelocateWriter for Writer {
@@ -34,30 +88,9 @@ impl RelocateWriter for Writer {
     }
 
     fn relocate(&mut self, relocation: gimli::write::Relocation) {
-        self.addresses.push(relocation.offset);
+        if let RelocationTarget::Symbol(symbol) = relocation.target {
+            let (offset, symbol) = (relocation.offset as u64, SymbolId(symbol as u32));
+            self.relocations.push(Relocation { offset, kind: elf::R_X86_64_PC32, symbol, addend: relocation.addend });
+        }
     }
-}
-
-pub fn section(frames: &[Frame]) -> Section<'static> {
-    let mut common = create_cie();
-    common.fde_address_encoding = gimli::DW_EH_PE_pcrel | gimli::DW_EH_PE_sdata4;
-    let mut table = FrameTable::default();
-    let common = table.add_cie(common);
-    for frame in frames {
-        table.add_fde(common, frame.info.to_fde(Address::Symbol { symbol: 0, addend: 0 }));
-    }
-    let bytes = EndianVec::new(LittleEndian);
-    let mut writer = EhFrame(Writer { bytes, addresses: Vec::with_capacity(frames.len()) });
-    table.write_eh_frame(&mut writer).expect("Cranelift's unwind data has an encoding");
-
-    let Writer { bytes, addresses } = writer.0;
-    let mut data = bytes.into_vec();
-    let relocations = frames.iter().zip(addresses).map(|(frame, address)| {
-        // The length, which follows the address, counted the constants.
-        data[address + 4..address + 8].copy_from_slice(&frame.size.to_le_bytes());
-        let (offset, addend) = (address as u64, frame.offset as i64);
-        Relocation { offset, kind: elf::R_X86_64_PC32, symbol: frame.section, addend }
-    });
-    let relocations = relocations.collect();
-    Section { data: data.into(), relocations, ..Section::new(".eh_frame", elf::SHF_ALLOC, 8) }
 }

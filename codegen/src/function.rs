@@ -1,30 +1,37 @@
 //! One function as ordinary machine code, ready to be sandboxed.
 
+use crate::frames::{self, Rule};
 use crate::prepare::prepare;
 use crate::relocation::{Declared, Entity, Relocation};
-use crate::separate::{Pool, separate};
 use crate::{Error, FunctionInfo, Result};
 use cranelift_codegen::ir::{self, ExternalName};
-use cranelift_codegen::isa::unwind::{UnwindInfo, systemv};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 use cranelift_control::ControlPlane;
 use cranelift_module::{FuncId, ModuleDeclarations, ModuleError, ModuleReloc};
-use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE};
+use halite_verifier::layout::PAGE_SIZE;
 
-/// A function's code and metadata, at the offsets that Cranelift gave them.
-#[derive(Default)]
+/// A function's bytes and metadata, at the offsets that Cranelift gave them.
 pub struct Function {
-    pub code: Vec<u8>,
+    /// Its code, which is `info.size` bytes long, and then its constants.
+    pub bytes: Vec<u8>,
     pub align: u64,
+    /// In order.
     pub relocations: Vec<Relocation>,
-    pub pool: Pool,
-    pub unwind: Option<systemv::UnwindInfo>,
     pub info: FunctionInfo,
-    /// The functions that it passes vector registers to in the System V convention, in order. Any may be variadic.
-    pub vector_callees: Vec<FuncId>,
-    /// Whether it came as bytes, so that it may still hold data.
-    pub is_raw: bool,
+    /// `None` if it came as bytes.
+    pub facts: Option<Facts>,
+}
+
+/// What is known of a function that was compiled here.
+pub struct Facts {
+    /// If it has jump tables: offsets in order, among them the end of every block.
+    pub block_ends: Vec<u32>,
+    /// The functions that it passes vector registers to in the System V convention, in order.
+    vector_callees: Vec<FuncId>,
+    pub preserves_all: bool,
+    /// Empty if no unwind data is wanted.
+    pub unwind: Vec<Rule>,
 }
 
 /// What compiling a function reads of its module.
@@ -39,49 +46,46 @@ impl Compiler<'_> {
     pub fn compile(self, id: FuncId, context: &mut Context, control: &mut ControlPlane) -> Result<Function> {
         prepare(&mut context.func);
         context.compile(self.isa, control).map_err(ModuleError::from)?;
-        let compiled = context.compiled_code().expect("it has just been compiled");
-        let (code, pool) = separate(&compiled.buffer)
-            .ok_or_else(|| self.error(id, "was compiled to code that Halite does not understand; please report it"))?;
+        let (source, buffer) = (&context.func, &context.compiled_code().expect("it has just been compiled").buffer);
 
-        let relocs = compiled.buffer.relocs().iter().map(|reloc| match &reloc.target {
+        let relocs = buffer.relocs().iter().map(|reloc| match &reloc.target {
             FinalizedRelocTarget::ExternalName(ExternalName::TestCase(name)) => {
                 Err(self.error(id, format!("refers to {name}, which is not declared in this module")))
             }
-            _ => Ok(ModuleReloc::from_mach_reloc(reloc, &context.func, id)),
+            _ => Ok(ModuleReloc::from_mach_reloc(reloc, source, id)),
         });
         let relocs = relocs.collect::<Result<Vec<_>>>()?;
-        let unwind = match self.wants_unwind_info {
-            true => compiled.create_unwind_info(self.isa).map_err(ModuleError::from)?,
-            false => None,
+        // The buffer does not say where its data is, but its source ranges do. They cover all the code, with or without
+        // a location, and each block ends one.
+        let ranges = buffer.get_srclocs_sorted();
+        let has_tables = !source.dfg.jump_tables.is_empty();
+        let facts = Facts {
+            block_ends: if has_tables { ranges.iter().map(|range| range.end).collect() } else { Vec::new() },
+            vector_callees: vector_callees(source),
+            preserves_all: source.signature.call_conv == CallConv::PreserveAll,
+            unwind: if self.wants_unwind_info { frames::rules(&buffer.unwind_info, self.isa) } else { Vec::new() },
         };
         Ok(Function {
-            pool,
-            unwind: if let Some(UnwindInfo::SystemV(info)) = unwind { Some(info) } else { None },
-            info: FunctionInfo::of(&compiled.buffer, code.len() as u32),
-            vector_callees: vector_callees(&context.func),
-            is_raw: false,
-            ..self.adopt(id, compiled.buffer.alignment.into(), code, &relocs)?
+            info: FunctionInfo::of(buffer, ranges.last().map_or(0, |range| range.end)),
+            facts: Some(facts),
+            ..self.adopt(id, buffer.alignment.into(), buffer.data(), &relocs)?
         })
     }
 
     /// Takes machine code that is compiled already.
-    pub fn adopt(self, id: FuncId, align: u64, code: Vec<u8>, relocs: &[ModuleReloc]) -> Result<Function> {
+    pub fn adopt(self, id: FuncId, align: u64, bytes: &[u8], relocs: &[ModuleReloc]) -> Result<Function> {
         if !align.max(1).is_power_of_two() || align > PAGE_SIZE.into() {
             return Err(self.error(id, format!("asks for alignment {align}; use a power of two up to {PAGE_SIZE}")));
         }
         let declared = Declared::of(self.declarations);
-        let relocations = relocs.iter().map(|reloc| Relocation::new(reloc, code.len(), declared));
-        Ok(Function {
-            align: align.max(1),
-            relocations: relocations.collect::<Result<_, _>>().map_err(|problem| self.error(id, problem))?,
-            info: FunctionInfo { size: code.len() as u32, ..FunctionInfo::default() },
-            is_raw: true,
-            code,
-            ..Function::default()
-        })
+        let relocations = relocs.iter().map(|reloc| Relocation::new(reloc, bytes.len(), declared));
+        let mut relocations = relocations.collect::<Result<Vec<_>, _>>().map_err(|problem| self.error(id, problem))?;
+        relocations.sort_by_key(|relocation| relocation.offset);
+        let info = FunctionInfo { size: bytes.len() as u32, ..FunctionInfo::default() };
+        Ok(Function { bytes: bytes.to_vec(), align: align.max(1), relocations, info, facts: None })
     }
 
-    fn error(self, id: FuncId, problem: impl ToString) -> Error {
+    pub fn error(self, id: FuncId, problem: impl ToString) -> Error {
         Error::definition(&self.declarations.get_function_decl(id).linkage_name(id), problem)
     }
 }
@@ -99,19 +103,7 @@ fn vector_callees(function: &ir::Function) -> Vec<FuncId> {
     callees
 }
 
-impl Function {
-    /// Whether it cannot share a section: the assembler aligns code within one only to a bundle, and the rewriter
-    /// copies a whole section that holds data.
-    pub fn needs_own_section(&self) -> bool {
-        self.is_raw || self.align > BUNDLE_SIZE.into()
-    }
-
-    /// Whether the relocation is the operand of a direct `call` or `jmp`.
-    pub fn is_branch(&self, relocation: &Relocation) -> bool {
-        let opcode = (relocation.offset as usize).checked_sub(1).map(|offset| self.code[offset]);
-        relocation.kind == object::elf::R_X86_64_PC32 && matches!(opcode, Some(0xe8 | 0xe9))
-    }
-
+impl Facts {
     pub fn passes_vectors_to(&self, target: Entity) -> bool {
         matches!(target, Entity::Function(id) if self.vector_callees.binary_search(&id).is_ok())
     }

@@ -218,7 +218,7 @@ impl Module for ObjectModule {
         relocs: &[ModuleReloc],
     ) -> ModuleResult<()> {
         self.check_definable(id)?;
-        let function = self.compiler().adopt(id, align, code.to_vec(), relocs)?;
+        let function = self.compiler().adopt(id, align, code, relocs)?;
         self.add(id, function);
         Ok(())
     }

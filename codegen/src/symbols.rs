@@ -16,7 +16,7 @@ pub struct Symbols<'a> {
     first_data: u32,
     others: FxHashMap<Entity, SymbolId>,
     /// The offsets in each function that have a symbol.
-    pub places: FxHashMap<FuncId, Vec<u32>>,
+    places: FxHashMap<FuncId, Vec<u32>>,
 }
 
 impl<'a> Symbols<'a> {
@@ -88,6 +88,11 @@ impl<'a> Symbols<'a> {
             return Err(Error::definition(&name, "is local and used, but not defined; define it or import it"));
         }
         Ok(())
+    }
+
+    /// The offsets in a function that have symbols.
+    pub fn places_in(&self, id: FuncId) -> &[u32] {
+        self.places.get(&id).map_or(&[], Vec::as_slice)
     }
 
     /// The symbol of a function, a data object, or the target of a relocation.

@@ -7,7 +7,8 @@ use cranelift_module::ModuleError;
 use target_lexicon::{Architecture, BinaryFormat, Environment, OperatingSystem, Triple, triple};
 
 /// A module is static and smaller than 2 GiB, has ELF's thread-local storage, and holds no `__cranelift_probestack`.
-/// Cranelift keeps frame pointers on x86-64 in any case, but wants the setting for tail calls.
+/// Cranelift keeps frame pointers on x86-64 in any case, but wants the setting for tail calls. Padding between blocks
+/// would be data among the code.
 const FIXED_SETTINGS: [(&str, &str); 6] = [
     ("is_pic", "false"),
     ("use_colocated_libcalls", "true"),

@@ -3,7 +3,9 @@
 use crate::{at_both_bases, define, new_module, parse};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_codegen::ir::TrapCode;
-use cranelift_module::{DataDescription, Linkage, Module, ModuleRelocTarget};
+use cranelift_codegen::settings::{self, Flags};
+use cranelift_module::{DataDescription, Linkage, Module, ModuleRelocTarget, default_libcall_names};
+use halite_codegen::{ObjectBuilder, ObjectModule};
 use halite_runtime::{Config, Ptr};
 
 const TRAPS: &str = "function u0:0(i64, i64) -> i64 system_v {
@@ -61,10 +63,10 @@ block0(v0: i64):
 
 #[test]
 fn a_stack_map_is_found_by_return_address_and_locates_its_reference() {
-    // The byte-wide comparisons after the call use every scratch register, as if the call had to keep them.
-    let comparisons: String =
-        (10..22).map(|n| format!("v{n}0 = iconst.i64 {n}\nv{n} = icmp ult v3, v{n}0\n")).collect();
-    let stores: String = (10..22).map(|n| format!("v{n}1 = uextend.i32 v{n}\nstore v{n}1, v5\n")).collect();
+    // Byte-wide results fill every register after the call. One of them in %r11 looks like a value kept across it.
+    let lines = |line: fn(u32) -> String| (10..22).map(line).collect::<String>();
+    let comparisons = lines(|n| format!("v{n}0 = iconst.i64 {n}\nv{n} = icmp ult v3, v{n}0\n"));
+    let stores = lines(|n| format!("store v{n}, v5+{n}\n"));
     let text = format!(
         "function u0:1(i64, i64) -> i64, i64 system_v {{
             ss0 = explicit_slot 48
@@ -77,7 +79,8 @@ fn a_stack_map_is_found_by_return_address_and_locates_its_reference() {
             return v2, v3
         }}"
     );
-    let mut module = new_module();
+    let unoptimised = cranelift_native::builder().unwrap().finish(Flags::new(settings::builder())).unwrap();
+    let mut module = ObjectModule::new(ObjectBuilder::new(unoptimised, "test", default_libcall_names()).unwrap());
     define(&mut module, "inspect", INSPECT);
     let id = define(&mut module, "holder", &text);
     let jit = module.load().unwrap();

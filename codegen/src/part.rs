@@ -1,0 +1,76 @@
+//! A piece of a module that is sandboxed on its own, and then merged with the others.
+
+use crate::FunctionInfo;
+use crate::relocation::Entity;
+use crate::symbols::Symbols;
+use cranelift_module::FuncId;
+use halite_assembler::elf::{Home, NOTE_SECTION, Object, SectionId, Symbol, SymbolId};
+use object::elf;
+use rustc_hash::FxHashMap;
+
+/// Some sandboxed functions.
+pub struct Part<'m> {
+    pub object: Object<'m>,
+    /// For each symbol of the module that the part has, its id in `object`.
+    pub symbols: FxHashMap<SymbolId, SymbolId>,
+    pub infos: Vec<(FuncId, FunctionInfo)>,
+}
+
+/// A part's copies of the module's symbols, each made on first use.
+pub struct Names<'a, 'm> {
+    pub symbols: &'a Symbols<'m>,
+    ids: FxHashMap<SymbolId, SymbolId>,
+}
+
+impl<'a, 'm> Names<'a, 'm> {
+    pub fn new(symbols: &'a Symbols<'m>) -> Self {
+        Self { symbols, ids: FxHashMap::default() }
+    }
+
+    /// The copy in `object`. It is undefined at first, and not local, since other parts may refer to it.
+    pub fn symbol(&mut self, object: &mut Object<'m>, entity: Entity) -> SymbolId {
+        let id = self.symbols.id(entity);
+        *self.ids.entry(id).or_insert_with(|| {
+            let symbol = self.symbols.list[id.0 as usize].clone();
+            let binding = if symbol.is_local() { elf::STB_GLOBAL } else { symbol.binding };
+            object.add_symbol(Symbol { binding, ..symbol })
+        })
+    }
+
+    pub fn into_ids(self) -> FxHashMap<SymbolId, SymbolId> {
+        self.ids
+    }
+}
+
+impl<'m> Part<'m> {
+    /// Moves the part into `whole`, whose first symbols are the module's, and returns its metadata.
+    pub fn merge_into(self, whole: &mut Object<'m>) -> Vec<(FuncId, FunctionInfo)> {
+        let first_section = whole.sections.len() as u32;
+        let mut known = vec![None; self.object.symbols.len()];
+        for (id, own) in self.symbols {
+            known[own.0 as usize] = Some(id);
+        }
+        let move_symbol = |(mut symbol, id): (Symbol<'m>, Option<SymbolId>)| {
+            if let Home::Section(section) = &mut symbol.home {
+                *section = SectionId(first_section + section.0);
+            }
+            let Some(id) = id else { return whole.add_symbol(symbol) };
+            if let Home::Section(_) = symbol.home {
+                whole[id] = Symbol { binding: whole[id].binding, ..symbol };
+            }
+            id
+        };
+        let new_ids: Vec<_> = self.object.symbols.into_iter().zip(known).map(move_symbol).collect();
+        for mut section in self.object.sections {
+            if first_section > 0 && *section.name == *NOTE_SECTION.as_bytes() {
+                section.kind = elf::SHT_NULL;
+            }
+            section.symbol = None;
+            for relocation in &mut section.relocations {
+                relocation.symbol = new_ids[relocation.symbol.0 as usize];
+            }
+            whole.add_section(section);
+        }
+        self.infos
+    }
+}
