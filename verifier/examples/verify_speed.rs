@@ -1,15 +1,23 @@
 //! Prints how fast the verifier checks each module given on the command line.
 //!
-//! Each figure is the best of 31 runs. Other modules run in between, so that the branch predictor
+//! Each figure is the best of 31 runs, in processor time for one core and elapsed time for all.
+//! Other modules run in between, so that the branch predictor
 //! does not learn one by heart.
 
 use halite_verifier::{Mode, Module, verify, verify_in_parallel};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-fn time(best: &mut Duration, is_accepted: impl FnOnce() -> bool) {
-    let start = Instant::now();
+fn now(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: this only writes `time`.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+fn time(best: &mut Duration, clock: libc::clockid_t, is_accepted: impl FnOnce() -> bool) {
+    let start = now(clock);
     assert!(is_accepted());
-    *best = start.elapsed().min(*best);
+    *best = (now(clock) - start).min(*best);
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -25,7 +33,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     for measurement in (0..3).cycle().take(3 * 31) {
         for (text, verified, image, best) in &mut modules {
-            time(&mut best[measurement], || match measurement {
+            let clock = if measurement == 2 { libc::CLOCK_MONOTONIC } else { libc::CLOCK_THREAD_CPUTIME_ID };
+ time(&mut best[measurement], clock, || match measurement {
                 0 => verify(text, Mode::Module).is_ok(),
                 1 => verified.verify_patched(text, image, Mode::Fast).is_ok(),
                 _ => verify_in_parallel(text, Mode::Module, cores, |jobs| {

@@ -126,7 +126,8 @@ fn is_refused(i: &Instruction, target: Target) -> bool {
 fn is_refused_vex(i: &Instruction, target: Target) -> bool {
     let has = |prefixes| i.prefixes & prefixes != 0;
     let is_register = i.form.has_modrm && !i.has_memory_operand();
-    let uses_w = WIDE_VEX.contains(i) || target == Nacl64 && WIDE_VEX_64.contains(i);
+    let is_vector_movq = i.opcode == 0x7e && has(prefix::REP);
+ let uses_w = WIDE_VEX.contains(i) || target == Nacl64 && WIDE_VEX_64.contains(i) && !is_vector_movq;
     let uses_r = i.form.has_modrm && !matches!((i.map, i.opcode), (5, 0x71..=0x73 | 0xae));
     let uses_x = i.has_memory_operand() && i.modrm & 7 == 4;
     let uses_b = i.form.has_modrm && i.modrm & 0xc7 != 5;

@@ -97,7 +97,7 @@ fn restores(i: &Instruction, x: u8) -> bool {
 
 /// `mov %rsp,%rbp`, `mov %rbp,%rsp`, or `and` of `%rsp` with a negative byte.
 fn keeps_frame(i: &Instruction) -> bool {
-    let aligns = i.is_quad(0x83) && i.digit() == 4 && i.rm() == Some(RSP) && i.immediate() < 0;
+    let aligns = i.is_quad(0x83) && i.rex == 0x48 && i.digit() == 4 && i.rm() == Some(RSP) && i.immediate() < 0;
     aligns || is_operation(i, 0x89, RSP, RBP) || is_operation(i, 0x89, RBP, RSP)
 }
 

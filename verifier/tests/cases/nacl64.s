@@ -212,3 +212,7 @@
     cs jmp start
 === prefix nacl64: .byte 0x66,0x66,0x90
     .byte 0x66,0x66,0x90
+=== reserved-register nacl64: an ignored REX bit on the alignment
+    rex.X and $-32,%rsp
+=== instruction nacl64: VEX.W on a move between vectors
+    .byte 0xc4,0xe1,0xfa,0x7e,0xc0
