@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for measurement in (0..3).cycle().take(3 * 31) {
         for (text, verified, image, best) in &mut modules {
             let clock = if measurement == 2 { libc::CLOCK_MONOTONIC } else { libc::CLOCK_THREAD_CPUTIME_ID };
- time(&mut best[measurement], clock, || match measurement {
+            time(&mut best[measurement], clock, || match measurement {
                 0 => verify(text, Mode::Module).is_ok(),
                 1 => verified.verify_patched(text, image, Mode::Fast).is_ok(),
                 _ => verify_in_parallel(text, Mode::Module, cores, |jobs| {

@@ -2,53 +2,17 @@
 //!
 //! The result means nothing unless [`Instruction::check_encoding`] passes. For an encoding that
 //! does, Intel and AMD processors must read the same length and operands as this decoder.
-//!
-//! Real code mixes instruction shapes unpredictably, so the common path computes with conditions
-//! instead of branching on them.
 
-use crate::Rule;
 use crate::table::{self, Form, TABLE};
-use core::hint::select_unpredictable as select;
+use crate::{Rule, prefix};
 
-/// What stands before the opcode, one bit each. Order and repetition do not matter to the
-/// processor in any combination that the rules accept.
-pub(crate) mod prefix {
-    pub(crate) const SIZE16: u16 = 1 << 0;
-    pub(crate) const REP: u16 = 1 << 1;
-    pub(crate) const REPNE: u16 = 1 << 2;
-    pub(crate) const LOCK: u16 = 1 << 3;
-    pub(crate) const ADDR32: u16 = 1 << 4;
-    pub(crate) const CS: u16 = 1 << 5;
-    pub(crate) const GS: u16 = 1 << 6;
-    pub(crate) const FS: u16 = 1 << 7;
-    pub(crate) const OTHER_SEGMENT: u16 = 1 << 8;
-    pub(crate) const REX: u16 = 1 << 9;
-    pub(crate) const VEX_L0: u16 = 1 << 10;
-    pub(crate) const VEX_L1: u16 = 1 << 11;
-    pub(crate) const VEX_W0: u16 = 1 << 12;
-    pub(crate) const VEX_W1: u16 = 1 << 13;
-    /// `VEX.vvvv` is not the value that stands for "unused".
-    pub(crate) const VEX_VVVV: u16 = 1 << 14;
-
-    /// The prefixes that select a column of the opcode map.
-    pub(crate) const COLUMN: u16 = SIZE16 | REP | REPNE;
-    /// The prefixes that bear on an address.
-    pub(crate) const ADDRESSING: u16 = ADDR32 | CS | GS | FS;
-}
-
+/// [`prefix::legacy`] as a table, which spares the decoder a hard-to-predict jump.
 static LEGACY_PREFIXES: [u16; 256] = {
-    let mut bits = [0; 256];
-    bits[0x66] = prefix::SIZE16;
-    bits[0xf3] = prefix::REP;
-    bits[0xf2] = prefix::REPNE;
-    bits[0xf0] = prefix::LOCK;
-    bits[0x67] = prefix::ADDR32;
-    bits[0x2e] = prefix::CS;
-    bits[0x65] = prefix::GS;
-    bits[0x64] = prefix::FS;
-    bits[0x26] = prefix::OTHER_SEGMENT;
-    bits[0x36] = prefix::OTHER_SEGMENT;
-    bits[0x3e] = prefix::OTHER_SEGMENT;
+    let (mut bits, mut byte) = ([0; 256], 0);
+    while byte < 256 {
+        bits[byte] = prefix::legacy(byte as u8);
+        byte += 1;
+    }
     bits
 };
 
@@ -88,12 +52,8 @@ impl<'a> Code<'a> {
     }
 
     /// The instruction that starts `offset` bytes into the text.
-    pub(crate) fn decode(&self, offset: usize) -> Instruction<'_> {
-        self.decode_inline(offset)
-    }
-
     #[inline(always)]
-    pub(crate) fn decode_inline(&self, offset: usize) -> Instruction<'_> {
+    pub(crate) fn decode(&self, offset: usize) -> Instruction<'_> {
         let bytes = match self.text.get(offset..offset + 32) {
             Some(bytes) => bytes,
             None => &self.tail[offset + 32 - self.text.len()..][..32],
@@ -131,34 +91,32 @@ impl<'a> Instruction<'a> {
             prefixes |= LEGACY_PREFIXES[usize::from(bytes[at])];
             at += 1;
         }
-        let (first, second) = (bytes[at], bytes[at + 1]);
-        let (rex, map, vvvv);
-        if first & 0xfe == 0xc4 {
-            let is_long = first == 0xc4;
-            // The two-byte form is the three-byte one with X, B and W clear, in map 1.
-            let head = select(is_long, second, second & 0x80 | 0x61);
-            let tail = select(is_long, bytes[at + 2], second & 0x7f);
+        let (mut rex, mut vvvv, mut map) = (0, 0, 0);
+        if let 0xc4 | 0xc5 = bytes[at] {
+            // The two-byte VEX is the three-byte one with X, B and W clear, in map 1.
+            let (head, tail, size) = match (bytes[at], bytes[at + 1]) {
+                (0xc5, only) => (only & 0x80 | 0x61, only & 0x7f, 2),
+                (_, head) => (head, bytes[at + 2], 3),
+            };
             let is_defined = head & 0x1f < 4 && prefixes & prefix::COLUMN == 0;
-            map = 4 + if is_defined { head & 3 } else { 0 };
-            rex = !head >> 5 | tail >> 7 << 3;
-            vvvv = !tail >> 3 & 15;
-            prefixes |= [0, prefix::SIZE16, prefix::REP, prefix::REPNE][usize::from(tail & 3)]
-                | select(tail & 0x04 == 0, prefix::VEX_L0, prefix::VEX_L1)
-                | select(tail & 0x80 == 0, prefix::VEX_W0, prefix::VEX_W1)
-                | select(vvvv == 0, 0, prefix::VEX_VVVV);
-            at += 2 + usize::from(is_long);
+            map = if is_defined { 4 + head % 4 } else { 4 };
+            (rex, vvvv) = (tail / 0x80 * 8 + (!head >> 5), !tail >> 3 & 15);
+            prefixes |= [0, prefix::SIZE16, prefix::REP, prefix::REPNE][usize::from(tail & 3)];
+            prefixes |= if tail & 0x04 == 0 { prefix::VEX_L0 } else { prefix::VEX_L1 };
+            prefixes |= if tail & 0x80 == 0 { prefix::VEX_W0 } else { prefix::VEX_W1 };
+            prefixes |= if vvvv == 0 { 0 } else { prefix::VEX_VVVV };
+            at += size;
         } else {
             // A prefix after REX is looked up as an opcode, and so refused.
-            let has_rex = first & 0xf0 == 0x40;
-            (rex, vvvv) = (select(has_rex, first, 0), 0);
-            prefixes |= select(has_rex, prefix::REX, 0);
-            let is_escaped = select(has_rex, second, first) == 0x0f;
-            at += usize::from(has_rex) + usize::from(is_escaped);
-            if select(is_escaped, bytes[at], 0) & 0xfd == 0x38 {
-                map = 2 + u8::from(bytes[at] == 0x3a);
-                at += 1;
-            } else {
-                map = u8::from(is_escaped);
+            if let 0x40..=0x4f = bytes[at] {
+                (rex, prefixes, at) = (bytes[at], prefixes | prefix::REX, at + 1);
+            }
+            if bytes[at] == 0x0f {
+                (map, at) = match bytes[at + 1] {
+                    0x38 => (2, at + 2),
+                    0x3a => (3, at + 2),
+                    _ => (1, at + 1),
+                };
             }
         }
         let (opcode, modrm, sib) = (bytes[at], bytes[at + 1], bytes[at + 2]);
@@ -169,7 +127,7 @@ impl<'a> Instruction<'a> {
         let has_no_base = (modrm & 0xc7 == 0x04) & (sib & 7 == 5);
         let operand_size = usize::from(OPERAND_SIZES[usize::from(modrm)]) + 4 * usize::from(has_no_base);
         let immediate_size = form.immediate[column & 1 | usize::from(rex >> 2 & 2)].into();
-        let length = at + 1 + select(form.has_modrm, operand_size, 0) + immediate_size;
+        let length = at + 1 + immediate_size + if form.has_modrm { operand_size } else { 0 };
         let modrm_at = at + 1;
         Instruction {
             bytes,
@@ -249,16 +207,16 @@ impl<'a> Instruction<'a> {
     /// Whether it names `register`, which is `%rsp` or a later one, as a destination.
     #[inline(always)]
     pub(crate) fn sets(&self, register: u8) -> bool {
-        let named = select(self.reg() == register, table::SETS_REG, 0)
-            | select(self.extend_base(self.modrm) == register, table::SETS_RM, 0)
-            | select(self.opcode_reg() == register, table::SETS_OPCODE_REG, 0)
-            | select(self.vvvv == register, table::SETS_VVVV, 0);
+        let is_named = self.has(table::SETS_REG) && self.reg() == register
+            || self.has(table::SETS_RM) && self.rm() == Some(register)
+            || self.has(table::SETS_OPCODE_REG) && self.opcode_reg() == register
+            || self.has(table::SETS_VVVV) && self.vvvv == register;
         // Without REX, byte registers 4 to 7 are `%ah` to `%bh`.
-        self.has(named) && !(self.has(table::BYTE) && self.prefixes & prefix::REX == 0)
+        is_named && (!self.has(table::BYTE) || self.prefixes & prefix::REX != 0)
     }
 
     pub(crate) fn has_memory_operand(&self) -> bool {
-        self.form.has_modrm & (self.modrm < 0xc0)
+        self.form.has_modrm && self.modrm < 0xc0
     }
 
     /// The memory operand. It must have one.
@@ -288,7 +246,7 @@ impl<'a> Instruction<'a> {
     fn number(&self, from: usize, to: usize) -> i64 {
         let word = i64::from_le_bytes(*self.bytes[from % 16..].first_chunk().expect("8 bytes"));
         let unused = 64 - 8 * (to - from) as u32;
-        select(to == from, 0, word.wrapping_shl(unused).wrapping_shr(unused))
+        word.unbounded_shl(unused).unbounded_shr(unused)
     }
 }
 

@@ -4,8 +4,9 @@
 //! over instructions that have already passed every rule. In particular none of them has a stray
 //! write to `%rsp`. A match never leaves the bundle.
 
-use crate::decode::{Base, Code, Instruction, RDI, RSI, prefix};
+use crate::decode::{Base, Code, Instruction, RDI, RSI};
 use crate::layout::{BASE_WORD, BUNDLE_SIZE, TEXT_START};
+use crate::prefix;
 
 /// The first instruction of what has been matched so far.
 #[derive(Clone, Copy)]

@@ -23,8 +23,16 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    pub(crate) fn reject(&mut self, offset: usize, rule: Rule) {
+    /// Notes a direct branch. A target below the sandbox wraps to far above the text.
+    pub(crate) fn branch(&mut self, start: usize, end: usize, distance: i32) {
+        self.branches.push((address_of(start), address_of(end).wrapping_add_signed(distance)));
+    }
+
+    /// Notes a violation. Returns the landing places of its bundle: all, since the text is refused
+    /// and branches into the bundle need no blame.
+    pub(crate) fn reject(&mut self, offset: usize, rule: Rule) -> u32 {
         self.violations.push(Violation { address: address_of(offset).into(), rule });
+        u32::MAX
     }
 }
 
@@ -38,29 +46,21 @@ pub(crate) trait Policy {
     fn findings(&mut self) -> &mut Findings;
 
     /// Checks the bundle at `first`, and returns the places where branches may land.
-    #[inline(always)]
     fn bundle(&mut self, first: usize) -> u32 {
         let (mut starts, mut guarded, mut start) = (0, 0, first);
         while start < first + BUNDLE {
             starts |= 1 << (start % BUNDLE);
             match self.check(start, starts) {
                 Ok((end, inside)) => (start, guarded) = (end, guarded | inside),
-                Err(rule) => {
-                    self.findings().reject(start, rule);
-                    // The text is refused, and branches into this bundle need no blame.
-                    return u32::MAX;
-                }
+                Err(rule) => return self.findings().reject(start, rule),
             }
         }
         starts & !guarded
     }
 
-    /// Checks one bundle for each of `landings`, from the one at `first`.
-    fn scan(&mut self, first: usize, landings: &mut [u32]) -> Findings {
-        for (index, landings) in landings.iter_mut().enumerate() {
-            *landings = self.bundle(first + index * BUNDLE);
-        }
-        core::mem::take(self.findings())
+    /// Checks the bundles with these indices. `landings` has an entry for each from `first` on.
+    fn scan(&mut self, bundles: impl Iterator<Item = usize>, first: usize, landings: &mut [u32]) {
+        bundles.for_each(|index| landings[index - first] = self.bundle(index * BUNDLE));
     }
 }
 

@@ -4,7 +4,7 @@
 //! the same encoding fail the build.
 
 use crate::allow_list::{GENERAL, VECTOR, X87_AND_MMX};
-use crate::decode::prefix;
+use crate::prefix;
 
 // Opcode maps. Bit `n` is the decoder's map `n`; its map 4 is empty.
 pub(crate) const ONE: u8 = 1 << 0;

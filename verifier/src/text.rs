@@ -33,26 +33,28 @@ pub fn verify_in_parallel(
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
     let code = &Code::new(text);
-    verify_with(text, &|first, landings| Scanner::new(code, mode).scan(first, landings), jobs, spread)
+    verify_with(|| Scanner::new(code, mode), text, jobs, spread)
 }
 
-/// Some target's [`Policy::scan`].
-type Scan<'a> = &'a (dyn Fn(usize, &mut [u32]) -> Findings + Sync);
-
-pub(crate) fn verify_with(
+pub(crate) fn verify_with<P: Policy>(
+    new_policy: impl Fn() -> P + Sync,
     text: &[u8],
-    scan: Scan,
     jobs: usize,
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
     check_size(text)?;
+    let scan = &|first, landings: &mut [u32]| {
+        let mut policy = new_policy();
+        policy.scan(first..first + landings.len(), first, landings);
+        core::mem::take(policy.findings())
+    };
     let mut landings = vec![0; text.len() / BUNDLE];
     let share = landings.len().div_ceil(jobs.max(1)).max(1);
     let mut findings: Vec<_> = landings.chunks(share).map(|_| None).collect();
 
     // A job writes through its own references, so it does not matter how `spread` orders them.
     let mut jobs: Vec<Job> = (landings.chunks_mut(share).zip(&mut findings).enumerate())
-        .map(|(index, (landings, findings))| Job { scan, first: index * share * BUNDLE, landings, findings })
+        .map(|(index, (landings, findings))| Job { scan, first: index * share, landings, findings })
         .collect();
     spread(&mut jobs);
     jobs.iter_mut().for_each(Job::run);
@@ -62,8 +64,8 @@ pub(crate) fn verify_with(
 
 /// A run of bundles that can be checked on its own.
 pub struct Job<'a> {
-    scan: Scan<'a>,
-    /// Where it starts in the text.
+    scan: &'a (dyn Fn(usize, &mut [u32]) -> Findings + Sync),
+    /// The index of its first bundle.
     first: usize,
     /// For each of its bundles, where branches may land.
     landings: &'a mut [u32],
@@ -115,11 +117,11 @@ impl Verified {
             scanner.findings.reject(0, Rule::TextSize);
             return Rejection::unless_empty(scanner.findings.violations);
         }
-        let bundles = text.as_chunks::<BUNDLE>().0.iter().zip(image.as_chunks::<BUNDLE>().0);
-        for (index, _) in bundles.enumerate().filter(|(_, (old, new))| old != new) {
-            if self.landings[index] != scanner.bundle(index * BUNDLE) {
-                scanner.findings.reject(index * BUNDLE, Rule::Patch);
-            }
+        let bundles = text.as_chunks::<BUNDLE>().0.iter().zip(image.as_chunks::<BUNDLE>().0).enumerate();
+        let mut landings = self.landings.clone();
+        scanner.scan(bundles.filter(|(_, (old, new))| old != new).map(|(index, _)| index), 0, &mut landings);
+        if let Some(index) = landings.iter().zip(&self.landings).position(|(new, old)| new != old) {
+            scanner.findings.reject(index * BUNDLE, Rule::Patch);
         }
         for &step in &self.steps {
             if !scanner.is_probed(step as usize) {

@@ -1,7 +1,7 @@
 //! What the verifier proves about accepted code, and the loader's two patches.
 
-use crate::decode::prefix;
 use crate::layout::*;
+use crate::prefix;
 use crate::table;
 use alloc::vec::Vec;
 

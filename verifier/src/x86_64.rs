@@ -4,12 +4,13 @@
 //! instruction, and `%rsp` is in the region, or one step outside it with a stack access to come.
 //! Nothing is assumed of any other register. `docs/verifier.md` has the argument.
 
-use crate::decode::{Base, Code, Instruction, RDI, RSI, RSP, prefix};
+use crate::decode::{Base, Code, Instruction, RDI, RSI, RSP};
 use crate::guard::Guard;
 use crate::layout::*;
 use crate::policy::{BUNDLE, Findings, Policy, address_of, require};
+use crate::prefix;
 use crate::table::*;
-use crate::{Mode, Rule};
+use crate::{Mode, Rule, skim};
 
 /// Applies the rules of the `x86_64` target.
 pub(crate) struct Scanner<'a> {
@@ -32,19 +33,18 @@ impl<'a> Scanner<'a> {
         self.findings.traits |= i.traits();
         self.findings.prefixes |= i.prefixes;
 
-        let accesses_memory = i.has_memory_operand() & !i.has(NO_ACCESS);
+        let accesses_memory = i.has_memory_operand() && !i.has(NO_ACCESS);
         let is_masked = i.prefixes & prefix::ADDRESSING == prefix::GS | prefix::ADDR32;
-        if accesses_memory & !is_masked {
+        if accesses_memory && !is_masked {
             self.unmasked_operand(i)?;
         }
         if i.has(DIRECT) {
-            require(!i.has(CALL) | (reach == BUNDLE), Rule::CallAlignment)?;
-            let target = u32::try_from(i.relative(i.immediate())).or(Err(Rule::BranchTarget))?;
-            self.findings.branches.push((address_of(i.start), target));
+            require(!i.has(CALL) || reach == BUNDLE, Rule::CallAlignment)?;
+            self.findings.branch(i.start, i.end(), i.immediate() as i32);
         }
         if i.has(INDIRECT | RETURN | VIA_RSI | VIA_RDI | GATHER) || i.sets(RSP) {
             let guard = Guard { code: self.code, start: i.start, starts };
-            let sequence = self.special(guard)?;
+            let sequence = self.own_rule(i, guard)?;
             return Ok(guard.inside(sequence));
         }
         Ok(0)
@@ -76,11 +76,9 @@ impl<'a> Scanner<'a> {
 
     /// Checks an instruction that has a rule of its own. Returns the guard sequence that it ends,
     /// which may be the instruction alone.
-    #[inline(never)]
-    fn special(&mut self, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
-        let i = guard.code.decode(guard.start);
+    fn own_rule(&mut self, i: &Instruction, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
         if i.has(INDIRECT) {
-            self.indirect_branch(&i, guard)
+            self.indirect_branch(i, guard)
         } else if i.has(RETURN) {
             guard.fast_return().filter(|_| self.mode == Mode::Fast).ok_or(Rule::Instruction)
         } else if i.has(VIA_RSI | VIA_RDI) {
@@ -95,7 +93,7 @@ impl<'a> Scanner<'a> {
             let index = i.address().index.map(|(register, _)| register);
             let is_distinct = i.reg() != i.vvvv && index != Some(i.reg()) && index != Some(i.vvvv);
             require(is_distinct, Rule::Instruction).and(Ok(guard))
-        } else if is_stack_step(&i) {
+        } else if is_stack_step(i) {
             self.findings.steps.push(i.end() as u32);
             require(self.is_probed(i.end()), Rule::StackProbe).and(Ok(guard))
         } else {
@@ -162,13 +160,16 @@ fn is_word_load(i: &Instruction) -> bool {
 }
 
 impl Policy for Scanner<'_> {
-    #[inline(always)]
     fn check(&mut self, start: usize, starts: u32) -> Result<(usize, u32), Rule> {
-        let instruction = self.code.decode_inline(start);
+        let instruction = self.code.decode(start);
         Ok((instruction.end(), self.instruction(&instruction, starts)?))
     }
 
     fn findings(&mut self) -> &mut Findings {
         &mut self.findings
+    }
+
+    fn scan(&mut self, bundles: impl Iterator<Item = usize>, first: usize, landings: &mut [u32]) {
+        skim::scan(self, self.code.text, bundles, first, landings);
     }
 }

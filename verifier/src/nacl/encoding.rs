@@ -2,8 +2,9 @@
 
 use super::Target::{self, Nacl32, Nacl64};
 use crate::Rule;
-use crate::decode::{Instruction, prefix};
+use crate::decode::Instruction;
 use crate::policy::require;
+use crate::prefix;
 use crate::table::*;
 
 /// A set of opcodes for each of the decoder's maps.
@@ -127,7 +128,7 @@ fn is_refused_vex(i: &Instruction, target: Target) -> bool {
     let has = |prefixes| i.prefixes & prefixes != 0;
     let is_register = i.form.has_modrm && !i.has_memory_operand();
     let is_vector_movq = i.opcode == 0x7e && has(prefix::REP);
- let uses_w = WIDE_VEX.contains(i) || target == Nacl64 && WIDE_VEX_64.contains(i) && !is_vector_movq;
+    let uses_w = WIDE_VEX.contains(i) || target == Nacl64 && WIDE_VEX_64.contains(i) && !is_vector_movq;
     let uses_r = i.form.has_modrm && !matches!((i.map, i.opcode), (5, 0x71..=0x73 | 0xae));
     let uses_x = i.has_memory_operand() && i.modrm & 7 == 4;
     let uses_b = i.form.has_modrm && i.modrm & 0xc7 != 5;

@@ -6,9 +6,9 @@
 mod encoding;
 mod registers;
 
-use crate::decode::{Code, Instruction};
+use crate::decode::Code;
 use crate::guard::Guard;
-use crate::policy::{BUNDLE, Findings, Policy, address_of, require};
+use crate::policy::{BUNDLE, Findings, Policy, require};
 use crate::table::{DIRECT, INDIRECT};
 use crate::text::verify_with;
 use crate::{Job, Rejection, Rule, Verified};
@@ -36,8 +36,7 @@ pub fn verify_in_parallel(
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
     let code = &Code::new(text);
-    let scanner = || Scanner { code, target, findings: Findings::default() };
-    verify_with(text, &|first, landings| scanner().scan(first, landings), jobs, spread)
+    verify_with(|| Scanner { code, target, findings: Findings::default() }, text, jobs, spread)
 }
 
 /// The constraint of the 2009 Native Client paper, `C1` to `C7`, that `rule` enforces.
@@ -62,12 +61,13 @@ struct Scanner<'a> {
 
 impl Policy for Scanner<'_> {
     fn check(&mut self, start: usize, starts: u32) -> Result<(usize, u32), Rule> {
-        let i = encoding::check(self.code.decode_inline(start), self.target)?;
+        let i = encoding::check(self.code.decode(start), self.target)?;
         require(start % BUNDLE + i.length <= BUNDLE, Rule::Bundle)?;
         self.findings.traits |= i.traits();
         self.findings.prefixes |= i.prefixes;
-        if i.has(DIRECT) {
-            self.direct_branch(&i)?;
+        // A branch may go to any bundle, like an indirect one: the sandbox's limits catch the rest.
+        if i.has(DIRECT) && i.relative(i.immediate()) % BUNDLE as i64 != 0 {
+            self.findings.branch(start, i.end(), i.immediate() as i32);
         }
         let guard = Guard { code: self.code, start, starts };
         let sequence = match self.target {
@@ -82,16 +82,5 @@ impl Policy for Scanner<'_> {
 
     fn findings(&mut self) -> &mut Findings {
         &mut self.findings
-    }
-}
-
-impl Scanner<'_> {
-    fn direct_branch(&mut self, i: &Instruction) -> Result<(), Rule> {
-        // Any bundle will do, as for an indirect branch: the sandbox's limits catch the rest.
-        let target = i.relative(i.immediate());
-        if target % BUNDLE as i64 != 0 {
-            self.findings.branches.push((address_of(i.start), u32::try_from(target).or(Err(Rule::BranchTarget))?));
-        }
-        Ok(())
     }
 }

@@ -6,9 +6,10 @@
 
 use super::encoding::Opcodes;
 use crate::Rule;
-use crate::decode::{Address, Base, Instruction, R15, RBP, RDI, RSI, RSP, prefix};
+use crate::decode::{Address, Base, Instruction, R15, RBP, RDI, RSI, RSP};
 use crate::guard::Guard;
 use crate::policy::{BUNDLE, require};
+use crate::prefix;
 use crate::table::*;
 
 /// The instructions that Native Client trusts to clear a register's upper half.

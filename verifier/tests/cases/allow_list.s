@@ -173,3 +173,6 @@
 === prefix: the address-size prefix on a call
     at 26
   ! .byte 0x67; call start
+=== instruction: fourteen prefixes
+    .fill 14,1,0x2e
+    nop

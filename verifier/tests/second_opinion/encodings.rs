@@ -1,8 +1,9 @@
 //! Enumerates single instructions: prefixes, REX or VEX, opcode, ModRM, SIB, and numbers by class.
 
 use super::oracle::{Need, Oracle, covers, is_promised};
-use crate::decode::{Code, Instruction, RSP, prefix};
+use crate::decode::{Code, Instruction, RSP};
 use crate::layout::{MAX_STACK_DISPLACEMENT, MAX_STACK_STEP, TEXT_START};
+use crate::prefix;
 use crate::x86_64::Scanner;
 use crate::{MachineState, Mode, Rule, table};
 use std::{collections::BTreeMap, format, println, string::String, vec, vec::Vec};

@@ -2,6 +2,7 @@
 //!
 //! These are unit tests so that they can ask about one instruction at a time, billions of times.
 
+mod automaton;
 mod encodings;
 mod oracle;
 mod sequences;

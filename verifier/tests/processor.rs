@@ -1,0 +1,29 @@
+//! The processor as judge: single-steps seeded programs that the verifier accepts, in real sandboxes.
+
+mod stepping;
+
+use stepping::{Random, Tally};
+
+fn campaign(programs: u64) -> Tally {
+    let mut tally = Tally::default();
+    for seed in 0..programs {
+        let mut random = Random(seed);
+        stepping::judge(&stepping::program(&mut random), &mut random, &mut tally);
+    }
+    println!("{tally}");
+    tally
+}
+
+#[test]
+fn a_few_programs() {
+    let tally = campaign(40);
+    // A judge that never sees the edges proves nothing.
+    assert!(tally.steps > 50_000 && tally.kinds.len() > 500, "{tally}");
+    assert!(tally.faults_beyond_edge > 20 && tally.stack_outside > 20 && tally.fast_returns > 20, "{tally}");
+}
+
+#[test]
+#[ignore = "takes a minute; run it with --release"]
+fn many_programs() {
+    campaign(5_000);
+}

@@ -1,0 +1,207 @@
+//! Runs accepted code one instruction at a time, and checks the invariants after each.
+//!
+//! The sandboxes are the runtime's own: both images, at base zero and between two neighbours.
+
+mod generate;
+mod trace;
+
+pub use generate::{Random, program};
+
+use halite_runtime::{Config, Instance, Module, Ptr};
+use halite_verifier::layout::*;
+use halite_verifier::{Mode, verify};
+use iced_x86::{Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use trace::{RSP, Step};
+
+const GUARD: u64 = GUARD_SIZE as u64;
+const CANARY: [u64; 8] = [0x5afe_5afe_5afe_5afe; 8];
+
+/// What a campaign has seen.
+#[derive(Default)]
+pub struct Tally {
+    pub steps: u64,
+    pub kinds: BTreeSet<Code>,
+    pub faults: u64,
+    pub faults_beyond_edge: u64,
+    pub stack_outside: u64,
+    pub fast_returns: u64,
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Tally { steps, kinds, faults, faults_beyond_edge, stack_outside, fast_returns } = self;
+        write!(f, "{steps} steps of {} kinds of instruction, {fast_returns} fast returns, ", kinds.len())?;
+        write!(
+            f,
+            "{stack_outside} with %rsp in an outer guard; {faults} faults, {faults_beyond_edge} in an outer guard"
+        )
+    }
+}
+
+/// Fills with `hlt` each bundle of `code` that the verifier refuses, then runs what is left.
+pub fn judge(code: &[u8], random: &mut Random, tally: &mut Tally) {
+    // Signal handlers and base zero belong to the whole process.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(|poison| poison.into_inner());
+
+    let mut text = code[..code.len().min(PAGE_SIZE as usize)].to_vec();
+    text.resize(PAGE_SIZE as usize, 0xf4);
+    let verified = loop {
+        match verify(&text, Mode::Module) {
+            Ok(verified) => break verified,
+            Err(rejection) => rejection.violations().iter().for_each(|violation| {
+                text[(violation.address as usize - TEXT_START as usize) & !31..][..32].fill(0xf4);
+            }),
+        }
+    };
+    let is_start = |&address: &u32| verified.may_land(address) && text[(address - TEXT_START) as usize] != 0xf4;
+    let starts: Vec<u32> = (TEXT_START..TEXT_START + PAGE_SIZE).filter(is_start).collect();
+    if starts.is_empty() {
+        return;
+    }
+
+    let (module, config) = (Module::new(library(&text)).unwrap(), Config::new().stack_size(64 << 10));
+    let mut row = Vec::new();
+    let (below, mut middle, above) = loop {
+        row.push(Instance::new(&module, &config).unwrap());
+        row.sort_by_key(|instance| instance.base());
+        if let Some(first) = row.windows(3).position(|three| three[2].base() - three[0].base() == 2 * REGION_SIZE) {
+            break (row.remove(first), row.remove(first), row.remove(first));
+        }
+    };
+    // The last words of the neighbour below, the first writable ones above, and some of the host's.
+    let canaries = [(&below, Ptr::new(REGION_SIZE - GUARD - 64)), (&above, Ptr::new(DATA))];
+    canaries.iter().for_each(|(neighbour, place)| neighbour.write(*place, CANARY).unwrap());
+    let host = Box::new(CANARY);
+    let outside = [below.base() + canaries[0].1.offset(), above.base() + DATA, host.as_ptr() as u64];
+
+    let mut zero = Instance::new(&module, &config.clone().zero_base(true)).unwrap();
+    for guest in [&mut middle, &mut zero] {
+        for is_threaded in [false, true] {
+            let _other = is_threaded.then(|| guest.share().unwrap());
+            let mut image = [0; PAGE_SIZE as usize];
+            guest.read_into(Ptr::new(TEXT_START.into()), &mut image).unwrap();
+            let judge = Judge { base: guest.base(), image: &image };
+            for _ in 0..(starts.len() / 2).min(300) {
+                let pc = guest.base() + u64::from(*random.pick(&starts));
+                let mut registers = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
+                registers[RSP] = guest.base() + (extreme(random, guest.base(), &outside) & 0xffff_ffff);
+                let vectors = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
+                let steps = trace::run(guest.base(), pc, registers, &vectors);
+                steps.windows(2).for_each(|pair| judge.step(&pair[0], &pair[1], tally));
+            }
+        }
+    }
+    assert!(canaries.iter().all(|(neighbour, place)| neighbour.read(*place).unwrap() == CANARY));
+    assert_eq!(*std::hint::black_box(host), CANARY);
+}
+
+/// A value at or near an edge that matters: as an offset, as an address, or with any upper half.
+fn extreme(random: &mut Random, base: u64, outside: &[u64]) -> u64 {
+    let top = REGION_SIZE - GUARD;
+    let edge = *random.pick(&[0, 0, GUARD, DATA, DATA + 2048, top - 4096, top - 4096, top, REGION_SIZE, 1 << 31]);
+    let offset = match random.below(8) {
+        0 => u64::from(TEXT_START + random.below(PAGE_SIZE.into()) as u32),
+        1 => edge.wrapping_add(random.below(2 * GUARD)).wrapping_sub(GUARD),
+        2..5 => edge.wrapping_add(32 * random.below(4)).wrapping_sub(64),
+        _ => edge.wrapping_add(random.below(32)).wrapping_sub(16),
+    };
+    match random.below(12) {
+        0 => *random.pick(outside),
+        1 => random.pick(outside).wrapping_sub(base),
+        2 => *random.pick(&[u64::MAX, 1 << 63, 1 << 47, 1]),
+        3..6 => random.next() << 32 | offset & 0xffff_ffff,
+        6..8 => base.wrapping_add(offset),
+        _ => offset,
+    }
+}
+
+struct Judge<'a> {
+    base: u64,
+    image: &'a [u8],
+}
+
+impl Judge<'_> {
+    /// Whether `address` is in the region, or within `margin` of it.
+    fn is_near(&self, address: u64, margin: u64) -> bool {
+        address.wrapping_sub(self.base).wrapping_add(margin) < REGION_SIZE + 2 * margin
+    }
+
+    fn step(&self, before: &Step, after: &Step, tally: &mut Tally) {
+        let offset = (before.pc - self.base) as usize - TEXT_START as usize;
+        let i = Decoder::with_ip(64, &self.image[offset..], before.pc, 0).decode();
+        let check = |holds: bool, complaint: &str| {
+            assert!(holds, "{complaint}: {i} {:02x?}\n{before:x?}\n{after:x?}", &self.image[offset..][..i.len()]);
+        };
+        check(after.segments == before.segments, "a segment changed");
+        check(self.is_near(after.registers[RSP], MAX_STACK_STEP.into()), "%rsp left the guards");
+        check(self.is_near(after.pc, 0), "%rip left the region");
+        let accesses = self.accesses(&i, before);
+        check(accesses.iter().all(|&(start, size)| self.is_near(start, GUARD - size)), "an operand is outside");
+
+        if let Some(fault) = after.fault {
+            check(after.pc == before.pc, "a fault moved %rip");
+            if fault.is_page_fault {
+                check(self.is_near(fault.address, GUARD), "a fault is outside");
+                let is_predicted = accesses.iter().any(|&(start, size)| fault.address.wrapping_sub(start) < size);
+                check(is_predicted || i.is_vsib(), "the processor computed another address");
+                tally.faults_beyond_edge += u64::from(!self.is_near(fault.address, 0));
+            }
+            tally.faults += 1;
+            return;
+        }
+        let falls_through = after.pc == i.next_ip();
+        let arrives = match i.flow_control() {
+            FlowControl::Next => falls_through || after.pc == before.pc && (i.is_string_instruction() || i.is_vsib()),
+            FlowControl::ConditionalBranch => falls_through || after.pc == i.near_branch64(),
+            FlowControl::UnconditionalBranch | FlowControl::Call => after.pc == i.near_branch64(),
+            _ => after.pc.is_multiple_of(BUNDLE_SIZE.into()),
+        };
+        check(arrives, "the processor went elsewhere");
+        let is_outside = !self.is_near(after.registers[RSP], 0);
+        check(!is_outside || i.flow_control() == FlowControl::Next, "a branch has %rsp outside");
+        tally.steps += 1;
+        tally.kinds.insert(i.code());
+        tally.stack_outside += u64::from(is_outside);
+        tally.fast_returns += u64::from(i.mnemonic() == Mnemonic::Ret);
+    }
+
+    /// The address and size of what `i` should access, but for gathers and the thread pointer.
+    fn accesses(&self, i: &Instruction, state: &Step) -> Vec<(u64, u64)> {
+        let value = |register: Register, _, _| match register {
+            Register::GS => Some(self.base),
+            Register::FS => None,
+            _ if register.is_segment_register() => Some(0),
+            _ => register.is_gpr().then(|| state.registers[register.full_register().number()]),
+        };
+        let mut factory = InstructionInfoFactory::new();
+        let used = factory.info(i).used_memory().iter().filter(|memory| memory.access() != OpAccess::NoMemAccess);
+        // A repeated string instruction has no one size, and steps by at most a word.
+        used.filter_map(|memory| Some((memory.virtual_address(0, value)?, memory.memory_size().size().max(8) as u64)))
+            .collect()
+    }
+}
+
+/// Where [`library`] puts a page of data.
+const DATA: u64 = (TEXT_START + 2 * PAGE_SIZE) as u64;
+
+/// A module that exports nothing, with this page of text.
+fn library(text: &[u8]) -> Vec<u8> {
+    let note = |kind: u32, content: &[u8]| {
+        [&[7, content.len() as u32, kind].map(u32::to_le_bytes).concat(), &b"Halite\0\0"[..], content].concat()
+    };
+    let notes = [note(NOTE_FORMAT, &u64::from(FORMAT_VERSION).to_le_bytes()), note(NOTE_EXPORTS, &[])].concat();
+    let (page, start) = (u64::from(PAGE_SIZE), u64::from(TEXT_START));
+    let headers: [&[u64]; 5] = [
+        &[0x0001_0102_464c_457f, 0, 0x0001_003e_0002, 0, 64, 0, 0x0038_0040 << 32, 4],
+        &[5 << 32 | 1, page, start, 0, page, page, page],
+        &[4 << 32 | 1, 0, start + page, 0, page, page, page],
+        &[6 << 32 | 1, 0, DATA, 0, 0, page, page],
+        &[4 << 32 | 4, 64 + 4 * 56, 0, 0, notes.len() as u64, 0, 4],
+    ];
+    let mut file: Vec<u8> = headers.concat().into_iter().flat_map(u64::to_le_bytes).chain(notes).collect();
+    file.resize(PAGE_SIZE as usize, 0);
+    [&file, text].concat()
+}
