@@ -92,6 +92,11 @@ impl Macros {
         let unreadable = |cause| Error::Source(format!("cannot read {}: {cause}", name(source)));
         let is_file = source.metadata().map_err(unreadable)?.is_file();
         let text = if is_file { std::fs::read(source).map_err(unreadable)? } else { Vec::new() };
+        // A comment would run to the end of the file.
+        if text.trim_ascii_end().contains(&b'\r') && !text.contains(&b'\n') {
+            let problem = "its lines end with a carriage return alone; save it with LF or CRLF";
+            return Err(Error::Source(format!("{}: {problem}", name(source))));
+        }
         // `as` takes a byte-order mark for part of an instruction.
         if let Some(text) = text.strip_prefix("\u{feff}".as_bytes()) {
             let quoted = name(source).replace('\\', r"\\").replace('"', "\\\"");

@@ -140,6 +140,8 @@ fn bind(
     import: impl FnOnce(&mut ObjectModule, &str) -> Result<FuncOrDataId>,
 ) -> Result<()> {
     let symbol = symbol_name(&match name {
+        // The parser fills the gaps in the numbering with nameless entities.
+        ExternalName::TestCase(name) if name.raw().is_empty() => return Ok(()),
         ExternalName::TestCase(name) => UserFuncName::Testcase(name.clone()),
         ExternalName::User(name) => UserFuncName::User(parameters.user_named_funcs()[*name].clone()),
         _ => return Ok(()),

@@ -46,6 +46,10 @@ impl<'a> Source<'a> {
         let text = text.trim_start_matches('\u{feff}');
         let mut source =
             Self { name, text: text.to_owned(), targets: Vec::new(), foreign_target: None, sets_opt_level: false };
+        // A comment would run to the end of the file.
+        if text.trim_end().contains('\r') && !text.contains('\n') {
+            return Err(source.error(None, "its lines end with a carriage return alone; save it with LF or CRLF"));
+        }
         source.read_header(text);
         source.check_entity_numbers()?;
         Ok(source)

@@ -31,12 +31,22 @@ fn options_override_the_file_which_overrides_the_default() {
 }
 
 #[test]
+fn entities_may_skip_numbers() {
+    let text = |n| {
+        let body = format!("v0 = symbol_value.i64 gv{n}\ncall fn{n}(v0)\nreturn");
+        format!("function %f() {{\ngv{n} = symbol %data\nfn{n} = %g(i64)\nblock0:\n{body}\n}}")
+    };
+    assert_eq!(object(&text(3), &[]), object(&text(0), &[]));
+}
+
+#[test]
 fn errors_name_the_line() {
     refused(&DOUBLE.replace("iadd", "iaddd"), "f.clif:6: ", "iaddd");
     refused(&DOUBLE.replace("return v1", "return v1, v1"), "f.clif:7: ", "must match");
     refused(&DOUBLE.replace("x86_64", "aarch64"), "f.clif:2: ", "cannot sandbox code for `aarch64`");
     refused(&DOUBLE.replace("x86_64", "x86_64-pc-windows-msvc"), "f.clif", "x86_64-pc-windows-msvc");
     refused(&format!("{DOUBLE}function %double() {{\nblock0:\nreturn\n}}"), "f.clif:9: ", "defined twice");
+    refused(&DOUBLE.replace('\n', "\r"), "f.clif: ", "carriage return");
     refused(&DOUBLE.replace("v1", "v4000000000"), "f.clif:6: ", "too many numbers unused");
 }
 

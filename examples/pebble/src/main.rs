@@ -10,7 +10,7 @@ mod syntax;
 mod translate;
 
 use anyhow::{Context, Result, bail};
-// With `cranelift_object` on this line, `build` would make an ordinary object.
+// These stand in for the types of `cranelift_object`.
 use halite_codegen::{ObjectBuilder, ObjectModule};
 use halite_linker::{FileMode, Input, Options, link, write_file};
 use halite_runtime::{Config, Instance, Module};
