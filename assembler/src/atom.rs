@@ -123,7 +123,7 @@ impl Stream {
 
     /// Adds an instruction, exactly as it is, to the open atom.
     pub fn put(&mut self, op: &Op) -> Result<(), Error> {
-        if !op.encoding.is_empty() && op.address.is_none() && op.immediate.is_none() {
+        if is_plain(op.encoding) && op.address.is_none() && op.immediate.is_none() {
             self.put_bytes(op.encoding);
             return Ok(());
         }
@@ -202,6 +202,16 @@ impl Stream {
         let starts_function = std::mem::take(&mut self.starts_function);
         self.atoms.push(Atom { data, size, shape, align, starts_function, fuses: false });
         self.atoms.last_mut().expect("it was just pushed")
+    }
+}
+
+/// Whether an encoding surely has no redundant prefix. Hand-written code adds them for alignment, and the verifier refuses them.
+fn is_plain(encoding: &[u8]) -> bool {
+    match encoding {
+        [0x66 | 0xf2 | 0xf3, 0x0f, ..] | [0x66 | 0xf2 | 0xf3, 0x40..=0x4f, 0x0f, ..] => true,
+        [0x40..=0x4f, 0x40..=0x4f | 0x64..=0x67, ..] | [0x48..=0x4f, 0x50..=0x5f, ..] => false,
+        [] | [0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3, ..] => false,
+        _ => true,
     }
 }
 

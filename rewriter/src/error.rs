@@ -19,6 +19,9 @@ pub enum Error {
     /// The file breaks the rules of its format.
     #[error("the file is truncated or damaged ({0}); rebuild it")]
     Damaged(String),
+    /// The file's debug data is in the 64-bit format.
+    #[error("its debug data is 64-bit DWARF; rebuild it without `-gdwarf64`, or strip it with `-S`")]
+    Dwarf64,
     /// The file is past a limit.
     #[error("{0}; split it into smaller objects")]
     TooLarge(&'static str),

@@ -3,6 +3,7 @@
 //! It needs no special compiler flag and reserves no register. `docs/rewriter.md` says what it handles and what it refuses.
 
 mod archive;
+mod debug;
 mod discover;
 mod emit;
 mod error;
@@ -68,7 +69,7 @@ pub fn rewrite_object(bytes: &[u8], options: &Options) -> Result<Rewritten, Erro
         check_format(bytes)?;
         return Ok(Rewritten { bytes: bytes.to_vec(), ..Rewritten::default() });
     }
-    let options = &Options { strip_debug: true, ..options.clone() };
+
     let Sandboxed { object, report, keeps_across, .. } = rewrite(read::read(bytes, options)?, options)?;
     Ok(Rewritten { bytes: object.write()?, report, keeps_across })
 }
@@ -90,6 +91,7 @@ pub fn rewrite<'a>(object: Object<'a>, options: &Options) -> Result<Sandboxed<'a
 
     let moved = &relocate::Maps { text, maps: &maps };
     unwind.rebuild(&mut object, moved);
+    debug::rewrite(&mut object, moved)?;
     descriptive.into_iter().for_each(|section| moved.follow_all(&mut object, section));
     relocate::move_symbols(&mut object, code, moved, &originals);
     relocate::remove_tls_resolver(&mut object);

@@ -32,7 +32,7 @@ pub enum Role {
     TlsArgument,
     /// A call whose target pops the return address at once, which `immediate` links to.
     PushesAddress,
-    /// An indirect branch to a sum, as from a table of offsets.
+    /// An indirect branch through a table of offsets.
     Dispatch,
     /// Stands for the end of a section, where a label or the flow of control can arrive.
     SectionEnd,
@@ -137,13 +137,20 @@ pub struct Lifter<'a> {
     decoder: Decoder<'a>,
     /// The relocations at and after the decoder's position.
     relocations: &'a [Relocation],
+    /// The large code model finds the GOT with `1: lea 1b(%rip),%rX; movabs $_GLOBAL_OFFSET_TABLE_-1b,%rY; add`.
+    /// These are such labels, in order. The `lea` becomes zero and the immediate absolute.
+    anchors: Vec<u64>,
     pub links: Links,
 }
 
 impl<'a> Lifter<'a> {
     pub fn new(object: &'a Object<'a>, text: &'a Text) -> Self {
         let decoder = Decoder::new(64, &text.bytes, DecoderOptions::NONE);
-        Self { object, text, decoder, relocations: &text.relocations, links: Links::default() }
+        let to_got = text.relocations.iter().filter(|relocation| relocation.kind == elf::R_X86_64_GOTPC64);
+        let mut anchors: Vec<u64> =
+            to_got.map(|relocation| relocation.offset.wrapping_sub(relocation.addend as u64)).collect();
+        anchors.sort_unstable();
+        Self { object, text, decoder, anchors, relocations: &text.relocations, links: Links::default() }
     }
 
     /// Decodes the bytes at `address` without regard to relocations.
@@ -151,6 +158,23 @@ impl<'a> Lifter<'a> {
         self.decoder.set_position(address as usize).expect("addresses are inside the text");
         self.decoder.set_ip(address.into());
         self.decoder.decode()
+    }
+
+    /// Whether each relocation in the instruction just peeked at is on one of its operands.
+    pub fn fits_relocations(&self, instruction: &Instruction) -> bool {
+        let offsets = self.decoder.get_constant_offsets(instruction);
+        let fields = [
+            (offsets.displacement_offset(), offsets.displacement_size()),
+            (offsets.immediate_offset(), offsets.immediate_size()),
+        ];
+        self.text.relocations_in(instruction.ip() as Address..instruction.next_ip() as Address).iter().all(
+            |relocation| {
+                let on = |&(offset, size): &(usize, usize)| {
+                    size > 0 && instruction.ip() + offset as u64 == relocation.offset
+                };
+                relocation.kind == elf::R_X86_64_TLSDESC_CALL || fields.iter().any(on)
+            },
+        )
     }
 
     /// Prepares to lift a run of instructions.
@@ -234,7 +258,7 @@ impl<'a> Lifter<'a> {
         );
         let mut offset =
             relocation.addend.wrapping_add(origin.map_or(0, |origin| i64::from(origin) - relocation.offset as i64));
-        if relocation.kind == R_X86_64_GOTPC64 && origin.is_none() && self.is_large_model_anchor(relocation) {
+        if relocation.kind == R_X86_64_GOTPC64 && origin.is_none() {
             offset = 0;
         } else if relative != origin.is_some() {
             return Err("holds a distance from a place in the code, which moves; use a %rip-relative operand");
@@ -251,13 +275,6 @@ impl<'a> Lifter<'a> {
         }))
     }
 
-    /// The large code model finds the GOT with `1: lea 1b(%rip),%rX; movabs $_GLOBAL_OFFSET_TABLE_-1b,%rY; add`.
-    /// We make the first zero and the second absolute.
-    fn is_large_model_anchor(&self, relocation: &Relocation) -> bool {
-        let anchor = (relocation.offset as i64).wrapping_sub(relocation.addend) as usize;
-        matches!(self.text.bytes.get(anchor..), Some([_, 0x8d, _, 0xf9, 0xff, 0xff, 0xff, ..]))
-    }
-
     /// Links a branch or `%rip`-relative operand that the assembler resolved.
     fn link_within_section(&mut self, lifted: &mut Lifted, section: &TextSection) {
         let target = match lifted.class {
@@ -265,12 +282,7 @@ impl<'a> Lifter<'a> {
             _ if lifted.instruction.memory_base() == Register::RIP => lifted.instruction.memory_displacement64(),
             _ => return,
         };
-        let anchors =
-            |r: &Relocation| r.kind == elf::R_X86_64_GOTPC64 && r.offset.wrapping_sub(r.addend as u64) == target;
-        if lifted.class == Class::Lea
-            && target == lifted.instruction.ip()
-            && self.relocations.iter().take(64).any(anchors)
-        {
+        if lifted.class == Class::Lea && self.anchors.binary_search(&target).is_ok() {
             return lifted.become_move(None);
         }
         lifted.address = Some(self.links.add(section.place(target as i64 - i64::from(section.start)).into()));

@@ -74,7 +74,20 @@ pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Object<'a>, Error>
         read_relocations(header, bytes, &mut object)?;
         read_group(header, bytes, &mut object)?;
     }
-    Ok(object)
+    check_references(&object).map(|()| object)
+}
+
+/// Refuses an object whose code or data uses a section that is dropped.
+fn check_references(object: &Object) -> Result<(), Error> {
+    let is_dropped = |relocation: &Relocation| matches!(object[relocation.symbol].home, Home::Section(id) if object[id].kind == elf::SHT_NULL);
+    match object.sections.iter().find(|section| section.is_loaded() && section.relocations.iter().any(is_dropped)) {
+        Some(section) => Err(Error::Refused {
+            place: section.name.escape_ascii().to_string(),
+            reason: "it refers to a section that describes the original code, which is dropped; remove the reference"
+                .into(),
+        }),
+        None => Ok(()),
+    }
 }
 
 fn read_sections<'a>(file: &File<'a>, options: &Options, object: &mut Object<'a>) -> Result<(), Error> {
@@ -89,7 +102,7 @@ fn read_sections<'a>(file: &File<'a>, options: &Options, object: &mut Object<'a>
         }
         let derived =
             matches!(kind, elf::SHT_SYMTAB | elf::SHT_STRTAB | elf::SHT_RELA | elf::SHT_GROUP | elf::SHT_SYMTAB_SHNDX);
-        let debug = name.starts_with(b".debug_") && options.strip_debug;
+        let debug = name.starts_with(b".debug_") && options.strip_debug && flags & u64::from(elf::SHF_ALLOC) == 0;
         if derived || debug || DROPPED.iter().any(|prefix| name.starts_with(prefix)) {
             object.add_section(Section::default());
             continue;

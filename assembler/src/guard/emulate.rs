@@ -91,9 +91,8 @@ impl Assembler<'_> {
     /// A bit number in a register reaches far beyond the operand, so find the word first and test the bit in a register.
     fn test_bit_in_memory(&mut self, op: &Op) -> Result<(), Error> {
         let instruction = &op.instruction;
-        if op.live.meets(Live::flags(RflagsBits::ZF)) || instruction.segment_prefix() == Register::FS {
-            let reason = "it is thread-local, or the zero flag is live across it; test the bit in a register";
-            return Err(Error::refuse(instruction, reason));
+        if instruction.segment_prefix() == Register::FS {
+            return Err(Error::refuse(instruction, "its bit string is thread-local; take its address first"));
         }
         let size = instruction.op1_register().size();
         let [extend, load_word, exchange, test] = match size {
@@ -107,6 +106,11 @@ impl Assembler<'_> {
         borrowed.take_this(self, Register::RAX)?;
         let [address, bit, new] = [borrowed.take(self)?, borrowed.take(self)?, borrowed.take(self)?];
 
+        let keeps_zero = op.live.meets(Live::flags(RflagsBits::ZF));
+        let nonzero = if keeps_zero { Some(sized(borrowed.take(self)?, 1)) } else { None };
+        if let Some(nonzero) = nonzero {
+            self.put_guarded(known(Instruction::with1(Code::Setne_rm8, nonzero)))?;
+        }
         self.guard(&op.replace(lea(low(address), memory_operand(instruction))))?;
         self.put_guarded(known(Instruction::with2(extend, bit, instruction.op1_register())))?;
         self.put_guarded(known(Instruction::with2(Code::Mov_r64_rm64, new, bit)))?;
@@ -123,6 +127,9 @@ impl Assembler<'_> {
             swap.set_has_lock_prefix(instruction.has_lock_prefix());
             self.put_guarded(swap)?;
             self.jump_to(JNE_SHORT, retry);
+        }
+        if let Some(nonzero) = nonzero {
+            self.put_guarded(known(Instruction::with2(Code::Test_rm8_r8, nonzero, nonzero)))?;
         }
         self.put_guarded(known(Instruction::with2(test, old, bit)))?;
         borrowed.give_back(self, 0)

@@ -1,6 +1,6 @@
 //! Finds the targets of indirect branches that no relocation names: tables among the code, and sums of labels.
 
-use super::evidence::{Source, Usage, is_padding};
+use super::evidence::{Source, Usage, is_padding, stops};
 use super::{Discovery, Marks, Outline, covers};
 use crate::Error;
 use crate::lift::{LinkId, Role};
@@ -52,7 +52,7 @@ impl Discovery<'_> {
         let facts = self.labels.facts(&self.outline, address);
         facts.has_indirect_branch = true;
         facts.branches_to_sum |= source == Source::Sum;
-        if source != Source::Pointer {
+        if matches!(source, Source::Table(_)) {
             self.instructions[index].role = Role::Dispatch;
         }
         if let Source::Table(Some(table)) = source {
@@ -157,22 +157,31 @@ impl Discovery<'_> {
         let span = self.outline.span(self.text, function);
         let declared = self.outline.in_extent(span.start);
         let mut orphans = Vec::new();
-        // Whether the bytes just before were an orphan that runs on, or were not code.
-        let (mut in_orphan, mut lost) = (false, false);
+        // Nothing shows where data ends, so after it any byte may start code, up to the next unconditional branch.
+        let (mut in_orphan, mut after_data) = (false, false);
         let mut address = span.start;
         while address < span.end && (!declared || self.outline.in_extent(address)) {
             if let Some(index) = self.index.get(address) {
-                (address, in_orphan, lost) = (self.instructions[index].end(), false, false);
+                (address, in_orphan, after_data) = (self.instructions[index].end(), false, false);
                 continue;
             }
             let instruction = self.lifter.peek(address);
             if !in_orphan && !is_padding(&instruction) {
-                lost = !self.is_code(address);
-                in_orphan = !lost;
-                orphans.extend(in_orphan.then_some(address));
+                in_orphan = self.is_code(address);
+                if !in_orphan {
+                    (address, after_data) = (address + 1, true);
+                    continue;
+                }
+                orphans.push(address);
             }
-            in_orphan &= !super::evidence::stops(&instruction);
-            address += if lost { 1 } else { instruction.len() as u32 };
+            let end = instruction.next_ip() as Address;
+            if after_data {
+                orphans.extend((address + 1..end.min(span.end)).filter(|&inside| self.is_code(inside)));
+            }
+            if in_orphan && stops(&instruction) {
+                (in_orphan, after_data) = (false, false);
+            }
+            address = end;
         }
         orphans
     }

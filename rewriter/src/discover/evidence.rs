@@ -81,7 +81,7 @@ impl Discovery<'_> {
             }
             let instruction = self.lifter.peek(address);
             let end = instruction.next_ip() as Address;
-            if is_senseless(&instruction) || end > section.end {
+            if is_senseless(&instruction) || end > section.end || !self.lifter.fits_relocations(&instruction) {
                 return false;
             }
             if instruction.op0_kind() == OpKind::NearBranch64 && self.text.relocations_in(address..end).is_empty() {

@@ -261,7 +261,9 @@ impl Discovery<'_> {
 
     fn judge_operand(&mut self, index: usize, link: LinkId) {
         let Some(Place { address, overshoot }) = self.lifter.links[link].place else { return };
-        let usage = self.usage(index);
+        let mut usage = self.usage(index);
+        // An offset from the GOT only becomes an address by a sum.
+        usage.computes &= self.lifter.links[link].relocation.is_none();
         let is_entry = self.outline.has(address, Marks::ENTRY) && self.index.get(address).is_some();
         let is_code = overshoot == 0 && (is_entry || (!usage.loads && self.is_code(address)));
         if is_code {

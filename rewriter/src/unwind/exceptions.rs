@@ -3,7 +3,7 @@
 //! Only the call-site table holds code offsets. What follows it, up to the next table, is position-independent and is copied.
 
 use super::frames::{FrameSection, encoded_size};
-use super::{Reader, copy_range, reader, relocations_in};
+use super::{Reader, copy_range, put_uleb, reader, relocations_in};
 use crate::Error;
 use crate::relocate::Maps;
 use crate::text::{Address, Text};
@@ -40,20 +40,43 @@ fn read_encoded(input: &mut Reader, encoding: DwEhPe) -> Result<u64, Error> {
     })
 }
 
-fn put_uleb(output: &mut Vec<u8>, value: u64) {
-    gimli::leb128::write::unsigned(output, value).expect("a vector grows as needed");
+/// Reads the tables of functions, given as their starts and their pointers to them.
+pub fn read(
+    object: &Object,
+    text: &Text,
+    functions: impl Iterator<Item = (Address, Relocation)>,
+) -> Result<Vec<ExceptionTable>, Error> {
+    let locate = |(function, pointer): (Address, Relocation)| match object[pointer.symbol].home {
+        Home::Section(id) => {
+            Some((id, object[pointer.symbol].value.wrapping_add_signed(pointer.addend) as usize, function))
+        }
+        _ => None,
+    };
+    let mut starts: Vec<_> = functions.filter_map(locate).collect();
+    starts.sort_unstable();
+    let read = |(index, &(id, start, function)): (usize, &(SectionId, usize, Address))| {
+        let next =
+            starts.get(index + 1).filter(|next| next.0 == id && next.1 > start).map_or(usize::MAX, |next| next.1);
+        ExceptionTable::read(object, text, function, id, start..next)
+    };
+    starts.iter().enumerate().map(read).collect()
 }
 
 impl ExceptionTable {
-    /// Reads the table that `pointer` points at, for the function that starts at `function`.
-    pub fn read(object: &Object, text: &Text, function: Address, pointer: Relocation) -> Result<Option<Self>, Error> {
-        let Home::Section(id) = object[pointer.symbol].home else { return Ok(None) };
+    /// Reads the table of `function`. `extent` runs from its start to the next table's.
+    fn read(
+        object: &Object,
+        text: &Text,
+        function: Address,
+        id: SectionId,
+        extent: Range<usize>,
+    ) -> Result<Self, Error> {
         let section = &object[id];
         if !section.name.starts_with(b".gcc_except_table") {
             let reason = "its exception table is not in `.gcc_except_table`, so its format is unknown; put it there";
             return Err(text.refuse(object, function, reason));
         }
-        let start = object[pointer.symbol].value.wrapping_add_signed(pointer.addend) as usize;
+        let start = extent.start;
         let mut input = reader(&section.data);
         let position = |input: &Reader| section.data.len() - input.len();
         input.skip(start)?;
@@ -74,9 +97,12 @@ impl ExceptionTable {
 
         let encoding = DwEhPe(input.read_u8()?);
         let size = input.read_uleb128()?;
-        let mut entries = input.split(size as usize)?;
+        // The parts of a split function share an action table, and each call-site table claims to reach it.
+        let own_size = extent.end.saturating_sub(position(&input)).min(size as usize);
+        let mut entries = input.split(size as usize)?.split(own_size)?;
         let (mut sites, room) = (Vec::new(), text.section_at(base).end - base);
-        while !entries.is_empty() {
+        // Less than an entry is padding.
+        while entries.len() >= 4 {
             let offset = read_encoded(&mut entries, encoding)?;
             let code = offset..offset.saturating_add(read_encoded(&mut entries, encoding)?);
             let pad = read_encoded(&mut entries, encoding)?;
@@ -89,7 +115,7 @@ impl ExceptionTable {
                 action: entries.read_uleb128()?,
             });
         }
-        Ok(Some(Self { section: id, preamble, function, base, types, sites, tail: position(&input) }))
+        Ok(Self { section: id, preamble, function, base, types, sites, tail: position(&input) })
     }
 
     pub fn landing_pads(&self) -> impl Iterator<Item = Address> {

@@ -16,10 +16,14 @@ use iced_x86::{Code as Opcode, Mnemonic, Register};
 use program::Frame;
 use std::ops::Range;
 
-type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
-fn reader(bytes: &[u8]) -> Reader<'_> {
+pub fn reader(bytes: &[u8]) -> Reader<'_> {
     Reader::new(bytes, gimli::LittleEndian)
+}
+
+pub fn put_uleb(output: &mut Vec<u8>, value: u64) {
+    gimli::leb128::write::unsigned(output, value).expect("a vector grows as needed");
 }
 
 /// The relocations that apply within `range`.
@@ -53,9 +57,7 @@ impl Unwind {
         let mut unwind = Self { sections: Vec::new(), tables: Vec::new(), frames: Vec::new() };
         for (id, _) in object.each_section().filter(|(_, section)| is_unwind_data(section)) {
             let section = FrameSection::read(object, text, id, &mut unwind.frames)?;
-            for (function, table) in section.exception_tables() {
-                unwind.tables.extend(ExceptionTable::read(object, text, function, table)?);
-            }
+            unwind.tables.extend(exceptions::read(object, text, section.exception_tables())?);
             unwind.sections.push(section);
         }
         unwind.frames.sort_by_key(|(range, _)| range.start);

@@ -1,0 +1,145 @@
+//! What real object files contain, run natively and at both bases.
+
+mod common;
+
+use common::{Program, Scratch};
+use rayon::prelude::*;
+
+fn assembly(text: &str) -> String {
+    let program = Program::new().source("cases.s", text);
+    program.scratch.write("prelude.inc", include_str!("hard-inputs/prelude.inc"));
+    program.compare().succeeded().stdout
+}
+
+/// Compares a program under each compiler and set of flags.
+fn under(name: &str, text: &str, builds: &[&str]) {
+    builds.par_iter().for_each(|build| {
+        let (compiler, flags) = build.split_once(' ').unwrap();
+        eprintln!("{name}: {build}");
+        Program::new().source(name, text).compiler(compiler).flags(flags).compare().succeeded();
+    });
+}
+
+#[test]
+fn code_addresses() {
+    assert!(assembly(include_str!("hard-inputs/code-addresses.s")).lines().count() > 40);
+}
+
+#[test]
+fn hidden_live_state() {
+    assert!(assembly(include_str!("hard-inputs/live-state.s")).lines().count() > 90);
+}
+
+#[test]
+fn labels_jumps_and_thread_locals_from_any_producer() {
+    under(
+        "labels.c",
+        include_str!("hard-inputs/labels.c"),
+        &[
+            "gcc -O0 -fPIC",
+            "gcc -O2 -fno-pie",
+            "gcc -O3 -fPIC -fno-plt -march=x86-64-v3 -g",
+            "gcc -Os -fPIC -mtls-dialect=gnu2",
+            "gcc -O2 -fPIC -mcmodel=large",
+            "gcc -O2 -fstack-protector-all -fstack-clash-protection -fcf-protection",
+            "gcc -O2 -mindirect-branch=thunk -mfunction-return=thunk -fno-asynchronous-unwind-tables -g",
+            "clang-19 -O0 -fno-pie",
+            "clang-19 -O2 -fPIC -g",
+            "clang-19 -O2 -fno-pie -mcmodel=large",
+            "clang-19 -Os -fPIC -mtls-dialect=gnu2 -mretpoline",
+        ],
+    );
+}
+
+#[test]
+fn unwinding_from_any_producer() {
+    let builds =
+        ["gcc -O0", "gcc -O2 -g -ffunction-sections", "clang-19 -O2 -g", "clang-19 -O2 -fbasic-block-sections=all"];
+    under("unwinding.cpp", include_str!("hard-inputs/unwinding.cpp"), &builds);
+}
+
+#[test]
+fn private_conventions_across_objects() {
+    let caller = "
+        .include \"prelude.inc\"
+        case across_objects
+        mov $5, %r11d
+        cmp $6, %r11
+        call elsewhere
+        show_flags
+        show %r11
+        ret\n";
+    let callee = ".globl elsewhere\nelsewhere: lea 1(%r11), %r11\nret\n.section .note.GNU-stack\n";
+    let program = Program::new().source("caller.s", caller).source("callee.s", callee);
+    program.scratch.write("prelude.inc", include_str!("hard-inputs/prelude.inc"));
+    assert_eq!(program.compare().stdout, "85\n6\n");
+}
+
+#[test]
+fn nasm_with_untyped_symbols_and_data_in_text() {
+    let scratch = Scratch::new();
+    let kernel = "
+        default rel
+        global pick, weights
+        section .text
+        pick: lea rcx, [.table]
+              movsx rax, word [rcx + rdi * 2]
+              add rax, rcx
+              jmp rax
+        .table: dw .one - .table, .two - .table
+        .one: mov eax, [weights]
+              ret
+        .two: mov eax, [weights + 4]
+              ret
+        weights: dd 11, 22, 33
+        section .note.GNU-stack noalloc noexec";
+    let main = "int pick(long); extern int weights[]; int main(void) { return pick(0) + pick(1) + weights[2]; }";
+    scratch.write("kernel.asm", kernel).write("main.c", main).tool("nasm -f elf64 kernel.asm -o kernel.o");
+    scratch.halite("cc main.c kernel.o -o program.sbx").succeeded();
+    assert_eq!(scratch.run("program.sbx").status, 66);
+}
+
+#[test]
+fn an_instruction_outside_the_allow_list_traps_by_name() {
+    let program = Program::c(r#"int main(void) { __asm__("vpaddd %zmm0, %zmm1, %zmm2"); }"#).build();
+    program.run().failed(132, &["vpaddd %zmm0,%zmm1,%zmm2", "main"]);
+    let report = program.scratch.halite("rewrite main.c.o --report").succeeded().stdout;
+    assert!(report.contains("main+0x0") && report.contains("vpaddd") && report.contains("returns"), "{report}");
+}
+
+#[test]
+fn code_that_cannot_be_kept_right_is_refused_with_its_place() {
+    let cases = [
+        ("jmp elsewhere + 5", "give the target a symbol"),
+        ("1: mov $elsewhere - 1b, %eax", "%rip-relative"),
+        (".byte 0x48, 0xb8; .long 0, elsewhere", "not on an operand"),
+        ("bts %eax, %fs:(%rdi)", "thread-local"),
+    ];
+    for (code, remedy) in cases {
+        let scratch = Scratch::new();
+        scratch.write("bad.s", format!(".type f, @function\nf: cld\n{code}\nret\n")).write("out.o", "old");
+        scratch.tool("as bad.s -o bad.o");
+        scratch.tool("ar rc bad.a bad.o");
+        scratch.halite("rewrite bad.a -o out.o").failed(1, &["bad.a", "member bad.o", "f+0x1", remedy]);
+        assert_eq!(scratch.read("out.o"), b"old");
+    }
+}
+
+/// Every call must have the same file, line and inlined functions as in the native program.
+#[test]
+fn debug_data_follows_the_code() {
+    for build in ["gcc -g", "gcc -gdwarf-4 -gz", "clang-19 -g", "clang-19 -gdwarf-4 -ffunction-sections"] {
+        let (compiler, flags) = build.split_once(' ').unwrap();
+        let program = Program::cpp(include_str!("hard-inputs/unwinding.cpp")).compiler(compiler).flags(flags).build();
+        let scratch = &program.scratch;
+        scratch.tool("c++ -static main.cpp.o -o native");
+        let [native, sandboxed] = ["native", "program.sbx"].map(|file| {
+            let listing = scratch.tool(&format!("objdump --disassemble=main --no-show-raw-insn {file}")).stdout;
+            let calls =
+                listing.lines().filter(|line| line.contains("\tcall")).map(|line| line.split(':').next().unwrap());
+            scratch.tool(&format!("addr2line -fie {file} {}", calls.collect::<String>())).stdout
+        });
+        assert!(native.contains("main.cpp:3"), "{native}");
+        assert_eq!(native, sandboxed, "{build}");
+    }
+}
