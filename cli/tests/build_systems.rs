@@ -113,7 +113,10 @@ fn a_rust_cdylib_is_a_library_module() {
     let source = r#"extern "C" { fn host(x: i32) -> i32; }
         #[no_mangle] pub extern "C" fn sum(count: i32) -> i32 { (0..count).map(|x| unsafe { host(x) }).sum() }"#;
     scratch.write("sum.rs", source);
-    shell(&scratch, "rustc -O --crate-type cdylib -C strip=debuginfo -C linker=halite sum.rs");
+    shell(
+        &scratch,
+        "rustc -O --crate-type cdylib -C strip=debuginfo -C linker=halite -C link-arg=--import=host sum.rs",
+    );
     let bytes = scratch.read("libsum.so");
     let module = halite_verifier::Module::parse(&bytes).unwrap();
     assert!(module.exports.unwrap().iter().any(|export| export.name == "sum"));
