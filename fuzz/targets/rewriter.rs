@@ -1,0 +1,16 @@
+//! Any bytes as an ordinary object. What the rewriter emits, the verifier must accept.
+
+#![no_main]
+
+use halite_linker::Error;
+use halite_rewriter::{Options, is_rewritten, rewrite_object};
+
+/// An object can ask for an address or a target that breaks these, and only linking shows it.
+const UP_TO_THE_INPUT: [&str; 3] = ["`branch-target`", "`memory-operand`", "`entry-point`"];
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Ok(rewritten) = rewrite_object(data, &Options { list_traps: true, ..Options::default() }) else { return };
+    if let Err(Error::Rejected(why)) = halite_fuzz::link(&rewritten.bytes) {
+        assert!(is_rewritten(data) || UP_TO_THE_INPUT.iter().any(|rule| why.contains(rule)), "{why}");
+    }
+});

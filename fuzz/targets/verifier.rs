@@ -1,0 +1,38 @@
+//! Any bytes as code. What the verifier accepts must pass the second opinion, in each image.
+
+#![no_main]
+
+#[path = "../../verifier/tests/second_opinion/oracle.rs"]
+#[allow(dead_code, reason = "the sweep of encodings uses the rest")]
+mod oracle;
+
+use halite_verifier::nacl::{self, Target};
+use halite_verifier::{MachineState, Mode, Verified, layout, verify, verify_in_parallel};
+
+const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let mut text = data.to_vec();
+    text.resize(data.len().next_multiple_of(32), 0xf4);
+    let _ = [Target::Nacl32, Target::Nacl64].map(|target| nacl::verify(&text, target));
+
+    for mode in [Mode::Fast, THREADED] {
+        if let Ok(verified) = verify(&text, mode) {
+            oracle::Oracle::new(mode).audit(&text, &verified).unwrap();
+        }
+    }
+    let verdict = verify(&text, Mode::Module);
+    assert_eq!(verify_in_parallel(&text, Mode::Module, 3, |_| {}), verdict);
+    let Ok(verified) = verdict else { return };
+    oracle::Oracle::new(Mode::Module).audit(&text, &verified).unwrap();
+    for mode in [Mode::Fast, THREADED] {
+        let mut image = text.clone();
+        verified.patch(&mut image, mode);
+        verified.verify_patched(&text, &image, mode).unwrap();
+        // The quick check may accept only what the full one does, whatever the change.
+        if let [.., at, flip] = *data {
+            image[usize::from(at) % text.len()] ^= flip;
+        }
+        assert!(verified.verify_patched(&text, &image, mode).is_err() || verify(&image, mode).is_ok());
+    }
+});
