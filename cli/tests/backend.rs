@@ -42,7 +42,7 @@ fn clif_and_c_call_each_other_and_share_data() {
         int main(void) { return next(next(2) - 21); }"#;
     scratch.write("next.clif", clif).write("main.c", c);
     scratch.halite("cc -O2 main.c next.clif -o program.sbx").succeeded();
-    let outcome = scratch.run("program.sbx").failed(128 + 8, &["int_divz", "in next"]);
+    let outcome = scratch.run("program.sbx").failed(128 + 8, &["int_divz", "in next", "next.clif:13"]);
     assert_eq!(outcome.stdout, "42\n44\n");
 }
 

@@ -1,12 +1,12 @@
 //! Writes Cranelift's unwind data as `.eh_frame`, at the offsets of the sandboxed code.
 
+use crate::dwarf::{self, Writer};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::UnwindInst;
 use cranelift_codegen::isa::x64::create_cie;
-use gimli::write::{Address, CallFrameInstruction, CieId, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable};
-use gimli::write::{RelocateWriter, RelocationTarget};
-use gimli::{LittleEndian, Register, X86_64};
-use halite_assembler::elf::{Relocation, Section, SymbolId};
+use gimli::write::{CallFrameInstruction, CieId, EhFrame, FrameDescriptionEntry, FrameTable};
+use gimli::{Register, X86_64};
+use halite_assembler::elf::{Section, SymbolId};
 use object::elf;
 
 /// The return address and the saved frame pointer.
@@ -55,8 +55,7 @@ impl Frames {
             common.fde_address_encoding = gimli::DW_EH_PE_pcrel | gimli::DW_EH_PE_sdata4;
             self.table.add_cie(common)
         });
-        let start = Address::Symbol { symbol: symbol.0 as usize, addend: offset.into() };
-        let mut entry = FrameDescriptionEntry::new(start, size);
+        let mut entry = FrameDescriptionEntry::new(dwarf::address(symbol, offset.into()), size);
         rules.for_each(|(offset, rule)| entry.add_instruction(offset, rule));
         self.table.add_fde(common, entry);
     }
@@ -64,33 +63,10 @@ impl Frames {
     /// The section, unless it would be empty.
     pub fn section(self) -> Option<Section<'static>> {
         self.common?;
-        let mut writer = EhFrame(Writer { bytes: EndianVec::new(LittleEndian), relocations: Vec::new() });
+        let mut writer = EhFrame(Writer::new());
         self.table.write_eh_frame(&mut writer).expect("the rules have an encoding");
-        let Writer { bytes, relocations } = writer.0;
-        Some(Section { data: bytes.into_vec().into(), relocations, ..Section::new(".eh_frame", elf::SHF_ALLOC, 8) })
-    }
-}
-
-struct Writer {
-    bytes: EndianVec<LittleEndian>,
-    relocations: Vec<Relocation>,
-}
-
-impl RelocateWriter for Writer {
-    type Writer = EndianVec<LittleEndian>;
-
-    fn writer(&self) -> &Self::Writer {
-        &self.bytes
-    }
-
-    fn writer_mut(&mut self) -> &mut Self::Writer {
-        &mut self.bytes
-    }
-
-    fn relocate(&mut self, relocation: gimli::write::Relocation) {
-        if let RelocationTarget::Symbol(symbol) = relocation.target {
-            let (offset, symbol) = (relocation.offset as u64, SymbolId(symbol as u32));
-            self.relocations.push(Relocation { offset, kind: elf::R_X86_64_PC32, symbol, addend: relocation.addend });
-        }
+        let mut section = Section::new(".eh_frame", elf::SHF_ALLOC, 8);
+        writer.0.fill(&mut section, |_| unreachable!("it refers to no other section"));
+        Some(section)
     }
 }

@@ -9,8 +9,10 @@ use cranelift_codegen::{Context, ir};
 use cranelift_control::ControlPlane;
 use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations};
 use cranelift_module::{ModuleError, ModuleReloc, ModuleResult, default_libcall_names};
+use halite_linker::printable;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::path::Path;
 use target_lexicon::Triple;
 
 /// The settings of an [`ObjectModule`].
@@ -20,6 +22,7 @@ pub struct ObjectBuilder {
     pub(crate) libcall_names: Box<dyn Fn(ir::LibCall) -> String + Send + Sync>,
     pub(crate) per_function_section: bool,
     pub(crate) per_data_object_section: bool,
+    pub(crate) source_file: Option<String>,
     unwind_info: bool,
 }
 
@@ -41,6 +44,7 @@ impl ObjectBuilder {
             libcall_names,
             per_function_section: false,
             per_data_object_section: false,
+            source_file: None,
             unwind_info: true,
         })
     }
@@ -65,6 +69,13 @@ impl ObjectBuilder {
     /// Gives each data object its own section, which the linker can drop alone.
     pub fn per_data_object_section(&mut self, per_data_object_section: bool) -> &mut Self {
         self.per_data_object_section = per_data_object_section;
+        self
+    }
+
+    /// Says that source locations are line numbers in this file, and writes them as DWARF for backtraces and debuggers.
+    pub fn source_file(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.source_file =
+            Some(printable(path.as_ref().as_os_str().as_encoded_bytes())).filter(|name| !name.is_empty());
         self
     }
 

@@ -2,8 +2,9 @@
 
 use crate::builtins::{self, Libraries};
 use crate::function::Function;
+use crate::relocation::Entity;
 use crate::symbols::Symbols;
-use crate::{FunctionInfo, ObjectModule, Result, batch, data, raw};
+use crate::{FunctionInfo, ObjectModule, Result, batch, data, lines, raw};
 use cranelift_module::FuncId;
 use halite_assembler::elf::{Home, Object, Symbol};
 use object::elf;
@@ -57,6 +58,10 @@ impl ObjectModule {
             infos.extend(part?.merge_into(&mut object));
         }
         data::add_data(self, &symbols, &mut object);
+        if let Some(file) = &self.settings.source_file {
+            let functions = self.functions.iter().map(|(id, _)| (symbols.id(Entity::Function(*id)), &infos[id]));
+            lines::add_lines(&mut object, file, functions);
+        }
         drop_unused_imports(&mut object);
         let file = Symbol::undefined(self.settings.name.clone());
         object.add_symbol(Symbol { binding: elf::STB_LOCAL, kind: elf::STT_FILE, home: Home::Absolute, ..file });

@@ -53,15 +53,14 @@ impl<'a> Symbols<'a> {
             Entity::LibCall(LibCall::ElfTlsGetAddr) => import("__tls_get_addr".to_owned()),
             Entity::LibCall(libcall) => {
                 let name = (module.settings.libcall_names)(libcall);
-                let declared = match module.declarations.get_name(&name) {
-                    Some(FuncOrDataId::Func(id)) => Entity::Function(id),
-                    Some(FuncOrDataId::Data(_)) => {
-                        return Err(Error::definition(&name, "is a libcall; rename the data"));
+                match module.declarations.get_name(&name) {
+                    Some(FuncOrDataId::Func(id)) => {
+                        self.others.insert(entity, self.id(Entity::Function(id)));
+                        return self.add(module, Entity::Function(id));
                     }
-                    None => return Ok(self.push(entity, import(name))),
-                };
-                self.others.insert(entity, self.id(declared));
-                return self.add(module, declared);
+                    Some(FuncOrDataId::Data(_)) => return Err(Error::definition(&name, "is a libcall; rename it")),
+                    None => import(name),
+                }
             }
             Entity::Place(id, offset) => {
                 let name = module.declarations.get_function_decl(id).linkage_name(id);
@@ -72,13 +71,9 @@ impl<'a> Symbols<'a> {
                 symbol(format!(".L{name}+{offset}").into(), Linkage::Local, elf::STT_NOTYPE)
             }
         };
-        self.push(entity, new);
-        Ok(())
-    }
-
-    fn push(&mut self, entity: Entity, symbol: Symbol<'a>) {
         self.others.insert(entity, SymbolId(self.list.len() as u32));
-        self.list.push(symbol);
+        self.list.push(new);
+        Ok(())
     }
 
     fn check_definition(&self, entity: Entity, is_defined: bool) -> Result<()> {

@@ -48,7 +48,11 @@ pub fn module(name: &str, text: &str, options: &Options) -> Result<(ObjectModule
     let source = Source::new(name, text)?;
     let file = source.parse()?;
     let builder = ObjectBuilder::new(choose_target(&source, &file, options)?, name, default_libcall_names());
-    let mut module = ObjectModule::new(builder.map_err(|error| source.error(None, error))?);
+    let mut builder = builder.map_err(|error| source.error(None, error))?;
+    if file.functions.iter().all(|(function, _)| function.params.base_srcloc().is_default()) {
+        builder.source_file(name);
+    }
+    let mut module = ObjectModule::new(builder);
     let (functions, details): (_, Vec<_>) = file.functions.into_iter().unzip();
     let ids = define(&mut module, &source, functions, &details, "")?;
     Ok((module, ids))

@@ -11,7 +11,7 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_module::{DataDescription, FuncId, FuncOrDataId, Linkage, Module, default_libcall_names};
 use cranelift_reader::Details;
 use halite_runtime::{Instance, Ptr};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Room for one argument or result.
 type Slot = [u8; 16];
@@ -48,16 +48,12 @@ impl Harness {
         let ids = clif::define(&mut module, source, functions.to_vec(), details, "%")?;
 
         let mut trampolines = BTreeMap::new();
-        for index in called {
-            if !trampolines.contains_key(&index) {
-                let signature = &functions[index].signature;
-                let line = Some(details[index].location.line_number);
-                let id = clif::catch_panic(|| {
-                    define_trampoline(&mut module, ids[index], signature).map_err(|e| e.to_string())
-                });
-                let id = id.flatten().map_err(|problem| source.error(line, format!("cannot call it: {problem}")))?;
-                trampolines.insert(index, (id, signature.returns.iter().map(|result| result.value_type).collect()));
-            }
+        for index in called.collect::<BTreeSet<_>>() {
+            let (signature, line) = (&functions[index].signature, details[index].location.line_number);
+            let define = || define_trampoline(&mut module, ids[index], signature).map_err(|error| error.to_string());
+            let id = clif::catch_panic(define).flatten();
+            let id = id.map_err(|problem| source.error(Some(line), format!("cannot call it: {problem}")))?;
+            trampolines.insert(index, (id, signature.returns.iter().map(|result| result.value_type).collect()));
         }
         let has_imports = module.relocations().any(|relocation| module.is_import(relocation.target));
         let jit = if has_imports { module.load_with_c_library() } else { module.load() };

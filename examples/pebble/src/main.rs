@@ -19,8 +19,9 @@ use std::time::Duration;
 
 fn compile(path: &Path) -> Result<ObjectModule> {
     let source = std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
-    let mut module =
-        ObjectModule::new(ObjectBuilder::for_triple("x86_64-unknown-linux-gnu".parse().unwrap(), "pebble")?);
+    let mut builder = ObjectBuilder::for_host("pebble")?;
+    builder.source_file(path);
+    let mut module = ObjectModule::new(builder);
     translate::translate(&mut module, &source).with_context(|| format!("cannot compile {path:?}"))?;
     Ok(module)
 }
