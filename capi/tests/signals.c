@@ -27,6 +27,8 @@ static void on_tick(int signal) {
 
 static void on_user(int signal) { entries += call(bystander, break_pipe, ":", NULL, NULL) == NULL; }
 
+static void *signal_fresh_thread(void *unused) { return raise(SIGUSR1), NULL; }
+
 static void on_crash(int signal) { _exit(42); }
 
 static void *expect_trap(void *instance) {
@@ -64,6 +66,7 @@ int main(int argc, char **argv) {
     assert(!pthread_create(&thread, NULL, expect_trap, instance) && !pthread_join(thread, NULL));
     assert(!call(instance, break_pipe, ":", NULL, NULL));
     raise(SIGUSR1);
+    assert(!pthread_create(&thread, NULL, signal_fresh_thread, NULL) && !pthread_join(thread, NULL));
     assert(entries == 0);
 
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);

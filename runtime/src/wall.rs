@@ -107,9 +107,9 @@ fn filter(config: &Config) -> Result<BpfProgram, seccompiler::BackendError> {
     allow(SYS_rt_tgsigqueueinfo, 0, SeccompCmpOp::Eq, &process)?;
     allow(SYS_prctl, 0, SeccompCmpOp::Eq, &[PR_SET_NAME, PR_SET_VMA])?;
     allow(SYS_ioctl, 1, SeccompCmpOp::Eq, &[TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO].map(|request| request as c_int))?;
-    let locks = [F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW];
+    let locks = [F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW];
     let others = [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_ADD_SEALS];
-    allow(SYS_fcntl, 1, SeccompCmpOp::Eq, &[locks, others].concat())?;
+    allow(SYS_fcntl, 1, SeccompCmpOp::Eq, &[&locks[..], &others].concat())?;
 
     // The C library takes this error as a cue to use an older call, such as `clone` for `clone3`.
     let otherwise = SeccompAction::Errno(ENOSYS as u32);

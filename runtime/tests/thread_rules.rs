@@ -249,7 +249,6 @@ fn a_threaded_guest_runs_with_asynchronous_signals_blocked() {
 }
 
 #[test]
-#[ignore = "fails until the runtime is fixed"]
 fn a_thread_that_exits_inside_a_nested_call_can_still_be_stopped() {
     let (has_called, called) = mpsc::channel();
     let config = Config::new().import("host", move |guest, (): ()| {
@@ -292,7 +291,6 @@ fn entry_from_a_signal_handler_is_refused() {
 }
 
 #[test]
-#[ignore = "fails until the runtime is fixed"]
 fn an_append_only_descriptor_loses_nothing() {
     let log = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&log, "history").unwrap();

@@ -57,9 +57,13 @@ fn repeat(mut operation: impl FnMut(i32) + 'static) -> Runner {
 }
 
 fn halite_runners(has_c_library: bool) -> Vec<Runner> {
-    let mut build = halite_build::Build::new();
-    build.file(concat!(env!("CARGO_MANIFEST_DIR"), "/src/guest.c")).library(true).import("host_increment");
-    let module = Module::new(build.c_library(has_c_library).threads(has_c_library).link().unwrap()).unwrap();
+    let path = std::env::temp_dir().join(format!("halite-runtime-bench-{}.sbx", std::process::id()));
+    let mut build = std::process::Command::new("halite");
+    build.args(["cc", "-O2", "-shared", "--import=host_increment", if has_c_library { "-pthread" } else { "-nostdlib" }]);
+    build.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/src/guest.c")).arg("-o").arg(&path);
+    assert!(build.status().expect("`halite` is on the PATH").success());
+    let module = Module::open(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
     let config = Config::new().import("host_increment", |_, value: i32| Ok(value + 1));
     let template: &Template = Box::leak(Box::new(Template::new(&module, &config).unwrap()));
     let new = || template.instantiate().unwrap();

@@ -88,18 +88,21 @@ impl HostThread {
     /// Readies this thread to run a guest. Fails in a signal handler.
     #[cold]
     pub fn prepare(&self) -> Result<()> {
-        if !self.is_prepared() {
-            self.syscall.set(super::halite_syscall as *const () as u64);
-            self.cpuid.set(super::halite_cpuid as *const () as u64);
-            self.returned.set(super::halite_return as *const () as u64);
-            (self.host_call).set(super::halite_host_call as *const () as u64);
-            self.refresh_id();
-            signals::prepare_thread()?;
+        // The return from a handler would undo the signal stack and the mask that are set up here.
+        if !self.is_prepared() && !signals::is_in_handler() {
+            self.set_up()?;
         }
-        match self.is_ready() {
-            true => Ok(()),
-            false => Err(Error::Usage(signals::IN_HANDLER)),
-        }
+        if self.is_ready() { Ok(()) } else { Err(Error::Usage(signals::IN_HANDLER)) }
+    }
+
+    /// Like [`Self::prepare`], for a thread that is known not to be in a handler.
+    pub fn set_up(&self) -> Result<()> {
+        self.syscall.set(super::halite_syscall as *const () as u64);
+        self.cpuid.set(super::halite_cpuid as *const () as u64);
+        self.returned.set(super::halite_return as *const () as u64);
+        self.host_call.set(super::halite_host_call as *const () as u64);
+        self.refresh_id();
+        signals::prepare_thread()
     }
 
     /// Reads the thread's id, which `fork` changes.

@@ -12,6 +12,8 @@ pub(super) struct OpenFile {
     pub host: Arc<OwnedFd>,
     /// Where it was found, if it was opened by path.
     pub origin: Option<Origin>,
+    /// It is the host's, and outlives the guest.
+    pub is_granted: bool,
 }
 
 impl OpenFile {
@@ -23,7 +25,12 @@ impl OpenFile {
     pub unsafe fn adopt(raw: u64, origin: Option<Origin>) -> Arc<Self> {
         // SAFETY: passed on to the caller.
         let host = Arc::new(unsafe { OwnedFd::from_raw_fd(raw as c_int) });
-        Arc::new(Self { host, origin })
+        Arc::new(Self { host, origin, is_granted: false })
+    }
+
+    /// A path, with its terminator, by which the runtime can reach this very file again.
+    pub fn alias(&self) -> String {
+        format!("/proc/thread-self/fd/{}\0", self.raw())
     }
 
     pub fn raw(&self) -> u64 {
@@ -82,7 +89,7 @@ impl Call<'_> {
         let mut table = lock(&self.sandbox.process.descriptors);
         let closed = table.get_mut(number as u32 as usize).and_then(Option::take);
         drop(table);
-        closed.map_or(fail(libc::EBADF), |_| Ok(0))
+        closed.inspect(|closed| self.release_locks(&closed.file)).map_or(fail(libc::EBADF), |_| Ok(0))
     }
 
     pub(super) fn duplicate(&self, number: u64, lowest: usize, close_on_exec: bool) -> Reply {
@@ -104,7 +111,8 @@ impl Call<'_> {
         }
         let descriptor = Descriptor { file, close_on_exec: flags == Some(libc::O_CLOEXEC) };
         let table = &self.sandbox.process.descriptors;
-        let _closed_after_the_lock = entry(&mut lock(table), target as usize).replace(descriptor);
+        let closed = entry(&mut lock(table), target as usize).replace(descriptor);
+        closed.inspect(|closed| self.release_locks(&closed.file));
         Ok(target.into())
     }
 

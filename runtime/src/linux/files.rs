@@ -162,7 +162,7 @@ impl Call<'_> {
         };
         // Before Linux 6.6, this is the only way to change a file that is merely located.
         let file = self.locate(fd, &self.path(path)?, 0, true)?;
-        let alias = format!("/proc/thread-self/fd/{}\0", file.raw());
+        let alias = file.alias();
         // SAFETY: as in `truncate`.
         unsafe { self.kernel(libc::SYS_chmod, [address_of(&*alias), mode & PERMISSIONS]) }
     }

@@ -39,8 +39,10 @@ impl Grants {
     pub fn open(config: &Config) -> Result<Self> {
         let mut descriptors = Table::new();
         let mut grant = |number: usize, host: Arc<OwnedFd>| {
-            *entry(&mut descriptors, number) =
-                Some(Descriptor { file: Arc::new(OpenFile { host, origin: None }), close_on_exec: false });
+            *entry(&mut descriptors, number) = Some(Descriptor {
+                file: Arc::new(OpenFile { host, origin: None, is_granted: true }),
+                close_on_exec: false,
+            });
         };
         if config.inherits_stdio {
             let streams: [&dyn AsFd; 3] = [&io::stdin(), &io::stdout(), &io::stderr()];
@@ -101,8 +103,7 @@ fn open_directories(wanted: &[(PathBuf, bool)], working_directory: &Path) -> Res
         let flags = libc::O_PATH | libc::O_DIRECTORY;
         let file = (std::fs::File::options().read(true).custom_flags(flags)).open(path)?;
         let (host, path) = (Arc::new(file.into()), normalise(&working_directory.join(path)));
-        let origin = None;
-        Ok((Arc::new(OpenFile { host, origin }), Origin { path, is_writable }))
+        Ok((Arc::new(OpenFile { host, origin: None, is_granted: true }), Origin { path, is_writable }))
     };
     let mut directories = Vec::new();
     for (path, is_writable) in wanted.iter().cloned() {

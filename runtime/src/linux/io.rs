@@ -1,9 +1,13 @@
 //! Reading, writing and controlling open files.
 
+use super::descriptors::OpenFile;
 use super::{Call, Reply, fail, refuse};
 use crate::Ptr;
-use crate::sys::address_of;
+use crate::sys::{address_of, address_of_mut};
 use std::ffi::{c_int, c_long};
+
+const SETTABLE_FLAGS: u64 = (libc::O_APPEND | libc::O_NONBLOCK) as u64;
+const SHARED_FLAGS: &str = "the flags of a granted descriptor are the host's too";
 
 impl Call<'_> {
     /// A call that takes a descriptor, a buffer, its size and perhaps an offset.
@@ -49,9 +53,12 @@ impl Call<'_> {
         unsafe { self.kernel(call, [file.raw(), self.place::<T>(buffer)?]) }
     }
 
-    pub(super) fn flock(&self, fd: u64, operation: u64) -> Reply {
-        self.require_own(fd)?;
-        self.on_descriptor(libc::SYS_flock, fd, [operation, 0, 0])
+    /// A call that changes a file's size or content without writing.
+    pub(super) fn resize(&self, call: c_long, fd: u64, arguments: [u64; 3]) -> Reply {
+        if self.file(fd)?.is_granted && self.fcntl(fd, libc::F_GETFL, 0)? as c_int & libc::O_APPEND != 0 {
+            return refuse(libc::EPERM, "the descriptor is granted for appending only");
+        }
+        self.on_descriptor(call, fd, arguments)
     }
 
     pub(super) fn fcntl(&self, fd: u64, operation: c_int, argument: u64) -> Reply {
@@ -69,23 +76,14 @@ impl Call<'_> {
             libc::F_GETFD => self.with_descriptor(fd, |entry| entry.close_on_exec.into()),
             libc::F_SETFD => self.set_close_on_exec(fd, argument & 1 != 0),
             libc::F_GETFL | libc::F_GETPIPE_SZ => fcntl(0),
-            libc::F_SETFL => {
-                // Signals and direct transfers could reach the host or the cage at any time.
-                let mut flags = argument as c_int & (libc::O_APPEND | libc::O_NONBLOCK);
-                if file.origin.is_none() {
-                    // The host may have granted it for appending only.
-                    let current = self.fcntl(fd, libc::F_GETFL, 0)? as c_int;
-                    flags |= current & !libc::O_NONBLOCK;
-                }
-                fcntl(flags as u64)
-            }
-            libc::F_GETLK | libc::F_SETLK | libc::F_SETLKW => {
-                self.require_own(fd)?;
-                fcntl(self.place::<libc::flock>(argument)?)
-            }
-            libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
-                self.require_own(fd)?;
-                fcntl(self.place::<libc::flock>(argument)?)
+            libc::F_SETFL => match file.is_granted {
+                // No other flag is passed on: signals and direct transfers could come at any time.
+                false => fcntl(argument & SETTABLE_FLAGS),
+                true if (self.fcntl(fd, libc::F_GETFL, 0)? ^ argument) & SETTABLE_FLAGS == 0 => Ok(0),
+                true => refuse(libc::EPERM, SHARED_FLAGS),
+            },
+            libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW => {
+                self.lock_range(fd, operation, argument)
             }
             _ => refuse(libc::EINVAL, "the sandbox does not serve this operation"),
         }
@@ -99,6 +97,7 @@ impl Call<'_> {
             libc::FIONCLEX => return self.set_close_on_exec(fd, false),
             libc::TCGETS => KERNEL_TERMIOS_SIZE,
             libc::TIOCGWINSZ => size_of::<libc::winsize>() as u64,
+            libc::FIONBIO if file.is_granted => return refuse(libc::EPERM, SHARED_FLAGS),
             libc::FIONREAD | libc::FIONBIO => size_of::<c_int>() as u64,
             _ => return refuse(libc::ENOTTY, "a guest cannot control devices"),
         };
@@ -112,11 +111,12 @@ impl Call<'_> {
         Ok(0)
     }
 
-    /// A lock on a descriptor that the host granted would outlive the guest.
-    fn require_own(&self, fd: u64) -> Reply<()> {
-        match self.file(fd)?.origin {
-            Some(_) => Ok(()),
-            None => refuse(libc::ENOLCK, "a guest locks only files that it opened"),
+    /// The properties of a file, for the runtime's own use.
+    pub(super) fn status(&self, file: &OpenFile) -> Reply<libc::stat> {
+        // SAFETY: zeros are a valid structure, and the kernel writes nothing else.
+        unsafe {
+            let mut status: libc::stat = std::mem::zeroed();
+            self.kernel(libc::SYS_fstat, [file.raw(), address_of_mut(&mut status)]).map(|_| status)
         }
     }
 }

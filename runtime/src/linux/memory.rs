@@ -3,7 +3,7 @@
 use super::{Call, Failure, Reply, fail, refusal, refuse};
 use crate::Ptr;
 use crate::cage::{Backing, Kind, Pages};
-use crate::sys::{Errno, PAGE, READ_WRITE, address_of_mut, lock};
+use crate::sys::{Errno, PAGE, READ_WRITE, lock};
 use libc::{EINVAL, ENOMEM, EPERM, MAP_FIXED, MAP_FIXED_NOREPLACE, PROT_NONE};
 use std::ffi::c_int;
 use std::ops::Range;
@@ -76,10 +76,7 @@ impl Call<'_> {
         }
 
         let file = self.file(fd)?;
-        let mut status = [0_u32; size_of::<libc::stat>() / 4];
-        // SAFETY: the descriptor is the guest's, and `status` has the size of the structure.
-        unsafe { self.kernel(libc::SYS_fstat, [file.raw(), address_of_mut(&mut status)]) }?;
-        if status[std::mem::offset_of!(libc::stat, st_mode) / 4] & libc::S_IFMT != libc::S_IFREG {
+        if self.status(&file)?.st_mode & libc::S_IFMT != libc::S_IFREG {
             return refuse(libc::ENODEV, "only regular files can be mapped");
         }
         let is_shared = flags & libc::MAP_SHARED != 0;

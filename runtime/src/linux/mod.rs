@@ -12,6 +12,7 @@ mod descriptors;
 mod files;
 mod grants;
 mod io;
+mod locks;
 mod memory;
 mod poll;
 mod process;

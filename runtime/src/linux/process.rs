@@ -1,6 +1,7 @@
 //! What Linux keeps for a process, and the calls that ask about it.
 
 use super::descriptors::Table;
+use super::locks::Holders;
 use super::signals::Action;
 use super::{Call, Reply, ThreadState, fail, refuse};
 use crate::Error;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex};
 /// The guest as a process.
 pub(crate) struct Process {
     pub(super) descriptors: Mutex<Table>,
+    pub(super) lock_holders: Mutex<Holders>,
     pub(super) state: Mutex<ProcessState>,
 }
 
@@ -43,7 +45,11 @@ impl Process {
 
     /// A process in this `state`, with the granted descriptors.
     pub fn with(setup: &Setup, state: ProcessState) -> Self {
-        Self { descriptors: Mutex::new(setup.grants.descriptors.clone()), state: Mutex::new(state) }
+        Self {
+            descriptors: Mutex::new(setup.grants.descriptors.clone()),
+            lock_holders: Mutex::default(),
+            state: Mutex::new(state),
+        }
     }
 
     /// The state, if the descriptors are still exactly the granted ones.

@@ -3,7 +3,7 @@
 use super::time::Timespec;
 use super::{Call, Reply, fail, refuse};
 use crate::control::Place;
-use crate::crossing::Registers;
+use crate::crossing::{HostThread, Registers};
 use crate::sys::{self, Errno, lock};
 use crate::thread::{Ending, Parked, Thread};
 use crate::{Error, Ptr};
@@ -67,7 +67,7 @@ fn work(thread: Box<Thread>) {
     // This host thread inherited the floating-point control state of a guest.
     // SAFETY: no floating-point value is live, and these are the values that Rust assumes.
     unsafe { std::arch::asm!("fninit", clobber_abi("C")) };
-    if let Err(error) = thread.run(Ending::AwaitsExit) {
+    if let Err(error) = HostThread::current().set_up().and_then(|()| thread.run(Ending::AwaitsExit)) {
         thread.fail(error);
     }
 }
@@ -138,7 +138,7 @@ impl Call<'_> {
     }
 
     pub(super) fn exit_thread(&self, status: c_int) -> Reply {
-        if self.thread.ending.get() != Ending::AwaitsExit {
+        if !self.thread.may_end(Ending::AwaitsExit) {
             return self.exit(status);
         }
         self.thread.ending.set(Ending::Exited(status & 0xff));

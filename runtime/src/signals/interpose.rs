@@ -29,18 +29,20 @@ unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: 
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
-    // SAFETY: the caller answers for the handler.
-    unsafe { swap_handler(signal, handler, libc::SA_RESTART) }
+/// Defines functions that behave as `signal` does, with these flags.
+macro_rules! signal_functions {
+    ($flags:expr; $($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(signal: c_int, handler: sighandler_t) -> sighandler_t {
+            // SAFETY: the caller answers for the handler.
+            unsafe { swap_handler(signal, handler, $flags) }
+        }
+    )*};
 }
 
-/// What `signal` means in a program that is compiled as strict ISO C.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
-    // SAFETY: the caller answers for the handler.
-    unsafe { swap_handler(signal, handler, libc::SA_RESETHAND | libc::SA_NODEFER) }
-}
+signal_functions!(libc::SA_RESTART; signal, bsd_signal, ssignal);
+// The first is what `signal` means in a program that is compiled as strict ISO C.
+signal_functions!(libc::SA_RESETHAND | libc::SA_NODEFER; __sysv_signal, sysv_signal);
 
 unsafe fn swap_handler(signal: c_int, handler: sighandler_t, flags: c_int) -> sighandler_t {
     let mut old = action(libc::SIG_ERR, 0, 0);

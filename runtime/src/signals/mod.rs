@@ -10,7 +10,7 @@ mod interpose;
 mod stack;
 
 pub(crate) use handler::interrupt;
-pub(crate) use stack::prepare_thread;
+pub(crate) use stack::{is_in_handler, prepare_thread};
 
 use crate::crossing::HostThread;
 use crate::sys::{self, address_of, address_of_mut};

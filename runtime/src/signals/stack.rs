@@ -6,6 +6,7 @@ use crate::sys::{self, ANONYMOUS, Errno, PAGE, READ_WRITE, address_of, address_o
 use crate::{Error, Result};
 use libc::stack_t;
 use std::cell::OnceCell;
+use std::ffi::{c_int, c_void};
 
 /// All of the host's handlers run here, so it is larger than most alternate stacks.
 const SIZE: u64 = 256 << 10;
@@ -41,6 +42,25 @@ pub(crate) fn prepare_thread() -> Result<()> {
     let start = stack.ss_sp as u64;
     HostThread::current().set_signal_stack(Some(start..start + stack.ss_size as u64));
     Ok(())
+}
+
+/// Whether the unwinder finds a signal frame on this thread's stack. It is slow, and only needed
+/// until the thread has an alternate stack to tell by.
+pub(crate) fn is_in_handler() -> bool {
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut c_int) -> c_int, found: &mut c_int) -> c_int;
+        fn _Unwind_GetIPInfo(frame: *mut c_void, was_interrupted: &mut c_int) -> usize;
+    }
+    // Any result but zero ends the walk.
+    extern "C" fn visit(frame: *mut c_void, found: &mut c_int) -> c_int {
+        // SAFETY: the unwinder has just given this frame.
+        unsafe { _Unwind_GetIPInfo(frame, found) };
+        *found
+    }
+    let mut found = 0;
+    // SAFETY: this only reads the stack.
+    unsafe { _Unwind_Backtrace(visit, &mut found) };
+    found != 0
 }
 
 fn current() -> stack_t {

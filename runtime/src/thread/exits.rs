@@ -31,7 +31,7 @@ pub(crate) extern "C" fn dispatch(thread: &Thread, call: &mut HostCall, index: u
 
 #[inline(never)]
 fn dispatch_slowly(thread: &Thread, call: &mut HostCall, index: u32) -> Next {
-    if index == slot_index(READY_SLOT) && thread.ending.get() == Ending::AwaitsReady {
+    if index == slot_index(READY_SLOT) && thread.may_end(Ending::AwaitsReady) {
         thread.ending.set(Ending::Never);
         thread.home.set(call.rsp as u32);
         return Next::Leave;

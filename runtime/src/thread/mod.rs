@@ -130,6 +130,12 @@ impl Thread {
         self.has_reported.set(false);
     }
 
+    /// Whether the thread may end as `ending` allows. In a nested call it may not, because the
+    /// outer activation would carry on.
+    pub fn may_end(&self, ending: Ending) -> bool {
+        self.ending.get() == ending && self.outer_start.get() == u64::MAX
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.status.has(Attention::STOPPED)
     }

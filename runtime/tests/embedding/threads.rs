@@ -16,7 +16,7 @@ fn host_threads_share_memory_but_not_thread_locals() {
                 assert_eq!(own.call::<_, i32>("bump_local", ()).unwrap(), 5 + count);
             }
         };
-        others.map(|other| std::thread::spawn(move || work(other))).map(|thread| thread.join().unwrap());
+        std::thread::scope(|scope| others.into_iter().for_each(|other| _ = scope.spawn(move || work(other))));
         assert_eq!(guest.call::<_, i64>("accumulate", 0).unwrap(), 3000);
         assert_eq!(guest.call::<_, i32>("bump_local", ()).unwrap(), 6);
 
