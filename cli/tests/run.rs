@@ -91,7 +91,8 @@ fn a_threaded_guest_can_be_terminated() {
 #[test]
 fn a_closed_pipe_ends_the_guest_silently() {
     let scratch = stage();
-    let outcome = Outcome::of(scratch.command(HALITE, "run actor.sbx yes").stdout(std::io::pipe().unwrap().1));
+    let writer = std::io::pipe().unwrap().1;
+    let outcome = Outcome::of(scratch.command(HALITE, "run --timeout 60s actor.sbx yes").stdout(writer));
     assert_eq!((outcome.status, &*outcome.stderr), (141, ""));
 }
 

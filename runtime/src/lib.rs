@@ -61,3 +61,7 @@ pub use values::{Argument, Incoming, Params, Results, Returned, Value};
 pub use wall::{Wall, confine_process};
 /// The traits and derives that let a struct be copied to and from a cage.
 pub use zerocopy;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Guide;

@@ -150,7 +150,7 @@ global_asm!(
 
 // These follow no Rust calling convention. Only their addresses are used.
 unsafe extern "C" {
-    fn halite_call();
+    fn halite_enter();
     fn halite_resume();
     fn halite_return();
     fn halite_host_call();
@@ -201,11 +201,11 @@ pub(crate) unsafe fn call(
 ) -> Returned {
     let (integers, floats) = (&arguments.integers, arguments.floats.map(f64::from_bits));
     let (rax, rdx, xmm0, xmm1): (u64, u64, f64, f64);
-    // SAFETY: `halite_call` restores `%rbx`, `%rbp`, `%rsp` and the floating-point control state.
+    // SAFETY: `halite_enter` restores `%rbx`, `%rbp`, `%rsp` and the floating-point control state.
     // Every other register is declared as changed.
     unsafe {
         asm!(
-            "call {}", sym halite_call,
+            "call {}", sym halite_enter,
             inlateout("rax") arguments.float_count as u64 => rax,
             in("rdi") integers[0], in("rsi") integers[1], inlateout("rdx") integers[2] => rdx,
             in("rcx") integers[3], in("r8") integers[4], in("r9") integers[5],

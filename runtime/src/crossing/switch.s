@@ -127,7 +127,7 @@ halite_local:
 
 # Calls the guest function at the offset %r11d, with its stack at the offset %r10d.
 # The arguments are already in their registers.
-halite_function halite_call
+halite_function halite_enter
     halite_activate
     halite_float_to_guest %r12, 0
     testb ${TOUCHES_VECTORS}, {TOUCHES}(%r12)
@@ -148,7 +148,7 @@ halite_function halite_call
     mov %r10, %rsp
     .cfi_undefined %rip
     jmp *%rbx
-halite_end halite_call
+halite_end halite_enter
 
 # Starts the guest with the Thread's registers.
 halite_function halite_resume
