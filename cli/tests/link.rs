@@ -55,7 +55,10 @@ fn symbols_resolve_as_natively() {
         extern int missing_data __attribute__((weak));
         extern const int __start_table[], __stop_table[];
         __attribute__((section("table"), used)) static const int first = 30;
-        __attribute__((target_clones("avx2", "default"))) int twice(int x) { return 2 * x; }
+        #ifndef __code_model_large__ /* GNU ld cannot link that pair. */
+        __attribute__((target_clones("avx2", "default")))
+        #endif
+        int twice(int x) { return 2 * x; }
         extern int (*twice_elsewhere)(int);
         extern __thread long counter;
         _Alignas(128) __thread char aligned[3];
@@ -76,7 +79,7 @@ fn symbols_resolve_as_natively() {
         __thread long counter = 41;
         const char *const pointer = "merged string" + 7;
         const char *tail(void) { return *(const char *const volatile *)&pointer; }"#;
-    for flags in ["-fno-pic", "-fPIC -fno-plt", "-fPIC -Wa,-mrelax-relocations=no", "-fno-pic -mcmodel=large"] {
+    for flags in ["-fno-pic", "-fPIC -fno-plt", "-fPIC -Wa,-mrelax-relocations=no", "-fPIC -mcmodel=large"] {
         let outcome = Program::c(main).source("other.c", other).flags("-fcommon").flags(flags).compare();
         assert!(outcome.stdout.starts_with("2 -1 1 5 0 42 8 "), "{flags}: {}", outcome.stdout);
         assert!(outcome.stdout.ends_with(" 42 0 merged string string\n"), "{flags}: {}", outcome.stdout);
