@@ -29,8 +29,9 @@ struct Resolved {
 
 impl Resolved {
     fn named(object: &Object, maps: &Maps, name: &str) -> Self {
-        let found =
-            object.each_section().find(|(_, section)| *section.name == *name.as_bytes() && section.group.is_none());
+        let found = object
+            .each_section()
+            .find(|(_, section)| *section.name == *name.as_bytes() && section.group.is_none() && !section.is_loaded());
         let Some((id, section)) = found else { return Self::default() };
         let mut data = section.data.to_vec();
         for relocation in &section.relocations {

@@ -25,7 +25,7 @@ pub struct Labels {
 #[derive(Clone, Default)]
 struct Facts {
     has_indirect_branch: bool,
-    branches_to_sum: bool,
+    jumps_to_sum: bool,
     /// The places in the function whose addresses its code takes.
     labels: Vec<Address>,
     has_label_in_data: bool,
@@ -51,7 +51,7 @@ impl Discovery<'_> {
         let (source, address) = (self.source(index), self.instructions[index].start());
         let facts = self.labels.facts(&self.outline, address);
         facts.has_indirect_branch = true;
-        facts.branches_to_sum |= source == Source::Sum;
+        facts.jumps_to_sum |= source == Source::Sum && !self.instructions[index].is_call();
         if matches!(source, Source::Table(_)) {
             self.instructions[index].role = Role::Dispatch;
         }
@@ -139,7 +139,7 @@ impl Discovery<'_> {
             let has_code_label = facts.labels.iter().any(|&label| self.index.get(label).is_some());
             let sure = self.labels.computed.contains(&function)
                 || (facts.has_indirect_branch && facts.adds_to_label)
-                || (facts.branches_to_sum && (has_code_label || facts.has_label_in_data));
+                || (facts.jumps_to_sum && (has_code_label || facts.has_label_in_data));
             if facts.searched || !(sure || (facts.has_indirect_branch && has_label)) {
                 continue;
             }

@@ -72,7 +72,7 @@ impl ExceptionTable {
         extent: Range<usize>,
     ) -> Result<Self, Error> {
         let section = &object[id];
-        if !section.name.starts_with(b".gcc_except_table") {
+        if !section.name.starts_with(b".gcc_except_table") || section.is_code() {
             let reason = "its exception table is not in `.gcc_except_table`, so its format is unknown; put it there";
             return Err(text.refuse(object, function, reason));
         }

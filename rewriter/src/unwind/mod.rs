@@ -42,7 +42,7 @@ fn copy_range(section: &Section, range: Range<usize>, output: &mut Section) {
 }
 
 pub fn is_unwind_data(section: &Section) -> bool {
-    matches!(&*section.name, b".eh_frame" | b".debug_frame")
+    !section.is_code() && matches!(&*section.name, b".eh_frame" | b".debug_frame")
 }
 
 pub struct Unwind {

@@ -1,0 +1,27 @@
+#include "workload.h"
+#include <expat.h>
+
+static void element(void *totals, const char *name, const char **attributes) {
+    for (; *attributes; attributes++) ((long *)totals)[0] += **attributes;
+}
+
+static void text(void *totals, const char *data, int size) { ((long *)totals)[1] += size; }
+
+int main(void) {
+    char *words = prose(1 << 20), *document = buffer(4 << 20), *end = document + sprintf(document, "<list>");
+    for (int i = 0; i < 12000; i++, words += 80)
+        end += sprintf(end, "<item id='%d' k%d=\"%.*s\"><p%d>%.*s &amp; more</p%d><!-- note --></item>\n", i, i % 17,
+                       next_random() % 20, words, i % 5, next_random() % 80, words, i % 5);
+    end += sprintf(end, "</list>");
+    long totals[2] = {0};
+    double start = cpu_seconds();
+    for (int round = 0; round < 10; round++) {
+        XML_Parser parser = XML_ParserCreate(NULL);
+        XML_SetUserData(parser, totals);
+        XML_SetStartElementHandler(parser, element);
+        XML_SetCharacterDataHandler(parser, text);
+        CHECK(XML_Parse(parser, document, end - document, 1) == XML_STATUS_OK);
+        XML_ParserFree(parser);
+    }
+    return finish(start, totals, sizeof totals);
+}
