@@ -37,7 +37,7 @@ static void files(void) {
     show(lseek(fd, -5, SEEK_END));
     show(read(fd, text, sizeof text));
     show(preadv(fd, (struct iovec[]){{text, 2}, {text + 2, 100}}, 2, 0));
-    show(strcmp(text, "Jello world"));
+    show(memcmp(text, "Jello world", 11));
     show(ftruncate(fd, 8192) + fsync(fd) + fdatasync(fd) + posix_fallocate(fd, 0, 100));
     show(futimens(fd, (struct timespec[]){{1, 0}, {2, 0}}) + chmod("a", 0600));
     show(fstat(fd, &status) + status.st_size + status.st_mtime + status.st_mode);
