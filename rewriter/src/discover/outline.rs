@@ -24,7 +24,7 @@ impl Marks {
     pub const END: Self = Self(16);
     /// This is used or declared as data.
     pub const DATA: Self = Self(32);
-    /// Something other than the program's own pointers may branch here: the unwinder, or the linker's IFUNC table.
+    /// Something other than the program's own pointers leads here: the unwinder, the IFUNC table, or the section before.
     pub const LANDING: Self = Self(64);
     /// Other objects can name this.
     pub const GLOBAL: Self = Self(128);
@@ -90,7 +90,7 @@ impl Outline {
             // Other objects' parts of these sections fall into ours.
             let is_fragment = matches!(&*object[section.id].name, b".init" | b".fini");
             if is_fragment { &mut outline.roots } else { &mut outline.untyped }.push(section.start);
-            outline.set(section.start, Marks::LEADER);
+            outline.set(section.start, if is_fragment { Marks::LEADER | Marks::LANDING } else { Marks::LEADER });
         }
 
         outline.functions.sort_unstable();
