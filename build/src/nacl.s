@@ -13,6 +13,8 @@
     .set .Lnacl_position, .Lnacl_position + 1
   .endr
   .if .Lnacl_register < 0
+    # Without the next line, `as` would blame a line of the source that has this one's number.
+# 1 "<nacl>"
     .error "nacljmp and naclcall take a 32- or 64-bit general register"
   .elseif .Lnacl_register < 8
     .byte 0xff, 0xc0 + 8 * \operation + .Lnacl_register
