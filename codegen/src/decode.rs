@@ -44,6 +44,7 @@ impl Listing {
     pub fn read(&mut self, function: &Function, facts: &Facts) -> Option<()> {
         let code = function.bytes.get(..function.info.size as usize)?;
         self.instructions.clear();
+        self.instructions.reserve(code.len() / 3);
         self.tables.clear();
         self.table_targets.clear();
         self.arrivals.clear();

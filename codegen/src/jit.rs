@@ -2,6 +2,7 @@
 
 use crate::builtins::{self, Libraries};
 use crate::{FunctionInfo, ObjectModule, Result};
+use cranelift_codegen::isa::CallConv;
 use cranelift_module::{FuncId, ModuleDeclarations};
 use halite_linker::{Collect, Input, Options};
 use halite_runtime::{Func, Module, Params, Results};
@@ -59,7 +60,11 @@ impl Jit {
     ///
     /// If `id` is from another module. The same goes for [`Jit::address`].
     pub fn func<P: Params, R: Results>(&self, id: FuncId) -> halite_runtime::Result<Func<P, R>> {
-        self.module.func(&self.declarations.get_function_decl(id).linkage_name(id))
+        let declaration = self.declarations.get_function_decl(id);
+        if !matches!(declaration.signature.call_conv, CallConv::SystemV | CallConv::Fast) {
+            return Err(halite_runtime::Error::Usage("the host calls only System V functions; call it through one"));
+        }
+        self.module.func(&declaration.linkage_name(id))
     }
 
     /// The guest's address of a defined function, which the offsets of [`Jit::function_info`] count from.

@@ -49,7 +49,7 @@ impl ObjectModule {
             batches => batches.par_iter().map(|functions| batch::sandbox(self, &symbols, functions)).collect(),
         };
         if self.functions.iter().any(|(_, function)| function.facts.is_none()) {
-            parts.push(raw::sandbox(&symbols, &self.functions));
+            parts.push(raw::sandbox(self, &symbols));
         }
 
         let mut object = Object { symbols: symbols.list.clone(), ..Object::default() };

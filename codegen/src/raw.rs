@@ -1,18 +1,18 @@
 //! Sandboxes the functions that came as bytes. Nothing is known of them, so they go through the rewriter.
 
-use crate::function::Function;
 use crate::part::{Names, Part};
 use crate::relocation::Entity;
 use crate::symbols::Symbols;
-use crate::{FunctionInfo, Result};
-use cranelift_module::FuncId;
+use crate::{FunctionInfo, ObjectModule, Result};
+use cranelift_codegen::isa::CallConv;
 use halite_assembler::elf::{Home, Object, Relocation, Section};
 use object::elf;
 
-/// Sandboxes those of `functions` that came as bytes. They stay in one object, where the rewriter sees what each
+/// Sandboxes the functions that came as bytes. They stay in one object, where the rewriter sees what each
 /// expects of the others.
-pub fn sandbox<'m>(symbols: &Symbols<'m>, functions: &'m [(FuncId, Function)]) -> Result<Part<'m>> {
-    let raw = || functions.iter().filter(|(_, function)| function.facts.is_none());
+pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Part<'m>> {
+    check_preserve_all(module)?;
+    let raw = || module.functions.iter().filter(|(_, function)| function.facts.is_none());
     let (mut object, mut names) = (Object::default(), Names::new(symbols));
     // The rewriter aligns the places that data points at.
     let pointers = object.add_section(Section::new(".rodata", elf::SHF_ALLOC, 4));
@@ -46,4 +46,22 @@ pub fn sandbox<'m>(symbols: &Symbols<'m>, functions: &'m [(FuncId, Function)]) -
         (id, FunctionInfo { size: object[symbol].size as u32, ..FunctionInfo::default() })
     });
     Ok(Part { infos: infos.collect(), object, symbols: names.into_ids() })
+}
+
+/// An indirect call overwrites a register that code from elsewhere may expect `preserve_all` to keep.
+fn check_preserve_all(module: &ObjectModule) -> Result<()> {
+    let in_code = module.functions.iter().flat_map(|(_, function)| {
+        let is_branch = |offset: u32| matches!(function.bytes[..offset as usize].last(), Some(0xe8 | 0xe9));
+        function.relocations.iter().filter(move |relocation| !is_branch(relocation.offset))
+    });
+    for relocation in in_code.chain(module.data.values().flat_map(|data| &data.relocations)) {
+        if let Entity::Function(id) = relocation.target
+            && module.declarations.get_function_decl(id).signature.call_conv == CallConv::PreserveAll
+        {
+            let problem = "is `preserve_all` and has its address taken, which code from `define_function_bytes` cannot \
+                           call safely; use `define_function` throughout";
+            return Err(module.compiler().error(id, problem));
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The `Module` interface: data, linkage, libcalls, raw code, and large modules.
 
 use crate::{at_both_bases, define, new_module, parse};
+use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
@@ -201,6 +202,28 @@ fn code_that_the_caller_compiled_may_hold_tables_and_constants() {
     at_both_bases(&module.load().unwrap(), Config::new(), |guest| {
         assert_eq!([0, 1, 2].map(|index| guest.call::<u32, f64>("pick", index).unwrap()), [16.0, 10.0, 0.0]);
     });
+}
+
+#[test]
+fn raw_code_can_call_preserve_all_only_directly() {
+    // mov $42,%r11d; push %rax; call keeper; pop %rax; mov %r11,%rax; ret
+    let calls = [0x41, 0xbb, 42, 0, 0, 0, 0x50, 0xe8, 0, 0, 0, 0, 0x58, 0x4c, 0x89, 0xd8, 0xc3];
+    // movabs $keeper,%rax; ret
+    let takes_address = [0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xc3];
+    let load = |code: &[u8], offset, kind, addend| {
+        let mut module = new_module();
+        let keeper = define(&mut module, "keeper", "function u0:0() preserve_all {\nblock0:\nreturn\n}");
+        let raw = module.declare_function("raw", Linkage::Export, &module.make_signature()).unwrap();
+        module
+            .define_function_bytes(raw, 1, code, &[ModuleReloc { offset, kind, name: keeper.into(), addend }])
+            .unwrap();
+        module.load().map(|jit| (jit, keeper))
+    };
+    let (jit, keeper) = load(&calls, 8, Reloc::X86CallPCRel4, -4).unwrap();
+    at_both_bases(&jit, Config::new(), |guest| assert_eq!(guest.call::<(), u64>("raw", ()).unwrap(), 42));
+    assert!(jit.func::<(), ()>(keeper).is_err());
+    let message = load(&takes_address, 2, Reloc::Abs8, 0).err().unwrap().to_string();
+    assert!(message.starts_with("`keeper` is `preserve_all` and has its address taken"), "{message}");
 }
 
 /// Function `index` adds its index to what a function far before it returns, calling it directly or by pointer.
