@@ -54,7 +54,7 @@ fn its_own_failures_have_their_own_status() {
 fn a_trap_names_its_kind_and_place() {
     let scratch = stage();
     let line = include_str!("run/actor.c").lines().position(|line| line.contains("void crash(")).unwrap() + 1;
-    let place = format!("actor.c:{line}");
+    let place = format!("main.c:{line}");
     scratch
         .run("actor.sbx crash")
         .failed(139, &["invalid memory access (address 0x8) at 0x", " in crash", &place, "main"]);
@@ -132,6 +132,9 @@ fn paths_stay_inside_their_grants() {
     let absolute = format!("read {root}/rw/sub/file");
     let allowed = [
         "read rw/inside",
+        "read /dev/urandom",
+        "write /dev/null",
+        "write /dev/stderr",
         "read ./rw/sub/../sub/file",
         "read rw/../ro/file",
         &absolute,
@@ -145,6 +148,8 @@ fn paths_stay_inside_their_grants() {
     ];
     let refused = [
         "read secret",
+        "touch /dev/null",
+        "stat /dev/tty",
         "read rw2/secret",
         "read rw/../secret",
         "read rw/up",
@@ -201,7 +206,7 @@ fn paths_stay_inside_their_grants() {
 fn gdb_sees_the_guests_functions_and_locals() {
     let scratch = stage();
     let mut gdb = scratch.command("gdb", "-batch -nx");
-    for command in ["set breakpoint pending on", "break triple", "run", "next", "backtrace", "info locals"] {
+    for command in ["set breakpoint pending on", "break triple", "run", "next", "next", "backtrace", "info locals"] {
         gdb.args(["-ex", command]);
     }
     let outcome = Outcome::of(gdb.args(["--args", HALITE, "run", "actor.sbx", "debug"]));

@@ -85,6 +85,9 @@ fn restrict_files(config: &Config) -> io::Result<bool> {
                 ruleset = ruleset.add_rule(PathBeneath::new(directory, access))?;
             }
         }
+        for device in crate::linux::DEVICES.iter().filter_map(|path| PathFd::new(path.to_str().ok()?).ok()) {
+            ruleset = ruleset.add_rule(PathBeneath::new(device, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev))?;
+        }
         ruleset.restrict_self()
     };
     Ok(restrict().map_err(io::Error::other)?.ruleset != RulesetStatus::NotEnforced)

@@ -8,7 +8,7 @@ use super::descriptors::{Descriptor, OpenFile, Table, entry};
 use super::{Call, Reply, fail, refuse};
 use crate::sys::{address_of, address_of_mut, lock};
 use crate::{Config, Error, Result};
-use std::ffi::{CString, OsStr, c_int};
+use std::ffi::{CStr, CString, OsStr, c_int};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -18,6 +18,9 @@ use std::sync::Arc;
 
 /// Why a path outside every grant does not exist.
 pub(super) const NOT_GRANTED: &str = "no granted directory holds this path";
+
+/// The devices that need no grant, because they tell and change nothing that other calls do not.
+pub(crate) const DEVICES: [&CStr; 4] = [c"/dev/null", c"/dev/zero", c"/dev/random", c"/dev/urandom"];
 
 /// Where the guest found a file.
 #[derive(Clone, PartialEq)]
@@ -166,6 +169,9 @@ impl Call<'_> {
         if normal.as_os_str().len() >= libc::PATH_MAX as usize {
             return fail(libc::ENAMETOOLONG);
         }
+        if let Some(device) = self.open_device(&normal, access) {
+            return device;
+        }
         let mut reply = refuse(libc::ENOENT, NOT_GRANTED);
         let mut attempt = |directory: &OpenFile, is_writable, rest: &[u8]| {
             let path = normal.clone();
@@ -195,6 +201,22 @@ impl Call<'_> {
             }
         }
         reply
+    }
+
+    /// Opens `path` if it is one of [`DEVICES`] or names a standard stream, whatever the grants.
+    fn open_device(&self, path: &Path, access: Access) -> Option<Reply<Arc<OpenFile>>> {
+        let path = path.as_os_str().as_bytes();
+        if access.changes && access.flags & libc::O_PATH != 0 {
+            return None;
+        }
+        if let Some(number) = [&b"/dev/stdin"[..], b"/dev/stdout", b"/dev/stderr"].iter().position(|&name| name == path) {
+            return Some(self.file(number as u64));
+        }
+        let device = DEVICES.into_iter().find(|device| device.to_bytes() == path)?;
+        let flags = access.flags & (libc::O_ACCMODE | libc::O_NONBLOCK | libc::O_DIRECTORY) | libc::O_CLOEXEC;
+        let arguments = [libc::AT_FDCWD as u64, address_of(device), flags as u64];
+        // SAFETY: the path is a constant, and the descriptor is new.
+        Some(unsafe { self.kernel(libc::SYS_openat, arguments).map(|raw| OpenFile::adopt(raw, None)) })
     }
 
     fn open_beneath(&self, directory: &OpenFile, path: &[u8], access: Access, origin: Origin) -> Reply<Arc<OpenFile>> {

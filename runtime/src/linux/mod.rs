@@ -22,7 +22,7 @@ mod threads;
 mod time;
 mod trace;
 
-pub(crate) use grants::Grants;
+pub(crate) use grants::{DEVICES, Grants};
 pub(crate) use process::{Process, ProcessState};
 pub(crate) use threads::{ThreadState, capture_thread};
 
