@@ -169,7 +169,7 @@ fn scan(thread: &Thread, region: Range<u64>) -> Result<Vec<Run>> {
         false => 0..0,
     };
     let untouched_data = match module.entry {
-        None => module.data.pages.start + module.data.in_file.len() as u64..module.data.pages.end,
+        None => module.data.start + module.initial_data.len() as u64..module.data.end,
         Some(_) => 0..0,
     };
     let skipped = [dead_stack, untouched_data, sandbox.cage.arena.clone()];

@@ -73,10 +73,10 @@ impl Sandbox {
     /// Maps the parts that never change. The rest is empty.
     pub fn new(setup: &Arc<Setup>) -> Result<Self> {
         let (module, config) = (&setup.module.0, &setup.config);
-        let mut cage = Cage::within(Reservation::slot(config.zero_base)?, module.data.pages.start);
+        let mut cage = Cage::within(Reservation::slot(config.zero_base)?, module.data.start);
         let top = cage.reservation().interior().end;
         cage.arena = top - CHUNK..top;
-        cage.constants = module.rodata.pages.clone();
+        cage.constants = module.rodata.clone();
         cage.set_max_memory(config.max_memory);
         cage.set_max_handles(config.max_handles);
         cage.pages().max_regions = config.max_mappings;
@@ -101,9 +101,9 @@ impl Sandbox {
         sandbox.write_word(words, BASE_WORD, sandbox.cage.base())?;
         sandbox.map_text(&module.code)?;
         // Pages past the end of the file would raise SIGBUS, so only the stored ones come from it.
-        let Range { start, end } = module.rodata.pages;
-        let stored = start + (module.rodata.in_file.len() as u64).next_multiple_of(PAGE);
-        let offset = module.text.in_file.len() as u64;
+        let Range { start, end } = module.rodata;
+        let stored = start + module.stored_rodata.next_multiple_of(PAGE);
+        let offset = module.text_size();
         sandbox.map_fixed(start..stored, libc::PROT_READ, &module.code, offset)?;
         if stored < end {
             let zeros = sandbox.cage.reservation().protect(stored..end, libc::PROT_READ);
@@ -116,8 +116,8 @@ impl Sandbox {
     pub fn load(&self) -> Result<()> {
         let module = &self.setup.module.0;
         let mut pages = self.cage.pages();
-        if !module.data.pages.is_empty() {
-            let data = pages.map(module.data.pages.clone(), Kind::zeros(READ_WRITE));
+        if !module.data.is_empty() {
+            let data = pages.map(module.data.clone(), Kind::zeros(READ_WRITE));
             data.map_err(mapping_failed)?;
         }
         let uncounted = Kind { charged: false, ..Kind::zeros(READ_WRITE) };
@@ -125,8 +125,8 @@ impl Sandbox {
         (pages.map(self.stack.start..self.cage.arena.end, uncounted))
             .and_then(|()| pages.map(guard, Kind::zeros(libc::PROT_NONE)))
             .map_err(mapping_failed)?;
-        let data = &module.bytes[module.data.in_file.clone()];
-        (self.cage).write_slice(Ptr::new(module.data.pages.start), data)
+        let data = &module.initial_data;
+        (self.cage).write_slice(Ptr::new(module.data.start), data)
     }
 
     /// Sets the word that the fast image loads the thread pointer from.
@@ -218,7 +218,7 @@ impl Sandbox {
         let mut debug_entry = lock(&self.debug_entry);
         *debug_entry = None;
         explain::announce_to_profilers(module, self.cage.reservation());
-        self.map_fixed(module.0.text.pages.clone(), READ_EXECUTE, text, 0)?;
+        self.map_fixed(module.0.text.clone(), READ_EXECUTE, text, 0)?;
         // The module's symbols and debug data describe this base alone.
         *debug_entry = (self.cage.base() == 0).then(|| explain::DebugEntry::new(module));
         Ok(())

@@ -119,7 +119,7 @@ fn bare_thread(sandbox: &Sandbox, top: u64, mut state: ThreadState) -> Result<Pa
     }
     let pointer = (top - CONTROL_BLOCK) / align * align;
     let block = pointer - size.next_multiple_of(module.tls.align);
-    let template = &module.bytes[module.tls.in_file.clone()];
+    let template = &module.tls.bytes;
     sandbox.cage.write_slice(Ptr::new(block), template)?;
     sandbox.cage.write(Ptr::new(pointer), pointer)?;
     state.pointer = pointer as u32;

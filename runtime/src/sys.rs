@@ -132,15 +132,6 @@ pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, 
     mutex.lock().unwrap_or_else(|poison| poison.into_inner())
 }
 
-/// Faults in the whole pages of `memory` with one call, which is cheaper than one fault each.
-pub(crate) fn populate<T>(memory: &mut [T]) {
-    let (start, size) = (address_of_mut(memory), size_of_val(memory) as u64);
-    let first = start.next_multiple_of(PAGE);
-    let size = (start + size).saturating_sub(first) / PAGE * PAGE;
-    // SAFETY: this changes no content. Kernels before 5.14 refuse it, which is harmless.
-    let _ = unsafe { syscall(libc::SYS_madvise, [first, size, libc::MADV_POPULATE_WRITE as u64]) };
-}
-
 /// How many processors this thread may run on.
 pub(crate) fn processor_count() -> usize {
     let mut set = [0_u64; 128];

@@ -8,10 +8,8 @@ use crate::{Config, Error, Result};
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset};
 use landlock::{RulesetAttr, RulesetCreatedAttr, RulesetStatus};
 use libc::*;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
-use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
-use std::collections::BTreeMap;
 use std::io;
+use std::mem::offset_of;
 
 /// The calls that the runtime and the libraries below it make, with any arguments.
 #[rustfmt::skip]
@@ -56,12 +54,12 @@ pub fn confine_process(config: &Config) -> Result<Wall> {
     unsafe { sys::syscall(SYS_prctl, [PR_SET_NO_NEW_PRIVS as u64, 1]) }
         .map_err(|errno| errno.during("give up privileges"))?;
     let landlock = restrict_files(config).map_err(Error::system("set up Landlock"))?;
-    let filter = filter(config).map_err(io::Error::other).map_err(Error::system("build a seccomp filter"))?;
+    let filter = filter(config);
 
-    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // Without this flag, older kernels also turn off store forwarding, which slows the guest.
     let arguments = [SECCOMP_SET_MODE_FILTER.into(), SECCOMP_FILTER_FLAG_SPEC_ALLOW, address_of(&program)];
-    // SAFETY: the kernel only reads the program, whose instructions have its layout.
+    // SAFETY: the kernel only reads the program.
     match unsafe { sys::syscall(SYS_seccomp, arguments) } {
         Ok(_) => Ok(Wall { landlock, seccomp: true }),
         Err(Errno(ENOSYS | EINVAL | EPERM)) => Ok(Wall { landlock, seccomp: false }),
@@ -86,35 +84,63 @@ fn restrict_files(config: &Config) -> io::Result<bool> {
             }
         }
         for device in crate::linux::DEVICES.iter().filter_map(|path| PathFd::new(path.to_str().ok()?).ok()) {
-            ruleset = ruleset.add_rule(PathBeneath::new(device, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev))?;
+            ruleset = ruleset
+                .add_rule(PathBeneath::new(device, AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev))?;
         }
         ruleset.restrict_self()
     };
     Ok(restrict().map_err(io::Error::other)?.ruleset != RulesetStatus::NotEnforced)
 }
 
-fn filter(config: &Config) -> Result<BpfProgram, seccompiler::BackendError> {
-    let can_change = config.directories.iter().any(|&(_, is_writable)| is_writable);
-    let calls = CALLS.iter().chain(if can_change { CALLS_THAT_CHANGE } else { &[] });
-    let mut rules: BTreeMap<_, _> = calls.map(|&call| (call, Vec::new())).collect();
-
-    let mut allow = |call, argument, operation: SeccompCmpOp, values: &[c_int]| {
-        let condition =
-            |&value| SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation.clone(), value as u64);
-        let alternatives = values.iter().map(|value| SeccompRule::new(vec![condition(value)?]));
-        alternatives.collect::<Result<_, _>>().map(|alternatives| drop(rules.insert(call, alternatives)))
+/// The seccomp program. The kernel takes about 2 µs to install each instruction, so calls are tested
+/// as ranges: a general compiler's output is four times as long.
+fn filter(config: &Config) -> Vec<sock_filter> {
+    const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+    let instruction = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
+    let skip = |test: u32, value: u32, if_so: usize, if_not: usize| {
+        let [if_so, if_not] = [if_so, if_not].map(|count| u8::try_from(count).expect("the program is short"));
+        instruction(BPF_JMP | test | BPF_K, value, if_so, if_not)
     };
-    let process = [std::process::id() as c_int];
-    allow(SYS_clone, 0, SeccompCmpOp::MaskedEq(CLONE_THREAD as u64), &[CLONE_THREAD])?;
-    allow(SYS_tgkill, 0, SeccompCmpOp::Eq, &process)?;
-    allow(SYS_rt_tgsigqueueinfo, 0, SeccompCmpOp::Eq, &process)?;
-    allow(SYS_prctl, 0, SeccompCmpOp::Eq, &[PR_SET_NAME, PR_SET_VMA])?;
-    allow(SYS_ioctl, 1, SeccompCmpOp::Eq, &[TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO].map(|request| request as c_int))?;
-    let locks = [F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW];
-    let others = [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_ADD_SEALS];
-    allow(SYS_fcntl, 1, SeccompCmpOp::Eq, &[&locks[..], &others].concat())?;
-
+    let allow = instruction(BPF_RET | BPF_K, SECCOMP_RET_ALLOW, 0, 0);
     // The C library takes this error as a cue to use an older call, such as `clone` for `clone3`.
-    let otherwise = SeccompAction::Errno(ENOSYS as u32);
-    SeccompFilter::new(rules, otherwise, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
+    let deny = instruction(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS as u32, 0, 0);
+
+    let architecture = load(offset_of!(seccomp_data, arch));
+    let mut program =
+        vec![architecture, skip(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), deny, load(offset_of!(seccomp_data, nr))];
+
+    // The calls that depend on one argument, with the test that it must pass against some value.
+    let process = [std::process::id() as c_int];
+    let requests = [TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO].map(|request| request as c_int);
+    let operations =
+        [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_ADD_SEALS, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW];
+    for (call, argument, test, values) in [
+        (SYS_clone, 0, BPF_JSET, &[CLONE_THREAD][..]),
+        (SYS_tgkill, 0, BPF_JEQ, &process),
+        (SYS_rt_tgsigqueueinfo, 0, BPF_JEQ, &process),
+        (SYS_prctl, 0, BPF_JEQ, &[PR_SET_NAME, PR_SET_VMA]),
+        (SYS_ioctl, 1, BPF_JEQ, &requests),
+        (SYS_fcntl, 1, BPF_JEQ, &operations),
+    ] {
+        program.extend([
+            skip(BPF_JEQ, call as u32, 0, values.len() + 3),
+            load(offset_of!(seccomp_data, args) + 8 * argument),
+        ]);
+        program
+            .extend(values.iter().enumerate().map(|(index, &value)| skip(test, value as u32, values.len() - index, 0)));
+        program.extend([deny, allow]);
+    }
+
+    // The others, from the highest range down. A number above a range is in none of the rest.
+    let can_change = config.directories.iter().any(|&(_, is_writable)| is_writable);
+    let mut calls = [CALLS, if can_change { CALLS_THAT_CHANGE } else { &[] }].concat();
+    calls.sort_unstable();
+    let ranges: Vec<_> = calls.chunk_by(|low, high| low + 1 == *high).collect();
+    for (left, range) in ranges.iter().enumerate().rev() {
+        program.push(skip(BPF_JGT, range[range.len() - 1] as u32, 2 * left + 1, 0));
+        program.push(skip(BPF_JGE, range[0] as u32, 2 * left + 1, 0));
+    }
+    program.extend([deny, allow]);
+    program
 }

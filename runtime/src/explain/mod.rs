@@ -8,6 +8,7 @@ mod unwind;
 
 pub(crate) use tools::{DebugEntry, announce_to_profilers};
 
+use crate::module::Source;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 use std::fmt;
@@ -80,15 +81,15 @@ struct Symbol {
 
 /// Answers questions about a module's addresses.
 pub(crate) struct Explainer {
-    file: Arc<Vec<u8>>,
+    source: Arc<Source>,
     unwind_data: OnceLock<Option<unwind::Sections>>,
     /// In order of address.
     symbols: OnceLock<Vec<Symbol>>,
 }
 
 impl Explainer {
-    pub fn new(file: Arc<Vec<u8>>) -> Self {
-        Self { file, unwind_data: OnceLock::new(), symbols: OnceLock::new() }
+    pub fn new(source: Arc<Source>) -> Self {
+        Self { source, unwind_data: OnceLock::new(), symbols: OnceLock::new() }
     }
 
     /// The function that holds `address`, by the symbol table.
@@ -97,7 +98,7 @@ impl Explainer {
         let address = u64::from(address);
         let after = symbols.partition_point(|symbol| symbol.addresses.start <= address);
         let symbol = symbols[..after].last()?;
-        (symbol.addresses.contains(&address)).then(|| demangle(&self.file[symbol.name.clone()]))
+        (symbol.addresses.contains(&address)).then(|| demangle(&self.file()[symbol.name.clone()]))
     }
 
     /// The record for the instruction at `address`.
@@ -148,13 +149,17 @@ impl Explainer {
         frames
     }
 
+    fn file(&self) -> &[u8] {
+        self.source.unverified()
+    }
+
     fn elf(&self) -> Option<ElfFile64<'_, LittleEndian>> {
-        ElfFile64::parse(&self.file[..]).ok()
+        ElfFile64::parse(self.file()).ok()
     }
 
     /// Where a non-empty `part` of the file lies.
     fn range_of(&self, part: &[u8]) -> Option<Range<usize>> {
-        let start = self.file.element_offset(part.first()?)?;
+        let start = self.file().element_offset(part.first()?)?;
         Some(start..start + part.len())
     }
 

@@ -2,7 +2,8 @@
 
 use crate::Module;
 use crate::cage::Reservation;
-use crate::sys::{READ_EXECUTE, lock};
+use crate::sys::{self, READ_EXECUTE, address_of, lock};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::Mutex;
@@ -12,10 +13,8 @@ use std::sync::Mutex;
 /// The kernel tells them of `mmap` but not of `mremap`. So the file is mapped where the text goes,
 /// and the caller moves the verified image over it before any guest code can run.
 pub(crate) fn announce_to_profilers(module: &Module, reservation: &Reservation) {
-    if let Some(source) = &module.0.source {
-        let text = &module.0.text;
-        let file = (source.as_raw_fd(), text.in_file.start as u64);
-        reservation.announce_file(text.pages.clone(), READ_EXECUTE, file);
+    if let Some(file) = module.0.source.file() {
+        reservation.announce_file(module.0.text.clone(), READ_EXECUTE, (file.as_raw_fd(), module.0.text_offset));
     }
 }
 
@@ -55,7 +54,7 @@ struct Descriptor {
 struct Entry {
     next: *mut Entry,
     previous: *mut Entry,
-    file: *const u8,
+    file: u64,
     size: u64,
 }
 
@@ -71,7 +70,9 @@ static LIST: Mutex<()> = Mutex::new(());
 /// Keeps a module's symbols and debug data on the debugger's list.
 pub(crate) struct DebugEntry {
     entry: *mut Entry,
-    _file: Module,
+    /// Whether the entry's file is a mapping of its own, which only a debugger reads.
+    is_mapped: bool,
+    _module: Module,
 }
 
 // SAFETY: the entry is reached only under the list's lock.
@@ -79,22 +80,27 @@ unsafe impl Send for DebugEntry {}
 
 impl DebugEntry {
     pub fn new(module: &Module) -> Self {
+        let map = |file: &File| {
+            let size = file.metadata().ok()?.len();
+            // SAFETY: the kernel chooses the address.
+            let address = unsafe { sys::map(0, size, libc::PROT_READ, libc::MAP_PRIVATE, Some((file.as_raw_fd(), 0))) };
+            Some((address.ok()?, size))
+        };
+        let source = &module.0.source;
+        let mapped = source.file().and_then(map);
+        let (file, size) =
+            mapped.unwrap_or_else(|| (address_of(source.unverified()), source.unverified().len() as u64));
         let _list = lock(&LIST);
         // SAFETY: the list is locked, and each entry on it is alive.
         unsafe {
-            let entry = Box::into_raw(Box::new(Entry {
-                next: __jit_debug_descriptor.first,
-                previous: null_mut(),
-                file: module.0.bytes.as_ptr(),
-                size: module.0.bytes.len() as u64,
-            }));
+            let entry =
+                Box::into_raw(Box::new(Entry { next: __jit_debug_descriptor.first, previous: null_mut(), file, size }));
             if let Some(next) = (*entry).next.as_mut() {
                 next.previous = entry;
             }
             __jit_debug_descriptor.first = entry;
             notify(REGISTER, entry);
-            let _file = module.clone();
-            Self { entry, _file }
+            Self { entry, is_mapped: mapped.is_some(), _module: module.clone() }
         }
     }
 }
@@ -104,7 +110,7 @@ impl Drop for DebugEntry {
         let _list = lock(&LIST);
         // SAFETY: as in `new`, which made this entry from a box.
         unsafe {
-            let Entry { next, previous, .. } = *self.entry;
+            let Entry { next, previous, file, size } = *self.entry;
             match previous.as_mut() {
                 Some(previous) => previous.next = next,
                 None => __jit_debug_descriptor.first = next,
@@ -114,6 +120,9 @@ impl Drop for DebugEntry {
             }
             notify(UNREGISTER, self.entry);
             drop(Box::from_raw(self.entry));
+            if self.is_mapped {
+                sys::unmap(file, size);
+            }
         }
     }
 }

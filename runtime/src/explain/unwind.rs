@@ -45,7 +45,7 @@ impl Explainer {
         at: &Position,
         read: impl Fn(u32) -> Option<u32>,
     ) -> Option<(u32, u32, u32)> {
-        let reader = |range: &Range<usize>| Reader::new(&self.file[range.clone()], <_>::default());
+        let reader = |range: &Range<usize>| Reader::new(&self.file()[range.clone()], <_>::default());
         let (frames, bases) = (EhFrame::from(reader(&sections.frames)), &sections.bases);
         let index = EhFrameHdr::from(reader(&sections.index)).parse(bases, 8).ok()?;
         let pc = at.pc.into();

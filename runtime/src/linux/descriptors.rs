@@ -62,6 +62,7 @@ pub(super) fn entry(table: &mut Table, number: usize) -> &mut Option<Descriptor>
 
 impl Call<'_> {
     /// Applies `action` to the guest's descriptor `number`.
+    #[inline(always)]
     pub(super) fn with_descriptor<T>(&self, number: u64, action: impl FnOnce(&mut Descriptor) -> T) -> Reply<T> {
         let mut table = lock(&self.sandbox.process.descriptors);
         match table.get_mut(number as u32 as usize) {
@@ -70,6 +71,7 @@ impl Call<'_> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn file(&self, number: u64) -> Reply<Arc<OpenFile>> {
         self.with_descriptor(number, |descriptor| descriptor.file.clone())
     }

@@ -56,6 +56,7 @@ impl Call<'_> {
         self.install(file, 0, flags & libc::O_CLOEXEC != 0)
     }
 
+    #[inline(always)]
     pub(super) fn stat(&self, fd: u64, path: u64, buffer: u64, flags: u64) -> Reply {
         let (file, buffer) = (self.inspect(fd, path, flags)?, self.place::<libc::stat>(buffer)?);
         // SAFETY: the file is granted and the buffer is bounded.
@@ -241,6 +242,10 @@ impl Call<'_> {
 
     /// A file whose properties the guest may read.
     fn inspect(&self, fd: u64, path: u64, flags: u64) -> Reply<Arc<OpenFile>> {
+        // This is how glibc's `fstat` arrives.
+        if flags & EMPTY_PATH != 0 && fd as c_int >= 0 && self.load::<u8>(path)? == 0 {
+            return self.file(fd);
+        }
         self.locate_or_stand_in(fd, &self.path(path)?, flags)
     }
 

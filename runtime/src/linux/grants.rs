@@ -209,7 +209,8 @@ impl Call<'_> {
         if access.changes && access.flags & libc::O_PATH != 0 {
             return None;
         }
-        if let Some(number) = [&b"/dev/stdin"[..], b"/dev/stdout", b"/dev/stderr"].iter().position(|&name| name == path) {
+        if let Some(number) = [&b"/dev/stdin"[..], b"/dev/stdout", b"/dev/stderr"].iter().position(|&name| name == path)
+        {
             return Some(self.file(number as u64));
         }
         let device = DEVICES.into_iter().find(|device| device.to_bytes() == path)?;

@@ -11,6 +11,7 @@ const SHARED_FLAGS: &str = "the flags of a granted descriptor are the host's too
 
 impl Call<'_> {
     /// A call that takes a descriptor, a buffer, its size and perhaps an offset.
+    #[inline(always)]
     pub(super) fn transfer(&self, call: c_long, fd: u64, buffer: u64, size: u64, at: u64) -> Reply {
         let file = self.file(fd)?;
         let size = size.min(self.sandbox.cage.size().saturating_sub(buffer).max(1));
@@ -40,6 +41,7 @@ impl Call<'_> {
     }
 
     /// A call that takes a descriptor and numbers, and needs no right beyond its open mode.
+    #[inline(always)]
     pub(super) fn on_descriptor(&self, call: c_long, fd: u64, [a, b, c]: [u64; 3]) -> Reply {
         let file = self.file(fd)?;
         // SAFETY: the descriptor is the guest's, and the table names only calls without pointers.
@@ -47,6 +49,7 @@ impl Call<'_> {
     }
 
     /// A call that writes a `T` about a descriptor.
+    #[inline(always)]
     pub(super) fn describe_descriptor<T>(&self, call: c_long, fd: u64, buffer: u64) -> Reply {
         let file = self.file(fd)?;
         // SAFETY: the descriptor is the guest's and the buffer is bounded.

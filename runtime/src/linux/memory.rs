@@ -39,7 +39,7 @@ fn explain(errno: Errno) -> Failure {
 impl Call<'_> {
     pub(super) fn brk(&self, wanted: u64) -> Reply {
         let mut state = lock(&self.sandbox.process.state);
-        let start = self.sandbox.setup.module.0.data.pages.end;
+        let start = self.sandbox.setup.module.0.data.end;
         if (start..self.sandbox.cage.size()).contains(&wanted) {
             let [old, new] = [state.heap_end, wanted].map(|end| end.next_multiple_of(PAGE));
             let mut pages = self.sandbox.cage.pages();
@@ -136,6 +136,7 @@ impl Call<'_> {
         unsafe { self.kernel(libc::SYS_msync, [self.buffer(address, size)?, size, flags]) }
     }
 
+    #[inline(never)]
     pub(super) fn mremap(&self, address: u64, size: u64, new_size: u64, flags: c_int) -> Reply {
         let (old, new) = (page_range(address, size)?, page_range(address, new_size)?);
         if flags & !libc::MREMAP_MAYMOVE != 0 || old.is_empty() || new.is_empty() {

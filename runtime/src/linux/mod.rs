@@ -85,17 +85,19 @@ struct Call<'a> {
 }
 
 /// Serves the system call in `registers`, and puts its result there.
+///
+/// The kernel's defences against speculation spoil the return predictor, so each return after a
+/// real call is mispredicted. The common calls are therefore inlined all the way into one frame.
+#[inline(always)]
 pub(crate) fn serve(thread: &Thread, registers: &mut Registers) {
     let r = &*registers;
     let (number, arguments) = (r.rax as c_long, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]);
     let call = Call { thread, sandbox: &thread.sandbox, registers };
-    let reply = if thread.is_stopped() {
-        fail(libc::EINTR)
-    } else if call.sandbox.setup.config.trace {
-        call.trace(number, arguments)
-    } else {
-        call.dispatch(number, arguments)
-    };
+    let traced = call.sandbox.setup.config.trace.then(|| call.describe(number, arguments));
+    let reply = if thread.is_stopped() { fail(libc::EINTR) } else { call.dispatch(number, arguments) };
+    if let Some(description) = traced {
+        call.trace(&description, number, reply);
+    }
     registers.rax = reply.unwrap_or_else(|failure| -i64::from(failure.errno) as u64);
 }
 
@@ -145,6 +147,7 @@ impl Call<'_> {
     /// # Safety
     ///
     /// Each argument is of a kind that the top of this file lists.
+    #[inline(always)]
     unsafe fn kernel<const N: usize>(&self, number: c_long, arguments: [u64; N]) -> Reply {
         loop {
             // SAFETY: the cage's bytes may change at any time, and the rest is the caller's.

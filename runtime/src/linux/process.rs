@@ -34,7 +34,7 @@ impl Process {
         Self::with(
             setup,
             ProcessState {
-                heap_end: setup.module.0.data.pages.end,
+                heap_end: setup.module.0.data.end,
                 directory: setup.grants.working_directory.clone(),
                 umask: 0o022,
                 actions: BTreeMap::new(),
@@ -75,6 +75,7 @@ impl Call<'_> {
     }
 
     /// A call that has no arguments and changes nothing.
+    #[inline(always)]
     pub(super) fn query(&self, call: c_long) -> Reply {
         // SAFETY: the table names only such calls.
         unsafe { self.kernel(call, []) }

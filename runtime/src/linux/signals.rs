@@ -68,6 +68,7 @@ impl Call<'_> {
     }
 
     /// Raises `SIGPIPE` if `reply` calls for it. A guest with a handler just gets the error.
+    #[inline(always)]
     pub(super) fn raise_write_error(&self, reply: Reply) -> Reply {
         if reply.is_err_and(|failure| failure.errno == EPIPE) && self.handler(SIGPIPE) == SIG_DFL {
             self.raise(SIGPIPE)?;

@@ -17,6 +17,7 @@ macro_rules! calls {
     ($call:ident: $($name:ident($($argument:ident),*) => $handler:expr,)*) => {
         impl Call<'_> {
             #[allow(non_upper_case_globals, unused_variables)]
+            #[inline(always)]
             pub(super) fn dispatch(&self, number: c_long, arguments: [u64; 6]) -> Reply {
                 let $call = self;
                 match number {

@@ -153,6 +153,7 @@ impl Call<'_> {
     }
 
     /// Futexes are always private, so that sandboxes cannot meet on the pages that they share.
+    #[inline(always)]
     pub(super) fn futex(&self, address: u64, operation: c_int, rest: [u64; 4]) -> Reply {
         let [value, mut extra, mut other, mask] = rest;
         match operation & FUTEX_CMD_MASK {

@@ -6,18 +6,19 @@ use std::ffi::c_long;
 use std::io::{self, Write};
 
 impl Call<'_> {
-    /// Serves a call and prints it.
+    /// The call with its arguments, as they are before it is served.
     #[cold]
-    pub(super) fn trace(&self, number: c_long, arguments: [u64; 6]) -> Reply {
-        let call = match table::describe(number) {
-            Some((name, parameters)) => {
-                let show = |(name, value): (&&str, u64)| self.show(name, value);
-                let shown: Vec<_> = parameters.iter().zip(arguments).map(show).collect();
-                format!("{name}({})", shown.join(", "))
-            }
-            None => format!("syscall_{number}(...)"),
+    pub(super) fn describe(&self, number: c_long, arguments: [u64; 6]) -> String {
+        let Some((name, parameters)) = table::describe(number) else {
+            return format!("syscall_{number}(...)");
         };
-        let reply = self.dispatch(number, arguments);
+        let shown: Vec<_> = parameters.iter().zip(arguments).map(|(name, value)| self.show(name, value)).collect();
+        format!("{name}({})", shown.join(", "))
+    }
+
+    /// Prints a call that has been served.
+    #[cold]
+    pub(super) fn trace(&self, call: &str, number: c_long, reply: Reply) {
         let result = match (reply, number) {
             (_, libc::SYS_exit | libc::SYS_exit_group) => "?".into(),
             (Ok(value), libc::SYS_brk | libc::SYS_mmap | libc::SYS_mremap) => format!("{value:#x}"),
@@ -30,7 +31,6 @@ impl Call<'_> {
         };
         let line = format!("[{}] {call} = {result}\n", self.thread.linux.get().id);
         let _ = io::stderr().write_all(line.as_bytes());
-        reply
     }
 
     fn show(&self, name: &str, value: u64) -> String {

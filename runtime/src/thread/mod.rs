@@ -93,7 +93,7 @@ impl Thread {
         Ok(Box::new(Self {
             status: status.ok_or(Error::Limit("threads"))?,
             base: sandbox.cage.base(),
-            text_size: module.text.in_file.len() as u64,
+            text_size: module.text_size(),
             touches: module.touches,
             outer_start: Cell::new(u64::MAX),
             outer_end: Cell::new(0),

@@ -1,0 +1,221 @@
+//! A verified module, and the two images of its code.
+//!
+//! The loader works on a private copy of the file. Each image is patched from that, verified and
+//! written to a sealed in-memory file, which every instance maps. So the bytes that run are the
+//! bytes that were checked.
+
+mod source;
+
+pub(crate) use source::Source;
+
+use crate::crossing::{self, HostThread};
+use crate::explain::Explainer;
+use crate::{Error, Func, Params, Result, Results, machine, sys};
+use halite_verifier::layout::TEXT_START;
+use halite_verifier::{Job, Mode, Segment, Verified, verify_in_parallel};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::mem::offset_of;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// Less text than this is not worth a thread of its own.
+const MIN_JOB_SIZE: usize = 128 << 10;
+
+/// A program or library that the verifier has accepted. Clones share everything.
+#[derive(Clone)]
+pub struct Module(pub(crate) Arc<Loaded>);
+
+/// The template of a thread's local storage.
+#[derive(Default)]
+pub(crate) struct Tls {
+    pub bytes: Vec<u8>,
+    pub size: u64,
+    pub align: u64,
+}
+
+pub(crate) struct Loaded {
+    /// The pages of each segment.
+    pub text: Range<u64>,
+    pub rodata: Range<u64>,
+    pub data: Range<u64>,
+    /// The fast text, then the first `stored_rodata` bytes of the read-only data.
+    pub code: File,
+    pub stored_rodata: u64,
+    threaded_text: OnceLock<File>,
+    /// What the data starts with. The rest is zero.
+    pub initial_data: Vec<u8>,
+    pub tls: Tls,
+    pub entry: Option<u32>,
+    /// The program headers' address and number.
+    pub program_headers: (u32, u16),
+    exports: Option<BTreeMap<Box<str>, u32>>,
+    pub imports: Vec<Box<str>>,
+    verified: Verified,
+    /// The machine state that crossings must look after.
+    pub touches: u8,
+    pub source: Arc<Source>,
+    /// Where the text is in the source.
+    pub text_offset: u64,
+    explainer: Explainer,
+}
+
+impl Loaded {
+    /// Verifies the module in `bytes`, and builds its fast image in `room`, which is as large.
+    fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8]) -> Result<Self> {
+        let module = halite_verifier::Module::parse(bytes)?;
+        let verified = verify(module.text, Mode::Module)?;
+        let image = &mut room[..module.text.len()];
+        image.copy_from_slice(module.text);
+        verified.patch(image, Mode::Fast);
+        let (code, verdict) = both(
+            image.len() >= 2 * MIN_JOB_SIZE,
+            || sys::sealed_file(c"halite-code", &[image, module.rodata.bytes]),
+            || verified.verify_patched(module.text, image, Mode::Fast),
+        );
+        verdict?;
+
+        let pages = |segment: Segment| segment.address.into()..segment.end().into();
+        let data = module.data.unwrap_or(Segment { address: module.end(), size: 0, bytes: &[] });
+        let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
+        Ok(Self {
+            text: TEXT_START.into()..u64::from(TEXT_START) + module.text.len() as u64,
+            rodata: pages(module.rodata),
+            data: pages(data),
+            code: code?,
+            stored_rodata: module.rodata.bytes.len() as u64,
+            threaded_text: OnceLock::new(),
+            initial_data: data.bytes.into(),
+            tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
+            entry: module.entry,
+            program_headers: (module.program_headers, module.program_header_count),
+            exports: module.exports.map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
+            imports: module.imports.iter().map(|&name| name.into()).collect(),
+            touches: crossing::touches(verified.state()),
+            verified,
+            source: source.clone(),
+            text_offset: module.text.first().and_then(|first| bytes.element_offset(first)).unwrap_or(0) as u64,
+            explainer: Explainer::new(source.clone()),
+        })
+    }
+
+    /// The size of the text in bytes.
+    pub fn text_size(&self) -> u64 {
+        self.text.end - self.text.start
+    }
+}
+
+impl Module {
+    /// Verifies the module in `bytes`.
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::load(Source::Memory(bytes.into()))
+    }
+
+    /// Reads and verifies a module file. A later change to the file can only spoil backtraces.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load(Source::open(path.as_ref()).map_err(Error::Read)?)
+    }
+
+    fn load(source: Source) -> Result<Self> {
+        machine::check()?;
+        let source = Arc::new(source);
+        let loaded = source.with_loadable(|bytes, room| Loaded::new(&source, bytes, room));
+        Ok(Self(Arc::new(loaded.map_err(Error::Read)??)))
+    }
+
+    /// Whether it is a library. Otherwise it is a program, for [`crate::run`].
+    pub fn is_library(&self) -> bool {
+        self.0.exports.is_some()
+    }
+
+    /// The names of its exports, in sorted order.
+    pub fn exports(&self) -> impl Iterator<Item = &str> {
+        self.0.exports.iter().flatten().map(|(name, _)| &**name)
+    }
+
+    /// The names of the functions that the host must define.
+    pub fn imports(&self) -> impl Iterator<Item = &str> {
+        self.0.imports.iter().map(|name| &**name)
+    }
+
+    /// The export `name`, to call in any instance of this module.
+    ///
+    /// Modules carry no signatures. A wrong one gives wrong values, but nothing escapes.
+    pub fn func<P: Params, R: Results>(&self, name: &str) -> Result<Func<P, R>> {
+        self.export(name).map(Func::at)
+    }
+
+    /// The offset of the export `name`, for [`crate::Guest::call_raw`].
+    pub fn export(&self, name: &str) -> Result<u64> {
+        let exports = self.0.exports.as_ref().ok_or(Error::NotALibrary)?;
+        let address = exports.get(name).map(|&address| address.into());
+        address.ok_or_else(|| Error::MissingExport(name.into()))
+    }
+
+    pub(crate) fn explainer(&self) -> &Explainer {
+        &self.0.explainer
+    }
+
+    /// The text for an instance with several threads: returns jump, and the thread pointer is
+    /// a host thread-local. It is made and verified on first use.
+    pub(crate) fn threaded_text(&self) -> Result<&File> {
+        let loaded = &*self.0;
+        if let Some(file) = loaded.threaded_text.get() {
+            return Ok(file);
+        }
+        let mut text = vec![0; loaded.text_size() as usize];
+        loaded.code.read_exact_at(&mut text, 0).map_err(Error::system("read the module's code"))?;
+        for &address in loaded.verified.returns() {
+            // `push %rX; ret` becomes `jmp *%rX` again, after any REX prefix.
+            let site = &mut text[(address - TEXT_START) as usize..];
+            let opcode = usize::from(site[0] == 0x41);
+            (site[opcode], site[opcode + 1]) = (0xff, 0xe0 | site[opcode] & 7);
+        }
+        let mode = Mode::Threaded { fs_offset: HostThread::fs_offset(offset_of!(HostThread, thread_pointer)) };
+        loaded.verified.patch(&mut text, mode);
+        let is_like_the_fast = verify(&text, mode)?.state() == loaded.verified.state();
+        assert!(is_like_the_fast, "the two images touch the same machine state");
+        let file = sys::sealed_file(c"halite-code-threaded", &[&text])?;
+        Ok(loaded.threaded_text.get_or_init(|| file))
+    }
+}
+
+impl std::fmt::Debug for Module {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Module({} bytes of code)", self.0.text_size())
+    }
+}
+
+/// Runs two jobs, at once if that `is_worthwhile` and a thread can be started.
+fn both<A: Send, B>(is_worthwhile: bool, first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let helper = is_worthwhile.then(|| std::thread::Builder::new().spawn_scoped(scope, &first).ok()).flatten();
+        let second = second();
+        (helper.and_then(|helper| helper.join().ok()).unwrap_or_else(&first), second)
+    })
+}
+
+/// Verifies `text`, on as many cores as pay.
+fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
+    let pieces = (text.len() / MIN_JOB_SIZE).max(1);
+    let threads = match pieces {
+        1 => 1,
+        _ => sys::processor_count().min(pieces),
+    };
+    let spread = |jobs: &mut [Job<'_>]| {
+        // Threads start late and run unevenly, so each takes small jobs until none is left.
+        let queue = Mutex::new(jobs.iter_mut());
+        let work = || std::iter::from_fn(|| sys::lock(&queue).next()).for_each(Job::run);
+        std::thread::scope(|scope| {
+            for _ in 1..threads {
+                // The others do the share of a thread that cannot be started.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+            }
+            work();
+        });
+    };
+    let jobs = if threads == 1 { 1 } else { 8 * threads };
+    Ok(verify_in_parallel(text, mode, jobs, spread)?)
+}
