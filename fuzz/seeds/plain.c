@@ -33,4 +33,6 @@ void copy(char *to, unsigned long size) {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
 }
 
+#ifdef CONSTRUCTOR
 __attribute__((constructor)) static void begin(void) { common = 2; }
+#endif

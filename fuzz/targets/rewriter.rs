@@ -5,8 +5,8 @@
 use halite_linker::Error;
 use halite_rewriter::{Options, is_rewritten, rewrite_object};
 
-/// An object can ask for an address or a target that breaks these, and only linking shows it.
-const UP_TO_THE_INPUT: [&str; 3] = ["`branch-target`", "`memory-operand`", "`entry-point`"];
+/// An object can ask for a target, address or name that is refused, and only linking shows it.
+const UP_TO_THE_INPUT: [&str; 4] = ["`branch-target`", "`memory-operand`", "`entry-point`", "malformed name"];
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(rewritten) = rewrite_object(data, &Options { list_traps: true, ..Options::default() }) else { return };

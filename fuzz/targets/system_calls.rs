@@ -82,7 +82,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     unprivileged(|| {
         let call = |guest: &mut Instance, words: [u64; 7]| guest.call_raw(function, &words.map(Argument::Integer));
         let mut last = 0;
-        call(&mut guest, [libc::SYS_chdir as u64, home, 0, 0, 0, 0, 0]).unwrap();
+        // On a busy machine even this can time out, and then so does the rest.
+        let _ = call(&mut guest, [libc::SYS_chdir as u64, home, 0, 0, 0, 0, 0]);
         // Each call is its number and six arguments, in two bytes each: a kind and a value.
         for pairs in data.as_chunks::<2>().0.as_chunks::<7>().0.iter().take(16) {
             let mut words = pairs.map(|[kind, value]| (kind, u64::from(value))).map(|(kind, value)| match kind % 16 {

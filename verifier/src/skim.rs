@@ -12,6 +12,7 @@ static AUTOMATON: &[u8; 2 * 256 * marks::STATES] = include_bytes!(concat!(env!("
 
 /// Each look-up waits for the one before, so several bundles are read side by side.
 const LANES: usize = 8;
+const HLT: u8 = 0xf4;
 
 /// [`Policy::scan`], for the policy that the automaton was built for.
 pub(crate) fn scan(
@@ -23,9 +24,15 @@ pub(crate) fn scan(
 ) {
     loop {
         let (mut indices, mut bytes, mut count) = ([0; LANES], [[0; BUNDLE]; LANES], 0);
-        for index in bundles.by_ref().take(LANES) {
+        while count < LANES
+            && let Some(index) = bundles.next()
+        {
             (indices[count], bytes[count]) = (index, text.as_chunks().0[index]);
-            count += 1;
+            // A small module is mostly padding, where each byte is an instruction.
+            match bytes[count] == [HLT; BUNDLE] {
+                true => landings[index - first] = u32::MAX,
+                false => count += 1,
+            }
         }
         if count == 0 {
             return;

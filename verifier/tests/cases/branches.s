@@ -23,6 +23,9 @@
     jmp trampoline+0xdfe0
 === accept: the last byte of the text
     jmp start+31
+=== accept: a bundle of padding
+    jmp start+63
+    .balign 64,0xf4
 === branch-target: the middle of an instruction
   ! jmp 1f+1
     1: mov $0x050f,%eax
