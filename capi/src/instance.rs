@@ -3,10 +3,10 @@
 use crate::cage::halite_cage;
 use crate::config::{halite_canceller, halite_config};
 use crate::error::halite_error;
-use crate::{produce, slice, status, text};
+use crate::{HostData, halite_finalizer, produce, slice, status, text};
 use halite_runtime::{Canceller, Error, Guest, Instance, Module, Result, Template};
 use std::cell::RefCell;
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 
 /// A program or library that the verifier has accepted.
 pub struct halite_module(Module);
@@ -162,6 +162,28 @@ pub extern "C" fn halite_instance_reset(instance: &halite_instance) -> Option<Bo
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_instance_cage(instance: &halite_instance) -> *const halite_cage {
     instance.cage
+}
+
+/// Attaches the host's own state to the instance, until its next reset finalises it.
+#[unsafe(no_mangle)]
+pub extern "C" fn halite_instance_set_data(
+    instance: &halite_instance,
+    data: *mut c_void,
+    finalizer: halite_finalizer,
+) -> Option<Box<halite_error>> {
+    let data = HostData(data, finalizer);
+    status(|| {
+        instance.with_guest(|guest| {
+            guest.set_data(data);
+            Ok(())
+        })
+    })
+}
+
+/// What halite_instance_set_data attached, or NULL. In a host function, ask its `caller`.
+#[unsafe(no_mangle)]
+pub extern "C" fn halite_instance_data(instance: &halite_instance) -> *mut c_void {
+    instance.with_guest(|guest| guest.data::<HostData>()).map_or(std::ptr::null_mut(), |data| data.pointer())
 }
 
 /// A canceller for this instance alone.

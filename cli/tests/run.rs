@@ -203,7 +203,7 @@ fn paths_stay_inside_their_grants() {
 }
 
 #[test]
-fn gdb_sees_the_guests_functions_and_locals() {
+fn gdb_sees_functions_and_locals_across_the_switch_to_threads() {
     let scratch = stage();
     let mut gdb = scratch.command("gdb", "-batch -nx");
     for command in ["set breakpoint pending on", "break triple", "run", "next", "next", "backtrace", "info locals"] {

@@ -7,7 +7,7 @@ use crate::values::Arguments;
 use crate::{Argument, Cage, Callback, Canceller, Error, Func, Incoming, Module};
 use crate::{Params, Result, Results, Returned, Slice};
 use halite_verifier::layout::{BUNDLE_SIZE, TEXT_START};
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::borrow::Borrow;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -100,6 +100,18 @@ impl Guest {
         function: impl Fn(&mut Guest, Incoming<'_>) -> Result<Returned> + Send + Sync + 'static,
     ) -> Result<Callback<(), ()>> {
         self.add_callback(&HostFunction::raw(function))
+    }
+
+    /// Attaches the host's own state to this instance until its next reset, in place of any other.
+    /// It is how an import, which all instances of a template share, tells them apart.
+    pub fn set_data<T: Any + Send + Sync>(&self, data: T) {
+        let _dropped_after_the_lock = lock(&self.thread().sandbox.data).replace(Arc::new(data));
+    }
+
+    /// What [`Guest::set_data`] attached, if it is a `T`.
+    pub fn data<T: Any + Send + Sync>(&self) -> Result<Arc<T>> {
+        let data = lock(&self.thread().sandbox.data).clone();
+        data.and_then(|data| data.downcast().ok()).ok_or(Error::Usage("the instance has no data of this type"))
     }
 
     /// Something that stops this instance from another thread.

@@ -115,6 +115,9 @@ impl Image {
     pub fn restore(&self, sandbox: &mut Sandbox) -> Result<()> {
         let cage = &sandbox.cage;
         let is_fresh = self.lay_out(&mut cage.pages()).map_err(mapping_failed)?;
+        if is_fresh {
+            sandbox.keep_stack_small();
+        }
         for step in &self.steps {
             match step {
                 Step::Copy(start, data) => cage.write_slice(Ptr::new(*start), data)?,

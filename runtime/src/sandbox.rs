@@ -12,6 +12,7 @@ use crate::sys::{Errno, PAGE, READ_EXECUTE, READ_WRITE, lock};
 use crate::thread::{Parked, Thread};
 use crate::{Cage, Config, Error, Module, Ptr, Result, TrapKind, crossing, explain, watchdog};
 use halite_verifier::layout::*;
+use std::any::Any;
 use std::ffi::c_int;
 use std::fs::File;
 use std::ops::Range;
@@ -60,6 +61,8 @@ pub(crate) struct Sandbox {
     /// The first thread's stack.
     pub stack: Range<u64>,
     callbacks: OnceLock<Arc<Callbacks>>,
+    /// The host's own state.
+    pub data: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
     is_threaded: AtomicBool,
     /// The host threads that run the threads that the guest made.
     pub workers: Mutex<Vec<JoinHandle<()>>>,
@@ -89,6 +92,7 @@ impl Sandbox {
             control: Arc::default(),
             process: Process::new(setup),
             callbacks: OnceLock::new(),
+            data: Mutex::default(),
             is_threaded: AtomicBool::new(false),
             workers: Mutex::default(),
             owners: Mutex::default(),
@@ -125,8 +129,14 @@ impl Sandbox {
         (pages.map(self.stack.start..self.cage.arena.end, uncounted))
             .and_then(|()| pages.map(guard, Kind::zeros(libc::PROT_NONE)))
             .map_err(mapping_failed)?;
+        self.keep_stack_small();
         let data = &module.initial_data;
         (self.cage).write_slice(Ptr::new(module.data.start), data)
+    }
+
+    /// Where huge pages are the default, one touch would make 2 MiB of a new stack resident.
+    pub fn keep_stack_small(&self) {
+        let _ = self.cage.reservation().advise(self.stack.start..self.cage.arena.end, libc::MADV_NOHUGEPAGE);
     }
 
     /// Sets the word that the fast image loads the thread pointer from.
@@ -178,7 +188,7 @@ impl Sandbox {
 
     /// Whether an image of the memory would miss some of the sandbox's state.
     pub fn has_outside_state(&self) -> bool {
-        self.is_threaded() || self.callbacks.get().is_some() || self.cage.has_host_state()
+        self.is_threaded() || self.callbacks.get().is_some() || lock(&self.data).is_some() || self.cage.has_host_state()
     }
 
     /// Stops the guest's own threads, if it has any, and waits for them.
@@ -205,6 +215,7 @@ impl Sandbox {
     pub fn clear(&mut self) -> Result<()> {
         self.cage.clear_host_state();
         self.callbacks = OnceLock::new();
+        self.data = Mutex::default();
         self.spares = Mutex::default();
         if self.is_threaded() {
             self.map_text(&self.setup.module.0.code)?;

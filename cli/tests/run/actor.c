@@ -69,7 +69,7 @@ int main(int count, char **arguments, char **environment) {
     else if (is("recurse")) return recurse(&total);
     else if (is("abort")) abort();
     else if (is("refused")) __asm__ volatile("wrpkru");
-    else if (is("debug")) return triple(14);
+    else if (is("debug")) return start(block_thread) + triple(14);
     else if (is("cat")) getchar();
     else if (is("yes")) for (;;) puts("y");
     else if (is("spin")) for (;;);

@@ -105,10 +105,14 @@ impl Reservation {
 
     /// Drops the private content of `pages`, leaving zeros or the content of their file.
     pub fn discard(&self, pages: Range<u64>) -> Result<(), Errno> {
+        self.advise(pages, libc::MADV_DONTNEED)
+    }
+
+    /// `madvise`.
+    pub fn advise(&self, pages: Range<u64>, advice: c_int) -> Result<(), Errno> {
         let [address, size] = self.locate(&pages);
-        let advice = libc::MADV_DONTNEED as u64;
         // SAFETY: as in `protect`.
-        unsafe { sys::syscall(libc::SYS_madvise, [address, size, advice]) }.map(drop)
+        unsafe { sys::syscall(libc::SYS_madvise, [address, size, advice as u64]) }.map(drop)
     }
 
     /// Makes `pages` unused again.

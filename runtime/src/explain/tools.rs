@@ -67,11 +67,14 @@ const REGISTER: u32 = 1;
 const UNREGISTER: u32 = 2;
 static LIST: Mutex<()> = Mutex::new(());
 
+/// The header of an x86-64 ELF executable that has nothing else.
+static EMPTY_FILE: [u64; 8] = [0x0001_0102_464c_457f, 0, 0x0001_003e_0002, 0, 0, 0, 64 << 32, 0];
+
 /// Keeps a module's symbols and debug data on the debugger's list.
 pub(crate) struct DebugEntry {
     entry: *mut Entry,
-    /// Whether the entry's file is a mapping of its own, which only a debugger reads.
-    is_mapped: bool,
+    /// The address and size of a mapping of the file, which only a debugger reads.
+    mapping: Option<(u64, u64)>,
     _module: Module,
 }
 
@@ -81,49 +84,63 @@ unsafe impl Send for DebugEntry {}
 impl DebugEntry {
     pub fn new(module: &Module) -> Self {
         let map = |file: &File| {
-            let size = file.metadata().ok()?.len();
+            let (size, file) = (file.metadata().ok()?.len(), Some((file.as_raw_fd(), 0)));
             // SAFETY: the kernel chooses the address.
-            let address = unsafe { sys::map(0, size, libc::PROT_READ, libc::MAP_PRIVATE, Some((file.as_raw_fd(), 0))) };
-            Some((address.ok()?, size))
+            Some((unsafe { sys::map(0, size, libc::PROT_READ, libc::MAP_PRIVATE, file) }.ok()?, size))
         };
         let source = &module.0.source;
-        let mapped = source.file().and_then(map);
+        let mapping = source.file().and_then(map);
         let (file, size) =
-            mapped.unwrap_or_else(|| (address_of(source.unverified()), source.unverified().len() as u64));
-        let _list = lock(&LIST);
-        // SAFETY: the list is locked, and each entry on it is alive.
-        unsafe {
-            let entry =
-                Box::into_raw(Box::new(Entry { next: __jit_debug_descriptor.first, previous: null_mut(), file, size }));
-            if let Some(next) = (*entry).next.as_mut() {
-                next.previous = entry;
-            }
-            __jit_debug_descriptor.first = entry;
-            notify(REGISTER, entry);
-            Self { entry, is_mapped: mapped.is_some(), _module: module.clone() }
-        }
+            mapping.unwrap_or_else(|| (address_of(source.unverified()), source.unverified().len() as u64));
+        Self { entry: register(file, size), mapping, _module: module.clone() }
     }
 }
 
 impl Drop for DebugEntry {
     fn drop(&mut self) {
-        let _list = lock(&LIST);
-        // SAFETY: as in `new`, which made this entry from a box.
+        // SAFETY: each entry is removed once, and then nothing uses the mapping.
         unsafe {
-            let Entry { next, previous, file, size } = *self.entry;
-            match previous.as_mut() {
-                Some(previous) => previous.next = next,
-                None => __jit_debug_descriptor.first = next,
-            }
-            if let Some(next) = next.as_mut() {
-                next.previous = previous;
-            }
-            notify(UNREGISTER, self.entry);
-            drop(Box::from_raw(self.entry));
-            if self.is_mapped {
-                sys::unmap(file, size);
-            }
+            unregister(self.entry);
+            // Only a new file makes gdb withdraw the old one's breakpoints. It would otherwise
+            // think that they are still set in the image that replaces this one.
+            unregister(register(address_of(&EMPTY_FILE), size_of_val(&EMPTY_FILE) as u64));
+            self.mapping.inspect(|&(address, size)| sys::unmap(address, size));
         }
+    }
+}
+
+fn register(file: u64, size: u64) -> *mut Entry {
+    let _list = lock(&LIST);
+    // SAFETY: the list is locked, and each entry on it is alive.
+    unsafe {
+        let entry =
+            Box::into_raw(Box::new(Entry { next: __jit_debug_descriptor.first, previous: null_mut(), file, size }));
+        if let Some(next) = (*entry).next.as_mut() {
+            next.previous = entry;
+        }
+        __jit_debug_descriptor.first = entry;
+        notify(REGISTER, entry);
+        entry
+    }
+}
+
+/// # Safety
+///
+/// `entry` came from [`register`], and is not used again.
+unsafe fn unregister(entry: *mut Entry) {
+    let _list = lock(&LIST);
+    // SAFETY: as in `register`, which made the entry from a box.
+    unsafe {
+        let Entry { next, previous, .. } = *entry;
+        match previous.as_mut() {
+            Some(previous) => previous.next = next,
+            None => __jit_debug_descriptor.first = next,
+        }
+        if let Some(next) = next.as_mut() {
+            next.previous = previous;
+        }
+        notify(UNREGISTER, entry);
+        drop(Box::from_raw(entry));
     }
 }
 

@@ -83,6 +83,19 @@ fn constructors_run_once_unless_an_image_cannot_hold_their_work() {
 }
 
 #[test]
+fn data_belongs_to_one_instance_until_its_reset() {
+    let template = Template::new(&GUEST, &config()).unwrap();
+    for (number, mut guest) in (10..).zip([(); 2].map(|()| template.instantiate().unwrap())) {
+        guest.set_data::<i32>(number);
+        let own_number = guest.callback(|guest, _: i32| Ok(*guest.data::<i32>()?)).unwrap();
+        assert_eq!(guest.call::<_, i32>("call", (own_number.func(), 0)).unwrap(), number + 1);
+        assert!(guest.data::<u8>().is_err());
+        guest.reset().unwrap();
+        assert!(guest.data::<i32>().is_err());
+    }
+}
+
+#[test]
 fn an_old_canceller_does_not_reach_the_next_tenant() {
     let template = Template::new(&GUEST, &config()).unwrap();
     let first = template.instantiate().unwrap();
