@@ -105,6 +105,15 @@ fn control_characters_in_names_are_escaped() {
 }
 
 #[test]
+fn exports_and_imports_need_utf8_names() {
+    let scratch = Scratch::new();
+    scratch.write("export.s", b".globl caf\xe9\ncaf\xe9: ret\n").write("import.s", b".globl f\nf: jmp caf\xe9\n");
+    for file in ["export.s", "import.s"] {
+        refuses(&scratch, &format!("cc -shared -nostdlib {file}"), &[file, "`caf\\xe9` is not UTF-8"]);
+    }
+}
+
+#[test]
 fn code_that_only_claims_to_be_sandboxed_is_rejected() {
     let scratch = Scratch::new();
     let note = ".section .note.halite,\"\",@note\n.long 7, 8, 1\n.ascii \"Halite\\0\\0\"\n.long VERSION, 0\n";

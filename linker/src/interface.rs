@@ -98,7 +98,11 @@ fn exports<'data>(
                 && is_code(objects, global.target)
                 && !global.name.starts_with(b"__halite_")
         });
-        exports.extend(visible.map(|global| (global.name, global.target)));
+        for global in visible {
+            let origin = global.object.map_or("", |number| objects[number as usize].origin);
+            check_name(origin, global.name)?;
+            exports.insert(global.name, global.target);
+        }
     }
     let mut missing = Vec::new();
     for name in &options.exports {
@@ -118,6 +122,12 @@ fn exports<'data>(
         exports.extend(symbols.defined(name).map(|target| (name.as_bytes(), target)));
     }
     if missing.is_empty() { Ok(exports) } else { Err(Error::Undefined(missing)) }
+}
+
+/// Hosts name exports and imports by UTF-8 strings.
+pub fn check_name(origin: &str, name: &[u8]) -> Result<()> {
+    let problem = || format!("`{}` is not UTF-8, so a host cannot name it; rename it", name.escape_ascii());
+    str::from_utf8(name).map(drop).map_err(|_| Error::input(origin, problem()))
 }
 
 fn is_code(objects: &[Object], target: Target) -> bool {

@@ -3,6 +3,7 @@
 
 use crate::elf::{LE, Rela};
 use crate::error::{Error, Result, UndefinedSymbol, demangled, printable};
+use crate::interface::check_name;
 use crate::objects::{Role, Section, SectionId, all_sections};
 use crate::program::Program;
 use crate::reach::Live;
@@ -74,11 +75,15 @@ impl<'data> Needs<'data> {
         for (id, uses) in undefined {
             // Only calls show that a symbol is a function: importing a variable would link, and
             // then read a trampoline.
-            let is_inferred = program.options.import_undefined && uses.is_called && uses.first_strong.is_some();
-            if named.contains(&id) || is_inferred {
-                self.imports.insert(id);
-            } else if let Some((section, offset)) = uses.first_strong {
-                missing.push((id, section, offset));
+            let is_inferred = program.options.import_undefined && uses.is_called;
+            match uses.first_strong {
+                _ if named.contains(&id) => drop(self.imports.insert(id)),
+                Some((section, _)) if is_inferred => {
+                    check_name(program.object(section).origin, program.symbols.global(id).name)?;
+                    self.imports.insert(id);
+                }
+                Some((section, offset)) => missing.push((id, section, offset)),
+                None => {}
             }
         }
         if !missing.is_empty() {
