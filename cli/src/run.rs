@@ -60,8 +60,8 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let path = Path::new(&self.command[0]);
         let name = || path.display().to_string().escape_debug().to_string();
-        let module = load(path).with_context(name)?;
         let config = self.config();
+        let module = load(path, &config).with_context(name)?;
         if !self.no_second_wall {
             halite_runtime::confine_process(&config)?;
         }
@@ -102,10 +102,10 @@ impl Args {
     }
 }
 
-fn load(path: &Path) -> Result<Module> {
+fn load(path: &Path, config: &Config) -> Result<Module> {
     match halite_build::is_source(path) {
         true => Ok(Module::new(halite_build::build_program(path)?)?),
-        false => Ok(Module::open(path)?),
+        false => Ok(Module::open_for(path, config)?),
     }
 }
 

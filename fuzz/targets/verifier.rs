@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     text.resize(data.len().next_multiple_of(32), 0xf4);
     let _ = [Target::Nacl32, Target::Nacl64].map(|target| nacl::verify(&text, target));
 
-    for mode in [Mode::Fast, THREADED] {
+    for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
         if let Ok(verified) = verify(&text, mode) {
             oracle::Oracle::new(mode).audit(&text, &verified).unwrap();
         }
@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(verify_in_parallel(&text, Mode::Module, 3, |_| {}), verdict);
     let Ok(verified) = verdict else { return };
     oracle::Oracle::new(Mode::Module).audit(&text, &verified).unwrap();
-    for mode in [Mode::Fast, THREADED] {
+    for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
         let mut image = text.clone();
         verified.patch(&mut image, mode);
         verified.verify_patched(&text, &image, mode).unwrap();

@@ -8,6 +8,7 @@ use crate::cage::{CHUNK, CodeTable, Kind, Reservation};
 use crate::control::{Attention, Cause, Control};
 use crate::functions::{Callbacks, HostFunction, SLOT_COUNT};
 use crate::linux::{Grants, Process};
+use crate::module::Text;
 use crate::sys::{Errno, PAGE, READ_EXECUTE, READ_WRITE, lock};
 use crate::thread::{Parked, Thread};
 use crate::{Cage, Config, Error, Module, Ptr, Result, TrapKind, crossing, explain, watchdog};
@@ -103,7 +104,7 @@ impl Sandbox {
         sandbox.map_fixed(slots, READ_EXECUTE, crossing::trampolines()?, 0)?;
         let words = THREAD_POINTER_WORD.into()..TEXT_START.into();
         sandbox.write_word(words, BASE_WORD, sandbox.cage.base())?;
-        sandbox.map_text(&module.code)?;
+        sandbox.map_fast_text()?;
         // Pages past the end of the file would raise SIGBUS, so only the stored ones come from it.
         let Range { start, end } = module.rodata;
         let stored = start + module.stored_rodata.next_multiple_of(PAGE);
@@ -155,13 +156,13 @@ impl Sandbox {
     /// Gives up fast returns, before anything but `thread` can write the sandbox's memory.
     ///
     /// Until then `thread` is the only one, and it is in host code. It resumes only at the start
-    /// of a bundle, where the two images agree.
+    /// of a bundle, where the images agree.
     pub fn become_threaded(&self, thread: &Thread) -> Result<()> {
         if self.is_threaded() {
             return Ok(());
         }
         watchdog::start()?;
-        let text = self.setup.module.threaded_text()?;
+        let text = self.setup.module.text(Text::Threaded)?;
         if let Err(error) = self.map_text(text) {
             thread.fail(error);
             return Err(Error::Poisoned);
@@ -218,10 +219,14 @@ impl Sandbox {
         self.data = Mutex::default();
         self.spares = Mutex::default();
         if self.is_threaded() {
-            self.map_text(&self.setup.module.0.code)?;
+            self.map_fast_text()?;
             self.is_threaded.store(false, SeqCst);
         }
         Ok(())
+    }
+
+    fn map_fast_text(&self) -> Result<()> {
+        self.map_text(self.setup.module.text(Text::fast(self.cage.base() == 0))?)
     }
 
     fn map_text(&self, text: &File) -> Result<()> {

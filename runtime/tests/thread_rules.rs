@@ -74,10 +74,11 @@ fn code<const N: usize>(guest: &Guest, name: &str) -> [u8; N] {
 
 /// Whether the mapped text returns with `ret`. Each image must have its own patches, and only those.
 fn has_fast_returns(guest: &Guest) -> bool {
-    match (&code::<16>(guest, "nothing")[13..], code::<1>(guest, "thread_pointer")) {
-        ([0x41, 0x53, 0xc3], [0x65]) => true,
-        ([0x41, 0xff, 0xe3], [0x64]) => false,
-        other => panic!("neither image: {other:x?}"),
+    match (code::<16>(guest, "nothing"), code::<1>(guest, "thread_pointer"), guest.base()) {
+        ([0x48, 0x81, 0x24, 0x24, 0xe0, 0xff, 0xff, 0x7f, 0xc3, ..], [0x65], 0) => true,
+        ([0x41, 0x5b, .., 0x41, 0x53, 0xc3], [0x65], 1..) => true,
+        ([0x41, 0x5b, .., 0x41, 0xff, 0xe3], [0x64], _) => false,
+        other => panic!("the wrong image: {other:x?}"),
     }
 }
 
@@ -111,6 +112,23 @@ fn each_second_writer_brings_the_threaded_image_and_a_reset_the_fast_one() {
             guest.reset().unwrap();
         }
     });
+}
+
+#[test]
+fn the_image_for_base_zero_runs_nowhere_else() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "function nothing\nreturn";
+    std::fs::write(&file, common::assemble_bytes(text, &[])).unwrap();
+    let _turn = common::zero_base_turn();
+    let config = Config::new().zero_base(true);
+    let module = Module::open_for(file.path(), &config).unwrap();
+    // The second asks for base zero too, and finds it taken.
+    let guests = [(); 2].map(|()| Instance::new(&module, &config).unwrap());
+    for (mut guest, is_at_zero) in guests.into_iter().zip([true, false]) {
+        assert_eq!(guest.base() == 0, is_at_zero);
+        assert_eq!(guest.read(Ptr::<u8>::new(module.export("nothing").unwrap())).unwrap() == 0x48, is_at_zero);
+        guest.call::<(), ()>("nothing", ()).unwrap();
+    }
 }
 
 #[test]

@@ -89,7 +89,7 @@ pub(crate) const GENERAL: &[Row] = &[
     row(X0F, NP,    "80-8f",       NONE,             IZ | DIRECT | NO_PADDING | NO_REX),
     row(ONE, NP,    "e0-e3",       NONE,             IB | DIRECT | NO_PADDING | NO_REX | COUNTS),
     row(ONE, NP,    "e8",          NONE,             IZ | DIRECT | NO_PADDING | NO_REX | CALL | PUSH_POP),
-    // ret, which only the loader's fast image may contain
+    // ret, which only the loader's fast images may contain
     row(ONE, NP,    "c3",          NONE,             RETURN | NO_PADDING | NO_REX),
 
     // movs; stos; lods; cmps; scas

@@ -37,6 +37,9 @@ pub const MAX_STACK_DISPLACEMENT: u32 = 32 * 1024;
 /// The largest unmasked constant change of `%rsp`, either way.
 pub const MAX_STACK_STEP: u32 = 16 * 1024;
 
+/// At base zero, this turns any word into the address of a bundle in the region.
+pub const ZERO_BASE_MASK: u32 = IMAGE_LIMIT - BUNDLE_SIZE;
+
 /// The owner name of Halite's ELF notes.
 pub const NOTE_NAME: &[u8] = b"Halite";
 /// The note that holds the format version and the target, as two 32-bit words.

@@ -1,6 +1,7 @@
 //! The walk through a bundle, which every target shares.
 
 use crate::layout::{BUNDLE_SIZE, TEXT_START};
+use crate::verified::Return;
 use crate::{Rule, Violation};
 use alloc::vec::Vec;
 
@@ -14,7 +15,7 @@ pub(crate) struct Findings {
     pub(crate) branches: Vec<(u32, u32)>,
     /// Where each stack step ends, as an offset in the text.
     pub(crate) steps: Vec<u32>,
-    pub(crate) returns: Vec<u32>,
+    pub(crate) returns: Vec<Return>,
     pub(crate) thread_pointer_loads: Vec<u32>,
     /// The union over all instructions.
     pub(crate) traits: u64,

@@ -120,7 +120,7 @@ impl Verified {
         let bundles = text.as_chunks::<BUNDLE>().0.iter().zip(image.as_chunks::<BUNDLE>().0).enumerate();
         let mut landings = self.landings.clone();
         scanner.scan(bundles.filter(|(_, (old, new))| old != new).map(|(index, _)| index), 0, &mut landings);
-        if let Some(index) = landings.iter().zip(&self.landings).position(|(new, old)| new != old) {
+        if let Some(index) = landings.iter().zip(&self.landings).position(|(new, old)| old & !new != 0) {
             scanner.findings.reject(index * BUNDLE, Rule::Patch);
         }
         for &step in &self.steps {

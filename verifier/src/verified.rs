@@ -1,4 +1,4 @@
-//! What the verifier proves about accepted code, and the loader's two patches.
+//! What the verifier proves about accepted code, and the loader's patches.
 
 use crate::layout::*;
 use crate::prefix;
@@ -13,6 +13,9 @@ pub enum Mode {
     /// For the loader only: a return may end in `push %rX; ret`. That is safe only while nothing
     /// but the running thread can write the instance's memory.
     Fast,
+    /// For the loader only: a return may be `andq $0x7fffffe0,(%rsp); ret`. That is safe under
+    /// the same condition as [`Mode::Fast`], and only in a sandbox at base zero.
+    FastAtZero,
     /// For the loader only: the thread pointer may be loaded from one host thread-local.
     Threaded {
         /// The thread-local's offset from the host's `%fs` base. The guest reads 8 bytes there.
@@ -54,10 +57,18 @@ impl MachineState {
     }
 }
 
+/// A return as the module has it, from its `pop` to its `jmp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Return {
+    pub(crate) start: u32,
+    pub(crate) length: u8,
+    pub(crate) bytes: [u8; 16],
+}
+
 /// The facts about a text that obeys every rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verified {
-    pub(crate) returns: Vec<u32>,
+    pub(crate) returns: Vec<Return>,
     pub(crate) thread_pointer_loads: Vec<u32>,
     pub(crate) traits: u64,
     pub(crate) prefixes: u16,
@@ -68,9 +79,9 @@ pub struct Verified {
 }
 
 impl Verified {
-    /// The address of the `jmp *%rX` that ends each return, in order.
-    pub fn returns(&self) -> &[u32] {
-        &self.returns
+    /// The address of each return, in order.
+    pub fn returns(&self) -> impl Iterator<Item = u32> {
+        self.returns.iter().map(|site| TEXT_START + site.start)
     }
 
     /// The address of each `mov %gs:0x1e000,%rX`, in order.
@@ -92,31 +103,35 @@ impl Verified {
         }
     }
 
-    /// Turns a copy of the text that was verified into the image for `mode`, which the loader
-    /// then checks with [`Self::verify_patched`].
+    /// Turns a copy of the text that was verified, or of any of its images, into the image for
+    /// `mode`. The loader then checks that with [`Self::verify_patched`] or [`crate::verify`].
     ///
     /// # Panics
     ///
     /// If `text` is shorter than the text that was verified.
     pub fn patch(&self, text: &mut [u8], mode: Mode) {
-        match mode {
-            Mode::Module => {}
-            Mode::Fast => {
-                for &address in &self.returns {
-                    let site = &mut text[(address - TEXT_START) as usize..];
-                    // `jmp *%rX` and `push %rX` take the same REX prefix.
-                    let opcode = usize::from(site[0] == 0x41);
-                    site[opcode] = 0x50 | site[opcode + 1] & 7;
-                    site[opcode + 1] = 0xc3;
+        for Return { start, length, bytes } in &self.returns {
+            let site = &mut text[*start as usize..][..usize::from(*length)];
+            site.copy_from_slice(&bytes[..site.len()]);
+            match (mode, site) {
+                // `jmp *%rX` and `push %rX` take the same REX prefix.
+                (Mode::Fast, [.., opcode, modrm]) => (*opcode, *modrm) = (0x50 + *modrm % 8, 0xc3),
+                (Mode::FastAtZero, site) => {
+                    let [a, b, c, d] = ZERO_BASE_MASK.to_le_bytes();
+                    site.fill(0xf4);
+                    site[..9].copy_from_slice(&[0x48, 0x81, 0x24, 0x24, a, b, c, d, 0xc3]);
                 }
+                _ => {}
             }
-            Mode::Threaded { fs_offset } => {
-                for &address in &self.thread_pointer_loads {
-                    let site = &mut text[(address - TEXT_START) as usize..];
-                    site[0] = 0x64;
-                    site[5..9].copy_from_slice(&fs_offset.to_le_bytes());
-                }
-            }
+        }
+        let (segment, offset) = match mode {
+            Mode::Threaded { fs_offset } => (0x64, fs_offset.to_le_bytes()),
+            _ => (0x65, THREAD_POINTER_WORD.to_le_bytes()),
+        };
+        for &address in &self.thread_pointer_loads {
+            let site = &mut text[(address - TEXT_START) as usize..];
+            site[0] = segment;
+            site[5..9].copy_from_slice(&offset);
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::layout::*;
 use crate::policy::{BUNDLE, Findings, Policy, address_of, require};
 use crate::prefix;
 use crate::table::*;
+use crate::verified::Return;
 use crate::{Mode, Rule, skim};
 
 /// Applies the rules of the `x86_64` target.
@@ -80,7 +81,12 @@ impl<'a> Scanner<'a> {
         if i.has(INDIRECT) {
             self.indirect_branch(i, guard)
         } else if i.has(RETURN) {
-            guard.fast_return().filter(|_| self.mode == Mode::Fast).ok_or(Rule::Instruction)
+            match self.mode {
+                Mode::Fast => guard.fast_return(),
+                Mode::FastAtZero => guard.after(masks_return_address),
+                _ => None,
+            }
+            .ok_or(Rule::Instruction)
         } else if i.has(VIA_RSI | VIA_RDI) {
             match (i.has(VIA_RSI), i.has(VIA_RDI)) {
                 (true, true) => guard.rebase_both(),
@@ -108,7 +114,9 @@ impl<'a> Scanner<'a> {
         if i.has(CALL) {
             require(i.end().is_multiple_of(BUNDLE), Rule::CallAlignment)?;
         } else if let Some(whole_return) = guard.pop(x) {
-            self.findings.returns.push(address_of(i.start));
+            let (start, length) = (whole_return.start, i.end() - whole_return.start);
+            let bytes = *self.code.decode(start).bytes.first_chunk().expect("16 bytes");
+            self.findings.returns.push(Return { start: start as u32, length: length as u8, bytes });
             return Ok(whole_return);
         }
         Ok(guard)
@@ -152,6 +160,11 @@ fn is_stack_step(i: &Instruction) -> bool {
         _ => None,
     };
     step.is_some_and(|step| step.abs() <= MAX_STACK_STEP.into())
+}
+
+/// `andq $0x7fffffe0,(%rsp)`
+fn masks_return_address(i: &Instruction) -> bool {
+    i.is_quad(0x81) && i.digit() == 4 && stack_displacement(i) == Some(0) && i.immediate() == ZERO_BASE_MASK.into()
 }
 
 /// Whether a segment-relative access is `mov %seg:disp32,%rX` in nine bytes.

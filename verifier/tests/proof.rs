@@ -28,6 +28,7 @@ fn false_claims(changed: &str, value: u64) -> Vec<&'static str> {
         IMAGE_LIMIT,
         MAX_STACK_DISPLACEMENT,
         MAX_STACK_STEP,
+        ZERO_BASE_MASK,
         LARGEST_OPERAND,
         BRANCH_MASK
     );
@@ -74,6 +75,8 @@ fn the_argument_fails_with_any_looser_constant() {
         ("IMAGE_LIMIT", 3 << 30, "rip-operand"),
         ("REGION_SIZE", 1 << 31, "rebase"),
         ("BRANCH_MASK", 0xffff_fff0, "indirect-branch"),
+        ("ZERO_BASE_MASK", 0xffff_ffe0, "return-at-zero"),
+        ("ZERO_BASE_MASK", 0x7fff_fff0, "return-at-zero"),
         ("BASE_WORD", u64::from(THREAD_POINTER_WORD) + 8, "layout"),
     ] {
         assert!(false_claims(constant, value).contains(&claim), "{constant} = {value:#x} should break `{claim}`");

@@ -70,6 +70,13 @@
 (define-const indirect-branch.given Bool true)
 (define-const indirect-branch.then Bool (and (in-region target) (multiple target BUNDLE_SIZE)))
 
+; The mask is an immediate, so its sign is extended. It must spare every bundle of a text.
+(define-const masked Word (bvand x (signed32 ZERO_BASE_MASK)))
+(define-const return-at-zero.given Bool (= base zero))
+(define-const return-at-zero.then Bool
+  (and (in-region masked) (multiple masked BUNDLE_SIZE)
+       (=> (and (bvult x IMAGE_LIMIT) (multiple x BUNDLE_SIZE)) (= masked x))))
+
 ; A string instruction starts in the region, and moves on by one element only after an access.
 (define-const string.given Bool (and (usable base x) (within step word)))
 (define-const string.then Bool (and (in-region (bvadd x step)) (reserved (bvadd x step byte))))

@@ -15,6 +15,7 @@ fn check(source: &str) {
         let verify = |jobs, spread: &dyn Fn(&mut [Job])| match mode {
             "module" => verify_in_parallel(&case.text, Mode::Module, jobs, spread),
             "fast" => verify_in_parallel(&case.text, Mode::Fast, jobs, spread),
+            "zero" => verify_in_parallel(&case.text, Mode::FastAtZero, jobs, spread),
             "threaded" => verify_in_parallel(&case.text, THREADED, jobs, spread),
             "nacl32" => nacl::verify_in_parallel(&case.text, Target::Nacl32, jobs, spread),
             "nacl64" => nacl::verify_in_parallel(&case.text, Target::Nacl64, jobs, spread),
@@ -71,32 +72,41 @@ fn each_bad_bundle_is_reported_once_and_in_order() {
 }
 
 #[test]
-fn patches_make_exactly_the_two_images() {
-    let program = |jump_rcx, jump_r11, thread_pointer| {
+fn patches_make_exactly_the_loaders_images() {
+    let program = |returns: &dyn Fn(&str, &str, usize) -> String, thread_pointer| {
         assemble(&format!(
-            "pop %rcx; and $-32,%ecx; add base(%rip),%rcx; {jump_rcx}
-             pop %r11; and $-32,%r11d; add base(%rip),%r11; {jump_r11}
+            "{}; {}
              at 32; and $-32,%ecx; add base(%rip),%rcx; jmp *%rcx
              mov {thread_pointer},%r9; mov %gs:0x1e008,%r9
-             at 64; mov %gs:0x1e000,%r9d; add %gs:0x1e000,%r9"
+             at 64; mov %gs:0x1e000,%r9d; add %gs:0x1e000,%r9",
+            returns("rcx", "ecx", 13),
+            returns("r11", "r11d", 16),
         ))
     };
-    let text = program("jmp *%rcx", "jmp *%r11", "%gs:0x1e000");
+    let masked = |r: &str, e: &str| format!("pop %{r}; and $-32,%{e}; add base(%rip),%{r}");
+    let jump = |r: &str, e: &str, _| format!("{}; jmp *%{r}", masked(r, e));
+    let push = |r: &str, e: &str, _| format!("{}; push %{r}; ret", masked(r, e));
+    let in_place = |_: &str, _: &str, size: usize| format!("andq $0x7fffffe0,(%rsp); ret; .fill {},1,0xf4", size - 9);
+
+    let text = program(&jump, "%gs:0x1e000");
     let verified = verify(&text, Mode::Module).unwrap();
-    assert_eq!(verified.returns(), [TEXT_START + 11, TEXT_START + 26]);
+    assert_eq!(Vec::from_iter(verified.returns()), [TEXT_START, TEXT_START + 13]);
     assert_eq!(verified.thread_pointer_loads(), [TEXT_START + 44]);
-    for (mode, expected) in [
+    let images = [
         (Mode::Module, text.clone()),
-        (Mode::Fast, program("push %rcx; ret", "push %r11; ret", "%gs:0x1e000")),
-        (THREADED, program("jmp *%rcx", "jmp *%r11", "%fs:-64")),
-    ] {
-        let mut image = text.clone();
-        verified.patch(&mut image, mode);
-        assert_eq!(image, expected);
-        assert!(verify(&image, mode).is_ok());
-        assert_eq!(verified.verify_patched(&text, &image, mode), Ok(()));
-        let is_patched = mode != Mode::Module;
-        assert_eq!(verified.verify_patched(&text, &image, Mode::Module).is_err(), is_patched);
+        (Mode::Fast, program(&push, "%gs:0x1e000")),
+        (Mode::FastAtZero, program(&in_place, "%gs:0x1e000")),
+        (THREADED, program(&jump, "%fs:-64")),
+    ];
+    for (mode, expected) in &images {
+        assert!(verify(expected, *mode).is_ok());
+        for (other_mode, other_image) in &images {
+            let mut image = other_image.clone();
+            verified.patch(&mut image, *mode);
+            assert_eq!(&image, expected, "from {other_mode:?} to {mode:?}");
+            let is_allowed = mode == other_mode || *mode == Mode::Module;
+            assert_eq!(verified.verify_patched(&text, &image, *other_mode).is_ok(), is_allowed);
+        }
     }
 }
 

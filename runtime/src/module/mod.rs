@@ -1,4 +1,4 @@
-//! A verified module, and the two images of its code.
+//! A verified module, and the images of its code.
 //!
 //! The loader works on a private copy of the file. Each image is patched from that, verified and
 //! written to a sealed in-memory file, which every instance maps. So the bytes that run are the
@@ -10,7 +10,7 @@ pub(crate) use source::Source;
 
 use crate::crossing::{self, HostThread};
 use crate::explain::Explainer;
-use crate::{Error, Func, Params, Result, Results, machine, sys};
+use crate::{Config, Error, Func, Params, Result, Results, machine, sys};
 use halite_verifier::layout::TEXT_START;
 use halite_verifier::{Job, Mode, Segment, Verified, verify_in_parallel};
 use std::collections::BTreeMap;
@@ -36,15 +36,45 @@ pub(crate) struct Tls {
     pub align: u64,
 }
 
+/// A patched form of the text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Text {
+    /// Returns use `ret`, so nothing but one thread may write the sandbox's memory.
+    Fast,
+    /// Like `Fast`, and quicker still, but safe only at base zero.
+    FastAtZero,
+    /// Returns jump, and the thread pointer is a host thread-local.
+    Threaded,
+}
+
+impl Text {
+    /// The text for an instance with one thread.
+    pub fn fast(is_at_zero: bool) -> Self {
+        if is_at_zero { Self::FastAtZero } else { Self::Fast }
+    }
+
+    fn mode(self) -> Mode {
+        match self {
+            Self::Fast => Mode::Fast,
+            Self::FastAtZero => Mode::FastAtZero,
+            Self::Threaded => {
+                Mode::Threaded { fs_offset: HostThread::fs_offset(offset_of!(HostThread, thread_pointer)) }
+            }
+        }
+    }
+}
+
 pub(crate) struct Loaded {
     /// The pages of each segment.
     pub text: Range<u64>,
     pub rodata: Range<u64>,
     pub data: Range<u64>,
-    /// The fast text, then the first `stored_rodata` bytes of the read-only data.
+    /// The `first_text`, then the first `stored_rodata` bytes of the read-only data.
     pub code: File,
     pub stored_rodata: u64,
-    threaded_text: OnceLock<File>,
+    first_text: Text,
+    /// The others, by their kind, made on first use.
+    later_texts: [OnceLock<File>; 3],
     /// What the data starts with. The rest is zero.
     pub initial_data: Vec<u8>,
     pub tls: Tls,
@@ -63,17 +93,17 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    /// Verifies the module in `bytes`, and builds its fast image in `room`, which is as large.
-    fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8]) -> Result<Self> {
+    /// Verifies the module in `bytes`, and builds its `first_text` in `room`, which is as large.
+    fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8], first_text: Text) -> Result<Self> {
         let module = halite_verifier::Module::parse(bytes)?;
         let verified = verify(module.text, Mode::Module)?;
         let image = &mut room[..module.text.len()];
         image.copy_from_slice(module.text);
-        verified.patch(image, Mode::Fast);
+        verified.patch(image, first_text.mode());
         let (code, verdict) = both(
             image.len() >= 2 * MIN_JOB_SIZE,
             || sys::sealed_file(c"halite-code", &[image, module.rodata.bytes]),
-            || verified.verify_patched(module.text, image, Mode::Fast),
+            || verified.verify_patched(module.text, image, first_text.mode()),
         );
         verdict?;
 
@@ -86,7 +116,8 @@ impl Loaded {
             data: pages(data),
             code: code?,
             stored_rodata: module.rodata.bytes.len() as u64,
-            threaded_text: OnceLock::new(),
+            first_text,
+            later_texts: Default::default(),
             initial_data: data.bytes.into(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
@@ -110,18 +141,23 @@ impl Loaded {
 impl Module {
     /// Verifies the module in `bytes`.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::load(Source::Memory(bytes.into()))
+        Self::load(Source::Memory(bytes.into()), Text::Fast)
     }
 
     /// Reads and verifies a module file. A later change to the file can only spoil backtraces.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load(Source::open(path.as_ref()).map_err(Error::Read)?)
+        Self::load(Source::open(path.as_ref()).map_err(Error::Read)?, Text::Fast)
     }
 
-    fn load(source: Source) -> Result<Self> {
+    /// Like [`Module::open`], but a first instance with this `config` starts sooner.
+    pub fn open_for(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
+        Self::load(Source::open(path.as_ref()).map_err(Error::Read)?, Text::fast(config.zero_base))
+    }
+
+    fn load(source: Source, first_text: Text) -> Result<Self> {
         machine::check()?;
         let source = Arc::new(source);
-        let loaded = source.with_loadable(|bytes, room| Loaded::new(&source, bytes, room));
+        let loaded = source.with_loadable(|bytes, room| Loaded::new(&source, bytes, room, first_text));
         Ok(Self(Arc::new(loaded.map_err(Error::Read)??)))
     }
 
@@ -158,27 +194,21 @@ impl Module {
         &self.0.explainer
     }
 
-    /// The text for an instance with several threads: returns jump, and the thread pointer is
-    /// a host thread-local. It is made and verified on first use.
-    pub(crate) fn threaded_text(&self) -> Result<&File> {
+    /// A file that starts with this `kind` of text. It is made and verified on first use.
+    pub(crate) fn text(&self, kind: Text) -> Result<&File> {
         let loaded = &*self.0;
-        if let Some(file) = loaded.threaded_text.get() {
+        let later = &loaded.later_texts[kind as usize];
+        if let Some(file) = later.get().or((kind == loaded.first_text).then_some(&loaded.code)) {
             return Ok(file);
         }
         let mut text = vec![0; loaded.text_size() as usize];
         loaded.code.read_exact_at(&mut text, 0).map_err(Error::system("read the module's code"))?;
-        for &address in loaded.verified.returns() {
-            // `push %rX; ret` becomes `jmp *%rX` again, after any REX prefix.
-            let site = &mut text[(address - TEXT_START) as usize..];
-            let opcode = usize::from(site[0] == 0x41);
-            (site[opcode], site[opcode + 1]) = (0xff, 0xe0 | site[opcode] & 7);
-        }
-        let mode = Mode::Threaded { fs_offset: HostThread::fs_offset(offset_of!(HostThread, thread_pointer)) };
-        loaded.verified.patch(&mut text, mode);
-        let is_like_the_fast = verify(&text, mode)?.state() == loaded.verified.state();
-        assert!(is_like_the_fast, "the two images touch the same machine state");
-        let file = sys::sealed_file(c"halite-code-threaded", &[&text])?;
-        Ok(loaded.threaded_text.get_or_init(|| file))
+        loaded.verified.patch(&mut text, kind.mode());
+        let is_like_the_first = verify(&text, kind.mode())?.state() == loaded.verified.state();
+        assert!(is_like_the_first, "all images touch the same machine state");
+        let name = if kind == Text::Threaded { c"halite-code-threaded" } else { c"halite-code" };
+        let file = sys::sealed_file(name, &[&text])?;
+        Ok(later.get_or_init(|| file))
     }
 }
 

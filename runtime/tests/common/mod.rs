@@ -11,6 +11,11 @@ use std::sync::{Mutex, MutexGuard};
 
 /// A library from hand-written code, which exports each `function`. See `prelude.s`.
 pub fn assemble(source: &str, imports: &[&str]) -> Module {
+    Module::new(assemble_bytes(source, imports)).unwrap()
+}
+
+/// The file that [`assemble`] loads.
+pub fn assemble_bytes(source: &str, imports: &[&str]) -> Vec<u8> {
     let mut script = format!("{}syscall_slot = {SYSCALL_SLOT}; cpuid_slot = {CPUID_SLOT};", include_str!("module.ld"));
     let mut names = String::new();
     for (name, slot) in imports.iter().zip((FIRST_IMPORT_SLOT..).step_by(BUNDLE_SIZE as usize)) {
@@ -32,7 +37,7 @@ pub fn assemble(source: &str, imports: &[&str]) -> Module {
     let line = "as guest.s -o guest.o && ld -T guest.ld -e 0 -z noexecstack guest.o -o guest";
     let status = Command::new("sh").args(["-c", line]).current_dir(&directory).status().unwrap();
     assert!(status.success(), "these tests need `as` and `ld`, from binutils");
-    Module::new(move_headers(std::fs::read(directory.path().join("guest")).unwrap())).unwrap()
+    move_headers(std::fs::read(directory.path().join("guest")).unwrap())
 }
 
 /// `ld` cannot load the file's headers above the text. So this moves the read-only data to the

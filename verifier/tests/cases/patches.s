@@ -80,3 +80,48 @@
     mov %fs:-64(,%r12),%r9
 === stack-pointer threaded: a load into %rsp
     mov %fs:-64,%rsp
+=== accept zero: a return masked in place, which also ends a step
+    add $8,%rsp
+    andq $0x7fffffe0,(%rsp)
+    ret
+=== instruction: a return masked in place in a module
+    andq $0x7fffffe0,(%rsp)
+  ! ret
+=== instruction fast: a return masked in place at any base
+    andq $0x7fffffe0,(%rsp)
+  ! ret
+=== instruction threaded: a return masked in place with threads
+    andq $0x7fffffe0,(%rsp)
+  ! ret
+=== instruction zero: a return after andq $-32,(%rsp)
+    andq $-32,(%rsp)
+  ! ret
+=== instruction zero: a return after andq $0x7ffffff0,(%rsp)
+    andq $0x7ffffff0,(%rsp)
+  ! ret
+=== instruction zero: a return after andl $0x7fffffe0,(%rsp)
+    andl $0x7fffffe0,(%rsp)
+  ! ret
+=== instruction zero: a return after orq $0x7fffffe0,(%rsp)
+    orq $0x7fffffe0,(%rsp)
+  ! ret
+=== instruction zero: a return after andq $0x7fffffe0,8(%rsp)
+    andq $0x7fffffe0,8(%rsp)
+  ! ret
+=== instruction zero: a return after andq $0x7fffffe0,%gs:(%esp)
+    andq $0x7fffffe0,%gs:(%esp)
+  ! ret
+=== instruction zero: a return after andq $0x7fffffe0,%rax
+    andq $0x7fffffe0,%rax
+  ! ret
+=== instruction zero: a return after imul $0x7fffffe0,(%rsp),%r12
+    imul $0x7fffffe0,(%rsp),%r12
+  ! ret
+=== instruction zero: a mask in the bundle before
+    at 24
+    andq $0x7fffffe0,(%rsp)
+  ! ret
+=== branch-target zero: a branch past the mask
+  ! jmp 1f
+    andq $0x7fffffe0,(%rsp)
+    1: ret

@@ -233,7 +233,7 @@ enum Value {
 #[derive(Default)]
 struct Flow {
     registers: [Value; 16],
-    /// What the instruction before pushed.
+    /// What the instruction before left on top of the stack.
     pushed: Value,
     owes_probe: bool,
 }
@@ -266,7 +266,7 @@ impl Flow {
             }),
             Need::Probe => !self.owes_probe,
             Need::Stack => in_region(i.op1_register()),
-            Need::Return => mode == Mode::Fast && self.pushed == BUNDLE,
+            Need::Return => matches!(mode, Mode::Fast | Mode::FastAtZero) && self.pushed == BUNDLE,
         };
         ensure!(is_met, "its guard is missing");
         self.owes_probe = opinion.need == Need::Probe || self.owes_probe && !opinion.probes;
@@ -275,7 +275,14 @@ impl Flow {
         ensure!(i.mnemonic() != Mnemonic::Call || i.next_ip32().is_multiple_of(BUNDLE_SIZE), "it returns mid-bundle");
 
         let result = self.result(i);
-        self.pushed = if i.mnemonic() == Mnemonic::Push { self.value(i.op0_register()) } else { Value::Unknown };
+        let is_on_top =
+            (i.memory_base(), i.memory_index(), i.memory_displacement64()) == (Register::RSP, Register::None, 0);
+        let masks_top = i.code() == Code::And_rm64_imm32 && is_on_top && i.immediate(1) & !0xffff_ffe0 == 0;
+        self.pushed = match i.mnemonic() {
+            Mnemonic::Push => self.value(i.op0_register()),
+            _ if masks_top && mode == Mode::FastAtZero => BUNDLE,
+            _ => Value::Unknown,
+        };
         for number in (0..16).filter(|number| opinion.writes >> number & 1 == 1) {
             self.registers[number] = result;
         }

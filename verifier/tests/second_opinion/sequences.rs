@@ -73,6 +73,7 @@ fn sequences(x: u8) -> Vec<(Mode, Sequence)> {
         ]),
     ];
     let mut all = Vec::from_iter(module.map(|sequence| (Mode::Module, sequence)));
+    all.push((Mode::FastAtZero, new().bytes(&[0x48, 0x81, 0x24, 0x24, 0xe0, 0xff, 0xff, 0x7f, 0xc3])));
     all.push((Mode::Fast, new().short(0x58, x).target(x).short(0x50, x).bytes(&[0xc3])));
     all.push((
         THREADED,

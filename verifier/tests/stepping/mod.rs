@@ -1,6 +1,6 @@
 //! Runs accepted code one instruction at a time, and checks the invariants after each.
 //!
-//! The sandboxes are the runtime's own: both images, at base zero and between two neighbours.
+//! The sandboxes are the runtime's own: each image, at base zero and between two neighbours.
 
 mod generate;
 mod trace;
