@@ -83,7 +83,7 @@ fn a_threaded_guest_can_be_terminated() {
         scratch.command(HALITE, "run --timeout 60s actor.sbx spin-on-thread").stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
     let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-    Outcome::of(&mut scratch.command("sh", "-c").arg(format!("kill {}", child.id()))).succeeded();
+    Outcome::of(scratch.command("sh", "-c").arg(format!("kill {}", child.id()))).succeeded();
     assert_eq!(child.wait().unwrap().signal(), Some(15));
     assert!(status.contains("NoNewPrivs:\t1") && status.contains("Seccomp:\t2"), "{status}");
 }

@@ -25,6 +25,8 @@ impl Attention {
     pub const THREADED: u8 = 8;
     /// Calls have a timeout.
     pub const TIMED: u8 = 16;
+    /// The thread holds on to a host function, to be let go when its call ends.
+    pub const CACHED: u8 = 32;
     /// Every bit.
     pub const ANY: u8 = !0;
 }

@@ -1,14 +1,15 @@
 //! Functions in both directions: the guest's for the host to call, and the host's for the guest.
 
 use crate::cage::{CodeTable, plain_value};
-use crate::crossing::HostCall;
+use crate::crossing::Entry;
 use crate::sys::lock;
 use crate::values::{Arguments, MAX_PARAMS};
-use crate::{Error, Guest, Incoming, Params, Result, Results, Returned, Value};
+use crate::{Guest, Incoming, Params, Result, Results, Returned, Value};
 use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, TRAMPOLINE_END};
 use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -78,42 +79,45 @@ impl<P: 'static, R: 'static> Value for Func<P, R> {
     }
 }
 
-/// Runs a host function and fills in the call's results. The error is boxed to fit a register.
-type Body = dyn Fn(&mut Guest, &mut HostCall) -> Result<(), Box<Error>> + Send + Sync;
+/// The closure of a host function.
+pub(crate) trait Body: Fn(&mut Guest, Incoming<'_>) -> Result<Returned> + Send + Sync + 'static {}
+
+impl<F: Fn(&mut Guest, Incoming<'_>) -> Result<Returned> + Send + Sync + 'static> Body for F {}
 
 /// An import or a callback.
 #[derive(Clone)]
+#[repr(C)]
 pub(crate) struct HostFunction {
+    /// The fast way into an import. It is compiled for the type of `body`, which it inlines.
+    pub entry: Entry,
+    pub body: Arc<dyn Body>,
     /// The type of the matching [`Func`], unless the function is raw.
     pub signature: Option<TypeId>,
-    pub body: Arc<Body>,
 }
 
 impl HostFunction {
     pub fn typed<P: Params, R: Results>(function: impl Fn(&mut Guest, P) -> Result<R> + Send + Sync + 'static) -> Self {
-        Self {
-            signature: Some(TypeId::of::<Func<P, R>>()),
-            ..Self::raw(move |guest, mut incoming| {
+        let raw = Self::raw(
+            #[inline(always)]
+            move |guest: &mut Guest, mut incoming: Incoming<'_>| {
                 let params = P::take(guest, &mut incoming)?;
                 function(guest, params).map(R::into_returned)
-            })
-        }
+            },
+        );
+        Self { signature: Some(TypeId::of::<Func<P, R>>()), ..raw }
     }
 
-    pub fn raw(function: impl Fn(&mut Guest, Incoming<'_>) -> Result<Returned> + Send + Sync + 'static) -> Self {
-        Self {
-            signature: None,
-            body: Arc::new(move |guest: &mut Guest, call: &mut HostCall| {
-                let results = function(guest, Incoming::new(call))?;
-                call.results.write(results);
-                Ok(())
-            }),
-        }
+    pub fn raw<F: Body>(function: F) -> Self {
+        Self { entry: crate::thread::enter_import::<F>, body: Arc::new(function), signature: None }
     }
 }
 
 /// An instance's callbacks. Their slots follow those of its imports.
-pub(crate) type Callbacks = Mutex<CodeTable<HostFunction>>;
+pub(crate) struct Callbacks {
+    pub table: Mutex<CodeTable<HostFunction>>,
+    /// While this stays the same, so does every entry that was found in the table.
+    pub revocations: AtomicU64,
+}
 
 /// A host closure that the guest can call through a C function pointer.
 ///
@@ -141,8 +145,9 @@ impl<P, R> Callback<P, R> {
 
 impl<P, R> Drop for Callback<P, R> {
     fn drop(&mut self) {
-        if let Some(table) = self.table.upgrade() {
-            let _dropped_after_the_lock = lock(&table).remove(self.index);
+        if let Some(callbacks) = self.table.upgrade() {
+            let _dropped_after_the_lock = lock(&callbacks.table).remove(self.index);
+            callbacks.revocations.fetch_add(1, SeqCst);
         }
     }
 }

@@ -186,7 +186,7 @@ impl Guest {
     fn add_callback<P, R>(&self, function: &HostFunction) -> Result<Callback<P, R>> {
         let sandbox = &self.thread().sandbox;
         let table = sandbox.callbacks();
-        let index = lock(table).insert(function)?;
+        let index = lock(&table.table).insert(function)?;
         let slot = slot_address(sandbox.setup.imports.len() as u32 + index);
         Ok(Callback { table: Arc::downgrade(table), index, func: Func::at(slot.into()) })
     }

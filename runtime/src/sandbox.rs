@@ -175,7 +175,12 @@ impl Sandbox {
     /// The callback table, which is made on first use.
     pub fn callbacks(&self) -> &Arc<Callbacks> {
         let new = || CodeTable::new(SLOT_COUNT - self.setup.imports.len());
-        self.callbacks.get_or_init(|| Arc::new(Mutex::new(new())))
+        self.callbacks.get_or_init(|| Arc::new(Callbacks { table: Mutex::new(new()), revocations: 0.into() }))
+    }
+
+    /// How many callbacks have been revoked.
+    pub fn revocations(&self) -> u64 {
+        self.callbacks.get().map_or(0, |callbacks| callbacks.revocations.load(SeqCst))
     }
 
     /// The import or live callback in the slot with this number.
@@ -183,7 +188,7 @@ impl Sandbox {
         let imports = &self.setup.imports;
         match index.checked_sub(imports.len() as u32) {
             None => Some(imports[index as usize].clone()),
-            Some(index) => lock(self.callbacks.get()?).get(index),
+            Some(index) => lock(&self.callbacks.get()?.table).get(index),
         }
     }
 

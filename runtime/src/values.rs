@@ -1,6 +1,5 @@
 //! Rust values as arguments and results, in the System V calling convention.
 
-use crate::crossing::HostCall;
 use crate::{Cage, Handle, Ptr, Result};
 
 /// A type that fits one register.
@@ -100,31 +99,26 @@ impl Arguments {
 
 /// The arguments of a call from the guest, to be read in order.
 pub struct Incoming<'a> {
-    call: &'a HostCall,
-    integers: usize,
-    floats: usize,
-    stack: usize,
+    integers: &'a [u64],
+    floats: &'a [u64],
+    stack: Ptr<u64>,
 }
 
 impl<'a> Incoming<'a> {
     #[inline(always)]
-    pub(crate) fn new(call: &'a HostCall) -> Self {
-        Self { call, integers: 0, floats: 0, stack: 0 }
+    pub(crate) fn new(integers: &'a [u64; 6], floats: &'a [u64; 8], rsp: u32) -> Self {
+        Self { integers, floats, stack: Ptr::new(rsp.into()) }
     }
 
     /// The next argument. This fails only for one on a guest stack that cannot be read.
     #[inline(always)]
     pub fn take<T: Value>(&mut self, cage: &Cage) -> Result<T> {
-        let (registers, count): (&[u64], _) = match T::IS_FLOAT {
-            true => (&self.call.floats, &mut self.floats),
-            false => (&self.call.integers, &mut self.integers),
-        };
-        if let Some(&bits) = registers.get(*count) {
-            *count += 1;
+        let registers = if T::IS_FLOAT { &mut self.floats } else { &mut self.integers };
+        if let Some(&bits) = registers.split_off_first() {
             return Ok(T::from_bits(bits));
         }
-        let slot = Ptr::<u64>::new((self.call.rsp as u32).into()).at(self.stack);
-        self.stack += 1;
+        let slot = self.stack;
+        self.stack = slot.at(1);
         cage.read(slot).map(T::from_bits)
     }
 }

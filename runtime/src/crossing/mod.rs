@@ -15,13 +15,15 @@ mod host_thread;
 mod trampolines;
 
 pub(crate) use host_thread::HostThread;
-pub(crate) use trampolines::{RETURN_SLOT, trampolines};
+pub(crate) use trampolines::{RETURN_SLOT, X87_WIPER, trampolines};
 
+use crate::functions::HostFunction;
 use crate::thread::{self, Thread};
 use crate::values::{Arguments, Returned};
 use halite_verifier::MachineState;
 use std::arch::{asm, global_asm};
-use std::mem::offset_of;
+use std::mem::{MaybeUninit, offset_of};
+use std::ptr::NonNull;
 
 /// The x87 control word of a new process: every exception masked, full precision.
 pub(crate) const X87_DEFAULT: u16 = 0x37f;
@@ -31,19 +33,20 @@ pub(crate) const MXCSR_DEFAULT: u32 = 0x1f80;
 const GUEST_FLAGS: u32 = 0xcd5;
 
 const TOUCHES_X87: u8 = 1;
-const TOUCHES_X87_POINTERS: u8 = 2;
-const TOUCHES_MXCSR: u8 = 4;
-const TOUCHES_VECTORS: u8 = 8;
-const TOUCHES_DIRECTION: u8 = 16;
+const TOUCHES_MXCSR: u8 = 2;
+/// The direction flag or the upper halves of vector registers, which are cheap to clear.
+const TOUCHES_MODES: u8 = 4;
+pub(crate) const TOUCHES_VECTORS: u8 = 8;
+const CHANGES_MXCSR: u8 = 16;
 
 /// What the verifier found the code to touch, as the bits that `switch.s` tests.
 pub(crate) fn touches(state: MachineState) -> u8 {
     let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
     bit(state.x87 || state.x87_pointers, TOUCHES_X87)
-        | bit(state.x87_pointers, TOUCHES_X87_POINTERS)
         | bit(state.reads_mxcsr || state.writes_mxcsr, TOUCHES_MXCSR)
+        | bit(state.writes_mxcsr, CHANGES_MXCSR)
         | bit(state.xmm || state.ymm, TOUCHES_VECTORS)
-        | bit(state.direction_flag, TOUCHES_DIRECTION)
+        | bit(state.direction_flag || state.ymm, TOUCHES_MODES)
 }
 
 /// All of a guest thread's registers. The general ones are in the order of their encodings.
@@ -69,16 +72,32 @@ pub(crate) struct Registers {
 }
 
 /// A call from the guest to a host function. It lies on the host's stack.
-#[repr(C, align(16))]
+#[repr(C)]
 pub(crate) struct HostCall {
-    pub integers: [u64; 6],
-    pub floats: [u64; 8],
+    pub thread: NonNull<Thread>,
+    /// The function, if it is an import.
+    pub import: MaybeUninit<NonNull<HostFunction>>,
+    /// The number of the slot that the guest called.
+    pub index: u32,
     /// The guest's stack pointer, at its first stack argument.
     pub rsp: u64,
     pub rbp: u64,
     pub return_address: u64,
-    pub results: std::mem::MaybeUninit<Returned>,
+    /// Needed for [`Next::Return`] and [`Next::Jump`].
+    pub results: MaybeUninit<Returned>,
 }
+
+/// How far a [`HostCall`] lies above the stack pointer, where the pointer to it is passed.
+const CALL: usize = 16;
+
+/// Where `switch.s` enters Rust for a host function, with the guest's own argument registers.
+#[rustfmt::skip]
+pub(crate) type Entry =
+    unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, f64, f64, f64, f64, f64, f64, f64, f64, &mut HostCall) -> Reply;
+
+/// What an [`Entry`] returns: the first integer result, and how to go on.
+#[repr(C)]
+pub(crate) struct Reply(pub u64, pub Next);
 
 /// Why the guest stopped with all its registers saved.
 #[derive(Clone, Copy)]
@@ -93,8 +112,10 @@ pub(crate) enum Request {
 }
 
 /// How to go on after a host function. `switch.s` depends on the order.
-#[repr(u8)]
+#[repr(u64)]
 pub(crate) enum Next {
+    /// Like [`Next::Return`], where every other result register is zero.
+    ReturnInteger,
     /// Return with `ret`, which is safe only in an instance with one thread.
     Return,
     /// Return with a jump.
@@ -121,18 +142,25 @@ global_asm!(
     GENERAL = const offset_of!(Thread, registers) + offset_of!(Registers, rax),
     FLAGS = const offset_of!(Thread, registers) + offset_of!(Registers, flags),
     PC = const offset_of!(Thread, registers) + offset_of!(Registers, pc),
-    CALL_SIZE = const size_of::<HostCall>(),
-    CALL_INTEGERS = const offset_of!(HostCall, integers),
-    CALL_FLOATS = const offset_of!(HostCall, floats),
-    CALL_RSP = const offset_of!(HostCall, rsp),
-    CALL_RBP = const offset_of!(HostCall, rbp),
-    CALL_RETURN = const offset_of!(HostCall, return_address),
-    CALL_RESULTS = const offset_of!(HostCall, results),
+    X87_WIPER = const offset_of!(Thread, x87_wiper),
+    IMPORTS = const offset_of!(Thread, imports),
+    IMPORT_COUNT = const offset_of!(Thread, import_count),
+    FUNCTION_SIZE = const size_of::<HostFunction>(),
+    FUNCTION_ENTRY = const offset_of!(HostFunction, entry),
+    CALL = const CALL,
+    CALL_SIZE = const (CALL + size_of::<HostCall>()).next_multiple_of(16),
+    CALL_THREAD = const CALL + offset_of!(HostCall, thread),
+    CALL_FUNCTION = const CALL + offset_of!(HostCall, import),
+    CALL_INDEX = const CALL + offset_of!(HostCall, index),
+    CALL_RSP = const CALL + offset_of!(HostCall, rsp),
+    CALL_RBP = const CALL + offset_of!(HostCall, rbp),
+    CALL_RETURN = const CALL + offset_of!(HostCall, return_address),
+    CALL_RESULTS = const CALL + offset_of!(HostCall, results),
     TOUCHES_X87 = const TOUCHES_X87,
-    TOUCHES_X87_POINTERS = const TOUCHES_X87_POINTERS,
     TOUCHES_MXCSR = const TOUCHES_MXCSR,
     TOUCHES_VECTORS = const TOUCHES_VECTORS,
-    TOUCHES_DIRECTION = const TOUCHES_DIRECTION,
+    TOUCHES_MODES = const TOUCHES_MODES,
+    CHANGES_MXCSR = const CHANGES_MXCSR,
     X87_DEFAULT = const X87_DEFAULT,
     GUEST_FLAGS = const GUEST_FLAGS,
     CALL_SPRINGBOARD = const trampolines::CALL_SPRINGBOARD,
@@ -141,8 +169,8 @@ global_asm!(
     CPUID = const Request::Cpuid as u32,
     UNWOUND_RETURN = const Request::UnwoundReturn as u32,
     UNWOUND_CALL = const Request::UnwoundCall as u32,
-    RETURN = const Next::Return as u8,
-    LEAVE = const Next::Leave as u8,
+    RETURN = const Next::Return as u64,
+    LEAVE = const Next::Leave as u64,
     dispatch = sym thread::dispatch,
     serve = sym thread::serve,
     options(att_syntax)

@@ -47,55 +47,60 @@ halite_local:
 
 # Saves the host's floating-point control state, wipes the x87 unit and loads the guest's.
 .macro halite_float_to_guest thread, frame
+    testb ${TOUCHES_X87} | {TOUCHES_MXCSR}, {TOUCHES}(\thread)
+    jz 79f
     testb ${TOUCHES_MXCSR}, {TOUCHES}(\thread)
-    jz 71f
-    stmxcsr \frame + 8(%rsp)
-    ldmxcsr {MXCSR}(\thread)
-71: testb ${TOUCHES_X87}, {TOUCHES}(\thread)
-    jz 74f
-    fnstcw \frame + 12(%rsp)
+    jnz 75f
+71: fnstcw \frame + 12(%rsp)
     fnstsw \frame + 14(%rsp)
-    # `fninit` is slow, and only needed if the guest could see what the host left.
-    testb ${TOUCHES_X87_POINTERS}, {TOUCHES}(\thread)
-    jnz 72f
     cmpw ${X87_DEFAULT}, \frame + 12(%rsp)
-    jne 72f
+    jne 76f
     cmpw $0, \frame + 14(%rsp)
-    je 73f
-72: fninit
-73: .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    pxor %mm\n, %mm\n
-    .endr
-    emms
+    jne 76f
+72: call *{X87_WIPER}(\thread)
     cmpw ${X87_DEFAULT}, {X87_CONTROL}(\thread)
-    je 74f
+    je 79f
     fldcw {X87_CONTROL}(\thread)
-74:
+    jmp 79f
+75: stmxcsr \frame + 8(%rsp)
+    ldmxcsr {MXCSR}(\thread)
+    testb ${TOUCHES_X87}, {TOUCHES}(\thread)
+    jnz 71b
+    jmp 79f
+    # This is slow, and only needed if the host left a control or status word of its own.
+76: fninit
+    jmp 72b
+79:
 .endm
 
 # Saves the guest's floating-point control state, and gives the host back its own, an empty
 # x87 stack and a clear direction flag.
 .macro halite_float_to_host thread, frame
-    testb ${TOUCHES_DIRECTION}, {TOUCHES}(\thread)
-    jz 81f
+    testb ${TOUCHES_X87} | {TOUCHES_MXCSR} | {TOUCHES_MODES}, {TOUCHES}(\thread)
+    jz 89f
     cld
-81: vzeroupper
+    vzeroupper
     testb ${TOUCHES_MXCSR}, {TOUCHES}(\thread)
-    jz 82f
-    stmxcsr {MXCSR}(\thread)
-    ldmxcsr \frame + 8(%rsp)
-82: testb ${TOUCHES_X87}, {TOUCHES}(\thread)
-    jz 85f
+    jnz 85f
+81: testb ${TOUCHES_X87}, {TOUCHES}(\thread)
+    jz 89f
     # `emms` would raise a pending exception, but none can be pending while all are masked.
     fnstcw {X87_CONTROL}(\thread)
     cmpw ${X87_DEFAULT}, {X87_CONTROL}(\thread)
-    jne 83f
+    jne 82f
     cmpw ${X87_DEFAULT}, \frame + 12(%rsp)
-    je 84f
-83: fninit
+    je 88f
+82: fninit
     fldcw \frame + 12(%rsp)
-84: emms
-85:
+    jmp 89f
+    # A guest that cannot change the controls has only status bits, which no call preserves.
+85: testb ${CHANGES_MXCSR}, {TOUCHES}(\thread)
+    jz 86f
+    stmxcsr {MXCSR}(\thread)
+86: ldmxcsr \frame + 8(%rsp)
+    jmp 81b
+88: emms
+89:
 .endm
 
 .macro halite_clear_vectors numbers:vararg
@@ -219,6 +224,7 @@ halite_leave:
 halite_end halite_return
 
 # The guest called host function %eax, with its stack pointer in %r10 and return address in %r11.
+# The argument registers go to the function's entry as they are, and the HostCall as one more argument.
 halite_function halite_host_call
     halite_frame_at 0
     sub ${CALL_SIZE}, %rsp
@@ -226,61 +232,60 @@ halite_function halite_host_call
     mov %r11, {CALL_RETURN}(%rsp)
     mov {CALL_SIZE}(%rsp), %r11
     cmp {OUTER_START}(%r11), %r10
-    ja 5f
+    ja 7f
 1:  mov %r10, {CALL_RSP}(%rsp)
     mov %rbp, {CALL_RBP}(%rsp)
-    mov %rdi, {CALL_INTEGERS}(%rsp)
-    mov %rsi, {CALL_INTEGERS} + 8(%rsp)
-    mov %rdx, {CALL_INTEGERS} + 16(%rsp)
-    mov %rcx, {CALL_INTEGERS} + 24(%rsp)
-    mov %r8, {CALL_INTEGERS} + 32(%rsp)
-    mov %r9, {CALL_INTEGERS} + 40(%rsp)
-    # A guest that cannot see the vector registers still has the host's values in them.
-    testb ${TOUCHES_VECTORS}, {TOUCHES}(%r11)
-    jnz 6f
-    halite_clear_vectors 0, 1, 2, 3, 4, 5, 6, 7
-6:  .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    vmovq %xmm\n, {CALL_FLOATS} + 8 * \n(%rsp)
-    .endr
+    mov %r11, {CALL_THREAD}(%rsp)
+    mov %eax, {CALL_INDEX}(%rsp)
+    lea {CALL}(%rsp), %r10
+    mov %r10, (%rsp)
     halite_float_to_host %r11, {CALL_SIZE}
-    mov %r11, %rdi
-    mov %rsp, %rsi
-    mov %eax, %edx
-    call {dispatch}
-    cmp ${LEAVE}, %al
-    jae 4f
+    cmp {IMPORT_COUNT}(%r11), %eax
+    jae 5f
+    imul ${FUNCTION_SIZE}, %eax, %eax
+    add {IMPORTS}(%r11), %rax
+    mov %rax, {CALL_FUNCTION}(%rsp)
+    call *{FUNCTION_ENTRY}(%rax)
+    # The first integer result is in %rax, and how to go on is in %rdx.
+2:  cmp ${LEAVE}, %edx
+    jae 6f
     mov {CALL_SIZE}(%rsp), %rdi
     halite_float_to_guest %rdi, {CALL_SIZE}
     testb ${TOUCHES_VECTORS}, {TOUCHES}(%rdi)
-    jz 2f
-    vmovq {CALL_RESULTS} + 16(%rsp), %xmm0
-    vmovq {CALL_RESULTS} + 24(%rsp), %xmm1
-    halite_clear_vectors 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-2:  mov {CALL_RETURN}(%rsp), %r11d
+    jz 3f
+    halite_clear_vectors 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+3:  mov {CALL_RETURN}(%rsp), %r11d
     and $-32, %r11d
     add {BASE}(%rdi), %r11
     .irp register, ecx, esi, edi, r8d, r9d, r10d
     xor %\register, %\register
     .endr
-    cmp ${RETURN}, %al
-    mov {CALL_RESULTS}(%rsp), %rax
-    mov {CALL_RESULTS} + 8(%rsp), %rdx
+    test %rdx, %rdx
+    jnz 4f
+.Lreturn:
     mov {CALL_RSP}(%rsp), %rsp
     .cfi_remember_state
     .cfi_undefined %rip
-    jne 3f
     # The one host instruction that writes a guest's stack. A fault here is the guest's.
     .globl halite_guest_push
     .hidden halite_guest_push
 halite_guest_push:
     push %r11
     ret
-3:  jmp *%r11
     .cfi_restore_state
-4:  lea {CALL_SIZE}(%rsp), %rsp
+4:  vmovq {CALL_RESULTS} + 16(%rsp), %xmm0
+    vmovq {CALL_RESULTS} + 24(%rsp), %xmm1
+    cmp ${RETURN}, %edx
+    mov {CALL_RESULTS} + 8(%rsp), %rdx
+    je .Lreturn
+    mov {CALL_RSP}(%rsp), %rsp
+    jmp *%r11
+5:  call {dispatch}
+    jmp 2b
+6:  lea {CALL_SIZE}(%rsp), %rsp
     je .Lleft
     jmp .Lresume
-5:  cmp {OUTER_END}(%r11), %r10
+7:  cmp {OUTER_END}(%r11), %r10
     ja 1b
     add ${CALL_SIZE}, %rsp
     push %r10

@@ -16,6 +16,9 @@ const RESUME_SLOT: u32 = TRAMPOLINE_START + 3 * BUNDLE_SIZE;
 pub(crate) const RETURN_SLOT: u32 = TRAMPOLINE_START + 5 * BUNDLE_SIZE;
 pub(super) const RESUME_SPRINGBOARD: u32 = RESUME_SLOT + 1;
 pub(super) const CALL_SPRINGBOARD: u32 = RETURN_SLOT - CALL_R11.len() as u32;
+/// A function for the host to call, which zeroes the x87 registers. The unit remembers the addresses
+/// of its last instruction and operand, and `fnstenv` shows them, so those must be in the sandbox.
+pub(crate) const X87_WIPER: u32 = TRAMPOLINE_START + 6 * BUNDLE_SIZE + 1;
 
 const HLT: u8 = 0xf4;
 const POP_R11: &[u8] = &[0x41, 0x5b];
@@ -23,6 +26,11 @@ const CALL_R11: &[u8] = &[0x41, 0xff, 0xd3];
 const MOV_RSP_TO_RBX: &[u8] = &[0x48, 0x89, 0xe3];
 const MOV_RSP_TO_R10: &[u8] = &[0x49, 0x89, 0xe2];
 const MOV_RSP_TO_R11: &[u8] = &[0x49, 0x89, 0xe3];
+/// `fildl` of its own bytes, then `fstp %st(0)`.
+const TOUCH_X87: &[u8] = &[0xdb, 0x05, 0xfa, 0xff, 0xff, 0xff, 0xdd, 0xd8];
+const EMMS: [u8; 2] = [0x0f, 0x77];
+const JMP_SHORT: u8 = 0xeb;
+const RET: u8 = 0xc3;
 // Each of these is followed by a 32-bit number.
 const MOV_NUMBER_TO_EAX: &[u8] = &[0xb8];
 const MOV_LOCAL_TO_RSP: &[u8] = &[0x64, 0x48, 0x8b, 0x24, 0x25];
@@ -61,6 +69,12 @@ fn assemble() -> Vec<u8> {
     ] {
         put(slot, &[save_rsp, &to_host_stack, &jump(entry)]);
     }
+
+    // It takes two slots, each after a `hlt`.
+    let pxor = |register: u8| [0x0f, 0xef, 0xc0 | register << 3 | register];
+    let clear: Vec<u8> = (0..8).flat_map(pxor).chain(EMMS).collect();
+    put(X87_WIPER, &[&clear, &[JMP_SHORT, BUNDLE_SIZE as u8 - clear.len() as u8 - 2]]);
+    put(X87_WIPER + BUNDLE_SIZE, &[TOUCH_X87, &[RET]]);
 
     put(CALL_SPRINGBOARD, &[CALL_R11]);
     let to_guest_stack = with_local(MOV_LOCAL_TO_RSP, offset_of!(HostThread, resume_rsp));

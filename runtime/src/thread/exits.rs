@@ -1,79 +1,127 @@
-//! Where the guest's ways out arrive, on the host's stack. `switch.s` calls both functions.
+//! Where the guest's ways out arrive, on the host's stack, called by `switch.s`.
 
 use super::{Ending, Thread};
 use crate::control::{Attention, Cause, Place};
-use crate::crossing::{self, HostCall, Next, RETURN_SLOT, Request};
-use crate::functions::{HostFunction, slot_address, slot_index};
+use crate::crossing::{self, HostCall, Next, RETURN_SLOT, Reply, Request, TOUCHES_VECTORS};
+use crate::functions::{Body, slot_address, slot_index};
 use crate::guest::Context;
 use crate::trap::Position;
-use crate::{Guest, TrapKind, cpuid, linux};
+use crate::{Error, Guest, Incoming, Returned, TrapKind, cpuid, linux};
 use halite_verifier::layout::READY_SLOT;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::NonNull;
+use std::sync::Arc;
 
-/// What a call to the host must attend to. The timeout runs on regardless.
-const CALL_ATTENTION: u8 = !Attention::TIMED;
+/// What a call to the host must attend to.
+const CALL_ATTENTION: u8 = !(Attention::TIMED | Attention::CACHED);
 
-/// Calls host function number `index` for the guest.
-pub(crate) extern "C" fn dispatch(thread: &Thread, call: &mut HostCall, index: u32) -> Next {
-    thread.status.move_to(Place::Host);
-    match thread.sandbox.setup.imports.get(index as usize) {
-        Some(import) if !thread.status.has(CALL_ATTENTION) => invoke(thread, import, call),
-        _ => return dispatch_slowly(thread, call, index),
-    }
-    thread.status.move_to(Place::Guest);
-    if thread.status.has(CALL_ATTENTION) {
-        return return_slowly(thread, call);
-    }
-    crossing::set_base(thread.base);
-    Next::Return
+/// A host function that was found in a slot.
+pub(super) struct Cached {
+    index: u32,
+    revocations: u64,
+    body: Arc<dyn Body>,
 }
 
+/// The [`crossing::Entry`] of an import whose closure is an `F`.
+#[rustfmt::skip]
+pub(crate) unsafe extern "C" fn enter_import<F: Body>(
+    a: u64, b: u64, c: u64, d: u64, e: u64, f: u64,
+    s: f64, t: f64, u: f64, v: f64, w: f64, x: f64, y: f64, z: f64,
+    call: &mut HostCall,
+) -> Reply {
+    // SAFETY: `switch.s` passes the running thread, and the import that this entry was made for.
+    let (thread, body) = unsafe { (call.thread.as_ref(), &*Arc::as_ptr(&call.import.assume_init().as_ref().body).cast::<F>()) };
+    thread.status.move_to(Place::Host);
+    if thread.status.has(CALL_ATTENTION) {
+        std::hint::cold_path();
+        // SAFETY: the arguments are unchanged.
+        return unsafe { dispatch(a, b, c, d, e, f, s, t, u, v, w, x, y, z, call) };
+    }
+    let returned = invoke(thread, body, [a, b, c, d, e, f], [s, t, u, v, w, x, y, z], call);
+    thread.status.move_to(Place::Guest);
+    if thread.status.has(CALL_ATTENTION) {
+        std::hint::cold_path();
+        return go_on(thread, call, returned);
+    }
+    crossing::set_base(thread.base);
+    if returned.integers[1] | returned.floats[0] | returned.floats[1] == 0 {
+        return Reply(returned.integers[0], Next::ReturnInteger);
+    }
+    Reply(call.results.write(returned).integers[0], Next::Return)
+}
+
+/// The [`crossing::Entry`] for any slot, in any state.
+#[rustfmt::skip]
 #[inline(never)]
-fn dispatch_slowly(thread: &Thread, call: &mut HostCall, index: u32) -> Next {
-    if index == slot_index(READY_SLOT) && thread.may_end(Ending::AwaitsReady) {
+pub(crate) unsafe extern "C" fn dispatch(
+    a: u64, b: u64, c: u64, d: u64, e: u64, f: u64,
+    s: f64, t: f64, u: f64, v: f64, w: f64, x: f64, y: f64, z: f64,
+    call: &mut HostCall,
+) -> Reply {
+    // SAFETY: `switch.s` passes the running thread.
+    let thread = unsafe { call.thread.as_ref() };
+    thread.status.move_to(Place::Host);
+    if call.index == slot_index(READY_SLOT) && thread.may_end(Ending::AwaitsReady) {
         thread.ending.set(Ending::Never);
         thread.home.set(call.rsp as u32);
-        return Next::Leave;
+        return Reply(0, Next::Leave);
     }
-    thread.settle();
-    match thread.sandbox.host_function(index) {
+    thread.depart();
+    let mut returned = Returned::default();
+    match look_up(thread, call.index) {
         _ if thread.is_stopped() => {}
-        Some(function) => invoke(thread, &function, call),
+        Some(found) => {
+            returned = invoke(thread, &*found.body, [a, b, c, d, e, f], [s, t, u, v, w, x, y, z], call);
+            if !thread.status.has(Attention::CACHED) {
+                thread.status.raise(Attention::CACHED);
+            }
+            thread.cached.set(Some(found));
+        }
         None => {
             thread.position.set(Some(caller(call)));
             thread.trap(TrapKind::BadCallback, None);
         }
     }
-    return_slowly(thread, call)
+    go_on(thread, call, returned)
 }
 
-/// Afterwards either the call has its results or the sandbox is stopped.
 #[inline(always)]
-fn invoke(thread: &Thread, function: &HostFunction, call: &mut HostCall) {
-    let mut context = Context { thread: NonNull::from(thread), rsp: Some(call.rsp as u32) };
+fn look_up(thread: &Thread, index: u32) -> Option<Cached> {
+    let revocations = thread.sandbox.revocations();
+    let cached = thread.cached.take().filter(|cached| (cached.index, cached.revocations) == (index, revocations));
+    cached.or_else(|| Some(Cached { index, revocations, body: thread.sandbox.host_function(index)?.body }))
+}
+
+/// Runs a host function. If it has no result, the sandbox is stopped or the guest is unwound.
+#[inline(always)]
+fn invoke(
+    thread: &Thread,
+    body: &(impl Body + ?Sized),
+    integers: [u64; 6],
+    floats: [f64; 8],
+    call: &HostCall,
+) -> Returned {
+    // A guest that cannot see the vector registers still has the host's values in them.
+    let floats = if thread.touches & TOUCHES_VECTORS == 0 { [0; 8] } else { floats.map(f64::to_bits) };
+    let mut context = Context { thread: call.thread, rsp: Some(call.rsp as u32) };
     // SAFETY: the thread waits in this function, and whoever called it gave up its own use of it.
     let guest = unsafe { Guest::from_mut(&mut context) };
-    match catch_unwind(AssertUnwindSafe(|| (function.body)(guest, call))) {
-        Ok(Ok(())) => {}
-        Ok(Err(error)) => fail(thread, error),
-        Err(payload) => thread.sandbox.control.stop(Cause::Panic(payload)),
-    }
+    let incoming = Incoming::new(&integers, &floats, call.rsp as u32);
+    let result = catch_unwind(AssertUnwindSafe(|| body(guest, incoming).map_err(|error| fail(thread, error))));
+    result.map_err(|payload| thread.sandbox.control.stop(Cause::Panic(payload))).flatten().unwrap_or_default()
 }
 
 #[cold]
-#[expect(clippy::boxed_local, reason = "unboxing belongs off the fast path")]
-fn fail(thread: &Thread, error: Box<crate::Error>) {
+fn fail(thread: &Thread, error: Error) {
     // Passing this one on with `?` is the natural way to let the guest continue.
-    if !(matches!(*error, crate::Error::Unwound) && thread.status.has(Attention::UNWOUND)) {
-        thread.fail(*error);
+    if !(matches!(error, Error::Unwound) && thread.status.has(Attention::UNWOUND)) {
+        thread.fail(error);
     }
 }
 
-#[inline(never)]
-fn return_slowly(thread: &Thread, call: &HostCall) -> Next {
+/// Decides how to go on after a host function, in any state.
+fn go_on(thread: &Thread, call: &mut HostCall, returned: Returned) -> Reply {
     thread.arrive();
-    if thread.is_stopped() {
+    let next = if thread.is_stopped() {
         thread.position.set(Some(caller(call)));
         Next::Leave
     } else if thread.status.has(Attention::UNWOUND) {
@@ -83,7 +131,8 @@ fn return_slowly(thread: &Thread, call: &HostCall) -> Next {
         Next::Jump
     } else {
         Next::Return
-    }
+    };
+    Reply(call.results.write(returned).integers[0], next)
 }
 
 /// The position of the guest's call instruction.

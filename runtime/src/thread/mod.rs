@@ -6,12 +6,13 @@
 
 mod exits;
 
-pub(crate) use exits::{dispatch, serve};
+pub(crate) use exits::{dispatch, enter_import, serve};
 
 use crate::control::{Attention, Cause, Place, Status};
 use crate::crossing::{self, HostThread, MXCSR_DEFAULT, Registers, X87_DEFAULT};
 use crate::linux::ThreadState;
 use crate::sandbox::Sandbox;
+use crate::sys::address_of;
 use crate::trap::{Fault, Position};
 use crate::values::Arguments;
 use crate::{Error, Ptr, Result, Returned, Trap, TrapKind, signals, watchdog};
@@ -29,6 +30,11 @@ const MAX_DEPTH: u32 = 128;
 pub(crate) struct Thread {
     pub base: u64,
     pub text_size: u64,
+    /// The host address of the trampoline that wipes the x87 unit.
+    pub x87_wiper: u64,
+    /// The host address of the sandbox's imports, and their number.
+    pub imports: u64,
+    pub import_count: u32,
     /// A guest stack pointer above the start and up to the end is in an outer activation's frames.
     pub outer_start: Cell<u64>,
     pub outer_end: Cell<u64>,
@@ -45,6 +51,8 @@ pub(crate) struct Thread {
     pub position: Cell<Option<Position>>,
     /// How the activation that [`Self::run`] started has ended, or may end.
     pub ending: Cell<Ending>,
+    /// The last callback that it called, which saves a lock if the next is the same.
+    cached: Cell<Option<exits::Cached>>,
     /// The host's signal mask, while this thread has replaced it.
     host_mask: Cell<Option<u64>>,
     /// Whether a call has failed with the sandbox's cause already.
@@ -94,6 +102,10 @@ impl Thread {
             status: status.ok_or(Error::Limit("threads"))?,
             base: sandbox.cage.base(),
             text_size: module.text_size(),
+            x87_wiper: sandbox.cage.base() + u64::from(crossing::X87_WIPER),
+            imports: address_of(&*sandbox.setup.imports),
+            import_count: sandbox.setup.imports.len() as u32,
+            cached: Cell::new(None),
             touches: module.touches,
             outer_start: Cell::new(u64::MAX),
             outer_end: Cell::new(0),
@@ -282,6 +294,7 @@ impl Thread {
     }
 
     /// Gets ready to run guest code on this host thread.
+    #[inline(always)]
     fn arrive(&self) {
         if self.is_threaded() {
             self.adopt_threading();
@@ -299,11 +312,21 @@ impl Thread {
         }
     }
 
-    /// Gets ready to run host code, and turns a fault into the sandbox's cause.
-    #[inline(never)]
-    fn settle(&self) {
+    /// Gets ready to run host code.
+    #[inline(always)]
+    fn depart(&self) {
         if let Some(mask) = self.host_mask.take() {
             signals::change_mask(libc::SIG_SETMASK, mask);
+        }
+    }
+
+    /// Tidies up after an activation, and turns a fault into the sandbox's cause.
+    #[inline(never)]
+    fn settle(&self) {
+        self.depart();
+        if self.status.has(Attention::CACHED) {
+            self.status.lower(Attention::CACHED);
+            self.cached.set(None);
         }
         if let (Some(fault), Some(position)) = (self.fault.take(), self.position.get()) {
             let (kind, accessed) = fault.classify(position.rsp);
