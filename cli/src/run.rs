@@ -103,10 +103,18 @@ impl Args {
 }
 
 fn load(path: &Path, config: &Config) -> Result<Module> {
-    match halite_build::is_source(path) {
-        true => Ok(Module::new(halite_build::build_program(path)?)?),
-        false => Ok(Module::open_for(path, config)?),
+    if !halite_build::is_source(path) {
+        return Ok(Module::open_for(path, config)?);
     }
+    // The build's threads must be gone before the guest starts, or they would stand outside the wall.
+    let mut threads = Vec::new();
+    let spawn =
+        |worker: rayon::ThreadBuilder| std::thread::Builder::new().spawn(|| worker.run()).map(|t| threads.push(t));
+    let pool = rayon::ThreadPoolBuilder::new().spawn_handler(spawn).build()?;
+    let bytes = pool.install(|| halite_build::build_program(path));
+    drop(pool);
+    threads.into_iter().for_each(|thread| _ = thread.join());
+    Ok(Module::new(bytes?)?)
 }
 
 fn variable(setting: &OsString) -> Option<(OsString, OsString)> {

@@ -3,6 +3,7 @@
 mod common;
 
 use common::{BASES, HALITE, Outcome, Program};
+use std::io::Read;
 use std::os::unix::fs::symlink;
 use std::process::Stdio;
 use std::sync::LazyLock;
@@ -36,6 +37,15 @@ fn a_source_file_is_built_first() {
     let scratch = common::Scratch::new();
     scratch.write("seven.c", "int main(void) { return 7; }").write("broken.c", "int main(void) { return }");
     assert_eq!(scratch.halite("run seven.c").status, 7);
+    // No thread of the build may be left outside the second wall.
+    scratch.write(
+        "wait.c",
+        "#include <unistd.h>\nint main(void) { char c = 0; return write(1, &c, 1) + read(0, &c, 1); }",
+    );
+    let mut child = scratch.command(HALITE, "run wait.c").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let threads = std::fs::read_dir(format!("/proc/{}/task", child.id())).unwrap().count();
+    assert_eq!((child.wait().unwrap().code(), threads), (Some(1), 1));
     scratch.halite("run broken.c").failed(125, &["broken.c"]);
 }
 
@@ -76,7 +86,6 @@ fn a_timeout_ends_every_thread_whatever_it_waits_for() {
 
 #[test]
 fn a_threaded_guest_can_be_terminated() {
-    use std::io::Read;
     use std::os::unix::process::ExitStatusExt;
     let scratch = stage();
     let mut child =

@@ -48,7 +48,8 @@ pub struct Wall {
 }
 
 /// Takes from this thread, and the threads that it starts, all that [`crate::run`] does not need
-/// for `config`. That cannot be undone, so load the module first.
+/// for `config`. That cannot be undone, so load the module first. Other threads stay outside the
+/// wall, within reach of code that escapes, so the process should have none.
 pub fn confine_process(config: &Config) -> Result<Wall> {
     // SAFETY: this takes no pointer. Both walls require it.
     unsafe { sys::syscall(SYS_prctl, [PR_SET_NO_NEW_PRIVS as u64, 1]) }

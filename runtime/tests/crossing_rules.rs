@@ -182,7 +182,9 @@ fn no_host_register_or_address_reaches_the_guest() {
             assert!(vectors.iter().all(|&word| word == 0), "{name}: {vectors:x?}");
 
             let x87: Vec<u8> = x87.iter().flat_map(|word| word.to_le_bytes()).collect();
-            assert_eq!([&x87[12..16], &x87[20..24]], [[0; 4]; 2], "{name}: the last instruction and operand");
+            let pointers = [12, 20].map(|at| u32::from_le_bytes(x87[at..at + 4].try_into().unwrap()));
+            let is_below_text = |pointer: &u32| *pointer < halite_verifier::layout::TEXT_START;
+            assert!(pointers.iter().all(is_below_text), "{name}: the last instruction and operand are {pointers:x?}");
             assert!(x87[28..108].chunks(10).all(|register| register[..8] == [0; 8]), "{name}: {x87:x?}");
         }
     });

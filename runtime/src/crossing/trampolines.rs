@@ -26,12 +26,12 @@ const CALL_R11: &[u8] = &[0x41, 0xff, 0xd3];
 const MOV_RSP_TO_RBX: &[u8] = &[0x48, 0x89, 0xe3];
 const MOV_RSP_TO_R10: &[u8] = &[0x49, 0x89, 0xe2];
 const MOV_RSP_TO_R11: &[u8] = &[0x49, 0x89, 0xe3];
-/// `fildl` of its own bytes, then `fstp %st(0)`.
-const TOUCH_X87: &[u8] = &[0xdb, 0x05, 0xfa, 0xff, 0xff, 0xff, 0xdd, 0xd8];
+const FSTP_ST0: &[u8] = &[0xdd, 0xd8];
 const EMMS: [u8; 2] = [0x0f, 0x77];
 const JMP_SHORT: u8 = 0xeb;
 const RET: u8 = 0xc3;
 // Each of these is followed by a 32-bit number.
+const FILD_RELATIVE: &[u8] = &[0xdb, 0x05];
 const MOV_NUMBER_TO_EAX: &[u8] = &[0xb8];
 const MOV_LOCAL_TO_RSP: &[u8] = &[0x64, 0x48, 0x8b, 0x24, 0x25];
 const JMP_LOCAL: &[u8] = &[0x64, 0xff, 0x24, 0x25];
@@ -74,7 +74,9 @@ fn assemble() -> Vec<u8> {
     let pxor = |register: u8| [0x0f, 0xef, 0xc0 | register << 3 | register];
     let clear: Vec<u8> = (0..8).flat_map(pxor).chain(EMMS).collect();
     put(X87_WIPER, &[&clear, &[JMP_SHORT, BUNDLE_SIZE as u8 - clear.len() as u8 - 2]]);
-    put(X87_WIPER + BUNDLE_SIZE, &[TOUCH_X87, &[RET]]);
+    // The low half of the base word is zero.
+    let to_zero = BASE_WORD - (X87_WIPER + BUNDLE_SIZE + FILD_RELATIVE.len() as u32 + 4);
+    put(X87_WIPER + BUNDLE_SIZE, &[FILD_RELATIVE, &to_zero.to_le_bytes(), FSTP_ST0, &[RET]]);
 
     put(CALL_SPRINGBOARD, &[CALL_R11]);
     let to_guest_stack = with_local(MOV_LOCAL_TO_RSP, offset_of!(HostThread, resume_rsp));

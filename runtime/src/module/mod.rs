@@ -239,11 +239,12 @@ fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
         let queue = Mutex::new(jobs.iter_mut());
         let work = || std::iter::from_fn(|| sys::lock(&queue).next()).for_each(Job::run);
         std::thread::scope(|scope| {
-            for _ in 1..threads {
-                // The others do the share of a thread that cannot be started.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-            }
+            // The others do the share of a thread that cannot be started.
+            let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
+            let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
             work();
+            // Only joining waits for a thread to be gone, as `confine_process` needs.
+            helpers.into_iter().for_each(|helper| helper.join().expect("the verifier does not panic"));
         });
     };
     let jobs = if threads == 1 { 1 } else { 8 * threads };
