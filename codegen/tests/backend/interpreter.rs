@@ -16,6 +16,7 @@ use halite_codegen::{ObjectBuilder, ObjectModule};
 use halite_runtime::Config;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
+use std::time::Duration;
 
 /// A result, or a trap code.
 type Outcome = Result<i64, u8>;
@@ -57,7 +58,7 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
     let jit = module.load().unwrap();
     let entry = jit.func::<(i64, i64), i64>(ids[ids.len() - 1]).unwrap();
     let mut actual = Vec::new();
-    at_both_bases(&jit, Config::new(), |guest| {
+    at_both_bases(&jit, Config::new().timeout(Duration::from_secs(10)), |guest| {
         actual.extend(inputs.map(|input| {
             entry.call(guest, input).map_err(|error| {
                 guest.reset().unwrap();
@@ -78,6 +79,7 @@ fn random_programs_match_the_interpreter() {
         cases: if is_set("PROPTEST_CASES") { defaults.cases } else { 150 },
         rng_seed: if is_set("PROPTEST_RNG_SEED") { defaults.rng_seed } else { RngSeed::Fixed(1) },
         max_shrink_iters: 2000,
+        max_shrink_time: 30_000,
         failure_persistence: None,
         ..defaults
     };
