@@ -4,6 +4,7 @@ use crate::layout::{BUNDLE_SIZE, TEXT_START};
 use crate::verified::Return;
 use crate::{Rule, Violation};
 use alloc::vec::Vec;
+use core::ops::Range;
 
 pub(crate) const BUNDLE: usize = BUNDLE_SIZE as usize;
 
@@ -13,8 +14,8 @@ pub(crate) struct Findings {
     pub(crate) violations: Vec<Violation>,
     /// Each direct branch and its target.
     pub(crate) branches: Vec<(u32, u32)>,
-    /// Where each stack step ends, as an offset in the text.
-    pub(crate) steps: Vec<u32>,
+    /// For each stack step, the part of the text from its end through its stack access.
+    pub(crate) windows: Vec<Range<usize>>,
     pub(crate) returns: Vec<Return>,
     pub(crate) thread_pointer_loads: Vec<u32>,
     /// The union over all instructions.

@@ -97,7 +97,7 @@ fn conclude(landings: Vec<u32>, pieces: impl Iterator<Item = Findings>) -> Resul
         all.prefixes |= piece.prefixes;
         verified.returns.extend(piece.returns);
         verified.thread_pointer_loads.extend(piece.thread_pointer_loads);
-        verified.steps.extend(piece.steps);
+        verified.windows.extend(piece.windows);
     }
     (verified.traits, verified.prefixes) = (all.traits, all.prefixes);
     Rejection::unless_empty(all.violations).and(Ok(verified))
@@ -123,9 +123,9 @@ impl Verified {
         if let Some(index) = landings.iter().zip(&self.landings).position(|(new, old)| old & !new != 0) {
             scanner.findings.reject(index * BUNDLE, Rule::Patch);
         }
-        for &step in &self.steps {
-            if !scanner.is_probed(step as usize) {
-                scanner.findings.reject(step as usize, Rule::Patch);
+        for window in self.windows.iter().filter(|&window| text[window.clone()] != image[window.clone()]) {
+            if scanner.probe_end(window.start).is_none() {
+                scanner.findings.reject(window.start, Rule::Patch);
             }
         }
         let mut findings = scanner.findings;

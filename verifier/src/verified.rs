@@ -4,6 +4,7 @@ use crate::layout::*;
 use crate::prefix;
 use crate::table;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 /// Which image of a module is being checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,8 +75,8 @@ pub struct Verified {
     pub(crate) prefixes: u16,
     /// For each bundle, where branches may land: one bit for each byte.
     pub(crate) landings: Vec<u32>,
-    /// Where each stack step ends, as an offset in the text.
-    pub(crate) steps: Vec<u32>,
+    /// For each stack step, the part of the text from its end through its stack access.
+    pub(crate) windows: Vec<Range<usize>>,
 }
 
 impl Verified {

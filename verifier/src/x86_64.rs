@@ -100,8 +100,8 @@ impl<'a> Scanner<'a> {
             let is_distinct = i.reg() != i.vvvv && index != Some(i.reg()) && index != Some(i.vvvv);
             require(is_distinct, Rule::Instruction).and(Ok(guard))
         } else if is_stack_step(i) {
-            self.findings.steps.push(i.end() as u32);
-            require(self.is_probed(i.end()), Rule::StackProbe).and(Ok(guard))
+            self.findings.windows.push(i.end()..self.probe_end(i.end()).ok_or(Rule::StackProbe)?);
+            Ok(guard)
         } else {
             let is_switch = i.is_quad(0x89);
             is_switch.then(|| guard.rebase(i.reg())).flatten().ok_or(Rule::StackPointer)
@@ -122,23 +122,23 @@ impl<'a> Scanner<'a> {
         Ok(guard)
     }
 
-    /// Whether the code at `offset` touches the stack before it can branch or change `%rsp` again.
+    /// The end of the first stack access from `offset` on, unless a branch or a change of `%rsp` comes first.
     ///
     /// This looks ahead across bundles, which are each checked in their own turn. It stops at the
     /// next step, so no instruction is looked at twice.
-    pub(crate) fn is_probed(&self, mut offset: usize) -> bool {
+    pub(crate) fn probe_end(&self, mut offset: usize) -> Option<usize> {
         while offset < self.code.text.len() {
             let i = self.code.decode(offset);
             if i.check_encoding().is_err() || i.sets(RSP) {
-                return false;
+                return None;
             } else if i.has(PUSH_POP) || i.has(PROBES) && stack_displacement(&i).is_some() {
-                return true;
+                return Some(i.end());
             } else if i.has(DIRECT | INDIRECT | RETURN) {
-                return false;
+                return None;
             }
             offset = i.end();
         }
-        false
+        None
     }
 }
 

@@ -45,7 +45,7 @@ pub struct Options {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The file is damaged or of another kind.
-    #[error("not a module, object or archive ({0})")]
+    #[error("not a module, object or archive")]
     Unreadable(#[from] object::Error),
     /// The file holds ordinary code, which has no bundles.
     #[error("not sandboxed code; make some with `halite rewrite` or `halite cc`")]

@@ -160,7 +160,7 @@ fn code_sections<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {
         .map(|section| {
             let mut relocations: Vec<_> = section.relocations().collect();
             relocations.sort_by_key(|&(offset, _)| offset);
-            let (name, bytes) = (printable(section.name()?), section.data()?);
+            let (name, bytes) = (printable(&String::from_utf8_lossy(section.name_bytes()?)), section.data()?);
             Ok(Code { name, space: section.index().0, address: 0, bytes, relocations })
         })
         .collect()

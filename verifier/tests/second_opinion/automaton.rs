@@ -87,7 +87,7 @@ impl Walk {
             let verdict = if has(marks::CALL) { Err(Rule::CallAlignment) } else { Ok((length, 0)) };
             assert_eq!(scanner.check(0, 1), verdict, "{bytes:02x?}");
             let findings = scanner.findings;
-            assert!(findings.steps.is_empty() && findings.thread_pointer_loads.is_empty(), "{bytes:02x?}");
+            assert!(findings.windows.is_empty() && findings.thread_pointer_loads.is_empty(), "{bytes:02x?}");
             let state = MachineState { xmm: has(marks::XMM), ..MachineState::default() };
             assert_eq!(MachineState::new(findings.traits, findings.prefixes), state, "{bytes:02x?}");
         }
