@@ -23,7 +23,8 @@ static halite_error *note(void *data, const halite_instance *caller, const halit
     return error;
 }
 
-static halite_error *square(void *data, const halite_instance *caller, const halite_value *args, halite_value *results) {
+static halite_error *square(void *data, const halite_instance *caller, const halite_value *args,
+                            halite_value *results) {
     results[0].f64 = args[0].f64 * args[0].f64;
     return NULL;
 }

@@ -90,7 +90,7 @@ pub(crate) fn another_thread(guest: &mut Guest) -> Result<Box<Thread>> {
         .map_err(|_| Error::Usage("only a library that is linked with `-pthread` can be shared"))?;
     let id = guest.alloc::<u64>(1)?;
     let arguments = [id.ptr().offset(), 0, READY_SLOT.into(), 0].map(Argument::Integer);
-    let (called, thread) = linux::capture_thread(|| guest.call_raw(create, arguments));
+    let (called, thread) = linux::capture_thread(guest.base(), || guest.call_raw(create, arguments));
     called?;
     let thread = thread.ok_or(Error::Limit("memory or threads"))?;
     thread.timed(|| thread.run(Ending::AwaitsReady))??;

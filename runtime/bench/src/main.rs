@@ -59,7 +59,13 @@ fn repeat(mut operation: impl FnMut(i32) + 'static) -> Runner {
 fn halite_runners(has_c_library: bool) -> Vec<Runner> {
     let path = std::env::temp_dir().join(format!("halite-runtime-bench-{}.sbx", std::process::id()));
     let mut build = std::process::Command::new("halite");
-    build.args(["cc", "-O2", "-shared", "--import=host_increment", if has_c_library { "-pthread" } else { "-nostdlib" }]);
+    build.args([
+        "cc",
+        "-O2",
+        "-shared",
+        "--import=host_increment",
+        if has_c_library { "-pthread" } else { "-nostdlib" },
+    ]);
     build.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/src/guest.c")).arg("-o").arg(&path);
     assert!(build.status().expect("`halite` is on the PATH").success());
     let module = Module::open(&path).unwrap();

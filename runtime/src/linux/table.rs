@@ -113,7 +113,8 @@ calls! { c:
 
     // Memory
     SYS_brk(address) => c.brk(address),
-    SYS_mmap(address, size, access, flags, fd, offset) => c.mmap(address, size, access as c_int, flags as c_int, [fd, offset]),
+    SYS_mmap(address, size, access, flags, fd, offset) =>
+        c.mmap(address, size, access as c_int, flags as c_int, [fd, offset]),
     SYS_munmap(address, size) => c.munmap(address, size),
     SYS_mprotect(address, size, access) => c.mprotect(address, size, access as c_int),
     SYS_mremap(address, size, new_size, flags) => c.mremap(address, size, new_size, flags as c_int),
@@ -133,7 +134,8 @@ calls! { c:
     // Threads
     SYS_clone(flags, stack, parent, child, pointer) => c.clone_thread(flags, stack, [parent, child], pointer),
     SYS_exit(status) => c.exit_thread(status as c_int),
-    SYS_futex(address, operation, value, timeout, other, mask) => c.futex(address, operation as c_int, [value, timeout, other, mask]),
+    SYS_futex(address, operation, value, timeout, other, mask) =>
+        c.futex(address, operation as c_int, [value, timeout, other, mask]),
     SYS_arch_prctl(request, address) => c.arch_prctl(request as c_int, address),
     SYS_set_tid_address(address) => c.set_id_address(address),
     SYS_set_robust_list(address, size) => Ok(0),

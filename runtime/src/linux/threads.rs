@@ -42,7 +42,8 @@ impl ThreadState {
 /// Whether the next `clone` on this host thread hands its thread over instead of starting it.
 enum Capture {
     Off,
-    Waiting,
+    /// For a thread of the sandbox at this base.
+    Waiting(u64),
     Caught(Box<Thread>),
 }
 
@@ -50,9 +51,9 @@ thread_local! {
     static CAPTURE: RefCell<Capture> = const { RefCell::new(Capture::Off) };
 }
 
-/// Runs `work`, and returns the first thread that the guest makes meanwhile, not yet started.
-pub(crate) fn capture_thread<T>(work: impl FnOnce() -> T) -> (T, Option<Box<Thread>>) {
-    let outer = CAPTURE.replace(Capture::Waiting);
+/// Runs `work`, and returns the first thread that the guest at `base` makes meanwhile, not yet started.
+pub(crate) fn capture_thread<T>(base: u64, work: impl FnOnce() -> T) -> (T, Option<Box<Thread>>) {
+    let outer = CAPTURE.replace(Capture::Waiting(base));
     let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
     let thread = match CAPTURE.replace(outer) {
         Capture::Caught(thread) => Some(thread),
@@ -117,7 +118,8 @@ impl Call<'_> {
             }
         }
         let parked = Parked { home: stack as u32, linux: state, ..self.thread.parked() };
-        let is_captured = CAPTURE.try_with(|capture| matches!(*capture.borrow(), Capture::Waiting));
+        let is_captured =
+            CAPTURE.try_with(|capture| matches!(*capture.borrow(), Capture::Waiting(base) if base == self.thread.base));
         let is_captured = is_captured.unwrap_or(false);
         let mut child = Thread::new(self.thread.sandbox.clone(), parked, is_captured)?;
         *child.registers.get_mut() = Registers { rax: 0, rsp: stack, ..*self.registers };

@@ -29,7 +29,9 @@ pub(crate) unsafe extern "C" fn enter_import<F: Body>(
     call: &mut HostCall,
 ) -> Reply {
     // SAFETY: `switch.s` passes the running thread, and the import that this entry was made for.
-    let (thread, body) = unsafe { (call.thread.as_ref(), &*Arc::as_ptr(&call.import.assume_init().as_ref().body).cast::<F>()) };
+    let (thread, body) = unsafe {
+        (call.thread.as_ref(), &*Arc::as_ptr(&call.import.assume_init().as_ref().body).cast::<F>())
+    };
     thread.status.move_to(Place::Host);
     if thread.status.has(CALL_ATTENTION) {
         std::hint::cold_path();

@@ -3,6 +3,7 @@
 // Each test crate uses its own part of these.
 #![allow(dead_code)]
 
+use halite_build::Build;
 use halite_runtime::{Config, Error, Instance, Module, TrapKind};
 use halite_verifier::layout::*;
 use std::fmt::Debug;
@@ -66,15 +67,16 @@ fn move_headers(file: Vec<u8>) -> Vec<u8> {
 
 /// A library from C, with the C library and threads.
 pub fn compile(source: &str, imports: &[&str]) -> Module {
+    build("guest.c", source, |build| imports.iter().fold(build.threads(true), |build, &name| build.import(name)))
+}
+
+/// A library from one source file.
+pub fn build(name: &str, source: &str, configure: impl FnOnce(&mut Build) -> &mut Build) -> Module {
     let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("guest.c");
+    let path = directory.path().join(name);
     std::fs::write(&path, source).unwrap();
-    let mut build = halite_build::Build::new();
-    build.file(path).opt_level(2).debug(true).library(true).threads(true).out_dir(&directory);
-    for import in imports {
-        build.import(*import);
-    }
-    Module::new(build.link().unwrap_or_else(|error| panic!("{error}"))).unwrap()
+    let module = configure(Build::new().file(path).opt_level(2).debug(true).library(true)).link();
+    Module::new(module.unwrap_or_else(|error| panic!("{error}"))).unwrap()
 }
 
 /// Only one sandbox at a time can have base zero.

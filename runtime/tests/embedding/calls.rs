@@ -160,3 +160,39 @@ fn function_pointers_are_checked() {
         assert!(guest.callback(|_, (): ()| Ok(Ptr::<u8>::NULL)).is_ok());
     });
 }
+
+#[test]
+fn an_exception_that_would_cross_a_callback_aborts_the_guest() {
+    let source = r#"extern "C" int raise_it() { throw 1; }
+                    extern "C" int guard(int (*body)()) { try { return body(); } catch (int) { return -1; } }"#;
+    crate::common::at_both_bases(
+        &crate::common::build("guest.cpp", source, |build| build),
+        &Config::new(),
+        |mut guest| {
+            let raise = guest.func::<(), i32>("raise_it").unwrap();
+            assert_eq!(guest.call::<_, i32>("guard", raise).unwrap(), -1);
+            let drops = Arc::new(AtomicU32::new(0));
+            let counter = drops.clone();
+            let relay = guest.callback(move |guest, (): ()| {
+                let _guard = Guard(counter.clone());
+                raise.call(guest, ())
+            });
+            assert_eq!(trap_kind(guest.call::<_, i32>("guard", relay.unwrap().leak())), TrapKind::Abort);
+            assert_eq!(drops.load(SeqCst), 1);
+        },
+    );
+}
+
+#[test]
+fn a_callback_that_revokes_itself_is_not_called_again() {
+    each_base(|mut guest| {
+        let own = Arc::new(std::sync::Mutex::new(None));
+        let slot = own.clone();
+        let once =
+            guest.callback(move |_, _: (u64, u64)| Ok(i32::from(slot.lock().unwrap().take().is_some()))).unwrap();
+        let pointer = once.func();
+        *own.lock().unwrap() = Some(once);
+        assert_eq!(trap_kind(guest.call::<_, i32>("call_twice", pointer)), TrapKind::BadCallback);
+        assert_eq!(Arc::strong_count(&own), 1);
+    });
+}

@@ -95,3 +95,18 @@ fn a_guest_has_only_the_descriptors_that_it_is_given() {
     reader.read_to_string(&mut said).unwrap();
     assert_eq!(said, "saltsalt");
 }
+
+#[test]
+fn instances_exclude_each_other_from_a_locked_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("database");
+    std::fs::write(&path, "").unwrap();
+    let lock = |guest: &mut Instance| {
+        let path = guest.alloc_c_string(path.to_str().unwrap()).unwrap();
+        guest.call::<_, i32>("lock_file", path.ptr()).unwrap()
+    };
+    let [mut first, mut second] = [(); 2].map(|()| Instance::new(&GUEST, &config().dir(directory.path())).unwrap());
+    assert_eq!([lock(&mut first), lock(&mut first), lock(&mut second)], [0, 0, libc::EAGAIN]);
+    first.reset().unwrap();
+    assert_eq!(lock(&mut second), 0);
+}

@@ -45,6 +45,8 @@ int bump_local(void) { return ++local; }
 void leave(int status) { exit(status); }
 void give_up(void) { abort(); }
 int call(int (*function)(int), int value) { return function(value) + 1; }
+int call_twice(int (*function)(void)) { return function() + function(); }
+int lock_file(const char *path) { return fcntl(open(path, O_RDWR), F_SETLK, &(struct flock){F_WRLCK}) ? errno : 0; }
 void *map(size_t size) { return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
 int unmap(void *start, size_t size) { return munmap(start, size); }
 int protect(void *start, size_t size, int access) { return mprotect(start, size, access); }
@@ -58,7 +60,9 @@ int open_pipe(void) {
 
 #define MANY long a, double b, int c, float d, long e, long f, long g, long h, signed char i, double j, double k, \
              double l, double m, double n, double o, double p
-double weigh(MANY) { return a + 2 * b + 3 * c + 4 * d + 5 * e + 6 * f + 7 * g + 8 * h + 9 * i + j + k + l + m + n + o + 10 * p; }
+double weigh(MANY) {
+    return a + 2 * b + 3 * c + 4 * d + 5 * e + 6 * f + 7 * g + 8 * h + 9 * i + j + k + l + m + n + o + 10 * p;
+}
 double call_many(double (*function)(MANY)) { return function(1, 2, -3, 4, 5, 6, 7, 8, -9, 1, 2, 3, 4, 5, 6, 7); }
 
 struct pair { double fraction; long whole; } split(double value) { return (struct pair){value - (long)value, value}; }
@@ -107,7 +111,7 @@ void *scribble(uint64_t *plan) {
 }
 
 void *unmap_and_map(void *page) {
-    for (;;) munmap(page, 4096), mmap(page, 4096, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (;; munmap(page, 4096)) mmap(page, 4096, PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 extern char __data_start[];

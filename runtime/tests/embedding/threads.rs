@@ -66,3 +66,15 @@ fn the_limit_on_threads_covers_both_kinds() {
         assert!(matches!(guest.share(), Err(Error::Limit("threads"))));
     });
 }
+
+#[test]
+fn a_library_without_a_c_library_has_thread_locals_too() {
+    let source = "static __thread int local = 5; int bump(void) { return ++local; }";
+    let module = crate::common::build("guest.c", source, |build| build.c_library(false));
+    at_both_bases(&module, &config(), |mut guest| {
+        let bump = |guest: &mut Instance| guest.call::<_, i32>("bump", ()).unwrap();
+        assert_eq!(bump(&mut guest), 6);
+        let mut other = guest.share().unwrap();
+        assert_eq!([bump(&mut other), bump(&mut guest), bump(&mut other)], [6, 7, 7]);
+    });
+}
