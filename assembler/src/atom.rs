@@ -9,6 +9,7 @@ pub const MAX_INSTRUCTION: usize = 15;
 /// More padding prefixes than this slow the decoders of common processors.
 const MAX_PADDING_PREFIXES: usize = 5;
 
+const VEX_LENGTH: u8 = 0x04;
 pub const GS_PREFIX: u8 = 0x65;
 pub const ADDRESS_SIZE_PREFIX: u8 = 0x67;
 
@@ -123,7 +124,7 @@ impl Stream {
 
     /// Adds an instruction, exactly as it is, to the open atom.
     pub fn put(&mut self, op: &Op) -> Result<(), Error> {
-        if is_plain(op.encoding) && op.address.is_none() && op.immediate.is_none() {
+        if is_plain(op) && op.address.is_none() && op.immediate.is_none() {
             self.put_bytes(op.encoding);
             return Ok(());
         }
@@ -206,13 +207,22 @@ impl Stream {
 }
 
 /// Whether an encoding surely has no redundant prefix. Hand-written code adds them for alignment, and the verifier refuses them.
-fn is_plain(encoding: &[u8]) -> bool {
-    match encoding {
-        [0x66 | 0xf2 | 0xf3, 0x0f, ..] | [0x66 | 0xf2 | 0xf3, 0x40..=0x4f, 0x0f, ..] => true,
-        [0x40..=0x4f, 0x40..=0x4f | 0x64..=0x67, ..] | [0x48..=0x4f, 0x50..=0x5f, ..] => false,
-        [] | [0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3, ..] => false,
-        _ => true,
+fn is_plain(op: &Op) -> bool {
+    let has = |kind: fn(Register) -> bool| kind(op.instruction.op0_register()) || kind(op.instruction.op1_register());
+    match op.encoding {
+        [0x66 | 0xf2 | 0xf3, 0x0f, ..] | [0x66 | 0xf2 | 0xf3, 0x40..=0x4f, 0x0f, ..] => has(Register::is_xmm),
+        [0xc5, fields, ..] | [0xc4, _, fields, ..] => fields & VEX_LENGTH == 0 || has(Register::is_ymm),
+        [0x48..=0x4f, 0x50..=0x5f, ..] => false,
+        // `setcc` ignores these bits.
+        [0x0f, 0x90..=0x9f, modrm, ..] | [0x40..=0x4f, 0x0f, 0x90..=0x9f, modrm, ..] => modrm & 0x38 == 0,
+        [0x40..=0x4f, next, ..] => !is_prefix(*next) && op.instruction.op_count() > 0,
+        [first, ..] => !is_prefix(*first),
+        [] => false,
     }
+}
+
+fn is_prefix(byte: u8) -> bool {
+    matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3)
 }
 
 /// The instruction with a full-width, zero displacement where a reference will go.

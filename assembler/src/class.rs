@@ -60,6 +60,11 @@ fn classify(code: Code) -> Class {
         Bt_rm64_r64 | Bts_rm64_r64 | Btr_rm64_r64 | Btc_rm64_r64 => return Class::Emulated,
         Bt_rm16_r16 | Bts_rm16_r16 | Btr_rm16_r16 | Btc_rm16_r16 => return Class::Emulated,
         Xgetbv => return Class::Plain,
+        // Aliases that ignore some bits.
+        _ if matches!(code.mnemonic(), Mnemonic::Lfence | Mnemonic::Mfence | Mnemonic::Sfence) => {
+            return if matches!(code, Lfence | Mfence | Sfence) { Class::Plain } else { Class::Forbidden };
+        }
+        Prefetchreserved3_m8 => return Class::Nop,
         _ if code.is_jcc_short_or_near() => return Class::Jump,
         _ => {}
     }
@@ -129,7 +134,8 @@ fn is_allowed_feature(feature: CpuidFeature) -> bool {
     )
 }
 
-/// Members of the allowed extensions that touch segments or system state, have an implicit address, or move `%rsp` by two.
+/// Members of the allowed extensions that touch segments or system state, have an implicit address, move `%rsp` by two, or
+/// are obsolete.
 fn is_banned(code: Code) -> bool {
     use Mnemonic::*;
     let banned_mnemonic = matches!(
@@ -156,6 +162,7 @@ fn is_banned(code: Code) -> bool {
             | Fnsave
             | Fsave
             | Frstor
+            | Sal
     );
     use Code::*;
     banned_mnemonic
@@ -182,5 +189,10 @@ fn is_banned(code: Code) -> bool {
                 | Pop_r16
                 | Pop_rm16
                 | Bswap_r16
+                | Movsxd_r16_rm16 | Fldenv_m14byte | Fnstenv_m14byte | Code::Fneni | Code::Fndisi | Code::Fnsetpm
+                // Undocumented aliases.
+                | Test_rm8_imm8_F6r1 | Test_rm16_imm16_F7r1 | Test_rm32_imm32_F7r1 | Test_rm64_imm32_F7r1
+                | Fstpnce_sti | Fcom_st0_sti_DCD0 | Fcomp_st0_sti_DCD8 | Fxch_st0_sti_DDC8 | Fcomp_st0_sti_DED0
+                | Fxch_st0_sti_DFC8 | Fstp_sti_DFD0 | Fstp_sti_DFD8 | VEX_Vpextrb_r64m8_xmm_imm8 | VEX_Vpextrw_r64m16_xmm_imm8
         )
 }

@@ -3,7 +3,6 @@
 mod common;
 
 use common::{Program, Scratch};
-use rayon::prelude::*;
 
 fn assembly(text: &str) -> String {
     let program = Program::new().source("cases.s", text);
@@ -13,11 +12,11 @@ fn assembly(text: &str) -> String {
 
 /// Compares a program under each compiler and set of flags.
 fn under(name: &str, text: &str, builds: &[&str]) {
-    builds.par_iter().for_each(|build| {
+    for build in builds {
         let (compiler, flags) = build.split_once(' ').unwrap();
         eprintln!("{name}: {build}");
         Program::new().source(name, text).compiler(compiler).flags(flags).compare().succeeded();
-    });
+    }
 }
 
 #[test]

@@ -19,6 +19,10 @@ pub enum EdgeKind {
     Flow,
     /// From a call to its callee.
     Callee,
+    /// From a call within the object to the code after it.
+    AfterLocalCall,
+    /// From a call to another object to the code after it.
+    AfterForeignCall,
     /// From a call to the code after it, where the callee is taken to overwrite `%r11` and the flags.
     Clobbering,
     /// From the hub of functions to one of them. Only `%r11` and the flags matter: all else is live at a call anyway.
@@ -198,9 +202,13 @@ impl Graph {
             let mut onward = EdgeKind::Flow;
             match (lifted.class, target) {
                 (Class::Jump, Some(to)) => self.edges.push(Edge { from, to, kind: EdgeKind::Flow }),
-                (Class::Call, Some(to)) => self.edges.push(Edge { from, to, kind: EdgeKind::Callee }),
+                (Class::Call, Some(to)) => {
+                    onward = EdgeKind::AfterLocalCall;
+                    self.edges.push(Edge { from, to, kind: EdgeKind::Callee });
+                }
                 // After a call that does not return comes other code, which is the target of some branch.
                 (Class::Call, None) if is_join(code, last) => onward = EdgeKind::Clobbering,
+                (Class::Call, None) => onward = EdgeKind::AfterForeignCall,
                 (Class::IndirectCall, _) => {
                     onward = EdgeKind::Clobbering;
                     self.edges.push(Edge { from, to: self.function_hub(), kind: EdgeKind::Flow });

@@ -6,6 +6,10 @@
 //! 1. Liveness is solved with nothing more needed at returns, so a function's entry shows what it reads itself.
 //! 2. What a caller needs after a call is pushed to the callee's returns, and solved again. This no longer flows from an
 //!    entry to its calls, or one caller's needs would spread to all the others.
+//!
+//! Hubs and calls that never return make liveness too wide, and through a function pointer or another object one false alarm
+//! would slow every function. No compiler uses `%r11` or the flags there, so only a plain read counts: one that direct
+//! branches lead to, with no call on the way.
 
 use crate::Options;
 use crate::discover::Code;
@@ -56,6 +60,8 @@ pub struct Liveness {
     /// At the start and end of each node.
     pub before: Vec<Need>,
     pub after: Vec<Need>,
+    /// The part of `%r11` and the flags that is plainly read from the start of each node.
+    plain: Vec<Live>,
     /// The functions, here or elsewhere, across which the code keeps `%r11` or the flags.
     pub keeps_across: BTreeSet<SymbolId>,
 }
@@ -88,10 +94,12 @@ impl Liveness {
                 effects: effects.collect(),
                 before: nothing.clone(),
                 after: nothing,
+                plain: vec![Live::NONE; graph.node_count()],
                 keeps_across: BTreeSet::new(),
             },
         };
         solver.summarise(unwind);
+        solver.find_plain_reads();
         solver.solve(true);
 
         let preserved =
@@ -108,7 +116,15 @@ impl Liveness {
         let hidden = self.before[graph.block_of(next) as usize].hidden();
         let is_local =
             code.instructions[call].class == Class::Call && code.target(code.instructions[call].address).is_some();
-        if hidden.is_empty() || is_local || !is_join(code, call) { hidden } else { Live::NONE }
+        if hidden.is_empty() || is_local {
+            return hidden;
+        }
+        if is_join(code, call) { Live::NONE } else { self.plainly_read(graph.block_of(next)) }
+    }
+
+    /// What code outside the object's direct calls must hand to `block` in `%r11` and the flags.
+    pub fn plainly_read(&self, block: Node) -> Live {
+        self.before[block as usize].hidden() & self.plain[block as usize]
     }
 }
 
@@ -138,6 +154,23 @@ impl Solver<'_> {
         }
     }
 
+    fn find_plain_reads(&mut self) {
+        let blocks = 0..self.graph.block_count();
+        let mut work: Vec<(Node, Live)> =
+            blocks.clone().map(|block| (block, self.summaries[block as usize].reads & Live::SCRATCH)).collect();
+        while let Some((block, read)) = work.pop() {
+            let new = read - self.result.plain[block as usize];
+            if new.is_empty() {
+                continue;
+            }
+            self.result.plain[block as usize] |= new;
+            let direct = self.into.of(block).iter().filter(|edge| blocks.contains(&edge.from));
+            for edge in direct.filter(|edge| matches!(edge.kind, EdgeKind::Flow | EdgeKind::Callee)) {
+                work.push((edge.from, new - self.summaries[edge.from as usize].kills));
+            }
+        }
+    }
+
     /// Propagates from the nodes in `work` until nothing changes.
     fn solve(&mut self, into_callers: bool) {
         while let Some(node) = self.work.pop() {
@@ -147,11 +180,12 @@ impl Solver<'_> {
             }
             for edge in self.into.of(node) {
                 let flowing = match edge.kind {
-                    EdgeKind::Flow => before,
+                    EdgeKind::Flow | EdgeKind::AfterLocalCall => before,
+                    EdgeKind::AfterForeignCall => before.only(Live::ACROSS_CALLS | self.result.plain[node as usize]),
                     EdgeKind::Callee if into_callers => before,
                     EdgeKind::Callee => continue,
                     EdgeKind::Clobbering => before.only(Live::ACROSS_CALLS),
-                    EdgeKind::Hidden => before.only(Live::SCRATCH),
+                    EdgeKind::Hidden => before.only(self.result.plain[node as usize]),
                 };
                 let after = &mut self.result.after[edge.from as usize];
                 if after.union(flowing) != *after {
@@ -186,6 +220,10 @@ impl Solver<'_> {
                     continue;
                 }
                 served[node as usize] |= kept;
+                if node == graph.function_hub() {
+                    graph.callable.iter().for_each(|&entry| self.result.plain[entry as usize] |= kept);
+                    self.revisit_callable();
+                }
                 let edges = out_of.get_or_insert_with(|| Adjacency::new(graph, |edge| edge.from)).of(node);
                 let is_call = node < graph.block_count() && last(node).is_call();
                 let stays = |to: Node, kind| kind != EdgeKind::Callee && !(is_call && to >= graph.block_count());
@@ -206,6 +244,14 @@ impl Solver<'_> {
                 return;
             }
             self.solve(false);
+        }
+    }
+
+    /// Makes the hub of functions look at its entries again.
+    fn revisit_callable(&mut self) {
+        for &entry in &self.graph.callable {
+            self.result.before[entry as usize] = Need::default();
+            self.work.push(entry);
         }
     }
 

@@ -29,7 +29,7 @@ pub fn parkable(live: Live) -> Live {
 impl Parking {
     pub fn new(code: &Code, graph: &Graph, liveness: &Liveness) -> Self {
         let hidden = |node: Node| parkable(liveness.before[node as usize].hidden());
-        let callable = graph.callable.iter().map(|&block| (block, hidden(block)));
+        let callable = graph.callable.iter().map(|&block| (block, parkable(liveness.plainly_read(block))));
         let mut stubs: FxHashMap<Node, Live> = callable.filter(|(_, live)| !live.is_empty()).collect();
         let mut by_group = Vec::with_capacity(graph.groups.len());
         for (index, group) in graph.groups.iter().enumerate() {

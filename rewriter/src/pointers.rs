@@ -5,6 +5,7 @@
 //! the address of.
 
 use crate::text::{Address, Place, Text};
+use crate::unwind::{is_exception_table, is_unwind_data};
 use halite_assembler::elf::{Home, Object, Relocation, SectionId, SymbolId};
 use object::elf;
 
@@ -58,7 +59,7 @@ fn relative_size(kind: u32) -> Option<u64> {
 /// Whether a section's pointers into the code are the program's own, rather than unwind or debug data.
 pub fn holds_program_data(object: &Object, id: SectionId) -> bool {
     let section = &object[id];
-    section.is_loaded() && !section.is_code() && !crate::unwind::is_unwind_data(section)
+    section.is_loaded() && !section.is_code() && !is_unwind_data(section) && !is_exception_table(section)
 }
 
 /// A place in a data section whose address some code takes.

@@ -108,6 +108,9 @@ fn read_sections<'a>(file: &File<'a>, options: &Options, object: &mut Object<'a>
             continue;
         }
         let data = section.compressed_data()?;
+        if kind == elf::SHT_NOBITS && flags & u64::from(elf::SHF_EXECINSTR) != 0 {
+            return Err(Error::damaged("a code section has no contents"));
+        }
         if data.uncompressed_size > MAX_SECTION_SIZE {
             return Err(Error::TooLarge("a section is over 2 GiB"));
         }

@@ -56,8 +56,7 @@ impl Assembler<'_> {
 
     /// Turns `%fs:address` into an ordinary operand based on the thread pointer.
     fn guard_thread_local(&mut self, op: &Op) -> Result<(), Error> {
-        let mut instruction = op.instruction;
-        instruction.set_segment_prefix(Register::None);
+        let mut instruction = without_hints(&op.instruction).unwrap_or(op.instruction);
         let (base, index) = (instruction.memory_base(), instruction.memory_index());
         if instruction.is_ip_rel_memory_operand() || instruction.is_vsib() || has_narrow_address(&instruction) {
             self.trap(&op.instruction);

@@ -3,7 +3,7 @@
 //! Only the call-site table holds code offsets. What follows it, up to the next table, is position-independent and is copied.
 
 use super::frames::{FrameSection, encoded_size};
-use super::{Reader, copy_range, put_uleb, reader, relocations_in};
+use super::{Reader, copy_range, is_exception_table, put_uleb, reader, relocations_in};
 use crate::Error;
 use crate::relocate::Maps;
 use crate::text::{Address, Text};
@@ -72,7 +72,7 @@ impl ExceptionTable {
         extent: Range<usize>,
     ) -> Result<Self, Error> {
         let section = &object[id];
-        if !section.name.starts_with(b".gcc_except_table") || section.is_code() {
+        if !is_exception_table(section) {
             let reason = "its exception table is not in `.gcc_except_table`, so its format is unknown; put it there";
             return Err(text.refuse(object, function, reason));
         }

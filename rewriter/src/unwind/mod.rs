@@ -42,7 +42,13 @@ fn copy_range(section: &Section, range: Range<usize>, output: &mut Section) {
 }
 
 pub fn is_unwind_data(section: &Section) -> bool {
-    !section.is_code() && matches!(&*section.name, b".eh_frame" | b".debug_frame")
+    !section.is_code()
+        && section.kind != object::elf::SHT_NOBITS
+        && matches!(&*section.name, b".eh_frame" | b".debug_frame")
+}
+
+pub fn is_exception_table(section: &Section) -> bool {
+    !section.is_code() && section.name.starts_with(b".gcc_except_table")
 }
 
 pub struct Unwind {
