@@ -1,0 +1,31 @@
+//! Files that a release wrote keep working, and files of an unknown format are refused.
+
+mod common;
+
+use common::Scratch;
+
+const OBJECT: &[u8] = include_bytes!("formats/v1.o");
+const MODULE: &[u8] = include_bytes!("formats/v1.sbx");
+
+#[test]
+fn version_1_links_and_runs() {
+    let scratch = Scratch::new();
+    scratch.write("old.o", OBJECT).write("old.sbx", MODULE).halite("link -nostdlib old.o -o new.sbx").succeeded();
+    for module in ["old.sbx", "new.sbx"] {
+        let outcome = scratch.run(module);
+        assert_eq!((outcome.status, &*outcome.stdout), (9, "format 1\n"));
+    }
+}
+
+#[test]
+fn a_later_version_is_refused() {
+    let later = |file: &[u8]| {
+        let version = file.windows(12).position(|bytes| bytes == b"Halite\0\0\x01\0\0\0").unwrap() + 8;
+        [&file[..version], &[99], &file[version + 1..]].concat()
+    };
+    let scratch = Scratch::new();
+    scratch.write("later.o", later(OBJECT)).write("later.sbx", later(MODULE));
+    scratch.halite("link -nostdlib later.o -o new.sbx").failed(1, &["later.o", "format 99"]);
+    scratch.halite("rewrite later.o -o new.o").failed(1, &["later.o", "format 99"]);
+    scratch.halite("run later.sbx").failed(125, &["later.sbx", "99"]);
+}
