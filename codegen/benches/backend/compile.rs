@@ -1,10 +1,29 @@
 //! What sandboxing adds to the time that Cranelift takes.
 
 use crate::{KERNELS, define, median, native_module, percent, sandboxed_module, target, timed};
+use Job::{Bare, Loaded, NativeJit, Object, Verified};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use halite_codegen::ObjectModule;
+use halite_linker::{Input, Options, link};
+
+/// How far the IR is taken.
+#[derive(Clone, Copy)]
+enum Job {
+    /// To Cranelift's own buffer.
+    Bare,
+    /// To a sandboxed object.
+    Object,
+    /// To the bytes of a linked and verified module.
+    Verified,
+    /// To native code that can run.
+    NativeJit,
+    /// To a module that the runtime has accepted.
+    Loaded,
+}
+
+const JOBS: [Job; 5] = [Bare, Object, Verified, NativeJit, Loaded];
 
 pub fn report() {
     let small = KERNELS.iter().find(|kernel| kernel.name == "sieve").unwrap().functions(0);
@@ -15,33 +34,49 @@ pub fn report() {
             break;
         }
     }
-    println!("| Functions | IR verifier | cranelift-jit | Halite, to an object | Halite, to a verified module |");
-    println!("|--:|---|--:|--:|--:|");
-    for (functions, rounds) in [(&small, 2001), (&many, 9)] {
+    println!("| Functions | IR verifier | Cranelift | To an object | To a verified module | cranelift-jit | `load` |");
+    println!("|--:|---|--:|--:|--:|--:|--:|");
+    for (functions, rounds) in [(&small, 501), (&many, 5)] {
         for verifies_ir in [true, false] {
             let (isa, context) = (&target(verifies_ir), &mut Context::new());
             let times: Vec<_> = (0..rounds).map(|number| round(number, isa, context, functions)).collect();
-            let native = median(times.iter().map(|time| time[0]));
-            let [object, loaded] = [1, 2].map(|which| percent(median(times.iter().map(|time| time[which] / time[0]))));
-            let verifier = if verifies_ir { "on" } else { "off" };
-            println!("| {} | {verifier} | {:.3} ms | {object} | {loaded} |", functions.len(), native * 1e3);
+            let [bare, jit] = [Bare, NativeJit].map(|job| 1e3 * median(times.iter().map(|time| time[job as usize])));
+            let [object, verified, loaded] = [(Object, Bare), (Verified, Bare), (Loaded, NativeJit)]
+                .map(|(job, base)| percent(median(times.iter().map(|time| time[job as usize] / time[base as usize]))));
+            let (count, verifier) = (functions.len(), if verifies_ir { "on" } else { "off" });
+            println!("| {count} | {verifier} | {bare:.3} ms | {object} | {verified} | {jit:.3} ms | {loaded} |");
         }
     }
     println!();
 }
 
-/// The times to code that can run natively, to a sandboxed object, and to code that can run in a sandbox.
-fn round(number: usize, isa: &OwnedTargetIsa, context: &mut Context, functions: &[Function]) -> [f64; 3] {
-    let mut times = [0.0; 3];
-    for which in (number..number + 3).map(|turn| turn % 3) {
+/// The time of each job.
+fn round(number: usize, isa: &OwnedTargetIsa, context: &mut Context, functions: &[Function]) -> [f64; JOBS.len()] {
+    let options = Options { library: true, start_files: false, default_libraries: false, ..Options::default() };
+    let mut times = [0.0; JOBS.len()];
+    // A short job pays for the caches that the one before it emptied, so only the last of a few repeats counts.
+    let repeats = if functions.len() == 1 { 4 } else { 1 };
+    let turns = JOBS.iter().cycle().skip(number % JOBS.len()).take(JOBS.len());
+    for job in turns.flat_map(|&job| std::iter::repeat_n(job, repeats)) {
         let input = functions.to_vec();
-        times[which] = match which {
-            0 => natively(isa, context, input),
-            1 => timed(|| sandboxed(isa, context, input).finish().emit().unwrap()).1,
-            _ => timed(|| sandboxed(isa, context, input).load().unwrap()).1,
+        let mut object = |input| sandboxed(isa, context, input).finish().emit().unwrap();
+        times[job as usize] = match job {
+            Object => timed(|| object(input)).1,
+            Verified => timed(|| link(&[Input::memory("bench.o", &object(input))], &options).unwrap()).1,
+            Loaded => timed(|| sandboxed(isa, context, input).load().unwrap()).1,
+            Bare => timed(|| compile_only(isa, context, input)).1,
+            NativeJit => natively(isa, context, input),
         };
     }
     times
+}
+
+fn compile_only(isa: &OwnedTargetIsa, context: &mut Context, functions: Vec<Function>) {
+    for function in functions {
+        context.clear();
+        context.func = function;
+        context.compile(&**isa, &mut Default::default()).unwrap();
+    }
 }
 
 fn natively(isa: &OwnedTargetIsa, context: &mut Context, functions: Vec<Function>) -> f64 {
