@@ -44,7 +44,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let arguments: Vec<_> = cc::command_line().into_iter().collect();
+    let arguments: Vec<_> = cc::command_line().collect();
     let command = match Command::try_parse_from(&arguments) {
         Ok(command) => command,
         // A guest can exit with clap's usual status too.
