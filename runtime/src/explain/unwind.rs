@@ -1,6 +1,6 @@
 //! Walks a stopped guest's stack, by the module's call-frame information.
 
-use super::{Explainer, Reader};
+use super::{Explainer, Reader, survive};
 use crate::trap::Position;
 use crate::{Cage, Ptr};
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, RegisterRule, UnwindSection, X86_64};
@@ -34,7 +34,7 @@ impl Explainer {
             (return_address > TEXT_START && top > at.rsp).then(|| Position { pc: return_address - 1, rsp: top, rbp })
         };
         let frames = std::iter::successors(Some(start), &mut caller);
-        frames.take(MAX_FRAMES).map(|at| at.pc).collect()
+        survive(|| frames.take(MAX_FRAMES).map(|at| at.pc).collect()).unwrap_or_else(|| vec![start.pc])
     }
 
     /// The caller's stack pointer, return address and `%rbp`.
@@ -49,7 +49,10 @@ impl Explainer {
         let (frames, bases) = (EhFrame::from(reader(&sections.frames)), &sections.bases);
         let index = EhFrameHdr::from(reader(&sections.index)).parse(bases, 8).ok()?;
         let pc = at.pc.into();
-        let entry = (index.table()?).fde_for_address(&frames, bases, pc, EhFrame::cie_from_offset);
+        // gimli's own `fde_for_address` subtracts these two unchecked.
+        let address = index.table()?.lookup(pc, bases).ok()?.direct().ok()?;
+        let offset = gimli::EhFrameOffset(address.checked_sub(bases.eh_frame.section?)? as usize);
+        let entry = frames.fde_from_offset(bases, offset, EhFrame::cie_from_offset);
         let row = (entry.ok()?).unwind_info_for_address(&frames, bases, context, pc);
         let row = row.ok()?;
 
