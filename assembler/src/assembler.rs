@@ -117,7 +117,7 @@ impl<'a> Assembler<'a> {
         if !self.sections.is_empty() {
             self.mark(u32::MAX);
             self.guards.end_straight_line();
-            self.stream.align = BUNDLE_SIZE as u8;
+            self.align_to_bundle();
             self.stream.end(Shape::Barrier);
         }
     }
@@ -213,7 +213,12 @@ impl<'a> Assembler<'a> {
 
     /// Makes the next instruction start a bundle.
     pub fn align_to_bundle(&mut self) {
-        self.stream.align = self.stream.align.max(BUNDLE_SIZE as u8);
+        self.align(BUNDLE_SIZE as u16);
+    }
+
+    /// Makes the next instruction start a bundle, on a multiple of `bytes` rounded down to a power of two.
+    pub fn align(&mut self, bytes: u16) {
+        self.stream.align = self.stream.align.max(1 << bytes.max(BUNDLE_SIZE as u16).ilog2());
     }
 
     /// Records that the code which follows stands for the original instruction at `offset`. Offsets must ascend.

@@ -39,7 +39,7 @@ pub struct Atom {
     pub size: u8,
     pub shape: Shape,
     /// It starts on a multiple of this.
-    pub align: u8,
+    pub align: u16,
     /// Layout may settle everything before it: a function starts here.
     pub starts_function: bool,
     /// It sets flags that a conditional jump can fuse with.
@@ -83,7 +83,7 @@ pub struct Stream {
     /// Where the open atom's bytes start.
     open: usize,
     /// The alignment of the next atom.
-    pub align: u8,
+    pub align: u16,
     /// Whether the next atom starts a function.
     pub starts_function: bool,
 }

@@ -51,6 +51,31 @@ fn labels_jumps_and_thread_locals_from_any_producer() {
 }
 
 #[test]
+fn code_addresses_as_numbers() {
+    let builds =
+        ["gcc -O0", "gcc -O2", "gcc -O2 -fno-pie -mindirect-branch=thunk-inline -mfunction-return=thunk-inline"];
+    under("pointers.c", include_str!("hard-inputs/function-pointers.c"), &builds);
+}
+
+#[test]
+fn untyped_code_that_ends_in_a_call() {
+    let source = "
+        .globl main
+        main: push %rax
+              lea text(%rip), %rdi
+              lea compare(%rip), %rcx
+              call forward
+              mov %eax, %edi
+              call exit
+        text: .asciz \"in the text\"
+        forward: jmp *%rcx
+        compare: movzbl 1(%rdi), %eax
+              ret
+        .section .note.GNU-stack\n";
+    assert_eq!(Program::new().source("main.s", source).compare().status, i32::from(b'n'));
+}
+
+#[test]
 fn unwinding_from_any_producer() {
     let builds =
         ["gcc -O0", "gcc -O2 -g -ffunction-sections", "clang-19 -O2 -g", "clang-19 -O2 -fbasic-block-sections=all"];
@@ -112,7 +137,6 @@ fn code_that_cannot_be_kept_right_is_refused_with_its_place() {
         ("jmp elsewhere + 5", "give the target a symbol"),
         ("1: mov $elsewhere - 1b, %eax", "%rip-relative"),
         (".byte 0x48, 0xb8; .long 0, elsewhere", "not on an operand"),
-        ("bts %eax, %fs:(%rdi)", "thread-local"),
     ];
     for (code, remedy) in cases {
         let scratch = Scratch::new();

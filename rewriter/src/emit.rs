@@ -13,6 +13,7 @@ use crate::translation::Translation;
 use crate::unwind::Unwind;
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
 use halite_assembler::{Assembled, Assembler, Class, Label, Live, Op, Reference};
+use halite_verifier::layout::BUNDLE_SIZE;
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -77,7 +78,7 @@ pub fn emit<'o>(object: Object<'o>, found: Analysis) -> Result<(Assembled<'o>, O
     crate::relocate::copy_exported_data(asm.object(), text, code, &mut originals);
     originals.relocate(asm.object(), text, code);
     let mut assembled = asm.assemble()?;
-    markers.into_iter().for_each(|(section, marker)| assembled.object[section].relocations.insert(0, marker));
+    markers.into_iter().for_each(|(section, marker)| assembled.object[section].relocations.push(marker));
     Ok((assembled, originals))
 }
 
@@ -132,6 +133,12 @@ impl Emitter<'_, '_> {
         let (label, restored) = (self.labels[block as usize], self.found.parking.stub(block));
         if has(Marks::FUNCTION) {
             self.asm.begin_function();
+            // The section's alignment is all that shows a function to have been aligned on purpose.
+            let section = self.found.text.section_at(first.start());
+            let align = self.asm.object()[section.id].align;
+            if align > BUNDLE_SIZE.into() && has(Marks::ENTRY) {
+                self.asm.align(1 << (align | u64::from(first.start() - section.start)).trailing_zeros().min(15));
+            }
         }
         if !restored.is_empty() {
             if has(Marks::GLOBAL) {
@@ -184,6 +191,12 @@ impl Emitter<'_, '_> {
             // Compilers put a `nop` before a landing pad that would start its function, as offset zero means "none".
             (Class::Nop, Role::Ordinary) if self.precedes_first_landing_pad(lifted) => self.asm.keep_nop(),
             (Class::Plain, _) if self.return_address_loads.binary_search(&lifted.start()).is_ok() => {
+                if lifted.instruction.mnemonic() == Mnemonic::Push {
+                    self.asm.emit(op)?;
+                    let clear =
+                        Instruction::with2(Opcode::Mov_rm32_imm32, MemoryOperand::with_base_displ(Register::RSP, 4), 0);
+                    return self.asm.emit(clear.expect("the operands suit the opcode"));
+                }
                 op.instruction.set_code(Opcode::Mov_r32_rm32);
                 op.instruction.set_op0_register(lifted.instruction.op0_register().full_register32());
                 op.encoding = &[];
@@ -255,7 +268,7 @@ impl Emitter<'_, '_> {
         if original {
             return self.originals.reference(self.asm.object(), self.found.text, place);
         }
-        self.entry(self.block_at(place.address)).into()
+        Reference::from(self.entry(self.block_at(place.address))).plus(place.overshoot.into())
     }
 
     /// Replaces the relocations by which data points into the code.

@@ -100,6 +100,10 @@ impl Lifted {
         matches!(self.class, Class::Call | Class::IndirectCall)
     }
 
+    pub fn may_not_return(&self) -> bool {
+        self.is_call() || self.instruction.code() == Code::Syscall
+    }
+
     /// Whether the next instruction can run after this one.
     pub fn falls_through(&self) -> bool {
         match self.class {
@@ -322,7 +326,7 @@ impl<'a> Lifter<'a> {
             b"rax", b"rcx", b"rdx", b"rbx", b"rsp", b"rbp", b"rsi", b"rdi", b"r8", b"r9", b"r10", b"r11", b"r12",
             b"r13", b"r14", b"r15",
         ];
-        let Some((symbol, 0)) = self.links[link].symbol else { return };
+        let Some((symbol, 0)) = self.links[link].symbol else { return self.see_through_inline_thunk(lifted, link) };
         let name = &*self.object[symbol].name;
         if !name.starts_with(b"__") || (lifted.class == Class::Jump && lifted.falls_through()) {
             return;
@@ -338,6 +342,22 @@ impl<'a> Lifter<'a> {
             lifted.replace(Instruction::with(Code::Retnq));
             lifted.address = None;
         }
+    }
+
+    /// An inline thunk is `call 1f; pause; ...; 1:`, and then `mov %rX,(%rsp); ret` or `lea 8(%rsp),%rsp; ret`.
+    fn see_through_inline_thunk(&self, lifted: &mut Lifted, link: LinkId) {
+        const PAUSE: &[u8] = &[0xf3, 0x90];
+        let is_thunk = lifted.class == Class::Call && self.text.bytes[lifted.end() as usize..].starts_with(PAUSE);
+        let Some(target) = self.links[link].place.filter(|_| is_thunk) else { return };
+        lifted.replace(match self.text.bytes[target.address as usize..] {
+            [0x48, 0x8d, 0x64, 0x24, 8, 0xc3, ..] => Instruction::with(Code::Retnq),
+            [rex @ (0x48 | 0x4c), 0x89, modrm, 0x24, 0xc3, ..] if modrm & 0xc7 == 0x04 => {
+                let register = Register::RAX + u32::from((rex & 4) << 1 | modrm >> 3);
+                Instruction::with1(Code::Jmp_rm64, register).expect("the operand suits the opcode")
+            }
+            _ => return,
+        });
+        lifted.address = None;
     }
 }
 

@@ -73,6 +73,8 @@ struct Solver<'a> {
     /// The combined effects of each node.
     summaries: Vec<Effects>,
     work: Vec<Node>,
+    /// Calls after which more of `%r11` and the flags has become live.
+    calls: Vec<Node>,
     result: Liveness,
 }
 
@@ -90,6 +92,7 @@ impl Liveness {
             into: Adjacency::new(graph, |edge| edge.to),
             summaries: vec![Effects::default(); graph.node_count()],
             work: (0..graph.block_count()).collect(),
+            calls: Vec::new(),
             result: Self {
                 effects: effects.collect(),
                 before: nothing.clone(),
@@ -179,6 +182,11 @@ impl Solver<'_> {
                 continue;
             }
             for edge in self.into.of(node) {
+                let is_return =
+                    matches!(edge.kind, EdgeKind::AfterLocalCall | EdgeKind::AfterForeignCall | EdgeKind::Clobbering);
+                if is_return && !before.hidden().is_empty() {
+                    self.calls.push(edge.from);
+                }
                 let flowing = match edge.kind {
                     EdgeKind::Flow | EdgeKind::AfterLocalCall => before,
                     EdgeKind::AfterForeignCall => before.only(Live::ACROSS_CALLS | self.result.plain[node as usize]),
@@ -200,11 +208,11 @@ impl Solver<'_> {
     fn serve_callers(&mut self, mut demands: Vec<(Node, Live)>) {
         let (code, graph) = (self.code, self.graph);
         let last = |block: Node| &code.instructions[graph.instructions(block).end - 1];
-        let calls: Vec<Node> = (0..graph.block_count()).filter(|&block| last(block).is_call()).collect();
+
         let mut out_of = None;
         let mut served = vec![Live::NONE; graph.node_count()];
         loop {
-            for &block in &calls {
+            for block in std::mem::take(&mut self.calls) {
                 let kept = self.result.kept_across_call(code, graph, block);
                 match last(block) {
                     _ if kept.is_empty() => {}

@@ -4,6 +4,7 @@
 //! the entry's distance from the table's start into the addend. The start is the nearest place before it that code takes
 //! the address of.
 
+use crate::discover::{Marks, Outline};
 use crate::text::{Address, Place, Text};
 use crate::unwind::{is_exception_table, is_unwind_data};
 use halite_assembler::elf::{Home, Object, Relocation, SectionId, SymbolId};
@@ -66,12 +67,13 @@ pub fn holds_program_data(object: &Object, id: SectionId) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TableUse {
     pub section: SectionId,
-    pub offset: u64,
+    /// Negative if the table is indexed from a base before its section.
+    pub offset: i64,
     pub user: Address,
 }
 
 /// The pointers into the code from all of the program's data, and the uses of data that may be tables of them.
-pub fn find(object: &Object, text: &Text, is_function: impl Fn(Address) -> bool) -> (Vec<Pointer>, Vec<TableUse>) {
+pub fn find(object: &Object, text: &Text, outline: &Outline) -> (Vec<Pointer>, Vec<TableUse>) {
     let points_into_code =
         |id: SectionId| object[id].relocations.iter().any(|r| text.target(object, r.symbol, 0).is_some());
     let relevant: Vec<bool> =
@@ -83,7 +85,7 @@ pub fn find(object: &Object, text: &Text, is_function: impl Fn(Address) -> bool)
     let uses = table_uses(object, text, &relevant);
     let mut tables = Vec::new();
     for (id, section) in object.each_section().filter(|(id, _)| relevant[id.0 as usize]) {
-        let users_of = |offset: u64| {
+        let users_of = |offset: i64| {
             let rest = &uses[uses.partition_point(|u| (u.section, u.offset) < (id, offset))..];
             &rest[..rest.partition_point(|u| (u.section, u.offset) == (id, offset))]
         };
@@ -91,26 +93,41 @@ pub fn find(object: &Object, text: &Text, is_function: impl Fn(Address) -> bool)
             let size = relative_size(before.kind);
             size == relative_size(next.kind)
                 && next.offset == before.offset + size.unwrap_or(8)
-                && users_of(next.offset).is_empty()
+                && users_of(next.offset as i64).is_empty()
         };
         for run in section.relocations.chunk_by(continues) {
-            let (start, users) = (run[0].offset, users_of(run[0].offset));
-            let read = |as_table: bool| -> Vec<Pointer> {
+            let first = run[0].offset as i64;
+            let is_relative = relative_size(run[0].kind).is_some();
+            // A table may have holes, or be indexed from a base before it.
+            let nearest = uses[..uses.partition_point(|u| (u.section, u.offset) <= (id, first))].last();
+            let start =
+                nearest.filter(|nearest| is_relative && nearest.section == id).map_or(first, |nearest| nearest.offset);
+            let read = |start: Option<i64>, users: &[TableUse]| -> Vec<Pointer> {
                 let pointer = |relocation: &Relocation| {
                     let named = object[relocation.symbol].kind != elf::STT_SECTION && relocation.addend == 0;
-                    let distance = if as_table && !named { (relocation.offset - start) as i64 } else { 0 };
+                    let distance =
+                        start.filter(|_| !named).map_or(0, |start| (relocation.offset as i64).wrapping_sub(start));
                     let pointer = Pointer::new(object, text, Site::Data(id, relocation.offset), relocation, distance)?;
                     Some(Pointer { user: users.first().map(|first| first.user), ..pointer })
                 };
                 run.iter().filter_map(pointer).collect()
             };
             // Entries of the form `function - .` are relative to themselves.
-            let all_functions = |run: &[Pointer]| run.iter().all(|pointer| is_function(pointer.target.address));
-            let mut found = read(false);
-            if relative_size(run[0].kind).is_some() && !users.is_empty() {
-                let as_table = read(true);
-                if all_functions(&as_table) || !all_functions(&found) {
-                    found = as_table;
+            let all_functions =
+                |run: &[Pointer]| run.iter().all(|pointer| outline.has(pointer.target.address, Marks::FUNCTION));
+            let mut users = users_of(first);
+            let mut found = read(None, users);
+            if is_relative && !users_of(start).is_empty() {
+                let as_table = read(Some(start), users_of(start));
+                let is_near_user = |pointer: &Pointer| {
+                    pointer.target.overshoot == 0
+                        && pointer.user.map(|user| outline.function_at(user))
+                            == Some(outline.function_at(pointer.target.address))
+                };
+                if (start == first || as_table.iter().all(is_near_user))
+                    && (all_functions(&as_table) || !all_functions(&found))
+                {
+                    (found, users) = (as_table, users_of(start));
                 }
             }
             if !all_functions(&found) {
@@ -134,7 +151,7 @@ fn table_uses(object: &Object, text: &Text, relevant: &[bool]) -> Vec<TableUse> 
             elf::R_X86_64_PC32 | elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => 4,
             _ => 0,
         };
-        let offset = symbol.value.wrapping_add_signed(relocation.addend).wrapping_add(past_field);
+        let offset = (symbol.value as i64).wrapping_add(relocation.addend).wrapping_add(past_field);
         Some(TableUse { section, offset, user: relocation.offset as Address })
     };
     let mut uses: Vec<TableUse> = text.relocations.iter().filter_map(table_use).collect();

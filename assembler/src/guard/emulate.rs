@@ -91,9 +91,6 @@ impl Assembler<'_> {
     /// A bit number in a register reaches far beyond the operand, so find the word first and test the bit in a register.
     fn test_bit_in_memory(&mut self, op: &Op) -> Result<(), Error> {
         let instruction = &op.instruction;
-        if instruction.segment_prefix() == Register::FS {
-            return Err(Error::refuse(instruction, "its bit string is thread-local; take its address first"));
-        }
         let size = instruction.op1_register().size();
         let [extend, load_word, exchange, test] = match size {
             2 => [Code::Movsx_r64_rm16, Code::Mov_r16_rm16, Code::Cmpxchg_rm16_r16, Code::Bt_rm16_r16],
@@ -112,6 +109,10 @@ impl Assembler<'_> {
             self.put_guarded(known(Instruction::with1(Code::Setne_rm8, nonzero)))?;
         }
         self.guard(&op.replace(lea(low(address), memory_operand(instruction))))?;
+        if instruction.segment_prefix() == Register::FS {
+            self.load_thread_pointer(new)?;
+            self.put_guarded(lea(address, MemoryOperand::with_base_index(address, new)))?;
+        }
         self.put_guarded(known(Instruction::with2(extend, bit, instruction.op1_register())))?;
         self.put_guarded(known(Instruction::with2(Code::Mov_r64_rm64, new, bit)))?;
         self.put_guarded(known(Instruction::with2(Code::Sar_rm64_imm8, new, (8 * size).ilog2())))?;

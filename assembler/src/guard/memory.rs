@@ -98,7 +98,7 @@ impl Assembler<'_> {
         borrowed.give_back(self, instruction.stack_pointer_increment().into())
     }
 
-    fn load_thread_pointer(&mut self, register: Register) -> Result<(), Error> {
+    pub(super) fn load_thread_pointer(&mut self, register: Register) -> Result<(), Error> {
         let mut word = MemoryOperand::with_displ(THREAD_POINTER_WORD.into(), 8);
         word.segment_prefix = Register::GS;
         self.put_raw(known(Instruction::with2(Code::Mov_r64_rm64, register, word)))?;

@@ -100,7 +100,10 @@ impl Assembler<'_> {
                 && !replaces
                 && (Live::REGISTERS - op.live - Live::of(copy)).pick().is_none()
             {
-                return Err(Error::refuse(instruction, "no register is free; copy %rsp to another register first"));
+                return Err(Error::refuse(
+                    instruction,
+                    "no register is free; copy %rsp to another register first, or build without -fsplit-stack",
+                ));
             }
             assembler.guard(&Op { live: op.live | Live::of(copy), ..op.replace(changed) }).map(drop)
         };

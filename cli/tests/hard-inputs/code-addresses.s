@@ -161,3 +161,37 @@ pointers:
 	lea	1f(%rip), %rdx
 	notrack jmp *%rdx
 1:	rep ret
+
+	case	table_with_a_hole_and_a_biased_base
+	lea	.Lbiased - 8(%rip), %rdx
+	movslq	16(%rdx), %rcx
+	add	%rdx, %rcx
+	jmp	*%rcx
+.Lunused: ud2
+.Lwanted: show	$300
+	ret
+	.pushsection .rodata.biased, "a"
+.Lbiased: .long	.Lunused - .Lbiased + 8, 0, .Lwanted - .Lbiased + 8
+	.popsection
+
+	case	strings_inside_a_function
+	push	%rax
+	lea	.Lformat(%rip), %rdi
+	mov	$1, %esi
+	mov	$2, %edx
+	xor	%eax, %eax
+	call	printf
+	mov	greeting(%rip), %rdi
+	call	puts
+	call	1f
+1:	pop	%rdi
+	add	$.Lgreeting - 1b, %rdi
+	call	puts
+	pop	%rax
+	ret
+.Lgreeting: .asciz "Hello"
+.Lformat: .asciz "%d %d\n"
+	.size	strings_inside_a_function, . - strings_inside_a_function
+	.pushsection .data
+greeting: .quad	.Lgreeting
+	.popsection

@@ -39,6 +39,10 @@ impl Labels {
         self.functions.entry(outline.function_at(address)).or_default()
     }
 
+    pub fn has_indirect_branch(&self, function: usize) -> bool {
+        self.functions.get(&function).is_some_and(|facts| facts.has_indirect_branch)
+    }
+
     pub fn note_in_data(&mut self, outline: &Outline, address: Address) {
         if !outline.has(address, Marks::FUNCTION) {
             self.facts(outline, address).has_label_in_data = true;
@@ -65,7 +69,7 @@ impl Discovery<'_> {
         let Some(place) = self.lifter.links[link].place else { return };
         let (user, label) = (self.instructions[index].start(), place.address);
         let functions = [user, label].map(|address| self.outline.function_at(address));
-        if is_code && usage.computes && usage.branches {
+        if is_code && usage.computes && usage.branches_to_sum {
             self.lifter.links[link].original = true;
             self.labels.computed.extend(functions);
             self.labels.ties.push((user, label));

@@ -3,6 +3,7 @@
 use super::{Discovery, Marks, covers};
 use crate::lift::{Lifted, Role};
 use crate::text::Address;
+use halite_assembler::elf::{Home, SymbolId};
 use halite_assembler::{Class, Effects, Live};
 use iced_x86::{Code, CpuidFeature, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
@@ -20,8 +21,8 @@ pub struct Usage {
     pub loads: bool,
     /// They add to it.
     pub computes: bool,
-    /// They branch to it, or to what they computed.
-    pub branches: bool,
+    /// They branch to what they computed.
+    pub branches_to_sum: bool,
 }
 
 /// Where the target of an indirect branch comes from.
@@ -66,36 +67,43 @@ impl Discovery<'_> {
             return false;
         }
         let section = self.text.section_at(start);
+        let is_named = self.outline.has(start, Marks::ENTRY);
+        let vouched = is_named || self.outline.in_extent(start);
         let (mut address, mut count, mut furthest) = (start, 0, 0);
+        // Whether there has been a call, which need not return.
+        let mut may_have_ended = false;
         while count < LONGEST_RUN {
-            let arrived = address == section.end || self.index.get(address).is_some();
-            if arrived || (address != start && self.outline.has(address, Marks::FUNCTION)) {
+            let leaves = address == section.end || (address != start && self.outline.has(address, Marks::FUNCTION));
+            if leaves || self.index.get(address).is_some() {
                 // With nothing but padding, this is the end of the code before it.
-                let follows_code = start == section.start || covers(&self.index, &self.instructions, start - 1);
-                let is_named = self.outline.has(start, Marks::ENTRY) && self.outline.has(address, Marks::ENTRY);
-                return if count == 0 {
-                    follows_code
-                } else {
-                    count >= CONVINCING_RUN || is_named || self.outline.in_extent(start)
-                };
+                if count == 0 {
+                    return start == section.start || covers(&self.index, &self.instructions, start - 1);
+                }
+                let falls_in = if leaves { is_named && self.outline.has(address, Marks::ENTRY) } else { vouched };
+                return count >= CONVINCING_RUN || falls_in || (vouched && may_have_ended);
             }
             let instruction = self.lifter.peek(address);
             let end = instruction.next_ip() as Address;
-            if is_senseless(&instruction) || end > section.end || !self.lifter.fits_relocations(&instruction) {
-                return false;
-            }
+            let is_skipped = vouched && furthest >= end.into() && !instruction.is_invalid();
+            let mut is_sound = (is_skipped || !is_senseless(&instruction))
+                && end <= section.end
+                && self.lifter.fits_relocations(&instruction);
             if instruction.op0_kind() == OpKind::NearBranch64 && self.text.relocations_in(address..end).is_empty() {
                 let target = instruction.near_branch_target();
-                if !(section.start.into()..=section.end.into()).contains(&target) {
-                    return false;
-                }
+                is_sound &= (section.start.into()..=section.end.into()).contains(&target);
                 furthest = furthest.max(target);
             }
+            if !is_sound {
+                return vouched && may_have_ended;
+            }
             count += usize::from(!is_padding(&instruction));
+            may_have_ended |= matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
             if stops(&instruction) {
                 let boundary = Marks::FUNCTION | Marks::LEADER | Marks::DATA | Marks::END;
-                let tidy = end == section.end || self.outline.has(end, boundary) || is_padding(&self.lifter.peek(end));
-                let vouched = self.outline.has(start, Marks::ENTRY) || self.outline.in_extent(start);
+                let tidy = end == section.end
+                    || self.outline.has(end, boundary)
+                    || self.pointed_at.contains(&end)
+                    || is_padding(&self.lifter.peek(end));
                 if tidy || vouched || count >= CONVINCING_RUN || furthest >= end.into() {
                     return true;
                 }
@@ -114,32 +122,34 @@ impl Discovery<'_> {
         }
         let first = &self.instructions[index].instruction;
         usage.computes = first.mnemonic() == Mnemonic::Add || (first.mnemonic() == Mnemonic::Lea && is_sum(first));
+        // The registers that hold the address or a sum of it, and those that hold a sum.
         let mut holders = Live::of(first.op0_register());
+        let mut sums = if usage.computes { holders } else { Live::NONE };
         for _ in 0..REACH {
             let Some(next) = self.successor(index).filter(|_| !holders.is_empty()) else { break };
             index = next;
             let lifted = &self.instructions[index];
             let instruction = &lifted.instruction;
+            let (destination, source) = (instruction.op0_register(), instruction.op1_register());
             let in_address = holders.meets(Live::all_of([instruction.memory_base(), instruction.memory_index()]));
             let effects = Effects::of(instruction, &mut self.info);
-            usage.branches |= lifted.is_indirect() && holders.has(instruction.op0_register());
+            usage.branches_to_sum |= lifted.is_indirect() && sums.has(destination);
             match lifted.class {
                 Class::Lea | Class::Nop => {}
                 Class::String => usage.loads |= (holders & effects.reads).has(Register::RSI),
                 _ => usage.loads |= in_address,
             }
-            let from_register = holders.has(instruction.op1_register());
-            let sums = match instruction.mnemonic() {
-                Mnemonic::Add | Mnemonic::Sub => from_register || holders.has(instruction.op0_register()),
+            let adds = match instruction.mnemonic() {
+                Mnemonic::Add | Mnemonic::Sub => holders.has(source) || holders.has(destination),
                 Mnemonic::Lea => in_address,
                 _ => false,
             };
-            usage.computes |= sums;
-            let copies =
-                from_register && (instruction.mnemonic() == Mnemonic::Mov || instruction.condition_code() as u8 != 0);
-            holders = holders - if lifted.is_call() { Live::ALL - Live::CALLEE_SAVED } else { effects.kills };
-            if sums || copies {
-                holders |= Live::of(instruction.op0_register());
+            usage.computes |= adds;
+            let copies = instruction.mnemonic() == Mnemonic::Mov || instruction.condition_code() as u8 != 0;
+            let lost = if lifted.is_call() { Live::ALL - Live::CALLEE_SAVED } else { effects.kills };
+            for set in [&mut holders, &mut sums] {
+                let gained = if adds || (copies && set.has(source)) { Live::of(destination) } else { Live::NONE };
+                *set = (*set - lost) | gained;
             }
         }
         usage
@@ -167,6 +177,12 @@ impl Discovery<'_> {
             _ => return Source::Pointer,
         };
         for [entry, table] in [terms, [terms[1], terms[0]]] {
+            let lea = self.definition(sum_index, table).filter(|(_, lifted)| lifted.class == Class::Lea);
+            let link = lea.and_then(|(_, lea)| lea.address).map(|link| self.lifter.links[link]);
+            let is_data = |(symbol, _): (SymbolId, i64)| matches!(self.object[symbol].home, Home::Section(id) if !self.object[id].is_code());
+            if link.is_some_and(|link| link.symbol.is_some_and(is_data)) {
+                return Source::Table(None);
+            }
             if let Some((load_index, Lifted { instruction: load, .. })) = self.definition(sum_index, entry)
                 && load.code() == Code::Movsxd_r64_rm32
                 && (load.memory_base(), load.memory_index_scale(), load.memory_displacement64()) == (table, 4, 0)

@@ -23,6 +23,7 @@ use halite_assembler::Class;
 use halite_assembler::elf::Object;
 use iced_x86::{Code as Opcode, InstructionInfoFactory};
 use object::elf;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
@@ -103,6 +104,8 @@ struct Discovery<'a> {
     /// Code still to decode, lowest first so that instructions come out nearly sorted.
     pending: BinaryHeap<Reverse<Address>>,
     candidates: VecDeque<Candidate>,
+    /// The places that candidates point at.
+    pointed_at: FxHashSet<Address>,
     /// The code sections that hold data, by index, and whether its relocations have been read.
     with_data: std::collections::BTreeMap<usize, bool>,
     labels: computed::Labels,
@@ -110,7 +113,7 @@ struct Discovery<'a> {
 
 pub fn discover(object: &Object, text: &Text, unwind: &Unwind) -> Result<Code, Error> {
     let outline = Outline::new(object, text, unwind);
-    let (pointers, table_uses) = pointers::find(object, text, |address| outline.has(address, Marks::FUNCTION));
+    let (pointers, table_uses) = pointers::find(object, text, &outline);
     let mut discovery = Discovery {
         object,
         text,
@@ -121,6 +124,7 @@ pub fn discover(object: &Object, text: &Text, unwind: &Unwind) -> Result<Code, E
         instructions: Vec::with_capacity(text.bytes.len() / 3),
         index: Index(vec![0; text.bytes.len()]),
         candidates: (0..pointers.len()).map(Candidate::Pointer).collect(),
+        pointed_at: pointers.iter().map(|pointer| pointer.target.address).collect(),
         pointers,
         with_data: Default::default(),
         labels: Default::default(),
@@ -182,6 +186,10 @@ impl Discovery<'_> {
                     self.follow_operands(self.instructions.len() - 1)?;
                 }
                 address = lifted.end();
+                // Hand-written code puts data straight after a call that does not return.
+                if lifted.may_not_return() && self.pointed_at.contains(&address) && !self.is_code(address) {
+                    self.outline.set(address, Marks::END);
+                }
                 if !self.outline.continues_after(&self.instructions[self.instructions.len() - 1]) {
                     break;
                 }
@@ -200,7 +208,7 @@ impl Discovery<'_> {
             self.note_indirect_branch(index);
         }
         if let Some(id) = lifted.immediate.filter(|&id| self.lifter.links[id].place.is_some()) {
-            self.candidates.push_back(Candidate::Operand(index, id));
+            self.queue_operand(index, id);
         }
         let Some(id) = lifted.address else { return Ok(()) };
         let link = self.lifter.links[id];
@@ -219,7 +227,7 @@ impl Discovery<'_> {
             }
             (_, None) => {}
             (class, Some(_)) if class == Class::Lea || link.relocation.is_some() => {
-                self.candidates.push_back(Candidate::Operand(index, id));
+                self.queue_operand(index, id);
             }
             (_, Some(place)) => {
                 self.lifter.links[id].original = true;
@@ -227,6 +235,11 @@ impl Discovery<'_> {
             }
         }
         Ok(())
+    }
+
+    fn queue_operand(&mut self, index: usize, link: LinkId) {
+        self.pointed_at.extend(self.lifter.links[link].place.map(|place| place.address));
+        self.candidates.push_back(Candidate::Operand(index, link));
     }
 
     /// Whether a call to `address` only serves to get the address after the call, which need not be code.
@@ -239,7 +252,7 @@ impl Discovery<'_> {
         let link = self.lifter.links.add(Place::from(call.end()).into());
         call.instruction.set_code(Opcode::Jmp_rel32_64);
         (call.class, call.role, call.immediate, call.changed) = (Class::Jump, Role::PushesAddress, Some(link), true);
-        self.candidates.push_back(Candidate::Operand(index, link));
+        self.queue_operand(index, link);
     }
 
     fn branch_to(&mut self, address: Address) {
@@ -264,8 +277,14 @@ impl Discovery<'_> {
         let mut usage = self.usage(index);
         // An offset from the GOT only becomes an address by a sum.
         usage.computes &= self.lifter.links[link].relocation.is_none();
-        let is_entry = self.outline.has(address, Marks::ENTRY) && self.index.get(address).is_some();
-        let is_code = overshoot == 0 && (is_entry || (!usage.loads && self.is_code(address)));
+        if let Some(tagged) = self.as_tagged_function(address).filter(|_| !usage.loads && overshoot == 0) {
+            self.lifter.links[link].place = Some(tagged);
+            return self.take_address(tagged.address);
+        }
+        let is_function = self.outline.has(address, Marks::ENTRY) && self.outline.in_extent(address);
+        let finds_data =
+            self.instructions[index].role == Role::PushesAddress && usage.computes && !usage.branches_to_sum;
+        let is_code = overshoot == 0 && (is_function || (!usage.loads && !finds_data && self.is_code(address)));
         if is_code {
             self.take_address(address);
         } else {
@@ -275,11 +294,28 @@ impl Discovery<'_> {
         self.note_label(index, link, is_code, usage);
     }
 
+    /// A place just past a function's start, as that start and a tag in the low bits of its address.
+    fn as_tagged_function(&self, address: Address) -> Option<Place> {
+        let function = self.outline.function_at(address);
+        let entry = self.outline.functions[function];
+        let tag = address - entry;
+        let is_tag = match self.index.get(address) {
+            Some(_) => tag < 4 && !self.labels.has_indirect_branch(function),
+            None => tag < 8 && covers(&self.index, &self.instructions, address),
+        };
+        (tag > 0 && is_tag && self.outline.has(entry, Marks::ENTRY))
+            .then_some(Place { address: entry, overshoot: tag as i32 })
+    }
+
     fn judge_pointer(&mut self, index: usize) {
         let pointer = self.pointers[index];
         let Place { address, overshoot } = pointer.target;
-        let in_function = self.outline.in_extent(address) && !self.outline.has(address, Marks::DATA);
-        if overshoot == 0 && (in_function || self.is_code(address)) {
+        let is_case =
+            pointer.is_relative() && self.outline.in_extent(address) && !self.outline.has(address, Marks::DATA);
+        if let Some(tagged) = self.as_tagged_function(address).filter(|_| !pointer.is_relative() && overshoot == 0) {
+            self.pointers[index].target = tagged;
+            self.take_address(tagged.address);
+        } else if overshoot == 0 && (is_case || self.is_code(address)) {
             self.take_address(address);
             if !pointer.is_relative() {
                 self.labels.note_in_data(&self.outline, address);
@@ -322,7 +358,7 @@ impl Discovery<'_> {
 
     /// A table entry that lands inside an instruction means that the table is not relative to its start after all.
     fn check_tables(&self) -> Result<(), Error> {
-        for pointer in self.pointers.iter().filter(|pointer| pointer.distance != 0 && !pointer.original) {
+        for pointer in self.pointers.iter().filter(|pointer| pointer.is_relative() && !pointer.original) {
             let target = pointer.target.address;
             let earlier = (target.saturating_sub(14)..target).filter_map(|start| self.index.get(start));
             if earlier.map(|i| &self.instructions[i]).any(|lifted| lifted.end() > target && lifted.class != Class::Nop)

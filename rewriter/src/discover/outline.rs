@@ -125,7 +125,7 @@ impl Outline {
 
     /// Whether control can go on to the bytes after an instruction. A call that ends its function does not return.
     pub fn continues_after(&self, lifted: &Lifted) -> bool {
-        lifted.falls_through() && !(lifted.is_call() && self.has(lifted.end(), Marks::END))
+        lifted.falls_through() && !(lifted.may_not_return() && self.has(lifted.end(), Marks::END))
     }
 
     /// The index of the function that holds `address`.

@@ -89,7 +89,7 @@ impl Unwind {
 
     /// The instructions that load their function's return address, which is a full address and must become an offset.
     pub fn return_address_loads(&self, code: &Code) -> Vec<Address> {
-        let mut loads = Vec::new();
+        let (mut loads, mut tracked) = (Vec::new(), rustc_hash::FxHashMap::default());
         let mut rest = code.instructions.as_slice();
         for (range, frame) in &self.frames {
             rest = &rest[rest.iter().take_while(|lifted| lifted.start() < range.start).count()..];
@@ -100,10 +100,13 @@ impl Unwind {
             };
             for lifted in rest.iter().take_while(|lifted| lifted.start() < range.end) {
                 let instruction = &lifted.instruction;
-                if instruction.code() == Opcode::Mov_r64_rm64
+                if matches!(instruction.code(), Opcode::Mov_r64_rm64 | Opcode::Push_rm64)
                     && (instruction.memory_base(), instruction.memory_index()) == (base, Register::None)
                     && instruction.memory_displacement64() as i64 == offset - 8
-                    && (base == Register::RBP || self.tracks_stack(code, lifted.start()))
+                    && (base == Register::RBP || {
+                        let function = code.outline.function_at(lifted.start());
+                        *tracked.entry(function).or_insert_with(|| self.tracks_stack(code, function))
+                    })
                 {
                     loads.push(lifted.start());
                 }
@@ -113,9 +116,8 @@ impl Unwind {
         loads
     }
 
-    /// Whether the function at `address` has a new rule after each move of `%rsp`. Hand-written code often has not.
-    fn tracks_stack(&self, code: &Code, address: Address) -> bool {
-        let function = code.outline.function_at(address);
+    /// Whether a function has a new rule after each move of `%rsp`. Hand-written code often has not.
+    fn tracks_stack(&self, code: &Code, function: usize) -> bool {
         let end = code.outline.functions.get(function + 1).copied().unwrap_or(Address::MAX);
         let first = code.instructions.partition_point(|lifted| lifted.start() < code.outline.functions[function]);
         let starts_rule = |address| self.frames.binary_search_by_key(&address, |(range, _)| range.start).is_ok();
