@@ -86,7 +86,9 @@ impl Args {
             let constraint = self.target.constraint(rule).map_or(String::new(), |name| format!(" ({name})"));
             let _ =
                 writeln!(out, "{file}: rule `{}`{constraint} at {address:#x}{symbol}: {}", rule.name(), rule.meaning());
-            for line in program.bundle(address) {
+            let mut lines = program.bundle(address);
+            lines.dedup_by(|next, line| next.text == "hlt" && line.text == "hlt");
+            for line in lines {
                 let _ = writeln!(out, "{} {line}", if line.address == address { '>' } else { ' ' });
             }
             out.push('\n');

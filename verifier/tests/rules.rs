@@ -2,7 +2,7 @@
 
 mod common;
 
-use halite_verifier::layout::TEXT_START;
+use halite_verifier::layout::{IMAGE_LIMIT, TEXT_START};
 use halite_verifier::nacl::{self, Target};
 use halite_verifier::{Job, MachineState, Mode, Rule, verify, verify_in_parallel};
 
@@ -59,6 +59,24 @@ fn a_text_is_whole_bundles() {
     let rejection = verify(&[0x90; 33], Mode::Module).unwrap_err();
     assert_eq!(rejection.violations()[0].rule, Rule::TextSize);
     assert!(rejection.to_string().starts_with("rule `text-size` at 0x20021: the text is not"));
+}
+
+#[test]
+fn a_text_ends_below_the_limit() {
+    assert!(verify(&vec![0xf4; 1 << 20], Mode::Module).is_ok());
+    // These pages are never touched.
+    let rejection = verify(&vec![0; (IMAGE_LIMIT - TEXT_START) as usize + 32], Mode::Module).unwrap_err();
+    assert!(rejection.violations().len() == 1 && rejection.violations()[0].rule == Rule::TextSize);
+}
+
+#[test]
+fn a_patch_may_touch_only_the_state_that_the_text_does() {
+    for (before, after, is_allowed) in [("xmm", "xmm", true), ("ymm", "ymm", true), ("xmm", "ymm", false)] {
+        let [text, image] =
+            [(before, 0), (after, 1)].map(|(kind, n)| assemble(&format!("vmovaps %{kind}{n},%{kind}2")));
+        let verdict = verify(&text, Mode::Module).unwrap().verify_patched(&text, &image, Mode::Fast);
+        assert_eq!(verdict.is_ok(), is_allowed, "{before} to {after}");
+    }
 }
 
 #[test]

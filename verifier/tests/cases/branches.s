@@ -198,3 +198,13 @@
     and $-32,%eax
     add base(%rip),%rax
   ! jmp *%ax
+=== branch-target: a text of many bundles
+    at 640
+  ! jmp .+1
+=== accept: a call in a bundle that the automaton cannot read
+    vzeroupper
+    at 27
+    call start
+=== call-alignment: a misplaced call in such a bundle
+    vzeroupper
+  ! call start
