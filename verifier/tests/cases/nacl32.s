@@ -113,3 +113,8 @@
     rep stosw
 === prefix nacl32: .byte 0xf0,0x66,0x01,0x00
     .byte 0xf0,0x66,0x01,0x00
+=== accept nacl32: inc before a branch, which is no REX prefix
+    inc %eax
+    jmp .+2
+    and $-32,%eax
+    jmp *%eax
