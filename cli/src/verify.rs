@@ -1,7 +1,7 @@
 //! `halite verify`: judges a module and explains each violation.
 
 use crate::dump::{name, print, read};
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use halite_assembler::listing::Program;
 use halite_verifier::{Job, Mode, Module, ModuleError, Rule, Violation, nacl, verify_in_parallel};
 use rayon::prelude::*;
@@ -19,6 +19,7 @@ const BYTES_PER_JOB: usize = 512 << 10;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   halite verify hello.sbx
+  halite verify --target nacl64 hello.nexe
   halite verify --raw --target nacl32 --json code.bin")]
 pub struct Args {
     /// The module
@@ -26,9 +27,9 @@ pub struct Args {
     /// Take bare code, as if loaded at 0x20000 and padded to a bundle with `hlt`
     #[arg(long)]
     raw: bool,
-    /// The sandbox whose rules bare code must obey
-    #[arg(long, value_enum, default_value_t, requires = "raw")]
-    target: Target,
+    /// The sandbox whose rules the code must obey [default: the module's own, or x86_64 with --raw]
+    #[arg(long, value_enum)]
+    target: Option<Target>,
     /// Print the verdict and the violations as JSON
     #[arg(long)]
     json: bool,
@@ -51,39 +52,49 @@ impl Target {
     pub fn is_64(self) -> bool {
         self != Target::Nacl32
     }
+}
 
+/// What the verifier found, and by which target's rules.
+struct Verdict {
+    target: Target,
+    violations: Vec<Violation>,
+}
+
+impl Verdict {
     /// The constraint of the Native Client paper that `rule` enforces on this target.
-    fn constraint(self, rule: Rule) -> Option<&'static str> {
-        nacl::constraint(rule).filter(|_| self != Target::X86_64)
+    fn constraint(&self, rule: Rule) -> Option<&'static str> {
+        nacl::constraint(rule).filter(|_| self.target != Target::X86_64)
     }
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut file = read(&self.file)?;
-        let violations = if self.raw {
+        let verdict = if self.raw {
             file.resize(file.len().next_multiple_of(halite_verifier::layout::BUNDLE_SIZE as usize), 0xf4);
-            check_text(&file, self.target)
+            check_text(&file, self.target.unwrap_or_default())
         } else {
-            check_module(&file).with_context(|| name(&self.file))?
+            check_module(&file, self.target).with_context(|| name(&self.file))?
         };
+        let is_accepted = verdict.violations.is_empty();
         // Symbols only explain, so a file without usable ones still gets its verdict.
-        let program = match (violations.is_empty(), self.raw) {
+        let program = match (is_accepted, self.raw) {
             (false, false) => Program::parse(&file).ok(),
-            (false, true) => Some(Program::raw(&file, self.target.is_64())),
+            (false, true) => Some(Program::raw(&file, verdict.target.is_64())),
             (true, _) => None,
         };
         let program = program.unwrap_or_else(|| Program::raw(&[], true));
         let report = if self.json { Self::json } else { Self::text };
-        print(&report(&self, &program, &violations))?;
-        Ok(ExitCode::from(u8::from(!violations.is_empty())))
+        print(&report(&self, &program, &verdict))?;
+        Ok(ExitCode::from(u8::from(!is_accepted)))
     }
 
-    fn text(&self, program: &Program, violations: &[Violation]) -> String {
+    fn text(&self, program: &Program, verdict: &Verdict) -> String {
+        let violations = &verdict.violations;
         let (mut out, file) = (String::new(), name(&self.file));
         for &Violation { address, rule } in violations.iter().take(self.max_violations) {
             let symbol = program.symbol(address).map_or(String::new(), |symbol| format!(" in {symbol}"));
-            let constraint = self.target.constraint(rule).map_or(String::new(), |name| format!(" ({name})"));
+            let constraint = verdict.constraint(rule).map_or(String::new(), |name| format!(" ({name})"));
             let _ =
                 writeln!(out, "{file}: rule `{}`{constraint} at {address:#x}{symbol}: {}", rule.name(), rule.meaning());
             let mut lines = program.bundle(address);
@@ -104,7 +115,8 @@ impl Args {
         out
     }
 
-    fn json(&self, program: &Program, violations: &[Violation]) -> String {
+    fn json(&self, program: &Program, verdict: &Verdict) -> String {
+        let violations = &verdict.violations;
         let explain = |&Violation { address, rule }: &Violation| {
             let bundle = program.bundle(address).into_iter().map(|line| {
                 let bytes: String = line.bytes.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -112,7 +124,7 @@ impl Args {
             });
             json!({
                 "rule": rule.name(),
-                "constraint": self.target.constraint(rule),
+                "constraint": verdict.constraint(rule),
                 "message": rule.meaning(),
                 "address": address,
                 "symbol": program.symbol(address),
@@ -129,16 +141,26 @@ impl Args {
     }
 }
 
-fn check_module(file: &[u8]) -> Result<Vec<Violation>, ModuleError> {
+fn check_module(file: &[u8], wanted: Option<Target>) -> anyhow::Result<Verdict> {
+    let target = match Module::nacl_of(file) {
+        Ok(None) => Target::X86_64,
+        Ok(Some(nacl::Target::Nacl32)) => Target::Nacl32,
+        Ok(Some(nacl::Target::Nacl64)) => Target::Nacl64,
+        Err(ModuleError::NotSandboxed) => {
+            let violation = Violation { address: 0, rule: Rule::FormatNote };
+            return Ok(Verdict { target: wanted.unwrap_or_default(), violations: vec![violation] });
+        }
+        Err(unreadable) => return Err(unreadable.into()),
+    };
+    ensure!(wanted.is_none_or(|wanted| wanted == target), "the module is for another target; leave out --target");
     match Module::parse(file) {
-        Ok(module) => Ok(check_text(module.text, Target::X86_64)),
-        Err(ModuleError::Layout(violation)) => Ok(vec![violation]),
-        Err(ModuleError::NotSandboxed) => Ok(vec![Violation { address: 0, rule: Rule::FormatNote }]),
-        Err(unreadable) => Err(unreadable),
+        Ok(module) => Ok(check_text(module.text, target)),
+        Err(ModuleError::Layout(violation)) => Ok(Verdict { target, violations: vec![violation] }),
+        Err(unreadable) => Err(unreadable.into()),
     }
 }
 
-fn check_text(text: &[u8], target: Target) -> Vec<Violation> {
+fn check_text(text: &[u8], target: Target) -> Verdict {
     let spread = |jobs: &mut [Job]| {
         if jobs.len() > 1 {
             jobs.par_iter_mut().for_each(Job::run);
@@ -150,5 +172,5 @@ fn check_text(text: &[u8], target: Target) -> Vec<Violation> {
         Target::Nacl32 => nacl::verify_in_parallel(text, nacl::Target::Nacl32, jobs, spread),
         Target::Nacl64 => nacl::verify_in_parallel(text, nacl::Target::Nacl64, jobs, spread),
     };
-    verdict.map_or_else(|rejection| rejection.violations().into(), |_| Vec::new())
+    Verdict { target, violations: verdict.err().map_or(Vec::new(), |rejection| rejection.violations().into()) }
 }

@@ -3,15 +3,15 @@
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::parallel;
-use halite_verifier::{Job, Mode, Module, verify_in_parallel};
+use halite_verifier::{Job, Module};
 
 /// How much text is worth handing to another thread.
 const JOB_SIZE: usize = 256 * 1024;
 
 pub fn verify(module: &[u8], layout: &Layout) -> Result<()> {
-    let text = Module::parse(module).map_err(|error| Error::Rejected(error.to_string()))?.text;
-    let jobs = text.len().div_ceil(JOB_SIZE);
-    match verify_in_parallel(text, Mode::Module, jobs, |jobs| drop(parallel::map(jobs, text.len(), Job::run))) {
+    let module = Module::parse(module).map_err(|error| Error::Rejected(error.to_string()))?;
+    let size = module.text.len();
+    match module.verify(size.div_ceil(JOB_SIZE), |jobs| drop(parallel::map(jobs, size, Job::run))) {
         Ok(_) => Ok(()),
         Err(rejection) => Err(Error::Rejected(match layout.describe(rejection.violations()[0].address) {
             Some(place) => format!("{rejection}, in {place}"),

@@ -52,3 +52,18 @@ pub const NOTE_IMPORTS: u32 = 3;
 pub const FORMAT_VERSION: u32 = 1;
 /// The format note's word for the `x86_64` target.
 pub const TARGET_X86_64: u32 = 0;
+/// The format note's word for the `nacl64` target.
+pub const TARGET_NACL64: u32 = 1;
+/// The format note's word for the `nacl32` target.
+pub const TARGET_NACL32: u32 = 2;
+
+/// Size of a `nacl32` sandbox. A module's segments end at or below it.
+pub const NACL32_REGION_SIZE: u32 = 256 << 20;
+/// Size of the guard on each side of a `nacl64` sandbox.
+pub const NACL64_GUARD_SIZE: u64 = 40 << 30;
+/// A `.nexe`'s segments start at multiples of this, in memory and in the file.
+pub const NACL_SEGMENT_ALIGNMENT: u32 = 0x1_0000;
+/// [`READY_SLOT`] on the NaCl targets, whose first slots are Google's services.
+pub const NACL_READY_SLOT: u32 = TRAMPOLINE_START + 255 * BUNDLE_SIZE;
+/// [`FIRST_IMPORT_SLOT`] on the NaCl targets.
+pub const NACL_FIRST_IMPORT_SLOT: u32 = TRAMPOLINE_START + 256 * BUNDLE_SIZE;

@@ -1,6 +1,6 @@
 //! Checks that x86 code cannot leave a Halite sandbox.
 //!
-//! [`Module::parse`] checks a file's layout and [`verify`] checks its code. Both must pass
+//! [`Module::parse`] checks a file's layout and [`Module::verify`] its code. Both must pass
 //! before anything runs. `docs/verifier.md` states the invariant and why each rule keeps it.
 //!
 //! ```
@@ -24,6 +24,7 @@ extern crate std;
 
 mod allow_list;
 mod decode;
+mod elf;
 mod guard;
 pub mod layout;
 mod marks;

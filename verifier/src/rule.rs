@@ -37,7 +37,7 @@ rules! {
     StaticExecutable "static-executable" "the file is not a static executable",
     SegmentOrder "segment-order" "the segments are not text, read-only data and data, in that order",
     SegmentBounds "segment-bounds" "a segment is off a page boundary, overlaps another or leaves the module's range",
-    TextSize "text-size" "the text is not whole bundles, padded to a page in a module",
+    TextSize "text-size" "the text is not whole bundles, padded to a page with `hlt` in a module",
     EntryPoint "entry-point" "an entry point or export is not a bundle of the text",
     Instruction "instruction" "the instruction is not on the allow-list",
     Prefix "prefix" "the instruction may not carry these prefixes",
