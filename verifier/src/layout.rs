@@ -57,7 +57,7 @@ pub const TARGET_NACL64: u32 = 1;
 /// The format note's word for the `nacl32` target.
 pub const TARGET_NACL32: u32 = 2;
 
-/// Size of a `nacl32` sandbox. A module's segments end at or below it.
+/// Size of a `nacl32` sandbox. Its last [`GUARD_SIZE`] bytes are a guard.
 pub const NACL32_REGION_SIZE: u32 = 256 << 20;
 /// Size of the guard on each side of a `nacl64` sandbox.
 pub const NACL64_GUARD_SIZE: u64 = 40 << 30;

@@ -24,6 +24,7 @@ extern crate std;
 
 mod allow_list;
 mod decode;
+mod dormant;
 mod elf;
 mod guard;
 pub mod layout;
@@ -43,6 +44,7 @@ mod x86_64;
 #[path = "../tests/second_opinion/mod.rs"]
 mod second_opinion;
 
+pub use dormant::dormant_image;
 pub use module::{Export, Module, ModuleError, Segment, Tls};
 pub use rule::{Rejection, Rule, Violation};
 pub use text::{Job, verify, verify_in_parallel};

@@ -195,7 +195,7 @@ struct Space {
 
 impl Space {
     fn of(nacl: Option<nacl::Target>) -> Self {
-        let limit = if nacl == Some(nacl::Target::Nacl32) { NACL32_REGION_SIZE } else { IMAGE_LIMIT };
+        let limit = if nacl == Some(nacl::Target::Nacl32) { NACL32_REGION_SIZE - GUARD_SIZE } else { IMAGE_LIMIT };
         let (alignment, sled, first_import) = match nacl {
             None => (PAGE_SIZE, 0, FIRST_IMPORT_SLOT),
             Some(_) => (NACL_SEGMENT_ALIGNMENT, BUNDLE_SIZE, NACL_FIRST_IMPORT_SLOT),

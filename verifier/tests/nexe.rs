@@ -159,7 +159,7 @@ fn each_constraint_is_named() {
 
 #[test]
 fn a_module_ends_within_its_target_s_limit() {
-    for (target, limit) in [(Target::Nacl32, 256 << 20), (Target::Nacl64, 2 << 30)] {
+    for (target, limit) in [(Target::Nacl32, 0xfff_0000), (Target::Nacl64, 2 << 30)] {
         let ending_at = |end: u64| verdict(target, |nexe| nexe.segments[DATA].p_memsz = end - 0x4_0000);
         assert_eq!([ending_at(limit), ending_at(limit + 1)], ["accepted", "C2"]);
     }
