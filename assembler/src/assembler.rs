@@ -3,7 +3,7 @@
 use crate::atom::{Shape, Stream};
 use crate::elf::{Home, Object, Section, SectionId, Symbol, SymbolId};
 use crate::guard::GuardState;
-use crate::{Error, Growth, Label, Op, Reference};
+use crate::{Error, Growth, Label, Op, Reference, Sandbox};
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -67,7 +67,12 @@ impl Default for Assembler<'_> {
 impl<'a> Assembler<'a> {
     /// An assembler for a new object. Code goes into `.text`.
     pub fn new() -> Self {
-        let mut assembler = Self::extending(Object::default());
+        Self::for_sandbox(Sandbox::default())
+    }
+
+    /// Like [`Assembler::new`], for any kind of sandbox.
+    pub fn for_sandbox(sandbox: Sandbox) -> Self {
+        let mut assembler = Self::extending(Object { sandbox, ..Object::default() });
         assembler.section(".text");
         assembler
     }
@@ -75,8 +80,8 @@ impl<'a> Assembler<'a> {
     /// An assembler that adds to `object`. Call [`Assembler::fill`] for each of its code sections.
     pub fn extending(object: Object<'a>) -> Self {
         Self {
+            stream: Stream::new(object.sandbox.bitness()),
             object,
-            stream: Stream::new(),
             guards: GuardState::new(),
             sections: Vec::new(),
             labels: Vec::new(),
@@ -92,6 +97,11 @@ impl<'a> Assembler<'a> {
     /// The object so far, for what the other methods do not cover: symbol bindings, groups, further sections.
     pub fn object(&mut self) -> &mut Object<'a> {
         &mut self.object
+    }
+
+    /// What the code is guarded for.
+    pub fn sandbox(&self) -> Sandbox {
+        self.object.sandbox
     }
 
     /// Puts the code that follows into a new section, which a linker can drop alone.
@@ -229,7 +239,9 @@ impl<'a> Assembler<'a> {
 
     /// Adds an instruction with the guards that it needs. One outside the allow-list becomes a trap that names it.
     pub fn emit<'op>(&mut self, op: impl Into<Op<'op>>) -> Result<(), Error> {
-        let op = op.into();
+        let mut op = op.into();
+        op.live |= self.sandbox().reserved();
+        self.guards.spilled = 0;
         let before = self.stream.bytes.len();
         let cause = self.guard(&op).inspect_err(|_| self.stream.abandon())?;
         self.growth[cause] += (self.stream.bytes.len() - before) as i64 - op.instruction.len() as i64;

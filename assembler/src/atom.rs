@@ -79,6 +79,7 @@ pub struct Stream {
     pub bytes: Vec<u8>,
     pub atoms: Vec<Atom>,
     pub fixups: Vec<Fixup>,
+    bitness: u32,
     encoder: Option<Encoder>,
     /// Where the open atom's bytes start.
     open: usize,
@@ -89,11 +90,12 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new() -> Self {
+    pub fn new(bitness: u32) -> Self {
         Self {
             bytes: Vec::new(),
             atoms: Vec::new(),
             fixups: Vec::new(),
+            bitness,
             encoder: None,
             open: 0,
             align: 1,
@@ -108,6 +110,10 @@ impl Stream {
 
     pub fn open_size(&self) -> usize {
         self.bytes.len() - self.open
+    }
+
+    pub fn open_bytes(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.open..]
     }
 
     /// Adds bytes to the open atom.
@@ -129,8 +135,8 @@ impl Stream {
             return Ok(());
         }
         let start = self.open_size();
-        let instruction = with_blank_fields(op)?;
-        let encoder = self.encoder.get_or_insert_with(|| Encoder::new(64));
+        let instruction = with_blank_fields(op, self.bitness)?;
+        let encoder = self.encoder.get_or_insert_with(|| Encoder::new(self.bitness));
         encoder.set_buffer(std::mem::take(&mut self.bytes));
         let encoded = encoder.encode(&instruction, 0);
         self.bytes = encoder.take_buffer();
@@ -226,10 +232,10 @@ fn is_prefix(byte: u8) -> bool {
 }
 
 /// The instruction with a full-width, zero displacement where a reference will go.
-fn with_blank_fields(op: &Op) -> Result<Instruction, Error> {
+fn with_blank_fields(op: &Op, bitness: u32) -> Result<Instruction, Error> {
     let mut instruction = op.instruction;
     if op.address.is_some() {
-        let narrow = has_narrow_address(&instruction);
+        let narrow = bitness == 32 || has_narrow_address(&instruction);
         instruction.set_memory_displacement64(0);
         instruction.set_memory_displ_size(if narrow { 4 } else { 8 });
     } else if instruction.is_ip_rel_memory_operand() {

@@ -48,10 +48,11 @@ fn classify(code: Code) -> Class {
         Jmp_rel8_64 | Jmp_rel32_64 | Jrcxz_rel8_64 | Loop_rel8_64_RCX | Loope_rel8_64_RCX | Loopne_rel8_64_RCX => {
             return Class::Jump;
         }
-        Call_rel32_64 => return Class::Call,
-        Jmp_rm64 => return Class::IndirectJump,
-        Call_rm64 => return Class::IndirectCall,
-        Retnq | Retnq_imm16 => return Class::Return,
+        Jmp_rel8_32 | Jmp_rel32_32 | Jecxz_rel8_32 | Loop_rel8_32_ECX => return Class::Jump,
+        Call_rel32_64 | Call_rel32_32 => return Class::Call,
+        Jmp_rm64 | Jmp_rm32 => return Class::IndirectJump,
+        Call_rm64 | Call_rm32 => return Class::IndirectCall,
+        Retnq | Retnq_imm16 | Retnd | Retnd_imm16 => return Class::Return,
         Ud2 | Hlt => return Class::Trap,
         Syscall | Cpuid | Leaveq | Popfq | Xlat_m8 => return Class::Emulated,
         Mov_AL_moffs8 | Mov_AX_moffs16 | Mov_EAX_moffs32 | Mov_RAX_moffs64 => return Class::Emulated,
@@ -59,7 +60,7 @@ fn classify(code: Code) -> Class {
         Bt_rm32_r32 | Bts_rm32_r32 | Btr_rm32_r32 | Btc_rm32_r32 => return Class::Emulated,
         Bt_rm64_r64 | Bts_rm64_r64 | Btr_rm64_r64 | Btc_rm64_r64 => return Class::Emulated,
         Bt_rm16_r16 | Bts_rm16_r16 | Btr_rm16_r16 | Btc_rm16_r16 => return Class::Emulated,
-        Xgetbv => return Class::Plain,
+        Xgetbv | Leaved => return Class::Plain,
         // Aliases that ignore some bits.
         _ if matches!(code.mnemonic(), Mnemonic::Lfence | Mnemonic::Mfence | Mnemonic::Sfence) => {
             return if matches!(code, Lfence | Mfence | Sfence) { Class::Plain } else { Class::Forbidden };
@@ -137,62 +138,46 @@ fn is_allowed_feature(feature: CpuidFeature) -> bool {
 /// Members of the allowed extensions that touch segments or system state, have an implicit address, move `%rsp` by two, or
 /// are obsolete.
 fn is_banned(code: Code) -> bool {
+    has_banned_mnemonic(code) || is_banned_form(code) || is_banned_in_32_bits(code)
+}
+
+fn has_banned_mnemonic(code: Code) -> bool {
     use Mnemonic::*;
-    let banned_mnemonic = matches!(
-        code.mnemonic(),
-        Enter
-            | Leave
-            | Popf
-            | Pushf
-            | Lar
-            | Lsl
-            | Lfs
-            | Lgs
-            | Lss
-            | Sgdt
-            | Sidt
-            | Sldt
-            | Smsw
-            | Str
-            | Verr
-            | Verw
-            | Maskmovq
-            | Maskmovdqu
-            | Vmaskmovdqu
-            | Fnsave
-            | Fsave
-            | Frstor
-            | Sal
-    );
+    let mnemonic = code.mnemonic();
+    matches!(
+        mnemonic,
+        Enter | Leave | Popf | Pushf | Maskmovq | Maskmovdqu | Vmaskmovdqu | Fnsave | Fsave | Frstor | Sal
+    ) || matches!(mnemonic, Lar | Lsl | Lfs | Lgs | Lss | Sgdt | Sidt | Sldt | Smsw | Str | Verr | Verw)
+}
+
+#[rustfmt::skip]
+fn is_banned_form(code: Code) -> bool {
     use Code::*;
-    banned_mnemonic
-        || matches!(
-            code,
-            Mov_rm16_Sreg
-                | Mov_r32m16_Sreg
-                | Mov_r64m16_Sreg
-                | Mov_Sreg_rm16
-                | Mov_Sreg_r32m16
-                | Mov_Sreg_r64m16
-                | Pushw_FS
-                | Pushq_FS
-                | Popw_FS
-                | Popq_FS
-                | Pushw_GS
-                | Pushq_GS
-                | Popw_GS
-                | Popq_GS
-                | Push_r16
-                | Push_rm16
-                | Push_imm16
-                | Pushw_imm8
-                | Pop_r16
-                | Pop_rm16
-                | Bswap_r16
-                | Movsxd_r16_rm16 | Fldenv_m14byte | Fnstenv_m14byte | Code::Fneni | Code::Fndisi | Code::Fnsetpm
-                // Undocumented aliases.
-                | Test_rm8_imm8_F6r1 | Test_rm16_imm16_F7r1 | Test_rm32_imm32_F7r1 | Test_rm64_imm32_F7r1
-                | Fstpnce_sti | Fcom_st0_sti_DCD0 | Fcomp_st0_sti_DCD8 | Fxch_st0_sti_DDC8 | Fcomp_st0_sti_DED0
-                | Fxch_st0_sti_DFC8 | Fstp_sti_DFD0 | Fstp_sti_DFD8 | VEX_Vpextrb_r64m8_xmm_imm8 | VEX_Vpextrw_r64m16_xmm_imm8
-        )
+    matches!(
+        code,
+        Mov_rm16_Sreg | Mov_r32m16_Sreg | Mov_r64m16_Sreg | Mov_Sreg_rm16 | Mov_Sreg_r32m16 | Mov_Sreg_r64m16
+            | Pushw_FS | Pushq_FS | Popw_FS | Popq_FS | Pushw_GS | Pushq_GS | Popw_GS | Popq_GS
+            | Push_r16 | Push_rm16 | Push_imm16 | Pushw_imm8 | Pop_r16 | Pop_rm16
+            | Bswap_r16 | Movsxd_r16_rm16 | Fldenv_m14byte | Fnstenv_m14byte | Fneni | Fndisi | Fnsetpm
+            // Undocumented aliases.
+            | Test_rm8_imm8_F6r1 | Test_rm16_imm16_F7r1 | Test_rm32_imm32_F7r1 | Test_rm64_imm32_F7r1
+            | Fstpnce_sti | Fcom_st0_sti_DCD0 | Fcomp_st0_sti_DCD8 | Fxch_st0_sti_DDC8 | Fcomp_st0_sti_DED0
+            | Fxch_st0_sti_DFC8 | Fstp_sti_DFD0 | Fstp_sti_DFD8 | VEX_Vpextrb_r64m8_xmm_imm8 | VEX_Vpextrw_r64m16_xmm_imm8
+    )
+}
+
+/// Instructions that only 32-bit code has.
+#[rustfmt::skip]
+fn is_banned_in_32_bits(code: Code) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        Aaa | Aas | Daa | Das | Aad_imm8 | Aam_imm8 | Salc | Pushaw | Pushad | Popaw | Popad | Pushfd | Popfd
+            | Arpl_rm16_r16 | Arpl_r32m16_r32 | Bound_r16_m1616 | Bound_r32_m3232
+            | Lds_r16_m1616 | Lds_r32_m1632 | Les_r16_m1616 | Les_r32_m1632
+            | Pushw_ES | Pushd_ES | Popw_ES | Popd_ES | Pushw_CS | Pushd_CS | Pushw_SS | Pushd_SS | Popw_SS | Popd_SS
+            | Pushw_DS | Pushd_DS | Popw_DS | Popd_DS | Pushd_FS | Popd_FS | Pushd_GS | Popd_GS
+            | Add_rm8_imm8_82 | Or_rm8_imm8_82 | Adc_rm8_imm8_82 | Sbb_rm8_imm8_82
+            | And_rm8_imm8_82 | Sub_rm8_imm8_82 | Xor_rm8_imm8_82 | Cmp_rm8_imm8_82
+    )
 }

@@ -1,7 +1,7 @@
 //! An ELF relocatable object held in memory, and its serialisation.
 
-use crate::Error;
-use halite_verifier::layout::{FORMAT_VERSION, NOTE_FORMAT, NOTE_NAME, TARGET_X86_64};
+use crate::{Error, Sandbox};
+use halite_verifier::layout::{FORMAT_VERSION, NOTE_FORMAT, NOTE_NAME};
 use object::elf;
 use object::write::elf::{FileHeader, Rel, SectionHeader, SectionIndex, Sym, SymbolIndex, Writer};
 use std::borrow::Cow;
@@ -24,6 +24,8 @@ pub struct GroupId(pub u32);
 /// An x86-64 relocatable object. The tables that ELF derives from these fields appear only in the file.
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a> {
+    /// What its code is for. The file is ELF64 with x86-64's relocations even if the code is 32-bit.
+    pub sandbox: Sandbox,
     /// The sections, in file order.
     pub sections: Vec<Section<'a>>,
     /// The symbols, local and global in any order.
@@ -133,12 +135,12 @@ impl<'a> Section<'a> {
     }
 
     /// The note that gives a sandboxed object's format version and target.
-    pub(crate) fn format_note() -> Self {
+    pub(crate) fn format_note(sandbox: Sandbox) -> Self {
         let header = [NOTE_NAME.len() as u32 + 1, 8, NOTE_FORMAT];
         let mut data: Vec<u8> = header.iter().flat_map(|word| word.to_le_bytes()).collect();
         data.extend(NOTE_NAME);
         data.resize((data.len() + 1).next_multiple_of(4), 0);
-        data.extend([FORMAT_VERSION, TARGET_X86_64].iter().flat_map(|word| word.to_le_bytes()));
+        data.extend([FORMAT_VERSION, sandbox.number()].iter().flat_map(|word| word.to_le_bytes()));
         Self { kind: elf::SHT_NOTE, data: data.into(), ..Self::new(NOTE_SECTION, 0, 4) }
     }
 }

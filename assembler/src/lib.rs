@@ -30,6 +30,10 @@
 //! - Returns and indirect branches overwrite `%r11` and the flags, unless [`Op::live`] offers another register or
 //!   [`Assembler::park`] saves them. Every other guard keeps all registers and flags.
 //! - Nothing is kept below the 128-byte red zone.
+//!
+//! [`Assembler::for_sandbox`] guards for one of Native Client's targets instead. Code for `nacl64` must not name `%r15`, and
+//! may keep only a pointer in `%rbp`. Code for `nacl32` is 32-bit code, in which `%ecx` takes the place of `%r11`: give its
+//! returns and indirect branches [`Sandbox::across_calls`] as their [`Op::live`].
 
 mod assembler;
 mod atom;
@@ -44,6 +48,7 @@ mod map;
 mod op;
 mod output;
 mod report;
+mod sandbox;
 
 pub use assembler::{Access, Assembler};
 pub use class::Class;
@@ -54,3 +59,4 @@ pub use map::{AddressMap, ReturnSequence};
 pub use op::{Label, Op, Reference, Target};
 pub use output::{Assembled, TRAP_SECTION};
 pub use report::{Cause, Growth};
+pub use sandbox::{Sandbox, UnknownSandbox};

@@ -6,10 +6,15 @@ use iced_x86::{
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
 /// A set of general registers and arithmetic flags: the state that a guard might disturb.
+///
+/// The low bytes of `%rcx` and `%r11` are members of their own. Compilers write and read them alone, and otherwise the whole
+/// register would seem live across every call before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Live(u32);
 
 const FLAG_SHIFT: u32 = 16;
+const CL: u32 = 1 << 22;
+const R11B: u32 = 1 << 23;
 const ARITHMETIC_FLAGS: u32 =
     RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF;
 
@@ -17,13 +22,15 @@ impl Live {
     /// Nothing.
     pub const NONE: Self = Self(0);
     /// The sixteen general registers.
-    pub const REGISTERS: Self = Self(0xffff);
+    pub const REGISTERS: Self = Self(0xffff | CL | R11B);
+    /// `%r8` to `%r15`, which need a REX prefix.
+    pub const EXTENDED: Self = Self(0xff00 | R11B);
     /// The six arithmetic flags.
     pub const FLAGS: Self = Self::flags(ARITHMETIC_FLAGS);
     /// Everything.
     pub const ALL: Self = Self(Self::REGISTERS.0 | Self::FLAGS.0);
     /// `%r11`.
-    pub const R11: Self = Self(1 << 11);
+    pub const R11: Self = Self(1 << 11 | R11B);
     /// What a System V function preserves: `%rbx`, `%rsp`, `%rbp` and `%r12` to `%r15`.
     pub const CALLEE_SAVED: Self = Self(0xf038);
     /// What no common calling convention passes or preserves, and so what a return overwrites: `%r11` and the flags.
@@ -33,7 +40,21 @@ impl Live {
 
     /// The whole general register that `register` is part of; empty for any other kind of register.
     pub fn of(register: Register) -> Self {
-        if register.is_gpr() { Self(1 << (register.full_register() as u32 - Register::RAX as u32)) } else { Self::NONE }
+        match register.full_register() {
+            Register::RCX => Self(1 << 1 | CL),
+            Register::R11 => Self::R11,
+            full if full.is_gpr64() => Self(1 << (full as u32 - Register::RAX as u32)),
+            _ => Self::NONE,
+        }
+    }
+
+    /// The low byte that `register` is, if that is a member of its own.
+    fn of_low_byte(register: Register) -> Option<Self> {
+        match register {
+            Register::CL => Some(Self(CL)),
+            Register::R11L => Some(Self(R11B)),
+            _ => None,
+        }
     }
 
     /// The union of [`Live::of`] over some registers.
@@ -61,9 +82,11 @@ impl Live {
         self.meets(Self::of(register))
     }
 
-    /// The lowest register of the set, other than `%rsp`. Low registers have shorter encodings.
-    pub(crate) fn pick(self) -> Option<Register> {
-        let registers = (self & Self::REGISTERS) - Self::of(Register::RSP);
+    /// The lowest whole register of the set, other than `%rsp`. Low registers have shorter encodings.
+    pub fn pick(self) -> Option<Register> {
+        let missing = |byte, register| if self.0 & byte == 0 { Self::of(register) } else { Self::NONE };
+        let partial = missing(CL, Register::RCX) | missing(R11B, Register::R11);
+        let registers = Self(self.0 & 0xffff) - partial - Self::of(Register::RSP);
         (!registers.is_empty()).then(|| Register::RAX + registers.0.trailing_zeros())
     }
 }
@@ -143,15 +166,15 @@ impl Effects {
     }
 
     fn record(&mut self, register: Register, access: OpAccess) {
-        let set = Live::of(register);
+        let (set, byte) = (Live::of(register), Live::of_low_byte(register));
         if matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
-            self.reads |= set;
+            self.reads |= byte.unwrap_or(set);
         }
         if matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
             self.writes |= set;
         }
-        if access == OpAccess::Write && register.size() >= 4 {
-            self.kills |= set;
+        if access == OpAccess::Write {
+            self.kills |= if register.size() >= 4 { set } else { byte.unwrap_or_default() };
         }
     }
 

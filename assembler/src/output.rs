@@ -84,7 +84,7 @@ impl<'a> Assembler<'a> {
                 object[traps].add_trap(symbol, offset, None, 0, &trap.text);
             }
         }
-        object.add_section(Section::format_note());
+        object.add_section(Section::format_note(object.sandbox));
         Ok(Assembled { object, maps, growth })
     }
 

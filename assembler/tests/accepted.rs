@@ -2,16 +2,16 @@
 
 use halite_assembler::elf::Home;
 use halite_assembler::iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register, RflagsBits};
-use halite_assembler::{Access, Assembler, Class, Error, Live, Op, att_syntax};
+use halite_assembler::{Access, Assembler, Class, Error, Live, Op, Sandbox, att_syntax};
 use halite_verifier::layout::TEXT_START;
-use halite_verifier::{Mode, verify};
+use halite_verifier::{Mode, nacl, verify};
 use object::elf::{R_X86_64_PC32, R_X86_64_PLT32};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 /// Lays out one section at the start of the text, with every other symbol there too, and verifies it.
 fn check(mut asm: Assembler) -> Result<(), String> {
-    asm.emit(Instruction::with(Code::Retnq)).unwrap();
+    asm.emit(Instruction::with(Code::Hlt)).unwrap();
     let object = asm.assemble().unwrap().object;
     let mut code = object.sections[0].data.to_vec();
     for relocation in object.sections[0].relocations.iter().filter(|r| matches!(r.kind, R_X86_64_PC32 | R_X86_64_PLT32))
@@ -21,26 +21,30 @@ fn check(mut asm: Assembler) -> Result<(), String> {
         let distance = (target + relocation.addend - i64::from(TEXT_START) - relocation.offset as i64) as i32;
         code[relocation.offset as usize..][..4].copy_from_slice(&distance.to_le_bytes());
     }
-    verify(&code, Mode::Module).map(drop).map_err(|rejection| rejection.to_string())
+    let verdict = match object.sandbox {
+        Sandbox::X86_64 => verify(&code, Mode::Module),
+        Sandbox::Nacl64 => nacl::verify(&code, nacl::Target::Nacl64),
+        Sandbox::Nacl32 => nacl::verify(&code, nacl::Target::Nacl32),
+    };
+    verdict.map(drop).map_err(|rejection| rejection.to_string())
 }
 
 /// Decodes the start of `bytes`, and points any branch or `%rip`-relative operand at a symbol.
 fn decode<'a>(asm: &mut Assembler, bytes: &'a [u8], live: Live) -> Op<'a> {
-    let instruction = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+    let instruction = Decoder::new(asm.sandbox().bitness(), bytes, DecoderOptions::NONE).decode();
     let symbolic =
         instruction.is_ip_rel_memory_operand() || matches!(Class::of(instruction.code()), Class::Jump | Class::Call);
     let op = Op::from(instruction);
     Op {
         encoding: &bytes[..instruction.len()],
         address: symbolic.then(|| asm.symbol("f").into()),
-        live: op.live & live,
+        live: live & if op.live == Live::ALL { Live::ALL } else { asm.sandbox().across_calls() },
         ..op
     }
 }
 
 /// Every opcode of every map, under each prefix that can matter, with operands that hit each kind of guard.
-#[test]
-fn each_instruction_alone() {
+fn each_instruction_alone(sandbox: Sandbox) {
     let mut starts: Vec<Vec<u8>> = Vec::new();
     for prefix in [&[][..], &[0x66], &[0xf2], &[0xf3], &[0xf0], &[0x67], &[0x64], &[0x2e], &[0x66, 0x66]] {
         for rex in [&[][..], &[0x48], &[0x45]] {
@@ -51,7 +55,7 @@ fn each_instruction_alone() {
         (1..=3).flat_map(|map| (0..16).map(move |bits| vec![0xc4, 0xe0 | map, bits >> 3 << 7 | 0x78 | bits & 7])),
     );
     let operands = |reg: u8| {
-        [[0xc0, 0], [0xc1, 0], [0xc4, 0], [0x04, 0x24], [0x44, 0x4c], [0x05, 0]]
+        [[0xc0, 0], [0xc1, 0], [0xc4, 0], [0xc5, 0], [0x04, 0x24], [0x44, 0x4c], [0x05, 0]]
             .map(|[modrm, sib]| [modrm | reg << 3, sib])
     };
 
@@ -59,10 +63,12 @@ fn each_instruction_alone() {
     for (start, opcode) in starts.iter().flat_map(|start| (0..=255).map(move |opcode| (start, opcode))) {
         for operand in (0..8).flat_map(operands) {
             let bytes = [start, &[opcode][..], &operand, &[1; 12]].concat();
-            if Class::of(Decoder::new(64, &bytes, DecoderOptions::NONE).decode().code()) == Class::Forbidden {
+            if Class::of(Decoder::new(sandbox.bitness(), &bytes, DecoderOptions::NONE).decode().code())
+                == Class::Forbidden
+            {
                 continue;
             }
-            let mut asm = Assembler::new();
+            let mut asm = Assembler::for_sandbox(sandbox);
             let op = decode(&mut asm, &bytes, Live::ALL);
             if asm.emit(op).is_ok() {
                 checked += 1;
@@ -75,6 +81,21 @@ fn each_instruction_alone() {
     }
     assert!(rejected.is_empty(), "{rejected:#?}");
     assert!(checked > 200_000, "{checked}");
+}
+
+#[test]
+fn each_instruction_for_x86_64() {
+    each_instruction_alone(Sandbox::X86_64);
+}
+
+#[test]
+fn each_instruction_for_nacl64() {
+    each_instruction_alone(Sandbox::Nacl64);
+}
+
+#[test]
+fn each_instruction_for_nacl32() {
+    each_instruction_alone(Sandbox::Nacl32);
 }
 
 /// Instructions that stress layout and the rules that span instructions.
@@ -102,12 +123,12 @@ const PIECES: [&[u8]; 20] = [
 ];
 
 proptest! {
-    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 900, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     /// Each step is a piece or a jump, a label to bind or jump to, and what is dead.
     #[test]
-    fn sequences_with_labels(steps in prop::collection::vec((0..PIECES.len() + 6, any::<prop::sample::Index>(), 0..16u32), 1..200)) {
-        let mut asm = Assembler::new();
+    fn sequences_with_labels(sandbox in prop::sample::select(&Sandbox::ALL[..]), steps in prop::collection::vec((0..PIECES.len() + 6, any::<prop::sample::Index>(), 0..16u32), 1..200)) {
+        let mut asm = Assembler::for_sandbox(sandbox);
         asm.function("f");
         let labels: Vec<_> = steps.iter().map(|_| asm.label()).collect();
         for (&(piece, target, bits), &label) in steps.iter().zip(&labels) {
@@ -120,7 +141,7 @@ proptest! {
                     Op::with_address(Instruction::with_branch(code, 0).unwrap(), *target.get(&labels))
                 }
             };
-            asm.emit(op).unwrap();
+            prop_assert!(asm.emit(op).is_ok() || sandbox != Sandbox::X86_64 && op.instruction.segment_prefix() == Register::FS);
         }
         prop_assert_eq!(check(asm), Ok(()));
     }

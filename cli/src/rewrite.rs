@@ -3,7 +3,7 @@
 use anyhow::Context;
 use halite_assembler::Cause;
 use halite_linker::{FileMode, printable, write_file};
-use halite_rewriter::{Options, Report, Rewritten};
+use halite_rewriter::{Options, Report, Rewritten, Sandbox};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -29,6 +29,9 @@ pub struct Args {
     /// Print the growth by cause, and each instruction that became a trap
     #[arg(long)]
     report: bool,
+    /// The sandbox: x86_64, nacl64 or nacl32
+    #[arg(long, default_value_t)]
+    target: Sandbox,
     /// Leave out DWARF
     #[arg(long, short = 'S')]
     strip_debug: bool,
@@ -40,7 +43,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let preserve = self.preserve.iter().map(|name| name.as_bytes().to_vec()).collect();
-        let options = Options { strip_debug: self.strip_debug, list_traps: self.report, preserve };
+        let options = Options { sandbox: self.target, strip_debug: self.strip_debug, list_traps: self.report, preserve };
         let rewritten = rewrite(&self.input, &options).with_context(|| printable(self.input.as_os_str().as_bytes()))?;
         if let Some(output) = &self.output {
             write_file(output, &rewritten.bytes, FileMode::Data)?;

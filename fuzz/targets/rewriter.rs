@@ -3,7 +3,7 @@
 #![no_main]
 
 use halite_linker::Error;
-use halite_rewriter::{Options, is_rewritten, rewrite_object};
+use halite_rewriter::{Options, rewrite_object, sandbox_of};
 
 /// An object can ask for a target, address or name that is refused, and only linking shows it.
 const UP_TO_THE_INPUT: [&str; 4] = ["`branch-target`", "`memory-operand`", "`entry-point`", "malformed name"];
@@ -11,6 +11,6 @@ const UP_TO_THE_INPUT: [&str; 4] = ["`branch-target`", "`memory-operand`", "`ent
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(rewritten) = rewrite_object(data, &Options { list_traps: true, ..Options::default() }) else { return };
     if let Err(Error::Rejected(why)) = halite_fuzz::link(&rewritten.bytes) {
-        assert!(is_rewritten(data) || UP_TO_THE_INPUT.iter().any(|rule| why.contains(rule)), "{why}");
+        assert!(matches!(sandbox_of(data), Ok(Some(_))) || UP_TO_THE_INPUT.iter().any(|rule| why.contains(rule)), "{why}");
     }
 });

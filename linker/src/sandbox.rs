@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::options::{Options, Strip};
 use crate::parallel;
 use crate::select::Chosen;
-use halite_rewriter::{check_format, is_rewritten, rewrite_object};
+use halite_rewriter::{rewrite_object, sandbox_of};
 use object::read::elf::Sym;
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
@@ -19,9 +19,7 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], options: &Options) -> Result<Vec
     let mut sandboxed: Vec<_> = chosen.iter().map(|object| Cow::Borrowed(object.bytes)).collect();
     let mut ordinary = Vec::new();
     for (number, object) in chosen.iter().enumerate() {
-        if is_rewritten(object.bytes) {
-            check_format(object.bytes).map_err(|error| Error::input(&object.origin, error))?;
-        } else {
+        if sandbox_of(object.bytes).map_err(|error| Error::input(&object.origin, error))?.is_none() {
             ordinary.push(number);
         }
     }

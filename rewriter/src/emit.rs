@@ -12,9 +12,9 @@ use crate::text::{Address, Place, Text};
 use crate::translation::Translation;
 use crate::unwind::Unwind;
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
-use halite_assembler::{Assembled, Assembler, Class, Label, Live, Op, Reference};
+use halite_assembler::{Assembled, Assembler, Class, Label, Live, Op, Reference, Sandbox};
 use halite_verifier::layout::BUNDLE_SIZE;
-use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
+use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
 
@@ -109,12 +109,26 @@ impl Emitter<'_, '_> {
             need = need.before(effects);
         }
         // A value that nothing here reads from %r11 may be a private argument of a function elsewhere.
-        let mut unread = Live::NONE;
+        let (scratch, mut unread) = (Live::of(code.sandbox.scratch_register()), Live::NONE);
+        let mut is_argument = false;
         for index in range.clone() {
             let lifted = &code.instructions[index];
             let live = self.live[range.end - 1 - index];
-            if liveness.effects[index].writes.meets(Live::R11) {
-                unread = Live::R11 - live;
+            if liveness.effects[index].writes.meets(scratch) {
+                unread = if live.meets(scratch) { Live::NONE } else { scratch };
+                is_argument = !unread.is_empty()
+                    && scratch.has(lifted.instruction.op0_register())
+                    && lifted.instruction.mnemonic() != Mnemonic::Pop;
+            }
+            // `regparm(3)` and `fastcall` pass an argument in %ecx.
+            if is_argument
+                && code.sandbox == Sandbox::Nacl32
+                && lifted.is_indirect()
+                && lifted.instruction.op0_kind() == OpKind::Memory
+                && !self.found.parking.at_branch(code, graph, liveness, index).0.meets(scratch)
+            {
+                let reason = "this branch needs %ecx, which seems to hold an argument; load the target into another register first";
+                return Err(text.refuse(self.asm.object(), lifted.start(), reason));
             }
             self.asm.mark(lifted.start() - section_start);
             self.instruction(index, lifted, live | unread)
@@ -185,7 +199,8 @@ impl Emitter<'_, '_> {
         match (lifted.class, lifted.role) {
             (_, Role::TlsArgument) => self.in_tls_sequence = true,
             (_, Role::PushesAddress) => {
-                let push = Instruction::with1(Opcode::Pushq_imm32, 0).expect("the operand suits the opcode");
+                let opcode = if code.sandbox.bitness() == 32 { Opcode::Pushd_imm32 } else { Opcode::Pushq_imm32 };
+                let push = Instruction::with1(opcode, 0).expect("the operand suits the opcode");
                 self.asm.emit(Op { immediate: op.immediate.take(), ..push.into() })?;
             }
             // Compilers put a `nop` before a landing pad that would start its function, as offset zero means "none".
@@ -215,7 +230,7 @@ impl Emitter<'_, '_> {
             None => self.asm.emit(op)?,
         }
         if lifted.is_call() {
-            self.asm.unpark(parkable(liveness.kept_across_call(code, graph, graph.block_of(index))))?;
+            self.asm.unpark(parkable(code, liveness.kept_across_call(code, graph, graph.block_of(index))))?;
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! Why a file could not be rewritten.
 
+use halite_assembler::Sandbox;
+
 /// Why a file could not be rewritten. The caller adds the file's name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -10,6 +12,17 @@ pub enum Error {
     /// The file is ELF, but for another machine.
     #[error("not an x86-64 object; rebuild it for x86-64 Linux")]
     Foreign,
+    /// The file holds 32-bit code and the target wants 64-bit code, or the reverse.
+    #[error("its code is not {bits}-bit, as {0} needs; rebuild it with -m{bits}, or choose another --target", bits = .0.bitness())]
+    OtherWidth(Sandbox),
+    /// The file was sandboxed for another target.
+    #[error("it is sandboxed for {found}, not {wanted}; use the original object, or pass --target {found}")]
+    OtherSandbox {
+        /// What the file is for.
+        found: Sandbox,
+        /// What was asked for.
+        wanted: Sandbox,
+    },
     /// The file is already linked.
     #[error("a shared library or executable cannot be sandboxed; use its static library (`.a`) or its objects")]
     Linked,

@@ -1,4 +1,4 @@
-//! Rewrites ordinary x86-64 ELF objects and archives into sandboxed ones.
+//! Rewrites ordinary x86-64 and i386 ELF objects and archives into sandboxed ones.
 //!
 //! It needs no special compiler flag and reserves no register. `docs/rewriter.md` says what it handles and what it refuses.
 
@@ -16,13 +16,15 @@ mod pointers;
 mod read;
 mod relocate;
 mod report;
+mod reserved;
 mod text;
 mod translation;
 mod unwind;
 
 pub use archive::{Member, is_archive, members, rewrite_archive};
 pub use error::Error;
-pub use read::{check_format, is_rewritten};
+pub use halite_assembler::Sandbox;
+pub use read::sandbox_of;
 pub use report::{ReplacedInstruction, Report};
 
 use halite_assembler::elf::{Object, SectionId};
@@ -31,6 +33,8 @@ use halite_assembler::{AddressMap, Assembled};
 /// Choices about rewriting.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// What to sandbox the code for.
+    pub sandbox: Sandbox,
     /// Drop the debug sections instead of rewriting them.
     pub strip_debug: bool,
     /// List the instructions that become traps in the [`Report`].
@@ -65,20 +69,19 @@ pub struct Sandboxed<'a> {
 
 /// Rewrites an ELF object. One that is sandboxed already comes back unchanged.
 pub fn rewrite_object(bytes: &[u8], options: &Options) -> Result<Rewritten, Error> {
-    if is_rewritten(bytes) {
-        check_format(bytes)?;
+    let Some(object) = read::read(bytes, options)? else {
         return Ok(Rewritten { bytes: bytes.to_vec(), ..Rewritten::default() });
-    }
-
-    let Sandboxed { object, report, keeps_across, .. } = rewrite(read::read(bytes, options)?, options)?;
+    };
+    let Sandboxed { object, report, keeps_across, .. } = rewrite(object, options)?;
     Ok(Rewritten { bytes: object.write()?, report, keeps_across })
 }
 
-/// Rewrites an object in memory. Each section's relocations must be in order of offset.
+/// Rewrites an object in memory, for its own [`Object::sandbox`]. Each section's relocations must be in order of offset.
 pub fn rewrite<'a>(object: Object<'a>, options: &Options) -> Result<Sandboxed<'a>, Error> {
     let text = &text::Text::new(&object)?;
     let unwind = &unwind::Unwind::read(&object, text)?;
     let code = &discover::discover(&object, text, unwind)?;
+    reserved::check(&object, text, code)?;
     let graph = &graph::Graph::new(code, unwind);
     let liveness = &liveness::Liveness::new(&object, text, code, graph, unwind, options);
     let parking = &parking::Parking::new(code, graph, liveness);

@@ -10,6 +10,8 @@
 //! Hubs and calls that never return make liveness too wide, and through a function pointer or another object one false alarm
 //! would slow every function. No compiler uses `%r11` or the flags there, so only a plain read counts: one that direct
 //! branches lead to, with no call on the way.
+//!
+//! In 32-bit code, `%ecx` takes the place of `%r11`.
 
 use crate::Options;
 use crate::discover::Code;
@@ -37,8 +39,8 @@ impl Need {
     }
 
     /// The part that a return or an indirect branch would overwrite.
-    pub fn hidden(self) -> Live {
-        self.read & Live::SCRATCH
+    pub fn hidden(self, code: &Code) -> Live {
+        self.read & code.sandbox.scratch()
     }
 
     pub fn before(self, effects: Effects) -> Self {
@@ -108,7 +110,7 @@ impl Liveness {
         let preserved =
             object.each_symbol().filter(|(_, symbol)| options.preserve.iter().any(|name| **name == *symbol.name));
         let entries = preserved.filter_map(|(id, _)| code.at(text.target(object, id, 0)?.address));
-        solver.serve_callers(entries.map(|entry| (graph.block_of(entry), Live::SCRATCH)).collect());
+        solver.serve_callers(entries.map(|entry| (graph.block_of(entry), code.sandbox.scratch())).collect());
         solver.result
     }
 
@@ -116,7 +118,7 @@ impl Liveness {
     pub fn kept_across_call(&self, code: &Code, graph: &Graph, block: Node) -> Live {
         let call = graph.instructions(block).end - 1;
         let Some(next) = code.next(call) else { return Live::NONE };
-        let hidden = self.before[graph.block_of(next) as usize].hidden();
+        let hidden = self.before[graph.block_of(next) as usize].hidden(code);
         let is_local =
             code.instructions[call].class == Class::Call && code.target(code.instructions[call].address).is_some();
         if hidden.is_empty() || is_local {
@@ -127,13 +129,14 @@ impl Liveness {
 
     /// What code outside the object's direct calls must hand to `block` in `%r11` and the flags.
     pub fn plainly_read(&self, block: Node) -> Live {
-        self.before[block as usize].hidden() & self.plain[block as usize]
+        self.before[block as usize].read & self.plain[block as usize]
     }
 }
 
 impl Solver<'_> {
     /// Combines the effects of each block, and sets what is assumed where control leaves the graph.
     fn summarise(&mut self, unwind: &Unwind) {
+        let across_calls = self.code.sandbox.across_calls();
         for block in 0..self.graph.block_count() {
             let range = self.graph.instructions(block);
             let summary = &mut self.summaries[block as usize];
@@ -144,11 +147,11 @@ impl Solver<'_> {
             let last = &self.code.instructions[range.end - 1];
             let after = &mut self.result.after[block as usize];
             after.assumed = match last.class {
-                _ if last.role == Role::SectionEnd => Live::ACROSS_CALLS,
-                Class::Call | Class::IndirectCall | Class::Return => Live::ACROSS_CALLS,
-                Class::Jump if self.code.target(last.address).is_none() => Live::ACROSS_CALLS,
-                Class::IndirectJump if self.graph.may_leave(self.code, unwind, range.end - 1) => Live::ACROSS_CALLS,
-                Class::IndirectJump => Live::CALLEE_SAVED,
+                _ if last.role == Role::SectionEnd => across_calls,
+                Class::Call | Class::IndirectCall | Class::Return => across_calls,
+                Class::Jump if self.code.target(last.address).is_none() => across_calls,
+                Class::IndirectJump if self.graph.may_leave(self.code, unwind, range.end - 1) => across_calls,
+                Class::IndirectJump => self.code.sandbox.callee_saved(),
                 _ => Live::NONE,
             };
             if last.class == Class::Return {
@@ -159,8 +162,10 @@ impl Solver<'_> {
 
     fn find_plain_reads(&mut self) {
         let blocks = 0..self.graph.block_count();
-        let mut work: Vec<(Node, Live)> =
-            blocks.clone().map(|block| (block, self.summaries[block as usize].reads & Live::SCRATCH)).collect();
+        let mut work: Vec<(Node, Live)> = blocks
+            .clone()
+            .map(|block| (block, self.summaries[block as usize].reads & self.code.sandbox.scratch()))
+            .collect();
         while let Some((block, read)) = work.pop() {
             let new = read - self.result.plain[block as usize];
             if new.is_empty() {
@@ -176,6 +181,7 @@ impl Solver<'_> {
 
     /// Propagates from the nodes in `work` until nothing changes.
     fn solve(&mut self, into_callers: bool) {
+        let across_calls = self.code.sandbox.across_calls();
         while let Some(node) = self.work.pop() {
             let before = self.result.after[node as usize].before(self.summaries[node as usize]);
             if std::mem::replace(&mut self.result.before[node as usize], before) == before {
@@ -184,15 +190,15 @@ impl Solver<'_> {
             for edge in self.into.of(node) {
                 let is_return =
                     matches!(edge.kind, EdgeKind::AfterLocalCall | EdgeKind::AfterForeignCall | EdgeKind::Clobbering);
-                if is_return && !before.hidden().is_empty() {
+                if is_return && !before.hidden(self.code).is_empty() {
                     self.calls.push(edge.from);
                 }
                 let flowing = match edge.kind {
                     EdgeKind::Flow | EdgeKind::AfterLocalCall => before,
-                    EdgeKind::AfterForeignCall => before.only(Live::ACROSS_CALLS | self.result.plain[node as usize]),
+                    EdgeKind::AfterForeignCall => before.only(across_calls | self.result.plain[node as usize]),
                     EdgeKind::Callee if into_callers => before,
                     EdgeKind::Callee => continue,
-                    EdgeKind::Clobbering => before.only(Live::ACROSS_CALLS),
+                    EdgeKind::Clobbering => before.only(across_calls),
                     EdgeKind::Hidden => before.only(self.result.plain[node as usize]),
                 };
                 let after = &mut self.result.after[edge.from as usize];

@@ -60,7 +60,7 @@ impl Emitter<'_, '_> {
             let mut entry = None;
             for (address, index) in span.rev().filter_map(|address| Some((address, code.at(address)?))) {
                 let block = graph.block_of(index);
-                let needed = parkable(liveness.before[block as usize].hidden());
+                let needed = parkable(code, liveness.before[block as usize].read);
                 if code.outline.has(address, Marks::TAKEN) {
                     entry = Some(self.entry(block));
                 } else if !(needed - parking.of_group(group)).is_empty() {

@@ -1,8 +1,8 @@
 //! Branches: direct ones, and the and-then-jump for the rest.
 
-use super::build::{at, known, load, low, memory_operand, store, truncate};
+use super::build::{known, load, low, memory_operand, truncate};
 use crate::atom::{JMP_SHORT, Shape};
-use crate::{Assembler, Error, Label, Live, Op, Reference, Target};
+use crate::{Assembler, Class, Error, Label, Live, Op, Reference, Sandbox, Target};
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, OpKind, Register};
 use object::elf;
 
@@ -12,11 +12,11 @@ impl Assembler<'_> {
     pub(super) fn jump(&mut self, op: &Op) -> Result<(), Error> {
         let target = direct_target(op)?;
         let opcode = match op.instruction.code() {
-            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => JMP_SHORT,
+            code if code.is_jmp_short_or_near() => JMP_SHORT,
             Code::Loopne_rel8_64_RCX => 0xe0,
             Code::Loope_rel8_64_RCX => 0xe1,
             Code::Loop_rel8_64_RCX => 0xe2,
-            Code::Jrcxz_rel8_64 => 0xe3,
+            Code::Jrcxz_rel8_64 | Code::Jecxz_rel8_32 => 0xe3,
             code => 0x70 + (code.condition_code() as u8 - ConditionCode::o as u8),
         };
         match (target.target, opcode) {
@@ -75,7 +75,12 @@ impl Assembler<'_> {
         self.put_safe(&on_origin(Code::Cmp_rm32_imm32))?;
         self.jump_to(JB_SHORT, done);
         self.put_safe(&on_origin(Code::Sub_rm32_imm32))?;
-        let entry = MemoryOperand::with_index_scale_displ_size(register, 4, 0, 8);
+        let entry = MemoryOperand::with_index_scale_displ_size(
+            self.sandbox().word(register),
+            4,
+            0,
+            self.sandbox().bitness() / 8,
+        );
         self.guard(&Op::with_address(load(low(register), entry), table))?;
         self.bind(done);
         self.and_then_jump(op, register);
@@ -86,8 +91,10 @@ impl Assembler<'_> {
     fn load_branch_target(&mut self, op: &Op) -> Result<Register, Error> {
         let instruction = &op.instruction;
         let own = instruction.op0_register();
-        let register =
-            if own != Register::RSP && (Live::REGISTERS - op.live).has(own) { own } else { dead_register(op)? };
+        let register = match (Live::of(own) - op.live).pick() {
+            Some(_) => own,
+            None => self.dead_register(op)?,
+        };
         if op.live.meets(Live::FLAGS) {
             return Err(Error::refuse(instruction, "its mask overwrites the flags, which are live; park them"));
         }
@@ -100,7 +107,7 @@ impl Assembler<'_> {
     }
 
     fn and_then_jump(&mut self, op: &Op, register: Register) {
-        let call = op.instruction.code() == Code::Call_rm64;
+        let call = Class::of(op.instruction.code()) == Class::IndirectCall;
         if call {
             self.stream.anchor();
             self.stack_was_accessed();
@@ -113,16 +120,17 @@ impl Assembler<'_> {
     }
 
     pub(super) fn guard_return(&mut self, op: &Op) -> Result<(), Error> {
-        let register = dead_register(op)?;
+        let register = self.dead_register(op)?;
         if op.live.meets(Live::FLAGS) {
             return Err(Error::refuse(&op.instruction, "its mask overwrites the flags, which are live; park them"));
         }
         // Move the return address up over the arguments, so that this stays a return that the loader can speed up.
-        if op.instruction.code() == Code::Retnq_imm16 {
+        if op.instruction.op_count() > 0 {
             let arguments = i32::from(op.instruction.immediate16());
-            self.put_guarded(load(register, at(Register::RSP, 0)))?;
-            self.put_guarded(store(at(Register::RSP, arguments.into()), register))?;
-            let step = known(Instruction::with2(Code::Add_rm64_imm32, Register::RSP, arguments));
+            self.reload(register, Register::RSP, 0)?;
+            self.save(register, Register::RSP, arguments.into())?;
+            let add = if self.sandbox() == Sandbox::Nacl32 { Code::Add_rm32_imm32 } else { Code::Add_rm64_imm32 };
+            let step = known(Instruction::with2(add, self.sandbox().word(Register::RSP), arguments));
             self.guard(&Op { live: op.live, ..step.into() })?;
         }
         self.stack_was_accessed();
@@ -133,16 +141,18 @@ impl Assembler<'_> {
         self.end_branch(Shape::Barrier);
         Ok(())
     }
+
+    fn dead_register(&self, op: &Op) -> Result<Register, Error> {
+        (Live::REGISTERS - op.live).pick().ok_or_else(|| {
+            let remedy = if self.sandbox() == Sandbox::Nacl32 { "pass nothing in %ecx" } else { "park %r11" };
+            Error::refuse(&op.instruction, format_args!("its mask needs a register, and all are live; {remedy}"))
+        })
+    }
 }
 
-fn direct_target(op: &Op) -> Result<Reference, Error> {
+pub(super) fn direct_target(op: &Op) -> Result<Reference, Error> {
     match op.address {
         Some(target) if target.addend == 0 || matches!(target.target, Target::Symbol(_)) => Ok(target),
         _ => Err(Error::refuse(&op.instruction, "code moves, so a branch needs a label or a symbol as its target")),
     }
-}
-
-fn dead_register(op: &Op) -> Result<Register, Error> {
-    let dead = (Live::REGISTERS - op.live).pick();
-    dead.ok_or_else(|| Error::refuse(&op.instruction, "its mask needs a register, and all are live; park %r11"))
 }

@@ -3,7 +3,7 @@
 //! Those that the verifier wants exactly encoded are spelled out in bytes; the rest come from iced.
 
 use super::Fixed;
-use crate::{Assembler, Error, Op};
+use crate::{Assembler, Error, Op, Sandbox};
 use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
 use object::elf;
 
@@ -54,7 +54,11 @@ pub fn load(register: Register, memory: MemoryOperand) -> Instruction {
 }
 
 pub fn store(memory: MemoryOperand, register: Register) -> Instruction {
-    known(Instruction::with2(Code::Mov_rm64_r64, memory, register))
+    known(Instruction::with2(
+        if register.is_gpr64() { Code::Mov_rm64_r64 } else { Code::Mov_rm32_r32 },
+        memory,
+        register,
+    ))
 }
 
 pub fn lea(register: Register, memory: MemoryOperand) -> Instruction {
@@ -103,9 +107,26 @@ impl Assembler<'_> {
         self.put_register_form(register, &[0xff], if call { 0xd0 } else { 0xe0 });
     }
 
-    /// `add base(%rip),%rX`
+    /// `add base(%rip),%rX`, or what the sandbox has in its place.
     pub(super) fn put_add_base(&mut self, register: Register) {
-        self.put_base_operand(0x03, register);
+        let (bits, extension) = number(register);
+        match self.sandbox() {
+            Sandbox::X86_64 => self.put_base_operand(0x03, register),
+            Sandbox::Nacl64 => self.stream.put_bytes(&[REX_W | 0b100 | extension, 0x01, 0xf8 | bits]), // add %r15,%rX
+            Sandbox::Nacl32 => {}
+        }
+    }
+
+    /// Stores a whole register at `displacement(base)`.
+    pub(super) fn save(&mut self, register: Register, base: Register, displacement: i64) -> Result<(), Error> {
+        let sandbox = self.sandbox();
+        self.put_guarded(store(at(sandbox.word(base), displacement), sandbox.word(register)))
+    }
+
+    /// Loads a whole register from `displacement(base)`.
+    pub(super) fn reload(&mut self, register: Register, base: Register, displacement: i64) -> Result<(), Error> {
+        let sandbox = self.sandbox();
+        self.put_guarded(load(sandbox.word(register), at(sandbox.word(base), displacement)))
     }
 
     /// `mov base(%rip),%rX`

@@ -15,8 +15,9 @@ impl Assembler<'_> {
             Mnemonic::Syscall => self.enter_trampoline(Fixed::Syscall, Register::ECX),
             Mnemonic::Cpuid => self.enter_trampoline(Fixed::Cpuid, Register::EDX),
             Mnemonic::Leave => {
-                self.switch_stack_to(Register::RBP, op.live - Live::of(Register::RBP))?;
-                self.put_guarded(known(Instruction::with1(Code::Pop_r64, Register::RBP)))
+                let restore = known(Instruction::with2(Code::Mov_rm64_r64, Register::RSP, Register::RBP));
+                self.guard(&Op { live: op.live - Live::of(Register::RBP), ..restore.into() })?;
+                self.guard(&op.replace(known(Instruction::with1(Code::Pop_r64, Register::RBP)))).map(drop)
             }
             Mnemonic::Popfq => self.pop_flags(),
             Mnemonic::Xlatb => self.translate_byte(op),
@@ -99,7 +100,7 @@ impl Assembler<'_> {
         };
         let operands =
             Live::all_of([instruction.memory_base(), instruction.memory_index(), instruction.op1_register()]);
-        let mut borrowed = Borrowed::new(op.live | operands, operands - Live::of(Register::RAX));
+        let mut borrowed = Borrowed::new(self, op.live | operands, operands - Live::of(Register::RAX));
         borrowed.take_this(self, Register::RAX)?;
         let [address, bit, new] = [borrowed.take(self)?, borrowed.take(self)?, borrowed.take(self)?];
 

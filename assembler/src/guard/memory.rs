@@ -4,7 +4,7 @@ use super::Fixed;
 use super::build::{known, lea, low, truncate};
 use super::scratch::Borrowed;
 use crate::atom::{ADDRESS_SIZE_PREFIX, GS_PREFIX, MAX_INSTRUCTION, Shape, has_narrow_address};
-use crate::{Assembler, Cause, Error, Live, Op, Reference};
+use crate::{Assembler, Cause, Error, Live, Op, Reference, Sandbox};
 use halite_verifier::layout::{MAX_STACK_DISPLACEMENT, THREAD_POINTER_WORD};
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
@@ -33,6 +33,8 @@ impl Assembler<'_> {
             }
         } else if instruction.memory_base() == Register::EIP {
             return Ok(self.trap(instruction));
+        } else if self.sandbox() == Sandbox::Nacl64 {
+            self.put_based_on_r15(op)?;
         } else {
             self.put_masked(op)?;
         }
@@ -108,27 +110,25 @@ impl Assembler<'_> {
 
     /// Re-bases the pointers of a string instruction, and makes them offsets again afterwards.
     pub(super) fn guard_string(&mut self, op: &Op) -> Result<(), Error> {
-        let mut instruction = op.instruction;
+        let instruction = plain_string(op.instruction);
         let pointers: Vec<Register> = [(OpKind::MemorySegRSI, Register::RSI), (OpKind::MemoryESRDI, Register::RDI)]
             .into_iter()
             .filter(|(kind, _)| op.instruction.op_kinds().any(|operand| operand == *kind))
             .map(|(_, register)| register)
             .collect();
-        if pointers.is_empty() || instruction.segment_prefix() == Register::FS {
+        if pointers.is_empty() || op.instruction.segment_prefix() == Register::FS {
             self.trap(&op.instruction);
             return Ok(());
         }
-        instruction.set_segment_prefix(Register::None);
-        // Only compares tell `repne` from `rep`.
-        if instruction.has_repne_prefix() && instruction.rflags_modified() == 0 {
-            instruction.set_has_repne_prefix(false);
-            instruction.set_has_rep_prefix(true);
-        }
 
         let mut borrowed = Borrowed::around(self, &instruction, op.live);
-        let keep_flags = self.effects(&instruction).before(op.live).meets(Live::FLAGS);
-        let spare = if keep_flags { Some(borrowed.take(self)?) } else { None };
-        self.put_rebase(&pointers, spare)?;
+        if self.sandbox() == Sandbox::Nacl64 {
+            self.put_string_bases(&pointers)?;
+        } else {
+            let keep_flags = self.effects(&instruction).before(op.live).meets(Live::FLAGS);
+            let spare = if keep_flags { Some(borrowed.take(self)?) } else { None };
+            self.put_rebase(&pointers, spare)?;
+        }
         self.put_raw(instruction)?;
         self.stream.end(Shape::Exact);
         for &pointer in pointers.iter().filter(|&&pointer| op.live.has(pointer)) {
@@ -149,15 +149,30 @@ pub fn without_hints(instruction: &Instruction) -> Option<Instruction> {
     })
 }
 
+/// A string instruction without the prefixes that change nothing.
+pub fn plain_string(mut instruction: Instruction) -> Instruction {
+    instruction.set_segment_prefix(Register::None);
+    // Only compares tell `repne` from `rep`.
+    if instruction.has_repne_prefix() && instruction.rflags_modified() == 0 {
+        instruction.set_has_repne_prefix(false);
+        instruction.set_has_rep_prefix(true);
+    }
+    instruction
+}
+
 /// Whether the memory operand is `disp(%rsp)` with a displacement that cannot pass a guard.
 pub fn is_near_stack_pointer(instruction: &Instruction) -> bool {
-    instruction.memory_base() == Register::RSP
-        && instruction.memory_index() == Register::None
+    instruction.memory_base() == Register::RSP && is_near(instruction)
+}
+
+/// Whether the memory operand has no index, and a displacement that cannot pass a guard.
+pub fn is_near(instruction: &Instruction) -> bool {
+    instruction.memory_index() == Register::None
         && (instruction.memory_displacement64() as i64).unsigned_abs() <= MAX_STACK_DISPLACEMENT.into()
 }
 
-/// Common instructions that fault if their operand is in a guard. Leaving one out only costs a probe.
-fn always_accesses_memory(mnemonic: Mnemonic) -> bool {
+/// Common instructions that fault if their operand is in a guard. Leaving one out only costs speed.
+pub fn always_accesses_memory(mnemonic: Mnemonic) -> bool {
     use Mnemonic::*;
     matches!(
         mnemonic,

@@ -7,15 +7,16 @@ mod branch;
 mod build;
 mod emulate;
 mod memory;
+mod nacl;
 mod scratch;
 mod stack;
 
 use crate::assembler::Trap;
 use crate::atom::Shape;
 use crate::elf::{Home, Symbol, SymbolId};
-use crate::{Assembler, Cause, Class, Effects, Error, Op, att_syntax};
+use crate::{Assembler, Cause, Class, Effects, Error, Live, Op, Sandbox, att_syntax};
 use halite_verifier::layout::{BASE_WORD, CPUID_SLOT, SYSCALL_SLOT};
-use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use object::elf;
 
 /// What the guards remember from one instruction to the next.
@@ -25,12 +26,14 @@ pub struct GuardState {
     open_probe: Option<u32>,
     /// The latest `pop` of a register, and the atom after it.
     last_pop: Option<(Register, u32)>,
+    /// How many spill slots are in use.
+    pub spilled: usize,
     fixed: [Option<SymbolId>; 5],
 }
 
 impl GuardState {
     pub fn new() -> Self {
-        Self { info: InstructionInfoFactory::new(), open_probe: None, last_pop: None, fixed: [None; 5] }
+        Self { info: InstructionInfoFactory::new(), open_probe: None, last_pop: None, spilled: 0, fixed: [None; 5] }
     }
 
     /// Notes that control may leave, so that later accesses no longer vouch for an earlier step of `%rsp`.
@@ -54,6 +57,14 @@ impl Assembler<'_> {
     pub(crate) fn guard(&mut self, op: &Op) -> Result<Cause, Error> {
         let instruction = &op.instruction;
         let class = Class::of(instruction.code());
+        if self.sandbox() != Sandbox::X86_64 {
+            // Native Client refuses bits that the processor ignores, and encoding anew clears them.
+            if !op.encoding.is_empty() && instruction.encoding() == EncodingKind::VEX {
+                return self.guard(&op.replace(*instruction));
+            } else if let Some(cause) = self.guard_for_nacl(op, class)? {
+                return Ok(cause);
+            }
+        }
         if instruction.segment_prefix() == Register::GS && class != Class::Nop {
             return Ok(self.trap(instruction));
         }
@@ -77,22 +88,38 @@ impl Assembler<'_> {
     }
 
     fn guard_plain(&mut self, op: &Op) -> Result<Cause, Error> {
-        let instruction = &op.instruction;
-        let is_stack_pointer =
-            |register| matches!(register, Register::RSP | Register::ESP | Register::SP | Register::SPL);
-        if (0..3).any(|operand| is_stack_pointer(instruction.op_register(operand))) {
-            return self.guard_stack_pointer(op).map(|()| Cause::StackPointer);
+        if let Some(pointer) = self.full_address_operand(&op.instruction) {
+            return self.guard_stack_pointer(op, pointer).map(|()| Cause::StackPointer);
         }
         self.guard_access(op)
     }
 
+    /// The registers that hold a full address, and must yield an offset when they are read.
+    fn full_addresses(&self) -> Live {
+        match self.sandbox() {
+            Sandbox::Nacl64 => Live::all_of([Register::RSP, Register::RBP]),
+            _ => Live::of(Register::RSP),
+        }
+    }
+
+    /// The first register operand that is one of [`Assembler::full_addresses`].
+    fn full_address_operand(&self, instruction: &Instruction) -> Option<Register> {
+        let mut operands = (0..3).map(|operand| instruction.op_register(operand));
+        operands.find(|&register| self.full_addresses().has(register)).map(Register::full_register)
+    }
+
     /// Emits an instruction that is safe as it stands.
     fn put_safe(&mut self, op: &Op) -> Result<(), Error> {
-        use Mnemonic::{Add, And, Cmp, Dec, Inc, Pause, Pop, Push, Sub, Test, Wait};
-        let instruction = &op.instruction;
         self.stream.put(op)?;
+        self.end_safe(&op.instruction);
+        Ok(())
+    }
+
+    fn end_safe(&mut self, instruction: &Instruction) {
+        use Mnemonic::{Add, And, Cmp, Dec, Inc, Pause, Pop, Push, Sub, Test, Wait};
         let mnemonic = instruction.mnemonic();
-        let atom = self.stream.end(if matches!(mnemonic, Wait | Pause) { Shape::Exact } else { Shape::Paddable });
+        let takes_prefixes = self.sandbox() == Sandbox::X86_64 && !matches!(mnemonic, Wait | Pause);
+        let atom = self.stream.end(if takes_prefixes { Shape::Paddable } else { Shape::Exact });
         atom.fuses = matches!(mnemonic, Cmp | Test | Add | Sub | And | Inc | Dec);
         if matches!(mnemonic, Push | Pop) {
             self.stack_was_accessed();
@@ -100,7 +127,6 @@ impl Assembler<'_> {
                 self.guards.last_pop = Some((instruction.op0_register(), self.stream.next_atom()));
             }
         }
-        Ok(())
     }
 
     /// Emits an instruction that the guards made, which may need a mask itself.

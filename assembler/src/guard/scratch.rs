@@ -2,30 +2,31 @@
 //!
 //! Nothing else writes there: a guest has no signal handlers, and the host's run on another stack.
 
-use super::build::{at, known, load, store};
+use super::build::{at, known};
 use crate::{Assembler, Error, Live};
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 const RED_ZONE: i64 = 128;
-/// Where `%r11` and the flags wait during an indirect branch, relative to `%rsp` on arrival.
-const PARKED_R11: i64 = -RED_ZONE - 8;
+/// Where the scratch register and the flags wait during an indirect branch, relative to `%rsp` on arrival.
+const PARKED_REGISTER: i64 = -RED_ZONE - 8;
 const PARKED_FLAGS: i64 = -RED_ZONE - 16;
 /// The first slot for borrowed registers, clear of what is parked for a call.
 pub const SPILL_SLOTS: i64 = -RED_ZONE - 40;
 
 /// The registers that one guard has borrowed.
 pub struct Borrowed {
-    dead: Live,
-    /// What may be borrowed at the price of a spill.
-    spillable: Live,
-    spilled: Vec<Register>,
+    live: Live,
+    /// What may still be borrowed, at the price of a spill if it is live.
+    allowed: Live,
+    /// Each with its slot.
+    spilled: Vec<(Register, usize)>,
 }
 
 impl Borrowed {
     /// Prepares to borrow registers other than `reserved`, keeping `live` intact.
-    pub fn new(live: Live, reserved: Live) -> Self {
-        let allowed = Live::REGISTERS - reserved;
-        Self { dead: allowed - live, spillable: allowed, spilled: Vec::new() }
+    pub fn new(assembler: &Assembler, live: Live, reserved: Live) -> Self {
+        let allowed = Live::REGISTERS - reserved - assembler.sandbox().reserved();
+        Self { live, allowed, spilled: Vec::new() }
     }
 
     /// Prepares to borrow registers that `instruction` does not use, and could be encoded with.
@@ -35,9 +36,13 @@ impl Borrowed {
             effects.reads | effects.writes | Live::all_of([instruction.memory_base(), instruction.memory_index()]);
         // A REX prefix would turn %ah into %spl.
         if (0..2).any(|operand| (Register::AH..=Register::BH).contains(&instruction.op_register(operand))) {
-            reserved |= Live::all_of((0..8).map(|number| Register::R8 + number));
+            reserved |= Live::EXTENDED;
         }
-        Self::new(live, reserved)
+        Self::new(assembler, live, reserved)
+    }
+
+    pub fn has_dead(&self) -> bool {
+        (self.allowed - self.live).pick().is_some()
     }
 
     pub fn has_spilled(&self) -> bool {
@@ -46,18 +51,23 @@ impl Borrowed {
 
     /// A register that the guard may overwrite.
     pub fn take(&mut self, assembler: &mut Assembler) -> Result<Register, Error> {
-        let register = self.dead.pick().or(self.spillable.pick()).expect("no instruction uses half of the registers");
+        let register = (self.allowed - self.live)
+            .pick()
+            .or(self.allowed.pick())
+            .expect("no instruction uses half of the registers");
         self.take_this(assembler, register).map(|()| register)
     }
 
     /// Borrows a particular register.
     pub fn take_this(&mut self, assembler: &mut Assembler, register: Register) -> Result<(), Error> {
-        if !self.dead.has(register) {
-            assembler.put_guarded(store(at(Register::RSP, slot(self.spilled.len())), register))?;
-            self.spilled.push(register);
+        if self.live.has(register) {
+            // A guard may call on another, which spills further down.
+            let index = assembler.guards.spilled;
+            assembler.guards.spilled += 1;
+            assembler.save(register, Register::RSP, slot(index))?;
+            self.spilled.push((register, index));
         }
-        self.dead = self.dead - Live::of(register);
-        self.spillable = self.spillable - Live::of(register);
+        self.allowed = self.allowed - Live::of(register);
         Ok(())
     }
 
@@ -68,9 +78,10 @@ impl Borrowed {
 
     /// Restores the spilled registers, given that the old `%rsp` is `offset` past `base`, which must be the last one borrowed.
     pub fn give_back_from(self, assembler: &mut Assembler, base: Register, offset: i64) -> Result<(), Error> {
-        for (index, register) in self.spilled.into_iter().enumerate() {
-            assembler.put_guarded(load(register, at(base, slot(index) + offset)))?;
+        for &(register, index) in &self.spilled {
+            assembler.reload(register, base, slot(index) + offset)?;
         }
+        assembler.guards.spilled -= self.spilled.len();
         Ok(())
     }
 }
@@ -80,18 +91,19 @@ fn slot(index: usize) -> i64 {
 }
 
 impl Assembler<'_> {
-    /// Saves `%r11` or the flags, as `state` says, so that the indirect branch or return which follows may overwrite them.
+    /// Saves the scratch register or the flags, as `state` says, so that the indirect branch or return which follows may overwrite them.
     /// `stack_change` is what that branch adds to `%rsp`. The code at the target calls [`Assembler::unpark`].
     pub fn park(&mut self, state: Live, stack_change: i64) -> Result<(), Error> {
         if state.meets(Live::FLAGS) {
             self.borrowing_rax(|assembler| {
                 assembler.put_guarded(Instruction::with(Code::Lahf))?;
                 assembler.put_guarded(known(Instruction::with1(Code::Seto_rm8, Register::AL)))?;
-                assembler.put_guarded(store(at(Register::RSP, PARKED_FLAGS + stack_change), Register::RAX))
+                assembler.save(Register::RAX, Register::RSP, PARKED_FLAGS + stack_change)
             })?;
         }
-        if state.meets(Live::R11) {
-            self.put_guarded(store(at(Register::RSP, PARKED_R11 + stack_change), Register::R11))?;
+        let scratch = self.sandbox().scratch_register();
+        if state.has(scratch) {
+            self.save(scratch, Register::RSP, PARKED_REGISTER + stack_change)?;
         }
         Ok(())
     }
@@ -100,12 +112,13 @@ impl Assembler<'_> {
     pub fn unpark(&mut self, state: Live) -> Result<(), Error> {
         if state.meets(Live::FLAGS) {
             self.borrowing_rax(|assembler| {
-                assembler.put_guarded(load(Register::RAX, at(Register::RSP, PARKED_FLAGS)))?;
+                assembler.reload(Register::RAX, Register::RSP, PARKED_FLAGS)?;
                 assembler.restore_flags_from_ax(1)
             })?;
         }
-        if state.meets(Live::R11) {
-            self.put_guarded(load(Register::R11, at(Register::RSP, PARKED_R11)))?;
+        let scratch = self.sandbox().scratch_register();
+        if state.has(scratch) {
+            self.reload(scratch, Register::RSP, PARKED_REGISTER)?;
         }
         Ok(())
     }
@@ -117,7 +130,7 @@ impl Assembler<'_> {
     }
 
     pub(super) fn borrowing_rax(&mut self, body: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
-        let mut borrowed = Borrowed::new(Live::ALL, Live::NONE);
+        let mut borrowed = Borrowed::new(self, Live::ALL, Live::NONE);
         borrowed.take_this(self, Register::RAX)?;
         body(self)?;
         borrowed.give_back(self, 0)

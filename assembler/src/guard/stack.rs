@@ -1,10 +1,12 @@
 //! Keeps `%rsp` inside the sandbox, and makes reads of `%rsp` and `%rip` yield offsets.
+//!
+//! On `nacl64`, `%rbp` holds a full address too, and is treated alike.
 
 use super::build::{at, known, lea, load, low, memory_operand, sized, store, truncate};
-use super::memory::{is_near_stack_pointer, without_hints};
+use super::memory::{is_near, is_near_stack_pointer, without_hints};
 use super::scratch::{Borrowed, unused_slot};
-use crate::atom::Shape;
-use crate::{Assembler, Cause, Error, Live, Op};
+use crate::atom::{Shape, has_narrow_address};
+use crate::{Assembler, Cause, Error, Live, Op, Sandbox};
 use halite_verifier::layout::MAX_STACK_STEP;
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 
@@ -15,22 +17,32 @@ impl Assembler<'_> {
         if let Some(clean) = without_hints(instruction) {
             return self.guard_lea(&op.replace(clean));
         }
-        if destination.full_register() == Register::RSP {
-            self.guard_stack_pointer(op)?;
+        let (base, index) = (instruction.memory_base(), instruction.memory_index());
+        let full = self.full_addresses();
+        if full.has(destination) {
+            self.guard_stack_pointer(op, destination.full_register())?;
         } else if instruction.is_ip_rel_memory_operand() {
             self.load_address(op)?;
             return Ok(Cause::Replacements);
-        } else if instruction.memory_base() != Register::RSP || !destination.is_gpr64() {
+        } else if !full.meets(Live::all_of([base, index])) || has_narrow_address(instruction) || !destination.is_gpr64()
+        {
             self.put_safe(op)?;
-        } else if op.address.is_none() && is_near_stack_pointer(instruction) {
+        } else if op.address.is_none() && is_near(instruction) {
             self.put_safe(&op.replace(lea(low(destination), memory_operand(instruction))))?;
         } else {
             // The sum may be a difference of pointers, so all 64 bits of it matter.
             let mut borrowed = Borrowed::around(self, instruction, op.live);
-            let offset = if instruction.memory_index() == destination { borrowed.take(self)? } else { destination };
-            self.put_safe(&truncate(offset, Register::RSP).into())?;
+            let mut free = Some(destination).filter(|&destination| base != destination && index != destination);
             let mut sum = *instruction;
-            sum.set_memory_base(offset);
+            for (term, set) in
+                [(base, Instruction::set_memory_base as fn(&mut _, _)), (index, Instruction::set_memory_index)]
+            {
+                if full.has(term) {
+                    let offset = free.take().map_or_else(|| borrowed.take(self), Ok)?;
+                    self.put_safe(&truncate(offset, term).into())?;
+                    set(&mut sum, offset);
+                }
+            }
             self.put_safe(&op.replace(sum))?;
             borrowed.give_back(self, 0)?;
         }
@@ -55,10 +67,14 @@ impl Assembler<'_> {
         self.put_safe(&Op::with_immediate(known(mov), address))
     }
 
-    /// Guards an instruction that names the stack pointer as a register operand.
-    pub(super) fn guard_stack_pointer(&mut self, op: &Op) -> Result<(), Error> {
+    /// Guards an instruction that names `pointer`, which holds a full address, as a register operand.
+    pub(super) fn guard_stack_pointer(&mut self, op: &Op, pointer: Register) -> Result<(), Error> {
         let instruction = &op.instruction;
-        if is_small_step(op) {
+        if self.sandbox() == Sandbox::Nacl64 {
+            if self.guard_frame_register(op)? {
+                return Ok(());
+            }
+        } else if is_small_step(op) {
             self.guards.end_straight_line();
             self.put_safe(op)?;
             return self.probe_stack(op.live);
@@ -67,86 +83,79 @@ impl Assembler<'_> {
             && instruction.op_kinds().all(|kind| kind == OpKind::Register)
         {
             return match (instruction.op0_register(), instruction.op1_register()) {
-                (Register::RSP, Register::RSP) => Ok(()),
-                (to, Register::RSP) => self.put_safe(&truncate(to, Register::RSP).into()),
-                (_, from) => self.switch_stack_to(from, op.live),
+                (to, from) if to == from => Ok(()),
+                (to, from) if from == pointer => self.put_safe(&truncate(to, from).into()),
+                (_, from) => self.switch_to(pointer, from, op.live),
             };
         }
 
         // Do the work on a copy that holds the offset.
-        let pops = instruction.mnemonic() == Mnemonic::Pop;
-        let writes = instruction.mnemonic() != Mnemonic::Push && self.effects(instruction).writes.has(Register::RSP);
+        let writes = instruction.mnemonic() != Mnemonic::Push && self.effects(instruction).writes.has(pointer);
         let mut borrowed = Borrowed::around(self, instruction, op.live);
-        if pops {
-            return self.switch_stack_by(borrowed, op.live, |assembler, copy| {
-                assembler.put_guarded(load(copy, at(Register::RSP, 0)))
-            });
-        }
-        let on_copy = |assembler: &mut Self, copy: Register| {
-            let replaces = matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Lea)
-                && instruction.op0_register() == Register::RSP;
-            if !replaces {
-                assembler.put_safe(&truncate(copy, Register::RSP).into())?;
-            }
-            let mut changed = *instruction;
-            for operand in 0..instruction.op_count() {
-                let register = instruction.op_register(operand);
-                if register.full_register() == Register::RSP {
-                    changed.set_op_register(operand, sized(copy, register.size()));
-                }
-            }
-            // Only one guard can use the spill slots, and a thread-local operand may need them.
-            if changed.segment_prefix() == Register::FS
-                && !replaces
-                && (Live::REGISTERS - op.live - Live::of(copy)).pick().is_none()
-            {
-                return Err(Error::refuse(
-                    instruction,
-                    "no register is free; copy %rsp to another register first, or build without -fsplit-stack",
-                ));
-            }
-            assembler.guard(&Op { live: op.live | Live::of(copy), ..op.replace(changed) }).map(drop)
-        };
-        if writes {
-            return self.switch_stack_by(borrowed, op.live, on_copy);
-        }
         let copy = borrowed.take(self)?;
-        on_copy(self, copy)?;
-        borrowed.give_back(self, instruction.stack_pointer_increment().into())
+        if instruction.mnemonic() == Mnemonic::Pop && pointer == Register::RSP {
+            self.reload(copy, Register::RSP, 0)?;
+        } else {
+            self.guard_on_copy(op, pointer, copy)?;
+        }
+        match writes {
+            true => self.switch(pointer, copy, borrowed, op.live),
+            false => borrowed.give_back(self, instruction.stack_pointer_increment().into()),
+        }
     }
 
-    /// Moves `%rsp` to the offset in `register`, which keeps its value if it is live.
-    pub(super) fn switch_stack_to(&mut self, register: Register, live: Live) -> Result<(), Error> {
-        self.switch_stack(register, Borrowed::new(live, Live::of(register)), live)?;
-        if live.has(register) {
+    /// Guards `op` with the offset of `pointer`, in `copy`, in place of `pointer` itself.
+    fn guard_on_copy(&mut self, op: &Op, pointer: Register, copy: Register) -> Result<(), Error> {
+        let mut changed = op.instruction;
+        let replaces = matches!(changed.mnemonic(), Mnemonic::Mov | Mnemonic::Lea) && changed.op0_register() == pointer;
+        if !replaces {
+            self.put_safe(&truncate(copy, pointer).into())?;
+        }
+        for operand in 0..changed.op_count() {
+            let register = changed.op_register(operand);
+            if register.full_register() == pointer {
+                changed.set_op_register(operand, sized(copy, register.size()));
+            }
+        }
+        // A split stack compares %rsp with a thread-local limit, and then returns past the instruction after its call.
+        if changed.segment_prefix() == Register::FS && changed.mnemonic() == Mnemonic::Cmp {
+            return Err(Error::refuse(&op.instruction, "a split stack is not supported; build without -fsplit-stack"));
+        }
+        self.guard(&Op { live: op.live | Live::of(copy), ..op.replace(changed) }).map(drop)
+    }
+
+    /// Moves `pointer` to the offset in `register`, which keeps its value if it is live.
+    fn switch_to(&mut self, pointer: Register, register: Register, live: Live) -> Result<(), Error> {
+        self.switch(pointer, register, Borrowed::new(self, live, Live::of(register)), live)?;
+        if live.has(register) && self.sandbox() == Sandbox::X86_64 {
             self.put_safe(&truncate(register, register).into())?;
         }
         Ok(())
     }
 
-    /// Moves `%rsp` to the offset that `compute` leaves in the register that it is given.
-    fn switch_stack_by(
+    fn switch(
         &mut self,
+        pointer: Register,
+        register: Register,
         mut borrowed: Borrowed,
         live: Live,
-        compute: impl FnOnce(&mut Self, Register) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let register = borrowed.take(self)?;
-        compute(self, register)?;
-        self.switch_stack(register, borrowed, live)
-    }
-
-    fn switch_stack(&mut self, register: Register, mut borrowed: Borrowed, live: Live) -> Result<(), Error> {
-        let spare = if live.meets(Live::FLAGS) { Some(borrowed.take(self)?) } else { None };
+        let is_nacl = self.sandbox() == Sandbox::Nacl64;
+        let spare = if live.meets(Live::FLAGS) && !is_nacl { Some(borrowed.take(self)?) } else { None };
         // Spills stay on the old stack, so one more register must remember it.
-        let old_stack = if borrowed.has_spilled() { Some(borrowed.take(self)?) } else { None };
-        if let Some(old_stack) = old_stack {
+        let mut old_stack = Register::RSP;
+        if borrowed.has_spilled() && pointer == Register::RSP {
+            old_stack = borrowed.take(self)?;
             self.put_safe(&truncate(old_stack, Register::RSP).into())?;
         }
-        self.put_rebase(&[register], spare)?;
-        self.put_raw(known(Instruction::with2(Code::Mov_rm64_r64, Register::RSP, register)))?;
-        self.end_branch(Shape::Exact);
-        old_stack.map_or(Ok(()), |old_stack| borrowed.give_back_from(self, old_stack, 0))
+        if is_nacl {
+            self.set_frame_register(pointer, &truncate(pointer, register).into(), live)?;
+        } else {
+            self.put_rebase(&[register], spare)?;
+            self.put_raw(known(Instruction::with2(Code::Mov_rm64_r64, Register::RSP, register)))?;
+            self.end_branch(Shape::Exact);
+        }
+        borrowed.give_back_from(self, old_stack, 0)
     }
 
     /// Touches the stack after a step. The probe is withdrawn if the code goes on to do so itself.

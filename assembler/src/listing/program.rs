@@ -1,6 +1,8 @@
 //! Reads code, symbols and relocations, and names places in a way that survives relinking.
 
 use super::Error;
+use crate::Sandbox;
+use crate::elf::NOTE_SECTION;
 use halite_verifier::layout::*;
 use object::{
     File, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, Relocation, RelocationFlags, RelocationKind,
@@ -73,7 +75,10 @@ impl<'a> Program<'a> {
         }
         symbols.sort_by_key(|(symbol, merit)| (symbol.space, symbol.address, *merit));
         let symbols = symbols.into_iter().map(|(symbol, _)| symbol).collect();
-        Ok(Program { code, bitness: if file.is_64() { 64 } else { 32 }, symbols, file: Some(file) })
+        // A `nacl32` object is an ELF64 file. The target is the last word of its note.
+        let note = file.section_by_name(NOTE_SECTION).filter(|_| is_object).map(|note| note.data()).transpose()?;
+        let is_32 = !file.is_64() || note.is_some_and(|note| note.ends_with(&Sandbox::Nacl32.number().to_le_bytes()));
+        Ok(Program { code, bitness: if is_32 { 32 } else { 64 }, symbols, file: Some(file) })
     }
 
     /// The symbol at or around `address` of a module, as `name` or `name+0x10`.
@@ -154,7 +159,7 @@ fn text<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {
 }
 
 fn code_sections<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {
-    file.section_by_name(".note.halite").ok_or(Error::NotSandboxed)?;
+    file.section_by_name(NOTE_SECTION).ok_or(Error::NotSandboxed)?;
     let sections = file.sections().filter(|section| section.kind() == SectionKind::Text);
     sections
         .map(|section| {

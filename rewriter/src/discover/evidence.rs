@@ -52,8 +52,9 @@ pub fn stops(instruction: &Instruction) -> bool {
 fn is_senseless(instruction: &Instruction) -> bool {
     use CpuidFeature::{INTEL186, INTEL286, INTEL386, INTEL8086, X64};
     let is_ancient = matches!(instruction.cpuid_features(), [] | [INTEL8086 | INTEL186 | INTEL286 | INTEL386 | X64]);
-    let is_zeros =
-        instruction.code() == Code::Add_rm8_r8 && instruction.memory_base() == Register::RAX && instruction.len() == 2;
+    let is_zeros = instruction.code() == Code::Add_rm8_r8
+        && instruction.memory_base().full_register() == Register::RAX
+        && instruction.len() == 2;
     is_zeros || (is_ancient && Class::of(instruction.code()) == Class::Forbidden && !is_padding(instruction))
 }
 
@@ -88,7 +89,9 @@ impl Discovery<'_> {
             let mut is_sound = (is_skipped || !is_senseless(&instruction))
                 && end <= section.end
                 && self.lifter.fits_relocations(&instruction);
-            if instruction.op0_kind() == OpKind::NearBranch64 && self.text.relocations_in(address..end).is_empty() {
+            if matches!(instruction.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64)
+                && self.text.relocations_in(address..end).is_empty()
+            {
                 let target = instruction.near_branch_target();
                 is_sound &= (section.start.into()..=section.end.into()).contains(&target);
                 furthest = furthest.max(target);
@@ -146,7 +149,7 @@ impl Discovery<'_> {
             };
             usage.computes |= adds;
             let copies = instruction.mnemonic() == Mnemonic::Mov || instruction.condition_code() as u8 != 0;
-            let lost = if lifted.is_call() { Live::ALL - Live::CALLEE_SAVED } else { effects.kills };
+            let lost = if lifted.is_call() { Live::ALL - self.object.sandbox.callee_saved() } else { effects.kills };
             for set in [&mut holders, &mut sums] {
                 let gained = if adds || (copies && set.has(source)) { Live::of(destination) } else { Live::NONE };
                 *set = (*set - lost) | gained;
@@ -170,6 +173,9 @@ impl Discovery<'_> {
         let Some((sum_index, sum)) = self.definition(index, self.instructions[index].instruction.op0_register()) else {
             return Source::Pointer;
         };
+        if self.loads_offset_from_got(&sum) {
+            return Source::Table(None);
+        }
         let sum = &sum.instruction;
         let terms = match sum.mnemonic() {
             Mnemonic::Add | Mnemonic::Sub => [sum.op0_register(), sum.op1_register()],
@@ -177,6 +183,9 @@ impl Discovery<'_> {
             _ => return Source::Pointer,
         };
         for [entry, table] in [terms, [terms[1], terms[0]]] {
+            if self.definition(sum_index, entry).is_some_and(|(_, load)| self.loads_offset_from_got(&load)) {
+                return Source::Table(None);
+            }
             let lea = self.definition(sum_index, table).filter(|(_, lifted)| lifted.class == Class::Lea);
             let link = lea.and_then(|(_, lea)| lea.address).map(|link| self.lifter.links[link]);
             let is_data = |(symbol, _): (SymbolId, i64)| matches!(self.object[symbol].home, Home::Section(id) if !self.object[id].is_code());
@@ -193,6 +202,15 @@ impl Discovery<'_> {
             }
         }
         Source::Sum
+    }
+
+    /// Whether 32-bit code reads a table of `label@GOTOFF`. The GOT that it then adds is zero.
+    fn loads_offset_from_got(&self, lifted: &Lifted) -> bool {
+        let table = lifted.address.filter(|_| self.object.sandbox.bitness() == 32 && lifted.class == Class::Plain);
+        let Some((symbol, offset)) = table.and_then(|link| self.lifter.links[link].symbol) else { return false };
+        let Home::Section(section) = self.object[symbol].home else { return false };
+        let first = self.object[symbol].value.wrapping_add_signed(offset);
+        self.object[section].relocations.binary_search_by_key(&first, |relocation| relocation.offset).is_ok()
     }
 
     /// The instruction, in the straight line before the one at `index`, that made the value in `register`.

@@ -19,8 +19,8 @@ use crate::lift::{Lifted, Lifter, LinkId, Links, Role};
 use crate::pointers::{self, Pointer, Site, TableUse};
 use crate::text::{Address, Place, Text};
 use crate::unwind::Unwind;
-use halite_assembler::Class;
 use halite_assembler::elf::Object;
+use halite_assembler::{Class, Sandbox};
 use iced_x86::{Code as Opcode, InstructionInfoFactory};
 use object::elf;
 use rustc_hash::FxHashSet;
@@ -29,6 +29,7 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 /// The code of an object.
 pub struct Code {
+    pub sandbox: Sandbox,
     /// In address order. They can overlap, as where a branch skips a `lock` prefix.
     pub instructions: Vec<Lifted>,
     pub links: Links,
@@ -244,7 +245,8 @@ impl Discovery<'_> {
 
     /// Whether a call to `address` only serves to get the address after the call, which need not be code.
     fn pops_return_address(&mut self, address: Address) -> bool {
-        !self.outline.has(address, Marks::ENTRY) && self.lifter.peek(address).code() == Opcode::Pop_r64
+        !self.outline.has(address, Marks::ENTRY)
+            && matches!(self.lifter.peek(address).code(), Opcode::Pop_r64 | Opcode::Pop_r32)
     }
 
     fn push_instead_of_call(&mut self, index: usize) {
@@ -353,7 +355,17 @@ impl Discovery<'_> {
             instructions.iter().enumerate().for_each(|(number, lifted)| index.set(lifted.start(), number));
         }
         let (computed, ties) = (labels.computed, labels.ties);
-        Ok(Code { instructions, links: lifter.links, pointers, table_uses, outline, computed, ties, index })
+        Ok(Code {
+            sandbox: self.object.sandbox,
+            instructions,
+            links: lifter.links,
+            pointers,
+            table_uses,
+            outline,
+            computed,
+            ties,
+            index,
+        })
     }
 
     /// A table entry that lands inside an instruction means that the table is not relative to its start after all.

@@ -1,14 +1,19 @@
 //! Reads an ELF file into the assembler's [`Object`]. Ids equal the file's indices.
 
+mod i386;
+
 use crate::{Error, Options};
+use halite_assembler::Sandbox;
 use halite_assembler::elf::{
     Group, GroupId, Home, NOTE_SECTION, Object, Relocation, Section, SectionId, Symbol, SymbolId,
 };
-use halite_verifier::layout::{FORMAT_VERSION, TARGET_X86_64};
-use object::read::elf::{ElfFile64, FileHeader, Rela, SectionHeader, Sym};
+use halite_verifier::layout::FORMAT_VERSION;
+use object::read::elf::{ElfFile, ElfFile32, ElfFile64, FileHeader, Rel, Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, Object as _, ObjectSection, elf};
 
-type File<'a> = ElfFile64<'a, LE>;
+/// The header of either class of file.
+trait Header: FileHeader<Endian = LE> {}
+impl<H: FileHeader<Endian = LE>> Header for H {}
 
 /// Sections that describe the original code in a way that we cannot carry over, or that only LTO reads.
 const DROPPED: [&[u8]; 11] = [
@@ -28,51 +33,78 @@ const DROPPED: [&[u8]; 11] = [
 /// The most that one compressed section may expand to.
 const MAX_SECTION_SIZE: u64 = 1 << 31;
 
-fn parse(bytes: &[u8]) -> Result<File<'_>, Error> {
-    if bytes.starts_with(b"BC\xc0\xde") {
-        return Err(Error::Bitcode);
-    }
-    match bytes {
-        [0x7f, b'E', b'L', b'F', elf::ELFCLASS64, elf::ELFDATA2LSB, ..] => {}
+/// Sections that an i386 object loses too: `nacl32` has no unwinder, and DWARF's addresses have another size there.
+const DROPPED_FROM_I386: [&[u8]; 3] = [b".eh_frame", b".gcc_except_table", b".debug_"];
+
+/// An object file of either class.
+enum Input<'a> {
+    Wide(ElfFile64<'a, LE>),
+    I386(ElfFile32<'a, LE>),
+}
+
+fn parse(bytes: &[u8]) -> Result<Input<'_>, Error> {
+    let (input, machine, kind) = match bytes {
+        [0x7f, b'E', b'L', b'F', elf::ELFCLASS64, elf::ELFDATA2LSB, ..] => {
+            let file = ElfFile64::parse(bytes)?;
+            let header = file.elf_header();
+            (Input::Wide(file), header.e_machine(LE), header.e_type(LE))
+        }
+        [0x7f, b'E', b'L', b'F', elf::ELFCLASS32, elf::ELFDATA2LSB, ..] => {
+            let file = ElfFile32::parse(bytes)?;
+            let header = file.elf_header();
+            (Input::I386(file), header.e_machine(LE), header.e_type(LE))
+        }
         [0x7f, b'E', b'L', b'F', _, _, ..] => return Err(Error::Foreign),
+        [b'B', b'C', 0xc0, 0xde, ..] => return Err(Error::Bitcode),
         _ => return Err(Error::NotAnObject),
-    }
-    let file = File::parse(bytes)?;
-    match (file.elf_header().e_machine(LE), file.elf_header().e_type(LE)) {
-        (elf::EM_X86_64, elf::ET_REL) => Ok(file),
-        (elf::EM_X86_64, _) => Err(Error::Linked),
+    };
+    match (&input, machine) {
+        (Input::Wide(_), elf::EM_X86_64) | (Input::I386(_), elf::EM_386) if kind == elf::ET_REL => Ok(input),
+        (Input::Wide(_), elf::EM_X86_64) | (Input::I386(_), elf::EM_386) => Err(Error::Linked),
         _ => Err(Error::Foreign),
     }
 }
 
-/// Whether `bytes` is an object that has been sandboxed already.
-pub fn is_rewritten(bytes: &[u8]) -> bool {
-    parse(bytes).is_ok_and(|file| file.section_by_name(NOTE_SECTION).is_some())
+/// What an object has been sandboxed for, or `None` if it is an ordinary one. An unknown format is an error.
+pub fn sandbox_of(bytes: &[u8]) -> Result<Option<Sandbox>, Error> {
+    sandbox_in_note(&parse(bytes)?)
 }
 
-/// Checks that a sandboxed object is in a format that this release reads. Ordinary objects pass.
-pub fn check_format(bytes: &[u8]) -> Result<(), Error> {
-    let file = parse(bytes)?;
-    let Some(section) = file.section_by_name(NOTE_SECTION) else { return Ok(()) };
-    let note =
-        section.elf_section_header().notes(LE, bytes)?.and_then(|mut notes| notes.next().transpose()).transpose()?;
-    match note.map(|note| note.desc().as_chunks().0) {
-        Some(&[version, target, ..]) => match [version, target].map(u32::from_le_bytes) {
-            [FORMAT_VERSION, TARGET_X86_64] => Ok(()),
-            [version, target] => Err(Error::UnknownFormat { version, target }),
-        },
-        _ => Err(Error::damaged("its Halite note is too short")),
+fn sandbox_in_note(input: &Input) -> Result<Option<Sandbox>, Error> {
+    let Input::Wide(file) = input else { return Ok(None) };
+    let Some(section) = file.section_by_name(NOTE_SECTION) else { return Ok(None) };
+    let notes = section.elf_section_header().notes(LE, file.data())?;
+    let note = notes.and_then(|mut notes| notes.next().transpose()).transpose()?;
+    let Some(&[version, target, ..]) = note.map(|note| note.desc().as_chunks().0) else {
+        return Err(Error::damaged("its Halite note is too short"));
+    };
+    let [version, target] = [version, target].map(u32::from_le_bytes);
+    let known = Sandbox::from_number(target).filter(|_| version == FORMAT_VERSION);
+    known.map(Some).ok_or(Error::UnknownFormat { version, target })
+}
+
+/// Reads an ordinary object. Returns `None` for one that is sandboxed already.
+pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Option<Object<'a>>, Error> {
+    let (input, wanted) = (parse(bytes)?, options.sandbox);
+    match (sandbox_in_note(&input)?, input) {
+        (Some(found), _) if found == wanted => Ok(None),
+        (Some(found), _) => Err(Error::OtherSandbox { found, wanted }),
+        (None, Input::Wide(file)) if wanted.bitness() == 64 => read_file(&file, options).map(Some),
+        (None, Input::I386(file)) if wanted.bitness() == 32 => {
+            let mut object = read_file(&file, options)?;
+            i386::convert(&mut object).map(|()| Some(object))
+        }
+        (None, _) => Err(Error::OtherWidth(wanted)),
     }
 }
 
-pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Object<'a>, Error> {
-    let file = parse(bytes)?;
-    let mut object = Object::default();
-    read_sections(&file, options, &mut object)?;
-    read_symbols(&file, &mut object)?;
+fn read_file<'a>(file: &ElfFile<'a, impl Header>, options: &Options) -> Result<Object<'a>, Error> {
+    let mut object = Object { sandbox: options.sandbox, ..Object::default() };
+    read_sections(file, options, &mut object)?;
+    read_symbols(file, &mut object)?;
     for header in file.elf_section_table().iter() {
-        read_relocations(header, bytes, &mut object)?;
-        read_group(header, bytes, &mut object)?;
+        read_relocations(header, file.data(), &mut object)?;
+        read_group(header, file.data(), &mut object)?;
     }
     check_references(&object).map(|()| object)
 }
@@ -90,20 +122,23 @@ fn check_references(object: &Object) -> Result<(), Error> {
     }
 }
 
-fn read_sections<'a>(file: &File<'a>, options: &Options, object: &mut Object<'a>) -> Result<(), Error> {
+fn read_sections<'a>(file: &ElfFile<'a, impl Header>, options: &Options, object: &mut Object<'a>) -> Result<(), Error> {
     let count = file.elf_section_table().len();
     object.sections.reserve(count + 4);
     object.add_section(Section::default());
     for section in file.sections() {
         let (header, name) = (section.elf_section_header(), section.name_bytes()?);
-        let (kind, flags) = (header.sh_type(LE), header.sh_flags(LE));
-        if kind == elf::SHT_REL {
-            return Err(Error::damaged("x86-64 relocations must have addends"));
+        let (kind, flags): (_, u64) = (header.sh_type(LE), header.sh_flags(LE).into());
+        if kind == if file.is_64() { elf::SHT_REL } else { elf::SHT_RELA } {
+            return Err(Error::damaged("its relocations are of the wrong kind for its machine"));
         }
-        let derived =
-            matches!(kind, elf::SHT_SYMTAB | elf::SHT_STRTAB | elf::SHT_RELA | elf::SHT_GROUP | elf::SHT_SYMTAB_SHNDX);
+        let derived = matches!(
+            kind,
+            elf::SHT_SYMTAB | elf::SHT_STRTAB | elf::SHT_REL | elf::SHT_RELA | elf::SHT_GROUP | elf::SHT_SYMTAB_SHNDX
+        );
         let debug = name.starts_with(b".debug_") && options.strip_debug && flags & u64::from(elf::SHF_ALLOC) == 0;
-        if derived || debug || DROPPED.iter().any(|prefix| name.starts_with(prefix)) {
+        let mut dropped = DROPPED.iter().chain(if file.is_64() { &[][..] } else { &DROPPED_FROM_I386 });
+        if derived || debug || dropped.any(|prefix| name.starts_with(prefix)) {
             object.add_section(Section::default());
             continue;
         }
@@ -123,17 +158,17 @@ fn read_sections<'a>(file: &File<'a>, options: &Options, object: &mut Object<'a>
             kind,
             flags: flags & !u64::from(elf::SHF_COMPRESSED | elf::SHF_GROUP),
             align,
-            entry_size: header.sh_entsize(LE),
+            entry_size: header.sh_entsize(LE).into(),
             link: (flags & u64::from(elf::SHF_LINK_ORDER) != 0 && link != 0).then_some(SectionId(link)),
             data: data.decompress()?,
-            zeroed: if kind == elf::SHT_NOBITS { header.sh_size(LE) } else { 0 },
+            zeroed: if kind == elf::SHT_NOBITS { header.sh_size(LE).into() } else { 0 },
             ..Section::default()
         });
     }
     Ok(())
 }
 
-fn read_symbols<'a>(file: &File<'a>, object: &mut Object<'a>) -> Result<(), Error> {
+fn read_symbols<'a>(file: &ElfFile<'a, impl Header>, object: &mut Object<'a>) -> Result<(), Error> {
     let table = file.elf_symbol_table();
     object.symbols.reserve(table.len() + 8);
     for (index, symbol) in table.enumerate() {
@@ -158,8 +193,8 @@ fn read_symbols<'a>(file: &File<'a>, object: &mut Object<'a>) -> Result<(), Erro
             kind: symbol.st_type(),
             other: symbol.st_other(),
             home,
-            value: symbol.st_value(LE),
-            size: symbol.st_size(LE),
+            value: symbol.st_value(LE).into(),
+            size: symbol.st_size(LE).into(),
         });
         if let (Home::Section(section), elf::STT_SECTION) = (home, symbol.st_type()) {
             object[section].symbol = Some(id);
@@ -178,32 +213,37 @@ fn symbol_id(index: u32, object: &Object) -> Result<SymbolId, Error> {
     ((index as usize) < object.symbols.len()).then_some(SymbolId(index)).ok_or_else(|| Error::damaged("a symbol index"))
 }
 
-fn read_relocations(header: &elf::SectionHeader64<LE>, bytes: &[u8], object: &mut Object) -> Result<(), Error> {
-    let Some((entries, _)) = header.rela(LE, bytes)? else { return Ok(()) };
+fn read_relocations(header: &impl SectionHeader<Endian = LE>, bytes: &[u8], object: &mut Object) -> Result<(), Error> {
+    let with_addends = header.rela(LE, bytes)?.map_or(&[][..], |(entries, _)| entries);
+    let without = header.rel(LE, bytes)?.map_or(&[][..], |(entries, _)| entries);
+    if with_addends.is_empty() && without.is_empty() {
+        return Ok(());
+    }
     let section = section_id(header.sh_info(LE), object)?;
     if object[section].kind == elf::SHT_NULL {
         return Ok(());
     }
     let mut relocations = std::mem::take(&mut object[section].relocations);
-    relocations.reserve(entries.len());
-    for entry in entries {
-        let (offset, kind) = (entry.r_offset(LE), entry.r_type(LE, false));
+    relocations.reserve(with_addends.len() + without.len());
+    let mut add = |offset: u64, kind, symbol, addend| {
         if offset > object[section].data.len() as u64 {
             return Err(Error::damaged("a relocation lies outside its section"));
         }
-        relocations.push(Relocation {
-            offset,
-            kind,
-            symbol: symbol_id(entry.r_sym(LE, false), object)?,
-            addend: entry.r_addend(LE),
-        });
+        relocations.push(Relocation { offset, kind, symbol: symbol_id(symbol, object)?, addend });
+        Ok(())
+    };
+    for entry in with_addends {
+        add(entry.r_offset(LE).into(), entry.r_type(LE, false), entry.r_sym(LE, false), entry.r_addend(LE).into())?;
+    }
+    for entry in without {
+        add(entry.r_offset(LE).into(), entry.r_type(LE), entry.r_sym(LE), 0)?;
     }
     relocations.sort_by_key(|relocation| relocation.offset);
     object[section].relocations = relocations;
     Ok(())
 }
 
-fn read_group(header: &elf::SectionHeader64<LE>, bytes: &[u8], object: &mut Object) -> Result<(), Error> {
+fn read_group(header: &impl SectionHeader<Endian = LE>, bytes: &[u8], object: &mut Object) -> Result<(), Error> {
     let Some((flags, members)) = header.group(LE, bytes)? else { return Ok(()) };
     let members: Vec<SectionId> =
         members.iter().map(|member| section_id(member.get(LE), object)).collect::<Result<_, _>>()?;

@@ -1,0 +1,31 @@
+//! Refuses code that uses a register in a way that its target cannot keep.
+
+use crate::Error;
+use crate::discover::Code;
+use crate::text::Text;
+use halite_assembler::elf::Object;
+use halite_assembler::{Class, Effects, Sandbox, att_syntax};
+use iced_x86::{InstructionInfoFactory, Mnemonic, Register};
+
+/// On `nacl64`, `%rbp` keeps only the low half of what it is given. That suits a frame pointer and nothing else.
+pub fn check(object: &Object, text: &Text, code: &Code) -> Result<(), Error> {
+    if object.sandbox != Sandbox::Nacl64 {
+        return Ok(());
+    }
+    let mut info = InstructionInfoFactory::new();
+    for lifted in code.instructions.iter().filter(|lifted| !matches!(lifted.class, Class::Nop | Class::Forbidden)) {
+        let instruction = &lifted.instruction;
+        let is_frame = match instruction.mnemonic() {
+            Mnemonic::Pop | Mnemonic::Leave => true,
+            Mnemonic::Mov => instruction.op1_register() == Register::RSP,
+            Mnemonic::Lea => instruction.memory_base() == Register::RSP && instruction.op0_register().is_gpr64(),
+            _ => false,
+        };
+        if !is_frame && Effects::of(instruction, &mut info).writes.has(Register::RBP) {
+            let reason = "nacl64 reserves %rbp for the frame pointer; rebuild with -ffixed-rbp -ffixed-r15";
+            let reason = format_args!("cannot sandbox `{}`: {reason}", att_syntax(instruction));
+            return Err(text.refuse(object, lifted.start(), reason));
+        }
+    }
+    Ok(())
+}
