@@ -2,7 +2,7 @@
 
 use crate::compiler::{Compiler, Language, SourceKind};
 use crate::error::{Error, Result};
-use halite_linker::{CommandLine, FileMode, Input, Options, Source, Strip, printable, write_file};
+use halite_linker::{CommandLine, FileMode, Input, Options, Sandbox, Source, Strip, printable, write_file};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -45,6 +45,12 @@ impl Build {
     /// A program with the system's C library, and no files yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Chooses the target. A module for a NaCl one is named `NAME.nexe`, and has no full C library.
+    pub fn target(&mut self, sandbox: Sandbox) -> &mut Self {
+        self.options.sandbox = sandbox;
+        self
     }
 
     /// Adds a source file (`.c`, `.cpp`, `.cc`, `.s`, `.S`, `.clif`), an object or an archive.
@@ -177,9 +183,14 @@ impl Build {
         let directory = directory
             .ok_or_else(|| Error::Usage("OUT_DIR is not set; outside a build script, call `out_dir`".to_owned()))?;
         let built = self.build()?;
-        let path = directory.join(format!("{name}.sbx"));
+        let sandbox = self.options.sandbox;
+        let path = directory.join(format!("{name}.{}", if sandbox == Sandbox::X86_64 { "sbx" } else { "nexe" }));
         write_file(&path, &built.module, FileMode::Data)?;
-        write_file(&directory.join(format!("{name}.lst")), listing(&built.objects)?.as_bytes(), FileMode::Data)?;
+        write_file(
+            &directory.join(format!("{name}.lst")),
+            listing(&built.objects, sandbox)?.as_bytes(),
+            FileMode::Data,
+        )?;
         for file in &built.files {
             // A line break in a name would start a new instruction to Cargo.
             println!("cargo::rerun-if-changed={}", printable(file.as_os_str().as_bytes()));
@@ -192,6 +203,10 @@ impl Build {
 
     fn has_debug_data(&self) -> bool {
         self.debug.unwrap_or_else(|| std::env::var("DEBUG").map_or(true, |debug| debug != "false"))
+    }
+
+    fn compiler_for(&self, language: Language) -> Compiler {
+        Compiler::new(language, self.compiler.as_deref(), self.options.sandbox)
     }
 
     fn build(&self) -> Result<Built> {
@@ -211,9 +226,9 @@ impl Build {
         }));
         link.add_arguments(self.link_arguments.iter().cloned())?;
         if link.options.default_libraries {
-            link.inputs.extend(language.libraries());
+            link.inputs.extend(language.libraries(link.options.sandbox));
         }
-        Compiler::new(language, self.compiler.as_deref()).add_directories(&mut link.options)?;
+        self.compiler_for(language).add_directories(&mut link.options)?;
         let linked = halite_linker::link_with_details(&link.inputs, &link.options, false)?;
         let included = objects.iter().flat_map(|object| object.files.iter().cloned());
         let files = included.chain(linked.files).chain(link.text_files).collect();
@@ -232,15 +247,15 @@ impl Build {
         flags.extend(self.flags.iter().cloned());
         flags.push("-fno-lto".into());
 
-        let bytes = crate::sources::compile(&Compiler::new(kind.language(), self.compiler.as_deref()), &flags, source)?;
+        let bytes = crate::sources::compile(&self.compiler_for(kind.language()), &flags, source)?;
         let mut files = crate::dependencies::prerequisites(&std::fs::read(rule.path()).map_err(Error::Temporary)?);
         files.push(source.to_owned());
         Ok(Object { source: source.to_owned(), bytes, files })
     }
 }
 
-fn listing(objects: &[Object]) -> Result<String> {
-    let options = halite_rewriter::Options { strip_debug: true, ..Default::default() };
+fn listing(objects: &[Object], sandbox: Sandbox) -> Result<String> {
+    let options = halite_rewriter::Options { sandbox, strip_debug: true, ..Default::default() };
     let list = |object: &Object| -> Result<String, Box<dyn std::error::Error>> {
         let sandboxed = halite_rewriter::rewrite_object(&object.bytes, &options)?;
         Ok(halite_assembler::listing::functions(&sandboxed.bytes, &[])?)

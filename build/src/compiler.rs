@@ -1,7 +1,7 @@
 //! Runs the system's compiler, which makes ordinary objects.
 
 use crate::error::{Error, Result};
-use halite_linker::{Input, Options, printable};
+use halite_linker::{Input, Options, Sandbox, compiler_flags, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -25,9 +25,9 @@ impl Language {
         }
     }
 
-    /// The libraries that the language needs beyond the C library.
-    pub(crate) fn libraries(self) -> Option<Input<'static>> {
-        (self == Self::Cxx).then(|| Input::library("stdc++"))
+    /// The libraries that the language needs beyond the C library. The NaCl targets have none.
+    pub(crate) fn libraries(self, sandbox: Sandbox) -> Option<Input<'static>> {
+        (self == Self::Cxx && sandbox == Sandbox::X86_64).then(|| Input::library("stdc++"))
     }
 }
 
@@ -63,13 +63,14 @@ pub(crate) struct Compiler {
     language: Language,
     /// `None` for the system's default.
     chosen: Option<OsString>,
+    pub sandbox: Sandbox,
 }
 
 impl Compiler {
     /// `program`, or else the one that the environment names, or else the default.
-    pub fn new(language: Language, program: Option<&OsStr>) -> Self {
+    pub fn new(language: Language, program: Option<&OsStr>, sandbox: Sandbox) -> Self {
         let from_environment = || std::env::var_os(language.variable()).filter(|program| !program.is_empty());
-        Self { language, chosen: program.map(OsStr::to_owned).or_else(from_environment) }
+        Self { language, chosen: program.map(OsStr::to_owned).or_else(from_environment), sandbox }
     }
 
     fn program(&self) -> &OsStr {
@@ -86,9 +87,15 @@ impl Compiler {
         Error::NoCompiler { program: printable(self.program().as_bytes()), cause, remedy }
     }
 
-    /// Runs the compiler on this process's standard streams.
+    /// Runs the compiler on this process's standard streams, with the target's flags after `arguments`.
     pub fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<ExitStatus> {
-        Command::new(self.program()).args(arguments).status().map_err(|cause| self.cannot_run(cause))
+        let mut command = Command::new(self.program());
+        let mut flags = compiler_flags(self.sandbox);
+        // GCC 12 fails on some realigned frames if %rbp is fixed, and this keeps it from other uses just as well.
+        if command.args(arguments).get_args().any(|argument| argument == "-fno-omit-frame-pointer") {
+            flags.retain(|&flag| flag != "-ffixed-rbp");
+        }
+        command.args(flags).status().map_err(|cause| self.cannot_run(cause))
     }
 
     /// Compiles one source file and returns the object.
@@ -109,7 +116,10 @@ impl Compiler {
 
     /// Lets the linker find this compiler's own support libraries. It knows the default one's.
     pub fn add_directories(&self, options: &mut Options) -> Result<()> {
-        if self.chosen.is_some() && (options.start_files || options.default_libraries) {
+        if self.chosen.is_some()
+            && self.sandbox == Sandbox::X86_64
+            && (options.start_files || options.default_libraries)
+        {
             let output = Command::new(self.program()).arg("-print-libgcc-file-name").output();
             let printed = output.map_err(|cause| self.cannot_run(cause))?.stdout;
             let libgcc = PathBuf::from(OsStr::from_bytes(printed.trim_ascii_end()));

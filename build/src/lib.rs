@@ -28,6 +28,7 @@ pub use builder::Build;
 pub use compiler::Language;
 pub use driver::run_driver;
 pub use error::{Error, Result};
+pub use halite_linker::Sandbox;
 
 use std::path::Path;
 

@@ -23,7 +23,7 @@
   .endif
 .endm
 
-# The second operand is Native Client's base register, which this target does without.
+# The second operand is Native Client's base register, which the guard supplies.
 .macro nacljmp target:req, base
   __nacl_branch 4, \target
 .endm

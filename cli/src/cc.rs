@@ -9,10 +9,12 @@ use std::process::ExitCode;
 const C_HELP: &str = "\
 The compiler is $HALITE_CC, or else cc. With -shared the result is a library module, and
 --export, --export-list, --import and --import-list work as in `halite link`.
+--target nacl64 or --target nacl32 builds for Native Client, with no full C library.
 
 Examples:
   halite cc -O2 main.c -lz -o main.sbx
   halite cc -O2 -shared codec.c --export decode -o codec.sbx
+  halite cc --target nacl32 -O2 main.c -o main.nexe
   make CC='halite cc'";
 
 const CXX_HELP: &str = "\

@@ -1,7 +1,7 @@
 //! `halite compile`.
 
 use halite_codegen::clif;
-use halite_linker::{FileMode, write_file};
+use halite_linker::{FileMode, Sandbox, write_file};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -22,6 +22,9 @@ pub struct Args {
     /// Where the object goes
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// The kind of sandbox: x86_64 or nacl64
+    #[arg(long = "target", value_name = "TARGET", default_value_t)]
+    sandbox: Sandbox,
     /// A Cranelift setting, processor feature or processor name; overrides the file
     #[arg(long = "set", value_name = "NAME[=VALUE]")]
     settings: Vec<String>,
@@ -32,7 +35,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let object = clif::compile_file(&self.input, &clif::Options { settings: self.settings, native: self.native })?;
+        let options = clif::Options { sandbox: self.sandbox, settings: self.settings, native: self.native };
+        let object = clif::compile_file(&self.input, &options)?;
         write_file(&self.output, &object, FileMode::Data)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 const OPTIONS: &str = "\
 Linker options:
   -o FILE                  Where the module goes
+  --target TARGET          x86_64, nacl64 or nacl32 [default: x86_64]
   -l NAME, -L DIR          Link libNAME.a; look for libraries in DIR
   --library                Link a library module: exports, and no `main`
   --export NAME,...        Export these [default: the visible functions of the named objects]

@@ -62,7 +62,8 @@ pub fn sandbox<'m>(
     symbols: &Symbols<'m>,
     functions: &'m [(FuncId, Function)],
 ) -> Result<Part<'m>> {
-    let mut batch = Batch { module, assembler: Assembler::extending(Object::default()), names: Names::new(symbols) };
+    let object = Object { sandbox: module.settings.sandbox, ..Object::default() };
+    let mut batch = Batch { module, assembler: Assembler::extending(object), names: Names::new(symbols) };
     let placed = batch.add(functions)?;
     let Assembled { mut object, maps, .. } = batch.assembler.assemble()?;
     let mut names = batch.names;

@@ -35,7 +35,7 @@ pub fn define_missing(module: &mut ObjectModule, libraries: Libraries) -> Result
         Libraries::Linked => target::baseline(target::default_triple())?,
         Libraries::None => target::host(),
     };
-    let isa = target::confine(target::finish(&features, target::default_settings())?)?;
+    let isa = target::confine(target::finish(&features, target::default_settings())?, module.settings.sandbox)?;
     let sources = cranelift_reader::parse_functions(include_str!("builtins.clif")).expect("the builtins parse");
     for libcall in missing {
         let name = (module.settings.libcall_names)(libcall);

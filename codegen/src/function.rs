@@ -1,7 +1,7 @@
 //! One function as ordinary machine code, ready to be sandboxed.
 
 use crate::frames::{self, Rule};
-use crate::prepare::prepare;
+use crate::prepare::{prepare, why_not_nacl};
 use crate::relocation::{Declared, Entity, Relocation};
 use crate::{Error, FunctionInfo, Result};
 use cranelift_codegen::ir::{self, ExternalName};
@@ -9,6 +9,7 @@ use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 use cranelift_control::ControlPlane;
 use cranelift_module::{FuncId, ModuleDeclarations, ModuleError, ModuleReloc};
+use halite_assembler::Sandbox;
 use halite_verifier::layout::PAGE_SIZE;
 
 /// A function's bytes and metadata, at the offsets that Cranelift gave them.
@@ -38,12 +39,18 @@ pub struct Facts {
 #[derive(Clone, Copy)]
 pub struct Compiler<'a> {
     pub isa: &'a dyn TargetIsa,
+    pub sandbox: Sandbox,
     pub declarations: &'a ModuleDeclarations,
     pub wants_unwind_info: bool,
 }
 
 impl Compiler<'_> {
     pub fn compile(self, id: FuncId, context: &mut Context, control: &mut ControlPlane) -> Result<Function> {
+        if self.sandbox == Sandbox::Nacl64
+            && let Some(problem) = why_not_nacl(&context.func)
+        {
+            return Err(self.error(id, format!("{problem}; use the default target")));
+        }
         prepare(&mut context.func);
         context.compile(self.isa, control).map_err(ModuleError::from)?;
         let (source, buffer) = (&context.func, &context.compiled_code().expect("it has just been compiled").buffer);

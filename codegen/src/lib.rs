@@ -46,6 +46,7 @@ mod info;
 mod jit;
 mod lift;
 mod lines;
+mod liveness;
 mod module;
 mod part;
 mod prepare;
@@ -56,6 +57,7 @@ mod symbols;
 mod target;
 
 pub use error::{Error, Result};
+pub use halite_assembler::Sandbox;
 pub use info::{CallSite, FunctionInfo, SourceRange, StackMap, TrapSite};
 pub use jit::Jit;
 pub use module::{ObjectBuilder, ObjectModule};

@@ -1,6 +1,7 @@
 //! Hands a function that Cranelift compiled to the assembler, with its constants and tables moved to read-only data.
 //!
-//! The rewriter must work out what is live in code from any source. Cranelift's code needs no analysis:
+//! The rewriter must work out what is live in code from any source. On the default target, Cranelift's code needs no
+//! analysis:
 //!
 //! - Flags are never live across a call, a return, an indirect jump or a constant step of `%rsp`.
 //! - No convention passes anything in `%rax`, `%r10` or `%r11`, or returns anything in `%r11`. None but `preserve_all`
@@ -13,10 +14,11 @@
 use crate::batch::{Batch, Sections};
 use crate::decode::{Arrival, DISPATCH, Listing};
 use crate::function::{Facts, Function};
+use crate::liveness;
 use crate::relocation::Relocation;
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use halite_assembler::elf::SectionId;
-use halite_assembler::{Class, Error, Label, Live, Op, Reference};
+use halite_assembler::{Class, Error, Label, Live, Op, Reference, Sandbox};
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -46,6 +48,8 @@ impl Lifter<'_, '_, '_> {
         self.batch.assembler.begin_function();
         self.batch.assembler.align_to_bundle();
 
+        let is_nacl = self.batch.module.settings.sandbox == Sandbox::Nacl64;
+        let live_after = if is_nacl { liveness::live_after(listing, function, self.facts) } else { Vec::new() };
         let mut relocations = function.relocations.iter().peekable();
         let mut tables = listing.tables.iter().peekable();
         let mut index = 0;
@@ -62,7 +66,8 @@ impl Lifter<'_, '_, '_> {
                 2
             } else {
                 if !is_frame_reset(rest) {
-                    self.instruction(instruction, relocation, constants)?;
+                    let live = live_after.get(index).copied().unwrap_or(Live::ALL);
+                    self.instruction(instruction, live, relocation, constants)?;
                 }
                 1
             };
@@ -91,12 +96,13 @@ impl Lifter<'_, '_, '_> {
     fn instruction(
         &mut self,
         instruction: &Instruction,
+        live: Live,
         relocation: Option<&Relocation>,
         constants: Option<Reference>,
     ) -> Result<(), Error> {
         let class = Class::of(instruction.code());
         let encoding = &self.function.bytes[instruction.ip() as usize..instruction.next_ip() as usize];
-        let mut op = Op { instruction: *instruction, encoding, address: None, immediate: None, live: Live::ALL };
+        let mut op = Op { instruction: *instruction, encoding, address: None, immediate: None, live };
         if let Some(relocation) = relocation {
             self.relocate(&mut op, relocation)?;
         } else if class == Class::Jump {
@@ -108,9 +114,7 @@ impl Lifter<'_, '_, '_> {
         }
 
         match class {
-            Class::IndirectCall | Class::IndirectJump => {
-                op.live = Live::ACROSS_CALLS - Live::all_of([Register::RAX, Register::R10]);
-            }
+            Class::IndirectCall | Class::IndirectJump => op.live = liveness::into_callee(),
             Class::Return => {
                 op.live = Live::ACROSS_CALLS;
                 // A caller that went through the rewriter reloads it from there.
@@ -118,7 +122,7 @@ impl Lifter<'_, '_, '_> {
                     self.batch.assembler.park(Live::R11, instruction.stack_pointer_increment().into())?;
                 }
             }
-            _ if instruction.op0_register() == Register::RSP && is_step(instruction) => op.live = Live::REGISTERS,
+            _ if instruction.op0_register() == Register::RSP && is_step(instruction) => op.live = live - Live::FLAGS,
             _ => {}
         }
         self.batch.assembler.emit(op)

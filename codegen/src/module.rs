@@ -9,7 +9,7 @@ use cranelift_codegen::{Context, ir};
 use cranelift_control::ControlPlane;
 use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations};
 use cranelift_module::{ModuleError, ModuleReloc, ModuleResult, default_libcall_names};
-use halite_linker::printable;
+use halite_linker::{Sandbox, printable};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,6 +18,7 @@ use target_lexicon::Triple;
 /// The settings of an [`ObjectModule`].
 pub struct ObjectBuilder {
     pub(crate) isa: OwnedTargetIsa,
+    pub(crate) sandbox: Sandbox,
     pub(crate) name: Vec<u8>,
     pub(crate) libcall_names: Box<dyn Fn(ir::LibCall) -> String + Send + Sync>,
     pub(crate) per_function_section: bool,
@@ -39,7 +40,8 @@ impl ObjectBuilder {
         libcall_names: Box<dyn Fn(ir::LibCall) -> String + Send + Sync>,
     ) -> ModuleResult<Self> {
         Ok(Self {
-            isa: target::confine(isa)?,
+            isa: target::confine(isa, Sandbox::X86_64)?,
+            sandbox: Sandbox::X86_64,
             name: name.into(),
             libcall_names,
             per_function_section: false,
@@ -58,6 +60,13 @@ impl ObjectBuilder {
     /// Settings that optimise for speed on this processor.
     pub fn for_host(name: impl Into<Vec<u8>>) -> ModuleResult<Self> {
         Self::new(target::finish(&target::host(), target::default_settings())?, name, default_libcall_names())
+    }
+
+    /// Chooses the kind of sandbox. For `nacl64`, Cranelift's pinned register holds the base, so the IR cannot use it,
+    /// and there is no thread-local data. `nacl32` is an error, since Cranelift makes no 32-bit x86 code.
+    pub fn sandbox(&mut self, sandbox: Sandbox) -> ModuleResult<&mut Self> {
+        (self.isa, self.sandbox) = (target::confine(self.isa.clone(), sandbox)?, sandbox);
+        Ok(self)
     }
 
     /// Gives each function its own section, which the linker can drop alone.
@@ -139,7 +148,8 @@ impl ObjectModule {
     }
 
     pub(crate) fn compiler(&self) -> Compiler<'_> {
-        Compiler { isa: self.isa(), declarations: &self.declarations, wants_unwind_info: self.settings.unwind_info }
+        let ObjectBuilder { sandbox, unwind_info, .. } = self.settings;
+        Compiler { isa: self.isa(), sandbox, declarations: &self.declarations, wants_unwind_info: unwind_info }
     }
 
     pub(crate) fn is_defined(&self, id: FuncId) -> bool {

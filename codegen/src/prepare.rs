@@ -28,6 +28,16 @@ pub fn prepare(function: &mut Function) {
     }
 }
 
+/// What keeps a function from running on `nacl64`.
+pub fn why_not_nacl(function: &Function) -> Option<&'static str> {
+    let mut insts = function.layout.blocks().flat_map(|block| function.layout.block_insts(block));
+    insts.find_map(|inst| match function.dfg.insts[inst].opcode() {
+        Opcode::GetPinnedReg | Opcode::SetPinnedReg => Some("uses the pinned register, which holds nacl64's base"),
+        Opcode::TlsValue => Some("uses thread-local data, which nacl64 lacks"),
+        _ => None,
+    })
+}
+
 /// A return address on the stack includes the sandbox's base. Every other address is an offset, so it becomes one too.
 fn truncate_return_address(function: &mut Function, inst: Inst) {
     if function.layout.inst_block(inst).is_some() && function.dfg.ctrl_typevar(inst) == I64 {

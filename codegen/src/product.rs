@@ -52,7 +52,7 @@ impl ObjectModule {
             parts.push(raw::sandbox(self, &symbols));
         }
 
-        let mut object = Object { symbols: symbols.list.clone(), ..Object::default() };
+        let mut object = Object { sandbox: self.settings.sandbox, symbols: symbols.list.clone(), ..Object::default() };
         let mut infos = FxHashMap::default();
         for part in parts {
             infos.extend(part?.merge_into(&mut object));

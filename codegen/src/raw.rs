@@ -13,7 +13,8 @@ use object::elf;
 pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Part<'m>> {
     check_preserve_all(module)?;
     let raw = || module.functions.iter().filter(|(_, function)| function.facts.is_none());
-    let (mut object, mut names) = (Object::default(), Names::new(symbols));
+    let sandbox = module.settings.sandbox;
+    let (mut object, mut names) = (Object { sandbox, ..Object::default() }, Names::new(symbols));
     // The rewriter aligns the places that data points at.
     let pointers = object.add_section(Section::new(".rodata", elf::SHF_ALLOC, 4));
     for &(id, ref function) in raw() {
@@ -39,7 +40,8 @@ pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Pa
         }
     }
 
-    let mut object = halite_rewriter::rewrite(object, &Default::default())?.object;
+    let mut object =
+        halite_rewriter::rewrite(object, &halite_rewriter::Options { sandbox, ..Default::default() })?.object;
     object[pointers] = Section::default();
     let infos = raw().map(|&(id, _)| {
         let symbol = names.symbol(&mut object, Entity::Function(id));

@@ -4,6 +4,7 @@ use crate::{Error, Result};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, ProbestackStrategy, TlsModel};
 use cranelift_module::ModuleError;
+use halite_assembler::Sandbox;
 use target_lexicon::{Architecture, BinaryFormat, Environment, OperatingSystem, Triple, triple};
 
 /// A module is static and smaller than 2 GiB, has ELF's thread-local storage, and holds no `__cranelift_probestack`.
@@ -44,10 +45,15 @@ pub fn check(triple: &Triple) -> Result<()> {
 }
 
 /// `isa` with the settings that a sandbox fixes, and without the features that it refuses.
-pub fn confine(isa: OwnedTargetIsa) -> Result<OwnedTargetIsa> {
+pub fn confine(isa: OwnedTargetIsa, sandbox: Sandbox) -> Result<OwnedTargetIsa> {
     check(isa.triple())?;
+    if sandbox == Sandbox::Nacl32 {
+        return Err(Error::Text("Cranelift makes no 32-bit x86 code; choose nacl64 instead of nacl32".to_owned()));
+    }
+    // The pinned register is %r15.
+    let must_pin = sandbox == Sandbox::Nacl64 && !isa.flags().enable_pinned_reg();
     let refused: Vec<_> = enabled_features(&*isa).filter(|feature| is_refused(feature)).collect();
-    if refused.is_empty() && has_fixed_settings(isa.flags()) {
+    if refused.is_empty() && !must_pin && has_fixed_settings(isa.flags()) {
         return Ok(isa);
     }
     let mut features = isa::Builder::from_target_isa(&*isa);
@@ -55,7 +61,7 @@ pub fn confine(isa: OwnedTargetIsa) -> Result<OwnedTargetIsa> {
         features.set(feature, "false").map_err(ModuleError::from)?;
     }
     let mut settings = settings_of(isa.flags());
-    for (name, value) in FIXED_SETTINGS {
+    for (name, value) in FIXED_SETTINGS.into_iter().chain(must_pin.then_some(("enable_pinned_reg", "true"))) {
         settings.set(name, value).map_err(ModuleError::from)?;
     }
     finish(&features, settings)

@@ -1,10 +1,9 @@
 //! Reads an archive's members and the index of what they define.
 
-use crate::elf::{LE, Tables, without_default_version};
+use crate::elf::{each_global, without_default_version};
 use crate::error::{Error, Result, printable};
 use crate::files::File;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
-use object::read::elf::Sym;
 
 /// Names a member of one archive.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,12 +48,8 @@ impl<'data> Archive<'data> {
     pub fn of_members(members: Vec<Member<'data>>) -> Result<Self> {
         let mut index = Vec::new();
         for (number, Member { origin, bytes }) in members.iter().enumerate() {
-            for global in Tables::parse(origin, bytes)?.globals() {
-                let (_, name, symbol) = global.map_err(|cause| Error::damaged(origin, cause))?;
-                if !symbol.is_undefined(LE) {
-                    index.push((name, MemberId(number as u64)));
-                }
-            }
+            let id = MemberId(number as u64);
+            each_global(origin, bytes, |global| index.extend(global.is_defined.then_some((global.name, id))))?;
         }
         Ok(Self { members: Members::Listed(members), index })
     }

@@ -9,17 +9,16 @@
 //! identity of its library, and then its name and its contents, each after a 64-bit length.
 
 use crate::archive::Member;
-use crate::elf::{Header, LE, RawSymbol, Tables};
+use crate::elf::{Header, Header32, LE, each_global, is_32_bit};
 use crate::error::{Error, Result, printable};
 use crate::files::File;
 use crate::select::{Chosen, Reason};
 use crate::visibility::VersionScript;
 use indexmap::IndexMap;
-use object::read::elf::{FileHeader, SectionHeader, Sym};
-use object::{SectionIndex, elf};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{LittleEndian, elf};
 use rustc_hash::FxHashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::mem::offset_of;
 use std::path::Path;
 
 pub const SECTION: &[u8] = b".halite.inputs";
@@ -69,18 +68,20 @@ pub fn pack(objects: &[Chosen], script: &VersionScript) -> Result<Vec<u8>> {
 
 /// Gives hidden visibility, in a copy of `object`, to the definitions that the script makes local.
 fn hide(object: &Chosen, script: &VersionScript, copy: &mut [u8]) -> Result<()> {
-    for (_, name, symbol) in Tables::parse(&object.origin, object.bytes)?.globals().flatten() {
-        if !symbol.is_undefined(LE) && script.hides(name) {
-            let offset = std::ptr::from_ref(symbol).addr() - object.bytes.as_ptr().addr();
-            copy[offset + offset_of!(RawSymbol, st_other)] = elf::STV_HIDDEN;
+    each_global(&object.origin, object.bytes, |global| {
+        if global.is_defined && script.hides(global.name) {
+            copy[global.visibility_offset] = elf::STV_HIDDEN;
         }
-    }
-    Ok(())
+    })
 }
 
 /// The section, if `bytes` is a module that has it.
 pub fn find(bytes: &[u8]) -> Option<&[u8]> {
-    let header = Header::parse(bytes).ok().filter(|header| header.e_type(LE) == elf::ET_EXEC)?;
+    if is_32_bit(bytes) { find_in::<Header32>(bytes) } else { find_in::<Header>(bytes) }
+}
+
+fn find_in<H: FileHeader<Endian = LittleEndian>>(bytes: &[u8]) -> Option<&[u8]> {
+    let header = H::parse(bytes).ok().filter(|header| header.e_type(LE) == elf::ET_EXEC)?;
     header.sections(LE, bytes).ok()?.section_by_name(LE, SECTION)?.1.data(LE, bytes).ok()
 }
 
@@ -98,7 +99,9 @@ pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Vec<Library
         if is_on_demand == 1 {
             library.on_demand.push(member);
         } else {
-            library.scope.private.extend(private_names(&Tables::parse(&member.origin, bytes)?));
+            each_global(&member.origin, bytes, |global| {
+                library.scope.private.extend((global.is_defined && global.is_private).then_some(global.name));
+            })?;
             library.objects.push(member);
         }
     }
@@ -109,13 +112,4 @@ fn take_record<'data>(packed: &mut &'data [u8]) -> Option<(u64, &'data [u8], &'d
     let number = |packed: &mut &[u8]| Some(u64::from_le_bytes(*packed.split_off(..8)?.first_chunk()?));
     let field = |packed: &mut &'data [u8]| number(packed).and_then(|length| packed.split_off(..length as usize));
     Some((number(packed)?, field(packed)?, field(packed)?))
-}
-
-/// The hidden definitions of an object, but for those in COMDAT groups, which the whole link shares.
-fn private_names<'data>(tables: &Tables<'data>) -> impl Iterator<Item = &'data [u8]> {
-    tables.globals().flatten().filter_map(|(_, name, symbol)| {
-        let section = tables.sections.section(SectionIndex(symbol.st_shndx(LE).into()));
-        let is_grouped = section.is_ok_and(|section| section.sh_flags(LE) & u64::from(elf::SHF_GROUP) != 0);
-        (crate::elf::is_hidden(symbol) && !symbol.is_undefined(LE) && !is_grouped).then_some(name)
-    })
 }

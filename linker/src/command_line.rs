@@ -5,6 +5,7 @@ use crate::error::{Error, Result, printable, printable_path};
 use crate::lists::{expand_response_files, read_string, read_symbol_list};
 use crate::options::{Collect, Definition, Input, Options, Source, Strip};
 use crate::output::{FileMode, write_file};
+use halite_assembler::Sandbox;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -32,7 +33,7 @@ const IGNORED_KEYWORDS: &str = "relro norelro now lazy noexecstack execstack tex
     ibt ibtplt shstk cet-report max-page-size common-page-size nostart-stop-gc stack-size";
 /// Options with a value that mean something.
 const WITH_VALUE: &str = "o output l L library-path e entry u undefined require-defined wrap defsym z m sysroot \
-    export export-list import import-list version-script dependency-file Map";
+    target export export-list import import-list version-script dependency-file Map";
 
 fn listed(list: &str, name: &str) -> bool {
     list.split_ascii_whitespace().any(|entry| entry == name)
@@ -140,6 +141,7 @@ impl<'data> CommandLine<'data> {
             "Map" => self.map_file = Some(value.into()),
             "l" => self.add_input(Source::Library(value)),
             "L" | "library-path" => options.search_directories.push(value.into()),
+            "target" => options.sandbox = text.parse().map_err(|error| Error::Usage(format!("{error}")))?,
             "sysroot" => options.sysroot = value.into(),
             "e" | "entry" => options.entry = Some(text),
             "u" | "undefined" => options.keep.push(text),
@@ -161,7 +163,7 @@ impl<'data> CommandLine<'data> {
                 keyword if listed(IGNORED_KEYWORDS, keyword) => {}
                 _ => return Err(unsupported(&format!("-z {}", printable(&text)), "z")),
             },
-            "m" if text != "elf_x86_64" => {
+            "m" if text != format!("elf_{}", if options.sandbox == Sandbox::Nacl32 { "i386" } else { "x86_64" }) => {
                 return Err(unsupported(&format!("-m {}", printable(&text)), "m"));
             }
             _ => {}

@@ -1,35 +1,40 @@
 //! The parts of an ELF relocatable file that every phase reads: its section and symbol tables.
+//!
+//! A sandboxed object is ELF64 on every target. Only the phases before rewriting meet i386's ELF32, through
+//! [`each_global`].
 
 use crate::error::{Error, Result, printable};
-use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, SectionTable, Sym, SymbolTable};
-use object::{LittleEndian, pod};
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::{LittleEndian, SectionIndex, pod};
+use std::mem::offset_of;
 
 pub const LE: LittleEndian = LittleEndian;
 pub type Header = FileHeader64<LittleEndian>;
+pub type Header32 = FileHeader32<LittleEndian>;
 pub type RawSymbol = elf::Sym64<LittleEndian>;
 pub type Rela = elf::Rela64<LittleEndian>;
 
-/// The tables of an x86-64 relocatable file.
-pub struct Tables<'data> {
-    pub sections: SectionTable<'data, Header>,
-    pub symbols: SymbolTable<'data, Header>,
+/// The tables of a relocatable file.
+pub struct Tables<'data, H: FileHeader = Header> {
+    pub sections: SectionTable<'data, H>,
+    pub symbols: SymbolTable<'data, H>,
 }
 
-impl<'data> Tables<'data> {
+impl<'data, H: FileHeader<Endian = LittleEndian>> Tables<'data, H> {
     /// Reads the tables, or says what kind of file this is instead.
     pub fn parse(origin: &str, bytes: &'data [u8]) -> Result<Self> {
         if let Some(problem) = why_foreign(origin, bytes) {
             return Err(Error::input(origin, problem));
         }
         let damaged = |cause| Error::damaged(origin, cause);
-        let sections = Header::parse(bytes).and_then(|header| header.sections(LE, bytes)).map_err(damaged)?;
+        let sections = H::parse(bytes).and_then(|header| header.sections(LE, bytes)).map_err(damaged)?;
         let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
         Ok(Self { sections, symbols })
     }
 
     /// The symbols that other objects can see, with their indices and names.
-    pub fn globals(&self) -> impl Iterator<Item = object::Result<(usize, &'data [u8], &'data RawSymbol)>> {
+    pub fn globals(&self) -> impl Iterator<Item = object::Result<(usize, &'data [u8], &'data H::Sym)>> {
         let strings = self.symbols.strings();
         let symbols = self.symbols.symbols().iter().enumerate();
         symbols
@@ -38,7 +43,55 @@ impl<'data> Tables<'data> {
     }
 }
 
-pub fn is_hidden(symbol: &RawSymbol) -> bool {
+/// A symbol that other objects can see.
+pub struct Global<'data> {
+    pub name: &'data [u8],
+    pub is_defined: bool,
+    pub is_weak: bool,
+    /// It is hidden, and in no COMDAT group, which the whole link would share.
+    pub is_private: bool,
+    /// Where its `st_other` is in the file.
+    pub visibility_offset: usize,
+}
+
+/// Visits the global symbols of an object of either class.
+pub fn each_global<'data>(origin: &str, bytes: &'data [u8], visit: impl FnMut(Global<'data>)) -> Result<()> {
+    if is_32_bit(bytes) {
+        visit_globals::<Header32>(origin, bytes, offset_of!(elf::Sym32<LittleEndian>, st_other), visit)
+    } else {
+        visit_globals::<Header>(origin, bytes, offset_of!(RawSymbol, st_other), visit)
+    }
+}
+
+fn visit_globals<'data, H: FileHeader<Endian = LittleEndian>>(
+    origin: &str,
+    bytes: &'data [u8],
+    visibility_field: usize,
+    mut visit: impl FnMut(Global<'data>),
+) -> Result<()> {
+    let tables = Tables::<H>::parse(origin, bytes)?;
+    let is_grouped = |symbol: &H::Sym| {
+        let section = tables.sections.section(SectionIndex(symbol.st_shndx(LE).into()));
+        section.is_ok_and(|section| section.sh_flags(LE).into() & u64::from(elf::SHF_GROUP) != 0)
+    };
+    for global in tables.globals() {
+        let (_, name, symbol) = global.map_err(|cause| Error::damaged(origin, cause))?;
+        visit(Global {
+            name,
+            is_defined: !symbol.is_undefined(LE),
+            is_weak: symbol.is_weak(),
+            is_private: is_hidden(symbol) && !is_grouped(symbol),
+            visibility_offset: std::ptr::from_ref(symbol).addr() - bytes.as_ptr().addr() + visibility_field,
+        });
+    }
+    Ok(())
+}
+
+pub fn is_32_bit(bytes: &[u8]) -> bool {
+    bytes.get(offset_of!(elf::Ident, class)) == Some(&elf::ELFCLASS32)
+}
+
+pub fn is_hidden(symbol: &impl Sym) -> bool {
     matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL)
 }
 
@@ -69,8 +122,10 @@ fn why_foreign(origin: &str, bytes: &[u8]) -> Option<String> {
             printable(&bytes[..bytes.len().min(8)])
         ));
     }
-    let (header, _) = pod::from_bytes::<Header>(bytes).ok()?;
-    if !header.is_class_64() || !header.is_little_endian() || header.e_machine(LE) != elf::EM_X86_64 {
+    // The classes agree on the fields that are read here.
+    let (header, _) = pod::from_bytes::<Header32>(bytes).ok()?;
+    let machine = if is_32_bit(bytes) { elf::EM_386 } else { elf::EM_X86_64 };
+    if !header.is_little_endian() || header.e_machine(LE) != machine {
         return Some("not an x86-64 object; compile it for x86_64-linux-gnu".to_owned());
     }
     match header.e_type(LE) {

@@ -1,5 +1,6 @@
 //! What can go wrong in a link, in words that name the file and the remedy.
 
+use halite_assembler::Sandbox;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -50,8 +51,20 @@ pub enum Error {
         second: String,
     },
     /// Symbols are used and nothing defines them.
-    #[error("{}", describe_undefined(.0))]
+    #[error("{}{}", list_undefined(.0), remedy_for_undefined(.0))]
     Undefined(Vec<UndefinedSymbol>),
+    /// The same on a NaCl target, where the symbols may be ones that only a full C library has.
+    #[error(
+        "{}{sandbox} has only a small support library, with no full C or C++ library; define what is missing, \
+         name a host function with --import, or use the default target",
+        list_undefined(.symbols)
+    )]
+    Unsupported {
+        /// The target.
+        sandbox: Sandbox,
+        /// What is missing.
+        symbols: Vec<UndefinedSymbol>,
+    },
     /// The module would pass a limit of the format.
     #[error("{0}")]
     TooLarge(String),
@@ -86,12 +99,22 @@ impl Error {
         Self::input(origin, format!("the file is truncated or damaged ({cause}); rebuild it"))
     }
 
+    /// The error with the remedy that suits a target.
+    pub(crate) fn on(self, sandbox: Sandbox) -> Self {
+        match self {
+            Self::Undefined(symbols) if sandbox != Sandbox::X86_64 && !lacks_main(&symbols) => {
+                Self::Unsupported { sandbox, symbols }
+            }
+            error => error,
+        }
+    }
+
     pub(crate) fn reading(path: &Path, cause: std::io::Error) -> Self {
         Self::Io { action: "read", path: printable_path(path), cause }
     }
 }
 
-fn describe_undefined(symbols: &[UndefinedSymbol]) -> String {
+fn list_undefined(symbols: &[UndefinedSymbol]) -> String {
     const SHOWN: usize = UndefinedSymbol::SHOWN;
     let mut message = String::new();
     for symbol in symbols.iter().take(SHOWN) {
@@ -100,7 +123,15 @@ fn describe_undefined(symbols: &[UndefinedSymbol]) -> String {
     if symbols.len() > SHOWN {
         let _ = writeln!(message, "and {} more", symbols.len() - SHOWN);
     }
-    message.push_str(if symbols.iter().any(|symbol| symbol.name == "main") {
+    message
+}
+
+fn lacks_main(symbols: &[UndefinedSymbol]) -> bool {
+    symbols.iter().any(|symbol| symbol.name == "main")
+}
+
+fn remedy_for_undefined(symbols: &[UndefinedSymbol]) -> &'static str {
+    if lacks_main(symbols) {
         "define `main`, or link a library module with --library (`halite cc -shared`)"
     } else if symbols
         .iter()
@@ -109,8 +140,7 @@ fn describe_undefined(symbols: &[UndefinedSymbol]) -> String {
         "link C++ code with `halite c++`, or add -lstdc++"
     } else {
         "add the object or static library (-l) that defines it, or name a host function with --import"
-    });
-    message
+    }
 }
 
 /// Makes a name from an input safe to print, by escaping its control characters.

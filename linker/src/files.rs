@@ -1,6 +1,7 @@
 //! Opens the inputs: finds libraries, adds the system's files and expands linker scripts.
 
 use crate::error::{Error, Result, printable, printable_path};
+use crate::nacl::{self, Support};
 use crate::options::{Input, Options, Source};
 use crate::script;
 use crate::system::{DEFAULT_LIBRARIES, FIRST_START_FILES, LAST_START_FILES, SearchPath};
@@ -67,12 +68,16 @@ pub struct Files<'data> {
 
 pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'data>> {
     let mut opener = Opener {
+        options,
         search: SearchPath::new(options),
         opened: Files { files: Vec::new(), paths: Vec::new() },
         archives: FxHashSet::default(),
+        has_support_library: false,
         scripts: 0,
     };
-    if options.start_files {
+    if options.start_files && options.is_nacl() {
+        opener.add_support(Support::StartFile)?;
+    } else if options.start_files {
         opener.add_start_files(&FIRST_START_FILES)?;
         opener.mark_as_system(0);
     }
@@ -81,13 +86,15 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'
         opener.add(input)?;
     }
     let first_system_file = opener.opened.files.len();
-    if options.default_libraries {
+    if options.default_libraries && options.is_nacl() {
+        opener.add(&Input::library("c"))?;
+    } else if options.default_libraries {
         opener.scripts = 0;
         for name in DEFAULT_LIBRARIES {
             opener.add(&Input::library(name))?;
         }
     }
-    if options.start_files {
+    if options.start_files && !options.is_nacl() {
         opener.add_start_files(&LAST_START_FILES)?;
     }
     opener.mark_as_system(first_system_file);
@@ -95,10 +102,12 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'
 }
 
 struct Opener<'a, 'data> {
+    options: &'a Options,
     search: SearchPath<'a>,
     opened: Files<'data>,
     /// An archive serves every input before and after it, so naming it again changes nothing.
     archives: FxHashSet<(PathBuf, bool)>,
+    has_support_library: bool,
     scripts: usize,
 }
 
@@ -107,6 +116,13 @@ impl<'data> Opener<'_, 'data> {
         for name in names {
             self.add(&Input::file(self.search.start_file(name)?))?;
         }
+        Ok(())
+    }
+
+    fn add_support(&mut self, part: Support) -> Result<()> {
+        let first = self.opened.files.len();
+        self.add(&Input::memory(part.name(), part.bytes(self.options.sandbox)?))?;
+        self.mark_as_system(first);
         Ok(())
     }
 
@@ -120,6 +136,10 @@ impl<'data> Opener<'_, 'data> {
             |name, bytes| File { name, bytes, whole_archive, is_system: false, thin_members: FxHashMap::default() };
         let path = match &input.source {
             Source::File(path) => path.clone(),
+            Source::Library(name) if self.options.is_nacl() && nacl::LIBRARY_NAMES.iter().any(|own| name == own) => {
+                let is_first = !std::mem::replace(&mut self.has_support_library, true);
+                return if is_first { self.add_support(Support::Library) } else { Ok(()) };
+            }
             Source::Library(name) => self.search.library(name)?,
             Source::Memory { name, bytes } => {
                 self.opened.files.push(file(printable(name), Bytes::Borrowed(bytes)));

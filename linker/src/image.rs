@@ -4,6 +4,7 @@ use crate::elf::{LE, Rela};
 use crate::error::Result;
 use crate::headers::Framing;
 use crate::layout::Layout;
+use crate::notes;
 use crate::options::Strip;
 use crate::parallel;
 use crate::plan::WORD;
@@ -11,16 +12,16 @@ use crate::relocate::Relocator;
 use crate::sections::{Content, Table, is_reversed};
 use crate::symtab::SymbolTable;
 use object::{I64, U64, elf, pod};
+use smallvec::SmallVec;
 
 const HLT: u8 = 0xf4;
 
 /// `carried` is the contents of [`crate::carried::SECTION`], if the module has it.
 pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
-    let keeps_symbols = layout.plan.program.options.strip != Strip::All;
-    let framing = Framing::new(layout, keeps_symbols.then(|| SymbolTable::new(layout)), carried);
-    let mut image = vec![0; layout.file_size as usize + framing.tail.len()];
-    image[..framing.head.len()].copy_from_slice(&framing.head);
-    image[layout.file_size as usize..].copy_from_slice(&framing.tail);
+    let symbols = (layout.plan.program.options.strip != Strip::All).then(|| SymbolTable::new(layout));
+    let framing = Framing::new(layout, symbols.as_ref(), carried);
+    let mut image = vec![0; framing.file_size()];
+    framing.write(&mut image);
     image[layout.text.file_range()].fill(HLT);
 
     let writer = Writer { layout, relocator: Relocator::new(layout) };
@@ -34,9 +35,9 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
 /// Each chunk that has bytes in the file, with its address and those bytes.
 fn split<'image>(layout: &Layout, image: &'image mut [u8]) -> Vec<(Content, u64, &'image mut [u8])> {
     let sections = layout.plan.sections.iter().zip(&layout.sections);
-    let mut sections: Vec<_> = sections.filter(|(_, extent)| extent.file_size > 0).collect();
+    let mut sections: SmallVec<[_; 16]> = sections.filter(|(_, extent)| extent.file_size > 0).collect();
     sections.sort_by_key(|(_, extent)| extent.offset);
-    let mut jobs = Vec::new();
+    let mut jobs = Vec::with_capacity(sections.iter().map(|(section, _)| section.chunks.len()).sum());
     let (mut rest, mut consumed) = (image, 0);
     for (section, extent) in sections {
         for chunk in &section.chunks {
@@ -65,7 +66,8 @@ impl Writer<'_> {
                 output[..section.data.len()].copy_from_slice(&section.data);
                 self.relocator.apply(id, section.relocations, 0, address, output)?;
                 if is_reversed(section) {
-                    output.as_chunks_mut::<{ WORD as usize }>().0.reverse();
+                    output.reverse();
+                    output.chunks_mut(plan.program.space.word).for_each(<[u8]>::reverse);
                 }
             }
             Content::Pool(number) => output.copy_from_slice(&plan.merged.pools[number].bytes),
@@ -78,11 +80,7 @@ impl Writer<'_> {
         let (layout, plan) = (self.layout, self.layout.plan);
         let slot = |number: usize| layout.table(Table::IfuncSlots).address + WORD * number as u64;
         match table {
-            Table::Notes => {
-                let imports = plan.needs.import_names(plan.program);
-                let address = |target| layout.address(target).unwrap_or(0) as u32;
-                output.copy_from_slice(&plan.program.interface.notes(&imports, address));
-            }
+            Table::Notes => notes::write(layout, output),
             Table::Got => {
                 for (word, &entry) in output.as_chunks_mut().0.iter_mut().zip(&plan.needs.got) {
                     *word = self.relocator.got_value(entry).to_le_bytes();

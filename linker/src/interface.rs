@@ -1,11 +1,10 @@
-//! What a module shows the outside: its entry point, exports and notes.
+//! What a module shows the outside: its entry point and exports.
 
 use crate::error::{Error, Result, UndefinedSymbol, printable};
 use crate::objects::Object;
 use crate::options::Options;
 use crate::select::Reason;
 use crate::symbols::{Place, Symbols, Target};
-use halite_verifier::layout::{FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_NAME, TARGET_X86_64};
 use object::elf;
 use std::collections::BTreeMap;
 
@@ -62,25 +61,6 @@ impl<'data> Interface<'data> {
     pub fn targets(&self) -> impl Iterator<Item = Target<'data>> {
         self.entry.into_iter().chain(self.exports.iter().flat_map(|exports| exports.values().copied()))
     }
-
-    /// The contents of the note segment.
-    pub fn notes(&self, imports: &[&[u8]], address: impl Fn(Target<'data>) -> u32) -> Vec<u8> {
-        let mut notes = Vec::new();
-        push_note(&mut notes, NOTE_FORMAT, [FORMAT_VERSION, TARGET_X86_64].map(u32::to_le_bytes).as_flattened());
-        if let Some(exports) = &self.exports {
-            let mut list = Vec::new();
-            for (name, &target) in exports {
-                list.extend(address(target).to_le_bytes());
-                list.extend(name.iter().chain(&[0]));
-            }
-            push_note(&mut notes, NOTE_EXPORTS, &list);
-        }
-        if !imports.is_empty() {
-            let list: Vec<u8> = imports.iter().flat_map(|name| name.iter().copied().chain([0])).collect();
-            push_note(&mut notes, NOTE_IMPORTS, &list);
-        }
-        notes
-    }
 }
 
 fn exports<'data>(
@@ -135,13 +115,4 @@ fn is_code(objects: &[Object], target: Target) -> bool {
         return false;
     };
     objects[id.object as usize].sections[id.index as usize].has(elf::SHF_EXECINSTR)
-}
-
-fn push_note(notes: &mut Vec<u8>, kind: u32, contents: &[u8]) {
-    let owner = [NOTE_NAME, &[0]].concat();
-    notes.extend([owner.len() as u32, contents.len() as u32, kind].map(u32::to_le_bytes).as_flattened());
-    for field in [&owner, contents] {
-        notes.extend(field);
-        notes.resize(notes.len().next_multiple_of(4), 0);
-    }
 }

@@ -9,12 +9,12 @@ use crate::objects::{PerSection, Role};
 use crate::plan::Plan;
 use crate::sections::{Class, Content, Table};
 use crate::symbols::{Place, Target};
-use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, IMAGE_LIMIT, PAGE_SIZE, TEXT_START};
+use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE, TEXT_START};
 use object::elf;
 use rustc_hash::FxHashMap;
 use std::ops::{Range, RangeInclusive};
+use std::sync::OnceLock;
 
-pub const PAGE: u64 = PAGE_SIZE as u64;
 /// Room for the ELF header and every program header that a module can have.
 const HEADERS_SIZE: u64 = 64 + 7 * 56;
 /// Leaves room for the symbol and string tables below ELF's reserved section indices.
@@ -62,7 +62,8 @@ pub struct Layout<'a> {
     inputs: PerSection<Option<Position>>,
     pools: Vec<Position>,
     tables: FxHashMap<Table, Position>,
-    by_name: FxHashMap<&'a [u8], usize>,
+    /// Most small links use no marker, and so never fill it.
+    by_name: OnceLock<FxHashMap<Vec<u8>, usize>>,
 }
 
 impl<'a> Layout<'a> {
@@ -77,8 +78,8 @@ impl<'a> Layout<'a> {
             file_size: 0,
             inputs: PerSection::new(plan.program.objects, None),
             pools: vec![Position::default(); plan.merged.pools.len()],
-            tables: FxHashMap::default(),
-            by_name: plan.sections.iter().enumerate().map(|(index, section)| (section.name, index)).collect(),
+            tables: FxHashMap::with_capacity_and_hasher(8 + plan.needs.commons.len(), Default::default()),
+            by_name: OnceLock::new(),
         };
         layout.assign_addresses();
         layout.assign_offsets();
@@ -100,15 +101,17 @@ impl<'a> Layout<'a> {
     }
 
     fn assign_addresses(&mut self) {
+        let space = self.plan.program.space;
         self.text = self.place_segment(Class::Text..=Class::Text, TEXT_START.into(), 0);
-        self.text.memory_size = self.text.memory_size.next_multiple_of(PAGE);
+        self.text.memory_size = self.text.memory_size.next_multiple_of(PAGE_SIZE.into());
         self.text.file_size = self.text.memory_size;
         // `strip` and `objcopy` keep only what is in a section, so the padding must be in one.
         let last = self.of_classes(Class::Text..=Class::Text).end - 1;
         let size = self.text.end() - self.sections[last].address;
         (self.sections[last].memory_size, self.sections[last].file_size) = (size, size);
-        self.read_only = self.place_segment(Class::Note..=Class::ReadOnly, self.text.end(), HEADERS_SIZE);
-        let alignment = self.thread_local_alignment().unwrap_or(1).max(PAGE);
+        let start = (self.text.end() + space.gap_after_text).next_multiple_of(space.segment_alignment);
+        self.read_only = self.place_segment(Class::Note..=Class::ReadOnly, start, HEADERS_SIZE);
+        let alignment = self.thread_local_alignment().unwrap_or(1).max(space.segment_alignment);
         let start = self.read_only.end().next_multiple_of(alignment);
         self.writable = self.place_segment(Class::ThreadData..=Class::Zeroed, start, 0);
         for index in self.of_classes(Class::Unloaded..=Class::Unloaded) {
@@ -155,9 +158,13 @@ impl<'a> Layout<'a> {
     }
 
     fn assign_offsets(&mut self) {
-        self.text.offset = self.read_only.file_size.next_multiple_of(PAGE);
-        self.writable.offset = self.text.offset + self.text.file_size;
-        self.file_size = self.writable.offset + self.writable.file_size;
+        let alignment = self.plan.program.space.segment_alignment;
+        self.text.offset = self.read_only.file_size.next_multiple_of(alignment);
+        self.file_size = self.text.offset + self.text.file_size;
+        self.writable.offset = self.file_size.next_multiple_of(alignment);
+        if self.writable.memory_size > 0 {
+            self.file_size = self.writable.offset + self.writable.file_size;
+        }
         for (section, extent) in self.plan.sections.iter().zip(&mut self.sections) {
             let segment = match section.class() {
                 Class::Text => self.text,
@@ -185,8 +192,10 @@ impl<'a> Layout<'a> {
 
     fn check_limits(&self) -> Result<()> {
         let end = self.writable.end().max(self.thread_pointer());
-        let problem = if end > IMAGE_LIMIT.into() {
-            format!("the module needs {} MiB and the limit is 2 GiB; allocate large arrays at run time", end >> 20)
+        let limit = self.plan.program.space.limit;
+        let problem = if end > limit {
+            let limit = if limit >> 30 > 0 { format!("{} GiB", limit >> 30) } else { format!("{} MiB", limit >> 20) };
+            format!("the module needs {} MiB and the limit is {limit}; allocate large arrays at run time", end >> 20)
         } else if self.sections.len() > MAX_OUTPUT_SECTIONS {
             format!("the module would have more than {MAX_OUTPUT_SECTIONS} sections; use fewer section names")
         } else if self.file_size > u32::MAX.into() {
@@ -242,7 +251,7 @@ impl<'a> Layout<'a> {
             Place::Marker(marker) => Some(self.marker_address(marker)),
             Place::Undefined(id) => {
                 let slot = self.plan.needs.imports.get_index_of(&id)? as u32;
-                Some((FIRST_IMPORT_SLOT + slot * BUNDLE_SIZE).into())
+                Some((self.plan.program.space.first_import_slot + slot * BUNDLE_SIZE).into())
             }
             Place::Section { .. } | Place::Common { .. } => Some(self.position(place)?.address),
         }
@@ -259,7 +268,8 @@ impl<'a> Layout<'a> {
     }
 
     fn marker_address(&self, marker: Marker) -> u64 {
-        let section = |name| self.by_name.get(name).map(|&index| self.sections[index]);
+        let names = || self.plan.sections.iter().map(|section| section.name.to_vec()).zip(0..).collect();
+        let section = |name| self.by_name.get_or_init(names).get(name).map(|&index| self.sections[index]);
         match marker {
             Marker::Start(name) => section(name).map_or(self.read_only.address, |extent| extent.address),
             Marker::End(name) => section(name).map_or(self.read_only.address, |extent| extent.end()),

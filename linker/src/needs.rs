@@ -10,13 +10,10 @@ use crate::reach::Live;
 use crate::relocate::{GotEntry, got_entry};
 use crate::symbols::{GlobalId, Place, Target};
 use crate::unwind::Unwind;
-use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, TRAMPOLINE_END};
 use indexmap::{IndexMap, IndexSet};
 use object::elf;
 use object::read::elf::Sym;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-
-const MAX_IMPORTS: usize = ((TRAMPOLINE_END - FIRST_IMPORT_SLOT) / BUNDLE_SIZE) as usize;
 
 /// Each set is in order of first use, which is the order of its table.
 #[derive(Default)]
@@ -98,18 +95,22 @@ impl<'data> Needs<'data> {
             });
             return Err(Error::Undefined(symbols.collect()));
         }
-        if self.imports.len() > MAX_IMPORTS {
+        let slots = program.space.max_imports();
+        if self.imports.len() > slots {
             return Err(Error::TooLarge(format!(
-                "the module has {} imports and there are slots for {MAX_IMPORTS}; import fewer functions",
+                "the module has {} imports and there are slots for {slots}; import fewer functions",
                 self.imports.len()
             )));
         }
         Ok(())
     }
 
-    /// The names of the imports, in slot order.
-    pub fn import_names(&self, program: &Program<'data>) -> Vec<&'data [u8]> {
-        self.imports.iter().map(|&id| program.symbols.global(id).name).collect()
+    /// The sections of the indirect functions' resolvers.
+    pub fn resolvers(&self) -> impl Iterator<Item = SectionId> {
+        self.ifuncs.iter().filter_map(|place| match place {
+            Place::Section { id, .. } => Some(*id),
+            _ => None,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! What to link, and how.
 
 use crate::visibility::VersionScript;
+use halite_assembler::Sandbox;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -55,6 +56,8 @@ impl<'data> From<Source<'data>> for Input<'data> {
 /// How to link. The default is a program with the system's C library.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Options {
+    /// The target. On the NaCl ones, a small support library stands in for the system's start files and libraries.
+    pub sandbox: Sandbox,
     /// Links a library module, which has exports and no `main`.
     pub library: bool,
     /// What a library exports. If empty, every visible function of the objects that are not taken
@@ -101,6 +104,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            sandbox: Sandbox::default(),
             library: false,
             exports: Vec::new(),
             version_script: VersionScript::default(),
@@ -122,6 +126,12 @@ impl Default for Options {
             collect: Collect::default(),
             strip: Strip::default(),
         }
+    }
+}
+
+impl Options {
+    pub(crate) fn is_nacl(&self) -> bool {
+        self.sandbox != Sandbox::X86_64
     }
 }
 

@@ -25,5 +25,13 @@ pub fn try_map<T: Send, U: Send>(
     size: usize,
     work: impl Fn(T) -> Result<U> + Sync + Send,
 ) -> Result<Vec<U>> {
+    if size < PARALLEL_SIZE {
+        let items = items.into_iter();
+        let mut results = Vec::with_capacity(items.size_hint().0);
+        for item in items {
+            results.push(work(item)?);
+        }
+        return Ok(results);
+    }
     map(items, size, work).into_iter().collect()
 }

@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::merge::Merged;
 use crate::needs::Needs;
+use crate::notes;
 use crate::objects::all_sections;
 use crate::program::Program;
 use crate::reach::Live;
@@ -11,8 +12,9 @@ use crate::support::IfuncStub;
 use crate::symbols::Place;
 use crate::unwind::Unwind;
 use halite_verifier::layout::BUNDLE_SIZE;
+use object::elf;
 
-/// The size of a pointer, and of an entry of the GOT.
+/// The size of an entry of the GOT.
 pub const WORD: u64 = 8;
 const RELA_SIZE: u64 = size_of::<crate::elf::Rela>() as u64;
 
@@ -30,6 +32,9 @@ impl<'a> Plan<'a> {
     pub fn new(program: &'a Program<'a>, live: &Live) -> Result<Self> {
         let unwind = Unwind::plan(program, live);
         let needs = Needs::scan(program, live, &unwind)?;
+        if program.options.is_nacl() {
+            refuse_what_needs_glibc(program, live, &needs)?;
+        }
         if program.interface.entry.is_none() {
             refuse_initialisers(program, live, &needs)?;
         }
@@ -37,8 +42,7 @@ impl<'a> Plan<'a> {
         let stub = (!needs.ifuncs.is_empty()).then(IfuncStub::assemble);
 
         let mut sections = Gathering::of_inputs(program, live, &merged);
-        let notes = program.interface.notes(&needs.import_names(program), |_| 0);
-        sections.add_table(Table::Notes, notes.len() as u64, 4);
+        sections.add_table(Table::Notes, notes::size(program, &needs), 4);
         sections.add_table(Table::Got, WORD * needs.got.len() as u64, WORD);
         sections.add_table(Table::FrameIndex, unwind.index_size(), 4);
         sections.add_table(Table::Frames, unwind.frames_size(), WORD);
@@ -59,16 +63,26 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// The support library of the NaCl targets sets up no thread-local variables and runs no resolvers.
+fn refuse_what_needs_glibc(program: &Program, live: &Live, needs: &Needs) -> Result<()> {
+    let variables = all_sections(program.objects).filter(|&(id, section)| live[id] && section.has(elf::SHF_TLS));
+    let variables = variables.map(|(id, _)| (id, "a thread-local variable", "use pthread_getspecific"));
+    let resolvers = needs.resolvers().map(|id| (id, "an IFUNC", "choose one of its versions"));
+    match variables.chain(resolvers).next() {
+        None => Ok(()),
+        Some((id, what, remedy)) => Err(Error::input(
+            program.object(id).origin,
+            format!("it has {what}, which {} lacks; {remedy}, or the default target", program.options.sandbox),
+        )),
+    }
+}
+
 /// Nothing runs at the start of a module with no entry point, so nothing may depend on that.
 fn refuse_initialisers(program: &Program, live: &Live, needs: &Needs) -> Result<()> {
     let constructors = all_sections(program.objects).filter(|&(id, section)| {
         live[id] && section.size > 0 && matches!(output_name(section), b".init_array" | b".preinit_array")
     });
-    let resolvers = needs.ifuncs.iter().filter_map(|place| match place {
-        Place::Section { id, .. } => Some(*id),
-        _ => None,
-    });
-    match constructors.map(|(id, _)| id).chain(resolvers).next() {
+    match constructors.map(|(id, _)| id).chain(needs.resolvers()).next() {
         None => Ok(()),
         Some(id) => Err(Error::input(
             program.object(id).origin,

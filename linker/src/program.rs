@@ -8,10 +8,12 @@ use crate::objects::{Object, Section, SectionId};
 use crate::options::Options;
 use crate::parallel;
 use crate::redirect::Redirects;
+use crate::space::Space;
 use crate::symbols::{Symbols, Target};
 
 pub struct Program<'data> {
     pub options: &'data Options,
+    pub space: Space,
     pub objects: &'data [Object<'data>],
     /// For each object.
     pub frames: Vec<Frames<'data>>,
@@ -30,7 +32,7 @@ impl<'data> Program<'data> {
             parallel::try_map(objects.iter().enumerate(), size, |(number, object)| Frames::split(number, object))?;
         let symbols = Symbols::resolve(objects, redirects, options)?;
         let interface = Interface::new(objects, &symbols, options)?;
-        Ok(Self { options, objects, frames, symbols, interface })
+        Ok(Self { options, space: Space::of(options.sandbox), objects, frames, symbols, interface })
     }
 
     pub fn object(&self, id: SectionId) -> &'data Object<'data> {

@@ -218,7 +218,8 @@ impl<'a> Relocator<'a> {
                 );
             }
         };
-        if !field.holds(value) {
+        // Addresses wrap at the size of a pointer.
+        if field.size() < self.layout.plan.program.space.word && !field.holds(value) {
             return Err(format!("has the value {value:#x}, which does not fit its {}-byte field", field.size()));
         }
         output.copy_from_slice(&value.to_le_bytes()[..field.size()]);

@@ -1,12 +1,11 @@
 //! Rewrites the chosen objects that are still ordinary.
 
-use crate::elf::{LE, Tables};
+use crate::elf::each_global;
 use crate::error::{Error, Result};
 use crate::options::{Options, Strip};
 use crate::parallel;
 use crate::select::Chosen;
 use halite_rewriter::{rewrite_object, sandbox_of};
-use object::read::elf::Sym;
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 
@@ -15,14 +14,12 @@ use std::borrow::Cow;
 /// Assembly may keep a register across a call to another object, against the calling convention.
 /// The callee's object is then rewritten again to honour that, which may in turn bind its callees.
 pub fn rewrite<'data>(chosen: &[Chosen<'data>], options: &Options) -> Result<Vec<Cow<'data, [u8]>>> {
-    let mut rewriting = halite_rewriter::Options { strip_debug: options.strip != Strip::Nothing, ..Default::default() };
+    let (sandbox, strip_debug) = (options.sandbox, options.strip != Strip::Nothing);
+    let mut rewriting = halite_rewriter::Options { sandbox, strip_debug, ..Default::default() };
     let mut sandboxed: Vec<_> = chosen.iter().map(|object| Cow::Borrowed(object.bytes)).collect();
-    let mut ordinary = Vec::new();
-    for (number, object) in chosen.iter().enumerate() {
-        if sandbox_of(object.bytes).map_err(|error| Error::input(&object.origin, error))?.is_none() {
-            ordinary.push(number);
-        }
-    }
+    // The rewriter says what is wrong with an object of another target or format.
+    let is_done = |number: &usize| matches!(sandbox_of(chosen[*number].bytes), Ok(Some(found)) if found == sandbox);
+    let ordinary: Vec<_> = (0..chosen.len()).filter(|number| !is_done(number)).collect();
     let mut preserved = FxHashSet::default();
     let mut stale = ordinary.clone();
     while !stale.is_empty() {
@@ -47,7 +44,7 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], options: &Options) -> Result<Vec
 }
 
 fn defines_any(object: &Chosen, names: &FxHashSet<&[u8]>) -> bool {
-    Tables::parse(&object.origin, object.bytes).is_ok_and(|tables| {
-        tables.globals().flatten().any(|(_, name, symbol)| !symbol.is_undefined(LE) && names.contains(name))
-    })
+    let mut is_found = false;
+    each_global(&object.origin, object.bytes, |global| is_found |= global.is_defined && names.contains(global.name))
+        .is_ok_and(|()| is_found)
 }

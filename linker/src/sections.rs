@@ -8,6 +8,7 @@ use crate::symbols::GlobalId;
 use indexmap::IndexMap;
 use object::elf;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 /// Output sections come in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +59,7 @@ pub struct OutputSection<'data> {
     pub name: &'data [u8],
     pub kind: u32,
     pub flags: u32,
-    pub chunks: Vec<Chunk>,
+    pub chunks: SmallVec<[Chunk; 1]>,
 }
 
 impl OutputSection<'_> {
@@ -82,12 +83,11 @@ impl OutputSection<'_> {
 }
 
 /// The output sections, while they are being gathered.
-#[derive(Default)]
 pub struct Gathering<'data>(IndexMap<(&'data [u8], u32), OutputSection<'data>, FxBuildHasher>);
 
 impl<'data> Gathering<'data> {
     pub fn of_inputs(program: &Program<'data>, live: &Live, merged: &Merged) -> Self {
-        let mut this = Self::default();
+        let mut this = Self(IndexMap::with_capacity_and_hasher(12, FxBuildHasher));
         for (id, section) in all_sections(program.objects) {
             if live[id] && merged.pieces[id].is_none() {
                 let (size, alignment) = (section.size, section.alignment);
@@ -137,7 +137,7 @@ impl<'data> Gathering<'data> {
     fn add(&mut self, name: &'data [u8], kind: u32, flags: u32, chunk: Chunk) {
         // A table that `__start_` enumerates may be constant in one object and writable in another.
         let key = (name, flags & !elf::SHF_WRITE);
-        let section = self.0.entry(key).or_insert_with(|| OutputSection { name, kind, flags, chunks: Vec::new() });
+        let section = self.0.entry(key).or_insert_with(|| OutputSection { name, kind, flags, chunks: SmallVec::new() });
         section.flags |= flags;
         if section.kind != kind {
             section.kind = elf::SHT_PROGBITS;

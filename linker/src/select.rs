@@ -7,14 +7,13 @@
 
 use crate::archive::{Archive, Member, MemberId, all_members};
 use crate::carried::{self, Library, Scope};
-use crate::elf::{LE, LTO_PROBLEM, Tables};
+use crate::elf::{LTO_PROBLEM, each_global};
 use crate::error::{Error, Result};
 use crate::files::File;
 use crate::interface;
 use crate::options::Options;
 use crate::redirect::Redirects;
 use crate::support;
-use object::read::elf::Sym;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
@@ -72,7 +71,7 @@ pub fn select<'data>(
     let has_unwinder = unwinder.is_some_and(|name| name.state == State::Defined);
     selector.chosen.sort_by_key(|&(position, _)| position);
     let mut chosen: Vec<_> = selector.chosen.into_iter().map(|(_, object)| object).collect();
-    if has_unwinder {
+    if has_unwinder && !options.is_nacl() {
         let bytes = support::wrap_unwinder(redirects);
         chosen.push(Chosen { origin: support::ORIGIN.to_owned(), bytes, reason: Reason::System, scope: None });
     }
@@ -204,19 +203,20 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
 
     fn take(&mut self, source: &Source<'data>, member: Member<'data>, reason: Reason) -> Result<()> {
         let Member { origin, bytes } = member;
-        for global in Tables::parse(&origin, bytes)?.globals() {
-            let (_, name, symbol) = global.map_err(|cause| Error::damaged(&origin, cause))?;
-            if name == b"__gnu_lto_slim" {
-                return Err(Error::input(&origin, LTO_PROBLEM));
+        let mut is_bitcode = false;
+        each_global(&origin, bytes, |global| {
+            is_bitcode |= global.name == b"__gnu_lto_slim";
+            if source.scope.as_ref().is_some_and(|scope| scope.private.contains(global.name)) {
+                return;
             }
-            if source.scope.as_ref().is_some_and(|scope| scope.private.contains(name)) {
-                continue;
+            if global.is_defined {
+                self.define(global.name);
+            } else if !global.is_weak {
+                self.want(self.redirects.apply(global.name));
             }
-            if !symbol.is_undefined(LE) {
-                self.define(name);
-            } else if !symbol.is_weak() {
-                self.want(self.redirects.apply(name));
-            }
+        })?;
+        if is_bitcode {
+            return Err(Error::input(&origin, LTO_PROBLEM));
         }
         let reason = if self.files[source.position].is_system { Reason::System } else { reason };
         self.chosen.push((source.position, Chosen { origin, bytes, reason, scope: source.scope.clone() }));

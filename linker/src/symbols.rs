@@ -11,7 +11,8 @@ use crate::objects::{MAX_ALIGNMENT, Object, Role, SectionId, all_sections};
 use crate::options::{Definition, Options};
 use crate::redirect::{READY_SYMBOL, Redirects};
 use crate::select::Reason;
-use halite_verifier::layout::{IMAGE_LIMIT, READY_SLOT};
+use crate::space::Space;
+use halite_verifier::layout::IMAGE_LIMIT;
 use object::elf;
 use object::read::elf::Sym;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -106,7 +107,7 @@ impl<'data> Symbols<'data> {
         for number in 0..objects.len() {
             symbols.add_object(objects, number, redirects, options)?;
         }
-        symbols.define_markers(objects);
+        symbols.define_markers(objects, Space::of(options.sandbox));
         for definition in &options.definitions {
             symbols.force(definition)?;
         }
@@ -182,14 +183,14 @@ impl<'data> Symbols<'data> {
         Ok((target, strength))
     }
 
-    fn define_markers(&mut self, objects: &[Object<'data>]) {
+    fn define_markers(&mut self, objects: &[Object<'data>], space: Space) {
         let sections: FxHashSet<&[u8]> = all_sections(objects)
             .filter(|(_, section)| section.role == Role::Loaded && is_c_identifier(section.name))
             .map(|(_, section)| section.name)
             .collect();
         for global in self.globals.iter_mut().filter(|global| global.strength == Strength::Undefined) {
             if global.name == READY_SYMBOL {
-                global.target = Target::at(Place::Absolute(READY_SLOT.into()));
+                global.target = Target::at(Place::Absolute(space.ready_slot.into()));
             } else if let Some(marker) = Marker::named(global.name, |name| sections.contains(name)) {
                 global.target = Target::at(Place::Marker(marker));
             }

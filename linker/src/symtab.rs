@@ -1,26 +1,37 @@
 //! Builds the module's symbol table, for debuggers, profilers and backtraces.
 
-use crate::elf::{LE, RawSymbol};
+use crate::fields::Fields;
 use crate::layout::Layout;
 use crate::sections::Table;
 use crate::symbols::{Place, Strength, Target, own_target};
 use halite_verifier::layout::BUNDLE_SIZE;
+use object::elf;
 use object::read::elf::Sym;
-use object::{U16, U32, U64, elf};
 
 pub struct SymbolTable {
-    pub symbols: Vec<RawSymbol>,
+    pub symbols: Vec<Symbol>,
     pub strings: Vec<u8>,
     pub first_global: usize,
 }
 
 /// A symbol's section index, value, size and type.
+#[derive(Default)]
 struct Entry(u16, u64, u64, u8);
+
+#[derive(Default)]
+pub struct Symbol {
+    name: u32,
+    binding: u8,
+    entry: Entry,
+}
 
 impl SymbolTable {
     pub fn new(layout: &Layout) -> Self {
         let program = layout.plan.program;
-        let mut table = Self { symbols: vec![RawSymbol::default()], strings: vec![0], first_global: 0 };
+        let expected = program.symbols.globals.len() + 8;
+        let (symbols, strings) = (Vec::with_capacity(expected), Vec::with_capacity(16 * expected));
+        let mut table = Self { symbols, strings, first_global: 0 };
+        table.push(&[], elf::STB_LOCAL, Entry::default());
         table.add_generated(layout);
         for (number, object) in program.objects.iter().enumerate() {
             for (index, symbol) in object.symbols().iter().enumerate() {
@@ -77,15 +88,19 @@ impl SymbolTable {
         self.push(&[name], binding, Entry(section, value, target.size, target.kind));
     }
 
-    fn push(&mut self, name: &[&[u8]], binding: u8, Entry(section, value, size, kind): Entry) {
-        self.symbols.push(RawSymbol {
-            st_name: U32::new(LE, self.strings.len() as u32),
-            st_info: binding << 4 | kind,
-            st_other: elf::STV_DEFAULT,
-            st_shndx: U16::new(LE, section),
-            st_value: U64::new(LE, value),
-            st_size: U64::new(LE, size),
-        });
+    pub fn write(&self, fields: &mut Fields) {
+        for &Symbol { name, binding, entry: Entry(section, value, size, kind) } in &self.symbols {
+            let info_and_visibility = [binding << 4 | kind, elf::STV_DEFAULT];
+            if fields.is_64_bit() {
+                fields.u32(name).bytes(&info_and_visibility).u16(section).word(value).word(size);
+            } else {
+                fields.u32(name).word(value).word(size).bytes(&info_and_visibility).u16(section);
+            }
+        }
+    }
+
+    fn push(&mut self, name: &[&[u8]], binding: u8, entry: Entry) {
+        self.symbols.push(Symbol { name: self.strings.len() as u32, binding, entry });
         name.iter().for_each(|part| self.strings.extend_from_slice(part));
         self.strings.push(0);
     }

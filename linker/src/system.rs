@@ -3,6 +3,7 @@
 use crate::error::{Error, Result, printable, printable_path};
 use crate::options::Options;
 use crate::{carried, files};
+use halite_assembler::Sandbox;
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::ffi::OsStr;
@@ -26,11 +27,21 @@ const LIBRARY_DIRECTORIES: [&str; 8] = [
     "usr/local/lib",
 ];
 
+/// Debian's two places for i386 libraries, and Fedora's.
+const I386_LIBRARY_DIRECTORIES: [&str; 3] = ["usr/lib32", "usr/lib/i386-linux-gnu", "usr/lib"];
+
 /// The system directories that a link with these options searches, in order.
 pub fn system_directories(options: &Options) -> Vec<PathBuf> {
     let mut directories = options.system_directories.clone();
-    directories.extend(gcc_directories(&options.sysroot));
-    directories.extend(LIBRARY_DIRECTORIES.map(|directory| options.sysroot.join(directory)));
+    let (variant, usual): (_, &[&str]) = match options.sandbox {
+        Sandbox::Nacl32 => (Some("32"), &I386_LIBRARY_DIRECTORIES),
+        _ => (None, &LIBRARY_DIRECTORIES),
+    };
+    for mut directory in gcc_directories(&options.sysroot) {
+        directory.extend(variant);
+        directories.push(directory);
+    }
+    directories.extend(usual.iter().map(|directory| options.sysroot.join(directory)));
     directories.retain(|directory| directory.is_dir());
     directories
 }
@@ -83,6 +94,9 @@ impl<'a> SearchPath<'a> {
     fn not_found(&self, file: &Path) -> Error {
         let install = |what, debian, fedora| format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})");
         let remedy = match file.as_os_str().as_bytes() {
+            _ if self.options.is_nacl() => {
+                format!("build it with `halite cc --target {}`, and name its directory with -L", self.options.sandbox)
+            }
             b"crt1.o" | b"crti.o" | b"crtn.o" | b"libc.a" | b"libm.a" => {
                 install("the static C library", "libc6-dev", "glibc-static")
             }

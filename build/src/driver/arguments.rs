@@ -2,7 +2,7 @@
 
 use crate::compiler::SourceKind;
 use crate::error::{Error, Result};
-use halite_linker::printable;
+use halite_linker::{Sandbox, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -55,6 +55,8 @@ pub struct SourceFile {
 
 #[derive(Debug, Default)]
 pub struct Arguments {
+    /// From `--target`.
+    pub sandbox: Sandbox,
     pub compiler_flags: Vec<OsString>,
     pub items: Vec<Item>,
     pub sources: Vec<SourceFile>,
@@ -86,6 +88,13 @@ impl Arguments {
             if text.starts_with("-flto") || listed(IGNORED_SWITCHES, &text) {
                 continue;
             }
+            // Clang's own `--target=` takes a triple.
+            let target = text.strip_prefix("--target=").filter(|value| !value.contains('-')).map(OsString::from);
+            if target.is_some() || text == "--target" {
+                let name = target.or_else(|| arguments.next()).unwrap_or_default();
+                parsed.sandbox = name.to_string_lossy().parse().map_err(|error| Error::Usage(format!("{error}")))?;
+                continue;
+            }
             parsed.for_system.push(argument.clone());
             let takes_value = [COMPILER_VALUES, LINKER_VALUES, "-o -x -B -Xlinker --sysroot"];
             if takes_value.iter().any(|list| listed(list, &text)) {
@@ -98,7 +107,19 @@ impl Arguments {
                 parsed.add_file(argument);
             }
         }
-        Ok(parsed)
+        parsed.check_word_size().map(|()| parsed)
+    }
+
+    fn check_word_size(&self) -> Result<()> {
+        let (sandbox, bits) = (self.sandbox, self.sandbox.bitness());
+        let mut sizes = ["-m16", "-m32", "-mx32", "-m64"].into_iter();
+        match sizes.find(|flag| self.has_flag(flag) && flag[2..] != bits.to_string()) {
+            None => Ok(()),
+            Some(flag) => Err(Error::Usage(format!(
+                "{flag} is not supported: {sandbox} modules hold {bits}-bit code{}",
+                if flag == "-m32" { "; use --target nacl32" } else { "" }
+            ))),
+        }
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {
@@ -162,9 +183,7 @@ impl Arguments {
     fn add_option(&mut self, text: &str, argument: OsString) -> Result<()> {
         let after = |prefix: &str| OsStr::from_bytes(&argument.as_bytes()[prefix.len()..]).to_owned();
         let long_with_value = text.split_once('=').map(|(name, _)| name).filter(|name| name.starts_with("--"));
-        if matches!(text, "-m32" | "-mx32" | "-m16") {
-            return Err(Error::Usage(format!("{text} is not supported: modules hold 64-bit code")));
-        } else if listed(NO_LINK_SWITCHES, text) || prefixed(NO_LINK_PREFIXES, text) {
+        if listed(NO_LINK_SWITCHES, text) || prefixed(NO_LINK_PREFIXES, text) {
             self.stops_before_link = true;
             self.wants_objects |= text == "-c";
         } else if let Some(list) = argument.as_bytes().strip_prefix(b"-Wl,") {

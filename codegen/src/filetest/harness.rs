@@ -2,7 +2,7 @@
 
 use crate::batch::HANDLER_SECTION;
 use crate::clif::{self, Source};
-use crate::{Jit, ObjectBuilder, ObjectModule, Result};
+use crate::{Jit, ObjectBuilder, ObjectModule, Result, Sandbox};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::types::I64;
@@ -34,12 +34,15 @@ pub struct Harness {
 impl Harness {
     pub fn new(
         isa: OwnedTargetIsa,
+        sandbox: Sandbox,
         source: &Source,
         functions: &[Function],
         details: &[Details],
         called: impl Iterator<Item = usize>,
     ) -> Result<Self> {
-        let mut module = ObjectModule::new(ObjectBuilder::new(isa, "test", default_libcall_names())?);
+        let mut builder = ObjectBuilder::new(isa, "test", default_libcall_names())?;
+        builder.sandbox(sandbox)?;
+        let mut module = ObjectModule::new(builder);
         let mut callees = functions.iter().flat_map(|function| function.dfg.ext_funcs.values());
         if callees.any(|callee| callee.name.display(None).to_string() == "%__cranelift_throw") {
             define_throw(&mut module)?;

@@ -3,9 +3,10 @@
 mod harness;
 
 use crate::clif::{self, Source, catch_panic};
-use crate::{Error, Result, target};
+use crate::prepare::why_not_nacl;
+use crate::{Error, Result, Sandbox, target};
 use cranelift_codegen::data_value::DisplayDataValues;
-use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::isa::TargetIsa;
 use cranelift_reader::{IsaSpec, RunCommand, TestFile, parse_run_command};
 use halite_runtime::{Config, Instance};
 use harness::Harness;
@@ -16,6 +17,8 @@ use std::time::Duration;
 /// How to run a file.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// The kind of sandbox. Only the default one can be at base zero.
+    pub sandbox: Sandbox,
     /// Whether to run at base zero as well as at another base.
     pub zero_base: bool,
     /// How long one line may run.
@@ -24,7 +27,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { zero_base: true, timeout: Duration::from_secs(10) }
+        Self { sandbox: Sandbox::X86_64, zero_base: true, timeout: Duration::from_secs(10) }
     }
 }
 
@@ -84,17 +87,22 @@ fn judge(source: &Source, options: &Options, notes: &mut Vec<String>) -> Result<
         return skip("it has no `; run:` line");
     }
     let (functions, details): (Vec<_>, Vec<_>) = file.functions.into_iter().unzip();
+    if options.sandbox == Sandbox::Nacl64
+        && let Some(problem) = functions.iter().find_map(why_not_nacl)
+    {
+        return skip(&format!("it {problem}"));
+    }
 
     let (mut failures, mut unserved) = (Vec::new(), Vec::new());
     for (isa, (line, words)) in targets.iter().zip(&source.targets) {
-        let isa = target::confine(isa.clone()).map_err(|error| source.error(Some(*line), error))?;
+        let isa = target::confine(isa.clone(), options.sandbox).map_err(|error| source.error(Some(*line), error))?;
         if let Some(feature) = missing_feature(&*isa)? {
             unserved.push(format!("this processor lacks {feature}, which `{words}` needs"));
             continue;
         }
         let called = commands.iter().map(|command| command.function);
         let mut runner = Runner { source, target: words, options, failures: &mut failures, notes };
-        match Harness::new(OwnedTargetIsa::clone(&isa), source, &functions, &details, called) {
+        match Harness::new(isa, options.sandbox, source, &functions, &details, called) {
             Ok(harness) => runner.run_at_both_bases(&harness, &commands),
             Err(error) => failures.push(format!("{error} ({words})")),
         }
@@ -143,7 +151,8 @@ impl Runner<'_> {
         let earlier_failures = self.failures.len();
         let mut result = self.run(harness, commands, false);
         // A line that fails at one base would be reported twice.
-        if self.options.zero_base && result.is_ok() && self.failures.len() == earlier_failures {
+        let has_zero_base = self.options.zero_base && self.options.sandbox == Sandbox::X86_64;
+        if has_zero_base && result.is_ok() && self.failures.len() == earlier_failures {
             let _turn = ZERO_BASE.lock().unwrap_or_else(PoisonError::into_inner);
             result = self.run(harness, commands, true);
         }

@@ -18,7 +18,7 @@ fn every_filetest_passes() {
 
 fn report(header: &str, body: &str, lines: &str) -> Report {
     let text = format!("{header}\nfunction %f(i32) -> i32 {{\nblock0(v0: i32):\n{body}\n}}\n{lines}\n");
-    run("f.clif", &text, &Options { zero_base: false, timeout: Duration::from_millis(200) })
+    run("f.clif", &text, &Options { zero_base: false, timeout: Duration::from_millis(200), ..Options::default() })
 }
 
 fn failures(body: &str, lines: &str) -> Vec<String> {

@@ -5,7 +5,8 @@ use halite_codegen::clif::{Options, compile};
 const DOUBLE: &str = "set opt_level=none\ntarget x86_64\n\nfunction %double(i32) -> i32 {\nblock0(v0: i32): ; twice\n    v1 = iadd v0, v0\n    return v1\n}\n";
 
 fn object(text: &str, settings: &[&str]) -> Vec<u8> {
-    let options = Options { settings: settings.iter().map(|&setting| setting.to_owned()).collect(), native: false };
+    let options =
+        Options { settings: settings.iter().map(|&setting| setting.to_owned()).collect(), ..Options::default() };
     compile("f.clif", text, &options).unwrap()
 }
 
@@ -26,7 +27,7 @@ fn options_override_the_file_which_overrides_the_default() {
     let [plain, unoptimised] = ["", "set opt_level=none"].map(|header| format!("{header}\n{body}"));
     assert_ne!(object(&plain, &[]), object(&unoptimised, &[]));
     assert_eq!(object(&plain, &[]), object(&unoptimised, &["opt_level=speed"]));
-    let unknown = Options { settings: vec!["has_wings".to_owned()], native: false };
+    let unknown = Options { settings: vec!["has_wings".to_owned()], ..Options::default() };
     assert_eq!(compile("f.clif", body, &unknown).unwrap_err().to_string(), "unknown setting 'has_wings'");
 }
 

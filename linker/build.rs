@@ -1,0 +1,46 @@
+//! Compiles `support/`, the support library of the NaCl targets, for the linker to embed.
+
+#[path = "src/nacl/flags.rs"]
+mod flags;
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// The library defines the functions that a compiler would otherwise call or assume things about.
+const LIBRARY_FLAGS: &str = "-c -O2 -std=gnu11 -Wall -Wextra -ffreestanding -fno-tree-loop-distribute-patterns \
+    -fno-strict-aliasing -fwrapv -ffunction-sections -fdata-sections -msse2";
+
+fn main() -> Result {
+    println!("cargo::rerun-if-changed=support");
+    let output = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("Cargo sets OUT_DIR")?);
+    let mut sources = Vec::new();
+    for entry in std::env::current_dir()?.join("support").read_dir()? {
+        sources.extend(Some(entry?.path()).filter(|path| path.extension() == Some("c".as_ref())));
+    }
+    sources.sort();
+    for (target, flags) in [("nacl64", flags::NACL64), ("nacl32", flags::NACL32)] {
+        let directory = output.join(target);
+        let _ = std::fs::remove_dir_all(&directory);
+        std::fs::create_dir(&directory)?;
+        // The default target does not need GCC, so Halite builds without it. A NaCl link then says what is missing.
+        if let Err(problem) = compile(&sources, flags, &directory) {
+            println!("cargo::warning=there will be no support library for {target}: {problem}");
+            ["start.o", "library.a"].iter().try_for_each(|name| std::fs::write(directory.join(name), []))?;
+        }
+    }
+    Ok(())
+}
+
+fn compile(sources: &[PathBuf], target_flags: &[&str], directory: &Path) -> Result {
+    let run = |command: &mut Command| -> Result {
+        let name = command.get_program().display().to_string();
+        let status = command.current_dir(directory).status().map_err(|cause| format!("cannot run {name}: {cause}"))?;
+        if status.success() { Ok(()) } else { Err(format!("{name} failed ({status})").into()) }
+    };
+    run(Command::new("gcc").args(LIBRARY_FLAGS.split(' ')).args(target_flags).args(flags::BOTH).args(sources))?;
+    let objects = sources.iter().filter_map(|source| Some(Path::new(source.file_name()?).with_extension("o")));
+    run(Command::new("ar").args(["rcsD", "library.a"]).args(objects.filter(|object| object != "start.o")))
+}

@@ -1,0 +1,109 @@
+/* Reading integers, sorting and searching. */
+
+#include "support.h"
+
+static unsigned digit_value(char character) {
+    char lower = character | 32;
+    return is_digit(character) ? character - '0' : lower >= 'a' && lower <= 'z' ? lower - 'a' + 10 : 36;
+}
+
+/* `largest` is that of the result's type. */
+static uint64_t parse(const char *text, char **end, unsigned base, uint64_t largest, bool is_signed) {
+    if (base == 1 || base > 36)
+        return errno = EINVAL, 0;
+    const char *next = text;
+    while (isspace((unsigned char)*next))
+        next++;
+    bool is_negative = *next == '-';
+    next += is_negative || *next == '+';
+    if ((base == 0 || base == 16) && next[0] == '0' && (next[1] | 32) == 'x' && digit_value(next[2]) < 16)
+        next += 2, base = 16;
+    else if (base == 0)
+        base = *next == '0' ? 8 : 10;
+
+    uint64_t value = 0, limit = largest + (is_signed && is_negative);
+    bool overflows = false;
+    for (; digit_value(*next) < base; text = ++next) {
+        overflows |= __builtin_mul_overflow(value, base, &value);
+        overflows |= __builtin_add_overflow(value, digit_value(*next), &value);
+    }
+    if (end)
+        *end = (char *)text;
+    if (overflows || value > limit)
+        return errno = ERANGE, limit;
+    return is_negative ? -value : value;
+}
+
+/* From glibc 2.38 on, the headers may choose the second name. */
+#define PARSER(type, name, largest, is_signed)                 \
+    PUBLIC type name(const char *text, char **end, int base) { \
+        return parse(text, end, base, largest, is_signed);     \
+    }                                                          \
+    ALIAS(__isoc23_##name, name);
+
+PARSER(long, strtol, __LONG_MAX__, true)
+PARSER(unsigned long, strtoul, (unsigned long)-1, false)
+PARSER(long long, strtoll, INT64_MAX, true)
+PARSER(unsigned long long, strtoull, UINT64_MAX, false)
+
+PUBLIC int atoi(const char *text) {
+    return strtol(text, NULL, 10);
+}
+
+PUBLIC long atol(const char *text) {
+    return strtol(text, NULL, 10);
+}
+
+PUBLIC long long atoll(const char *text) {
+    return strtoll(text, NULL, 10);
+}
+
+PUBLIC int abs(int value) {
+    return value < 0 ? -value : value;
+}
+
+PUBLIC long labs(long value) {
+    return value < 0 ? -value : value;
+}
+
+PUBLIC long long llabs(long long value) {
+    return value < 0 ? -value : value;
+}
+
+typedef int comparison(const void *, const void *);
+
+PUBLIC void *bsearch(const void *key, const void *items, size_t count, size_t size, comparison *compare) {
+    while (count) {
+        const void *middle = items + count / 2 * size;
+        int order = compare(key, middle);
+        if (!order)
+            return (void *)middle;
+        if (order > 0)
+            items = middle + size, count--;
+        count /= 2;
+    }
+    return NULL;
+}
+
+/* `spare` has room for the first half. */
+static void merge_sort(char *items, size_t count, size_t size, comparison *compare, char *spare) {
+    if (count < 2)
+        return;
+    char *right = items + count / 2 * size, *right_end = items + count * size, *left_end = spare + (right - items);
+    merge_sort(items, count / 2, size, compare, spare);
+    merge_sort(right, count - count / 2, size, compare, spare);
+    for (char *left = memcpy(spare, items, right - items); left < left_end; items += size) {
+        char **next = right < right_end && compare(left, right) > 0 ? &right : &left;
+        memcpy(items, *next, size);
+        *next += size;
+    }
+}
+
+/* It is stable, like glibc's, so a guest's output does not depend on its target. It has no way to report a failure. */
+PUBLIC void qsort(void *items, size_t count, size_t size, comparison *compare) {
+    char *spare = calloc(count / 2, size);
+    if (!spare)
+        abort();
+    merge_sort(items, count, size, compare, spare);
+    free(spare);
+}
