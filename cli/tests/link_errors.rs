@@ -44,7 +44,7 @@ fn foreign_and_damaged_files_are_named() {
         ("-lnowhere", &["libnowhere.a", "-L"]),
         ("liblto.a", &["liblto.a(lto.o)", "LTO", "-flto"]),
         ("llvm.o", &["llvm.o", "LTO"]),
-        ("narrow.o", &["narrow.o", "x86-64"]),
+        ("narrow.o", &["narrow.o", "not 64-bit"]),
         ("loop.a", &["loop.a", "nested"]),
         ("layout.ld", &["layout.ld", "SECTIONS"]),
     ] {
