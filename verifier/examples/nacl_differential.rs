@@ -4,8 +4,12 @@
 //! It tries single instructions in each telling context, then random mutations of accepted code.
 //! It fails if Halite accepts anything that Google's validator rejects.
 
+#[path = "../tests/nacl_texts/mod.rs"]
+mod nacl_texts;
+
 use halite_verifier::nacl::{self, Target};
 use iced_x86::{Decoder, Mnemonic};
+use nacl_texts::{Random, contexts, leads, operands};
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int, c_void};
 use std::process::ExitCode;
@@ -17,26 +21,6 @@ type Validate = unsafe extern "C" fn(*const u8, usize, u32, *const c_void, Callb
 extern "C" fn on_error(_: *const u8, _: *const u8, info: u32, _: *mut c_void) -> c_int {
     c_int::from(info & 0x41ff_c000 == 0)
 }
-
-/// What stands before and after the instruction under test.
-const CONTEXTS_64: &[(&[u8], &[u8])] = &[
-    (&[], &[]),
-    (&[], &[0x4c, 0x01, 0xfc]),                   // add %r15,%rsp
-    (&[], &[0x4c, 0x01, 0xfd]),                   // add %r15,%rbp
-    (&[], &[0x41, 0x8b, 0x1c, 0x07]),             // mov (%r15,%rax),%ebx
-    (&[], &[0x41, 0x8b, 0x1c, 0x0f]),             // mov (%r15,%rcx),%ebx
-    (&[], &[0x43, 0x8b, 0x1c, 0x07]),             // mov (%r15,%r8),%ebx
-    (&[], &[0x4c, 0x01, 0xf8, 0xff, 0xe0]),       // add %r15,%rax; jmp *%rax
-    (&[], &[0x49, 0x8d, 0x3c, 0x3f, 0xaa]),       // lea (%r15,%rdi),%rdi; stosb
-    (&[0x89, 0xc0], &[]),                         // mov %eax,%eax
-    (&[0x89, 0xc4], &[]),                         // mov %eax,%esp
-    (&[0x89, 0xc5], &[]),                         // mov %eax,%ebp
-    (&[0x89, 0xff], &[0xaa]),                     // mov %edi,%edi ... stosb
-    (&[0x83, 0xe0, 0xe0], &[0xff, 0xe0]),         // and $-32,%eax ... jmp *%rax
-    (&[0x83, 0xe0, 0xe0, 0x4c, 0x01, 0xf8], &[]), // and $-32,%eax; add %r15,%rax
-    (&[0x89, 0xf6, 0x49, 0x8d, 0x34, 0x37, 0x89, 0xff, 0x49, 0x8d, 0x3c, 0x3f], &[]), // both pointers
-];
-const CONTEXTS_32: &[(&[u8], &[u8])] = &[(&[], &[]), (&[0x83, 0xe0, 0xe0], &[]), (&[], &[0xff, 0xe0])];
 
 struct Judges {
     target: Target,
@@ -80,7 +64,7 @@ impl Judges {
 
     /// Returns some of the sequences that both accept.
     fn enumerate(&mut self) -> Vec<Vec<u8>> {
-        let (bitness, contexts) = if self.target == Target::Nacl32 { (32, CONTEXTS_32) } else { (64, CONTEXTS_64) };
+        let (bitness, contexts) = contexts(self.target);
         let (mut samples, mut previous) = (Vec::new(), Vec::new());
         for (lead, opcode) in leads(bitness).iter().flat_map(|lead| (0..=255).map(move |opcode| (lead, opcode))) {
             for operand in operands() {
@@ -106,11 +90,8 @@ impl Judges {
 
     /// Packs samples and short jumps into two bundles, then changes up to three bytes.
     fn mutate(&mut self, samples: &[Vec<u8>], rounds: u64) {
-        let mut state = 0x9e37_79b9_7f4a_7c15u64;
-        let mut below = |limit: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            (state >> 33) as usize % limit
-        };
+        let mut random = Random::default();
+        let mut below = |limit| random.below(limit);
         for _ in 0..rounds {
             let mut code = Vec::new();
             while code.len() < 40 {
@@ -133,49 +114,6 @@ impl Judges {
             }
         }
     }
-}
-
-/// Prefixes, REX and escapes, or VEX.
-fn leads(bitness: u32) -> Vec<Vec<u8>> {
-    let singles = [0x66, 0xf3, 0xf2, 0xf0, 0x2e, 0x3e, 0x65, 0x67];
-    let pairs = singles[..4].iter().flat_map(|&first| singles[..4].iter().map(move |&second| vec![first, second]));
-    let mut leads = Vec::new();
-    for prefixes in [vec![]].into_iter().chain(singles.map(|prefix| vec![prefix])).chain(pairs) {
-        let is_usual = prefixes.len() < 2 && bitness == 64;
-        let rexes = (0x40..=0x4f).filter(|rex| is_usual || rex & 7 == 0).map(|rex| vec![rex]);
-        for rex in [vec![]].into_iter().chain(rexes) {
-            leads.extend(
-                [&[][..], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]].map(|escape| [&prefixes, &rex, escape].concat()),
-            );
-        }
-    }
-    for tail in (0..=255).filter(|tail| [15, 11, 7].contains(&(tail >> 3 & 15))) {
-        leads.push(vec![0xc5, tail]);
-        leads
-            .extend([0xe0, 0xc0, 0xa0, 0x60].iter().flat_map(|rxb| (1..4).map(move |map| vec![0xc4, rxb | map, tail])));
-    }
-    leads
-}
-
-/// For each `reg`: the registers that rules care about, and each shape of address.
-fn operands() -> impl Iterator<Item = Vec<u8>> {
-    const SHAPES: [&[u8]; 14] = [
-        &[0xc0, 0xe0],
-        &[0xc1],
-        &[0xc4, 0xe0],
-        &[0xc5],
-        &[0xc7],
-        &[0x00],
-        &[0x05],
-        &[0x07],
-        &[0x04, 0x24],
-        &[0x04, 0x07],
-        &[0x04, 0x3c],
-        &[0x04, 0x3f],
-        &[0x44, 0x3d],
-        &[0x84, 0x00],
-    ];
-    (0..8).flat_map(|reg| SHAPES.map(|shape| [&[shape[0] | reg << 3], &shape[1..]].concat()))
 }
 
 fn main() -> ExitCode {
