@@ -1,7 +1,7 @@
 //! `halite dump`: lists sandboxed code.
 
-use crate::verify::Target;
 use anyhow::Context;
+use halite_assembler::Sandbox;
 use halite_assembler::listing::{self, Options, Program};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -27,9 +27,9 @@ pub struct Args {
     /// Take bare code, as if loaded at 0x20000
     #[arg(long)]
     raw: bool,
-    /// The sandbox that bare code is for
-    #[arg(long, value_enum, default_value_t, requires = "raw")]
-    target: Target,
+    /// The sandbox that bare code is for: x86_64, nacl64 or nacl32
+    #[arg(long, default_value_t, requires = "raw")]
+    target: Sandbox,
 }
 
 impl Args {
@@ -37,7 +37,7 @@ impl Args {
         let file = read(&self.file)?;
         let options = Options { functions: self.functions, addresses: self.addresses };
         let listing = match self.raw {
-            true => Program::raw(&file, self.target.is_64()).list(&options),
+            true => Program::raw(&file, self.target.bitness() == 64).list(&options),
             false => listing::list(&file, &options),
         };
         print(&listing.with_context(|| name(&self.file))?)?;

@@ -2,6 +2,7 @@
 
 use crate::dump::{name, print, read};
 use anyhow::{Context, ensure};
+use halite_assembler::Sandbox;
 use halite_assembler::listing::Program;
 use halite_verifier::{Job, Mode, Module, ModuleError, Rule, Violation, nacl, verify_in_parallel};
 use rayon::prelude::*;
@@ -27,9 +28,9 @@ pub struct Args {
     /// Take bare code, as if loaded at 0x20000 and padded to a bundle with `hlt`
     #[arg(long)]
     raw: bool,
-    /// The sandbox whose rules the code must obey [default: the module's own, or x86_64 with --raw]
-    #[arg(long, value_enum)]
-    target: Option<Target>,
+    /// The sandbox whose rules the code must obey: x86_64, nacl64 or nacl32 [default: the module's own, or x86_64 with --raw]
+    #[arg(long)]
+    target: Option<Sandbox>,
     /// Print the verdict and the violations as JSON
     #[arg(long)]
     json: bool,
@@ -38,32 +39,16 @@ pub struct Args {
     max_violations: usize,
 }
 
-/// A kind of sandbox.
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-pub enum Target {
-    #[default]
-    #[value(name = "x86_64")]
-    X86_64,
-    Nacl32,
-    Nacl64,
-}
-
-impl Target {
-    pub fn is_64(self) -> bool {
-        self != Target::Nacl32
-    }
-}
-
 /// What the verifier found, and by which target's rules.
 struct Verdict {
-    target: Target,
+    target: Sandbox,
     violations: Vec<Violation>,
 }
 
 impl Verdict {
     /// The constraint of the Native Client paper that `rule` enforces on this target.
     fn constraint(&self, rule: Rule) -> Option<&'static str> {
-        nacl::constraint(rule).filter(|_| self.target != Target::X86_64)
+        nacl::constraint(rule).filter(|_| self.target != Sandbox::X86_64)
     }
 }
 
@@ -80,7 +65,7 @@ impl Args {
         // Symbols only explain, so a file without usable ones still gets its verdict.
         let program = match (is_accepted, self.raw) {
             (false, false) => Program::parse(&file).ok(),
-            (false, true) => Some(Program::raw(&file, verdict.target.is_64())),
+            (false, true) => Some(Program::raw(&file, verdict.target.bitness() == 64)),
             (true, _) => None,
         };
         let program = program.unwrap_or_else(|| Program::raw(&[], true));
@@ -141,18 +126,20 @@ impl Args {
     }
 }
 
-fn check_module(file: &[u8], wanted: Option<Target>) -> anyhow::Result<Verdict> {
+fn check_module(file: &[u8], wanted: Option<Sandbox>) -> anyhow::Result<Verdict> {
     let target = match Module::nacl_of(file) {
-        Ok(None) => Target::X86_64,
-        Ok(Some(nacl::Target::Nacl32)) => Target::Nacl32,
-        Ok(Some(nacl::Target::Nacl64)) => Target::Nacl64,
+        Ok(None) => Sandbox::X86_64,
+        Ok(Some(nacl::Target::Nacl32)) => Sandbox::Nacl32,
+        Ok(Some(nacl::Target::Nacl64)) => Sandbox::Nacl64,
         Err(ModuleError::NotSandboxed) => {
             let violation = Violation { address: 0, rule: Rule::FormatNote };
             return Ok(Verdict { target: wanted.unwrap_or_default(), violations: vec![violation] });
         }
         Err(unreadable) => return Err(unreadable.into()),
     };
-    ensure!(wanted.is_none_or(|wanted| wanted == target), "the module is for another target; leave out --target");
+    if let Some(wanted) = wanted {
+        ensure!(wanted == target, "the module is for {target}, not {wanted}; build it with `--target {wanted}`");
+    }
     match Module::parse(file) {
         Ok(module) => Ok(check_text(module.text, target)),
         Err(ModuleError::Layout(violation)) => Ok(Verdict { target, violations: vec![violation] }),
@@ -160,7 +147,7 @@ fn check_module(file: &[u8], wanted: Option<Target>) -> anyhow::Result<Verdict> 
     }
 }
 
-fn check_text(text: &[u8], target: Target) -> Verdict {
+fn check_text(text: &[u8], target: Sandbox) -> Verdict {
     let spread = |jobs: &mut [Job]| {
         if jobs.len() > 1 {
             jobs.par_iter_mut().for_each(Job::run);
@@ -168,9 +155,9 @@ fn check_text(text: &[u8], target: Target) -> Verdict {
     };
     let jobs = text.len() / BYTES_PER_JOB;
     let verdict = match target {
-        Target::X86_64 => verify_in_parallel(text, Mode::Module, jobs, spread),
-        Target::Nacl32 => nacl::verify_in_parallel(text, nacl::Target::Nacl32, jobs, spread),
-        Target::Nacl64 => nacl::verify_in_parallel(text, nacl::Target::Nacl64, jobs, spread),
+        Sandbox::X86_64 => verify_in_parallel(text, Mode::Module, jobs, spread),
+        Sandbox::Nacl32 => nacl::verify_in_parallel(text, nacl::Target::Nacl32, jobs, spread),
+        Sandbox::Nacl64 => nacl::verify_in_parallel(text, nacl::Target::Nacl64, jobs, spread),
     };
     Verdict { target, violations: verdict.err().map_or(Vec::new(), |rejection| rejection.violations().into()) }
 }

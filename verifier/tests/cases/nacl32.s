@@ -118,3 +118,45 @@
     jmp .+2
     and $-32,%eax
     jmp *%eax
+=== accept fast-nacl32: a fast return, entered at its mask
+    jmp 1f
+    pop %ecx
+1:  and $-32,%ecx
+    push %ecx
+    ret
+=== instruction nacl32: a fast return in a module
+    and $-32,%ecx
+    push %ecx
+  ! ret
+=== instruction fast-nacl32: a fast return of another register
+    and $-32,%ecx
+    push %eax
+  ! ret
+=== instruction fast-nacl32: a fast return with inc, which looks like REX
+    and $-32,%ecx
+    inc %ecx
+    push %ecx
+  ! ret
+=== instruction fast-nacl32: a fast return with a 16-bit push
+    and $-32,%ecx
+    push %cx
+  ! ret
+=== instruction fast-nacl32: a fast return that pops arguments
+    and $-32,%ecx
+    push %ecx
+  ! ret $4
+=== instruction fast-nacl32: a fast return across bundles
+    at 28
+    and $-32,%ecx
+    push %ecx
+  ! ret
+=== branch-target fast-nacl32: a branch to the push of a fast return
+    jmp 1f
+    and $-32,%ecx
+1:  push %ecx
+    ret
+=== branch-target fast-nacl32: a branch to the ret of a fast return
+    jmp 1f
+    and $-32,%ecx
+    push %ecx
+1:  ret
