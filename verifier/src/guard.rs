@@ -56,14 +56,12 @@ impl<'a> Guard<'a> {
         self.after(|i| i.is_narrow(0x58 + x % 8) && i.opcode_reg() == x)
     }
 
-    /// `push %rX` for some register `X`, which it returns.
-    pub(crate) fn push(self) -> Option<(Self, u8)> {
-        self.find(|i| (i.is_narrow(0x50 + i.opcode % 8) && i.has_minimal_rex()).then_some(i.opcode_reg()))
-    }
-
     /// `pop %rX; and $-32,%eX; add base(%rip),%rX; push %rX`
     pub(crate) fn fast_return(self) -> Option<Self> {
-        let (guard, x) = self.push()?;
+        let (guard, x) = self.find(|i| {
+            let is_push = i.is_narrow(0x50 + i.opcode % 8) && i.has_minimal_rex();
+            is_push.then_some(i.opcode_reg())
+        })?;
         guard.branch_target(x)?.pop(x)
     }
 

@@ -1,6 +1,5 @@
 //! The walk through a bundle, which every target shares.
 
-use crate::guard::Guard;
 use crate::layout::{BUNDLE_SIZE, TEXT_START};
 use crate::verified::Return;
 use crate::{Rule, Violation};
@@ -29,12 +28,6 @@ impl Findings {
     /// Notes a direct branch. A target below the sandbox wraps to far above the text.
     pub(crate) fn branch(&mut self, start: usize, end: usize, distance: i32) {
         self.branches.push((address_of(start), address_of(end).wrapping_add_signed(distance)));
-    }
-
-    /// Notes a return, which runs from its `pop` to the `end` of its jump.
-    pub(crate) fn return_site(&mut self, pop: Guard, end: usize) {
-        let bytes = *pop.code.decode(pop.start).bytes.first_chunk().expect("16 bytes");
-        self.returns.push(Return { start: pop.start as u32, length: (end - pop.start) as u8, bytes });
     }
 
     /// Notes a violation. Returns the landing places of its bundle: all, since the text is refused

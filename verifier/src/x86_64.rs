@@ -10,6 +10,7 @@ use crate::layout::*;
 use crate::policy::{BUNDLE, Findings, Policy, address_of, require};
 use crate::prefix;
 use crate::table::*;
+use crate::verified::Return;
 use crate::{Mode, Rule, skim};
 
 /// Applies the rules of the `x86_64` target.
@@ -113,7 +114,9 @@ impl<'a> Scanner<'a> {
         if i.has(CALL) {
             require(i.end().is_multiple_of(BUNDLE), Rule::CallAlignment)?;
         } else if let Some(whole_return) = guard.pop(x) {
-            self.findings.return_site(whole_return, i.end());
+            let (start, length) = (whole_return.start, i.end() - whole_return.start);
+            let bytes = *self.code.decode(start).bytes.first_chunk().expect("16 bytes");
+            self.findings.returns.push(Return { start: start as u32, length: length as u8, bytes });
             return Ok(whole_return);
         }
         Ok(guard)

@@ -19,8 +19,6 @@ fn check(source: &str) {
             "threaded" => verify_in_parallel(&case.text, THREADED, jobs, spread),
             "nacl32" => nacl::verify_in_parallel(&case.text, Target::Nacl32, jobs, spread),
             "nacl64" => nacl::verify_in_parallel(&case.text, Target::Nacl64, jobs, spread),
-            "fast-nacl32" => nacl::verify_fast_image(&case.text, Target::Nacl32, jobs, spread),
-            "fast-nacl64" => nacl::verify_fast_image(&case.text, Target::Nacl64, jobs, spread),
             _ => panic!("no such mode: {mode}"),
         };
         let expected = Vec::from_iter((verdict != "accept").then_some((verdict, case.blamed)));
@@ -127,27 +125,6 @@ fn patches_make_exactly_the_loaders_images() {
             let is_allowed = mode == other_mode || *mode == Mode::Module;
             assert_eq!(verified.verify_patched(&text, &image, *other_mode).is_ok(), is_allowed);
         }
-    }
-}
-
-#[test]
-fn only_returns_are_patched_on_the_nacl_targets() {
-    let on_32 = |end: &str| format!(".code32; pop %ecx; and $-32,%ecx; {end}");
-    let on_64 = |end: &str| format!("pop %r11; and $-32,%r11d; add %r15,%r11; {end}");
-    let others_32 = "pop %eax; and $-32,%ecx; jmp *%ecx; pop %ecx; and $-32,%ecx; call *%ecx";
-    let others_64 = "pop %rax; and $-32,%eax; add %r15,%rax; rex.w jmp *%rax";
-    for (target, [text, expected], others) in [
-        (Target::Nacl32, ["jmp *%ecx", "push %ecx; ret"].map(on_32), others_32),
-        (Target::Nacl64, ["jmp *%r11", "push %r11; ret"].map(on_64), others_64),
-    ] {
-        let [text, expected] = [text, expected].map(|code| assemble(&format!("nop; {code}; {others}")));
-        let (verified, mut image) = (nacl::verify(&text, target).unwrap(), text.clone());
-        assert_eq!(Vec::from_iter(verified.returns()), [TEXT_START + 1]);
-        verified.patch(&mut image, Mode::Fast);
-        assert_eq!(image, expected);
-        assert!(nacl::verify_fast_image(&image, target, 1, |_| {}).is_ok() && nacl::verify(&image, target).is_err());
-        verified.patch(&mut image, Mode::Module);
-        assert_eq!(image, text);
     }
 }
 

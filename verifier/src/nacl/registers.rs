@@ -22,15 +22,12 @@ static CLEARING: Opcodes = Opcodes::new(&[
     (V0F, "7e"),
 ]);
 
-/// `and $-32,%eX; add %r15,%rX`
-pub(super) fn branch_target(guard: Guard, x: u8) -> Option<Guard> {
-    guard.after(|i| adds_base(i, x) && ![RSP, RBP].contains(&x))?.bundle_mask(x)
-}
-
-/// Checks an instruction other than an indirect branch. Returns the guard sequence that it ends,
-/// which may be itself alone.
+/// Checks one instruction. Returns the guard sequence that it ends, which may be itself alone.
 pub(super) fn check<'a>(i: &Instruction, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
-    if i.has(VIA_RDI) {
+    if i.has(INDIRECT) {
+        let sequence = |x| guard.after(|i| adds_base(i, x))?.bundle_mask(x);
+        return i.rm().filter(|x| ![RSP, RBP].contains(x)).and_then(sequence).ok_or(Rule::IndirectBranch);
+    } else if i.has(VIA_RDI) {
         let rsi = |guard| if i.has(VIA_RSI) { string_pointer(guard, RSI) } else { Some(guard) };
         return string_pointer(guard, RDI).and_then(rsi).ok_or(Rule::StringPointer);
     }

@@ -216,22 +216,3 @@
     rex.X and $-32,%rsp
 === instruction nacl64: VEX.W on a move between vectors
     .byte 0xc4,0xe1,0xfa,0x7e,0xc0
-=== accept fast-nacl64: a fast return
-    and $-32,%r11d
-    add %r15,%r11
-    push %r11
-    ret
-=== instruction fast-nacl64: a fast return without the base
-    and $-32,%r11d
-    push %r11
-  ! ret
-=== instruction fast-nacl64: a fast return without the mask
-    add %r15,%r11
-    push %r11
-  ! ret
-=== branch-target fast-nacl64: a branch past the mask of a fast return
-    jmp 1f
-    and $-32,%r11d
-1:  add %r15,%r11
-    push %r11
-    ret
