@@ -62,7 +62,7 @@ pub fn sandbox<'m>(
     symbols: &Symbols<'m>,
     functions: &'m [(FuncId, Function)],
 ) -> Result<Part<'m>> {
-    let object = Object { sandbox: module.settings.sandbox, ..Object::default() };
+    let object = Object { sandbox: module.settings.sandbox, sections: Vec::with_capacity(6), ..Object::default() };
     let mut batch = Batch { module, assembler: Assembler::extending(object), names: Names::new(symbols) };
     let placed = batch.add(functions)?;
     let Assembled { mut object, maps, .. } = batch.assembler.assemble()?;
@@ -121,6 +121,7 @@ impl<'m> Batch<'_, 'm> {
             let compiler = self.module.compiler();
             self.read(&mut listing, id, function, facts).map_err(|problem| compiler.error(id, problem))?;
             labels.clear();
+            labels.reserve(listing.instructions.len() / 4);
             let (sections, listing, labels) = (&mut sections, &listing, &mut labels);
             let lifted = Lifter { batch: self, sections, function, facts, listing, origin, labels }.lift();
             lifted.map_err(|error| compiler.error(id, format!("cannot be assembled: {error}")))?;
@@ -154,6 +155,7 @@ impl<'m> Batch<'_, 'm> {
 fn add_traps(traps: &mut Section, info: &FunctionInfo, code: SymbolId, first: u32) {
     for run in info.traps.chunk_by(|one, next| one.code == next.code) {
         let (number, name) = (run[0].code.as_raw().get(), run[0].code.to_string());
+        traps.data.to_mut().reserve(run.len() * (name.len() + 10));
         for trap in run {
             let location = (!trap.location.is_default()).then(|| trap.location.bits());
             traps.add_trap(code, first + trap.offset, location, number, &name);

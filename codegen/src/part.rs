@@ -46,6 +46,7 @@ impl<'m> Part<'m> {
     /// Moves the part into `whole`, whose first symbols are the module's, and returns its metadata.
     pub fn merge_into(self, whole: &mut Object<'m>) -> Vec<(FuncId, FunctionInfo)> {
         let first_section = whole.sections.len() as u32;
+        whole.symbols.reserve(self.object.symbols.len());
         let mut known = vec![None; self.object.symbols.len()];
         for (id, own) in self.symbols {
             known[own.0 as usize] = Some(id);
@@ -61,6 +62,7 @@ impl<'m> Part<'m> {
             id
         };
         let new_ids: Vec<_> = self.object.symbols.into_iter().zip(known).map(move_symbol).collect();
+        whole.sections.reserve(self.object.sections.len());
         for mut section in self.object.sections {
             if first_section > 0 && *section.name == *NOTE_SECTION.as_bytes() {
                 section.kind = elf::SHT_NULL;

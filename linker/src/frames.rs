@@ -5,6 +5,8 @@
 use crate::elf::{LE, Rela};
 use crate::error::{Error, Result};
 use crate::objects::{Object, Role, SectionId};
+use smallvec::SmallVec;
+use std::borrow::Cow;
 
 /// Where a frame description's code address is, after its length and its CIE pointer.
 pub const CODE_FIELD: u64 = 8;
@@ -16,7 +18,7 @@ pub struct Record<'a> {
     pub offset: u64,
     pub bytes: &'a [u8],
     /// In order of offset.
-    pub relocations: Vec<Rela>,
+    pub relocations: SmallVec<[Rela; 2]>,
 }
 
 /// A frame description entry. Its first relocation is its code address.
@@ -51,18 +53,21 @@ impl<'a> Frames<'a> {
     fn split_section(&mut self, object: &'a Object, id: SectionId) -> Option<()> {
         let section = &object.sections[id.index as usize];
         let word = |at: usize| Some(u32::from_le_bytes(*section.data.get(at..)?.first_chunk()?) as usize);
-        let mut relocations = section.relocations.to_vec();
-        relocations.sort_by_key(|relocation| relocation.r_offset.get(LE));
-        let mut relocations = relocations.as_slice();
+        let offset = |relocation: &Rela| relocation.r_offset.get(LE);
+        let mut relocations = Cow::Borrowed(section.relocations);
+        if !relocations.is_sorted_by_key(offset) {
+            relocations.to_mut().sort_by_key(offset);
+        }
+        let mut relocations = &*relocations;
         let first_common = self.commons.len();
         let mut end = 0;
         while end < section.data.len() {
             let start = end;
             end = start + 4 + word(start)?;
             let bytes = section.data.get(start..end)?;
-            let inside = relocations.iter().take_while(|relocation| relocation.r_offset.get(LE) < end as u64).count();
+            let inside = relocations.iter().take_while(|relocation| offset(relocation) < end as u64).count();
             let own = relocations.split_off(..inside)?;
-            let record = Record { section: id, offset: start as u64, bytes, relocations: own.to_vec() };
+            let record = Record { section: id, offset: start as u64, bytes, relocations: own.into() };
             match bytes.len() {
                 4 => continue,
                 ..8 => return None,

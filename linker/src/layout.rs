@@ -59,6 +59,8 @@ pub struct Layout<'a> {
     pub thread_local: Option<(Extent, u64)>,
     /// The end of the output sections in the file.
     pub file_size: u64,
+    /// The index of the first output section of each class, and then their number.
+    class_starts: [usize; Class::Unloaded as usize + 2],
     inputs: PerSection<Option<Position>>,
     pools: Vec<Position>,
     tables: FxHashMap<Table, Position>,
@@ -76,6 +78,9 @@ impl<'a> Layout<'a> {
             writable: Extent::default(),
             thread_local: None,
             file_size: 0,
+            class_starts: std::array::from_fn(|class| {
+                plan.sections.partition_point(|section| (section.class() as usize) < class)
+            }),
             inputs: PerSection::new(plan.program.objects, None),
             pools: vec![Position::default(); plan.merged.pools.len()],
             tables: FxHashMap::with_capacity_and_hasher(8 + plan.needs.commons.len(), Default::default()),
@@ -90,9 +95,7 @@ impl<'a> Layout<'a> {
 
     /// The indices of the output sections of these classes.
     fn of_classes(&self, classes: RangeInclusive<Class>) -> Range<usize> {
-        let sections = &self.plan.sections;
-        sections.partition_point(|section| section.class() < *classes.start())
-            ..sections.partition_point(|section| section.class() <= *classes.end())
+        self.class_starts[*classes.start() as usize]..self.class_starts[*classes.end() as usize + 1]
     }
 
     fn thread_local_alignment(&self) -> Option<u64> {

@@ -12,6 +12,7 @@ use crate::select::{Chosen, Reason};
 use halite_verifier::layout::IMAGE_LIMIT;
 use object::read::elf::{CompressionHeader, SectionHeader, Sym};
 use object::{CompressedData, CompressionFormat, SymbolIndex, elf};
+use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::ops::{Index, IndexMut};
 
@@ -34,11 +35,20 @@ impl SectionId {
 }
 
 /// A value for each section of each object.
-pub struct PerSection<T>(Vec<Vec<T>>);
+pub struct PerSection<T> {
+    values: Vec<T>,
+    /// Where each object's values start.
+    starts: SmallVec<[u32; 4]>,
+}
 
 impl<T: Clone> PerSection<T> {
     pub fn new(objects: &[Object], value: T) -> Self {
-        Self(objects.iter().map(|object| vec![value.clone(); object.sections.len()]).collect())
+        let mut count = 0;
+        let start = |object: &Object| {
+            count += object.sections.len();
+            (count - object.sections.len()) as u32
+        };
+        Self { starts: objects.iter().map(start).collect(), values: vec![value; count] }
     }
 }
 
@@ -46,13 +56,13 @@ impl<T> Index<SectionId> for PerSection<T> {
     type Output = T;
 
     fn index(&self, id: SectionId) -> &T {
-        &self.0[id.object as usize][id.index as usize]
+        &self.values[(self.starts[id.object as usize] + id.index) as usize]
     }
 }
 
 impl<T> IndexMut<SectionId> for PerSection<T> {
     fn index_mut(&mut self, id: SectionId) -> &mut T {
-        &mut self.0[id.object as usize][id.index as usize]
+        &mut self.values[(self.starts[id.object as usize] + id.index) as usize]
     }
 }
 

@@ -5,10 +5,12 @@ use crate::objects::{Role, Section, SectionId, all_sections};
 use crate::program::Program;
 use crate::reach::Live;
 use crate::symbols::GlobalId;
-use indexmap::IndexMap;
 use object::elf;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
+
+/// How many output sections a small module has.
+const USUAL_COUNT: usize = 10;
 
 /// Output sections come in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,11 +85,16 @@ impl OutputSection<'_> {
 }
 
 /// The output sections, while they are being gathered.
-pub struct Gathering<'data>(IndexMap<(&'data [u8], u32), OutputSection<'data>, FxBuildHasher>);
+pub struct Gathering<'data> {
+    sections: Vec<OutputSection<'data>>,
+    /// By name and flags.
+    indices: FxHashMap<(&'data [u8], u32), u32>,
+}
 
 impl<'data> Gathering<'data> {
     pub fn of_inputs(program: &Program<'data>, live: &Live, merged: &Merged) -> Self {
-        let mut this = Self(IndexMap::with_capacity_and_hasher(12, FxBuildHasher));
+        let indices = FxHashMap::with_capacity_and_hasher(USUAL_COUNT, FxBuildHasher);
+        let mut this = Self { sections: Vec::with_capacity(USUAL_COUNT), indices };
         for (id, section) in all_sections(program.objects) {
             if live[id] && merged.pieces[id].is_none() {
                 let (size, alignment) = (section.size, section.alignment);
@@ -137,7 +144,11 @@ impl<'data> Gathering<'data> {
     fn add(&mut self, name: &'data [u8], kind: u32, flags: u32, chunk: Chunk) {
         // A table that `__start_` enumerates may be constant in one object and writable in another.
         let key = (name, flags & !elf::SHF_WRITE);
-        let section = self.0.entry(key).or_insert_with(|| OutputSection { name, kind, flags, chunks: SmallVec::new() });
+        let index = *self.indices.entry(key).or_insert_with(|| {
+            self.sections.push(OutputSection { name, kind, flags, chunks: SmallVec::new() });
+            self.sections.len() as u32 - 1
+        });
+        let section = &mut self.sections[index as usize];
         section.flags |= flags;
         if section.kind != kind {
             section.kind = elf::SHT_PROGBITS;
@@ -146,7 +157,7 @@ impl<'data> Gathering<'data> {
     }
 
     pub fn finish(self) -> Vec<OutputSection<'data>> {
-        let mut sections: Vec<_> = self.0.into_values().collect();
+        let mut sections = self.sections;
         sections.sort_by_key(OutputSection::class);
         for section in &mut sections {
             section.chunks.sort_by_key(|chunk| chunk.rank);

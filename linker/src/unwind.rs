@@ -8,6 +8,7 @@ use crate::reach::Live;
 use crate::relocate::Relocator;
 use gimli::constants::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 const TERMINATOR_SIZE: u64 = 4;
 const INDEX_HEADER_SIZE: u64 = 12;
@@ -32,7 +33,7 @@ impl<'a> Unwind<'a> {
         let mut unwind = Self { records: Vec::new(), records_size: 0, descriptions: 0 };
         let mut distinct = FxHashMap::default();
         for frames in &program.frames {
-            let mut offsets = vec![None; frames.commons.len()];
+            let mut offsets: SmallVec<[_; 4]> = smallvec![None; frames.commons.len()];
             for description in frames.descriptions.iter().filter(|description| live[description.code]) {
                 let common = *offsets[description.common].get_or_insert_with(|| {
                     let common = &frames.commons[description.common];
@@ -83,7 +84,7 @@ impl<'a> Unwind<'a> {
 
     pub fn write_index(&self, relocator: &Relocator, frames_address: u64, address: u64, output: &mut [u8]) {
         let descriptions = self.records.iter().filter(|placed| placed.common.is_some());
-        let mut entries: Vec<[u64; 2]> = descriptions
+        let mut entries: SmallVec<[[u64; 2]; 4]> = descriptions
             .map(|placed| {
                 let code = relocator.referent(placed.record.section, &placed.record.relocations[0]);
                 [code.unwrap_or(0), frames_address + placed.offset]
