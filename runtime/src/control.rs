@@ -27,6 +27,8 @@ impl Attention {
     pub const TIMED: u8 = 16;
     /// The thread holds on to a host function, to be let go when its call ends.
     pub const CACHED: u8 = 32;
+    /// Crossings are being counted, to see whether the dormant text would pay.
+    pub const COUNTING: u8 = 64;
     /// Every bit.
     pub const ANY: u8 = !0;
 }
@@ -185,7 +187,7 @@ impl Control {
     pub fn revive(&self) -> Option<Cause> {
         let mut state = lock(&self.0);
         for status in &state.threads {
-            status.lower(!Attention::TIMED);
+            status.lower(!(Attention::TIMED | Attention::COUNTING));
         }
         state.cause.take()
     }

@@ -10,7 +10,7 @@ use crate::functions::{Callbacks, HostFunction, SLOT_COUNT};
 use crate::linux::{Grants, Process};
 use crate::module::Text;
 use crate::sys::{Errno, PAGE, READ_EXECUTE, READ_WRITE, lock};
-use crate::thread::{Parked, Thread};
+use crate::thread::{Dormancy, Parked, Thread};
 use crate::{Cage, Config, Error, Module, Ptr, Result, TrapKind, crossing, explain, watchdog};
 use halite_verifier::layout::*;
 use std::any::Any;
@@ -65,6 +65,7 @@ pub(crate) struct Sandbox {
     /// The host's own state.
     pub data: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
     is_threaded: AtomicBool,
+    pub dormancy: Dormancy,
     /// The host threads that run the threads that the guest made.
     pub workers: Mutex<Vec<JoinHandle<()>>>,
     /// How many instances use this sandbox.
@@ -95,6 +96,7 @@ impl Sandbox {
             callbacks: OnceLock::new(),
             data: Mutex::default(),
             is_threaded: AtomicBool::new(false),
+            dormancy: Dormancy::new(module.touches),
             workers: Mutex::default(),
             owners: Mutex::default(),
             spares: Mutex::default(),
@@ -163,7 +165,8 @@ impl Sandbox {
         }
         watchdog::start()?;
         let text = self.setup.module.text(Text::Threaded)?;
-        if let Err(error) = self.map_text(text) {
+        self.dormancy.stop_counting();
+        if let Err(error) = self.map_text(text, self.setup.module.0.touches) {
             thread.fail(error);
             return Err(Error::Poisoned);
         }
@@ -230,16 +233,23 @@ impl Sandbox {
         Ok(())
     }
 
-    fn map_fast_text(&self) -> Result<()> {
-        self.map_text(self.setup.module.text(Text::fast(self.cage.base() == 0))?)
+    /// The kind of text for this sandbox while it has one thread.
+    pub fn fast_text(&self) -> Text {
+        Text::fast(self.cage.base() == 0)
     }
 
-    fn map_text(&self, text: &File) -> Result<()> {
+    pub fn map_fast_text(&self) -> Result<()> {
+        self.map_text(self.setup.module.text(self.fast_text())?, self.setup.module.0.touches)
+    }
+
+    /// Maps a `text` that `touches` this machine state. No guest code may run after a failure.
+    pub fn map_text(&self, text: &File, touches: u8) -> Result<()> {
         let module = &self.setup.module;
         let mut debug_entry = lock(&self.debug_entry);
         *debug_entry = None;
         explain::announce_to_profilers(module, self.cage.reservation());
         self.map_fixed(module.0.text.clone(), READ_EXECUTE, text, 0)?;
+        self.dormancy.set_touches(touches);
         // The module's symbols and debug data describe this base alone.
         *debug_entry = (self.cage.base() == 0).then(|| explain::DebugEntry::new(module));
         Ok(())

@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{assemble, at_both_bases, trap_kind};
+use common::{assemble, at_both_bases, linux, trap_kind};
 use halite_runtime::{Config, Error, Instance, Module, Ptr, TrapKind};
 use halite_verifier::layout::*;
 use std::sync::LazyLock;
@@ -41,16 +41,7 @@ function enter_with_stack
     mov %rsi, %r10
     switch_stack
     jump rdi, edi
-function linux
-    mov %rdi, %rax
-    mov %rsi, %rdi
-    mov %rdx, %rsi
-    mov %rcx, %rdx
-    mov %r8, %r10
-    mov %r9, %r8
-    xor %r9d, %r9d
-    system_call
-    return
+linux_function
 function seven
     mov $7, %eax
     return
@@ -63,10 +54,6 @@ static STATIC_CANARY: AtomicU64 = AtomicU64::new(CANARY);
 
 fn config() -> Config {
     Config::new().import("nothing", |_, (): ()| Ok(()))
-}
-
-fn linux(guest: &mut Instance, number: i64, [a, b, c, d, e]: [u64; 5]) -> i64 {
-    guest.call("linux", (number, a, b, c, d, e)).unwrap()
 }
 
 /// Checks that `guest` refuses calls, and works again after a reset.

@@ -139,10 +139,13 @@ fn with_host(host: impl Fn() + Send + Sync + 'static) -> Config {
     })
 }
 
-/// Runs `check` at both bases, with the fast image and with the threaded one.
+/// Runs `check` at both bases, with the fast image, the dormant one and the threaded one.
 fn in_every_setting(config: &Config, mut check: impl FnMut(&mut Instance)) {
-    for is_threaded in [false, true] {
+    for (is_dormant, is_threaded) in [(false, false), (true, false), (true, true)] {
         at_both_bases(&GUEST, config, |mut guest| {
+            if is_dormant {
+                common::make_dormant(&mut guest, "seven", "forge_x87_status");
+            }
             let _other = is_threaded.then(|| guest.share().unwrap());
             check(&mut guest);
         });
@@ -170,8 +173,8 @@ fn leave_secrets() {
 
 #[test]
 fn no_host_register_or_address_reaches_the_guest() {
-    in_every_setting(&with_host(leave_secrets), |guest| {
-        for name in ["look", "look_after_callback", "look_after_system_call", "look_after_cpuid"] {
+    for name in ["look", "look_after_callback", "look_after_system_call", "look_after_cpuid"] {
+        in_every_setting(&with_host(leave_secrets), |guest| {
             let function = guest.func::<(), Ptr<u64>>(name).unwrap();
             leave_secrets();
             let seen = function.call(guest, ()).unwrap();
@@ -186,8 +189,8 @@ fn no_host_register_or_address_reaches_the_guest() {
             let is_below_text = |pointer: &u32| *pointer < halite_verifier::layout::TEXT_START;
             assert!(pointers.iter().all(is_below_text), "{name}: the last instruction and operand are {pointers:x?}");
             assert!(x87[28..108].chunks(10).all(|register| register[..8] == [0; 8]), "{name}: {x87:x?}");
-        }
-    });
+        });
+    }
 }
 
 #[test]
@@ -243,7 +246,7 @@ fn the_host_gets_its_state_back_on_every_way_out() {
             }
         });
     }
-    assert_eq!(CALLS.load(SeqCst), 4);
+    assert_eq!(CALLS.load(SeqCst), 6);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{assemble, at_both_bases, trap_kind};
+use common::{assemble, at_both_bases, linux, trap_kind};
 use halite_runtime::{Config, Error, Guest, Instance, Module, Ptr, TrapKind};
 use halite_verifier::layout::*;
 use libc::*;
@@ -21,16 +21,7 @@ function thread_pointer
 function pointer_after_callback
     direct_call host
     jmp thread_pointer
-function linux
-    mov %rdi, %rax
-    mov %rsi, %rdi
-    mov %rdx, %rsi
-    mov %rcx, %rdx
-    mov %r8, %r10
-    mov %r9, %r8
-    xor %r9d, %r9d
-    system_call
-    return
+linux_function
 # Starts a thread that runs the function %edi on the stack %esi.
 function spawn
     mov %edi, %r9d
@@ -62,10 +53,6 @@ function after_call
 
 fn config() -> Config {
     Config::new().import("host", |_, (): ()| Ok(()))
-}
-
-fn linux(guest: &mut Guest, number: i64, [a, b, c, d, e]: [u64; 5]) -> i64 {
-    guest.call("linux", (number, a, b, c, d, e)).unwrap()
 }
 
 fn code<const N: usize>(guest: &Guest, name: &str) -> [u8; N] {

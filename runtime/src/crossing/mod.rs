@@ -34,8 +34,9 @@ const GUEST_FLAGS: u32 = 0xcd5;
 
 const TOUCHES_X87: u8 = 1;
 const TOUCHES_MXCSR: u8 = 2;
-/// The direction flag or the upper halves of vector registers, which are cheap to clear.
-const TOUCHES_MODES: u8 = 4;
+/// The state that is slow to switch.
+pub(crate) const TOUCHES_FLOATS: u8 = TOUCHES_X87 | TOUCHES_MXCSR;
+const TOUCHES_DIRECTION: u8 = 4;
 pub(crate) const TOUCHES_VECTORS: u8 = 8;
 const CHANGES_MXCSR: u8 = 16;
 
@@ -46,7 +47,7 @@ pub(crate) fn touches(state: MachineState) -> u8 {
         | bit(state.reads_mxcsr || state.writes_mxcsr, TOUCHES_MXCSR)
         | bit(state.writes_mxcsr, CHANGES_MXCSR)
         | bit(state.xmm || state.ymm, TOUCHES_VECTORS)
-        | bit(state.direction_flag || state.ymm, TOUCHES_MODES)
+        | bit(state.direction_flag, TOUCHES_DIRECTION)
 }
 
 /// All of a guest thread's registers. The general ones are in the order of their encodings.
@@ -111,7 +112,7 @@ pub(crate) enum Request {
     UnwoundCall,
 }
 
-/// How to go on after a host function. `switch.s` depends on the order.
+/// How to go on after a host function or a system call. `switch.s` depends on the order.
 #[repr(u64)]
 pub(crate) enum Next {
     /// Like [`Next::Return`], where every other result register is zero.
@@ -122,8 +123,10 @@ pub(crate) enum Next {
     Jump,
     /// End the activation.
     Leave,
-    /// Continue from the thread's saved registers.
+    /// Switch the floating-point state as on entry, and continue from the thread's saved registers.
     Resume,
+    /// Continue from the saved registers, after a system call.
+    Restore,
 }
 
 global_asm!(
@@ -159,7 +162,8 @@ global_asm!(
     TOUCHES_X87 = const TOUCHES_X87,
     TOUCHES_MXCSR = const TOUCHES_MXCSR,
     TOUCHES_VECTORS = const TOUCHES_VECTORS,
-    TOUCHES_MODES = const TOUCHES_MODES,
+    TOUCHES_FLOATS = const TOUCHES_FLOATS,
+    TOUCHES_DIRECTION = const TOUCHES_DIRECTION,
     CHANGES_MXCSR = const CHANGES_MXCSR,
     X87_DEFAULT = const X87_DEFAULT,
     GUEST_FLAGS = const GUEST_FLAGS,
@@ -171,6 +175,7 @@ global_asm!(
     UNWOUND_CALL = const Request::UnwoundCall as u32,
     RETURN = const Next::Return as u64,
     LEAVE = const Next::Leave as u64,
+    RESUME = const Next::Resume as u64,
     dispatch = sym thread::dispatch,
     serve = sym thread::serve,
     options(att_syntax)
@@ -196,6 +201,26 @@ pub(crate) fn leave_address() -> u64 {
 /// Whether `pc` is the host instruction that writes the guest's stack for a fast return.
 pub(crate) fn is_guest_push(pc: u64) -> bool {
     pc == halite_guest_push as *const () as u64
+}
+
+/// Does for an interrupted guest what its entry left out: notes the host's floating-point controls
+/// in the frame, and gives the guest its own and a wiped x87 unit.
+///
+/// # Safety
+///
+/// `state` is that of the innermost activation, whose guest has not touched the x87 unit or MXCSR.
+pub(crate) unsafe fn switch_floats_late(host: &HostThread, thread: &Thread, state: &mut libc::_libc_fpstate) {
+    let frame = std::ptr::with_exposed_provenance_mut::<u8>(host.frame.get() as usize);
+    // SAFETY: these are the frame's words for them, as `switch.s` lays it out.
+    unsafe {
+        frame.add(8).cast::<u32>().write(state.mxcsr);
+        frame.add(12).cast::<u16>().write(state.cwd);
+    }
+    (state.mxcsr, state.cwd) = (thread.mxcsr.get(), thread.x87_control.get());
+    (state.swd, state.ftw, state.fop, state.rip, state.rdp) = (0, 0, 0, 0, 0);
+    for register in &mut state._st {
+        (register.significand, register.exponent) = ([0; 4], 0);
+    }
 }
 
 /// Makes `%gs` hold `base`. Threads inherit it and other code may change it, so it is never cached.

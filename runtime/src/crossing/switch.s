@@ -47,7 +47,7 @@ halite_local:
 
 # Saves the host's floating-point control state, wipes the x87 unit and loads the guest's.
 .macro halite_float_to_guest thread, frame
-    testb ${TOUCHES_X87} | {TOUCHES_MXCSR}, {TOUCHES}(\thread)
+    testb ${TOUCHES_FLOATS}, {TOUCHES}(\thread)
     jz 79f
     testb ${TOUCHES_MXCSR}, {TOUCHES}(\thread)
     jnz 75f
@@ -76,10 +76,9 @@ halite_local:
 # Saves the guest's floating-point control state, and gives the host back its own, an empty
 # x87 stack and a clear direction flag.
 .macro halite_float_to_host thread, frame
-    testb ${TOUCHES_X87} | {TOUCHES_MXCSR} | {TOUCHES_MODES}, {TOUCHES}(\thread)
+    testb ${TOUCHES_FLOATS} | {TOUCHES_DIRECTION}, {TOUCHES}(\thread)
     jz 89f
     cld
-    vzeroupper
     testb ${TOUCHES_MXCSR}, {TOUCHES}(\thread)
     jnz 85f
 81: testb ${TOUCHES_X87}, {TOUCHES}(\thread)
@@ -208,6 +207,7 @@ halite_function halite_return
     .hidden halite_leave
 halite_leave:
     mov (%rsp), %r11
+    vzeroupper
     halite_float_to_host %r11, 0
 .Lleft:
     mov 24(%rsp), %rbx
@@ -239,7 +239,11 @@ halite_function halite_host_call
     mov %eax, {CALL_INDEX}(%rsp)
     lea {CALL}(%rsp), %r10
     mov %r10, (%rsp)
-    halite_float_to_host %r11, {CALL_SIZE}
+    vzeroupper
+    # The usual way through takes no branch.
+    testb ${TOUCHES_FLOATS} | {TOUCHES_DIRECTION}, {TOUCHES}(%r11)
+    jnz .Lfloats_out
+.Lfind:
     cmp {IMPORT_COUNT}(%r11), %eax
     jae 5f
     imul ${FUNCTION_SIZE}, %eax, %eax
@@ -250,7 +254,9 @@ halite_function halite_host_call
 2:  cmp ${LEAVE}, %edx
     jae 6f
     mov {CALL_SIZE}(%rsp), %rdi
-    halite_float_to_guest %rdi, {CALL_SIZE}
+    testb ${TOUCHES_FLOATS}, {TOUCHES}(%rdi)
+    jnz .Lfloats_back
+.Lwipe:
     testb ${TOUCHES_VECTORS}, {TOUCHES}(%rdi)
     jz 3f
     halite_clear_vectors 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
@@ -280,6 +286,12 @@ halite_guest_push:
     je .Lreturn
     mov {CALL_RSP}(%rsp), %rsp
     jmp *%r11
+.Lfloats_out:
+    halite_float_to_host %r11, {CALL_SIZE}
+    jmp .Lfind
+.Lfloats_back:
+    halite_float_to_guest %rdi, {CALL_SIZE}
+    jmp .Lwipe
 5:  call {dispatch}
     jmp 2b
 6:  lea {CALL_SIZE}(%rsp), %rsp
@@ -329,11 +341,13 @@ halite_function halite_syscall
     ldmxcsr 8(%rsp)
 1:  mov %rbx, %rdi
     call {serve}
+    cmp ${RESUME}, %eax
+    je .Lresume
     testb ${TOUCHES_MXCSR}, {TOUCHES}(%rbx)
     jz 2f
     ldmxcsr {MXCSR}(%rbx)
-2:  test %al, %al
-    jnz .Lrestore
+2:  cmp ${LEAVE}, %eax
+    jne .Lrestore
     jmp halite_leave
 halite_end halite_syscall
 

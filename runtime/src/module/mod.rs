@@ -64,6 +64,13 @@ impl Text {
     }
 }
 
+/// A fast text that traps where the other would use floating-point state.
+pub(crate) struct Dormant {
+    pub file: File,
+    /// The machine state that crossings must still look after.
+    pub touches: u8,
+}
+
 pub(crate) struct Loaded {
     /// The pages of each segment.
     pub text: Range<u64>,
@@ -75,6 +82,8 @@ pub(crate) struct Loaded {
     first_text: Text,
     /// The others, by their kind, made on first use.
     later_texts: [OnceLock<File>; 3],
+    /// The dormant form of each fast text, if it has one that saves work.
+    dormant_texts: [OnceLock<Option<Dormant>>; 2],
     /// What the data starts with. The rest is zero.
     pub initial_data: Vec<u8>,
     pub tls: Tls,
@@ -118,6 +127,7 @@ impl Loaded {
             stored_rodata: module.rodata.bytes.len() as u64,
             first_text,
             later_texts: Default::default(),
+            dormant_texts: Default::default(),
             initial_data: data.bytes.into(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
@@ -130,6 +140,19 @@ impl Loaded {
             text_offset: module.text.first().and_then(|first| bytes.element_offset(first)).unwrap_or(0) as u64,
             explainer: Explainer::new(source.clone()),
         })
+    }
+
+    /// Whether `address` is the start of an instruction of the text, outside any guard sequence.
+    pub fn is_instruction(&self, address: u32) -> bool {
+        self.text.contains(&address.into()) && self.verified.may_land(address)
+    }
+
+    /// A copy of the text, patched to be of this `kind`. It is yet to be verified.
+    fn patched(&self, kind: Text) -> Result<Vec<u8>> {
+        let mut text = vec![0; self.text_size() as usize];
+        self.code.read_exact_at(&mut text, 0).map_err(Error::system("read the module's code"))?;
+        self.verified.patch(&mut text, kind.mode());
+        Ok(text)
     }
 
     /// The size of the text in bytes.
@@ -201,14 +224,24 @@ impl Module {
         if let Some(file) = later.get().or((kind == loaded.first_text).then_some(&loaded.code)) {
             return Ok(file);
         }
-        let mut text = vec![0; loaded.text_size() as usize];
-        loaded.code.read_exact_at(&mut text, 0).map_err(Error::system("read the module's code"))?;
-        loaded.verified.patch(&mut text, kind.mode());
+        let text = loaded.patched(kind)?;
         let is_like_the_first = verify(&text, kind.mode())?.state() == loaded.verified.state();
         assert!(is_like_the_first, "all images touch the same machine state");
         let name = if kind == Text::Threaded { c"halite-code-threaded" } else { c"halite-code" };
         let file = sys::sealed_file(name, &[&text])?;
         Ok(later.get_or_init(|| file))
+    }
+
+    /// The dormant form of a fast `kind` of text. It is made and verified on first use.
+    pub(crate) fn dormant_text(&self, kind: Text) -> Option<&Dormant> {
+        let make = || {
+            let text = halite_verifier::dormant_image(&self.0.patched(kind).ok()?);
+            // This fails if a replaced instruction was the access that a stack step needs.
+            let touches = crossing::touches(verify(&text, kind.mode()).ok()?.state());
+            let file = sys::sealed_file(c"halite-code-dormant", &[&text]).ok()?;
+            (touches & crossing::TOUCHES_FLOATS == 0).then_some(Dormant { file, touches })
+        };
+        self.0.dormant_texts[kind as usize].get_or_init(make).as_ref()
     }
 }
 

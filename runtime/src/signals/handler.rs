@@ -2,7 +2,8 @@
 //!
 //! A fault is the guest's only if the thread's status, the program counter and the stack pointer
 //! all say so. The handler then ends the activation. It resumes at a fixed host address, on a
-//! frame named by a host thread-local: never at anything that the guest could write.
+//! frame named by a host thread-local: never at anything that the guest could write. The one fault
+//! that a guest survives is the one that wakes its dormant text.
 
 use super::{FAULTS, HOST_ACTIONS, INTERRUPT, WRITE_ERRORS, change_mask, mask};
 use crate::control::{Attention, Place};
@@ -11,7 +12,7 @@ use crate::sys::{self, address_of};
 use crate::thread::Thread;
 use crate::trap::{Fault, Position};
 use halite_verifier::layout::REGION_SIZE;
-use libc::{REG_RBP, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, siginfo_t, ucontext_t};
+use libc::{REG_RBP, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, mcontext_t, siginfo_t, ucontext_t};
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -32,15 +33,15 @@ pub(crate) fn interrupt(id: i32) {
 pub(super) unsafe extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t) {
     // SAFETY: the kernel passes a valid description and context, which only this call uses.
     unsafe {
-        if !claim(signal, &*info, &mut (*context).uc_mcontext.gregs) {
+        if !claim(signal, &*info, &mut (*context).uc_mcontext) {
             forward(signal, info, context);
         }
     }
 }
 
 /// Deals with the signal if it is the guest's or the runtime's.
-fn claim(signal: c_int, info: &siginfo_t, registers: &mut [i64; 23]) -> bool {
-    let host = HostThread::current();
+fn claim(signal: c_int, info: &siginfo_t, context: &mut mcontext_t) -> bool {
+    let (host, registers) = (HostThread::current(), &mut context.gregs);
     // SAFETY: a thread is current only while its activation, which borrows it, is on this stack.
     let thread = unsafe { host.current.get().as_ref() };
     let [pc, rsp, rbp] = [REG_RIP, REG_RSP, REG_RBP].map(|name| registers[name as usize] as u64);
@@ -71,6 +72,12 @@ fn claim(signal: c_int, info: &siginfo_t, registers: &mut [i64; 23]) -> bool {
         return false;
     }
     if let Some(thread) = running {
+        let may_be_hlt = (signal, info.si_code) == (libc::SIGSEGV, libc::SI_KERNEL) && !crossing::is_guest_push(pc);
+        if may_be_hlt && thread.wake(pc as u32) {
+            // SAFETY: the kernel has saved the state there, and the thread was dormant until now.
+            unsafe { crossing::switch_floats_late(host, thread, &mut *context.fpregs) };
+            return true;
+        }
         thread.fault.set(Some(Fault {
             signal,
             code: info.si_code,

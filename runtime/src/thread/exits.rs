@@ -42,7 +42,8 @@ pub(crate) unsafe extern "C" fn enter_import<F: Body>(
     thread.status.move_to(Place::Guest);
     if thread.status.has(CALL_ATTENTION) {
         std::hint::cold_path();
-        return go_on(thread, call, returned);
+        // A copy that only this path makes lets the other keep the results in registers.
+        return go_on(thread, call, &{ returned });
     }
     crossing::set_base(thread.base);
     if returned.integers[1] | returned.floats[0] | returned.floats[1] == 0 {
@@ -83,7 +84,7 @@ pub(crate) unsafe extern "C" fn dispatch(
             thread.trap(TrapKind::BadCallback, None);
         }
     }
-    go_on(thread, call, returned)
+    go_on(thread, call, &returned)
 }
 
 #[inline(always)]
@@ -103,7 +104,7 @@ fn invoke(
     call: &HostCall,
 ) -> Returned {
     // A guest that cannot see the vector registers still has the host's values in them.
-    let floats = if thread.touches & TOUCHES_VECTORS == 0 { [0; 8] } else { floats.map(f64::to_bits) };
+    let floats = if thread.touches.get() & TOUCHES_VECTORS == 0 { [0; 8] } else { floats.map(f64::to_bits) };
     let mut context = Context { thread: call.thread, rsp: Some(call.rsp as u32) };
     // SAFETY: the thread waits in this function, and whoever called it gave up its own use of it.
     let guest = unsafe { Guest::from_mut(&mut context) };
@@ -121,7 +122,8 @@ fn fail(thread: &Thread, error: Error) {
 }
 
 /// Decides how to go on after a host function, in any state.
-fn go_on(thread: &Thread, call: &mut HostCall, returned: Returned) -> Reply {
+fn go_on(thread: &Thread, call: &mut HostCall, returned: &Returned) -> Reply {
+    thread.count_crossing();
     thread.arrive();
     let next = if thread.is_stopped() {
         thread.position.set(Some(caller(call)));
@@ -134,7 +136,7 @@ fn go_on(thread: &Thread, call: &mut HostCall, returned: Returned) -> Reply {
     } else {
         Next::Return
     };
-    Reply(call.results.write(returned).integers[0], next)
+    Reply(call.results.write(*returned).integers[0], next)
 }
 
 /// The position of the guest's call instruction.
@@ -142,8 +144,8 @@ fn caller(call: &HostCall) -> Position {
     Position::new(call.return_address.wrapping_sub(1), call.rsp, call.rbp)
 }
 
-/// Serves a guest whose registers are all saved. Returns whether it should resume from them.
-pub(crate) extern "C" fn serve(thread: &Thread, request: Request) -> bool {
+/// Serves a guest whose registers are all saved.
+pub(crate) extern "C" fn serve(thread: &Thread, request: Request) -> Next {
     // SAFETY: `switch.s` has just filled them in, and nothing below reaches them another way.
     let registers = unsafe { &mut *thread.registers.get() };
     match request {
@@ -168,12 +170,17 @@ pub(crate) extern "C" fn serve(thread: &Thread, request: Request) -> bool {
             // The crossing has used these two, which no call preserves.
             (registers.r10, registers.r11) = (0, 0);
             thread.status.raise(Attention::UNWOUND);
-            return false;
+            return Next::Leave;
         }
     }
     if thread.is_stopped() {
         thread.position.set(Some(Position::of(registers)));
-        return false;
+        return Next::Leave;
     }
-    !matches!(thread.ending.get(), Ending::Exited(_))
+    match thread.ending.get() {
+        Ending::Exited(_) => Next::Leave,
+        // The call may have put the threaded text in place of the dormant one.
+        _ if thread.is_threaded() && thread.follow_text() => Next::Resume,
+        _ => Next::Restore,
+    }
 }

@@ -4,8 +4,10 @@
 //! The common call, with nothing to attend to, takes [`Thread::call`] alone. Everything else
 //! goes through [`Thread::activate`].
 
+mod dormancy;
 mod exits;
 
+pub(crate) use dormancy::Dormancy;
 pub(crate) use exits::{dispatch, enter_import, serve};
 
 use crate::control::{Attention, Cause, Place, Status};
@@ -44,7 +46,8 @@ pub(crate) struct Thread {
     pub home: Cell<u32>,
     pub mxcsr: Cell<u32>,
     pub x87_control: Cell<u16>,
-    pub touches: u8,
+    /// The machine state that the mapped text can touch.
+    pub touches: Cell<u8>,
     pub linux: Cell<ThreadState>,
     pub fault: Cell<Option<Fault>>,
     /// Where the guest was when it was made to leave.
@@ -96,7 +99,8 @@ impl Thread {
         let (config, module) = (&sandbox.setup.config, &sandbox.setup.module.0);
         let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
         let attention = bit(is_hosted && config.timeout.is_some(), Attention::TIMED)
-            | bit(sandbox.is_threaded(), Attention::THREADED);
+            | bit(sandbox.is_threaded(), Attention::THREADED)
+            | bit(sandbox.dormancy.is_counting(), Attention::COUNTING);
         let status = sandbox.control.add_thread(attention, config.max_threads);
         Ok(Box::new(Self {
             status: status.ok_or(Error::Limit("threads"))?,
@@ -106,7 +110,7 @@ impl Thread {
             imports: address_of(&*sandbox.setup.imports),
             import_count: sandbox.setup.imports.len() as u32,
             cached: Cell::new(None),
-            touches: module.touches,
+            touches: Cell::new(sandbox.dormancy.touches()),
             outer_start: Cell::new(u64::MAX),
             outer_end: Cell::new(0),
             home: Cell::new(parked.home),
@@ -140,6 +144,7 @@ impl Thread {
         self.linux.set(parked.linux);
         self.ending.set(Ending::Never);
         self.has_reported.set(false);
+        self.follow_text();
     }
 
     /// Whether the thread may end as `ending` allows. In a nested call it may not, because the
@@ -205,6 +210,7 @@ impl Thread {
         stack: &[u64],
     ) -> Result<Returned> {
         self.admit()?;
+        self.count_crossing();
         let top = outer_rsp.unwrap_or(self.home.get());
         let rsp = frame_below(top, size_of_val(stack) as u32);
         if !stack.is_empty() {
@@ -298,6 +304,7 @@ impl Thread {
     fn arrive(&self) {
         if self.is_threaded() {
             self.adopt_threading();
+            self.follow_text();
         }
         crossing::set_base(self.base);
         self.status.move_to(Place::Guest);

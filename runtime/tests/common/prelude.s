@@ -58,3 +58,17 @@
     .p2align 5
 .Lback\@:
 .endm
+
+# Defines `linux`, which takes the number of a system call and five arguments.
+.macro linux_function
+function linux
+    mov %rdi, %rax
+    mov %rsi, %rdi
+    mov %rdx, %rsi
+    mov %rcx, %rdx
+    mov %r8, %r10
+    mov %r9, %r8
+    xor %r9d, %r9d
+    system_call
+    return
+.endm
