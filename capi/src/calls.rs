@@ -3,7 +3,7 @@
 use crate::error::halite_error;
 use crate::instance::halite_instance;
 use crate::{HostData, halite_finalizer, produce, slice, status};
-use halite_runtime::{Argument, Callback, Error, Guest, Incoming, Result, Returned, Value};
+use halite_runtime::{Argument, Callback, Error, Guest, Incoming, Result, Returned, Target, Value};
 use std::ffi::{CStr, c_char, c_void};
 
 const MAX_PARAMS: usize = 32;
@@ -12,7 +12,7 @@ const MAX_PARAMS: usize = 32;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub union halite_value {
-    /// `l`: a 64-bit integer or a guest address.
+    /// `l`: a `long` or a guest address. It has 64 bits, except in a nacl32 guest.
     pub u64: u64,
     /// `l`, signed.
     pub i64: i64,
@@ -54,6 +54,16 @@ fn is_float(letter: u8) -> bool {
     matches!(letter, b'f' | b'd')
 }
 
+/// A `nacl32` guest has its floats on the x87 stack, which only Rust's typed calls reach.
+fn check_target(guest: &Guest, params: &[u8], results: &[u8]) -> Result<()> {
+    match guest.module().target() == Target::Nacl32 && params.iter().chain(results).copied().any(is_float) {
+        true => {
+            Err(Error::Usage("a signature for a nacl32 guest has only the letters i and l; pass floats by pointer"))
+        }
+        false => Ok(()),
+    }
+}
+
 /// The bits of the member that `letter` names. The rest of the union may be stale host memory.
 unsafe fn bits(letter: u8, value: &halite_value) -> u64 {
     // SAFETY: the header's contract: that member is initialised.
@@ -75,10 +85,14 @@ pub(crate) unsafe fn host_function(
     // SAFETY: the header's contract.
     let (params, results) = unsafe { parse(signature) }.map(|(params, results)| (params.to_vec(), results.to_vec()))?;
     Ok(move |guest: &mut Guest, mut incoming: Incoming<'_>| {
+        check_target(guest, &params, &results)?;
         let (mut arguments, mut values) = ([halite_value { u64: 0 }; MAX_PARAMS], [halite_value { u64: 0 }; 2]);
         for (argument, &letter) in arguments.iter_mut().zip(&params) {
-            argument.u64 =
-                if is_float(letter) { incoming.take::<f64>(guest)?.into_bits() } else { incoming.take(guest)? };
+            argument.u64 = if is_float(letter) {
+                incoming.take::<f64>(guest)?.into_bits()
+            } else {
+                incoming.take::<usize>(guest)?.into_bits()
+            };
         }
         // SAFETY: the host gave the function and its data together.
         let call = |caller: &_| unsafe { function(data.pointer(), caller, arguments.as_ptr(), values.as_mut_ptr()) };
@@ -114,7 +128,8 @@ pub unsafe extern "C" fn halite_call(
             true => Argument::Float(bits(letter, value)),
             false => Argument::Integer(bits(letter, value)),
         });
-        let mut returned = instance.with_guest(|guest| guest.call_raw(function, values))?;
+        let mut returned = instance
+            .with_guest(|guest| check_target(guest, params, letters).and_then(|()| guest.call_raw(function, values)))?;
         for index in 0..letters.len() {
             results.add(index).write(halite_value { u64: *register(&mut returned, letters, index) });
         }

@@ -4,27 +4,13 @@ use crate::cage::{CodeTable, plain_value};
 use crate::crossing::Entry;
 use crate::sys::lock;
 use crate::values::{Arguments, MAX_PARAMS};
-use crate::{Guest, Incoming, Params, Result, Results, Returned, Value};
-use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, TRAMPOLINE_END};
+use crate::{Argument, Cdecl, Guest, Incoming, Params, Result, Results, Returned, Target, Value};
 use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// How many imports and callbacks an instance can have together.
-pub(crate) const SLOT_COUNT: usize = ((TRAMPOLINE_END - FIRST_IMPORT_SLOT) / BUNDLE_SIZE) as usize;
-
-/// The number by which the trampoline at `address` names its function. Imports count from zero.
-pub(crate) const fn slot_index(address: u32) -> u32 {
-    (address / BUNDLE_SIZE).wrapping_sub(FIRST_IMPORT_SLOT / BUNDLE_SIZE)
-}
-
-/// The address of the trampoline with this number.
-pub(crate) const fn slot_address(index: u32) -> u32 {
-    FIRST_IMPORT_SLOT.wrapping_add(index.wrapping_mul(BUNDLE_SIZE))
-}
 
 /// A function in the guest that takes `P` and returns `R`, laid out like a C function pointer.
 ///
@@ -52,6 +38,9 @@ impl<P: Params, R: Results> Func<P, R> {
     /// Calls it in `guest`: an [`crate::Instance`], or the argument of a host function.
     #[inline(always)]
     pub fn call(self, guest: &mut Guest, params: P) -> Result<R> {
+        if guest.thread().target == Target::Nacl32 {
+            return self.call_cdecl(guest, params);
+        }
         let mut arguments = Arguments::default();
         let (mut stack, mut count) = ([0; MAX_PARAMS], 0);
         params.each(|argument| {
@@ -62,6 +51,16 @@ impl<P: Params, R: Results> Func<P, R> {
         let signature = Some(TypeId::of::<Self>());
         let returned = guest.invoke(self.0, signature, arguments, &stack[..count])?;
         Ok(R::from_returned(returned))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn call_cdecl(self, guest: &mut Guest, params: P) -> Result<R> {
+        let (mut stack, mut kinds) = (Vec::new(), P::CDECL.iter().copied());
+        params.each(|(Argument::Integer(bits) | Argument::Float(bits))| {
+            stack.extend(&bits.to_le_bytes()[..kinds.next().unwrap_or(Cdecl::Word).size()]);
+        });
+        guest.invoke_cdecl(self.0, Some(TypeId::of::<Self>()), &stack, R::CDECL).map(R::from_returned)
     }
 }
 
@@ -93,6 +92,7 @@ pub(crate) struct HostFunction {
     pub body: Arc<dyn Body>,
     /// The type of the matching [`Func`], unless the function is raw.
     pub signature: Option<TypeId>,
+    pub result: Cdecl,
 }
 
 impl HostFunction {
@@ -104,11 +104,11 @@ impl HostFunction {
                 function(guest, params).map(R::into_returned)
             },
         );
-        Self { signature: Some(TypeId::of::<Func<P, R>>()), ..raw }
+        Self { signature: Some(TypeId::of::<Func<P, R>>()), result: R::CDECL, ..raw }
     }
 
     pub fn raw<F: Body>(function: F) -> Self {
-        Self { entry: crate::thread::enter_import::<F>, body: Arc::new(function), signature: None }
+        Self { entry: crate::thread::enter_import::<F>, body: Arc::new(function), signature: None, result: Cdecl::Word }
     }
 }
 

@@ -1,11 +1,11 @@
 //! Exclusive use of a guest thread that is not running.
 
-use crate::functions::{HostFunction, slot_address, slot_index};
+use crate::functions::HostFunction;
 use crate::sys::{READ_WRITE, lock};
 use crate::thread::Thread;
 use crate::values::Arguments;
-use crate::{Argument, Cage, Callback, Canceller, Error, Func, Incoming, Module};
-use crate::{Params, Result, Results, Returned, Slice};
+use crate::{Argument, Cage, Callback, Canceller, Cdecl, Error, Func, Incoming, Module};
+use crate::{Params, Result, Results, Returned, Slice, Target};
 use halite_verifier::layout::{BUNDLE_SIZE, TEXT_START};
 use std::any::{Any, TypeId};
 use std::borrow::Borrow;
@@ -74,11 +74,21 @@ impl Guest {
     }
 
     /// Calls the function at `offset`, with a signature that is known only at run time.
+    ///
+    /// On `nacl32` each argument is one 32-bit word, and only integer results come back.
     pub fn call_raw(
         &mut self,
         offset: u64,
         values: impl IntoIterator<Item = impl Borrow<Argument>>,
     ) -> Result<Returned> {
+        if self.thread().target == Target::Nacl32 {
+            let word = |value: Argument| match value {
+                Argument::Integer(bits) => Ok(bits as u32),
+                Argument::Float(_) => Err(Error::Usage("on nacl32, only a typed `Func` passes floats")),
+            };
+            let stack = values.into_iter().map(|value| word(*value.borrow())).collect::<Result<Vec<_>>>()?;
+            return self.invoke_cdecl(offset, None, stack.as_bytes(), Cdecl::Word);
+        }
         let mut arguments = Arguments::default();
         let spilled = values.into_iter().filter_map(|value| arguments.push(*value.borrow()));
         let stack: Vec<u64> = spilled.collect();
@@ -159,25 +169,44 @@ impl Guest {
         arguments: Arguments,
         stack: &[u64],
     ) -> Result<Returned> {
-        let thread = self.thread();
-        let is_in_text = offset.wrapping_sub(TEXT_START.into()) < thread.text_size;
-        if !is_in_text || !offset.is_multiple_of(BUNDLE_SIZE.into()) {
-            self.check_host_function(offset, signature)?;
-        }
+        self.check_function(offset, signature)?;
         // SAFETY: `self` is borrowed exclusively.
-        unsafe { thread.call(self.context().rsp, offset as u32, arguments, stack) }
+        unsafe { self.thread().call(self.context().rsp, offset as u32, arguments, stack) }
+    }
+
+    /// Like [`Self::invoke`], for a `nacl32` guest.
+    pub(crate) fn invoke_cdecl(
+        &mut self,
+        offset: u64,
+        signature: Option<TypeId>,
+        stack: &[u8],
+        result: Cdecl,
+    ) -> Result<Returned> {
+        self.check_function(offset, signature)?;
+        // SAFETY: `self` is borrowed exclusively.
+        unsafe { self.thread().call_cdecl(self.context().rsp, offset as u32, stack, result) }
+    }
+
+    #[inline(always)]
+    fn check_function(&self, offset: u64, signature: Option<TypeId>) -> Result<()> {
+        let is_in_text = offset.wrapping_sub(TEXT_START.into()) < self.thread().text_size;
+        match is_in_text && offset.is_multiple_of(BUNDLE_SIZE.into()) {
+            true => Ok(()),
+            false => self.check_host_function(offset, signature),
+        }
     }
 
     /// A function pointer that is not the guest's own must be a host function of this signature.
     #[cold]
     fn check_host_function(&self, offset: u64, signature: Option<TypeId>) -> Result<()> {
-        let index = slot_index(offset as u32);
+        let target = self.thread().target;
+        let index = target.slot_index(offset as u32);
         let function = self.thread().sandbox.host_function(index);
         let matches = function.is_some_and(|function| match (function.signature, signature) {
             (Some(declared), Some(used)) => declared == used,
             _ => true,
         });
-        match matches && offset == slot_address(index).into() {
+        match matches && offset == target.slot_address(index).into() {
             true => Ok(()),
             false => Err(Error::BadFunction(offset)),
         }
@@ -187,7 +216,7 @@ impl Guest {
         let sandbox = &self.thread().sandbox;
         let table = sandbox.callbacks();
         let index = lock(&table.table).insert(function)?;
-        let slot = slot_address(sandbox.setup.imports.len() as u32 + index);
+        let slot = self.thread().target.slot_address(sandbox.setup.imports.len() as u32 + index);
         Ok(Callback { table: Arc::downgrade(table), index, func: Func::at(slot.into()) })
     }
 }

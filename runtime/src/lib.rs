@@ -39,6 +39,7 @@ mod sandbox;
 mod signals;
 mod start;
 mod sys;
+mod target;
 mod thread;
 mod trap;
 mod values;
@@ -56,8 +57,9 @@ pub use instance::{Instance, Template};
 pub use module::Module;
 pub use signals::secure_signal_handlers;
 pub use start::run;
+pub use target::Target;
 pub use trap::{Trap, TrapKind};
-pub use values::{Argument, Incoming, Params, Results, Returned, Value};
+pub use values::{Argument, Cdecl, Incoming, Params, Results, Returned, Value};
 pub use wall::{Wall, confine_process};
 /// The traits and derives that let a struct be copied to and from a cage.
 pub use zerocopy;

@@ -6,12 +6,12 @@
 
 use crate::cage::{CHUNK, CodeTable, Kind, Reservation};
 use crate::control::{Attention, Cause, Control};
-use crate::functions::{Callbacks, HostFunction, SLOT_COUNT};
+use crate::functions::{Callbacks, HostFunction};
 use crate::linux::{Grants, Process};
 use crate::module::Text;
 use crate::sys::{Errno, PAGE, READ_EXECUTE, READ_WRITE, lock};
 use crate::thread::{Dormancy, Parked, Thread};
-use crate::{Cage, Config, Error, Module, Ptr, Result, TrapKind, crossing, explain, watchdog};
+use crate::{Cage, Config, Error, Module, Ptr, Result, Target, TrapKind, crossing, explain, watchdog};
 use halite_verifier::layout::*;
 use std::any::Any;
 use std::ffi::c_int;
@@ -78,14 +78,21 @@ impl Sandbox {
     /// Maps the parts that never change. The rest is empty.
     pub fn new(setup: &Arc<Setup>) -> Result<Self> {
         let (module, config) = (&setup.module.0, &setup.config);
-        let mut cage = Cage::within(Reservation::slot(config.zero_base)?, module.data.start);
-        let top = cage.reservation().interior().end;
+        let reservation = match module.target {
+            Target::X86_64 => Reservation::slot(config.zero_base)?,
+            Target::Nacl64 => Reservation::guarded(REGION_SIZE, NACL64_GUARD_SIZE)?,
+            Target::Nacl32 => Reservation::low(config.zero_base)?,
+        };
+        let (top, stack_size) = (reservation.interior().end, config.stack_size.next_multiple_of(PAGE));
+        if module.data.end + STACK_GUARD + stack_size + CHUNK > top {
+            return Err(Error::Limit("memory (the module and its stack do not fit in the sandbox)"));
+        }
+        let mut cage = Cage::within(reservation, module.data.start);
         cage.arena = top - CHUNK..top;
         cage.constants = module.rodata.clone();
         cage.set_max_memory(config.max_memory);
         cage.set_max_handles(config.max_handles);
         cage.pages().max_regions = config.max_mappings;
-        let stack_size = config.stack_size.next_multiple_of(PAGE);
         let sandbox = Self {
             stack: cage.arena.start - stack_size..cage.arena.start,
             cage,
@@ -96,16 +103,17 @@ impl Sandbox {
             callbacks: OnceLock::new(),
             data: Mutex::default(),
             is_threaded: AtomicBool::new(false),
-            dormancy: Dormancy::new(module.touches),
+            dormancy: Dormancy::new(module),
             workers: Mutex::default(),
             owners: Mutex::default(),
             spares: Mutex::default(),
         };
 
         let slots = TRAMPOLINE_START.into()..TRAMPOLINE_END.into();
-        sandbox.map_fixed(slots, READ_EXECUTE, crossing::trampolines()?, 0)?;
+        let base = sandbox.cage.base();
+        sandbox.map_fixed(slots, READ_EXECUTE, crossing::trampolines(module.target, base)?, 0)?;
         let words = THREAD_POINTER_WORD.into()..TEXT_START.into();
-        sandbox.write_word(words, BASE_WORD, sandbox.cage.base())?;
+        sandbox.write_word(words, BASE_WORD, if module.target == Target::X86_64 { base } else { 0 })?;
         sandbox.map_fast_text()?;
         // Pages past the end of the file would raise SIGBUS, so only the stored ones come from it.
         let Range { start, end } = module.rodata;
@@ -177,7 +185,7 @@ impl Sandbox {
 
     /// The callback table, which is made on first use.
     pub fn callbacks(&self) -> &Arc<Callbacks> {
-        let new = || CodeTable::new(SLOT_COUNT - self.setup.imports.len());
+        let new = || CodeTable::new(self.setup.module.0.target.slot_count() as usize - self.setup.imports.len());
         self.callbacks.get_or_init(|| Arc::new(Callbacks { table: Mutex::new(new()), revocations: 0.into() }))
     }
 
@@ -251,7 +259,8 @@ impl Sandbox {
         self.map_fixed(module.0.text.clone(), READ_EXECUTE, text, 0)?;
         self.dormancy.set_touches(touches);
         // The module's symbols and debug data describe this base alone.
-        *debug_entry = (self.cage.base() == 0).then(|| explain::DebugEntry::new(module));
+        *debug_entry =
+            (self.cage.base() == 0 && module.0.target == Target::X86_64).then(|| explain::DebugEntry::new(module));
         Ok(())
     }
 

@@ -7,10 +7,10 @@ use crate::linux::{self, ThreadState};
 use crate::sandbox::{Sandbox, Setup, mapping_failed};
 use crate::sys::{self, PAGE, READ_WRITE, address_of_mut, lock};
 use crate::thread::{Ending, Parked, Thread};
-use crate::{Argument, Config, Error, Guest, Module, Ptr, Result};
-use halite_verifier::layout::READY_SLOT;
+use crate::{Argument, Config, Error, Guest, Module, Ptr, Result, Target};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use zerocopy::IntoBytes;
 
 /// Room above the thread pointer for the words that compilers expect there.
 const CONTROL_BLOCK: u64 = 64;
@@ -89,7 +89,7 @@ pub(crate) fn another_thread(guest: &mut Guest) -> Result<Box<Thread>> {
         .export("pthread_create")
         .map_err(|_| Error::Usage("only a library that is linked with `-pthread` can be shared"))?;
     let id = guest.alloc::<u64>(1)?;
-    let arguments = [id.ptr().offset(), 0, READY_SLOT.into(), 0].map(Argument::Integer);
+    let arguments = [id.ptr().offset(), 0, guest.thread().target.ready_slot().into(), 0].map(Argument::Integer);
     let (called, thread) = linux::capture_thread(guest.base(), || guest.call_raw(create, arguments));
     called?;
     let thread = thread.ok_or(Error::Limit("memory or threads"))?;
@@ -126,66 +126,100 @@ fn bare_thread(sandbox: &Sandbox, top: u64, mut state: ThreadState) -> Result<Pa
     Ok(Parked::new(block as u32, state))
 }
 
-/// Builds the stack that Linux gives a new process, and points the registers at the entry.
+/// The registers of a thread that starts at `pc`.
+pub(crate) fn registers_at(sandbox: &Sandbox, pc: u64, rsp: u64) -> Registers {
+    let mut registers = Registers { rsp, pc, ..Registers::default() };
+    if sandbox.setup.module.0.target == Target::Nacl64 {
+        // The verifier takes these two to be in the sandbox at all times.
+        (registers.r12_to_r15[3], registers.rbp) = (sandbox.cage.base(), sandbox.cage.base());
+    }
+    registers
+}
+
+/// Builds the stack of a new process, and points the registers at the entry.
 fn set_up_process(thread: &Thread) -> Result<()> {
-    let sandbox = &thread.sandbox;
-    let (module, config) = (&sandbox.setup.module.0, &sandbox.setup.config);
-    let floor = sandbox.stack.start.midpoint(sandbox.stack.end);
-    let mut rsp = sandbox.stack.end;
-    let mut push = |bytes: &[u8], align: u64| {
-        rsp = rsp.saturating_sub(bytes.len() as u64) / align * align;
-        if rsp < floor {
+    let sandbox = &*thread.sandbox;
+    let mut stack = FirstStack { sandbox, rsp: sandbox.stack.end };
+    let (arguments, variables) = stack.push_strings()?;
+    let argument = match thread.target {
+        Target::X86_64 => stack.push_linux_vectors(&arguments, &variables).map(|()| 0)?,
+        Target::Nacl64 | Target::Nacl32 => stack.push_nacl_vectors(&arguments, &variables)?,
+    };
+    thread.home.set(stack.rsp as u32);
+    let entry = sandbox.setup.module.0.entry.unwrap_or(0).into();
+    // SAFETY: the thread is not running.
+    unsafe { thread.registers.get().write(Registers { rdi: argument, ..registers_at(sandbox, entry, stack.rsp) }) };
+    Ok(())
+}
+
+/// The first thread's stack, while it is being filled.
+struct FirstStack<'a> {
+    sandbox: &'a Sandbox,
+    rsp: u64,
+}
+
+impl FirstStack<'_> {
+    fn push(&mut self, bytes: &[u8], align: u64) -> Result<u64> {
+        self.rsp = self.rsp.saturating_sub(bytes.len() as u64) / align * align;
+        if self.rsp < self.sandbox.stack.start.midpoint(self.sandbox.stack.end) {
             return Err(Error::Limit("arguments (half the stack size)"));
         }
-        sandbox.cage.write_slice(Ptr::new(rsp), bytes).map(|()| rsp)
-    };
-
-    let mut random = [0_u8; 16];
-    // SAFETY: the kernel writes at most 16 bytes, and never fewer.
-    unsafe { sys::syscall(libc::SYS_getrandom, [address_of_mut(&mut random), 16, 0]) }
-        .map_err(|errno| errno.during("get random bytes"))?;
-    let random = push(&random, 16)?;
-    let platform = push(b"x86_64\0", 1)?;
-
-    // As on Linux, the arguments and then the environment lie end to end.
-    let mut strings: Vec<Vec<u8>> =
-        (config.arguments.iter()).map(|argument| [argument.as_bytes(), b"\0"].concat()).collect();
-    if strings.is_empty() {
-        strings.push(b"guest\0".into());
+        self.sandbox.cage.write_slice(Ptr::new(self.rsp), bytes).map(|()| self.rsp)
     }
-    let argument_count = strings.len();
-    let variables = config.environment.iter();
-    strings.extend(variables.map(|(k, v)| [k.as_bytes(), b"=", v.as_bytes(), b"\0"].concat()));
-    let name = push(&strings.concat(), 1)?;
-    let mut words = vec![argument_count as u64];
-    let mut address = name;
-    for string in &strings {
-        words.push(address);
-        address += string.len() as u64;
+
+    /// Pushes the arguments and then the environment, end to end as on Linux. Returns where each is.
+    fn push_strings(&mut self) -> Result<(Vec<u64>, Vec<u64>)> {
+        let config = &self.sandbox.setup.config;
+        let mut strings: Vec<Vec<u8>> =
+            (config.arguments.iter()).map(|argument| [argument.as_bytes(), b"\0"].concat()).collect();
+        if strings.is_empty() {
+            strings.push(b"guest\0".into());
+        }
+        let argument_count = strings.len();
+        let variables = config.environment.iter();
+        strings.extend(variables.map(|(k, v)| [k.as_bytes(), b"=", v.as_bytes(), b"\0"].concat()));
+        let mut next = self.push(&strings.concat(), 1)?;
+        let mut place = |string: &Vec<u8>| {
+            next += string.len() as u64;
+            next - string.len() as u64
+        };
+        let mut arguments: Vec<u64> = strings.iter().map(&mut place).collect();
+        let variables = arguments.split_off(argument_count);
+        Ok((arguments, variables))
     }
-    words.insert(1 + argument_count, 0);
-    words.push(0);
 
-    let entry = module.entry.unwrap_or(0).into();
-    let auxiliary = [
-        [libc::AT_PHDR, module.program_headers.0.into()],
-        [libc::AT_PHENT, size_of::<libc::Elf64_Phdr>() as u64],
-        [libc::AT_PHNUM, module.program_headers.1.into()],
-        [libc::AT_PAGESZ, PAGE],
-        [libc::AT_ENTRY, entry],
-        [libc::AT_CLKTCK, 100],
-        [libc::AT_SECURE, 0],
-        [libc::AT_RANDOM, random],
-        [libc::AT_PLATFORM, platform],
-        [libc::AT_EXECFN, name],
-        [libc::AT_NULL, 0],
-    ];
-    words.extend(auxiliary.as_flattened());
-    let rsp = push(zerocopy::IntoBytes::as_bytes(&words[..]), 16)?;
+    fn push_linux_vectors(&mut self, arguments: &[u64], variables: &[u64]) -> Result<()> {
+        let mut random = [0_u8; 16];
+        // SAFETY: the kernel writes at most 16 bytes, and never fewer.
+        unsafe { sys::syscall(libc::SYS_getrandom, [address_of_mut(&mut random), 16, 0]) }
+            .map_err(|errno| errno.during("get random bytes"))?;
+        let module = &self.sandbox.setup.module.0;
+        let auxiliary = [
+            [libc::AT_PHDR, module.program_headers.0.into()],
+            [libc::AT_PHENT, size_of::<libc::Elf64_Phdr>() as u64],
+            [libc::AT_PHNUM, module.program_headers.1.into()],
+            [libc::AT_PAGESZ, PAGE],
+            [libc::AT_ENTRY, module.entry.unwrap_or(0).into()],
+            [libc::AT_CLKTCK, 100],
+            [libc::AT_SECURE, 0],
+            [libc::AT_RANDOM, self.push(&random, 16)?],
+            [libc::AT_PLATFORM, self.push(b"x86_64\0", 1)?],
+            [libc::AT_EXECFN, arguments[0]],
+            [libc::AT_NULL, 0],
+        ];
+        let words = [&[arguments.len() as u64], arguments, &[0], variables, &[0], auxiliary.as_flattened()].concat();
+        self.push(words.as_bytes(), 16).map(drop)
+    }
 
-    thread.home.set(rsp as u32);
-    let registers = Registers { rsp, pc: entry, ..Registers::default() };
-    // SAFETY: the thread is not running.
-    unsafe { thread.registers.get().write(registers) };
-    Ok(())
+    /// Native Client's entry is a function, whose argument this returns: a block of 32-bit words.
+    fn push_nacl_vectors(&mut self, arguments: &[u64], variables: &[u64]) -> Result<u64> {
+        let head = [0, variables.len() as u64, arguments.len() as u64];
+        let words = [&head, arguments, &[0], variables, &[0], &[libc::AT_NULL, 0]].concat();
+        let words: Vec<u32> = words.into_iter().map(|word| word as u32).collect();
+        let block = self.push(words.as_bytes(), 4)?;
+        // For `nacl32`, the argument. Then a return address that leads nowhere.
+        self.push((block as u32).as_bytes(), 16)?;
+        self.push(&[0; 8][..self.sandbox.setup.module.0.target.word_size() as usize], 1)?;
+        Ok(block)
+    }
 }

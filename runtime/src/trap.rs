@@ -18,7 +18,8 @@ pub enum TrapKind {
     StackOverflow,
     /// An access past the end of a mapped file.
     Bus,
-    /// `hlt`, which pads code and empty slots, or a misaligned vector access.
+    /// `hlt`, which pads code and empty slots, a misaligned vector access, or on `nacl32` an address
+    /// beyond the sandbox.
     Protection,
     /// `ud2`, which also stands in for each instruction that the verifier would refuse.
     IllegalInstruction,

@@ -8,16 +8,50 @@ use crate::{Cage, Handle, Ptr, Result};
 pub trait Value: Copy + 'static {
     /// Whether it travels in a vector register.
     const IS_FLOAT: bool = false;
+    /// How a `nacl32` guest holds it.
+    const CDECL: Cdecl = if Self::IS_FLOAT { Cdecl::Double } else { Cdecl::Word };
     /// The register's content.
     fn into_bits(self) -> u64;
     /// The value in a register.
     fn from_bits(bits: u64) -> Self;
 }
 
+/// The form of a [`Value`] in the 32-bit calling convention of the `nacl32` target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cdecl {
+    /// Up to 32 bits: a pointer or `usize` too.
+    Word,
+    /// 32 bits that extend with their sign, as `isize` does.
+    SignedWord,
+    /// A 64-bit integer.
+    Wide,
+    /// An `f32`.
+    Float,
+    /// An `f64`.
+    Double,
+}
+
+impl Cdecl {
+    /// The bytes that it takes on the stack.
+    pub(crate) fn size(self) -> usize {
+        if matches!(self, Self::Wide | Self::Double) { 8 } else { 4 }
+    }
+
+    /// What a 64-bit register would hold for the value that starts at the low end of `bits`.
+    pub(crate) fn extend(self, bits: u64) -> u64 {
+        match self {
+            Self::Word | Self::Float => (bits as u32).into(),
+            Self::SignedWord => bits as i32 as u64,
+            Self::Wide | Self::Double => bits,
+        }
+    }
+}
+
 macro_rules! value {
-    ($(impl[$($generics:tt)*])? for $type:ty, $is_float:expr, $into:expr, $from:expr) => {
+    ($(impl[$($generics:tt)*])? for $type:ty, $cdecl:ident, $into:expr, $from:expr) => {
         impl$(<$($generics)*>)? Value for $type {
-            const IS_FLOAT: bool = $is_float;
+            const IS_FLOAT: bool = matches!(Cdecl::$cdecl, Cdecl::Float | Cdecl::Double);
+            const CDECL: Cdecl = Cdecl::$cdecl;
 
             #[inline(always)]
             fn into_bits(self) -> u64 {
@@ -33,15 +67,17 @@ macro_rules! value {
 }
 
 macro_rules! integers {
-    ($($type:ty),*) => { $(value!(for $type, false, |value| value as u64, |bits| bits as $type);)* };
+    ($cdecl:ident: $($type:ty),*) => { $(value!(for $type, $cdecl, |value| value as u64, |bits| bits as $type);)* };
 }
 
-integers!(i8, u8, i16, u16, i32, u32, i64, u64, isize, usize);
-value!(for bool, false, u64::from, |bits| bits as u8 != 0);
-value!(for f64, true, f64::to_bits, f64::from_bits);
-value!(for f32, true, |value: f32| value.to_bits().into(), |bits| f32::from_bits(bits as u32));
-value!(impl[T: 'static] for Ptr<T>, false, Ptr::offset, Ptr::new);
-value!(impl[T: 'static] for Handle<T>, false, |handle: Self| handle.bits().into(), |bits| Handle::new(bits as u32));
+integers!(Word: i8, u8, i16, u16, i32, u32, usize);
+integers!(SignedWord: isize);
+integers!(Wide: i64, u64);
+value!(for bool, Word, u64::from, |bits| bits as u8 != 0);
+value!(for f64, Double, f64::to_bits, f64::from_bits);
+value!(for f32, Float, |value: f32| value.to_bits().into(), |bits| f32::from_bits(bits as u32));
+value!(impl[T: 'static] for Ptr<T>, Word, Ptr::offset, Ptr::new);
+value!(impl[T: 'static] for Handle<T>, Word, |handle: Self| handle.bits().into(), |bits| Handle::new(bits as u32));
 
 /// One argument of a call whose signature is known only at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,12 +138,18 @@ pub struct Incoming<'a> {
     integers: &'a [u64],
     floats: &'a [u64],
     stack: Ptr<u64>,
+    is_cdecl: bool,
 }
 
 impl<'a> Incoming<'a> {
     #[inline(always)]
     pub(crate) fn new(integers: &'a [u64; 6], floats: &'a [u64; 8], rsp: u32) -> Self {
-        Self { integers, floats, stack: Ptr::new(rsp.into()) }
+        Self { integers, floats, stack: Ptr::new(rsp.into()), is_cdecl: false }
+    }
+
+    /// The arguments of a call from a `nacl32` guest.
+    pub(crate) fn cdecl(rsp: u32) -> Self {
+        Self { integers: &[], floats: &[], stack: Ptr::new(rsp.into()), is_cdecl: true }
     }
 
     /// The next argument. This fails only for one on a guest stack that cannot be read.
@@ -118,6 +160,10 @@ impl<'a> Incoming<'a> {
             return Ok(T::from_bits(bits));
         }
         let slot = self.stack;
+        if self.is_cdecl && <T as Value>::CDECL.size() == 4 {
+            self.stack = slot.cast::<u32>().at(1).cast();
+            return cage.read(slot.cast::<u32>()).map(|word| T::from_bits(<T as Value>::CDECL.extend(word.into())));
+        }
         self.stack = slot.at(1);
         cage.read(slot).map(T::from_bits)
     }
@@ -128,6 +174,8 @@ pub(crate) const MAX_PARAMS: usize = 16;
 
 /// The arguments of a function: one [`Value`], or a tuple of up to 16.
 pub trait Params: Sized + 'static {
+    /// How a `nacl32` guest holds each. Any beyond these are words.
+    const CDECL: &'static [Cdecl] = &[];
     /// Passes each argument to `push`, in order.
     fn each(self, push: impl FnMut(Argument));
     /// Reads the arguments of a call from the guest.
@@ -135,6 +183,8 @@ pub trait Params: Sized + 'static {
 }
 
 impl<T: Value> Params for T {
+    const CDECL: &'static [Cdecl] = &[<T as Value>::CDECL];
+
     #[inline(always)]
     fn each(self, mut push: impl FnMut(Argument)) {
         push(self.into());
@@ -152,6 +202,8 @@ macro_rules! tuples {
     (@one $($name:ident)*) => {
         #[allow(non_snake_case, unused_mut, unused_variables)]
         impl<$($name: Value),*> Params for ($($name,)*) {
+            const CDECL: &'static [Cdecl] = &[$(<$name as Value>::CDECL),*];
+
             #[inline(always)]
             fn each(self, mut push: impl FnMut(Argument)) {
                 let ($($name,)*) = self;
@@ -171,6 +223,8 @@ tuples!(A B C D E F G H I J K L M N O P);
 /// The result of a function: nothing, one [`Value`], or a pair. A pair stands for a C struct
 /// whose two members each have eight bytes to themselves.
 pub trait Results: Sized + 'static {
+    /// How a `nacl32` guest returns it.
+    const CDECL: Cdecl = Cdecl::Word;
     /// Reads the result from its registers.
     fn from_returned(returned: Returned) -> Self;
     /// Puts the result in its registers. The others are zero.
@@ -198,6 +252,8 @@ impl Results for () {
 }
 
 impl<T: Value> Results for T {
+    const CDECL: Cdecl = <T as Value>::CDECL;
+
     #[inline(always)]
     fn from_returned(mut returned: Returned) -> Self {
         T::from_bits(*returned.register::<T>(0))

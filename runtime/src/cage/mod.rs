@@ -89,7 +89,7 @@ impl Cage {
         if !size.is_power_of_two() || !(Self::MIN_SIZE..=Self::MAX_SIZE).contains(&size) {
             return Err(Error::Usage("a cage's size is a power of two from 1 MiB to 1 TiB"));
         }
-        let reservation = Reservation::guarded(size)?;
+        let reservation = Reservation::guarded(size, Self::GUARD_SIZE)?;
         let floor = reservation.interior().start;
         Ok(Self::within(reservation, floor))
     }

@@ -6,7 +6,7 @@
 
 use crate::sys::{self, ANONYMOUS, Errno, PAGE, address_of, lock};
 use crate::{Error, Result};
-use halite_verifier::layout::{GUARD_SIZE, REGION_SIZE};
+use halite_verifier::layout::{GUARD_SIZE, NACL32_REGION_SIZE, REGION_SIZE};
 use std::ffi::c_int;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -21,7 +21,8 @@ pub(super) const CAGE_GUARD: u64 = 32 << 30;
 pub(crate) struct Reservation {
     base: u64,
     size: u64,
-    is_slot: bool,
+    /// The size of its own guard beyond each edge. A slot has none: it shares its batch's.
+    guard: Option<u64>,
 }
 
 /// Sandbox slots are reserved in back-to-back batches, and never returned to the kernel.
@@ -48,26 +49,42 @@ impl Reservation {
             true => 0,
             false => slots.take()?,
         };
-        Ok(Self::named(base, REGION_SIZE, true))
+        Ok(Self::named(base, REGION_SIZE, None))
     }
 
-    /// `size` bytes between two guards of [`CAGE_GUARD`].
-    pub fn guarded(size: u64) -> Result<Self> {
+    /// 256 MiB below 4 GiB, for a sandbox that segments confine, so that it needs no outer guards.
+    pub fn low(prefer_zero: bool) -> Result<Self> {
+        let size = NACL32_REGION_SIZE as u64;
+        let mut slots = lock(&SLOTS);
+        if slots.zero == ZeroSlot::Free {
+            // SAFETY: no sandbox uses the slot, which is reserved anew if one asks for it.
+            unsafe { sys::unmap(0, REGION_SIZE + SLOT_GUARD) };
+            slots.zero = ZeroSlot::Unreserved;
+        }
+        let mut bases = (u64::from(!prefer_zero) * size..REGION_SIZE).step_by(size as usize);
+        let base = bases.find(|&base| reserve_at(base..base + size));
+        let full =
+            Error::Limit("nacl32 sandboxes (at most 15 fit below 4 GiB, and none beside another target's at zero)");
+        Ok(Self::named(base.ok_or(full)?, size, Some(0)))
+    }
+
+    /// `size` bytes between two guards of `guard` bytes.
+    pub fn guarded(size: u64, guard: u64) -> Result<Self> {
         // Every kernel shows a file's name in /proc/self/maps, but few can name anonymous memory.
         let label = sys::sealed_file(c"halite-cage-guard", &[])?;
-        let cage = Self::named(reserve(size, size, CAGE_GUARD)?, size, false);
-        for guard in [cage.base - CAGE_GUARD, cage.base + size] {
+        let cage = Self::named(reserve(size, size, guard)?, size, Some(guard));
+        for start in [cage.base - guard, cage.base + size] {
             let flags = libc::MAP_PRIVATE | libc::MAP_NORESERVE | libc::MAP_FIXED;
             let file = Some((label.as_raw_fd(), 0));
             // SAFETY: the guard is ours, and stays inaccessible.
-            unsafe { sys::map(guard, CAGE_GUARD, libc::PROT_NONE, flags, file) }
+            unsafe { sys::map(start, guard, libc::PROT_NONE, flags, file) }
                 .map_err(|errno| errno.during("map a guard"))?;
         }
         Ok(cage)
     }
 
-    fn named(base: u64, size: u64, is_slot: bool) -> Self {
-        let reservation = Self { base, size, is_slot };
+    fn named(base: u64, size: u64, guard: Option<u64>) -> Self {
+        let reservation = Self { base, size, guard };
         reservation.name(reservation.interior());
         reservation
     }
@@ -180,9 +197,9 @@ impl Reservation {
         static SUPPORTED: AtomicBool = AtomicBool::new(true);
         if SUPPORTED.load(Relaxed) {
             let [address, size] = self.locate(&pages);
-            let name = match self.is_slot {
-                true => c"halite-sandbox",
-                false => c"halite-cage",
+            let name = match self.guard {
+                Some(CAGE_GUARD) => c"halite-cage",
+                _ => c"halite-sandbox",
             };
             let (option, kind) = (libc::PR_SET_VMA as u64, libc::PR_SET_VMA_ANON_NAME as u64);
             let arguments = [option, kind, address, size, address_of(name)];
@@ -196,9 +213,9 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if !self.is_slot {
+        if let Some(guard) = self.guard {
             // SAFETY: the cage that owned these pages is gone.
-            return unsafe { sys::unmap(self.base - CAGE_GUARD, self.size + 2 * CAGE_GUARD) };
+            return unsafe { sys::unmap(self.base - guard, self.size + 2 * guard) };
         }
         // A slot that cannot be wiped is never used again.
         if self.release(self.interior()).is_ok() {
@@ -231,7 +248,7 @@ impl Slots {
 
     fn take_zero(&mut self) -> bool {
         let taken = match self.zero {
-            ZeroSlot::Unreserved => reserve_zero(),
+            ZeroSlot::Unreserved => reserve_at(0..REGION_SIZE + SLOT_GUARD),
             ZeroSlot::Free => true,
             ZeroSlot::Taken => false,
         };
@@ -242,10 +259,10 @@ impl Slots {
     }
 }
 
-/// Reserves the low 4 GiB and its guard, from the lowest page that the process may map.
-fn reserve_zero() -> bool {
-    for start in (0..=SLOT_GUARD).step_by(PAGE as usize) {
-        let size = REGION_SIZE + SLOT_GUARD - start;
+/// Reserves `range` if it is free, but for any pages next to zero that the process may not map.
+fn reserve_at(range: Range<u64>) -> bool {
+    for start in (range.start..=range.start.max(SLOT_GUARD)).step_by(PAGE as usize) {
+        let size = range.end - start;
         let flags = ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
         // SAFETY: this flag replaces nothing.
         match unsafe { sys::map(start, size, libc::PROT_NONE, flags, None) } {

@@ -24,6 +24,8 @@ pub(crate) struct HostThread {
     pub(super) cpuid: Cell<u64>,
     pub(super) returned: Cell<u64>,
     pub(super) host_call: Cell<u64>,
+    pub(super) service: Cell<u64>,
+    pub(super) gate: Cell<u64>,
     /// The end of the signal stack, and the number of addresses outside it. While the thread is
     /// unprepared that is zero, so one comparison catches both reasons not to enter.
     signal_stack_end: Cell<u64>,
@@ -101,6 +103,8 @@ impl HostThread {
         self.cpuid.set(super::halite_cpuid as *const () as u64);
         self.returned.set(super::halite_return as *const () as u64);
         self.host_call.set(super::halite_host_call as *const () as u64);
+        self.service.set(super::halite_service as *const () as u64);
+        self.gate.set(super::halite_gate as *const () as u64);
         self.refresh_id();
         signals::prepare_thread()
     }

@@ -12,11 +12,15 @@
 //! - An activation ends only when no Rust frame lies above its own, so no destructor is skipped.
 
 mod host_thread;
+mod nacl;
+pub(crate) mod segments;
 mod trampolines;
 
 pub(crate) use host_thread::HostThread;
-pub(crate) use trampolines::{RETURN_SLOT, X87_WIPER, trampolines};
+pub(crate) use nacl::{FLOAT_RESULT_SLOTS, FLOAT_RETURN_SLOTS};
+pub(crate) use trampolines::{RESUME_SPRINGBOARD, RETURN_SLOT, X87_WIPER, call_springboard, trampolines};
 
+use crate::Target;
 use crate::functions::HostFunction;
 use crate::thread::{self, Thread};
 use crate::values::{Arguments, Returned};
@@ -37,13 +41,14 @@ const TOUCHES_MXCSR: u8 = 2;
 /// The state that is slow to switch.
 pub(crate) const TOUCHES_FLOATS: u8 = TOUCHES_X87 | TOUCHES_MXCSR;
 const TOUCHES_DIRECTION: u8 = 4;
-pub(crate) const TOUCHES_VECTORS: u8 = 8;
+const TOUCHES_VECTORS: u8 = 8;
 const CHANGES_MXCSR: u8 = 16;
 
 /// What the verifier found the code to touch, as the bits that `switch.s` tests.
-pub(crate) fn touches(state: MachineState) -> u8 {
+/// On `nacl32`, the trampolines use the x87 unit too.
+pub(crate) fn touches(state: MachineState, target: Target) -> u8 {
     let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
-    bit(state.x87 || state.x87_pointers, TOUCHES_X87)
+    bit(state.x87 || state.x87_pointers || target == Target::Nacl32, TOUCHES_X87)
         | bit(state.reads_mxcsr || state.writes_mxcsr, TOUCHES_MXCSR)
         | bit(state.writes_mxcsr, CHANGES_MXCSR)
         | bit(state.xmm || state.ymm, TOUCHES_VECTORS)
@@ -106,6 +111,8 @@ pub(crate) struct Reply(pub u64, pub Next);
 pub(crate) enum Request {
     Syscall,
     Cpuid,
+    /// Native Client's service `%eax`.
+    Service,
     /// It returned from an outer activation's call, having left this one by `longjmp`.
     UnwoundReturn,
     /// It called host function `%eax` from an outer activation's frames.
@@ -131,11 +138,12 @@ pub(crate) enum Next {
 
 global_asm!(
     include_str!("switch.s"),
+    include_str!("nacl.s"),
     LOCAL_SIZE = const size_of::<HostThread>(),
     LOCAL_FRAME = const offset_of!(HostThread, frame),
     LOCAL_RESUME_RSP = const offset_of!(HostThread, resume_rsp),
     LOCAL_RESUME_PC = const offset_of!(HostThread, resume_pc),
-    BASE = const offset_of!(Thread, base),
+    ORIGIN = const offset_of!(Thread, origin),
     TOUCHES = const offset_of!(Thread, touches),
     MXCSR = const offset_of!(Thread, mxcsr),
     X87_CONTROL = const offset_of!(Thread, x87_control),
@@ -167,10 +175,13 @@ global_asm!(
     CHANGES_MXCSR = const CHANGES_MXCSR,
     X87_DEFAULT = const X87_DEFAULT,
     GUEST_FLAGS = const GUEST_FLAGS,
-    CALL_SPRINGBOARD = const trampolines::CALL_SPRINGBOARD,
-    RESUME_SPRINGBOARD = const trampolines::RESUME_SPRINGBOARD,
+    CALL_SPRINGBOARD = const offset_of!(Thread, call_springboard),
+    RESUME_SPRINGBOARD = const offset_of!(Thread, resume_springboard),
     SYSCALL = const Request::Syscall as u32,
     CPUID = const Request::Cpuid as u32,
+    SERVICE = const Request::Service as u32,
+    HOST_CALL_GATE = const nacl::Gate::HostCall as u32,
+    HOST_DATA = const segments::HOST.data,
     UNWOUND_RETURN = const Request::UnwoundReturn as u32,
     UNWOUND_CALL = const Request::UnwoundCall as u32,
     RETURN = const Next::Return as u64,
@@ -189,13 +200,19 @@ unsafe extern "C" {
     fn halite_host_call();
     fn halite_cpuid();
     fn halite_syscall();
+    fn halite_service();
+    fn halite_gate();
     fn halite_leave();
+    fn halite_leave_32();
     fn halite_guest_push();
 }
 
 /// Where a signal handler resumes, on the activation's frame, to end it.
-pub(crate) fn leave_address() -> u64 {
-    halite_leave as *const () as u64
+pub(crate) fn leave_address(target: Target) -> u64 {
+    match target {
+        Target::Nacl32 => halite_leave_32 as *const () as u64,
+        _ => halite_leave as *const () as u64,
+    }
 }
 
 /// Whether `pc` is the host instruction that writes the guest's stack for a fast return.

@@ -104,7 +104,7 @@ halite_local:
 
 .macro halite_clear_vectors numbers:vararg
     .irp n, \numbers
-    vpxor %xmm\n, %xmm\n, %xmm\n
+    vpxor %xmm0, %xmm0, %xmm\n
     .endr
 .endm
 
@@ -140,12 +140,12 @@ halite_function halite_enter
     vmovq %xmm\n, %xmm\n
     .endr
     halite_clear_vectors 8, 9, 10, 11, 12, 13, 14, 15
-1:  mov {BASE}(%r12), %rbx
+1:  mov {ORIGIN}(%r12), %rbx
     mov %r10d, %r10d
     and $-32, %r11d
     add %rbx, %r10
     add %rbx, %r11
-    add ${CALL_SPRINGBOARD}, %rbx
+    mov {CALL_SPRINGBOARD}(%r12), %rbx
     .irp register, ebp, r12d, r13d, r14d, r15d
     xor %\register, %\register
     .endr
@@ -163,7 +163,7 @@ halite_function halite_resume
 .Lrestore:
     mov (%rsp), %rax
     mov halite_local@gottpoff(%rip), %rsi
-    mov {BASE}(%rax), %rbx
+    mov {ORIGIN}(%rax), %rbx
     mov {GENERAL} + 8 * 4(%rax), %ecx
     mov {PC}(%rax), %edx
     and $-32, %edx
@@ -171,7 +171,7 @@ halite_function halite_resume
     add %rbx, %rdx
     mov %rcx, %fs:{LOCAL_RESUME_RSP}(%rsi)
     mov %rdx, %fs:{LOCAL_RESUME_PC}(%rsi)
-    add ${RESUME_SPRINGBOARD}, %rbx
+    mov {RESUME_SPRINGBOARD}(%rax), %rbx
     mov %rbx, 16(%rsp)
     # Upper halves that look used would slow SSE code down, so load them only if they are.
     halite_clear_vectors 0
@@ -257,12 +257,14 @@ halite_function halite_host_call
     testb ${TOUCHES_FLOATS}, {TOUCHES}(%rdi)
     jnz .Lfloats_back
 .Lwipe:
+    # Even a guest with no vector instruction can pass the first eight on to a host function.
+    halite_clear_vectors 0, 1, 2, 3, 4, 5, 6, 7
     testb ${TOUCHES_VECTORS}, {TOUCHES}(%rdi)
     jz 3f
-    halite_clear_vectors 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    halite_clear_vectors 8, 9, 10, 11, 12, 13, 14, 15
 3:  mov {CALL_RETURN}(%rsp), %r11d
     and $-32, %r11d
-    add {BASE}(%rdi), %r11
+    add {ORIGIN}(%rdi), %r11
     .irp register, ecx, esi, edi, r8d, r9d, r10d
     xor %\register, %\register
     .endr

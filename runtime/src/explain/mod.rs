@@ -9,8 +9,7 @@ mod unwind;
 pub(crate) use tools::{DebugEntry, announce_to_profilers};
 
 use crate::module::Source;
-use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -157,8 +156,8 @@ impl Explainer {
         self.source.unverified()
     }
 
-    fn elf(&self) -> Option<ElfFile64<'_, LittleEndian>> {
-        ElfFile64::parse(self.file()).ok()
+    fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(self.file()).ok()
     }
 
     /// Where a non-empty `part` of the file lies.
@@ -201,7 +200,7 @@ fn survive<T>(parse: impl FnOnce() -> T) -> Option<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse)).ok()
 }
 
-fn section<'a>(elf: &ElfFile64<'a, LittleEndian>, name: &str) -> Option<&'a [u8]> {
+fn section<'a>(elf: &object::File<'a>, name: &str) -> Option<&'a [u8]> {
     elf.section_by_name(name)?.data().ok()
 }
 

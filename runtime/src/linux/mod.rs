@@ -14,6 +14,7 @@ mod grants;
 mod io;
 mod locks;
 mod memory;
+pub(crate) mod nacl;
 mod poll;
 mod process;
 mod signals;
@@ -96,7 +97,7 @@ pub(crate) fn serve(thread: &Thread, registers: &mut Registers) {
     let traced = call.sandbox.setup.config.trace.then(|| call.describe(number, arguments));
     let reply = if thread.is_stopped() { fail(libc::EINTR) } else { call.dispatch(number, arguments) };
     if let Some(description) = traced {
-        call.trace(&description, number, reply);
+        call.trace(&description, reply);
     }
     registers.rax = reply.unwrap_or_else(|failure| -i64::from(failure.errno) as u64);
 }

@@ -2,6 +2,7 @@
 
 use super::descriptors::Table;
 use super::locks::Holders;
+use super::nacl::Objects;
 use super::signals::Action;
 use super::{Call, Reply, ThreadState, fail, refuse};
 use crate::Error;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) struct Process {
     pub(super) descriptors: Mutex<Table>,
     pub(super) lock_holders: Mutex<Holders>,
+    pub(super) objects: Mutex<Objects>,
     pub(super) state: Mutex<ProcessState>,
 }
 
@@ -48,17 +50,18 @@ impl Process {
         Self {
             descriptors: Mutex::new(setup.grants.descriptors.clone()),
             lock_holders: Mutex::default(),
+            objects: Mutex::default(),
             state: Mutex::new(state),
         }
     }
 
-    /// The state, if the descriptors are still exactly the granted ones.
+    /// The state, if the descriptors are still exactly the granted ones, and there are no mutexes.
     pub fn capture(&self, setup: &Setup) -> Option<ProcessState> {
         let (own, granted) = (lock(&self.descriptors), &setup.grants.descriptors);
         let (first, added) = own.split_at(granted.len());
         let is_unchanged = first == granted && added.iter().all(Option::is_none);
         drop(own);
-        is_unchanged.then(|| lock(&self.state).clone())
+        (is_unchanged && lock(&self.objects).is_empty()).then(|| lock(&self.state).clone())
     }
 
     pub fn new_thread_state(&self) -> ThreadState {

@@ -99,16 +99,12 @@ impl Call<'_> {
         if flags as c_int & !OPTIONAL != REQUIRED || stack == 0 {
             return refuse(EPERM, "a guest can make threads, but not processes");
         }
-        if self.sandbox.control.thread_count() >= self.sandbox.setup.config.max_threads {
-            return refuse(EAGAIN, "the limit on threads was reached");
-        }
-        self.become_threaded()?;
-
+        let id = self.admit_thread()?.id;
         let parent = self.thread.linux.get();
         let state = ThreadState {
             pointer: if has(CLONE_SETTLS) { pointer as u32 } else { parent.pointer },
             id_address: if has(CLONE_CHILD_CLEARTID) { ids[1] } else { 0 },
-            id: self.sandbox.process.new_thread_state().id,
+            id,
             pending: 0,
             ..parent
         };
@@ -117,12 +113,27 @@ impl Call<'_> {
                 self.store(address, &state.id)?;
             }
         }
-        let parked = Parked { home: stack as u32, linux: state, ..self.thread.parked() };
-        let is_captured =
-            CAPTURE.try_with(|capture| matches!(*capture.borrow(), Capture::Waiting(base) if base == self.thread.base));
+        self.start_thread(state, Registers { rax: 0, rsp: stack, ..*self.registers })
+    }
+
+    /// Gets the sandbox ready for one more thread, and returns that thread's first state.
+    pub(super) fn admit_thread(&self) -> Reply<ThreadState> {
+        if self.sandbox.control.thread_count() >= self.sandbox.setup.config.max_threads {
+            return refuse(EAGAIN, "the limit on threads was reached");
+        }
+        self.become_threaded()?;
+        Ok(self.sandbox.process.new_thread_state())
+    }
+
+    /// Starts a thread that [`Self::admit_thread`] has allowed, and returns its id.
+    pub(super) fn start_thread(&self, state: ThreadState, registers: Registers) -> Reply {
+        let parked = Parked { home: registers.rsp as u32, linux: state, ..self.thread.parked() };
+        let is_captured = CAPTURE.try_with(
+            |capture| matches!(*capture.borrow(), Capture::Waiting(base) if base == self.sandbox.cage.base()),
+        );
         let is_captured = is_captured.unwrap_or(false);
         let mut child = Thread::new(self.thread.sandbox.clone(), parked, is_captured)?;
-        *child.registers.get_mut() = Registers { rax: 0, rsp: stack, ..*self.registers };
+        *child.registers.get_mut() = registers;
         if is_captured {
             CAPTURE.set(Capture::Caught(child));
             return Ok(state.id.into());

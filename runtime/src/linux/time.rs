@@ -17,8 +17,8 @@ fn vet(clock: u64) -> Reply<libc::clockid_t> {
     }
 }
 
-fn read(function: ClockFunction, clock: libc::clockid_t) -> Reply<Timespec> {
-    let mut time: Timespec = [0; 2];
+pub(super) fn read(function: ClockFunction, clock: u64) -> Reply<Timespec> {
+    let (clock, mut time): (_, Timespec) = (vet(clock)?, [0; 2]);
     // SAFETY: `time` has the layout of the structure.
     match unsafe { function(clock, time.as_mut_ptr().cast()) } {
         0 => Ok(time),
@@ -28,24 +28,28 @@ fn read(function: ClockFunction, clock: libc::clockid_t) -> Reply<Timespec> {
 
 impl Call<'_> {
     pub(super) fn read_clock(&self, with: ClockFunction, clock: u64, buffer: Option<u64>) -> Reply {
-        let time = read(with, vet(clock)?)?;
+        let time = read(with, clock)?;
         buffer.map_or(Ok(0), |buffer| self.store(buffer, &time))
     }
 
     pub(super) fn time_of_day(&self, buffer: u64, zone: u64) -> Reply {
-        let [seconds, nanoseconds] = read(libc::clock_gettime, libc::CLOCK_REALTIME)?;
+        let [seconds, nanoseconds] = read(libc::clock_gettime, libc::CLOCK_REALTIME as u64)?;
         self.store_optional(zone, &[0_i32; 2])?;
         self.store_optional(buffer, &[seconds, nanoseconds / 1000])
     }
 
     pub(super) fn seconds(&self, buffer: u64) -> Reply {
-        let [seconds, _] = read(libc::clock_gettime, libc::CLOCK_REALTIME_COARSE)?;
+        let [seconds, _] = read(libc::clock_gettime, libc::CLOCK_REALTIME_COARSE as u64)?;
         self.store_optional(buffer, &seconds)?;
         Ok(seconds as u64)
     }
 
     pub(super) fn sleep(&self, clock: u64, flags: u64, time: u64) -> Reply {
-        let (clock, mut time) = (vet(clock)? as u64, self.load::<Timespec>(time)?);
+        self.sleep_for(clock, flags, self.load(time)?)
+    }
+
+    pub(super) fn sleep_for(&self, clock: u64, flags: u64, mut time: Timespec) -> Reply {
+        let clock = vet(clock)? as u64;
         // An interrupted relative sleep leaves the rest in `time`, ready to be repeated.
         let (flags, time) = (flags & libc::TIMER_ABSTIME as u64, address_of_mut(&mut time));
         // SAFETY: the time is a copy.

@@ -9,19 +9,25 @@ impl Call<'_> {
     /// The call with its arguments, as they are before it is served.
     #[cold]
     pub(super) fn describe(&self, number: c_long, arguments: [u64; 6]) -> String {
-        let Some((name, parameters)) = table::describe(number) else {
-            return format!("syscall_{number}(...)");
-        };
-        let shown: Vec<_> = parameters.iter().zip(arguments).map(|(name, value)| self.show(name, value)).collect();
+        match table::describe(number) {
+            Some((name, parameters)) => self.describe_call(name, parameters, &arguments),
+            None => format!("syscall_{number}(...)"),
+        }
+    }
+
+    /// Like [`Self::describe`], given the names of the call and its parameters.
+    #[cold]
+    pub(super) fn describe_call(&self, name: &str, parameters: &[&str], arguments: &[u64]) -> String {
+        let shown: Vec<_> = parameters.iter().zip(arguments).map(|(name, &value)| self.show(name, value)).collect();
         format!("{name}({})", shown.join(", "))
     }
 
     /// Prints a call that has been served.
     #[cold]
-    pub(super) fn trace(&self, call: &str, number: c_long, reply: Reply) {
-        let result = match (reply, number) {
-            (_, libc::SYS_exit | libc::SYS_exit_group) => "?".into(),
-            (Ok(value), libc::SYS_brk | libc::SYS_mmap | libc::SYS_mremap) => format!("{value:#x}"),
+    pub(super) fn trace(&self, call: &str, reply: Reply) {
+        let result = match (reply, call.split('(').next().unwrap_or_default()) {
+            (_, "exit" | "exit_group" | "thread_exit") => "?".into(),
+            (Ok(value), "brk" | "mmap" | "mremap") => format!("{value:#x}"),
             (Ok(value), _) => value.to_string(),
             (Err(Failure { errno, reason }), _) => {
                 let reason = reason.map(|reason| format!(", refused: {reason}"));

@@ -8,11 +8,11 @@ mod source;
 
 pub(crate) use source::Source;
 
-use crate::crossing::{self, HostThread};
+use crate::crossing::{self, HostThread, segments};
 use crate::explain::Explainer;
-use crate::{Config, Error, Func, Params, Result, Results, machine, sys};
+use crate::{Config, Error, Func, Params, Result, Results, Target, machine, sys};
 use halite_verifier::layout::TEXT_START;
-use halite_verifier::{Job, Mode, Segment, Verified, verify_in_parallel};
+use halite_verifier::{Job, Mode, Rejection, Segment, Verified, verify_in_parallel};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::mem::offset_of;
@@ -72,6 +72,7 @@ pub(crate) struct Dormant {
 }
 
 pub(crate) struct Loaded {
+    pub target: Target,
     /// The pages of each segment.
     pub text: Range<u64>,
     pub rodata: Range<u64>,
@@ -105,25 +106,33 @@ impl Loaded {
     /// Verifies the module in `bytes`, and builds its `first_text` in `room`, which is as large.
     fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8], first_text: Text) -> Result<Self> {
         let module = halite_verifier::Module::parse(bytes)?;
-        let verified = verify(module.text, Mode::Module)?;
-        let image = &mut room[..module.text.len()];
-        image.copy_from_slice(module.text);
-        verified.patch(image, first_text.mode());
-        let (code, verdict) = both(
-            image.len() >= 2 * MIN_JOB_SIZE,
-            || sys::sealed_file(c"halite-code", &[image, module.rodata.bytes]),
-            || verified.verify_patched(module.text, image, first_text.mode()),
-        );
-        verdict?;
+        let target = Target::of(&module);
+        let verified = in_parallel(module.text, |jobs, spread| module.verify(jobs, spread))?;
+        let seal = |text: &[u8]| sys::sealed_file(c"halite-code", &[text, module.rodata.bytes]);
+        let code = if target == Target::X86_64 {
+            let image = &mut room[..module.text.len()];
+            image.copy_from_slice(module.text);
+            verified.patch(image, first_text.mode());
+            let check = || verified.verify_patched(module.text, image, first_text.mode());
+            let (code, verdict) = both(image.len() >= 2 * MIN_JOB_SIZE, || seal(image), check);
+            verdict?;
+            code?
+        } else {
+            seal(module.text)?
+        };
+        if target == Target::Nacl32 {
+            segments::install()?;
+        }
 
         let pages = |segment: Segment| segment.address.into()..segment.end().into();
         let data = module.data.unwrap_or(Segment { address: module.end(), size: 0, bytes: &[] });
         let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
         Ok(Self {
+            target,
             text: TEXT_START.into()..u64::from(TEXT_START) + module.text.len() as u64,
             rodata: pages(module.rodata),
             data: pages(data),
-            code: code?,
+            code,
             stored_rodata: module.rodata.bytes.len() as u64,
             first_text,
             later_texts: Default::default(),
@@ -134,7 +143,7 @@ impl Loaded {
             program_headers: (module.program_headers, module.program_header_count),
             exports: module.exports.map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
             imports: module.imports.iter().map(|&name| name.into()).collect(),
-            touches: crossing::touches(verified.state()),
+            touches: crossing::touches(verified.state(), target),
             verified,
             source: source.clone(),
             text_offset: module.text.first().and_then(|first| bytes.element_offset(first)).unwrap_or(0) as u64,
@@ -184,6 +193,11 @@ impl Module {
         Ok(Self(Arc::new(loaded.map_err(Error::Read)??)))
     }
 
+    /// The target that it was built for.
+    pub fn target(&self) -> Target {
+        self.0.target
+    }
+
     /// Whether it is a library. Otherwise it is a program, for [`crate::run`].
     pub fn is_library(&self) -> bool {
         self.0.exports.is_some()
@@ -221,7 +235,9 @@ impl Module {
     pub(crate) fn text(&self, kind: Text) -> Result<&File> {
         let loaded = &*self.0;
         let later = &loaded.later_texts[kind as usize];
-        if let Some(file) = later.get().or((kind == loaded.first_text).then_some(&loaded.code)) {
+        // Native Client's code is never patched.
+        let is_first = kind == loaded.first_text || loaded.target != Target::X86_64;
+        if let Some(file) = later.get().or(is_first.then_some(&loaded.code)) {
             return Ok(file);
         }
         let text = loaded.patched(kind)?;
@@ -237,7 +253,7 @@ impl Module {
         let make = || {
             let text = halite_verifier::dormant_image(&self.0.patched(kind).ok()?);
             // This fails if a replaced instruction was the access that a stack step needs.
-            let touches = crossing::touches(verify(&text, kind.mode()).ok()?.state());
+            let touches = crossing::touches(verify(&text, kind.mode()).ok()?.state(), self.0.target);
             let file = sys::sealed_file(c"halite-code-dormant", &[&text]).ok()?;
             (touches & crossing::TOUCHES_FLOATS == 0).then_some(Dormant { file, touches })
         };
@@ -260,8 +276,16 @@ fn both<A: Send, B>(is_worthwhile: bool, first: impl Fn() -> A + Sync, second: i
     })
 }
 
-/// Verifies `text`, on as many cores as pay.
+/// Verifies an image of the default target's text.
 fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
+    in_parallel(text, |jobs, spread| verify_in_parallel(text, mode, jobs, spread))
+}
+
+/// Has `verify` check `text` on as many cores as pay.
+fn in_parallel(
+    text: &[u8],
+    verify: impl FnOnce(usize, &dyn Fn(&mut [Job<'_>])) -> Result<Verified, Rejection>,
+) -> Result<Verified> {
     let pieces = (text.len() / MIN_JOB_SIZE).max(1);
     let threads = match pieces {
         1 => 1,
@@ -281,5 +305,5 @@ fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
         });
     };
     let jobs = if threads == 1 { 1 } else { 8 * threads };
-    Ok(verify_in_parallel(text, mode, jobs, spread)?)
+    Ok(verify(jobs, &spread)?)
 }

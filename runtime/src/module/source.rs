@@ -5,7 +5,7 @@
 
 use crate::sys::{self, ANONYMOUS, PAGE, READ_WRITE};
 use object::LittleEndian;
-use object::elf::FileHeader64;
+use object::elf::{FileHeader32, FileHeader64};
 use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
 use std::fs::File;
@@ -82,14 +82,16 @@ impl Source {
 /// How much of a file of `size` bytes its program headers name. This only saves work: the verifier
 /// judges whatever is read, and says what is wrong with it.
 fn loadable_size<'a>(file: impl object::ReadRef<'a>, size: u64) -> usize {
-    let find_end = || {
-        let header = FileHeader64::<LittleEndian>::parse(file).ok()?;
-        let segments = header.program_headers(LittleEndian, file).ok()?;
-        let table = (header.e_phoff(LittleEndian), size_of_val(segments) as u64);
-        let ranges = segments.iter().map(|segment| segment.file_range(LittleEndian)).chain([table]);
-        ranges.map(|(start, size)| start.saturating_add(size)).max()
-    };
-    find_end().unwrap_or(0).clamp(PAGE, MAX_SIZE).min(size) as usize
+    let end = segments_end::<FileHeader64<_>>(file).or_else(|| segments_end::<FileHeader32<_>>(file));
+    end.unwrap_or(0).clamp(PAGE, MAX_SIZE).min(size) as usize
+}
+
+fn segments_end<'a, Header: FileHeader<Endian = LittleEndian>>(file: impl object::ReadRef<'a>) -> Option<u64> {
+    let header = Header::parse(file).ok()?;
+    let segments = header.program_headers(LittleEndian, file).ok()?;
+    let table = (header.e_phoff(LittleEndian).into(), size_of_val(segments) as u64);
+    let ranges = segments.iter().map(|segment| segment.file_range(LittleEndian)).chain([table]);
+    ranges.map(|(start, size)| start.saturating_add(size)).max()
 }
 
 /// Lends `work` zeroed memory. Small pages would take longer to get and free than to verify.

@@ -6,13 +6,13 @@
 //! that a guest survives is the one that wakes its dormant text.
 
 use super::{FAULTS, HOST_ACTIONS, INTERRUPT, WRITE_ERRORS, change_mask, mask};
+use crate::Target;
 use crate::control::{Attention, Place};
-use crate::crossing::{self, HostThread};
+use crate::crossing::{self, HostThread, segments};
 use crate::sys::{self, address_of};
 use crate::thread::Thread;
 use crate::trap::{Fault, Position};
-use halite_verifier::layout::REGION_SIZE;
-use libc::{REG_RBP, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, mcontext_t, siginfo_t, ucontext_t};
+use libc::{REG_CSGSFS, REG_RBP, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, mcontext_t, siginfo_t, ucontext_t};
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -45,17 +45,25 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut mcontext_t) -> bool {
     // SAFETY: a thread is current only while its activation, which borrows it, is on this stack.
     let thread = unsafe { host.current.get().as_ref() };
     let [pc, rsp, rbp] = [REG_RIP, REG_RSP, REG_RBP].map(|name| registers[name as usize] as u64);
+    let code_selector = registers[REG_CSGSFS as usize] as u16;
     let running = thread.filter(|thread| {
-        let in_sandbox = pc.wrapping_sub(thread.base) < REGION_SIZE || crossing::is_guest_push(pc);
+        let cage = &thread.sandbox.cage;
+        let in_sandbox = pc.wrapping_sub(cage.base()) < cage.size() || crossing::is_guest_push(pc);
+        let in_sandbox = in_sandbox || is_in_segment(thread, code_selector);
         thread.status.place() == Place::Guest && in_sandbox && host.is_ordinary_stack(rsp)
     });
     let mut leave = |thread: &Thread| {
         let pc = match crossing::is_guest_push(pc) {
             true => registers[libc::REG_R11 as usize] as u64,
-            false => pc,
+            false if is_in_segment(thread, code_selector) => pc,
+            false => pc.wrapping_sub(thread.sandbox.cage.base()),
         };
         thread.position.set(Some(Position::new(pc, rsp, rbp)));
-        registers[REG_RIP as usize] = crossing::leave_address() as i64;
+        registers[REG_RIP as usize] = crossing::leave_address(thread.target) as i64;
+        if thread.target == Target::Nacl32 {
+            // The stack selector is in the top 16 bits. The two between are not restored.
+            registers[REG_CSGSFS as usize] = i64::from(segments::HOST.data) << 48 | i64::from(segments::HOST.code);
+        }
         registers[REG_RSP as usize] = host.frame.get() as i64;
     };
 
@@ -82,7 +90,7 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut mcontext_t) -> bool {
             signal,
             code: info.si_code,
             // SAFETY: a fault's description has this field.
-            address: (unsafe { info.si_addr() } as u64).wrapping_sub(thread.base),
+            address: (unsafe { info.si_addr() } as u64).wrapping_sub(thread.sandbox.cage.base()),
         }));
         thread.status.raise(Attention::FAULTED);
         leave(thread);
@@ -90,6 +98,11 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut mcontext_t) -> bool {
     }
     let recovery = crate::cage::recovery(pc).filter(|_| signal != libc::SIGTRAP);
     recovery.inspect(|&address| registers[REG_RIP as usize] = address as i64).is_some()
+}
+
+/// Whether `thread` runs 32-bit code, so that its program counter is an offset.
+fn is_in_segment(thread: &Thread, code_selector: u16) -> bool {
+    thread.target == Target::Nacl32 && u64::from(code_selector) << 32 == thread.origin
 }
 
 /// Whether an instruction raised the signal, as opposed to `kill`.

@@ -4,6 +4,7 @@ use super::{IN_HANDLER, URGENT, change_mask};
 use crate::crossing::HostThread;
 use crate::sys::{self, ANONYMOUS, Errno, PAGE, READ_WRITE, address_of, address_of_mut};
 use crate::{Error, Result};
+use halite_verifier::layout::REGION_SIZE;
 use libc::stack_t;
 use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
@@ -28,7 +29,9 @@ pub(crate) fn prepare_thread() -> Result<()> {
     if stack.ss_flags & libc::SS_ONSTACK != 0 {
         return Err(Error::Usage(IN_HANDLER));
     }
-    if stack.ss_size < MINIMUM {
+    // A Native Client guest can put any 32-bit value in its stack pointer. If that lay in this
+    // stack, the kernel would take the thread to be on it already, and build its frame there.
+    if stack.ss_size < MINIMUM || (stack.ss_sp as u64) < REGION_SIZE {
         let own = STACK.try_with(|own| match own.get() {
             Some(own) => Ok(own.describe()),
             None => SignalStack::new().map(|new| own.get_or_init(|| new).describe()),

@@ -11,8 +11,10 @@
 //! - The guest cannot tell: float arithmetic wakes it too, so none runs under the host's MXCSR.
 
 use super::Thread;
+use crate::Target;
 use crate::control::Attention;
 use crate::crossing::TOUCHES_FLOATS;
+use crate::module::Loaded;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
@@ -28,10 +30,9 @@ pub(crate) struct Dormancy {
 }
 
 impl Dormancy {
-    /// For a module that `touches` this state.
-    pub fn new(touches: u8) -> Self {
-        let countdown = if touches & TOUCHES_FLOATS == 0 { 0 } else { HOT_CROSSINGS };
-        Self { touches: touches.into(), countdown: countdown.into() }
+    pub fn new(module: &Loaded) -> Self {
+        let would_gain = module.touches & TOUCHES_FLOATS != 0 && module.target == Target::X86_64;
+        Self { touches: module.touches.into(), countdown: if would_gain { HOT_CROSSINGS } else { 0 }.into() }
     }
 
     pub fn touches(&self) -> u8 {

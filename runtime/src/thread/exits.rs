@@ -1,13 +1,12 @@
 //! Where the guest's ways out arrive, on the host's stack, called by `switch.s`.
 
-use super::{Ending, Thread};
+use super::{Ending, Thread, cdecl};
 use crate::control::{Attention, Cause, Place};
-use crate::crossing::{self, HostCall, Next, RETURN_SLOT, Reply, Request, TOUCHES_VECTORS};
-use crate::functions::{Body, slot_address, slot_index};
+use crate::crossing::{self, HostCall, Next, RETURN_SLOT, Reply, Request};
+use crate::functions::Body;
 use crate::guest::Context;
 use crate::trap::Position;
-use crate::{Error, Guest, Incoming, Returned, TrapKind, cpuid, linux};
-use halite_verifier::layout::READY_SLOT;
+use crate::{Cdecl, Error, Guest, Incoming, Returned, Target, TrapKind, cpuid, linux};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -19,6 +18,7 @@ pub(super) struct Cached {
     index: u32,
     revocations: u64,
     body: Arc<dyn Body>,
+    result: Cdecl,
 }
 
 /// The [`crossing::Entry`] of an import whose closure is an `F`.
@@ -38,18 +38,27 @@ pub(crate) unsafe extern "C" fn enter_import<F: Body>(
         // SAFETY: the arguments are unchanged.
         return unsafe { dispatch(a, b, c, d, e, f, s, t, u, v, w, x, y, z, call) };
     }
-    let returned = invoke(thread, body, [a, b, c, d, e, f], [s, t, u, v, w, x, y, z], call);
+    let returned = invoke(thread, body, Some(([a, b, c, d, e, f], [s, t, u, v, w, x, y, z])), call);
     thread.status.move_to(Place::Guest);
     if thread.status.has(CALL_ATTENTION) {
         std::hint::cold_path();
         // A copy that only this path makes lets the other keep the results in registers.
         return go_on(thread, call, &{ returned });
     }
-    crossing::set_base(thread.base);
-    if returned.integers[1] | returned.floats[0] | returned.floats[1] == 0 {
-        return Reply(returned.integers[0], Next::ReturnInteger);
+    crossing::set_base(thread.origin);
+    match way_back(thread) {
+        Next::Return if returned.integers[1] | returned.floats[0] | returned.floats[1] == 0 => {
+            Reply(returned.integers[0], Next::ReturnInteger)
+        }
+        next => Reply(call.results.write(returned).integers[0], next),
     }
-    Reply(call.results.write(returned).integers[0], Next::Return)
+}
+
+/// How to return to a guest that has one thread. Native Client code calls by `push` and `jmp`,
+/// so a `ret` would be mispredicted.
+#[inline(always)]
+fn way_back(thread: &Thread) -> Next {
+    if thread.target == Target::X86_64 { Next::Return } else { Next::Jump }
 }
 
 /// The [`crossing::Entry`] for any slot, in any state.
@@ -63,17 +72,19 @@ pub(crate) unsafe extern "C" fn dispatch(
     // SAFETY: `switch.s` passes the running thread.
     let thread = unsafe { call.thread.as_ref() };
     thread.status.move_to(Place::Host);
-    if call.index == slot_index(READY_SLOT) && thread.may_end(Ending::AwaitsReady) {
+    let target = thread.target;
+    if call.index == target.slot_index(target.ready_slot()) && thread.may_end(Ending::AwaitsReady) {
         thread.ending.set(Ending::Never);
         thread.home.set(call.rsp as u32);
         return Reply(0, Next::Leave);
     }
     thread.depart();
-    let mut returned = Returned::default();
+    let (mut returned, mut result) = (Returned::default(), Cdecl::Word);
     match look_up(thread, call.index) {
         _ if thread.is_stopped() => {}
         Some(found) => {
-            returned = invoke(thread, &*found.body, [a, b, c, d, e, f], [s, t, u, v, w, x, y, z], call);
+            let registers = (target != Target::Nacl32).then_some(([a, b, c, d, e, f], [s, t, u, v, w, x, y, z]));
+            (returned, result) = (invoke(thread, &*found.body, registers, call), found.result);
             if !thread.status.has(Attention::CACHED) {
                 thread.status.raise(Attention::CACHED);
             }
@@ -84,31 +95,40 @@ pub(crate) unsafe extern "C" fn dispatch(
             thread.trap(TrapKind::BadCallback, None);
         }
     }
-    go_on(thread, call, &returned)
+    match go_on(thread, call, &returned) {
+        Reply(_, Next::Return | Next::Jump) if target == Target::Nacl32 => {
+            cdecl::return_to_guest(thread, call, [a, b, c], &returned, result)
+        }
+        reply => reply,
+    }
 }
 
 #[inline(always)]
 fn look_up(thread: &Thread, index: u32) -> Option<Cached> {
     let revocations = thread.sandbox.revocations();
     let cached = thread.cached.take().filter(|cached| (cached.index, cached.revocations) == (index, revocations));
-    cached.or_else(|| Some(Cached { index, revocations, body: thread.sandbox.host_function(index)?.body }))
+    let find = || thread.sandbox.host_function(index);
+    cached.or_else(|| find().map(|found| Cached { index, revocations, body: found.body, result: found.result }))
 }
 
-/// Runs a host function. If it has no result, the sandbox is stopped or the guest is unwound.
+/// Runs a host function, with the argument `registers` if the guest has any. If it has no result,
+/// the sandbox is stopped or the guest is unwound.
 #[inline(always)]
 fn invoke(
     thread: &Thread,
     body: &(impl Body + ?Sized),
-    integers: [u64; 6],
-    floats: [f64; 8],
+    registers: Option<([u64; 6], [f64; 8])>,
     call: &HostCall,
 ) -> Returned {
-    // A guest that cannot see the vector registers still has the host's values in them.
-    let floats = if thread.touches.get() & TOUCHES_VECTORS == 0 { [0; 8] } else { floats.map(f64::to_bits) };
+    let (integers, floats) = registers.unwrap_or_default();
+    let floats = floats.map(f64::to_bits);
     let mut context = Context { thread: call.thread, rsp: Some(call.rsp as u32) };
     // SAFETY: the thread waits in this function, and whoever called it gave up its own use of it.
     let guest = unsafe { Guest::from_mut(&mut context) };
-    let incoming = Incoming::new(&integers, &floats, call.rsp as u32);
+    let incoming = match registers {
+        Some(_) => Incoming::new(&integers, &floats, call.rsp as u32),
+        None => Incoming::cdecl(call.rsp as u32),
+    };
     let result = catch_unwind(AssertUnwindSafe(|| body(guest, incoming).map_err(|error| fail(thread, error))));
     result.map_err(|payload| thread.sandbox.control.stop(Cause::Panic(payload))).flatten().unwrap_or_default()
 }
@@ -134,7 +154,7 @@ fn go_on(thread: &Thread, call: &mut HostCall, returned: &Returned) -> Reply {
     } else if thread.is_threaded() {
         Next::Jump
     } else {
-        Next::Return
+        way_back(thread)
     };
     Reply(call.results.write(*returned).integers[0], next)
 }
@@ -149,10 +169,13 @@ pub(crate) extern "C" fn serve(thread: &Thread, request: Request) -> Next {
     // SAFETY: `switch.s` has just filled them in, and nothing below reaches them another way.
     let registers = unsafe { &mut *thread.registers.get() };
     match request {
-        Request::Syscall => {
+        Request::Syscall | Request::Service => {
             registers.pc = (registers.rcx as u32).into();
             thread.status.move_to(Place::Kernel);
-            linux::serve(thread, registers);
+            match request {
+                Request::Service => linux::nacl::serve(thread, registers),
+                _ => linux::serve(thread, registers),
+            }
             thread.status.move_to(Place::Guest);
         }
         Request::Cpuid => {
@@ -164,8 +187,8 @@ pub(crate) extern "C" fn serve(thread: &Thread, request: Request) -> Next {
         Request::UnwoundReturn | Request::UnwoundCall => {
             registers.pc = RETURN_SLOT.into();
             if let Request::UnwoundCall = request {
-                registers.pc = slot_address(registers.rax as u32).into();
-                registers.rsp = registers.rsp.wrapping_sub(8);
+                registers.pc = thread.target.slot_address(registers.rax as u32).into();
+                registers.rsp = registers.rsp.wrapping_sub(thread.target.word_size().into());
             }
             // The crossing has used these two, which no call preserves.
             (registers.r10, registers.r11) = (0, 0);

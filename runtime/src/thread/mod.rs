@@ -4,6 +4,7 @@
 //! The common call, with nothing to attend to, takes [`Thread::call`] alone. Everything else
 //! goes through [`Thread::activate`].
 
+mod cdecl;
 mod dormancy;
 mod exits;
 
@@ -11,16 +12,18 @@ pub(crate) use dormancy::Dormancy;
 pub(crate) use exits::{dispatch, enter_import, serve};
 
 use crate::control::{Attention, Cause, Place, Status};
+use crate::crossing::segments::Selectors;
 use crate::crossing::{self, HostThread, MXCSR_DEFAULT, Registers, X87_DEFAULT};
 use crate::linux::ThreadState;
 use crate::sandbox::Sandbox;
 use crate::sys::address_of;
 use crate::trap::{Fault, Position};
 use crate::values::Arguments;
-use crate::{Error, Ptr, Result, Returned, Trap, TrapKind, signals, watchdog};
+use crate::{Error, Ptr, Result, Returned, Target, Trap, TrapKind, signals, watchdog};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use zerocopy::IntoBytes;
 
 /// The bytes below the stack pointer that a function may use without moving it.
 const RED_ZONE: u32 = 128;
@@ -30,11 +33,15 @@ const MAX_DEPTH: u32 = 128;
 /// A guest thread.
 #[repr(C)]
 pub(crate) struct Thread {
-    pub base: u64,
+    /// What a crossing adds to an offset, and puts in `%gs`. It is the base, except on `nacl32`,
+    /// whose segments add that. There it is the code selector, above 32 zero bits.
+    pub origin: u64,
     pub text_size: u64,
-    /// The host address of the trampoline that wipes the x87 unit.
+    // The host addresses of the trampolines that the host enters.
+    pub call_springboard: u64,
+    pub resume_springboard: u64,
     pub x87_wiper: u64,
-    /// The host address of the sandbox's imports, and their number.
+    /// The host address of the sandbox's imports, and how many `switch.s` may call directly.
     pub imports: u64,
     pub import_count: u32,
     /// A guest stack pointer above the start and up to the end is in an outer activation's frames.
@@ -48,6 +55,7 @@ pub(crate) struct Thread {
     pub x87_control: Cell<u16>,
     /// The machine state that the mapped text can touch.
     pub touches: Cell<u8>,
+    pub target: Target,
     pub linux: Cell<ThreadState>,
     pub fault: Cell<Option<Fault>>,
     /// Where the guest was when it was made to leave.
@@ -102,13 +110,22 @@ impl Thread {
             | bit(sandbox.is_threaded(), Attention::THREADED)
             | bit(sandbox.dormancy.is_counting(), Attention::COUNTING);
         let status = sandbox.control.add_thread(attention, config.max_threads);
+        let (base, target) = (sandbox.cage.base(), module.target);
+        let (origin, import_count) = match target {
+            // Only `dispatch` knows how to return to 32-bit code.
+            Target::Nacl32 => (u64::from(Selectors::of(base).code) << 32, 0),
+            _ => (base, sandbox.setup.imports.len() as u32),
+        };
         Ok(Box::new(Self {
             status: status.ok_or(Error::Limit("threads"))?,
-            base: sandbox.cage.base(),
+            origin,
+            target,
             text_size: module.text_size(),
-            x87_wiper: sandbox.cage.base() + u64::from(crossing::X87_WIPER),
+            call_springboard: base + u64::from(crossing::call_springboard(target)),
+            resume_springboard: base + u64::from(crossing::RESUME_SPRINGBOARD),
+            x87_wiper: base + u64::from(crossing::X87_WIPER),
             imports: address_of(&*sandbox.setup.imports),
-            import_count: sandbox.setup.imports.len() as u32,
+            import_count,
             cached: Cell::new(None),
             touches: Cell::new(sandbox.dormancy.touches()),
             outer_start: Cell::new(u64::MAX),
@@ -180,7 +197,7 @@ impl Thread {
             self.status.move_to(Place::Guest);
             if !self.status.has(Attention::ANY) {
                 host.current.set(self);
-                crossing::set_base(self.base);
+                crossing::set_base(self.origin);
                 let rsp = frame_below(self.home.get(), 0);
                 // SAFETY: the conditions were just checked or established, and an instance that
                 // is not threaded can be reached only through this thread.
@@ -198,30 +215,36 @@ impl Thread {
         }
         std::hint::cold_path();
         // A copy that only this path makes lets the other keep the arguments in registers.
-        self.call_slowly(outer_rsp, target, &{ arguments }, stack)
+        self.call_slowly(outer_rsp, target, &{ arguments }, stack.as_bytes(), None)
     }
 
+    /// A `return_slot` is pushed here, for a springboard that does not make the call itself.
     #[inline(never)]
     fn call_slowly(
         &self,
         outer_rsp: Option<u32>,
         target: u32,
         arguments: &Arguments,
-        stack: &[u64],
+        stack: &[u8],
+        return_slot: Option<u32>,
     ) -> Result<Returned> {
         self.admit()?;
         self.count_crossing();
         let top = outer_rsp.unwrap_or(self.home.get());
-        let rsp = frame_below(top, size_of_val(stack) as u32);
+        let mut rsp = frame_below(top, stack.len() as u32);
         if !stack.is_empty() {
             (self.sandbox.cage).write_slice(Ptr::new(rsp.into()), stack)?;
+        }
+        if let Some(slot) = return_slot {
+            rsp = rsp.wrapping_sub(size_of_val(&slot) as u32);
+            self.sandbox.cage.write(Ptr::new(rsp.into()), slot)?;
         }
         // SAFETY: `activate` establishes the conditions, and `call` has exclusive use.
         let enter = |host: &_| unsafe { crossing::call(host, self, target, rsp, arguments) };
         let returned = if outer_rsp.is_some() {
-            let start = self.base + u64::from(top.wrapping_sub(RED_ZONE));
+            let start = self.origin + u64::from(top.wrapping_sub(RED_ZONE));
             let start = self.outer_start.replace(start);
-            self.outer_end.set(self.base + u64::from(self.home.get()));
+            self.outer_end.set(self.origin + u64::from(self.home.get()));
             let returned = self.activate(enter);
             self.outer_start.set(start);
             returned?
@@ -306,7 +329,7 @@ impl Thread {
             self.adopt_threading();
             self.follow_text();
         }
-        crossing::set_base(self.base);
+        crossing::set_base(self.origin);
         self.status.move_to(Place::Guest);
     }
 
@@ -370,7 +393,7 @@ impl Thread {
 
     fn describe(&self, kind: TrapKind, accessed: Option<u32>) -> Trap {
         let (cage, module) = (&self.sandbox.cage, &self.sandbox.setup.module);
-        let unwind = |position| module.explainer().unwind(position, cage);
+        let unwind = |position| module.explainer().unwind(position, cage, self.target.word_size() as u8);
         let addresses = self.position.take().map(unwind).unwrap_or_default();
         Trap::new(kind, accessed, addresses, module.clone())
     }

@@ -32,13 +32,17 @@ pub fn assemble_bytes(source: &str, imports: &[&str]) -> Vec<u8> {
         note(NOTE_EXPORTS),
         include_str!("prelude.s"),
     );
-    let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("guest.s"), assembly).unwrap();
-    std::fs::write(directory.path().join("guest.ld"), script).unwrap();
     let line = "as guest.s -o guest.o && ld -T guest.ld -e 0 -z noexecstack guest.o -o guest";
+    move_headers(binutils(line, &[("guest.s", &assembly), ("guest.ld", &script)]))
+}
+
+/// The file `guest` that a command `line` makes of these files.
+pub fn binutils(line: &str, files: &[(&str, &str)]) -> Vec<u8> {
+    let directory = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(directory.path().join(name), text).unwrap());
     let status = Command::new("sh").args(["-c", line]).current_dir(&directory).status().unwrap();
     assert!(status.success(), "these tests need `as` and `ld`, from binutils");
-    move_headers(std::fs::read(directory.path().join("guest")).unwrap())
+    std::fs::read(directory.path().join("guest")).unwrap()
 }
 
 /// `ld` cannot load the file's headers above the text. So this moves the read-only data to the
