@@ -48,6 +48,7 @@ pub struct Global<'data> {
     pub name: &'data [u8],
     pub is_defined: bool,
     pub is_weak: bool,
+    pub is_ifunc: bool,
     /// It is hidden, and in no COMDAT group, which the whole link would share.
     pub is_private: bool,
     /// Where its `st_other` is in the file.
@@ -80,6 +81,7 @@ fn visit_globals<'data, H: FileHeader<Endian = LittleEndian>>(
             name,
             is_defined: !symbol.is_undefined(LE),
             is_weak: symbol.is_weak(),
+            is_ifunc: symbol.st_type() == elf::STT_GNU_IFUNC,
             is_private: is_hidden(symbol) && !is_grouped(symbol),
             visibility_offset: std::ptr::from_ref(symbol).addr() - bytes.as_ptr().addr() + visibility_field,
         });

@@ -51,6 +51,7 @@ mod symbols;
 mod symtab;
 mod system;
 mod unwind;
+mod variants;
 mod visibility;
 
 pub use carried::is_shared_library_name;

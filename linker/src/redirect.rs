@@ -17,15 +17,20 @@ impl Redirects {
             this.wrap(name, &format!("__wrap_{name}"), &format!("__real_{name}"));
         }
         if options.library {
-            this.0.insert(b"main".to_vec(), READY_SYMBOL.to_vec());
+            this.add(b"main", READY_SYMBOL);
         }
         this
     }
 
+    /// Sends uses of `name` to `other`.
+    pub fn add(&mut self, name: &[u8], other: &[u8]) {
+        self.0.insert(name.into(), other.into());
+    }
+
     /// Sends uses of `name` to `wrapper`, and uses of `real` to `name`.
     pub fn wrap(&mut self, name: &str, wrapper: &str, real: &str) {
-        self.0.insert(name.into(), wrapper.into());
-        self.0.insert(real.into(), name.into());
+        self.add(name.as_bytes(), wrapper.as_bytes());
+        self.add(real.as_bytes(), name.as_bytes());
     }
 
     pub fn apply<'a>(&'a self, name: &'a [u8]) -> &'a [u8] {

@@ -13,7 +13,7 @@ use crate::files::File;
 use crate::interface;
 use crate::options::Options;
 use crate::redirect::Redirects;
-use crate::support;
+use crate::{support, variants};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
@@ -56,6 +56,7 @@ pub fn select<'data>(
         pending: BTreeSet::new(),
         taken: FxHashSet::default(),
         chosen: Vec::new(),
+        stand_ins: Vec::new(),
     };
     let defined = options.definitions.iter().map(|definition| &definition.name);
     for name in defined.chain(&options.imports) {
@@ -69,8 +70,10 @@ pub fn select<'data>(
     }
     let unwinder = selector.names.get(support::FIND_FDE.as_bytes());
     let has_unwinder = unwinder.is_some_and(|name| name.state == State::Defined);
-    selector.chosen.sort_by_key(|&(position, _)| position);
-    let mut chosen: Vec<_> = selector.chosen.into_iter().map(|(_, object)| object).collect();
+    let Selector { mut chosen, stand_ins, .. } = selector;
+    chosen.sort_by_key(|&(position, _)| position);
+    let mut chosen: Vec<_> = chosen.into_iter().map(|(_, object)| object).collect();
+    stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
     if has_unwinder && !options.is_nacl() {
         let bytes = support::wrap_unwinder(redirects);
         chosen.push(Chosen { origin: support::ORIGIN.to_owned(), bytes, reason: Reason::System, scope: None });
@@ -118,6 +121,8 @@ struct Selector<'names, 'data> {
     pending: BTreeSet<Offer>,
     taken: FxHashSet<(u32, MemberId)>,
     chosen: Vec<(usize, Chosen<'data>)>,
+    /// Versions of indirect functions that are left out, each with what replaces it.
+    stand_ins: Vec<(&'data [u8], &'data [u8])>,
 }
 
 impl<'names, 'data: 'names> Selector<'names, 'data> {
@@ -203,20 +208,28 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
 
     fn take(&mut self, source: &Source<'data>, member: Member<'data>, reason: Reason) -> Result<()> {
         let Member { origin, bytes } = member;
-        let mut is_bitcode = false;
+        let (mut is_bitcode, mut has_ifunc, mut references) = (false, false, SmallVec::<[_; 16]>::new());
         each_global(&origin, bytes, |global| {
             is_bitcode |= global.name == b"__gnu_lto_slim";
+            has_ifunc |= global.is_ifunc;
             if source.scope.as_ref().is_some_and(|scope| scope.private.contains(global.name)) {
                 return;
             }
             if global.is_defined {
                 self.define(global.name);
             } else if !global.is_weak {
-                self.want(self.redirects.apply(global.name));
+                references.push(global.name);
             }
         })?;
         if is_bitcode {
             return Err(Error::input(&origin, LTO_PROBLEM));
+        }
+        let has_variants = has_ifunc && reason == Reason::Needed && references.len() <= variants::MAX_REFERENCES;
+        for &name in &references {
+            match has_variants.then(|| variants::stand_in(name, &references)).flatten() {
+                Some(stand_in) => self.stand_ins.push((name, stand_in)),
+                None => self.want(self.redirects.apply(name)),
+            }
         }
         let reason = if self.files[source.position].is_system { Reason::System } else { reason };
         self.chosen.push((source.position, Chosen { origin, bytes, reason, scope: source.scope.clone() }));

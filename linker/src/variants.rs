@@ -1,0 +1,40 @@
+//! Leaves out the versions of glibc's string functions that are not worth their room in a sandbox.
+//!
+//! An IFUNC's resolver refers to one version for each family of processors, as `__NAME_FAMILY`, and they all compute
+//! the same. So a reference to any of them may go to the SSE2 one, which every processor runs.
+
+/// `cpuid` hides AVX-512 and transactional memory. The other two serve only processors that have no AVX2.
+const LEFT_OUT: [&str; 5] = ["evex", "avx512", "rtm", "ssse3", "sse42"];
+/// What a family's name may start with.
+const FAMILIES: [&str; 3] = ["_avx", "_evex", "_ss"];
+/// The better first.
+const BASELINES: [&str; 2] = ["_sse2_unaligned", "_sse2"];
+
+/// An object with more references than this is no resolver of glibc's, and is not searched.
+pub const MAX_REFERENCES: usize = 64;
+
+/// The symbol to use in place of `name`, among the `references` of an object that defines an IFUNC.
+pub fn stand_in<'data>(name: &[u8], references: &[&'data [u8]]) -> Option<&'data [u8]> {
+    // Such names belong to the implementation.
+    let name = str::from_utf8(name).ok().filter(|name| name.starts_with("__"))?;
+    let (function, family) = name.split_at(FAMILIES.iter().filter_map(|start| name.find(start)).min()?);
+    family.split('_').find(|word| LEFT_OUT.contains(word))?;
+    BASELINES.iter().find_map(|baseline| {
+        let is_wanted = |other: &&[u8]| other.strip_prefix(function.as_bytes()) == Some(baseline.as_bytes());
+        references.iter().copied().find(is_wanted)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_version_with_a_baseline_is_replaced() {
+        let references = ["__f_sse2", "__f_sse2_unaligned", "__f_l_sse2", "g_sse2"].map(str::as_bytes);
+        let replace = |name: &str| stand_in(name.as_bytes(), &references).map(|name| str::from_utf8(name).unwrap());
+        assert_eq!(["__f_avx2_rtm", "__f_evex_movbe", "__f_ssse3"].map(replace), [Some("__f_sse2_unaligned"); 3]);
+        assert_eq!(replace("__f_l_sse42"), Some("__f_l_sse2"));
+        assert_eq!(["__f_avx2", "__f_sse2", "__h_sse42", "g_evex"].map(replace), [None; 4]);
+    }
+}
