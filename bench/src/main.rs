@@ -1,11 +1,17 @@
 //! Benchmarks, and the test campaigns that are too long for CI. `docs/benchmarks.md` has the results.
 
+mod chart;
 mod csmith;
+mod make;
 mod overhead;
+mod ports;
 mod process;
+mod schemes;
+mod start_up;
 mod statistics;
 mod sweep;
 mod toolchain;
+mod workloads;
 
 use clap::Parser;
 
@@ -13,6 +19,7 @@ use clap::Parser;
 #[derive(Parser)]
 enum Command {
     Overhead(overhead::Args),
+    StartUp(start_up::Args),
     Toolchain(toolchain::Args),
     Sweep(sweep::Args),
     Csmith(csmith::Args),
@@ -21,6 +28,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Overhead(args) => args.run(),
+        Command::StartUp(args) => args.run(),
         Command::Toolchain(args) => args.run(),
         Command::Sweep(args) => args.run(),
         Command::Csmith(args) => args.run(),

@@ -1,42 +1,14 @@
-//! Run-time overhead: the same objects, linked natively and sandboxed.
+//! Run-time overhead: each sandbox against native code from the same compiler.
 
-use crate::process::{BASES, Halite, command, succeed};
+use crate::chart;
+use crate::process::{Halite, succeed};
+use crate::schemes::{Builder, Program, Scheme};
 use crate::statistics::{geometric_mean, median, percent, quartiles};
+use crate::workloads::{WORKLOADS, Workload};
 use anyhow::{Context, ensure};
+use clap::ValueEnum;
 use object::{Object, ObjectSection, SectionKind};
-use std::path::Path;
-use std::process::Command;
-
-struct Workload {
-    /// Its source file in `workloads/`.
-    file: &'static str,
-    libraries: &'static str,
-    /// Layout is never tuned on it.
-    held_out: bool,
-}
-
-const fn tuned(file: &'static str, libraries: &'static str) -> Workload {
-    Workload { file, libraries, held_out: false }
-}
-
-const fn held_out(file: &'static str, libraries: &'static str) -> Workload {
-    Workload { file, libraries, held_out: true }
-}
-
-const WORKLOADS: [Workload; 12] = [
-    tuned("zlib.c", "-lz"),
-    tuned("zstd.c", "-lzstd"),
-    tuned("sqlite.c", "-lsqlite3 -lm"),
-    tuned("lua.c", "-llua5.4 -lm"),
-    tuned("jpeg.c", "-ljpeg"),
-    tuned("expat.c", "-lexpat"),
-    tuned("crypto.c", "-lsodium"),
-    tuned("containers.cpp", ""),
-    held_out("bzip2.c", "-lbz2"),
-    held_out("regex.cpp", ""),
-    held_out("words.rs", ""),
-    held_out("threads.c", "-llzma -pthread"),
-];
+use std::path::{Path, PathBuf};
 
 /// Print the run-time overhead and code growth over native code
 #[derive(clap::Args)]
@@ -46,104 +18,138 @@ pub struct Args {
     /// Rounds of interleaved runs
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// What to measure
+    #[arg(long, value_delimiter = ',', default_value = "any-base,base-zero,threaded")]
+    schemes: Vec<Scheme>,
+    /// Measure every scheme. The first run builds Wasmtime and the libraries, which takes minutes
+    #[arg(long, conflicts_with = "schemes")]
+    all: bool,
+    /// Draw Halite beside Wasmtime and wasm2c in this SVG file
+    #[arg(long, requires = "all")]
+    chart: Option<PathBuf>,
     /// Run only these workloads
+    #[arg(value_parser = WORKLOADS.each_ref().map(Workload::name))]
     names: Vec<String>,
 }
 
-/// A workload's ratios to native code.
+/// A workload's results.
 struct Row {
-    held_out: bool,
-    /// At another base and at base zero.
-    time: [f64; 2],
-    size: f64,
+    workload: &'static Workload,
+    /// The time of the first scheme's native program, in seconds.
+    native: f64,
+    /// For each scheme that it can be built for, the quartiles of its ratio to native code.
+    ratios: Vec<Option<[f64; 3]>>,
+    /// The ratio of the first scheme's code size, if it uses the system's libraries.
+    size: Option<f64>,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let halite = self.halite.path()?;
-        println!("| Workload | Native, ms | Any base, % | Base zero, % | Code growth, % |\n|---|--:|--:|--:|--:|");
-        let mut rows = Vec::new();
-        for workload in WORKLOADS
-            .iter()
-            .filter(|workload| self.names.is_empty() || self.names.iter().any(|name| name == workload.name()))
-        {
-            let scratch = tempfile::tempdir()?;
-            workload.build(scratch.path(), &halite)?;
-            rows.push(workload.measure(scratch.path(), &halite, self.rounds)?);
-        }
-        for (label, wanted) in [("tuned on", Some(false)), ("held out", Some(true)), ("all", None)] {
-            let rows: Vec<&Row> =
-                rows.iter().filter(|row| wanted.is_none_or(|wanted| wanted == row.held_out)).collect();
-            if !rows.is_empty() {
-                let mean = |ratio: fn(&Row) -> f64| percent(geometric_mean(rows.iter().map(|row| ratio(row))));
-                let [any, zero, size] = [mean(|row| row.time[0]), mean(|row| row.time[1]), mean(|row| row.size)];
-                println!("| **Geometric mean, {label}** | | **{any:.1}** | **{zero:.1}** | **{size:.0}** |");
-            }
+        let builder = Builder::new(&self.halite)?;
+        let schemes = if self.all { Scheme::value_variants() } else { &self.schemes };
+        let (ported, system): (Vec<_>, Vec<_>) = schemes.iter().partition(|scheme| scheme.is_ported());
+        self.table(&builder, &system)?;
+        let rows = self.table(&builder, &ported)?;
+        if let Some(path) = &self.chart {
+            let series = |(column, scheme): (usize, &Scheme)| {
+                let ratios = Vec::from_iter(rows.iter().filter_map(|row| Some(row.ratios[column]?[1])));
+                (
+                    scheme.heading(),
+                    ratios.iter().copied().chain([geometric_mean(ratios.clone())]).map(percent).collect(),
+                )
+            };
+            let groups = Vec::from_iter(rows.iter().map(|row| row.workload.name()).chain(["mean"]));
+            std::fs::write(path, chart::draw(&groups, &Vec::from_iter(ported[..3].iter().enumerate().map(series))))?;
         }
         Ok(())
+    }
+
+    /// Measures these schemes, and prints a row for each workload as it goes.
+    fn table(&self, builder: &Builder, schemes: &[Scheme]) -> anyhow::Result<Vec<Row>> {
+        let Some(first) = schemes.first() else { return Ok(Vec::new()) };
+        let mut headings = Vec::from_iter(schemes.iter().map(|scheme| scheme.heading()));
+        headings.extend((!first.is_ported()).then_some("Code growth"));
+        println!("| Workload | Native, ms | {}, % |", headings.join(", % | "));
+        println!("|---|--:|{}", "--:|".repeat(headings.len()));
+        let mut rows = Vec::new();
+        for workload in WORKLOADS.iter().filter(|it| self.names.is_empty() || self.names.contains(&it.name().into())) {
+            let pairs: Vec<_> =
+                schemes.iter().map(|&scheme| builder.build(workload, scheme)).collect::<Result<_, _>>()?;
+            let Some([native, sandboxed]) = pairs.iter().flatten().next() else { continue };
+            let mut row = measure(workload, &pairs, self.rounds)?;
+            if !first.is_ported() {
+                row.size = Some(code_size(&sandboxed.file)? / code_size(&native.file)?);
+            }
+            print_row(&row);
+            rows.push(row);
+        }
+        print_means(&rows);
+        Ok(rows)
     }
 }
 
-impl Workload {
-    fn name(&self) -> &'static str {
-        self.file.split('.').next().unwrap_or_default()
-    }
+/// Runs every program once a round, starting with another each time, and checks each output.
+fn measure(workload: &'static Workload, pairs: &[Option<[Program; 2]>], rounds: u32) -> anyhow::Result<Row> {
+    let mut programs: Vec<&Program> = Vec::new();
+    let mut index_of = |program| {
+        programs.iter().position(|&known| known == program).unwrap_or_else(|| {
+            programs.push(program);
+            programs.len() - 1
+        })
+    };
+    let pairs = Vec::from_iter(pairs.iter().map(|pair| pair.as_ref().map(|pair| pair.each_ref().map(&mut index_of))));
 
-    /// Links `native` and `module.sbx` in `directory`.
-    fn build(&self, directory: &Path, halite: &Path) -> anyhow::Result<()> {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads").join(self.file);
-        if self.file.ends_with(".rs") {
-            let rustc =
-                |arguments| command(directory, "rustc", &format!("--edition 2024 -O -C strip=debuginfo {arguments}"));
-            succeed(rustc("-C target-feature=+crt-static -o native").arg(&source))?;
-            succeed(rustc("-o module.sbx -C").arg(format!("linker={}", halite.display())).arg(&source))?;
-        } else {
-            let driver = if self.file.ends_with(".cpp") { "c++" } else { "cc" };
-            succeed(command(directory, driver, "-O2 -c -o main.o").arg(&source))?;
-            succeed(&mut command(
-                directory,
-                driver,
-                &format!("-static -Wl,--gc-sections main.o {} -o native", self.libraries),
-            ))?;
-            succeed(&mut command(directory, halite, &format!("{driver} main.o {} -o module.sbx", self.libraries)))?;
+    let (mut times, mut outputs) = (vec![Vec::new(); programs.len()], vec![Vec::new(); programs.len()]);
+    for round in 0..rounds as usize {
+        for index in (0..programs.len()).map(|turn| (turn + round) % programs.len()) {
+            let output = succeed(&mut programs[index].command())?;
+            times[index].push(String::from_utf8(output.stderr)?.trim().parse::<f64>().context("a workload's time")?);
+            outputs[index] = output.stdout;
         }
-        Ok(())
-    }
-
-    /// Prints the workload's row of the table.
-    fn measure(&self, directory: &Path, halite: &Path, rounds: u32) -> anyhow::Result<Row> {
-        let sandboxed = BASES.map(|base| command(directory, halite, &format!("run {base} module.sbx")));
-        let mut commands: Vec<Command> =
-            [command(directory, directory.join("native"), "")].into_iter().chain(sandboxed).collect();
-        let expected = succeed(&mut commands[0])?.stdout;
-        let mut times = vec![Vec::new(); commands.len()];
-        for round in 0..rounds as usize {
-            for index in (0..commands.len()).map(|turn| (turn + round) % times.len()).collect::<Vec<_>>() {
-                let output = succeed(&mut commands[index])?;
-                ensure!(
-                    output.stdout == expected,
-                    "{:?} printed something else than the native program",
-                    commands[index]
-                );
-                times[index]
-                    .push(String::from_utf8(output.stderr)?.trim().parse::<f64>().context("a workload's time")?);
-            }
+        for &[native, sandboxed] in pairs.iter().flatten() {
+            let command = programs[sandboxed].command();
+            ensure!(
+                outputs[sandboxed] == outputs[native],
+                "{command:?} printed something else than the native program"
+            );
         }
-
-        let ratios = [1, 2]
-            .map(|index| quartiles(times[index].iter().zip(&times[0]).map(|(sandboxed, native)| sandboxed / native)));
-        let [any, zero] = ratios
-            .map(|ratios| ratios.map(percent))
-            .map(|[low, middle, high]| format!("{middle:.1} ({low:.1} to {high:.1})"));
-        let size = code_size(&directory.join("module.sbx"))? / code_size(&directory.join("native"))?;
-        let (name, native) = (self.name(), 1000.0 * median(times[0].clone()));
-        println!(
-            "| {name}{} | {native:.0} | {any} | {zero} | {:.0} |",
-            if self.held_out { " (held out)" } else { "" },
-            percent(size)
-        );
-        Ok(Row { held_out: self.held_out, time: ratios.map(|[_, middle, _]| middle), size })
     }
+    let ratios =
+        |[native, sandboxed]: [usize; 2]| quartiles(times[sandboxed].iter().zip(&times[native]).map(|(a, b)| a / b));
+    let ratios = pairs.iter().map(|pair| pair.map(ratios)).collect();
+    Ok(Row { workload, native: median(times[0].clone()), ratios, size: None })
+}
+
+fn print_row(row: &Row) {
+    let note = if row.workload.held_out { " (held out)" } else { "" };
+    print!("| {}{note} | {:.0} |", row.workload.name(), 1000.0 * row.native);
+    for ratios in &row.ratios {
+        match ratios.map(|ratios| ratios.map(percent)) {
+            Some([low, middle, high]) => print!(" {middle:.1} ({low:.1} to {high:.1}) |"),
+            None => print!(" |"),
+        }
+    }
+    println!("{}", row.size.map_or(String::new(), |size| format!(" {:.0} |", percent(size))));
+}
+
+fn print_means(rows: &[Row]) {
+    for (label, wanted) in [("tuned on", Some(false)), ("held out", Some(true)), ("all", None)] {
+        let rows = Vec::from_iter(rows.iter().filter(|row| wanted.is_none_or(|it| it == row.workload.held_out)));
+        let Some(first) = rows.first() else { continue };
+        let print = |ratios: Vec<f64>, digits| match ratios.is_empty() {
+            true => print!(" |"),
+            false => print!(" **{:.digits$}** |", percent(geometric_mean(ratios))),
+        };
+        print!("| **Geometric mean, {label}** | |");
+        for column in 0..first.ratios.len() {
+            print(rows.iter().filter_map(|row| Some(row.ratios[column]?[1])).collect(), 1);
+        }
+        if first.size.is_some() {
+            print(rows.iter().filter_map(|row| row.size).collect(), 0);
+        }
+        println!();
+    }
+    println!();
 }
 
 fn code_size(path: &Path) -> anyhow::Result<f64> {

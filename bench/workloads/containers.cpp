@@ -7,17 +7,17 @@
 
 struct Node {
     virtual ~Node() = default;
-    virtual long value(long x) const = 0;
+    virtual int64_t value(int64_t x) const = 0;
 };
 struct Leaf : Node {
-    long constant = next_random() % 100;
-    long value(long x) const override { return x ^ constant; }
+    int64_t constant = next_random() % 100;
+    int64_t value(int64_t x) const override { return x ^ constant; }
 };
 static std::unique_ptr<Node> grow(int depth);
 template <int Shift> struct Pair : Node {
     std::unique_ptr<Node> left, right;
     explicit Pair(int depth) : left(grow(depth)), right(grow(depth)) {}
-    long value(long x) const override { return left->value(x + 1) + (right->value(x) >> Shift); }
+    int64_t value(int64_t x) const override { return left->value(x + 1) + (right->value(x) >> Shift); }
 };
 static std::unique_ptr<Node> grow(int depth) {
     if (depth <= 0) return std::make_unique<Leaf>();
@@ -34,7 +34,7 @@ int main() {
     for (const auto &[word, count] : counts) out << word << ' ' << count << ' ' << count / 7.0 << '\n';
     for (int round = 0; round < 200; round++) {
         auto tree = grow(12);
-        for (long x = 0; x < 100; x++) out << tree->value(x);
+        for (int64_t x = 0; x < 100; x++) out << tree->value(x);
     }
     std::string result = out.str();
     return finish(start, result.data(), result.size());

@@ -2,10 +2,10 @@
 #include <expat.h>
 
 static void element(void *totals, const char *name, const char **attributes) {
-    for (; *attributes; attributes++) ((long *)totals)[0] += **attributes;
+    for (; *attributes; attributes++) ((int64_t *)totals)[0] += **attributes;
 }
 
-static void text(void *totals, const char *data, int size) { ((long *)totals)[1] += size; }
+static void text(void *totals, const char *data, int size) { ((int64_t *)totals)[1] += size; }
 
 int main(void) {
     char *words = prose(1 << 20), *document = buffer(4 << 20), *end = document + sprintf(document, "<list>");
@@ -13,7 +13,7 @@ int main(void) {
         end += sprintf(end, "<item id='%d' k%d=\"%.*s\"><p%d>%.*s &amp; more</p%d><!-- note --></item>\n", i, i % 17,
                        next_random() % 20, words, i % 5, next_random() % 80, words, i % 5);
     end += sprintf(end, "</list>");
-    long totals[2] = {0};
+    int64_t totals[2] = {0};
     double start = cpu_seconds();
     for (int round = 0; round < 10; round++) {
         XML_Parser parser = XML_ParserCreate(NULL);

@@ -1,6 +1,6 @@
 #include "workload.h"
-#include <lua5.4/lauxlib.h>
-#include <lua5.4/lualib.h>
+#include <lauxlib.h>
+#include <lualib.h>
 
 static const char script[] =
     "local function fib(n) if n < 2 then return n end return fib(n - 1) + fib(n - 2) end\n"

@@ -41,6 +41,6 @@ static inline int finish(double start, const void *result, size_t size) {
     fprintf(stderr, "%f\n", cpu_seconds() - start);
     uint64_t hash = 0xcbf29ce484222325u;
     for (size_t at = 0; at < size; at++) hash = (hash ^ ((const unsigned char *)result)[at]) * 0x100000001b3u;
-    printf("%zu bytes, %016lx\n", size, hash);
+    printf("%zu bytes, %016llx\n", size, (unsigned long long)hash);
     return 0;
 }

@@ -1,0 +1,97 @@
+//! The programs in `workloads/`, and the libraries that each needs.
+
+use std::path::{Path, PathBuf};
+
+pub struct Workload {
+    /// Its source file in `workloads/`.
+    pub file: &'static str,
+    /// What links it with the system's libraries.
+    pub libraries: &'static str,
+    /// Layout is never tuned on it.
+    pub held_out: bool,
+    /// How to build it without them, for the sandboxes that cannot take them.
+    pub port: Option<Port>,
+}
+
+/// A library as portable C, with the same settings on every target.
+pub struct Port {
+    /// The crate in `sources/Cargo.toml` that bundles it, or nothing if the compiler's libraries do.
+    pub package: &'static str,
+    /// The folder in that crate, whose C files are compiled.
+    pub folder: &'static str,
+    /// Files are left out if their path in the folder starts with one of these words.
+    pub skipped: &'static str,
+    pub flags: &'static str,
+    /// Whether the NaCl targets' support library has all that it calls.
+    pub on_nacl: bool,
+}
+
+const fn library(package: &'static str, folder: &'static str, skipped: &'static str, flags: &'static str) -> Port {
+    Port { package, folder, skipped, flags, on_nacl: true }
+}
+
+const ZLIB: Port = library("libz-sys", "src/zlib", "gz contrib", "");
+const ZSTD: Port = library(
+    "zstd-sys",
+    "zstd/lib",
+    "deprecated dictBuilder legacy",
+    "-DZSTD_DISABLE_ASM -DDYNAMIC_BMI2=0 -DZSTD_TRACE=0",
+);
+const SQLITE: Port = library(
+    "libsqlite3-sys",
+    "sqlite3",
+    "wasm32",
+    "-DSQLITE_OS_OTHER -DSQLITE_THREADSAFE=0 -DSQLITE_TEMP_STORE=3 -DSQLITE_OMIT_LOCALTIME -DSQLITE_OMIT_LOAD_EXTENSION",
+);
+const LUA: Port =
+    library("lua-src", "lua-5.4.9", "lua.c luac ldblib linit liolib lmathlib loadlib loslib", "-Dl_signalT=int");
+const EXPAT: Port = library("expat-sys", "expat/lib", "xmltok_", "-DHAVE_MEMMOVE -DXML_DTD -DXML_NS -DBYTEORDER=1234");
+const SODIUM: Port = Port {
+    on_nacl: false,
+    ..library("libsodium-sys-stable", "libsodium-stable/src/libsodium", "", "-DCONFIGURED -DNATIVE_LITTLE_ENDIAN")
+};
+const BZIP2: Port = library("bzip2-sys", "bzip2-1.0.8", "bzip2 dlltest mk251 spewG unzcrash", "");
+const LIBCXX: Port = Port { on_nacl: false, ..library("", "", "", "-stdlib=libc++ -fno-exceptions") };
+
+const fn tuned(file: &'static str, libraries: &'static str, port: Option<Port>) -> Workload {
+    Workload { file, libraries, held_out: false, port }
+}
+
+const fn held_out(file: &'static str, libraries: &'static str, port: Option<Port>) -> Workload {
+    Workload { file, libraries, held_out: true, port }
+}
+
+pub const WORKLOADS: [Workload; 12] = [
+    tuned("zlib.c", "-lz", Some(ZLIB)),
+    tuned("zstd.c", "-lzstd", Some(ZSTD)),
+    tuned("sqlite.c", "-lsqlite3 -lm", Some(SQLITE)),
+    tuned("lua.c", "-llua5.4 -lm", Some(LUA)),
+    tuned("jpeg.c", "-ljpeg", None),
+    tuned("expat.c", "-lexpat", Some(EXPAT)),
+    tuned("crypto.c", "-lsodium", Some(SODIUM)),
+    tuned("containers.cpp", "", Some(LIBCXX)),
+    held_out("bzip2.c", "-lbz2", Some(BZIP2)),
+    held_out("regex.cpp", "", Some(LIBCXX)),
+    held_out("words.rs", "", None),
+    held_out("threads.c", "-llzma -pthread", None),
+];
+
+impl Workload {
+    pub fn name(&self) -> &'static str {
+        self.file.split('.').next().unwrap_or_default()
+    }
+
+    pub fn source(&self) -> PathBuf {
+        own_file("workloads").join(self.file)
+    }
+
+    /// The name of the command that compiles and links it.
+    pub fn driver(&self) -> &'static str {
+        if self.file.ends_with(".cpp") { "c++" } else { "cc" }
+    }
+}
+
+/// A file or folder in `bench/`.
+pub fn own_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
