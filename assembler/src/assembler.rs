@@ -24,6 +24,7 @@ pub struct Assembler<'a> {
     pub(crate) growth: Growth,
     /// The first misuse of a method that returns no `Result`.
     pub(crate) misuse: Option<Error>,
+    pub(crate) expects_threads: bool,
     names: FxHashMap<Vec<u8>, SymbolId>,
 }
 
@@ -90,6 +91,7 @@ impl<'a> Assembler<'a> {
             traps: Vec::new(),
             growth: Growth::default(),
             misuse: None,
+            expects_threads: false,
             names: FxHashMap::default(),
         }
     }
@@ -102,6 +104,12 @@ impl<'a> Assembler<'a> {
     /// What the code is guarded for.
     pub fn sandbox(&self) -> Sandbox {
         self.object.sandbox
+    }
+
+    /// Spends five bytes on each call that follows, so that all of them stay fast in an instance with several threads.
+    /// Otherwise only those whose padding has that much room do, which is about five in six.
+    pub fn expect_threads(&mut self) {
+        self.expects_threads = true;
     }
 
     /// Puts the code that follows into a new section, which a linker can drop alone.

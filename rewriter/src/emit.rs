@@ -1,6 +1,6 @@
 //! Feeds the discovered code to the assembler, with labels for its addresses and liveness for its guards.
 
-use crate::Error;
+use crate::{Error, Options};
 use crate::discover::{Code, Marks};
 use crate::graph::{Graph, Node};
 use crate::lift::{Lifted, Link, Role, direct};
@@ -45,10 +45,13 @@ pub struct Emitter<'a, 'o> {
     return_address_loads: Vec<Address>,
 }
 
-pub fn emit<'o>(object: Object<'o>, found: Analysis) -> Result<(Assembled<'o>, Originals), Error> {
+pub fn emit<'o>(object: Object<'o>, found: Analysis, options: &Options) -> Result<(Assembled<'o>, Originals), Error> {
     let Analysis { text, code, graph, .. } = found;
     let markers = marker_relocations(&object, text);
     let mut asm = Assembler::extending(object);
+    if options.expect_threads {
+        asm.expect_threads();
+    }
     let labels = (0..graph.block_count()).map(|_| asm.label()).collect();
     let mut emitter = Emitter {
         found,

@@ -40,6 +40,9 @@ pub const MAX_STACK_STEP: u32 = 16 * 1024;
 /// At base zero, this turns any word into the address of a bundle in the region.
 pub const ZERO_BASE_MASK: u32 = IMAGE_LIMIT - BUNDLE_SIZE;
 
+/// A `nop` just before a call, which promises that nothing branches to the call itself. The loader may replace the pair.
+pub const CALL_MARKER: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x01];
+
 /// The owner name of Halite's ELF notes.
 pub const NOTE_NAME: &[u8] = b"Halite";
 /// The note that holds the format version and the target, as two 32-bit words.

@@ -23,6 +23,7 @@ extern crate alloc;
 extern crate std;
 
 mod allow_list;
+mod calls;
 mod decode;
 mod dormant;
 mod elf;

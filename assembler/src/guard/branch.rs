@@ -52,12 +52,34 @@ impl Assembler<'_> {
     }
 
     pub(super) fn call(&mut self, op: &Op) -> Result<(), Error> {
+        let target = direct_target(op)?;
+        if self.sandbox() != Sandbox::X86_64 {
+            self.call_by_jump(|assembler| assembler.jump_to_symbol(target));
+            return Ok(());
+        }
         self.stream.anchor();
         self.stream.put_bytes(&[0xe8]);
-        self.stream.put_field(elf::R_X86_64_PLT32, direct_target(op)?);
-        self.stream.end(Shape::Call);
-        self.stack_was_accessed();
+        self.stream.put_field(elf::R_X86_64_PLT32, target);
+        self.end_call();
         Ok(())
+    }
+
+    fn end_call(&mut self) {
+        self.stream.end(Shape::Call { needs_marker: self.expects_threads });
+        self.stack_was_accessed();
+    }
+
+    /// Native Client never returns by `ret`, and some processors are very slow at a `call` that none matches.
+    /// So this pushes the return address and jumps, which also leaves the padding where it never runs.
+    fn call_by_jump(&mut self, jump: impl FnOnce(&mut Self)) {
+        let back = self.label();
+        self.stream.put_bytes(&[0x68]);
+        self.stream.put_field(elf::R_X86_64_32S, back.into());
+        self.stream.end(Shape::Exact);
+        jump(self);
+        self.bind_entry(back);
+        // This keeps the padding inside the call's own unwind and line data.
+        self.stream.anchor();
     }
 
     pub(super) fn indirect_branch(&mut self, op: &Op) -> Result<(), Error> {
@@ -107,16 +129,23 @@ impl Assembler<'_> {
     }
 
     fn and_then_jump(&mut self, op: &Op, register: Register) {
-        let call = Class::of(op.instruction.code()) == Class::IndirectCall;
-        if call {
+        let jump = |assembler: &mut Self| {
+            assembler.put_and_then_jump(register, false);
+            assembler.end_branch(Shape::Barrier);
+        };
+        if Class::of(op.instruction.code()) == Class::IndirectJump {
+            if self.guards.last_pop == Some((register, self.stream.next_atom())) {
+                // Straight after a `pop`, the verifier would take the jump for a return.
+                self.keep_nop();
+            }
+            jump(self);
+        } else if self.sandbox() == Sandbox::X86_64 {
             self.stream.anchor();
-            self.stack_was_accessed();
-        } else if self.guards.last_pop == Some((register, self.stream.next_atom())) {
-            // Straight after a `pop`, the verifier would take the jump for a return.
-            self.keep_nop();
+            self.put_and_then_jump(register, true);
+            self.end_call();
+        } else {
+            self.call_by_jump(jump);
         }
-        self.put_and_then_jump(register, call);
-        self.end_branch(if call { Shape::Call } else { Shape::Barrier });
     }
 
     pub(super) fn guard_return(&mut self, op: &Op) -> Result<(), Error> {
