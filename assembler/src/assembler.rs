@@ -101,6 +101,14 @@ impl<'a> Assembler<'a> {
         &mut self.object
     }
 
+    /// Makes room for so many more instructions in the current section, which saves growing step by step.
+    pub fn reserve(&mut self, instructions: usize) {
+        self.stream.atoms.reserve(instructions + 8);
+        self.stream.bytes.reserve(4 * instructions + 32);
+        self.labels.reserve(instructions / 2);
+        self.current_section().marks.reserve(instructions + 1);
+    }
+
     /// What the code is guarded for.
     pub fn sandbox(&self) -> Sandbox {
         self.object.sandbox

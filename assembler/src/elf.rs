@@ -1,9 +1,8 @@
-//! An ELF relocatable object held in memory, and its serialisation.
+//! An ELF relocatable object held in memory.
 
 use crate::{Error, Sandbox};
 use halite_verifier::layout::{FORMAT_VERSION, NOTE_FORMAT, NOTE_NAME};
 use object::elf;
-use object::write::elf::{FileHeader, Rel, SectionHeader, SectionIndex, Sym, SymbolIndex, Writer};
 use std::borrow::Cow;
 
 /// The section whose presence marks an object as sandboxed.
@@ -137,10 +136,11 @@ impl<'a> Section<'a> {
     /// The note that gives a sandboxed object's format version and target.
     pub(crate) fn format_note(sandbox: Sandbox) -> Self {
         let header = [NOTE_NAME.len() as u32 + 1, 8, NOTE_FORMAT];
-        let mut data: Vec<u8> = header.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let mut data = Vec::with_capacity(32);
+        data.extend(header.map(u32::to_le_bytes).as_flattened());
         data.extend(NOTE_NAME);
         data.resize((data.len() + 1).next_multiple_of(4), 0);
-        data.extend([FORMAT_VERSION, sandbox.number()].iter().flat_map(|word| word.to_le_bytes()));
+        data.extend([FORMAT_VERSION, sandbox.number()].map(u32::to_le_bytes).as_flattened());
         Self { kind: elf::SHT_NOTE, data: data.into(), ..Self::new(NOTE_SECTION, 0, 4) }
     }
 }
@@ -226,186 +226,6 @@ impl<'a> Object<'a> {
         if let Some(name) = names.find(|name| name.contains(&0)) {
             return Err(Error::Name(name.escape_ascii().to_string()));
         }
-        let relocation_names: Vec<Vec<u8>> = (self.sections.iter())
-            .map(|s| if s.relocations.is_empty() { Vec::new() } else { [b".rela", &*s.name].concat() })
-            .collect();
-        let mut file = Vec::new();
-        let mut writer = Writer::new(object::Endianness::Little, true, &mut file);
-        let plan = Plan::reserve(self, &relocation_names, &mut writer);
-        plan.write_contents(self, &mut writer);
-        plan.write_headers(self, &mut writer);
-        Ok(file)
-    }
-}
-
-/// Where one section or relocation table goes in the file.
-#[derive(Clone, Copy)]
-struct Slot {
-    index: SectionIndex,
-    name: object::write::StringId,
-    offset: usize,
-}
-
-/// Where everything goes in the file: `object`'s writer wants it all reserved before it writes.
-struct Plan {
-    groups: Vec<(Slot, Vec<SectionIndex>)>,
-    /// The slots of each kept section and of its relocations.
-    sections: Vec<Option<(Slot, Option<Slot>)>>,
-    /// The kept symbols in file order.
-    symbols: Vec<Sym>,
-    symbol_indices: Vec<SymbolIndex>,
-    local_count: u32,
-}
-
-/// Contents start on this boundary in the file, whatever their alignment in memory.
-const FILE_ALIGN: usize = 8;
-
-impl Plan {
-    fn reserve<'w>(object: &'w Object, relocation_names: &'w [Vec<u8>], writer: &mut Writer<'w>) -> Self {
-        writer.reserve_file_header();
-        let slot = |writer: &mut Writer<'w>, name: &'w [u8], size: usize| Slot {
-            index: writer.reserve_section_index(),
-            name: writer.add_section_name(name),
-            offset: writer.reserve(size, FILE_ALIGN),
-        };
-        let kept = |section: &Section| section.kind != elf::SHT_NULL;
-
-        let mut group_words = vec![1; object.groups.len()];
-        for section in object.sections.iter().filter(|s| kept(s)) {
-            if let Some(group) = section.group {
-                group_words[group.0 as usize] += 1 + usize::from(!section.relocations.is_empty());
-            }
-        }
-        let mut groups: Vec<_> =
-            group_words.iter().map(|words| (slot(writer, b".group", 4 * words), Vec::new())).collect();
-
-        let mut sections = Vec::with_capacity(object.sections.len());
-        for (section, relocation_name) in object.sections.iter().zip(relocation_names) {
-            sections.push(kept(section).then(|| {
-                let contents = slot(writer, &section.name, section.data.len());
-                let table_size = section.relocations.len() * size_of::<elf::Rela64<object::Endianness>>();
-                let table = (table_size > 0).then(|| slot(writer, relocation_name, table_size));
-                if let Some(group) = section.group {
-                    groups[group.0 as usize].1.extend([Some(contents), table].iter().flatten().map(|s| s.index));
-                }
-                (contents, table)
-            }));
-        }
-
-        let mut plan = Self { groups, sections, symbols: Vec::new(), symbol_indices: Vec::new(), local_count: 0 };
-        plan.symbol_indices = vec![writer.reserve_null_symbol_index(); object.symbols.len()];
-        plan.reserve_symbols(object, true, writer);
-        plan.local_count = writer.symbol_count();
-        plan.reserve_symbols(object, false, writer);
-
-        writer.reserve_symtab_section_index();
-        writer.reserve_symtab();
-        if writer.symtab_shndx_needed() {
-            writer.reserve_symtab_shndx_section_index();
-        }
-        writer.reserve_symtab_shndx();
-        writer.reserve_strtab_section_index();
-        writer.reserve_strtab();
-        writer.reserve_shstrtab_section_index();
-        writer.reserve_shstrtab();
-        writer.reserve_section_headers();
-        plan
-    }
-
-    fn reserve_symbols<'w>(&mut self, object: &'w Object, local: bool, writer: &mut Writer<'w>) {
-        for (id, symbol) in object.each_symbol().filter(|(_, symbol)| symbol.is_local() == local) {
-            let (section, st_shndx) = match symbol.home {
-                Home::Undefined => (None, elf::SHN_UNDEF),
-                Home::Absolute => (None, elf::SHN_ABS),
-                Home::Common => (None, elf::SHN_COMMON),
-                Home::Section(section) => match self.index_of(section) {
-                    None => continue,
-                    index => (index, 0),
-                },
-                Home::Removed => continue,
-            };
-            self.symbol_indices[id.0 as usize] = writer.reserve_symbol_index(section);
-            self.symbols.push(Sym {
-                name: (!symbol.name.is_empty()).then(|| writer.add_string(&symbol.name)),
-                section,
-                st_info: symbol.binding << 4 | symbol.kind,
-                st_other: symbol.other,
-                st_shndx,
-                st_value: symbol.value,
-                st_size: symbol.size,
-            });
-        }
-    }
-
-    fn index_of(&self, section: SectionId) -> Option<SectionIndex> {
-        self.sections[section.0 as usize].map(|(contents, _)| contents.index)
-    }
-
-    fn write_contents(&self, object: &Object, writer: &mut Writer) {
-        let header = FileHeader {
-            os_abi: elf::ELFOSABI_GNU,
-            abi_version: 0,
-            e_type: elf::ET_REL,
-            e_machine: elf::EM_X86_64,
-            e_entry: 0,
-            e_flags: 0,
-        };
-        writer.write_file_header(&header).expect("a vector grows as needed");
-        for ((slot, members), group) in self.groups.iter().zip(&object.groups) {
-            writer.pad_until(slot.offset);
-            writer.write(&if group.comdat { elf::GRP_COMDAT } else { 0 }.to_le_bytes());
-            members.iter().for_each(|&member| writer.write_comdat_entry(member));
-        }
-        for (section, slots) in object.sections.iter().zip(&self.sections) {
-            let Some((contents, table)) = slots else { continue };
-            writer.pad_until(contents.offset);
-            writer.write(&section.data);
-            let Some(table) = table else { continue };
-            writer.pad_until(table.offset);
-            for relocation in &section.relocations {
-                let r_sym = self.symbol_indices[relocation.symbol.0 as usize].0;
-                let entry =
-                    Rel { r_offset: relocation.offset, r_sym, r_type: relocation.kind, r_addend: relocation.addend };
-                writer.write_relocation(true, &entry);
-            }
-        }
-        writer.write_null_symbol();
-        self.symbols.iter().for_each(|symbol| writer.write_symbol(symbol));
-        writer.write_symtab_shndx();
-        writer.write_strtab();
-        writer.write_shstrtab();
-    }
-
-    fn write_headers(&self, object: &Object, writer: &mut Writer) {
-        let symtab = writer.symtab_index();
-        writer.write_null_section_header();
-        for ((slot, members), group) in self.groups.iter().zip(&object.groups) {
-            let signature = self.symbol_indices[group.signature.0 as usize];
-            writer.write_comdat_section_header(slot.name, symtab, signature, slot.offset, members.len());
-        }
-        for (section, slots) in object.sections.iter().zip(&self.sections) {
-            let Some((contents, table)) = slots else { continue };
-            let in_group = if section.group.is_some() { elf::SHF_GROUP.into() } else { 0 };
-            writer.write_section_header(&SectionHeader {
-                name: Some(contents.name),
-                sh_type: section.kind,
-                sh_flags: section.flags | in_group,
-                sh_addr: 0,
-                sh_offset: contents.offset as u64,
-                sh_size: section.data.len() as u64 + section.zeroed,
-                sh_link: section.link.and_then(|link| self.index_of(link)).map_or(0, |index| index.0),
-                sh_info: 0,
-                sh_addralign: section.align,
-                sh_entsize: section.entry_size,
-            });
-            if let Some(table) = table {
-                let count = section.relocations.len();
-                writer.write_relocation_section_header(table.name, contents.index, symtab, table.offset, count, true);
-            }
-        }
-        writer.write_symtab_section_header(self.local_count);
-        writer.write_symtab_shndx_section_header();
-        writer.write_strtab_section_header();
-        writer.write_shstrtab_section_header();
+        Ok(crate::write::write(self))
     }
 }

@@ -49,6 +49,7 @@ mod op;
 mod output;
 mod report;
 mod sandbox;
+mod write;
 
 pub use assembler::{Access, Assembler};
 pub use class::Class;

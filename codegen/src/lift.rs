@@ -45,6 +45,7 @@ impl Lifter<'_, '_, '_> {
         let Self { function, listing, .. } = self;
         let constants = self.move_constants();
         self.list_handlers();
+        self.batch.assembler.reserve(listing.instructions.len());
         self.batch.assembler.begin_function();
         self.batch.assembler.align_to_bundle();
 
