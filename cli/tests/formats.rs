@@ -18,6 +18,23 @@ fn version_1_links_and_runs() {
 }
 
 #[test]
+fn version_1_of_the_nacl_targets_links_and_runs() {
+    let fixtures: [(_, &[u8], &[u8]); 2] = [
+        ("nacl64", include_bytes!("formats/v1-nacl64.o"), include_bytes!("formats/v1-nacl64.nexe")),
+        ("nacl32", include_bytes!("formats/v1-nacl32.o"), include_bytes!("formats/v1-nacl32.nexe")),
+    ];
+    for (target, object, module) in fixtures {
+        let scratch = Scratch::new();
+        scratch.write("old.o", object).write("old.nexe", module);
+        scratch.halite(&format!("link --target {target} -nostdlib old.o -o new.nexe")).succeeded();
+        for module in ["old.nexe", "new.nexe"] {
+            let outcome = scratch.halite(&format!("run {module}"));
+            assert_eq!((outcome.status, &*outcome.stdout), (9, "format 1\n"));
+        }
+    }
+}
+
+#[test]
 fn a_later_version_is_refused() {
     let later = |file: &[u8]| {
         let version = file.windows(12).position(|bytes| bytes == b"Halite\0\0\x01\0\0\0").unwrap() + 8;

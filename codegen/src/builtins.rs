@@ -2,7 +2,7 @@
 
 use crate::function::Compiler;
 use crate::relocation::Entity;
-use crate::{ObjectModule, Result, target};
+use crate::{ObjectModule, Result, Sandbox, target};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{LibCall, UserFuncName};
 use cranelift_control::ControlPlane;
@@ -35,14 +35,16 @@ pub fn define_missing(module: &mut ObjectModule, libraries: Libraries) -> Result
         Libraries::Linked => target::baseline(target::default_triple())?,
         Libraries::None => target::host(),
     };
-    let isa = target::confine(target::finish(&features, target::default_settings())?, module.settings.sandbox)?;
+    let full_isa = target::finish(&features, target::default_settings())?;
     let sources = cranelift_reader::parse_functions(include_str!("builtins.clif")).expect("the builtins parse");
     for libcall in missing {
         let name = (module.settings.libcall_names)(libcall);
         let served_by = if libcall == LibCall::Memcpy { LibCall::Memmove } else { libcall };
         let usual_name = UserFuncName::testcase(default_libcall_names()(served_by));
-        // Without the instruction, `fma` would be compiled to a call to itself.
-        let has_instruction = isa.has_native_fma() || !matches!(libcall, LibCall::FmaF32 | LibCall::FmaF64);
+        // Without the instruction, `fma` would be compiled to a call to itself. It is one that nacl64 has.
+        let is_fma = matches!(libcall, LibCall::FmaF32 | LibCall::FmaF64);
+        let isa = target::confine(full_isa.clone(), if is_fma { Sandbox::X86_64 } else { module.settings.sandbox })?;
+        let has_instruction = isa.has_native_fma() || !is_fma;
         if let Some(source) = sources.iter().find(|source| source.name == usual_name)
             && has_instruction
             && module.get_name(&name).is_none()

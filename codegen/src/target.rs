@@ -28,9 +28,13 @@ fn has_fixed_settings(flags: &Flags) -> bool {
         && flags.bb_padding_log2_minus_one() == 0
 }
 
-/// Whether a feature is outside the verifier's allow-list.
-fn is_refused(feature: &str) -> bool {
-    feature.starts_with("has_avx512") || feature == "has_avx_vnni"
+/// Whether a feature is outside the verifier's allow-list. Native Client has only part of AVX.
+fn is_refused(feature: &str, sandbox: Sandbox) -> bool {
+    let prefixes: &[_] = match sandbox {
+        Sandbox::X86_64 => &["has_avx512", "has_avx_vnni"],
+        _ => &["has_avx", "has_fma", "has_bmi"],
+    };
+    prefixes.iter().any(|prefix| feature.starts_with(prefix))
 }
 
 pub fn check(triple: &Triple) -> Result<()> {
@@ -52,7 +56,7 @@ pub fn confine(isa: OwnedTargetIsa, sandbox: Sandbox) -> Result<OwnedTargetIsa> 
     }
     // The pinned register is %r15.
     let must_pin = sandbox == Sandbox::Nacl64 && !isa.flags().enable_pinned_reg();
-    let refused: Vec<_> = enabled_features(&*isa).filter(|feature| is_refused(feature)).collect();
+    let refused: Vec<_> = enabled_features(&*isa).filter(|feature| is_refused(feature, sandbox)).collect();
     if refused.is_empty() && !must_pin && has_fixed_settings(isa.flags()) {
         return Ok(isa);
     }

@@ -28,6 +28,11 @@ PUBLIC int close(int descriptor) {
 PUBLIC int unlink(const char *path) {
     return checked(__nacl_unlink(path));
 }
+ALIAS(remove, unlink);
+
+PUBLIC int isatty(int descriptor) {
+    return checked(__nacl_isatty(descriptor)) > 0;
+}
 
 PUBLIC int64_t lseek64(int descriptor, int64_t offset, int whence) {
     return checked(__nacl_lseek(descriptor, &offset, whence)) < 0 ? -1 : offset;

@@ -18,8 +18,8 @@ type Slot = [u8; 16];
 
 /// `resume(pc, sp, fp, first, second)`, which enters an exception handler with its two payloads.
 const RESUME: [&[u8]; 5] = [
+    &[0x52, 0x5d],       // push %rdx; pop %rbp, since nacl64 refuses the `mov`
     &[0x48, 0x89, 0xf4], // mov %rsi,%rsp
-    &[0x48, 0x89, 0xd5], // mov %rdx,%rbp
     &[0x48, 0x89, 0xc8], // mov %rcx,%rax
     &[0x4c, 0x89, 0xc2], // mov %r8,%rdx
     &[0xff, 0xe7],       // jmp *%rdi

@@ -12,8 +12,8 @@ use cranelift_interpreter::environment::FunctionStore;
 use cranelift_interpreter::interpreter::{Interpreter, InterpreterError, InterpreterState};
 use cranelift_interpreter::step::{ControlFlow, CraneliftTrap};
 use cranelift_module::{Module, default_libcall_names};
-use halite_codegen::{ObjectBuilder, ObjectModule};
-use halite_runtime::Config;
+use halite_codegen::{ObjectBuilder, ObjectModule, Sandbox};
+use halite_runtime::{Config, Instance};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use std::time::Duration;
@@ -47,6 +47,8 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
     let choices = &mut Choices(choices.iter());
     let mut builder = ObjectBuilder::new(target(choices), "random", default_libcall_names()).unwrap();
     builder.per_function_section(choices.pick(&[false, true])).unwind_info(choices.pick(&[true, false]));
+    let sandbox = choices.pick(&[Sandbox::X86_64, Sandbox::X86_64, Sandbox::Nacl64]);
+    builder.sandbox(sandbox).unwrap();
     let mut module = ObjectModule::new(builder);
     let inputs = [(); 3].map(|()| (choices.bits(), choices.bits()));
     let functions = program(choices, module.target_config());
@@ -58,16 +60,21 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
     let jit = module.load().unwrap();
     let entry = jit.func::<(i64, i64), i64>(ids[ids.len() - 1]).unwrap();
     let mut actual = Vec::new();
-    at_both_bases(&jit, Config::new().timeout(Duration::from_secs(10)), |guest| {
+    let mut run = |guest: &mut Instance| {
         actual.extend(inputs.map(|input| {
             entry.call(guest, input).map_err(|error| {
                 guest.reset().unwrap();
                 error.trap().and_then(|trap| trap.site()).map_or(0, |site| site.code)
             })
         }));
-    });
+    };
+    let config = Config::new().timeout(Duration::from_secs(10));
+    match sandbox {
+        Sandbox::X86_64 => at_both_bases(&jit, config, run),
+        _ => (0..2).for_each(|_| run(&mut Instance::new(jit.module(), &config).unwrap())),
+    }
     let text = || functions.iter().map(Function::to_string).collect::<String>();
-    prop_assert_eq!(actual, expected.repeat(2), "on {:?}:\n{}", inputs, text());
+    prop_assert_eq!(actual, expected.repeat(2), "on {:?}, for {}:\n{}", inputs, sandbox, text());
     Ok(())
 }
 
