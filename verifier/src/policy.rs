@@ -26,6 +26,7 @@ pub(crate) struct Findings {
 
 impl Findings {
     /// Notes a direct branch. A target below the sandbox wraps to far above the text.
+    #[inline(always)]
     pub(crate) fn branch(&mut self, start: usize, end: usize, distance: i32) {
         self.branches.push((address_of(start), address_of(end).wrapping_add_signed(distance)));
     }

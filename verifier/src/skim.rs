@@ -107,6 +107,7 @@ fn follow_up(
 }
 
 /// The bytes that have `mark`, one bit each.
+#[inline(always)]
 fn places(marks: &[u8; BUNDLE], mark: u8) -> u32 {
     // The product gathers the lowest bit of each byte in its top byte.
     let gather = |eight| {
@@ -118,6 +119,7 @@ fn places(marks: &[u8; BUNDLE], mark: u8) -> u32 {
 
 /// Whether some instruction is over 14 bytes long. The automaton does not count, and the limits
 /// on length and prefixes lie above that.
+#[inline(always)]
 fn has_long_instruction(starts: u32) -> bool {
     [1, 2, 4, 6].into_iter().fold(starts, |covered, distance| covered | covered << distance) != u32::MAX
 }

@@ -97,6 +97,7 @@ impl Verified {
 
     /// Whether a branch may land at `address`: on an instruction of the text that is not inside a
     /// guard sequence, or on a trampoline slot.
+    #[inline]
     pub fn may_land(&self, address: u32) -> bool {
         match self.landings.get((address.wrapping_sub(TEXT_START) / BUNDLE_SIZE) as usize) {
             Some(bundle) => bundle >> (address % BUNDLE_SIZE) & 1 == 1,
