@@ -1,7 +1,10 @@
 /* A little of each thing that the rewriter and the linker treat specially. */
 extern int imported(int);
 extern int optional(void) __attribute__((weak));
-__thread int per_thread = 1;
+#ifndef NACL
+__thread
+#endif
+int per_thread = 1;
 int common;
 static const char *const names[] = {"zero", "one"};
 

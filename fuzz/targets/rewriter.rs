@@ -9,8 +9,13 @@ use halite_rewriter::{Options, rewrite_object, sandbox_of};
 const UP_TO_THE_INPUT: [&str; 4] = ["`branch-target`", "`memory-operand`", "`entry-point`", "malformed name"];
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let Ok(rewritten) = rewrite_object(data, &Options { list_traps: true, ..Options::default() }) else { return };
-    if let Err(Error::Rejected(why)) = halite_fuzz::link(&rewritten.bytes) {
-        assert!(matches!(sandbox_of(data), Ok(Some(_))) || UP_TO_THE_INPUT.iter().any(|rule| why.contains(rule)), "{why}");
+    for &sandbox in halite_fuzz::targets(data) {
+        let options = Options { sandbox, list_traps: true, ..Options::default() };
+        if let Ok(rewritten) = rewrite_object(data, &options)
+            && let Err(Error::Rejected(why)) = halite_fuzz::link(&rewritten.bytes, sandbox)
+        {
+            let was_sandboxed = matches!(sandbox_of(data), Ok(Some(_)));
+            assert!(was_sandboxed || UP_TO_THE_INPUT.iter().any(|rule| why.contains(rule)), "{sandbox}: {why}");
+        }
     }
 });

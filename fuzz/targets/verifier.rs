@@ -25,6 +25,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(verify_in_parallel(&text, Mode::Module, 3, |_| {}), verdict);
     let Ok(verified) = verdict else { return };
     oracle::Oracle::new(Mode::Module).audit(&text, &verified).unwrap();
+    halite_verifier::dormant_image(&text);
     for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
         let mut image = text.clone();
         verified.patch(&mut image, mode);

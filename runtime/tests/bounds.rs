@@ -153,6 +153,7 @@ fn a_private_file_mapping_is_a_copy_that_cannot_grow() {
     file.write_all(b"after").unwrap();
     assert_eq!(guest.view(byte(FAR).slice(8)).unwrap(), b"before\0\0");
 
+    expect(&mut guest, &[(SYS_mmap, &[FAR, 0, READ, MAP_PRIVATE.into(), 9], errno(EINVAL))]);
     expect(&mut guest, &[(SYS_mmap, &[2 * FAR, PAGE, READ, libc::MAP_SHARED.into(), 3], 2 * FAR)]);
     file.write_all(b"!").unwrap();
     assert!(guest.is_threaded() && guest.read(byte(2 * FAR + 11)).unwrap() == b'!');
@@ -271,4 +272,17 @@ fn only_a_bundle_of_the_text_or_a_live_callback_is_called() {
             assert!(matches!(Func::<(), u32>::at(offset).call(&mut guest, ()), Err(Error::BadFunction(_))));
         }
     });
+}
+
+#[test]
+fn a_buffer_is_refused_if_the_guest_took_its_pages() {
+    let mut guest = Instance::new(&GUEST, &Config::new()).unwrap();
+    let page = guest.alloc::<u8>(1).unwrap().ptr().offset() as i64 / PAGE * PAGE;
+    expect(&mut guest, &[(SYS_munmap, &[page, PAGE], 0)]);
+    assert!(matches!(guest.alloc::<u8>(1), Err(Error::Access { .. })));
+}
+
+#[test]
+fn an_endless_file_is_not_read_to_its_end() {
+    assert!(matches!(Module::open("/dev/zero"), Err(Error::Format(_))));
 }
