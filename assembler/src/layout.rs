@@ -107,7 +107,8 @@ impl Packer<'_> {
     fn pack(mut self) -> u32 {
         for (index, atom) in self.atoms.iter().enumerate() {
             let marker = CALL_MARKER.len() as u32;
-            let size = u32::from(atom.size) + if atom.shape == (Shape::Call { needs_marker: true }) { marker } else { 0 };
+            let size =
+                u32::from(atom.size) + if atom.shape == (Shape::Call { needs_marker: true }) { marker } else { 0 };
             if self.offset.is_multiple_of(BUNDLE_SIZE) {
                 self.bundle = index;
             } else if atom.align > 1 {

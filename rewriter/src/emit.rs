@@ -1,6 +1,5 @@
 //! Feeds the discovered code to the assembler, with labels for its addresses and liveness for its guards.
 
-use crate::{Error, Options};
 use crate::discover::{Code, Marks};
 use crate::graph::{Graph, Node};
 use crate::lift::{Lifted, Link, Role, direct};
@@ -11,6 +10,7 @@ use crate::pointers::{Site, holds_program_data};
 use crate::text::{Address, Place, Text};
 use crate::translation::Translation;
 use crate::unwind::Unwind;
+use crate::{Error, Options};
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
 use halite_assembler::{Assembled, Assembler, Class, Label, Live, Op, Reference, Sandbox};
 use halite_verifier::layout::BUNDLE_SIZE;

@@ -22,7 +22,8 @@ pub fn check(object: &Object, text: &Text, code: &Code) -> Result<(), Error> {
             _ => false,
         };
         if !is_frame && Effects::of(instruction, &mut info).writes.has(Register::RBP) {
-            let reason = "nacl64 reserves %rbp for the frame pointer; rebuild with -ffixed-rbp -ffixed-r15";
+            let reason =
+                "nacl64 reserves %rbp for the frame pointer; rebuild with -fno-omit-frame-pointer or -ffixed-rbp";
             let reason = format_args!("cannot sandbox `{}`: {reason}", att_syntax(instruction));
             return Err(text.refuse(object, lifted.start(), reason));
         }

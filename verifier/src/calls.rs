@@ -11,7 +11,9 @@ pub(crate) fn push_and_jump(text: &mut [u8], landings: &[u32]) {
     for (index, (bundle, landings)) in text.as_chunks_mut::<BUNDLE>().0.iter_mut().zip(landings).enumerate() {
         // A marked call is the last two places of its bundle at which a branch may land.
         let Some(call) = landings.checked_ilog2().map(|place| place as usize) else { continue };
-        let Some(marker) = call.checked_sub(CALL_MARKER.len()).filter(|&marker| landings >> marker & 1 == 1) else { continue };
+        let Some(marker) = call.checked_sub(CALL_MARKER.len()).filter(|&marker| landings >> marker & 1 == 1) else {
+            continue;
+        };
         let (before, call) = bundle[marker..].split_at_mut(CALL_MARKER.len());
         match call {
             _ if *before != CALL_MARKER => continue,

@@ -104,8 +104,10 @@ impl Assembler<'_> {
 
     /// The first register operand that is one of [`Assembler::full_addresses`].
     fn full_address_operand(&self, instruction: &Instruction) -> Option<Register> {
-        let mut operands = (0..3).map(|operand| instruction.op_register(operand));
-        operands.find(|&register| self.full_addresses().has(register)).map(Register::full_register)
+        let with_frame = self.sandbox() == Sandbox::Nacl64;
+        let operands = [instruction.op0_register(), instruction.op1_register(), instruction.op2_register()];
+        let is_full = |&full: &Register| full == Register::RSP || (with_frame && full == Register::RBP);
+        operands.into_iter().map(Register::full_register).find(is_full)
     }
 
     /// Emits an instruction that is safe as it stands.

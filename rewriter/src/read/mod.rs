@@ -36,45 +36,39 @@ const MAX_SECTION_SIZE: u64 = 1 << 31;
 /// Sections that an i386 object loses too: `nacl32` has no unwinder, and DWARF's addresses have another size there.
 const DROPPED_FROM_I386: [&[u8]; 3] = [b".eh_frame", b".gcc_except_table", b".debug_"];
 
-/// An object file of either class.
-enum Input<'a> {
-    Wide(ElfFile64<'a, LE>),
-    I386(ElfFile32<'a, LE>),
-}
-
-fn parse(bytes: &[u8]) -> Result<Input<'_>, Error> {
-    let (input, machine, kind) = match bytes {
+/// Checks that `bytes` is an x86 object, and returns whether its code is 32- or 64-bit.
+fn bitness(bytes: &[u8]) -> Result<u32, Error> {
+    let (bitness, is_x86, kind) = match bytes {
         [0x7f, b'E', b'L', b'F', elf::ELFCLASS64, elf::ELFDATA2LSB, ..] => {
-            let file = ElfFile64::parse(bytes)?;
-            let header = file.elf_header();
-            (Input::Wide(file), header.e_machine(LE), header.e_type(LE))
+            let header = elf::FileHeader64::<LE>::parse(bytes)?;
+            (64, header.e_machine(LE) == elf::EM_X86_64, header.e_type(LE))
         }
         [0x7f, b'E', b'L', b'F', elf::ELFCLASS32, elf::ELFDATA2LSB, ..] => {
-            let file = ElfFile32::parse(bytes)?;
-            let header = file.elf_header();
-            (Input::I386(file), header.e_machine(LE), header.e_type(LE))
+            let header = elf::FileHeader32::<LE>::parse(bytes)?;
+            (32, header.e_machine(LE) == elf::EM_386, header.e_type(LE))
         }
         [0x7f, b'E', b'L', b'F', _, _, ..] => return Err(Error::Foreign),
         [b'B', b'C', 0xc0, 0xde, ..] => return Err(Error::Bitcode),
         _ => return Err(Error::NotAnObject),
     };
-    match (&input, machine) {
-        (Input::Wide(_), elf::EM_X86_64) | (Input::I386(_), elf::EM_386) if kind == elf::ET_REL => Ok(input),
-        (Input::Wide(_), elf::EM_X86_64) | (Input::I386(_), elf::EM_386) => Err(Error::Linked),
-        _ => Err(Error::Foreign),
+    match kind {
+        _ if !is_x86 => Err(Error::Foreign),
+        elf::ET_REL => Ok(bitness),
+        _ => Err(Error::Linked),
     }
 }
 
 /// What an object has been sandboxed for, or `None` if it is an ordinary one. An unknown format is an error.
 pub fn sandbox_of(bytes: &[u8]) -> Result<Option<Sandbox>, Error> {
-    sandbox_in_note(&parse(bytes)?)
-}
-
-fn sandbox_in_note(input: &Input) -> Result<Option<Sandbox>, Error> {
-    let Input::Wide(file) = input else { return Ok(None) };
-    let Some(section) = file.section_by_name(NOTE_SECTION) else { return Ok(None) };
-    let notes = section.elf_section_header().notes(LE, file.data())?;
-    let note = notes.and_then(|mut notes| notes.next().transpose()).transpose()?;
+    if bitness(bytes)? == 32 {
+        return Ok(None);
+    }
+    let sections = elf::FileHeader64::<LE>::parse(bytes)?.sections(LE, bytes)?;
+    let is_ours = |header: &&elf::SectionHeader64<LE>| {
+        header.sh_type(LE) == elf::SHT_NOTE && sections.section_name(LE, header) == Ok(NOTE_SECTION.as_bytes())
+    };
+    let Some(header) = sections.iter().find(is_ours) else { return Ok(None) };
+    let note = header.notes(LE, bytes)?.and_then(|mut notes| notes.next().transpose()).transpose()?;
     let Some(&[version, target, ..]) = note.map(|note| note.desc().as_chunks().0) else {
         return Err(Error::damaged("its Halite note is too short"));
     };
@@ -85,16 +79,16 @@ fn sandbox_in_note(input: &Input) -> Result<Option<Sandbox>, Error> {
 
 /// Reads an ordinary object. Returns `None` for one that is sandboxed already.
 pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Option<Object<'a>>, Error> {
-    let (input, wanted) = (parse(bytes)?, options.sandbox);
-    match (sandbox_in_note(&input)?, input) {
-        (Some(found), _) if found == wanted => Ok(None),
-        (Some(found), _) => Err(Error::OtherSandbox { found, wanted }),
-        (None, Input::Wide(file)) if wanted.bitness() == 64 => read_file(&file, options).map(Some),
-        (None, Input::I386(file)) if wanted.bitness() == 32 => {
-            let mut object = read_file(&file, options)?;
+    let wanted = options.sandbox;
+    match sandbox_of(bytes)? {
+        Some(found) if found == wanted => Ok(None),
+        Some(found) => Err(Error::OtherSandbox { found, wanted }),
+        None if bitness(bytes)? != wanted.bitness() => Err(Error::OtherWidth(wanted)),
+        None if wanted.bitness() == 64 => read_file(&ElfFile64::<LE>::parse(bytes)?, options).map(Some),
+        None => {
+            let mut object = read_file(&ElfFile32::<LE>::parse(bytes)?, options)?;
             i386::convert(&mut object).map(|()| Some(object))
         }
-        (None, _) => Err(Error::OtherWidth(wanted)),
     }
 }
 

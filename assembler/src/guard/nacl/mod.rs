@@ -1,6 +1,7 @@
 //! What Native Client's targets do differently. Branches, and the treatment of `%rsp` as a value, are shared.
 
 mod bits;
+mod cpuid;
 mod masks;
 mod refused;
 
@@ -31,7 +32,7 @@ impl Assembler<'_> {
         } else if refused::is_refused(instruction, self.sandbox()) {
             self.trap(instruction);
         } else if instruction.code() == Code::Cpuid {
-            self.put_safe(&op.replace(Instruction::with(Code::Cpuid)))?;
+            self.filtered_cpuid(op)?;
         } else if self.sandbox() == Sandbox::Nacl64 {
             return Ok(None);
         } else if instruction.is_loop() {
