@@ -66,7 +66,8 @@ impl Lifter<'_, '_, '_> {
                 self.thread_local_address(relocation)?;
                 2
             } else {
-                if !is_frame_reset(rest) {
+                let is_needless = is_frame_reset(rest) || (is_nacl && saves_or_restores_r15(instruction));
+                if !is_needless {
                     let live = live_after.get(index).copied().unwrap_or(Live::ALL);
                     self.instruction(instruction, live, relocation, constants)?;
                 }
@@ -223,6 +224,13 @@ fn is_frame_reset(code: &[Instruction]) -> bool {
     matches!(code, [reset, pop, ..] if reset.code() == Code::Mov_rm64_r64
         && (reset.op0_register(), reset.op1_register()) == (Register::RSP, Register::RBP)
         && (pop.code(), pop.op0_register()) == (Code::Pop_r64, Register::RBP))
+}
+
+/// A `preserve_all` function does that around some calls, even if the register is pinned and so never changes.
+fn saves_or_restores_r15(instruction: &Instruction) -> bool {
+    matches!(instruction.code(), Code::Mov_rm64_r64 | Code::Mov_r64_rm64)
+        && instruction.memory_base() == Register::RSP
+        && [instruction.op0_register(), instruction.op1_register()].contains(&Register::R15)
 }
 
 fn is_step(instruction: &Instruction) -> bool {
