@@ -91,14 +91,15 @@ pub fn link(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
 pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -> Result<Linked> {
     let files = files::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
-    let chosen = select::select(&files.files, &mut redirects, options)?;
-    let sandboxed = sandbox::rewrite(&chosen, options)?;
-    let objects = objects::parse_all(&chosen, &sandboxed, options.strip)?;
+    let selection = select::select(&files.files, &mut redirects, options)?;
+    let chosen = &selection.objects;
+    let sandboxed = sandbox::rewrite(&selection, options)?;
+    let objects = objects::parse_all(chosen, &sandboxed, options.strip)?;
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = reach::mark(&program);
     let plan = Plan::new(&program, &live).map_err(|error| error.on(options.sandbox))?;
     let layout = Layout::new(&plan)?;
-    let carried = options.linkable.then(|| carried::pack(&chosen, &options.version_script)).transpose()?;
+    let carried = options.linkable.then(|| carried::pack(chosen, &options.version_script)).transpose()?;
     let module = image::write(&layout, carried.as_deref())?;
     check::verify(&module, &layout)?;
     Ok(Linked { module, files: files.paths, map: wants_map.then(|| map::render(&layout)) })

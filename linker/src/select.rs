@@ -41,12 +41,19 @@ pub struct Chosen<'data> {
     pub scope: Option<Arc<Scope<'data>>>,
 }
 
-/// The objects of the link, in order. If the unwinder is one, its wrapper is added and redirected to.
+pub struct Selection<'data> {
+    /// In link order.
+    pub objects: Vec<Chosen<'data>>,
+    /// Whether one of them can start a thread.
+    pub has_threads: bool,
+}
+
+/// The objects of the link. If the unwinder is one, its wrapper is added and redirected to.
 pub fn select<'data>(
     files: &'data [File<'data>],
     redirects: &mut Redirects,
     options: &Options,
-) -> Result<Vec<Chosen<'data>>> {
+) -> Result<Selection<'data>> {
     let mut selector = Selector {
         files,
         redirects,
@@ -68,8 +75,8 @@ pub fn select<'data>(
     for position in 0..files.len() {
         selector.add_file(position)?;
     }
-    let unwinder = selector.names.get(support::FIND_FDE.as_bytes());
-    let has_unwinder = unwinder.is_some_and(|name| name.state == State::Defined);
+    let is_defined = |name: &str| selector.names.get(name.as_bytes()).is_some_and(|name| name.state == State::Defined);
+    let [has_unwinder, has_threads] = [support::FIND_FDE, interface::THREAD_STARTER].map(is_defined);
     let Selector { mut chosen, stand_ins, .. } = selector;
     chosen.sort_by_key(|&(position, _)| position);
     let mut chosen: Vec<_> = chosen.into_iter().map(|(_, object)| object).collect();
@@ -78,7 +85,7 @@ pub fn select<'data>(
         let bytes = support::wrap_unwinder(redirects);
         chosen.push(Chosen { origin: support::ORIGIN.to_owned(), bytes, reason: Reason::System, scope: None });
     }
-    Ok(chosen)
+    Ok(Selection { objects: chosen, has_threads })
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
