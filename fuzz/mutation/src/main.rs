@@ -1,7 +1,8 @@
 //! Forces each condition of the trusted code to true, then to false, and expects a test to fail.
 //!
 //! One of the two removes the check that the condition is part of. A mutant that survives must be
-//! listed in `survivors.txt`, under its reason. Arguments keep only the mutants that contain one.
+//! listed in `survivors.txt`, under its reason, and is then not run. Arguments keep only the
+//! mutants whose names contain one.
 
 mod instrument;
 mod workspace;
@@ -59,6 +60,7 @@ impl<'a> Campaign<'a> {
             baselines.push(Baseline { test, time: start.elapsed(), switches: std::fs::read(&self.switches)? });
         }
         baselines.sort_by_key(|baseline| baseline.time);
+        baselines.iter().for_each(|it| eprintln!("{:6.2?} {}", it.time, it.test.program.display()));
         Ok(baselines)
     }
 
@@ -69,7 +71,10 @@ impl<'a> Campaign<'a> {
         let is_in_script = name.starts_with("verifier/build.rs");
         let mut survives = !is_in_script || self.automaton_builds(mutant)?;
         for Baseline { test, time, switches } in baselines {
-            if survives && test.folder.ends_with(folder) && (is_in_script || switches[index] & seen(!value) != 0) {
+            let is_affected = is_in_script || switches[index] & seen(!value) != 0;
+            // This slow test is about the NaCl targets' own files.
+            let is_apt = name.contains("/nacl/") || !test.program.to_string_lossy().contains("nacl_sample");
+            if survives && test.folder.ends_with(folder) && is_affected && is_apt {
                 survives = self.test_passes(test, *time * 5 + Duration::from_secs(5), mutant)?;
             }
         }
@@ -95,10 +100,10 @@ fn main() -> anyhow::Result<()> {
             if !filters.is_empty() && !filters.iter().any(|filter| mutant.contains(filter)) {
                 continue;
             }
-            if !campaign.survives(index, value, &baselines)? {
-                caught += 1;
-            } else if explained.lines().any(|line| line == mutant) {
+            if explained.lines().any(|line| line == mutant) {
                 listed += 1;
+            } else if !campaign.survives(index, value, &baselines)? {
+                caught += 1;
             } else {
                 unlisted += 1;
                 println!("{mutant}");

@@ -42,6 +42,8 @@ pub fn build(root: &Path, copy: &Path) -> anyhow::Result<Built> {
         "test --no-run --lib --tests -p halite-verifier -p halite-runtime --message-format json-render-diagnostics";
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(arguments.split(' ')).current_dir(copy).env("CARGO_TARGET_DIR", copy.join("target"));
+    // Each switch must be inlined, or the enumerating tests take many times as long.
+    cargo.args(["--config", "profile.dev.package.halite-verifier.opt-level=2"]);
     let output = cargo.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the instrumented code does not build");
     for line in String::from_utf8(output.stdout)?.lines() {

@@ -28,7 +28,7 @@ static SWITCHES: LazyLock<&[AtomicU8]> = LazyLock::new(|| {
 });
 
 /// The `value` of condition number `index`, unless it is forced.
-#[inline]
+#[inline(always)]
 pub fn condition(index: usize, value: bool) -> bool {
     let Some(switch) = SWITCHES.get(index) else { return value };
     let state = switch.load(Relaxed);
