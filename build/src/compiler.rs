@@ -90,12 +90,36 @@ impl Compiler {
     /// Runs the compiler on this process's standard streams, with the target's flags after `arguments`.
     pub fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<ExitStatus> {
         let mut command = Command::new(self.program());
-        let mut flags = compiler_flags(self.sandbox);
-        // GCC 12 fails on some realigned frames if %rbp is fixed, and this keeps it from other uses just as well.
-        if command.args(arguments).get_args().any(|argument| argument == "-fno-omit-frame-pointer") {
-            flags.retain(|&flag| flag != "-ffixed-rbp");
+        let keeps_frame_pointer = command.args(arguments).get_args().any(|flag| flag == "-fno-omit-frame-pointer");
+        command.args(self.target_flags(keeps_frame_pointer)?);
+        let status = command.status().map_err(|cause| self.cannot_run(cause))?;
+        if !status.success() && self.sandbox == Sandbox::Nacl32 && !self.has_32_bit_headers() {
+            let remedy = "install them (Debian and Ubuntu: gcc-multilib; Fedora: glibc-devel.i686)";
+            return Err(Error::Usage(format!("the compiler has no 32-bit C headers, which nacl32 needs; {remedy}")));
         }
-        command.args(flags).status().map_err(|cause| self.cannot_run(cause))
+        Ok(status)
+    }
+
+    fn target_flags(&self, keeps_frame_pointer: bool) -> Result<Vec<&'static str>> {
+        let is_clang = Path::new(self.program()).file_name().is_some_and(|name| name.as_bytes().starts_with(b"clang"));
+        if is_clang && self.sandbox == Sandbox::Nacl64 {
+            let variable = self.language.variable();
+            return Err(Error::Usage(format!("Clang cannot reserve nacl64's registers; name GCC in {variable}")));
+        }
+        let mut flags = compiler_flags(self.sandbox);
+        flags.retain(|&flag| match flag {
+            // GCC 12 fails on some realigned frames if %rbp is fixed, and this keeps it from other uses just as well.
+            "-ffixed-rbp" => !keeps_frame_pointer,
+            "-fno-ipa-ra" => !is_clang,
+            _ => true,
+        });
+        Ok(flags)
+    }
+
+    fn has_32_bit_headers(&self) -> bool {
+        let mut probe = Command::new(self.program());
+        probe.args("-m32 -E -include errno.h -x c /dev/null".split(' '));
+        probe.output().is_ok_and(|output| output.status.success())
     }
 
     /// Compiles one source file and returns the object.

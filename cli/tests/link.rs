@@ -255,3 +255,13 @@ fn a_library_named_like_a_shared_one_can_be_linked_against() {
     assert_eq!(scratch.run("main").status, 14);
     scratch.halite("cc main.o libprivate.so").failed(1, &["undefined symbol `inner`"]);
 }
+
+#[test]
+fn string_functions_for_hidden_extensions_are_left_out() {
+    let source = "#include <string.h>\nint main(int count, char **words) { return strcmp(*words, words[count - 1]); }";
+    let program = Program::c(source).build();
+    assert_eq!(program.run().status, 0);
+    let symbols = program.scratch.tool("nm program.sbx").stdout;
+    let has = |version: &str| symbols.contains(&format!(" __strcmp_{version}\n"));
+    assert_eq!(["sse2_unaligned", "avx2", "avx2_rtm", "evex", "sse42"].map(has), [true, true, false, false, false]);
+}

@@ -98,6 +98,19 @@ fn options_that_could_change_the_meaning_are_errors() {
 }
 
 #[test]
+fn a_write_that_is_cut_short_leaves_nothing_behind() {
+    let scratch = Scratch::new();
+    scratch.write("a.s", ".globl _start\n_start: hlt\n").write("out/module", "old").tool("cc -c a.s");
+    // Past this limit on a file's size, the process is killed, or else the write fails.
+    for (signal, status) in [("-", 128 + 25), ("''", 1)] {
+        let line =
+            format!("trap {signal} XFSZ; ulimit -c 0; ulimit -f 2; exec '{HALITE}' link -nostdlib a.o -o out/module");
+        Outcome::of(scratch.command("sh", "-c").arg(line)).failed(status, &[]);
+        assert_eq!((scratch.tool("ls -A out").stdout, scratch.read("out/module")), ("module\n".into(), b"old".into()));
+    }
+}
+
+#[test]
 fn control_characters_in_names_are_escaped() {
     let scratch = Scratch::new();
     scratch.write("a.s", ".globl _start\n_start: call \"red\x1b[31m\"\nhlt\n").tool("cc -c a.s");

@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Outcome, Scratch};
+use common::{HALITE, Outcome, Scratch};
 use halite_build::{Build, Sandbox};
 use halite_runtime::{Config, Instance, Module};
 
@@ -110,4 +110,17 @@ fn what_a_target_lacks_is_named() {
     refuses("nacl16", "", &["nacl16", "nacl32"]);
     refuses("nacl64 -m32", "", &["--target nacl32"]);
     assert!(!scratch.path("main.nexe").exists());
+}
+
+#[test]
+fn an_unfit_compiler_is_named() {
+    let scratch = Scratch::new();
+    scratch.write("main.c", "#include <errno.h>\nint main(void) { return errno; }");
+    scratch.write("bare-cc", "#!/bin/sh\nexec gcc -nostdinc \"$@\"\n").tool("chmod +x bare-cc");
+    let build = |compiler: &str, target: &str| {
+        Outcome::of(scratch.command(HALITE, &format!("cc --target {target} main.c")).env("HALITE_CC", compiler))
+    };
+    build("./bare-cc", "nacl32").failed(1, &["gcc-multilib"]);
+    build("clang-19", "nacl64").failed(1, &["Clang", "GCC", "HALITE_CC"]);
+    build("clang-19", "nacl32").succeeded();
 }

@@ -1,7 +1,7 @@
 //! Writes the module's bytes, each chunk independently of the others.
 
 use crate::elf::{LE, Rela};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::headers::Framing;
 use crate::layout::Layout;
 use crate::notes;
@@ -20,7 +20,13 @@ const HLT: u8 = 0xf4;
 pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
     let symbols = (layout.plan.program.options.strip != Strip::All).then(|| SymbolTable::new(layout));
     let framing = Framing::new(layout, symbols.as_ref(), carried);
-    let mut image = vec![0; framing.file_size()];
+    let size = framing.file_size();
+    let mut image = bytemuck::try_zeroed_vec(size).map_err(|()| {
+        Error::TooLarge(format!(
+            "there is no memory for a module of {} MiB; lower large alignments or sizes",
+            size >> 20
+        ))
+    })?;
     framing.write(&mut image);
     image[layout.text.file_range()].fill(HLT);
 

@@ -1,8 +1,10 @@
 //! Writes a file whole or not at all.
 
 use crate::error::{Error, Result, printable_path};
-use std::fs::Permissions;
+use rustix::fs::{AtFlags, CWD, OFlags, linkat};
+use std::fs::{File, Permissions};
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -31,9 +33,21 @@ fn replace(path: &Path, bytes: &[u8], mode: FileMode) -> std::io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     directory.metadata()?;
-    let permissions = Permissions::from_mode(if mode == FileMode::Executable { 0o777 } else { 0o666 });
-    let mut file = tempfile::Builder::new().prefix(".halite").permissions(permissions).tempfile_in(directory)?;
-    file.as_file_mut().write_all(bytes)?;
-    file.persist(path)?;
+    let mode = if mode == FileMode::Executable { 0o777 } else { 0o666 };
+    let mut temporary = tempfile::Builder::new();
+    temporary.prefix(".halite").permissions(Permissions::from_mode(mode));
+    // A file with no name leaves nothing behind if the process is killed. Not every file system has them.
+    if let Ok(unnamed) = rustix::fs::open(directory, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, mode.into()) {
+        let mut unnamed = File::from(unnamed);
+        unnamed.write_all(bytes)?;
+        let source = format!("/proc/self/fd/{}", unnamed.as_raw_fd());
+        let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        if let Ok(named) = temporary.make_in(directory, link) {
+            return Ok(named.persist(path)?);
+        }
+    }
+    let mut named = temporary.tempfile_in(directory)?;
+    named.as_file_mut().write_all(bytes)?;
+    named.persist(path)?;
     Ok(())
 }

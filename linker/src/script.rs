@@ -4,10 +4,13 @@
 
 use crate::error::printable;
 
+/// A script's first command lies within this many bytes.
+const START_SIZE: usize = 64 * 1024;
+
 /// Whether `bytes` is text that starts like a linker script.
 pub fn is_script(bytes: &[u8]) -> bool {
     const COMMANDS: [&str; 6] = ["GROUP", "INPUT", "OUTPUT_FORMAT", "OUTPUT_ARCH", "SECTIONS", "ENTRY"];
-    let first = str::from_utf8(bytes).ok().and_then(|text| tokens(text).next());
+    let first = bytes[..bytes.len().min(START_SIZE)].utf8_chunks().next().and_then(|text| tokens(text.valid()).next());
     first.is_some_and(|word| COMMANDS.contains(&word))
 }
 
