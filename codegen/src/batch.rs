@@ -11,8 +11,9 @@ use crate::{FunctionInfo, ObjectModule, Result};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_module::FuncId;
 use halite_assembler::elf::{Home, Object, Section, SectionId, SymbolId};
-use halite_assembler::{Assembled, Assembler, TRAP_SECTION};
+use halite_assembler::{Assembled, Assembler, Sandbox, TRAP_SECTION};
 use halite_verifier::layout::BUNDLE_SIZE;
+use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
 
@@ -77,6 +78,12 @@ pub fn sandbox<'m>(
         let end = |old: u32| map.end((origin + old).into()).saturating_sub(first);
         let mut info = function.info.clone();
         info.translate(start, end);
+        if object.sandbox == Sandbox::Nacl64 {
+            let code = &object[*section].data[first as usize..];
+            for (trap, old) in info.traps.iter_mut().zip(&function.info.traps) {
+                trap.offset += mask_size(&code[trap.offset as usize..end(old.offset + 1) as usize]);
+            }
+        }
 
         let mut define = |entity, offset: u32, size: u32| {
             let id = names.symbol(&mut object, entity);
@@ -149,6 +156,12 @@ impl<'m> Batch<'_, 'm> {
         }
         Ok(())
     }
+}
+
+/// How much of one instruction's code on `nacl64` comes before the masked access, which is what can trap.
+fn mask_size(code: &[u8]) -> u32 {
+    let is_access = |instruction: &Instruction| instruction.memory_base() == Register::R15;
+    Decoder::new(64, code, DecoderOptions::NONE).into_iter().find(is_access).map_or(0, |access| access.ip() as u32)
 }
 
 /// Explains the traps of a function that starts `first` bytes past `code`.

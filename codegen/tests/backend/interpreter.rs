@@ -2,7 +2,7 @@
 //!
 //! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or different campaign.
 
-use crate::at_both_bases;
+use crate::at_each_base;
 use crate::generate::{Choices, program};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
@@ -13,7 +13,7 @@ use cranelift_interpreter::interpreter::{Interpreter, InterpreterError, Interpre
 use cranelift_interpreter::step::{ControlFlow, CraneliftTrap};
 use cranelift_module::{Module, default_libcall_names};
 use halite_codegen::{ObjectBuilder, ObjectModule, Sandbox};
-use halite_runtime::{Config, Instance};
+use halite_runtime::Config;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use std::time::Duration;
@@ -60,19 +60,14 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
     let jit = module.load().unwrap();
     let entry = jit.func::<(i64, i64), i64>(ids[ids.len() - 1]).unwrap();
     let mut actual = Vec::new();
-    let mut run = |guest: &mut Instance| {
+    at_each_base(&jit, sandbox, Config::new().timeout(Duration::from_secs(10)), |guest| {
         actual.extend(inputs.map(|input| {
             entry.call(guest, input).map_err(|error| {
                 guest.reset().unwrap();
                 error.trap().and_then(|trap| trap.site()).map_or(0, |site| site.code)
             })
         }));
-    };
-    let config = Config::new().timeout(Duration::from_secs(10));
-    match sandbox {
-        Sandbox::X86_64 => at_both_bases(&jit, config, run),
-        _ => (0..2).for_each(|_| run(&mut Instance::new(jit.module(), &config).unwrap())),
-    }
+    });
     let text = || functions.iter().map(Function::to_string).collect::<String>();
     prop_assert_eq!(actual, expected.repeat(2), "on {:?}, for {}:\n{}", inputs, sandbox, text());
     Ok(())

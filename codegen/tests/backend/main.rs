@@ -10,7 +10,7 @@ mod text;
 use halite_codegen::cranelift_codegen::Context;
 use halite_codegen::cranelift_module::{FuncId, Linkage, Module};
 use halite_codegen::halite_runtime::{Config, Instance};
-use halite_codegen::{Jit, ObjectBuilder, ObjectModule};
+use halite_codegen::{Jit, ObjectBuilder, ObjectModule, Sandbox};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A process has one base zero, so tests take turns.
@@ -20,9 +20,14 @@ fn take_turn() -> MutexGuard<'static, ()> {
 }
 
 /// Runs `test` in an instance at base zero and in one elsewhere.
-fn at_both_bases(jit: &Jit, config: Config, mut test: impl FnMut(&mut Instance)) {
+fn at_both_bases(jit: &Jit, config: Config, test: impl FnMut(&mut Instance)) {
+    at_each_base(jit, Sandbox::X86_64, config, test);
+}
+
+/// Runs `test` twice, the first time at base zero if `sandbox` can be there.
+fn at_each_base(jit: &Jit, sandbox: Sandbox, config: Config, mut test: impl FnMut(&mut Instance)) {
     let _turn = take_turn();
-    for zero_base in [true, false] {
+    for zero_base in [sandbox == Sandbox::X86_64, false] {
         let mut instance = Instance::new(jit.module(), &config.clone().zero_base(zero_base)).unwrap();
         assert_eq!(instance.base() == 0, zero_base);
         test(&mut instance);

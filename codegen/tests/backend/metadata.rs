@@ -1,11 +1,11 @@
 //! Trap codes, source locations, stack maps and handlers describe the sandboxed code.
 
-use crate::{at_both_bases, define, new_module, parse};
+use crate::{at_both_bases, at_each_base, define, new_module, parse};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_codegen::ir::TrapCode;
 use cranelift_codegen::settings::{self, Flags};
 use cranelift_module::{DataDescription, Linkage, Module, ModuleRelocTarget, default_libcall_names};
-use halite_codegen::{ObjectBuilder, ObjectModule};
+use halite_codegen::{ObjectBuilder, ObjectModule, Sandbox};
 use halite_runtime::{Config, Ptr};
 
 const TRAPS: &str = "function u0:0(i64, i64) -> i64 system_v {
@@ -18,7 +18,13 @@ block0(v0: i64, v1: i64):
 
 #[test]
 fn a_trap_reports_its_code_location_and_callers() {
-    let mut module = new_module();
+    [Sandbox::X86_64, Sandbox::Nacl64].into_iter().for_each(check_traps);
+}
+
+fn check_traps(sandbox: Sandbox) {
+    let mut builder = ObjectBuilder::for_host("test").unwrap();
+    builder.sandbox(sandbox).unwrap();
+    let mut module = ObjectModule::new(builder);
     let inner = define(&mut module, "inner", TRAPS);
     let text = "function u0:1(i64, i64) -> i64 system_v {
         fn0 = u0:0(i64, i64) -> i64 system_v
@@ -29,7 +35,7 @@ fn a_trap_reports_its_code_location_and_callers() {
     define(&mut module, "outer", text);
     let jit = module.load().unwrap();
     let (start, info) = (jit.address(inner).unwrap() as u32, jit.function_info(inner).unwrap());
-    at_both_bases(&jit, Config::new(), |guest| {
+    at_each_base(&jit, sandbox, Config::new(), |guest| {
         for (arguments, code, location) in [
             ((0, 1), TrapCode::unwrap_user(7), 0x11),
             ((1, 0), TrapCode::INTEGER_DIVISION_BY_ZERO, 0x22),
