@@ -1,6 +1,7 @@
 /* The heap: one run of chunks that `brk` extends, with the free ones in lists by size.
 
-   No two free chunks are neighbours. The run ends with a fence, which is a chunk of size zero that is in use. */
+   No two free chunks are neighbours. The run ends with a fence, which is a chunk of size zero that is in use.
+   A few small chunks of each size are kept as spares when they are freed. They stay marked as in use. */
 
 #include "support.h"
 
@@ -18,11 +19,16 @@ enum { IN_USE = 1, HEADER = 8, ALIGNMENT = 16, SMALLEST = 32, GROWTH = 4 * MAP_U
 enum { EXACT_BITS = 10, EXACT_LISTS = (1 << EXACT_BITS) / ALIGNMENT, LISTS = EXACT_LISTS + 4 * (32 - EXACT_BITS) };
 /* How many chunks of a list are tried before a list of larger ones. */
 enum { TRIES = 16 };
+enum { SPARES = 16 };
 static const uint32_t LARGEST = UINT32_MAX - 2 * GROWTH;
 
 static struct chunk *lists[LISTS], *fence;
 /* A bit for each list that may have a chunk. */
 static uint32_t filled[LISTS / 32 + 1];
+static struct {
+    struct chunk *first;
+    unsigned count;
+} spares[EXACT_LISTS];
 static bool heap_lock;
 
 static uint32_t size_of(const struct chunk *chunk) {
@@ -160,7 +166,15 @@ PUBLIC void *memalign(size_t alignment, size_t request) {
 ALIAS(aligned_alloc, memalign);
 
 PUBLIC void *malloc(size_t size) {
-    return memalign(ALIGNMENT, size);
+    unsigned list = chunk_size(size) / ALIGNMENT;
+    struct chunk *spare = NULL;
+    lock(&heap_lock);
+    if (list < EXACT_LISTS && (spare = spares[list].first)) {
+        spares[list].first = spare->next_free;
+        spares[list].count--;
+    }
+    unlock(&heap_lock);
+    return spare ? &spare->next_free : memalign(ALIGNMENT, size);
 }
 
 PUBLIC int posix_memalign(void **result, size_t alignment, size_t size) {
@@ -178,10 +192,18 @@ PUBLIC void *calloc(size_t count, size_t size) {
 PUBLIC void free(void *block) {
     if (!block)
         return;
-    if (!(chunk_of(block)->size & IN_USE))
-        abort();
+    struct chunk *chunk = chunk_of(block);
+    unsigned list = chunk->size / ALIGNMENT;
     lock(&heap_lock);
-    release(chunk_of(block));
+    if (!(chunk->size & IN_USE) || (list < EXACT_LISTS && chunk == spares[list].first)) {
+        abort();
+    } else if (list < EXACT_LISTS && spares[list].count < SPARES) {
+        chunk->next_free = spares[list].first;
+        spares[list].first = chunk;
+        spares[list].count++;
+    } else {
+        release(chunk);
+    }
     unlock(&heap_lock);
 }
 

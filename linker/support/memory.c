@@ -1,4 +1,4 @@
-/* The `mem` functions and `strlen`, which are hot in compute libraries and so use SSE2. */
+/* The `mem` functions, `strlen` and `strcmp`, which are hot in compute libraries and so use SSE2. */
 
 #include "support.h"
 
@@ -110,3 +110,20 @@ PUBLIC void *memrchr(const void *bytes, int byte, size_t size) {
 PUBLIC size_t strlen(const char *text) {
     return (char *)memchr(text, 0, SIZE_MAX) - text;
 }
+
+static bool is_near_page_end(const char *bytes) {
+    return (uintptr_t)bytes % 4096 > 4096 - sizeof(vector);
+}
+
+PUBLIC int strcmp(const char *one, const char *other) {
+    while (*one && *one == *other) {
+        size_t step = 1;
+        if (!is_near_page_end(one) && !is_near_page_end(other)) {
+            unsigned ends = equal_bytes(AT(vector, one), (vector){0});
+            step = __builtin_ctz(ends | ~equal_bytes(AT(vector, one), AT(vector, other)));
+        }
+        one += step, other += step;
+    }
+    return (unsigned char)*one - (unsigned char)*other;
+}
+ALIAS(strcoll, strcmp);

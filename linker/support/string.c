@@ -48,13 +48,6 @@ PUBLIC int strncmp(const char *one, const char *other, size_t limit) {
     return limit ? (unsigned char)*one - (unsigned char)*other : 0;
 }
 
-PUBLIC int strcmp(const char *one, const char *other) {
-    while (*one && *one == *other)
-        one++, other++;
-    return (unsigned char)*one - (unsigned char)*other;
-}
-ALIAS(strcoll, strcmp);
-
 PUBLIC int strncasecmp(const char *one, const char *other, size_t limit) {
     for (; limit; limit--, one++, other++) {
         int difference = tolower((unsigned char)*one) - tolower((unsigned char)*other);
