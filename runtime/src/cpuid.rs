@@ -3,7 +3,10 @@
 //! This is an allow-list, so a future processor's extensions stay hidden. It only steers the
 //! guest's choice of code; the verifier is what keeps refused instructions from running.
 
+use crate::sys::lock;
 use std::arch::x86_64::__cpuid_count;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 const fn bits(numbers: &[u32]) -> u32 {
     match numbers {
@@ -41,7 +44,23 @@ pub(crate) fn query(leaf: u32, subleaf: u32) -> [u32; 4] {
         (0x8000_0000 | 0x8000_0002..=0x8000_0007 | 0x8000_001d | 0x8000_001e, _) => [ALL; 4],
         _ => return [0; 4],
     };
-    let real = __cpuid_count(leaf, subleaf);
-    let real = [real.eax, real.ebx, real.ecx, real.edx];
+    let real = ask_processor(leaf, subleaf);
     std::array::from_fn(|index| real[index] & keep[index])
+}
+
+/// A hypervisor takes microseconds to answer, and glibc asks the same again and again. So the
+/// answers are kept, except those that name the processor that gave them.
+fn ask_processor(leaf: u32, subleaf: u32) -> [u32; 4] {
+    static ANSWERS: Mutex<BTreeMap<(u32, u32), [u32; 4]>> = Mutex::new(BTreeMap::new());
+    let ask = || {
+        let answer = __cpuid_count(leaf, subleaf);
+        [answer.eax, answer.ebx, answer.ecx, answer.edx]
+    };
+    match (leaf, subleaf) {
+        (1 | 0xb | 0x1f | 0x8000_001e, _) => ask(),
+        (4 | 7 | 0xd | 0x8000_001d, 0..8) => *lock(&ANSWERS).entry((leaf, subleaf)).or_insert_with(ask),
+        (4 | 7 | 0xd | 0x8000_001d, _) => ask(),
+        // The others ignore the subleaf.
+        _ => *lock(&ANSWERS).entry((leaf, 0)).or_insert_with(ask),
+    }
 }

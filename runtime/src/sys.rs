@@ -108,23 +108,40 @@ pub(crate) unsafe fn unmap(address: u64, size: u64) {
 
 /// An in-memory file that holds `parts` end to end and can never change.
 pub(crate) fn sealed_file(name: &CStr, parts: &[&[u8]]) -> Result<File> {
-    const SEALS: c_int = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
-    let create = || {
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    Unsealed::new(name)?.seal(parts)
+}
+
+/// An in-memory file that is yet to be written.
+pub(crate) struct Unsealed(File);
+
+impl Unsealed {
+    const ACTION: &str = "create an in-memory file";
+
+    pub fn new(name: &CStr) -> Result<Self> {
         // SAFETY: `name` is a C string.
-        let mut file = match unsafe { libc::memfd_create(name.as_ptr(), flags) } {
-            -1 => return Err(io::Error::last_os_error()),
+        match unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) } {
+            -1 => Err(Error::system(Self::ACTION)(io::Error::last_os_error())),
             // SAFETY: the descriptor is new, so nothing else owns it.
-            descriptor => unsafe { File::from_raw_fd(descriptor) },
-        };
-        parts.iter().try_for_each(|part| file.write_all(part))?;
-        // SAFETY: this command takes no pointer.
-        match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) } {
-            0 => Ok(file),
-            _ => Err(io::Error::last_os_error()),
+            descriptor => Ok(Self(unsafe { File::from_raw_fd(descriptor) })),
         }
-    };
-    create().map_err(Error::system("create an in-memory file"))
+    }
+
+    /// Gets pages for `size` bytes in advance, which is most of the work of writing them.
+    pub fn reserve(&self, size: usize) {
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::fallocate(self.0.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, size as i64) };
+    }
+
+    /// Writes `parts` end to end, and forbids any change.
+    pub fn seal(mut self, parts: &[&[u8]]) -> Result<File> {
+        const SEALS: c_int = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
+        parts.iter().try_for_each(|part| self.0.write_all(part)).map_err(Error::system(Self::ACTION))?;
+        // SAFETY: this command takes no pointer.
+        match unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_ADD_SEALS, SEALS) } {
+            0 => Ok(self.0),
+            _ => Err(Error::system(Self::ACTION)(io::Error::last_os_error())),
+        }
+    }
 }
 
 /// Locks `mutex`. No host code runs under the runtime's locks, so poisoning means nothing.

@@ -107,19 +107,18 @@ impl Loaded {
     fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8], first_text: Text) -> Result<Self> {
         let module = halite_verifier::Module::parse(bytes)?;
         let target = Target::of(&module);
-        let verified = in_parallel(module.text, |jobs, spread| module.verify(jobs, spread))?;
-        let seal = |text: &[u8]| sys::sealed_file(c"halite-code", &[text, module.rodata.bytes]);
-        let code = if target == Target::X86_64 {
-            let image = &mut room[..module.text.len()];
-            image.copy_from_slice(module.text);
+        let code = sys::Unsealed::new(c"halite-code")?;
+        let reserve = || code.reserve(module.text.len() + module.rodata.bytes.len());
+        let verified = in_parallel(module.text, reserve, |jobs, spread| module.verify(jobs, spread))?;
+        let mut text = module.text;
+        if target == Target::X86_64 {
+            let image = &mut room[..text.len()];
+            image.copy_from_slice(text);
             verified.patch(image, first_text.mode());
-            let check = || verified.verify_patched(module.text, image, first_text.mode());
-            let (code, verdict) = both(image.len() >= 2 * MIN_JOB_SIZE, || seal(image), check);
-            verdict?;
-            code?
-        } else {
-            seal(module.text)?
-        };
+            verified.verify_patched(text, image, first_text.mode())?;
+            text = image;
+        }
+        let code = code.seal(&[text, module.rodata.bytes])?;
         if target == Target::Nacl32 {
             segments::install()?;
         }
@@ -267,23 +266,15 @@ impl std::fmt::Debug for Module {
     }
 }
 
-/// Runs two jobs, at once if that `is_worthwhile` and a thread can be started.
-fn both<A: Send, B>(is_worthwhile: bool, first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
-    std::thread::scope(|scope| {
-        let helper = is_worthwhile.then(|| std::thread::Builder::new().spawn_scoped(scope, &first).ok()).flatten();
-        let second = second();
-        (helper.and_then(|helper| helper.join().ok()).unwrap_or_else(&first), second)
-    })
-}
-
 /// Verifies an image of the default target's text.
 fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
-    in_parallel(text, |jobs, spread| verify_in_parallel(text, mode, jobs, spread))
+    in_parallel(text, || {}, |jobs, spread| verify_in_parallel(text, mode, jobs, spread))
 }
 
-/// Has `verify` check `text` on as many cores as pay.
+/// Has `verify` check `text` on as many cores as pay. If that is more than one, another does `aside` first.
 fn in_parallel(
     text: &[u8],
+    aside: impl Fn() + Sync,
     verify: impl FnOnce(usize, &dyn Fn(&mut [Job<'_>])) -> Result<Verified, Rejection>,
 ) -> Result<Verified> {
     let pieces = (text.len() / MIN_JOB_SIZE).max(1);
@@ -297,7 +288,12 @@ fn in_parallel(
         let work = || std::iter::from_fn(|| sys::lock(&queue).next()).for_each(Job::run);
         std::thread::scope(|scope| {
             // The others do the share of a thread that cannot be started.
-            let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
+            let aside = &aside;
+            let help = move |number| {
+                (number == 1).then(aside);
+                work();
+            };
+            let spawn = |number| std::thread::Builder::new().spawn_scoped(scope, move || help(number)).ok();
             let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
             work();
             // Only joining waits for a thread to be gone, as `confine_process` needs.
