@@ -1,6 +1,7 @@
 // A host with signal handlers of its own. It is linked with the library, or loads it with dlopen.
 // usage: signals LIBRARY MODULE before|after|none
 #define _GNU_SOURCE
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #include <assert.h>
 #include <dlfcn.h>
 #include <halite.h>
@@ -57,7 +58,8 @@ int main(int argc, char **argv) {
 
     // Without interposition, the host must keep the fault handlers and announce its others.
     if (!strcmp(argv[3], "after") && is_linked) assert(signal(SIGSEGV, on_crash) == SIG_DFL);
-    if (strcmp(argv[3], "before")) signal(SIGALRM, on_tick);
+    if (!strcmp(argv[3], "after")) signal(SIGALRM, on_tick);
+    if (!strcmp(argv[3], "none")) assert(sigset(SIGALRM, SIG_HOLD) == SIG_DFL && sigset(SIGALRM, on_tick) == SIG_HOLD);
     signal(SIGUSR1, on_user);
     if (!is_linked) API(halite_secure_signal_handlers)();
 

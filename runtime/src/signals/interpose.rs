@@ -2,7 +2,7 @@
 //!
 //! The host sees its own actions, as if the runtime were not there, but for `SA_ONSTACK`.
 
-use super::{__sigaction, OWNER, action, host_action, is_shared, set_host_action};
+use super::{__sigaction, OWNER, action, change_mask, host_action, is_shared, mask, set_host_action};
 use crate::crossing::HostThread;
 use libc::{sighandler_t, stack_t};
 use std::ffi::c_int;
@@ -43,6 +43,26 @@ macro_rules! signal_functions {
 signal_functions!(libc::SA_RESTART; signal, bsd_signal, ssignal);
 // The first is what `signal` means in a program that is compiled as strict ISO C.
 signal_functions!(libc::SA_RESETHAND | libc::SA_NODEFER; __sysv_signal, sysv_signal);
+
+/// System V's `signal`, which also blocks or unblocks the signal.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    const SIG_HOLD: sighandler_t = 2;
+    let (is_held, mut old) = (handler == SIG_HOLD, action(libc::SIG_ERR, 0, 0));
+    let new = action(handler, 0, 0);
+    // SAFETY: both actions are valid; the caller answers for the handler.
+    if unsafe { sigaction(signal, if is_held { std::ptr::null() } else { &new }, &mut old) } != 0 {
+        return libc::SIG_ERR;
+    }
+    let blocked = change_mask(if is_held { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK }, mask(&[signal]));
+    if blocked & mask(&[signal]) != 0 { SIG_HOLD } else { old.sa_sigaction }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sigignore(signal: c_int) -> c_int {
+    // SAFETY: the action is valid, and has no handler.
+    unsafe { sigaction(signal, &action(libc::SIG_IGN, 0, 0), std::ptr::null_mut()) }
+}
 
 unsafe fn swap_handler(signal: c_int, handler: sighandler_t, flags: c_int) -> sighandler_t {
     let mut old = action(libc::SIG_ERR, 0, 0);
