@@ -148,6 +148,9 @@ fn paths_stay_inside_their_grants() {
         "read rw/../ro/file",
         &absolute,
         "stat .",
+        "stat rw/inside",
+        "stat ro/file",
+        "statat rw/sub file",
         "write rw/new",
         "at rw/sub ../inside",
         "chmod rw/new",
@@ -190,6 +193,13 @@ fn paths_stay_inside_their_grants() {
         "rename rw/new moved",
         "rename rw rw/sub/rw",
         "symlink /etc rw/etc",
+        "stat secret",
+        "stat rw/up",
+        "stat rw/absolute",
+        "stat rw/parent/secret",
+        "statat rw up",
+        "statat rw ../secret",
+        "stat /proc/uptime",
         "read /proc/self/mem",
         "write /proc/self/mem",
     ];
@@ -209,6 +219,13 @@ fn paths_stay_inside_their_grants() {
             );
         }
     }
+}
+
+#[test]
+fn a_grant_above_proc_reaches_other_mounts_but_not_that() {
+    let outcome =
+        stage().run("--no-second-wall --dir-ro / actor.sbx read /dev/full read /proc/self/mem at / proc/uptime");
+    assert_eq!(outcome.stdout, "ok\nfailed\nfailed\n");
 }
 
 #[test]

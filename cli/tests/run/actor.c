@@ -32,6 +32,7 @@ static void try_files(char **words) {
         if (is("read")) result = open(path, O_RDONLY);
         else if (is("write")) result = open(path, O_WRONLY | O_CREAT, 0666);
         else if (is("stat")) result = stat(path, &(struct stat){0});
+        else if (is("statat")) result = fstatat(open(path, O_RDONLY), words++[2], &(struct stat){0}, 0);
         else if (is("chmod")) result = chmod(path, 0600);
         else if (is("fchmod")) result = fchmod(open(path, O_RDONLY), 0600);
         else if (is("touch")) result = futimens(open(path, O_RDONLY), NULL);

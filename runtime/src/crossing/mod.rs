@@ -202,6 +202,7 @@ unsafe extern "C" {
     fn halite_syscall();
     fn halite_service();
     fn halite_gate();
+    fn halite_served();
     fn halite_leave();
     fn halite_leave_32();
     fn halite_guest_push();
@@ -238,6 +239,19 @@ pub(crate) unsafe fn switch_floats_late(host: &HostThread, thread: &Thread, stat
     for register in &mut state._st {
         (register.significand, register.exponent) = ([0; 4], 0);
     }
+}
+
+/// Goes back to `switch.s` from [`thread::serve`]. The kernel's defences against speculation spoil
+/// the return predictor, so after a real system call this is much quicker than returning.
+///
+/// # Safety
+///
+/// The caller's frame is the only one above the activation's, and has nothing left to drop.
+#[inline(always)]
+pub(crate) unsafe fn finish_serving(next: Next) -> ! {
+    let frame = HostThread::current().frame.get();
+    // SAFETY: passed on to the caller. The code there needs no other register.
+    unsafe { asm!("mov rsp, {}", "jmp {}", in(reg) frame, sym halite_served, in("eax") next as u32, options(noreturn)) }
 }
 
 /// Makes `%gs` hold `base`. Threads inherit it and other code may change it, so it is never cached.

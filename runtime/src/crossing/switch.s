@@ -342,7 +342,14 @@ halite_function halite_syscall
     stmxcsr {MXCSR}(%rbx)
     ldmxcsr 8(%rsp)
 1:  mov %rbx, %rdi
-    call {serve}
+    # The return address is only for unwinders: `serve` comes back by a jump.
+    lea halite_served(%rip), %rax
+    push %rax
+    jmp {serve}
+    .globl halite_served
+    .hidden halite_served
+halite_served:
+    mov (%rsp), %rbx
     cmp ${RESUME}, %eax
     je .Lresume
     testb ${TOUCHES_MXCSR}, {TOUCHES}(%rbx)

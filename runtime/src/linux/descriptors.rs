@@ -2,10 +2,10 @@
 
 use super::grants::Origin;
 use super::{Call, Reply, fail, refuse};
-use crate::sys::{address_of_mut, lock};
+use crate::sys::{Errno, address_of_mut, lock};
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 /// An open file. A call holds a reference, so a racing `close` cannot free the host's number.
 pub(super) struct OpenFile {
@@ -52,6 +52,13 @@ impl PartialEq for Descriptor {
     }
 }
 
+/// The host's number for a guest's descriptor, with something that keeps it open.
+pub(super) struct Held<'a> {
+    pub raw: u64,
+    _table: Option<MutexGuard<'a, Table>>,
+    _file: Option<Arc<OpenFile>>,
+}
+
 pub(super) type Table = Vec<Option<Descriptor>>;
 
 /// The entry for `number`, growing the table to hold it.
@@ -74,6 +81,16 @@ impl Call<'_> {
     #[inline(always)]
     pub(super) fn file(&self, number: u64) -> Reply<Arc<OpenFile>> {
         self.with_descriptor(number, |descriptor| descriptor.file.clone())
+    }
+
+    /// Like [`Self::file`], for a handler that needs no more than the host's number.
+    #[inline(always)]
+    pub(super) fn hold(&self, number: u64) -> Reply<Held<'_>> {
+        let table = lock(&self.sandbox.process.descriptors);
+        let file = &table.get(number as u32 as usize).and_then(Option::as_ref).ok_or(Errno(libc::EBADF))?.file;
+        // Holding the table is cheaper than holding the file, but would make other threads wait.
+        let (raw, _file) = (file.raw(), self.thread.is_threaded().then(|| file.clone()));
+        Ok(Held { raw, _table: _file.is_none().then_some(table), _file })
     }
 
     /// Gives `file` the first free number from `lowest` on.

@@ -58,7 +58,18 @@ impl Call<'_> {
 
     #[inline(always)]
     pub(super) fn stat(&self, fd: u64, path: u64, buffer: u64, flags: u64) -> Reply {
-        let (file, buffer) = (self.inspect(fd, path, flags)?, self.place::<libc::stat>(buffer)?);
+        match self.is_own_descriptor(fd, path, flags)? {
+            true => self.describe_descriptor::<libc::stat>(libc::SYS_fstat, fd, buffer),
+            false => self.stat_path(fd, path, buffer, flags),
+        }
+    }
+
+    fn stat_path(&self, fd: u64, path: u64, buffer: u64, flags: u64) -> Reply {
+        let path = self.c_path(path)?;
+        if let Some(status) = self.inspect_name(fd, &path) {
+            return self.store(buffer, &status?);
+        }
+        let (file, buffer) = (self.locate_or_stand_in(fd, path.as_bytes(), flags)?, self.place::<libc::stat>(buffer)?);
         // SAFETY: the file is granted and the buffer is bounded.
         unsafe { self.kernel(libc::SYS_fstat, [file.raw(), buffer]) }
     }
@@ -66,13 +77,13 @@ impl Call<'_> {
     pub(super) fn statx(&self, fd: u64, path: u64, flags: u64, mask: u64, buffer: u64) -> Reply {
         let (file, buffer) = (self.inspect(fd, path, flags)?, self.place::<libc::statx>(buffer)?);
         let arguments = [file.raw(), address_of(c""), EMPTY_PATH, mask, buffer];
-        // SAFETY: as in `stat`.
+        // SAFETY: as in `stat_path`.
         unsafe { self.kernel(libc::SYS_statx, arguments) }
     }
 
     pub(super) fn statfs(&self, path: u64, buffer: u64) -> Reply {
         let file = self.inspect(libc::AT_FDCWD as u64, path, 0)?;
-        // SAFETY: as in `stat`.
+        // SAFETY: as in `stat_path`.
         unsafe { self.kernel(libc::SYS_fstatfs, [file.raw(), self.place::<libc::statfs>(buffer)?]) }
     }
 
@@ -90,7 +101,7 @@ impl Call<'_> {
         let file = self.inspect(fd, path, AT_SYMLINK_NOFOLLOW as u64)?;
         let size = (size as u32).into();
         let arguments = [file.raw(), address_of(c""), self.buffer(buffer, size)?, size];
-        // SAFETY: as in `stat`.
+        // SAFETY: as in `stat_path`.
         match unsafe { self.kernel(libc::SYS_readlinkat, arguments) } {
             // With an empty path, this is how Linux says that the file is not a link.
             Err(failure) if failure.errno == libc::ENOENT => fail(libc::EINVAL),
@@ -209,9 +220,11 @@ impl Call<'_> {
     }
 
     fn path(&self, pointer: u64) -> Reply<Vec<u8>> {
-        let limit = libc::PATH_MAX as usize - 1;
-        let path = self.sandbox.cage.read_c_string(Ptr::new(pointer), limit)?;
-        Ok(path.into_bytes())
+        self.c_path(pointer).map(CString::into_bytes)
+    }
+
+    fn c_path(&self, pointer: u64) -> Reply<CString> {
+        Ok(self.sandbox.cage.read_c_string(Ptr::new(pointer), libc::PATH_MAX as usize - 1)?)
     }
 
     /// The file that an `at` call names with these `flags`.
@@ -240,10 +253,15 @@ impl Call<'_> {
         })
     }
 
+    /// Whether an `at` call means `fd` itself. This is how glibc's `fstat` arrives.
+    #[inline(always)]
+    fn is_own_descriptor(&self, fd: u64, path: u64, flags: u64) -> Reply<bool> {
+        Ok(flags & EMPTY_PATH != 0 && fd as c_int >= 0 && self.load::<u8>(path)? == 0)
+    }
+
     /// A file whose properties the guest may read.
     fn inspect(&self, fd: u64, path: u64, flags: u64) -> Reply<Arc<OpenFile>> {
-        // This is how glibc's `fstat` arrives.
-        if flags & EMPTY_PATH != 0 && fd as c_int >= 0 && self.load::<u8>(path)? == 0 {
+        if self.is_own_descriptor(fd, path, flags)? {
             return self.file(fd);
         }
         self.locate_or_stand_in(fd, &self.path(path)?, flags)

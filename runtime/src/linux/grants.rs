@@ -6,10 +6,11 @@
 
 use super::descriptors::{Descriptor, OpenFile, Table, entry};
 use super::{Call, Reply, fail, refuse};
-use crate::sys::{address_of, address_of_mut, lock};
+use crate::sys::{self, address_of, address_of_mut, lock};
 use crate::{Config, Error, Result};
 use std::ffi::{CStr, CString, OsStr, c_int};
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
@@ -21,6 +22,9 @@ pub(super) const NOT_GRANTED: &str = "no granted directory holds this path";
 
 /// The devices that need no grant, because they tell and change nothing that other calls do not.
 pub(crate) const DEVICES: [&CStr; 4] = [c"/dev/null", c"/dev/zero", c"/dev/random", c"/dev/urandom"];
+
+/// `struct stat`.
+type Stat = [u32; size_of::<libc::stat>() / 4];
 
 /// Where the guest found a file.
 #[derive(Clone, PartialEq)]
@@ -85,6 +89,13 @@ impl Grants {
         })
     }
 
+    /// The granted directory that `path` is directly in. `/dev` has names that are not its own.
+    fn holder(&self, path: &Path) -> Option<&Arc<OpenFile>> {
+        let (directory, _, rest) = self.split(path)?;
+        let rest = rest.as_os_str().as_bytes();
+        (!rest.is_empty() && !rest.contains(&b'/') && !path.starts_with("/dev")).then_some(directory)
+    }
+
     /// A stand-in for `path` if it is above a grant, so that walks down to the grant work.
     pub(super) fn stand_in(&self, path: &Path) -> Option<Arc<OpenFile>> {
         let path = normalise(path);
@@ -112,8 +123,17 @@ fn open_directories(wanted: &[(PathBuf, bool)], working_directory: &Path) -> Res
     for (path, is_writable) in wanted.iter().cloned() {
         directories.push(open(&path, is_writable).map_err(|reason| Error::Grant { path, reason })?);
     }
+    directories.retain(|(directory, _)| !is_in_proc(directory.raw()));
     directories.sort_by_key(|(_, origin)| std::cmp::Reverse(origin.path.components().count()));
     Ok(directories)
+}
+
+/// Whether the host's descriptor may belong to `/proc`, whose `self/mem` is the host's whole memory.
+fn is_in_proc(raw: u64) -> bool {
+    let mut system = [0_i64; size_of::<libc::statfs>() / 8];
+    // SAFETY: `system` has the size of the structure, which starts with the type.
+    let result = unsafe { sys::syscall(libc::SYS_fstatfs, [raw, address_of_mut(&mut system)]) };
+    result.is_err() || system[0] == libc::PROC_SUPER_MAGIC
 }
 
 /// Removes each `.` and `..` from an absolute path, as text.
@@ -226,11 +246,11 @@ impl Call<'_> {
         }
         let path = CString::new(path).or(fail(libc::EINVAL))?;
         let flags = (access.flags | libc::O_CLOEXEC) as u64;
-        let how = [flags, access.mode, libc::RESOLVE_BENEATH | libc::RESOLVE_NO_MAGICLINKS];
-        let (path, size) = (address_of(&*path), size_of_val(&how) as u64);
-        let arguments = [directory.raw(), path, address_of(&how), size];
-        let mut attempts = 0..64;
+        // No `directory` is in /proc, so neither is whatever lies on the same mount.
+        let (mut same_mount, mut attempts) = (libc::RESOLVE_NO_XDEV, 0..64);
         let file = loop {
+            let how = [flags, access.mode, libc::RESOLVE_BENEATH | libc::RESOLVE_NO_MAGICLINKS | same_mount];
+            let arguments = [directory.raw(), address_of(&*path), address_of(&how), size_of_val(&how) as u64];
             // SAFETY: the path and the options are copies.
             match unsafe { self.kernel(libc::SYS_openat2, arguments) } {
                 // SAFETY: the descriptor is new.
@@ -238,19 +258,39 @@ impl Call<'_> {
                 Err(failure) => match failure.errno {
                     // Some rename in the system raced with a `..` of the path.
                     libc::EAGAIN if attempts.next().is_some() => {}
+                    libc::EXDEV if same_mount != 0 => same_mount = 0,
                     libc::EXDEV => return refuse(libc::EACCES, "the path leaves its granted directory"),
                     _ => return Err(failure),
                 },
             }
         };
-
-        // /proc/self/mem is the host's whole memory.
-        let mut system = [0_i64; size_of::<libc::statfs>() / 8];
-        // SAFETY: `system` has the size of the structure, which starts with the type.
-        unsafe { self.kernel(libc::SYS_fstatfs, [file.raw(), address_of_mut(&mut system)]) }?;
-        match system[0] {
-            libc::PROC_SUPER_MAGIC => refuse(libc::EACCES, "/proc is never granted"),
-            _ => Ok(file),
+        if same_mount == 0 && is_in_proc(file.raw()) {
+            refuse(libc::EACCES, "/proc is never granted")
+        } else {
+            Ok(file)
         }
+    }
+
+    /// The properties of `path`, if it is a plain name in an open or granted directory and not a
+    /// link. Such a name leads nowhere else, so it need not be opened first.
+    pub(super) fn inspect_name(&self, fd: u64, path: &CStr) -> Option<Reply<Stat>> {
+        let bytes = path.to_bytes();
+        let (parent, name) =
+            path.to_bytes_with_nul().split_at(bytes.iter().rposition(|&b| b == b'/').map_or(0, |at| at + 1));
+        let is_below_descriptor = fd as c_int != libc::AT_FDCWD && !bytes.starts_with(b"/");
+        if matches!(name, b"\0" | b".\0" | b"..\0") || (is_below_descriptor && !parent.is_empty()) {
+            return None;
+        }
+        let opened = is_below_descriptor.then(|| self.file(fd)).transpose().ok()?;
+        let directory = match &opened {
+            Some(directory) => directory.origin.as_ref().map(|_| directory)?,
+            None => self.sandbox.setup.grants.holder(&self.absolute(fd, bytes).ok()?)?,
+        };
+        let mut status: Stat = [0; _];
+        let arguments =
+            [directory.raw(), address_of(name), address_of_mut(&mut status), libc::AT_SYMLINK_NOFOLLOW as u64];
+        // SAFETY: the name is a copy, and `status` has the size of the structure.
+        let reply = unsafe { self.kernel(libc::SYS_newfstatat, arguments) }.map(|_| status);
+        (status[offset_of!(libc::stat, st_mode) / 4] & libc::S_IFMT != libc::S_IFLNK).then_some(reply)
     }
 }

@@ -13,9 +13,9 @@ impl Call<'_> {
     /// A call that takes a descriptor, a buffer, its size and perhaps an offset.
     #[inline(always)]
     pub(super) fn transfer(&self, call: c_long, fd: u64, buffer: u64, size: u64, at: u64) -> Reply {
-        let file = self.file(fd)?;
+        let file = self.hold(fd)?;
         let size = size.min(self.sandbox.cage.size().saturating_sub(buffer).max(1));
-        let arguments = [file.raw(), self.buffer(buffer, size)?, size, at];
+        let arguments = [file.raw, self.buffer(buffer, size)?, size, at];
         // SAFETY: the descriptor is the guest's and the buffer is bounded.
         self.raise_write_error(unsafe { self.kernel(call, arguments) })
     }
@@ -43,17 +43,17 @@ impl Call<'_> {
     /// A call that takes a descriptor and numbers, and needs no right beyond its open mode.
     #[inline(always)]
     pub(super) fn on_descriptor(&self, call: c_long, fd: u64, [a, b, c]: [u64; 3]) -> Reply {
-        let file = self.file(fd)?;
+        let file = self.hold(fd)?;
         // SAFETY: the descriptor is the guest's, and the table names only calls without pointers.
-        unsafe { self.kernel(call, [file.raw(), a, b, c]) }
+        unsafe { self.kernel(call, [file.raw, a, b, c]) }
     }
 
     /// A call that writes a `T` about a descriptor.
     #[inline(always)]
     pub(super) fn describe_descriptor<T>(&self, call: c_long, fd: u64, buffer: u64) -> Reply {
-        let file = self.file(fd)?;
+        let file = self.hold(fd)?;
         // SAFETY: the descriptor is the guest's and the buffer is bounded.
-        unsafe { self.kernel(call, [file.raw(), self.place::<T>(buffer)?]) }
+        unsafe { self.kernel(call, [file.raw, self.place::<T>(buffer)?]) }
     }
 
     /// A call that changes a file's size or content without writing.

@@ -165,7 +165,14 @@ fn caller(call: &HostCall) -> Position {
 }
 
 /// Serves a guest whose registers are all saved.
-pub(crate) extern "C" fn serve(thread: &Thread, request: Request) -> Next {
+pub(crate) unsafe extern "C" fn serve(thread: &Thread, request: Request) -> ! {
+    let next = answer(thread, request);
+    // SAFETY: `switch.s` has jumped here from the activation's frame.
+    unsafe { crossing::finish_serving(next) }
+}
+
+#[inline(always)]
+fn answer(thread: &Thread, request: Request) -> Next {
     // SAFETY: `switch.s` has just filled them in, and nothing below reaches them another way.
     let registers = unsafe { &mut *thread.registers.get() };
     match request {

@@ -15,6 +15,7 @@ use crate::thread::Thread;
 use crate::{Target, start};
 use halite_verifier::layout::BUNDLE_SIZE;
 use libc::*;
+use std::io::IsTerminal;
 
 const CWD: u64 = AT_FDCWD as u64;
 const OPEN_FLAGS: u64 = (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND | O_DIRECTORY) as u64;
@@ -52,6 +53,7 @@ services! { c:
     12 read(fd, buffer, size) => c.transfer(SYS_read, fd, buffer, size, 0),
     13 write(fd, buffer, size) => c.transfer(SYS_write, fd, buffer, size, 0),
     14 lseek(fd, address, whence) => c.store(address, &c.on_descriptor(SYS_lseek, fd, [c.load(address)?, whence, 0])?),
+    19 isatty(fd) => c.is_terminal(fd),
     49 unlink(path) => c.unlink(CWD, path, 0),
 
     20 brk(address) => c.brk(address),
@@ -132,6 +134,10 @@ impl Call<'_> {
                 reply => return reply,
             }
         }
+    }
+
+    fn is_terminal(&self, fd: u64) -> Reply {
+        if self.file(fd)?.host.is_terminal() { Ok(1) } else { fail(ENOTTY) }
     }
 
     fn configuration(&self, name: u64, buffer: u64) -> Reply {
