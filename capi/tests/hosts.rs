@@ -48,6 +48,12 @@ fn the_example_runs_with_either_library() {
         let expected = "guest: shouted\nHELLO, CAGE (8 changed)\nthe guest trapped\nthe integral is 9\n";
         assert_eq!(succeed(directory.path(), &line), expected);
     }
+    let guide = include_str!("../../docs/embedding.md");
+    let excerpt = guide.split("```c\n").nth(1).unwrap().split("```").next().unwrap();
+    assert!(
+        excerpt.lines().all(|line| include_str!("../example/host.c").contains(line)),
+        "the guide quotes the example"
+    );
     succeed(directory.path(), "c++ -Wall -Werror -fsyntax-only -x c++ include/halite.h");
 }
 

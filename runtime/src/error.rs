@@ -12,8 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The guest was stopped. The instance is poisoned until it is reset.
-    #[error("{0}")]
+    /// The guest was stopped. The instance is poisoned until it is reset. `{:#}` adds the backtrace.
+    #[error(transparent)]
     Trap(Trap),
     /// The guest called `exit` during a call. The instance is poisoned until it is reset.
     #[error("the guest exited with status {0}")]

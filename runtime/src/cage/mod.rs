@@ -4,6 +4,8 @@
 //! only by copying, after one bounds check ([`Cage::locate`]), with copies that survive a fault.
 //! Views are the exception, and need proof that nothing else can run.
 
+#[cfg(test)]
+mod backstops;
 mod code_table;
 mod copy;
 mod handles;

@@ -2,7 +2,7 @@
 
 use crate::common::at_both_bases;
 use crate::{GUEST, Start, assert_works, config, start_thread, starting};
-use halite_runtime::{Config, Instance, Ptr, Template};
+use halite_runtime::{Config, Guest, Instance, Ptr, Template};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
@@ -79,6 +79,26 @@ fn constructors_run_once_unless_an_image_cannot_hold_their_work() {
             assert_eq!(guest.read_c_string(greeting, 9).unwrap(), c"hello");
         }
         assert_eq!(runs.load(SeqCst), expected);
+    }
+}
+
+#[test]
+fn constructors_run_again_if_they_leave_host_state() {
+    let ways: [fn(&mut Guest) -> halite_runtime::Result<()>; 4] = [
+        |guest| guest.alloc::<u8>(1).map(|buffer| _ = buffer.leak()),
+        |guest| guest.handles().insert(0).map(drop),
+        |guest| guest.functions().insert(|(): ()| ()).map(drop),
+        |guest| guest.callback(|_, (): ()| Ok(())).map(|callback| _ = callback.leak()),
+    ];
+    for leave_state in ways {
+        let runs = Arc::new(AtomicU32::new(0));
+        let counter = runs.clone();
+        let config = Config::new().import("on_start", move |guest, (): ()| {
+            counter.fetch_add(1, SeqCst);
+            leave_state(guest).map(|()| Start::Plainly as i32)
+        });
+        Instance::new(&GUEST, &config).unwrap().reset().unwrap();
+        assert_eq!(runs.load(SeqCst), 2);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Calls in both directions.
 
 use crate::*;
+use halite_build::Sandbox;
 use halite_runtime::{Argument, Error, Func, Guest, Params, Results};
 use std::fmt::Debug;
 
@@ -72,6 +73,19 @@ fn a_guest_may_jump_out_of_a_nested_call() {
         on_both_targets(&Config::new().import("host", host), |mut guest| {
             assert_eq!(guest.call::<_, i32>("call_and_catch", 0).unwrap(), 42);
         });
+    }
+}
+
+#[test]
+fn host_threads_share_a_library_with_threads_of_its_own_making() {
+    let source = "#include <errno.h>\nint *own_errno(void) { return &errno; }";
+    for target in [Sandbox::Nacl64, Sandbox::Nacl32] {
+        let module = common::build("guest.c", source, |build| build.target(target).threads(true));
+        let _turn = nacl32_turn();
+        let mut first = Instance::new(&module, &Config::new()).unwrap();
+        let mut second = first.share().unwrap();
+        let theirs = std::thread::spawn(move || second.call::<(), Ptr<i32>>("own_errno", ()).unwrap());
+        assert_ne!(first.call::<(), Ptr<i32>>("own_errno", ()).unwrap(), theirs.join().unwrap());
     }
 }
 

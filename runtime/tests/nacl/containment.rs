@@ -176,6 +176,28 @@ fn a_cancellation_may_arrive_anywhere_in_a_crossing() {
 }
 
 #[test]
+fn a_guest_cannot_point_its_stack_into_the_signal_stack() {
+    let with_low_stack = || {
+        on_nacl32(&config(), |mut guest| {
+            let (size, flags) = (1 << 17, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT);
+            // SAFETY: the kernel chooses the address, and the stack is never unmapped.
+            let start = unsafe {
+                let ss_sp = libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+                assert_eq!(
+                    libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: size }, std::ptr::null_mut()),
+                    0
+                );
+                ss_sp as u32
+            };
+            // The kernel would find no room below this for a frame, and kill the process.
+            let arguments = (guest.module().export("halt").unwrap() as u32, start + 256);
+            assert_eq!(trap_kind(guest.call::<_, ()>("enter_with_stack", arguments)), TrapKind::Protection);
+        });
+    };
+    std::thread::spawn(with_low_stack).join().unwrap();
+}
+
+#[test]
 fn the_limits_of_nacl32_are_named() {
     on_nacl32(&config(), |guest| {
         let template = guest.template();

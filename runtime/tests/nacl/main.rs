@@ -8,7 +8,7 @@ mod containment;
 mod services;
 
 use halite_runtime::{Config, Instance, Module, Ptr, Target};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 /// The start of the guest's 64 KiB of zeroed data.
 const DATA: Ptr<u32> = Ptr::new(0x4_0000);
@@ -30,10 +30,15 @@ fn config() -> Config {
     Config::new().import("host", |_, (): ()| Ok(()))
 }
 
-/// Runs `check` on `nacl32` at both bases. Few such sandboxes fit, so the tests take turns.
+/// Few `nacl32` sandboxes fit, so the tests take turns.
+fn nacl32_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poison| poison.into_inner())
+}
+
+/// Runs `check` on `nacl32` at both bases.
 fn on_nacl32(config: &Config, check: impl FnMut(Instance)) {
-    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(|poison| poison.into_inner());
+    let _turn = nacl32_turn();
     common::at_both_bases(&NACL32, config, check);
 }
 
