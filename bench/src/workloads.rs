@@ -43,8 +43,10 @@ const SQLITE: Port = library(
     "wasm32",
     "-DSQLITE_OS_OTHER -DSQLITE_THREADSAFE=0 -DSQLITE_TEMP_STORE=3 -DSQLITE_OMIT_LOCALTIME -DSQLITE_OMIT_LOAD_EXTENSION",
 );
-const LUA: Port =
-    library("lua-src", "lua-5.4.9", "lua.c luac ldblib linit liolib lmathlib loadlib loslib", "-Dl_signalT=int");
+const LUA: Port = Port {
+    on_nacl: false,
+    ..library("lua-src", "lua-5.4.9", "lua.c luac ldblib linit liolib lmathlib loadlib loslib", "-Dl_signalT=int")
+};
 const EXPAT: Port = library("expat-sys", "expat/lib", "xmltok_", "-DHAVE_MEMMOVE -DXML_DTD -DXML_NS -DBYTEORDER=1234");
 const SODIUM: Port = Port {
     on_nacl: false,

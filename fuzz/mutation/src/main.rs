@@ -41,6 +41,8 @@ impl<'a> Campaign<'a> {
     fn test_passes(&self, test: &Test, limit: Duration, mutant: Option<(usize, bool)>) -> anyhow::Result<bool> {
         let mut command = Command::new("timeout");
         command.args(["--signal=KILL", &limit.as_secs().to_string()]).arg(&test.program);
+        // That test starts a process which may not open the switches.
+        command.args(["--skip", "a_kernel_without_segments"]);
         self.passes(command.current_dir(&test.folder), mutant)
     }
 
