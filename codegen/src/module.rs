@@ -63,8 +63,8 @@ impl ObjectBuilder {
     }
 
     /// Chooses the kind of sandbox. For `nacl64`, Cranelift's pinned register holds the base, so the IR cannot use it,
-    /// there is no thread-local data, and AVX, FMA and BMI are switched off. `nacl32` is an error, since Cranelift makes
-    /// no 32-bit x86 code.
+    /// there is no thread-local data, and AVX, FMA and BMI are switched off. `nacl32` is an error, since Cranelift
+    /// makes no 32-bit x86 code.
     pub fn sandbox(&mut self, sandbox: Sandbox) -> ModuleResult<&mut Self> {
         (self.isa, self.sandbox) = (target::confine(self.isa.clone(), sandbox)?, sandbox);
         Ok(self)

@@ -42,8 +42,8 @@ static int sign(int value) {
 }
 
 static void formatting(void) {
-    static const char *const integers[] = {"%d", "%+5i", "%-8u|", "%#o", "%#.0o", "%#10x", "%08X", "% .7d", "%hhd", "%hu"};
-    static const char *const reals[] = {"%f", "%.0f", "%#.0f", "%+12.3e", "%-14E|", "%g", "%#g", "%.17g", "%010.2G", "%.0g"};
+    const char *integers[] = {"%d", "%+5i", "%-8u|", "%#o", "%#.0o", "%#10x", "%08X", "% .7d", "%hhd", "%hu"};
+    const char *reals[] = {"%f", "%.0f", "%#.0f", "%+12.3e", "%-14E|", "%g", "%#g", "%.17g", "%010.2G", "%.0g"};
     static const double special[] = {0, -0.0, 0.5, 1.5, 2.5, 1e-5, 9.9999995, 99999.95, DBL_MAX, 5e-324, INFINITY, NAN};
     char text[5100];
     for (unsigned turn = 0; turn < 3000; turn++) {
