@@ -1,6 +1,7 @@
 // Prints the least nanoseconds that each system call took, over many short rounds.
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -24,6 +25,12 @@ static double now(void) {
         printf("%-16s%6.0f\n", name, least);                        \
     } while (0)
 
+static void map_and_touch(int pages) {
+    volatile char *memory = mmap(NULL, 1 << 18, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int page = 0; page < pages; page++) memory[page << 12] = 1;
+    munmap((void *)memory, 1 << 18);
+}
+
 int main(int count, char **arguments) {
     char byte;
     struct stat status;
@@ -35,4 +42,6 @@ int main(int count, char **arguments) {
     TIME("clock_gettime", now());
     TIME("stat", stat(arguments[0], &status));
     TIME("open and close", close(open(arguments[0], O_RDONLY)));
+    TIME("mmap, 0 faults", map_and_touch(0));
+    TIME("mmap, 8 faults", map_and_touch(8));
 }

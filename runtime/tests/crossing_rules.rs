@@ -105,6 +105,23 @@ function system_call_returning_to
     mov %rdi, %rcx
     mov $39, %eax
     jmp syscall_slot
+# Sets the flags from the same bits of %edi, and returns them as a system call leaves them.
+function flags_after_system_call
+    test $0x400, %edi
+    jz 1f
+    std
+1:  mov %edi, %eax
+    shl $20, %eax
+    and $0x80000000, %eax
+    add %eax, %eax
+    mov %edi, %eax
+    mov %al, %ah
+    sahf
+    mov $39, %eax
+    system_call
+    pushf
+    pop %rax
+    return
 function seven
     mov $7, %eax
     return
@@ -274,6 +291,16 @@ fn callee_saved_registers_survive_a_guest_that_ignores_them() {
             assert_eq!(difference, 0);
         });
     }
+}
+
+#[test]
+fn a_system_call_keeps_every_flag() {
+    const FLAGS: u32 = 0xcd5;
+    in_every_setting(&with_host(|| {}), |guest| {
+        for flags in (0..=FLAGS).filter(|flags| flags & !FLAGS == 0) {
+            assert_eq!(guest.call::<_, u32>("flags_after_system_call", flags).unwrap() & FLAGS, flags);
+        }
+    });
 }
 
 #[test]

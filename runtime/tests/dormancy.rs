@@ -134,3 +134,25 @@ fn calls_out_count_but_never_change_the_text_under_a_timeout() {
         assert!(is_dormant(&guest, "read_mxcsr"));
     }
 }
+
+#[test]
+fn glibc_sleeps_through_integer_work_and_wakes_for_printf() {
+    let source = r#"
+        #define _GNU_SOURCE
+        #include <stdio.h>
+        #include <stdlib.h>
+        void churn(int number) { char *text; if (asprintf(&text, "%d", number) > 0) free(text); }
+        char *third(int x) { static char text[99]; sprintf(text, "%.20Lf %g", x / 3.0L, x / 3.0); return text; }"#;
+    at_both_bases(&common::compile(source, &[]), &Config::new(), |mut guest| {
+        let text = format!("{:08x}-", guest.base() + u64::from(halite_verifier::layout::TEXT_START));
+        let has_dormant_text = || {
+            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+            maps.lines().any(|line| line.starts_with(&text) && line.contains("halite-code-dormant"))
+        };
+        (0..40_000).for_each(|number| guest.call("churn", number).unwrap());
+        assert!(has_dormant_text());
+        let third = with_odd_mxcsr(|| guest.call("third", 1).unwrap());
+        assert_eq!(guest.read_c_string(third, 99).unwrap(), c"0.33333333333333333334 0.333333");
+        assert!(!has_dormant_text());
+    });
+}

@@ -4,6 +4,8 @@ static int counter = 1;
 
 int add(int a, int b) { return a + b; }
 
+double halve(double x) { return x / 2; }
+
 int touch(void) { return counter++; }
 
 int call_out(int count) {

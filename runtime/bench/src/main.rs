@@ -9,7 +9,7 @@ use wasmtime::{Engine, InstanceAllocationStrategy, Linker, PoolingAllocationConf
 const ROUNDS: usize = 31;
 
 /// Each operation, and how many times one round repeats it.
-const OPERATIONS: [(&str, i32); 8] = [
+const OPERATIONS: [(&str, i32); 10] = [
     ("call in", 200_000),
     ("call out", 500_000),
     ("call in, alternating between two instances", 100_000),
@@ -18,6 +18,8 @@ const OPERATIONS: [(&str, i32); 8] = [
     ("call and reset", 500),
     ("call out through a callback", 200_000),
     ("call in, threaded", 10_000),
+    ("call in, once it computes with floats", 200_000),
+    ("call out, once it computes with floats", 200_000),
 ];
 
 /// Repeats an operation.
@@ -80,6 +82,12 @@ fn halite_runners(has_c_library: bool) -> Vec<Runner> {
     let call_pointer = module.func::<(Func<i32, i32>, i32), i32>("call_pointer").unwrap();
     let [mut callee, mut caller, mut reused, mut pointer_caller] = [(); 4].map(|()| new());
     let (mut pair, mut threaded) = ([new(), new()], new().share().unwrap());
+    let awake = || {
+        let mut instance = new();
+        (0..50_000).for_each(|_| assert_eq!(instance.call::<_, f64>("halve", 1.0).unwrap(), 0.5));
+        instance
+    };
+    let (mut float_callee, mut float_caller) = (awake(), awake());
     let increment = pointer_caller.callback(|_, value: i32| Ok(value + 1)).unwrap();
     vec![
         repeat(move |n| assert_eq!(add.call(&mut callee, (n, 1)).unwrap(), n + 1)),
@@ -93,6 +101,8 @@ fn halite_runners(has_c_library: bool) -> Vec<Runner> {
         }),
         Box::new(move |n| assert_eq!(call_pointer.call(&mut pointer_caller, (increment.func(), n)).unwrap(), n)),
         repeat(move |n| assert_eq!(add.call(&mut threaded, (n, 1)).unwrap(), n + 1)),
+        repeat(move |n| assert_eq!(add.call(&mut float_callee, (n, 1)).unwrap(), n + 1)),
+        Box::new(move |count| assert_eq!(call_out.call(&mut float_caller, count).unwrap(), count)),
     ]
 }
 

@@ -33,8 +33,6 @@ use std::ptr::NonNull;
 pub(crate) const X87_DEFAULT: u16 = 0x37f;
 /// The MXCSR of a new process.
 pub(crate) const MXCSR_DEFAULT: u32 = 0x1f80;
-/// The arithmetic flags and the direction flag, which are all that a guest can change.
-const GUEST_FLAGS: u32 = 0xcd5;
 
 const TOUCHES_X87: u8 = 1;
 const TOUCHES_MXCSR: u8 = 2;
@@ -174,7 +172,6 @@ global_asm!(
     TOUCHES_DIRECTION = const TOUCHES_DIRECTION,
     CHANGES_MXCSR = const CHANGES_MXCSR,
     X87_DEFAULT = const X87_DEFAULT,
-    GUEST_FLAGS = const GUEST_FLAGS,
     CALL_SPRINGBOARD = const offset_of!(Thread, call_springboard),
     RESUME_SPRINGBOARD = const offset_of!(Thread, resume_springboard),
     SYSCALL = const Request::Syscall as u32,

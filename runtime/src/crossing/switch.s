@@ -187,10 +187,18 @@ halite_function halite_resume
 1:  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     vmovdqu {VECTORS} + 32 * \n(%rax), %xmm\n
     .endr
-2:  mov {FLAGS}(%rax), %ecx
-    and ${GUEST_FLAGS}, %ecx
-    push %rcx
-    popf
+    # A guest can change only the direction flag and the arithmetic ones. `popf` would be slower.
+2:  mov %rax, %rdx
+    testb $4, {FLAGS} + 1(%rdx)
+    jz 3f
+    std
+3:  mov {FLAGS}(%rdx), %eax
+    xchg %al, %ah
+    # This overflows if the overflow flag, now bit 3, was set.
+    and $8, %al
+    add $0x78, %al
+    sahf
+    mov %rdx, %rax
     halite_each_register halite_load
     halite_load rax, 0
     jmp *16(%rsp)

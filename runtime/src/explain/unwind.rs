@@ -3,7 +3,7 @@
 use super::{Explainer, Reader, survive};
 use crate::trap::Position;
 use crate::{Cage, Ptr};
-use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, RegisterRule, UnwindSection, X86, X86_64};
+use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, RegisterRule, UnwindSection, X86_64};
 use halite_verifier::layout::TEXT_START;
 use object::{Object, ObjectSection};
 use std::ops::Range;
@@ -18,22 +18,17 @@ pub(super) struct Sections {
     bases: BaseAddresses,
 }
 
-/// The numbers of the stack pointer, frame pointer and return address, for this size of an address.
-fn registers(word_size: u8) -> [gimli::Register; 3] {
-    if word_size == 4 { [X86::ESP, X86::EBP, X86::RA] } else { [X86_64::RSP, X86_64::RBP, X86_64::RA] }
-}
-
 impl Explainer {
     /// An address inside the current instruction of each frame, innermost first.
-    pub fn unwind(&self, start: Position, cage: &Cage, word_size: u8) -> Vec<u32> {
+    pub fn unwind(&self, start: Position, cage: &Cage, word_size: u32) -> Vec<u32> {
         let sections = self.unwind_data.get_or_init(|| self.find_unwind_data());
         let read = |address: u32| cage.read(Ptr::<u32>::new(address.into())).ok();
         let mut context = gimli::UnwindContext::new();
         let mut caller = |at: &Position| {
-            let stepped = (sections.as_ref()).and_then(|data| self.step(data, word_size, &mut context, at, read));
+            let stepped = (sections.as_ref()).and_then(|data| self.step(data, &mut context, at, read));
             // Only a wild call leads out of the text, so its return address is on top.
             let (top, return_address, rbp) = match stepped {
-                None if at.pc < TEXT_START => (at.rsp.checked_add(word_size.into())?, read(at.rsp)?, at.rbp),
+                None if at.pc < TEXT_START => (at.rsp.checked_add(word_size)?, read(at.rsp)?, at.rbp),
                 stepped => stepped?,
             };
             (return_address > TEXT_START && top > at.rsp).then(|| Position { pc: return_address - 1, rsp: top, rbp })
@@ -46,15 +41,13 @@ impl Explainer {
     fn step(
         &self,
         sections: &Sections,
-        word_size: u8,
         context: &mut gimli::UnwindContext<usize>,
         at: &Position,
         read: impl Fn(u32) -> Option<u32>,
     ) -> Option<(u32, u32, u32)> {
         let reader = |range: &Range<usize>| Reader::new(&self.file()[range.clone()], <_>::default());
-        let (mut frames, bases) = (EhFrame::from(reader(&sections.frames)), &sections.bases);
-        frames.set_address_size(word_size);
-        let index = EhFrameHdr::from(reader(&sections.index)).parse(bases, word_size).ok()?;
+        let (frames, bases) = (EhFrame::from(reader(&sections.frames)), &sections.bases);
+        let index = EhFrameHdr::from(reader(&sections.index)).parse(bases, 8).ok()?;
         let pc = at.pc.into();
         // gimli's own `fde_for_address` subtracts these two unchecked.
         let address = index.table()?.lookup(pc, bases).ok()?.direct().ok()?;
@@ -63,11 +56,10 @@ impl Explainer {
         let row = (entry.ok()?).unwind_info_for_address(&frames, bases, context, pc);
         let row = row.ok()?;
 
-        let [stack_pointer, frame_pointer, return_address] = registers(word_size);
         let top = match *row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => match register {
-                _ if register == stack_pointer => at.rsp.wrapping_add(offset as u32),
-                _ if register == frame_pointer => at.rbp.wrapping_add(offset as u32),
+                X86_64::RSP => at.rsp.wrapping_add(offset as u32),
+                X86_64::RBP => at.rbp.wrapping_add(offset as u32),
                 _ => return None,
             },
             CfaRule::Expression(_) => return None,
@@ -76,8 +68,8 @@ impl Explainer {
             RegisterRule::Offset(offset) => read(top.wrapping_add(offset as u32)),
             _ => None,
         };
-        let rbp = saved(frame_pointer).unwrap_or(at.rbp);
-        Some((top, saved(return_address)?, rbp))
+        let rbp = saved(X86_64::RBP).unwrap_or(at.rbp);
+        Some((top, saved(X86_64::RA)?, rbp))
     }
 
     fn find_unwind_data(&self) -> Option<Sections> {

@@ -138,7 +138,7 @@ fn is_in_proc(raw: u64) -> bool {
 
 /// Removes each `.` and `..` from an absolute path, as text.
 pub(super) fn normalise(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
+    let mut result = PathBuf::with_capacity(path.as_os_str().len());
     for component in path.components() {
         match component {
             Component::ParentDir => drop(result.pop()),

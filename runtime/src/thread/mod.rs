@@ -393,7 +393,7 @@ impl Thread {
 
     fn describe(&self, kind: TrapKind, accessed: Option<u32>) -> Trap {
         let (cage, module) = (&self.sandbox.cage, &self.sandbox.setup.module);
-        let unwind = |position| module.explainer().unwind(position, cage, self.target.word_size() as u8);
+        let unwind = |position| module.explainer().unwind(position, cage, self.target.word_size());
         let addresses = self.position.take().map(unwind).unwrap_or_default();
         Trap::new(kind, accessed, addresses, module.clone())
     }
