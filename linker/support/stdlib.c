@@ -1,4 +1,4 @@
-/* Reading integers, sorting and searching. */
+/* Reading integers, random numbers, sorting and searching. */
 
 #include "support.h"
 
@@ -68,6 +68,34 @@ PUBLIC long labs(long value) {
 
 PUBLIC long long llabs(long long value) {
     return value < 0 ? -value : value;
+}
+
+/* glibc's generator, so that a guest gets the same numbers on every target: each is the sum of two earlier ones. */
+enum { LONG_LAG = 31, SHORT_LAG = 3 };
+static uint32_t history[LONG_LAG];
+static unsigned oldest;
+static bool is_seeded;
+
+static int next_random(void) {
+    uint32_t sum = history[oldest] += history[(oldest + LONG_LAG - SHORT_LAG) % LONG_LAG];
+    oldest = (oldest + 1) % LONG_LAG;
+    return sum >> 1;
+}
+
+PUBLIC void srand(unsigned seed) {
+    history[0] = seed ?: 1;
+    for (int index = 1; index < LONG_LAG; index++)
+        history[index] = (16807 * (int64_t)(int32_t)history[index - 1] % INT32_MAX + INT32_MAX) % INT32_MAX;
+    oldest = SHORT_LAG;
+    for (int count = 0; count < 10 * LONG_LAG; count++)
+        next_random();
+    is_seeded = true;
+}
+
+PUBLIC int rand(void) {
+    if (!is_seeded)
+        srand(1);
+    return next_random();
 }
 
 typedef int comparison(const void *, const void *);

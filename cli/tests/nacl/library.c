@@ -153,8 +153,11 @@ static int by_tens(const void *one, const void *other) {
 
 static void sorting(void) {
     int numbers[999];
-    for (int index = 0; index < 999; index++)
-        numbers[index] = next() % 5000;
+    for (int index = 0; index < 999; index++) {
+        numbers[index] = rand() % 5000;
+        if (index % 100 == 99)
+            srand(next());
+    }
     qsort(numbers, 999, sizeof(int), by_tens);
     for (int index = 0; index < 999; index++)
         note(numbers[index] / 10), note(!bsearch(&(int){5 * index}, numbers, 999, sizeof(int), by_tens));
