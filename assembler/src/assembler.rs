@@ -106,7 +106,7 @@ impl<'a> Assembler<'a> {
         self.stream.atoms.reserve(instructions + 8);
         self.stream.bytes.reserve(4 * instructions + 32);
         self.labels.reserve(instructions / 2);
-        self.current_section().marks.reserve(instructions + 1);
+        self.sections.last_mut().into_iter().for_each(|section| section.marks.reserve(instructions + 1));
     }
 
     /// What the code is guarded for.
@@ -148,6 +148,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn current_section(&mut self) -> &mut CodeSection {
         if self.sections.is_empty() {
             self.section(".text");
@@ -218,12 +219,14 @@ impl<'a> Assembler<'a> {
     }
 
     /// A new label, to be bound once.
+    #[inline]
     pub fn label(&mut self) -> Label {
         self.labels.push(None);
         Label(self.labels.len() as u32 - 1)
     }
 
     /// Binds a label to the next instruction, as a target for direct branches.
+    #[inline]
     pub fn bind(&mut self, label: Label) {
         match self.labels.get_mut(label.0 as usize) {
             Some(place @ None) => *place = Some(self.stream.next_atom()),
@@ -248,18 +251,27 @@ impl<'a> Assembler<'a> {
     }
 
     /// Records that the code which follows stands for the original instruction at `offset`. Offsets must ascend.
+    #[inline]
     pub fn mark(&mut self, offset: u32) {
         let atom = self.stream.next_atom();
         self.current_section().marks.push((offset, atom));
     }
 
     /// Adds an instruction with the guards that it needs. One outside the allow-list becomes a trap that names it.
+    #[inline]
     pub fn emit<'op>(&mut self, op: impl Into<Op<'op>>) -> Result<(), Error> {
-        let mut op = op.into();
-        op.live |= self.sandbox().reserved();
+        self.emit_ref(&op.into())
+    }
+
+    /// [`Assembler::emit`] without moving the operation, which is large enough for that to show.
+    pub fn emit_ref(&mut self, op: &Op) -> Result<(), Error> {
+        let reserved = self.sandbox().reserved();
+        if !(reserved - op.live).is_empty() {
+            return self.emit_ref(&Op { live: op.live | reserved, ..*op });
+        }
         self.guards.spilled = 0;
         let before = self.stream.bytes.len();
-        let cause = self.guard(&op).inspect_err(|_| self.stream.abandon())?;
+        let cause = self.guard(op).inspect_err(|_| self.stream.abandon())?;
         self.growth[cause] += (self.stream.bytes.len() - before) as i64 - op.instruction.len() as i64;
         Ok(())
     }

@@ -53,12 +53,8 @@ impl Atom {
 
     /// How many padding prefixes it can take.
     pub fn room(&self) -> u32 {
-        match self.shape {
-            Shape::Paddable if self.size > 0 => {
-                (MAX_INSTRUCTION - usize::from(self.size)).min(MAX_PADDING_PREFIXES) as u32
-            }
-            _ => 0,
-        }
+        let room = MAX_INSTRUCTION.saturating_sub(self.size.into()).min(MAX_PADDING_PREFIXES) as u32;
+        room * u32::from(matches!(self.shape, Shape::Paddable) & (self.size > 0))
     }
 }
 
@@ -117,6 +113,7 @@ impl Stream {
     }
 
     /// Adds bytes to the open atom.
+    #[inline]
     pub fn put_bytes(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
@@ -129,11 +126,16 @@ impl Stream {
     }
 
     /// Adds an instruction, exactly as it is, to the open atom.
+    #[inline]
     pub fn put(&mut self, op: &Op) -> Result<(), Error> {
-        if is_plain(op) && op.address.is_none() && op.immediate.is_none() {
-            self.put_bytes(op.encoding);
-            return Ok(());
+        if op.address.is_some() || op.immediate.is_some() || !is_plain(op) {
+            return self.encode(op);
         }
+        self.put_bytes(op.encoding);
+        Ok(())
+    }
+
+    fn encode(&mut self, op: &Op) -> Result<(), Error> {
         let start = self.open_size();
         let instruction = with_blank_fields(op, self.bitness)?;
         let encoder = self.encoder.get_or_insert_with(|| Encoder::new(self.bitness));
@@ -179,6 +181,7 @@ impl Stream {
     }
 
     /// Closes the open atom.
+    #[inline]
     pub fn end(&mut self, shape: Shape) -> &mut Atom {
         let (data, size) = (self.open as u32, self.open_size() as u8);
         self.open = self.bytes.len();
@@ -204,6 +207,7 @@ impl Stream {
         self.push(label.0, 2, Shape::Jump { opcode, long: false });
     }
 
+    #[inline]
     fn push(&mut self, data: u32, size: u8, shape: Shape) -> &mut Atom {
         let align = std::mem::replace(&mut self.align, 1);
         let starts_function = std::mem::take(&mut self.starts_function);

@@ -36,6 +36,7 @@ pub enum Class {
 
 impl Class {
     /// The class of an instruction.
+    #[inline]
     pub fn of(code: Code) -> Self {
         static CLASSES: LazyLock<Vec<Class>> = LazyLock::new(|| Code::values().map(classify).collect());
         CLASSES[code as usize]

@@ -9,6 +9,7 @@
 
 use crate::atom::{Atom, JMP_SHORT, Shape};
 use halite_verifier::layout::{BUNDLE_SIZE, CALL_MARKER};
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 /// Where an atom ended up.
@@ -52,7 +53,10 @@ fn place_function(
     after_barrier: bool,
 ) -> u32 {
     let mut short_jumps = Vec::new();
+    let mut unpadded = 0;
     for index in 0..atoms.len() {
+        placements[index].offset = unpadded;
+        unpadded += u32::from(atoms[index].size);
         if let Shape::Jump { .. } = atoms[index].shape {
             let target = (atoms[index].data as usize).wrapping_sub(first);
             if target < atoms.len() {
@@ -63,20 +67,32 @@ fn place_function(
             }
         }
     }
+    // Those that are out of range even before padding need no pass to show it.
+    grow_beyond(i8::MAX.into(), &mut short_jumps, atoms, placements);
     for pass in 0.. {
         let end = Packer { atoms, placements, offset, bundle: 0, after_barrier }.pack();
-        let reach = |&(jump, target): &(usize, usize)| {
-            let distance = i64::from(placements[target].offset) - i64::from(placements[jump].end(&atoms[jump]));
-            distance.max(-distance - 1)
-        };
-        if short_jumps.iter().all(|jump| reach(jump) <= i64::from(i8::MAX)) {
+        if short_jumps.iter().all(|&jump| reach(jump, atoms, placements) <= i8::MAX.into()) {
             return end;
         }
-        let limit = i64::from(i8::MAX) - 32 * (pass - EXACT_PASSES).max(0);
-        let far: Vec<_> = short_jumps.extract_if(.., |jump| reach(jump) > limit).collect();
-        far.into_iter().for_each(|(jump, _)| grow(&mut atoms[jump]));
+        grow_beyond(i64::from(i8::MAX) - 32 * (pass - EXACT_PASSES).max(0), &mut short_jumps, atoms, placements);
     }
     unreachable!("once the limit is negative, every jump is long")
+}
+
+/// How far a jump goes, counting backwards as a signed byte does.
+fn reach((jump, target): (usize, usize), atoms: &[Atom], placements: &[Placement]) -> i64 {
+    let distance = i64::from(placements[target].offset) - i64::from(placements[jump].end(&atoms[jump]));
+    distance.max(-distance - 1)
+}
+
+fn grow_beyond(limit: i64, short_jumps: &mut Vec<(usize, usize)>, atoms: &mut [Atom], placements: &[Placement]) {
+    short_jumps.retain(|&jump| {
+        let stays = reach(jump, atoms, placements) <= limit;
+        if !stays {
+            grow(&mut atoms[jump.0]);
+        }
+        stays
+    });
 }
 
 fn grow(atom: &mut Atom) {
@@ -116,7 +132,8 @@ impl Packer<'_> {
             } else if size > self.space() {
                 self.close_bundle_keeping_pair(index);
             }
-            self.offset = self.offset.next_multiple_of(atom.align.into());
+            let mask = u32::from(atom.align) - 1;
+            self.offset = (self.offset + mask) & !mask;
             let mut lead = 0;
             if let Shape::Call { .. } = atom.shape {
                 let spare = self.space() - u32::from(atom.size);
@@ -169,25 +186,30 @@ impl Packer<'_> {
         }
         // Padding can go before any atom of the bundle, except an aligned one.
         let movable = self.bundle + usize::from(self.bundle < next && self.atoms[self.bundle].align > 1);
-        let is_dead = |index: usize| index.checked_sub(1).map_or(self.after_barrier, |i| self.atoms[i].is_barrier());
-        if let Some(gap) = (movable..=next).rev().find(|&index| is_dead(index)) {
+        let starts_dead = self.bundle.checked_sub(1).map_or(self.after_barrier, |last| self.atoms[last].is_barrier());
+        let mut dead = (starts_dead && movable == self.bundle).then_some(movable);
+        let (mut room, mut gap) = (0, next);
+        for index in self.bundle..next {
+            room += self.atoms[index].room();
+            dead = select_unpredictable(self.atoms[index].is_barrier(), Some(index + 1), dead);
+            gap = select_unpredictable(self.placements[index].heads_loop & (index >= movable), index, gap);
+        }
+        if let Some(gap) = dead {
             self.placements[gap..next].iter_mut().for_each(|placement| placement.offset += bytes);
             return;
         }
 
-        let mut room = self.room(next);
         let mut prefixes = bytes.min(room);
         // Once a `nop` is needed, it may as well be as long as one can be.
         if bytes > room {
             prefixes = bytes.saturating_sub((bytes - room).next_multiple_of(LONGEST_NOP));
         }
-        let gap = (movable..next).rev().find(|&index| self.placements[index].heads_loop).unwrap_or(next);
         let nop = bytes - prefixes;
         let mut shift = 0;
         for index in self.bundle..next {
             shift += if index == gap { nop } else { 0 };
             let own_room = self.atoms[index].room();
-            let share = if own_room == 0 { 0 } else { (prefixes * own_room).div_ceil(room) };
+            let share = (prefixes * own_room).div_ceil(room.max(1));
             self.placements[index].offset += shift;
             self.placements[index].prefixes = share as u8;
             (shift, prefixes, room) = (shift + share, prefixes - share, room - own_room);

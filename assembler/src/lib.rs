@@ -38,6 +38,7 @@
 mod assembler;
 mod atom;
 mod class;
+mod effects;
 pub mod elf;
 mod error;
 mod guard;
@@ -53,9 +54,10 @@ mod write;
 
 pub use assembler::{Access, Assembler};
 pub use class::Class;
+pub use effects::Effects;
 pub use error::{Error, att_syntax};
 pub use iced_x86;
-pub use live::{Effects, Live};
+pub use live::Live;
 pub use map::{AddressMap, ReturnSequence};
 pub use op::{Label, Op, Reference, Target};
 pub use output::{Assembled, TRAP_SECTION};

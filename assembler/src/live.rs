@@ -1,8 +1,6 @@
-//! Sets of registers and flags, and what an instruction does to them.
+//! Sets of registers and flags.
 
-use iced_x86::{
-    Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
-};
+use iced_x86::{Register, RflagsBits};
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
 /// A set of general registers and arithmetic flags: the state that a guard might disturb.
@@ -39,22 +37,9 @@ impl Live {
     pub const ACROSS_CALLS: Self = Self(Self::ALL.0 & !Self::SCRATCH.0);
 
     /// The whole general register that `register` is part of; empty for any other kind of register.
+    #[inline]
     pub fn of(register: Register) -> Self {
-        match register.full_register() {
-            Register::RCX => Self(1 << 1 | CL),
-            Register::R11 => Self::R11,
-            full if full.is_gpr64() => Self(1 << (full as u32 - Register::RAX as u32)),
-            _ => Self::NONE,
-        }
-    }
-
-    /// The low byte that `register` is, if that is a member of its own.
-    fn of_low_byte(register: Register) -> Option<Self> {
-        match register {
-            Register::CL => Some(Self(CL)),
-            Register::R11L => Some(Self(R11B)),
-            _ => None,
-        }
+        PARTS[register as usize].whole
     }
 
     /// The union of [`Live::of`] over some registers.
@@ -78,6 +63,7 @@ impl Live {
     }
 
     /// Whether the set holds the general register that `register` is part of.
+    #[inline]
     pub fn has(self, register: Register) -> bool {
         self.meets(Self::of(register))
     }
@@ -90,6 +76,43 @@ impl Live {
         (!registers.is_empty()).then(|| Register::RAX + registers.0.trailing_zeros())
     }
 }
+
+/// What naming a register in an instruction means for liveness.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts {
+    pub whole: Live,
+    /// What a read needs.
+    pub read: Live,
+    /// What a write replaces.
+    pub killed: Live,
+}
+
+/// By [`Register`]. A table, because branches on the register are too hard to predict.
+pub(crate) static PARTS: [Parts; 256] = {
+    let mut table = [Parts { whole: Live::NONE, read: Live::NONE, killed: Live::NONE }; 256];
+    let mut number = 0;
+    while number < 16 {
+        let own_byte = match number {
+            1 => CL,
+            11 => R11B,
+            _ => 0,
+        };
+        let whole = Live(1 << number | own_byte);
+        let part = Parts { whole, read: whole, killed: Live::NONE };
+        let byte = if own_byte == 0 { part } else { Parts { whole, read: Live(own_byte), killed: Live(own_byte) } };
+        if number < 4 {
+            table[Register::AL as usize + number] = byte;
+            table[Register::AH as usize + number] = part;
+        } else {
+            table[Register::SPL as usize + number - 4] = byte;
+        }
+        table[Register::AX as usize + number] = part;
+        table[Register::EAX as usize + number] = Parts { killed: whole, ..part };
+        table[Register::RAX as usize + number] = Parts { killed: whole, ..part };
+        number += 1;
+    }
+    table
+};
 
 impl BitOr for Live {
     type Output = Self;
@@ -115,81 +138,5 @@ impl Sub for Live {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
         Self(self.0 & !other.0)
-    }
-}
-
-/// What one instruction does to the general registers and flags.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Effects {
-    /// What it may read.
-    pub reads: Live,
-    /// What it may change.
-    pub writes: Live,
-    /// What it always overwrites whole.
-    pub kills: Live,
-}
-
-impl Effects {
-    /// The effects of `instruction`. The factory only lends its buffers.
-    pub fn of(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Self {
-        let modified = Live::flags(instruction.rflags_modified());
-        let mut effects = Self {
-            reads: Live::flags(instruction.rflags_read()),
-            writes: modified,
-            kills: if may_keep_flags(instruction) { Live::NONE } else { modified },
-        };
-        for used in factory.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers() {
-            effects.record(used.register(), used.access());
-        }
-        match instruction.mnemonic() {
-            Mnemonic::Syscall => {
-                use Register::{R8, R9, R10, RAX, RDI, RDX, RSI};
-                let clobbered = Live::all_of([RAX, Register::RCX, Register::R11]);
-                // The kernel restores the flags.
-                return Self {
-                    reads: Live::all_of([RAX, RDI, RSI, RDX, R10, R8, R9]),
-                    writes: clobbered,
-                    kills: clobbered,
-                };
-            }
-            // `sbb %eax,%eax` spreads the carry, whatever the register held.
-            Mnemonic::Sbb if instruction.op1_kind() == OpKind::Register => {
-                let register = instruction.op1_register();
-                if instruction.op0_register() == register && register.size() >= 4 {
-                    effects.reads = effects.reads - Live::of(register);
-                    effects.kills |= Live::of(register);
-                }
-            }
-            _ => {}
-        }
-        effects
-    }
-
-    fn record(&mut self, register: Register, access: OpAccess) {
-        let (set, byte) = (Live::of(register), Live::of_low_byte(register));
-        if matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
-            self.reads |= byte.unwrap_or(set);
-        }
-        if matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
-            self.writes |= set;
-        }
-        if access == OpAccess::Write {
-            self.kills |= if register.size() >= 4 { set } else { byte.unwrap_or_default() };
-        }
-    }
-
-    /// What is live before the instruction, given what is live after it.
-    pub fn before(self, after: Live) -> Live {
-        (after - self.kills) | self.reads
-    }
-}
-
-/// A count of zero in `%cl` or `%rcx` leaves the flags alone.
-fn may_keep_flags(instruction: &Instruction) -> bool {
-    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
-    match instruction.mnemonic() {
-        Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shr => instruction.op1_kind() == OpKind::Register,
-        Shld | Shrd => instruction.op2_kind() == OpKind::Register,
-        _ => (instruction.has_rep_prefix() || instruction.has_repne_prefix()) && instruction.is_string_instruction(),
     }
 }

@@ -52,6 +52,7 @@ pub fn emit<'o>(object: Object<'o>, found: Analysis, options: &Options) -> Resul
     if options.expect_threads {
         asm.expect_threads();
     }
+    asm.reserve(code.instructions.len());
     let labels = (0..graph.block_count()).map(|_| asm.label()).collect();
     let mut emitter = Emitter {
         found,
@@ -230,7 +231,7 @@ impl Emitter<'_, '_> {
         let translates = lifted.is_indirect() && !self.translations.is_empty();
         match translates.then(|| self.translations.get(&graph.group_at(code, lifted.start()))).flatten() {
             Some(translation) => self.asm.emit_translated(&op, translation.origin, translation.table)?,
-            None => self.asm.emit(op)?,
+            None => self.asm.emit_ref(&op)?,
         }
         if lifted.is_call() {
             self.asm.unpark(parkable(code, liveness.kept_across_call(code, graph, graph.block_of(index))))?;

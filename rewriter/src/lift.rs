@@ -159,9 +159,13 @@ impl<'a> Lifter<'a> {
 
     /// Decodes the bytes at `address` without regard to relocations.
     pub fn peek(&mut self, address: Address) -> Instruction {
+        self.decoder_at(address).decode()
+    }
+
+    fn decoder_at(&mut self, address: Address) -> &mut Decoder<'a> {
         self.decoder.set_position(address as usize).expect("addresses are inside the text");
         self.decoder.set_ip(address.into());
-        self.decoder.decode()
+        &mut self.decoder
     }
 
     /// Whether each relocation in the instruction just peeked at is on one of its operands.
@@ -187,26 +191,36 @@ impl<'a> Lifter<'a> {
     }
 
     /// Lifts the instruction at `address`, which follows the previous one or a [`Lifter::seek`].
-    pub fn lift(&mut self, section: &TextSection, address: Address) -> Result<Lifted, Error> {
-        let instruction = self.peek(address);
-        let class = Class::of(instruction.code());
-        let mut lifted =
-            Lifted { instruction, class, address: None, immediate: None, changed: false, role: Role::Ordinary };
+    ///
+    /// It is built in place at the end of `list`: copying what the decoder has only just written stalls the processor.
+    pub fn lift(&mut self, section: &TextSection, address: Address, list: &mut Vec<Lifted>) -> Result<(), Error> {
+        let lifted = list.push_mut(Lifted {
+            instruction: Instruction::new(),
+            class: Class::Forbidden,
+            address: None,
+            immediate: None,
+            changed: false,
+            role: Role::Ordinary,
+        });
+        self.decoder_at(address).decode_out(&mut lifted.instruction);
+        let class = Class::of(lifted.instruction.code());
+        lifted.class = class;
         if lifted.end() > section.end {
             lifted.instruction.set_len((section.end - address) as usize);
             lifted.instruction.set_next_ip(section.end.into());
             let at_end = address == section.end;
             lifted.replace(Instruction::with(if at_end { Code::Nopd } else { Code::INVALID }));
             lifted.role = if at_end { Role::SectionEnd } else { Role::Ordinary };
-            return Ok(lifted);
+            return Ok(());
         }
 
         let count = self.relocations.iter().take_while(|relocation| relocation.offset < lifted.end().into()).count();
         let relocations = self.relocations.split_off(..count).unwrap_or_default();
         if matches!(class, Class::Forbidden | Class::Nop) {
-            return Ok(lifted);
+            return Ok(());
         }
         for relocation in relocations {
+            let instruction = lifted.instruction;
             let refuse = |reason| {
                 self.text.refuse(self.object, address, format_args!("`{}` {reason}", att_syntax(&instruction)))
             };
@@ -229,14 +243,14 @@ impl<'a> Lifter<'a> {
         }
 
         match lifted.address {
-            Some(link) if self.links[link].relocation.is_some() => self.relax(&mut lifted, link),
+            Some(link) if self.links[link].relocation.is_some() => self.relax(lifted, link),
             Some(_) => {}
-            None => self.link_within_section(&mut lifted, section),
+            None => self.link_within_section(lifted, section),
         }
         if let (Some(link), Class::Jump | Class::Call) = (lifted.address, lifted.class) {
-            self.see_through_thunk(&mut lifted, link);
+            self.see_through_thunk(lifted, link);
         }
-        Ok(lifted)
+        Ok(())
     }
 
     /// Links a relocated field. `origin` is the address that a `%rip`-relative field counts from.

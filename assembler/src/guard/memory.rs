@@ -17,7 +17,7 @@ impl Assembler<'_> {
     /// Guards an instruction whose only hazard is its memory operand, if it has one.
     pub(super) fn guard_access(&mut self, op: &Op) -> Result<Cause, Error> {
         let instruction = &op.instruction;
-        let has_memory = (0..4).any(|operand| instruction.op_kind(operand) == OpKind::Memory);
+        let has_memory = (0..4).fold(false, |found, operand| found | (instruction.op_kind(operand) == OpKind::Memory));
         if has_memory && instruction.segment_prefix() == Register::FS {
             return self.guard_thread_local(op).map(|()| Cause::ThreadPointer);
         }

@@ -104,10 +104,12 @@ impl Assembler<'_> {
 
     /// The first register operand that is one of [`Assembler::full_addresses`].
     fn full_address_operand(&self, instruction: &Instruction) -> Option<Register> {
-        let with_frame = self.sandbox() == Sandbox::Nacl64;
         let operands = [instruction.op0_register(), instruction.op1_register(), instruction.op2_register()];
-        let is_full = |&full: &Register| full == Register::RSP || (with_frame && full == Register::RBP);
-        operands.into_iter().map(Register::full_register).find(is_full)
+        let full = self.full_addresses();
+        if !Live::all_of(operands).meets(full) {
+            return None;
+        }
+        operands.into_iter().find(|&register| full.has(register)).map(Register::full_register)
     }
 
     /// Emits an instruction that is safe as it stands.
@@ -120,7 +122,9 @@ impl Assembler<'_> {
     fn end_safe(&mut self, instruction: &Instruction) {
         use Mnemonic::{Add, And, Cmp, Dec, Inc, Pause, Pop, Push, Sub, Test, Wait};
         let mnemonic = instruction.mnemonic();
-        let takes_prefixes = self.sandbox() == Sandbox::X86_64 && !matches!(mnemonic, Wait | Pause);
+        // Debuggers know a function's prologue by these exact bytes.
+        let sets_up_frame = matches!(self.stream.open_bytes(), [0x55] | [0x89, 0xe5]);
+        let takes_prefixes = self.sandbox() == Sandbox::X86_64 && !sets_up_frame && !matches!(mnemonic, Wait | Pause);
         let atom = self.stream.end(if takes_prefixes { Shape::Paddable } else { Shape::Exact });
         atom.fuses = matches!(mnemonic, Cmp | Test | Add | Sub | And | Inc | Dec);
         if matches!(mnemonic, Push | Pop) {

@@ -67,9 +67,20 @@ impl Discovery<'_> {
         if self.outline.has(start, Marks::DATA) || covers(&self.index, &self.instructions, start) {
             return false;
         }
+        let vouched = self.outline.has(start, Marks::ENTRY) || self.outline.in_extent(start);
+        let mut path = Vec::new();
+        let is_code = self.runs_like_code(start, vouched, &mut path);
+        // Many pointers may lead into one long stretch of data, which should be searched once.
+        if !is_code {
+            self.dead_ends.extend(path.into_iter().skip(CONVINCING_RUN).map(|address| (address, vouched)));
+        }
+        is_code
+    }
+
+    /// Decodes from `start` until the bytes prove to be code or not, noting each instruction in `path`.
+    fn runs_like_code(&mut self, start: Address, vouched: bool, path: &mut Vec<Address>) -> bool {
         let section = self.text.section_at(start);
         let is_named = self.outline.has(start, Marks::ENTRY);
-        let vouched = is_named || self.outline.in_extent(start);
         let (mut address, mut count, mut furthest) = (start, 0, 0);
         // Whether there has been a call, which need not return.
         let mut may_have_ended = false;
@@ -82,6 +93,9 @@ impl Discovery<'_> {
                 }
                 let falls_in = if leaves { is_named && self.outline.has(address, Marks::ENTRY) } else { vouched };
                 return count >= CONVINCING_RUN || falls_in || (vouched && may_have_ended);
+            }
+            if self.dead_ends.contains(&(address, vouched)) {
+                return vouched && may_have_ended;
             }
             let instruction = self.lifter.peek(address);
             let end = instruction.next_ip() as Address;
@@ -99,7 +113,10 @@ impl Discovery<'_> {
             if !is_sound {
                 return vouched && may_have_ended;
             }
-            count += usize::from(!is_padding(&instruction));
+            if !is_padding(&instruction) {
+                count += 1;
+                path.push(address);
+            }
             may_have_ended |= matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
             if stops(&instruction) {
                 let boundary = Marks::FUNCTION | Marks::LEADER | Marks::DATA | Marks::END;

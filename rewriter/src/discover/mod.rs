@@ -107,6 +107,8 @@ struct Discovery<'a> {
     candidates: VecDeque<Candidate>,
     /// The places that candidates point at.
     pointed_at: FxHashSet<Address>,
+    /// Places from which a search for code, vouched for or not, has come to nothing.
+    dead_ends: FxHashSet<(Address, bool)>,
     /// The code sections that hold data, by index, and whether its relocations have been read.
     with_data: std::collections::BTreeMap<usize, bool>,
     labels: computed::Labels,
@@ -127,6 +129,7 @@ pub fn discover(object: &Object, text: &Text, unwind: &Unwind) -> Result<Code, E
         candidates: (0..pointers.len()).map(Candidate::Pointer).collect(),
         pointed_at: pointers.iter().map(|pointer| pointer.target.address).collect(),
         pointers,
+        dead_ends: FxHashSet::default(),
         with_data: Default::default(),
         labels: Default::default(),
     };
@@ -180,18 +183,20 @@ impl Discovery<'_> {
             let section = self.text.section_at(address);
             self.lifter.seek(address);
             loop {
-                let lifted = self.lifter.lift(section, address)?;
-                self.index.set(address, self.instructions.len());
-                self.instructions.push(lifted);
-                if lifted.address.is_some() || lifted.immediate.is_some() || lifted.is_indirect() {
-                    self.follow_operands(self.instructions.len() - 1)?;
-                }
+                let number = self.instructions.len();
+                self.index.set(address, number);
+                self.lifter.lift(section, address, &mut self.instructions)?;
+                let lifted = &self.instructions[number];
+                let may_not_return = lifted.may_not_return();
                 address = lifted.end();
+                if lifted.address.is_some() || lifted.immediate.is_some() || lifted.is_indirect() {
+                    self.follow_operands(number)?;
+                }
                 // Hand-written code puts data straight after a call that does not return.
-                if lifted.may_not_return() && self.pointed_at.contains(&address) && !self.is_code(address) {
+                if may_not_return && self.pointed_at.contains(&address) && !self.is_code(address) {
                     self.outline.set(address, Marks::END);
                 }
-                if !self.outline.continues_after(&self.instructions[self.instructions.len() - 1]) {
+                if !self.outline.continues_after(&self.instructions[number]) {
                     break;
                 }
                 if self.index.get(address).is_some() {
@@ -351,7 +356,13 @@ impl Discovery<'_> {
         self.keep_old_layout();
         let Self { mut instructions, mut index, lifter, pointers, outline, labels, .. } = self;
         if !instructions.is_sorted_by_key(Lifted::start) {
-            instructions.sort_by_key(Lifted::start);
+            // They were decoded in runs, which only rarely overlap.
+            let mut runs: Vec<_> = instructions.chunk_by(|one, next| one.end() == next.start()).collect();
+            runs.sort_unstable_by_key(|run| run[0].start());
+            instructions = runs.concat();
+            if !instructions.is_sorted_by_key(Lifted::start) {
+                instructions.sort_by_key(Lifted::start);
+            }
             instructions.iter().enumerate().for_each(|(number, lifted)| index.set(lifted.start(), number));
         }
         let (computed, ties) = (labels.computed, labels.ties);
