@@ -175,6 +175,8 @@ impl Config {
 
     /// Puts the sandbox at address zero if the low 4 GiB is free, where it runs slightly faster.
     /// That brings guest memory within reach of the host's own null-plus-offset bugs.
+    ///
+    /// A `nacl32` sandbox runs much faster there, but then no other can be made while it lives.
     pub fn zero_base(mut self, is_wanted: bool) -> Self {
         self.zero_base = is_wanted;
         self

@@ -53,18 +53,21 @@ impl Reservation {
     }
 
     /// 256 MiB below 4 GiB, for a sandbox that segments confine, so that it needs no outer guards.
+    /// At base zero it keeps all 4 GiB reserved, because its code segment spans them.
     pub fn low(prefer_zero: bool) -> Result<Self> {
         let size = NACL32_REGION_SIZE as u64;
         let mut slots = lock(&SLOTS);
-        if slots.zero == ZeroSlot::Free {
+        if prefer_zero && slots.take_zero() {
+            return Ok(Self::named(0, size, None));
+        } else if slots.zero == ZeroSlot::Free {
             // SAFETY: no sandbox uses the slot, which is reserved anew if one asks for it.
             unsafe { sys::unmap(0, REGION_SIZE + SLOT_GUARD) };
             slots.zero = ZeroSlot::Unreserved;
         }
-        let mut bases = (u64::from(!prefer_zero) * size..REGION_SIZE).step_by(size as usize);
+        let mut bases = (size..REGION_SIZE).step_by(size as usize);
         let base = bases.find(|&base| reserve_at(base..base + size));
         let full =
-            Error::Limit("nacl32 sandboxes (at most 15 fit below 4 GiB, and none beside another target's at zero)");
+            Error::Limit("nacl32 sandboxes (at most 15 fit below 4 GiB, and none beside any sandbox at base zero)");
         Ok(Self::named(base.ok_or(full)?, size, Some(0)))
     }
 

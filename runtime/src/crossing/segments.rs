@@ -3,6 +3,10 @@
 //! A segment's base has 32 bits, so the low 4 GiB has sixteen places for such a sandbox. Each gets
 //! a code and a data descriptor that span it exactly. They are written once and never change, so
 //! no thread can hold a stale one. As on the other targets, only page protection tells code from data.
+//!
+//! The one exception is the code segment at base zero, which spans 4 GiB: AMD's processors use their
+//! cache of decoded instructions only then. A sandbox has that base only while it holds the
+//! reservation of all 4 GiB, in which nothing else is executable.
 
 use crate::sys::{self, address_of, address_of_mut};
 use crate::{Error, Result};
@@ -76,7 +80,8 @@ fn write_descriptors() -> Option<u32> {
     let size = NACL32_REGION_SIZE as u64;
     for index in 0..2 * PLACES {
         let (base, flags) = (index as u64 / 2 * size, [CODE, DATA][index % 2]);
-        let descriptor = [(first + index) as u32, base as u32, size as u32 / PAGE_SIZE - 1, flags];
+        let pages = if (base, flags) == (0, CODE) { REGION_SIZE } else { size } / u64::from(PAGE_SIZE);
+        let descriptor = [(first + index) as u32, base as u32, pages as u32 - 1, flags];
         modify_ldt([WRITE, address_of(&descriptor), size_of_val(&descriptor) as u64])?;
     }
     Some(first as u32)

@@ -52,23 +52,41 @@ fn host_functions_and_returns_have_the_hosts_segments() {
 
 #[test]
 fn a_segment_ends_where_its_sandbox_does() {
-    on_nacl32(&config(), |mut guest| {
-        let neighbour = guest.template().instantiate().unwrap();
-        let distance = neighbour.base().wrapping_sub(guest.base()) as u32;
-        let (theirs, their_code) = (distance + DATA.offset() as u32, distance + TEXT_START);
-        for (name, arguments) in [
-            ("store", (theirs, 1)),
-            ("store", (NACL32_REGION_SIZE, 1)),
-            ("fill", (theirs, 0)),
-            ("enter_with_stack", (their_code, DATA.offset() as u32 + 64)),
-            ("enter_with_stack", (guest.module().export("recurse").unwrap() as u32, theirs + 4)),
-            ("thread_pointer", (0, 0)),
-        ] {
-            assert_eq!(trap_kind(guest.call::<_, ()>(name, arguments)), TrapKind::Protection, "{name}");
-            guest.reset().unwrap();
-        }
-        assert_eq!(neighbour.read(DATA).unwrap(), 0);
-    });
+    let _turn = nacl32_turn();
+    let [mut guest, neighbour] = [(); 2].map(|()| Instance::new(&NACL32, &config()).unwrap());
+    let distance = neighbour.base().wrapping_sub(guest.base()) as u32;
+    let (theirs, their_code) = (distance + DATA.offset() as u32, distance + TEXT_START);
+    for (name, arguments) in [
+        ("store", (theirs, 1)),
+        ("store", (NACL32_REGION_SIZE, 1)),
+        ("fill", (theirs, 0)),
+        ("enter_with_stack", (their_code, DATA.offset() as u32 + 64)),
+        ("enter_with_stack", (guest.module().export("recurse").unwrap() as u32, theirs + 4)),
+        ("thread_pointer", (0, 0)),
+    ] {
+        assert_eq!(trap_kind(guest.call::<_, ()>(name, arguments)), TrapKind::Protection, "{name}");
+        guest.reset().unwrap();
+    }
+    assert_eq!(neighbour.read(DATA).unwrap(), 0);
+}
+
+#[test]
+fn at_base_zero_all_that_the_code_segment_spans_is_reserved() {
+    let _turn = nacl32_turn();
+    let mut guest = Instance::new(&NACL32, &config().zero_base(true)).unwrap();
+    assert_eq!(guest.base(), 0);
+    let error = Instance::new(&NACL32, &config()).unwrap_err();
+    assert!(error.to_string().contains("base zero"), "{error}");
+    for address in [NACL32_REGION_SIZE, 1 << 31, u32::MAX - (PAGE_SIZE - 1)] {
+        let (place, flags) =
+            (address as usize as *mut _, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE);
+        // SAFETY: this flag replaces nothing.
+        assert_eq!(unsafe { libc::mmap(place, 1, libc::PROT_NONE, flags, -1, 0) }, libc::MAP_FAILED);
+        assert_eq!(trap_kind(guest.call::<_, ()>("enter_with_stack", (address, 0))), TrapKind::MemoryAccess);
+        guest.reset().unwrap();
+        assert_eq!(trap_kind(guest.call::<_, ()>("store", (address, 0))), TrapKind::Protection);
+        guest.reset().unwrap();
+    }
 }
 
 #[test]
@@ -177,37 +195,36 @@ fn a_cancellation_may_arrive_anywhere_in_a_crossing() {
 
 #[test]
 fn a_guest_cannot_point_its_stack_into_the_signal_stack() {
-    let with_low_stack = || {
-        on_nacl32(&config(), |mut guest| {
-            let (size, flags) = (1 << 17, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT);
-            // SAFETY: the kernel chooses the address, and the stack is never unmapped.
-            let start = unsafe {
-                let ss_sp = libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
-                assert_eq!(
-                    libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: size }, std::ptr::null_mut()),
-                    0
-                );
-                ss_sp as u32
-            };
-            // The kernel would find no room below this for a frame, and kill the process.
-            let arguments = (guest.module().export("halt").unwrap() as u32, start + 256);
-            assert_eq!(trap_kind(guest.call::<_, ()>("enter_with_stack", arguments)), TrapKind::Protection);
-        });
+    let _turn = nacl32_turn();
+    let (size, flags) = (1 << 17, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT);
+    let with_low_stack = move || {
+        let mut guest = Instance::new(&NACL32, &config()).unwrap();
+        // SAFETY: the kernel chooses the address, and the stack is unmapped after its thread ends.
+        let start = unsafe {
+            let ss_sp = libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+            let stack = libc::stack_t { ss_sp, ss_flags: 0, ss_size: size };
+            assert_eq!(libc::sigaltstack(&stack, std::ptr::null_mut()), 0);
+            ss_sp as u32
+        };
+        // The kernel would find no room below this for a frame, and kill the process.
+        let arguments = (guest.module().export("halt").unwrap() as u32, start + 256);
+        assert_eq!(trap_kind(guest.call::<_, ()>("enter_with_stack", arguments)), TrapKind::Protection);
+        start as usize
     };
-    std::thread::spawn(with_low_stack).join().unwrap();
+    let start = std::thread::spawn(with_low_stack).join().unwrap();
+    // SAFETY: as above.
+    unsafe { libc::munmap(start as *mut _, size) };
 }
 
 #[test]
 fn the_limits_of_nacl32_are_named() {
-    on_nacl32(&config(), |guest| {
-        let template = guest.template();
-        let results: Vec<_> = (0..16).map(|_| template.instantiate()).collect();
-        assert!(results[9].is_ok());
-        assert!(results[15].as_ref().unwrap_err().to_string().contains("nacl32 sandboxes"));
-        drop((results, template, guest));
-        let error = Instance::new(&NACL32, &config().stack_size(256 << 20)).unwrap_err();
-        assert!(error.to_string().contains("do not fit"), "{error}");
-    });
+    let _turn = nacl32_turn();
+    let results: Vec<_> = (0..16).map(|_| Instance::new(&NACL32, &config())).collect();
+    assert!(results[14].is_ok());
+    assert!(results[15].as_ref().unwrap_err().to_string().contains("nacl32 sandboxes"));
+    drop(results);
+    let error = Instance::new(&NACL32, &config().stack_size(256 << 20)).unwrap_err();
+    assert!(error.to_string().contains("do not fit"), "{error}");
 }
 
 #[test]
