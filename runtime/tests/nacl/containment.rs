@@ -44,6 +44,21 @@ fn faults_and_timeouts_have_their_kinds_and_leave_the_hosts_segments() {
 }
 
 #[test]
+fn only_the_text_and_the_slots_are_executable() {
+    on_both_targets(&config(), |mut guest| {
+        let buffer = guest.alloc::<u8>(64).unwrap().ptr().offset() as u32 & !(BUNDLE_SIZE - 1);
+        for address in [0, BASE_WORD, 0x2_2000, 0x3_0000, DATA.offset() as u32, buffer] {
+            let error = guest.call::<_, ()>("enter_with_stack", (address, 0)).unwrap_err();
+            assert_eq!(
+                error.trap().map(|trap| (trap.address(), trap.accessed())),
+                Some((Some(address), Some(address)))
+            );
+            guest.reset().unwrap();
+        }
+    });
+}
+
+#[test]
 fn host_functions_and_returns_have_the_hosts_segments() {
     on_nacl32(&Config::new().import("host", |_, (): ()| Ok(has_host_segments())), |mut guest| {
         assert!(guest.call::<(), bool>("forward", ()).unwrap() && has_host_segments());
