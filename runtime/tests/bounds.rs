@@ -286,3 +286,17 @@ fn a_buffer_is_refused_if_the_guest_took_its_pages() {
 fn an_endless_file_is_not_read_to_its_end() {
     assert!(matches!(Module::open("/dev/zero"), Err(Error::Format(_))));
 }
+
+#[test]
+fn a_file_that_cannot_be_read_is_not_mapped() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let write_only = std::fs::File::create(&file).unwrap();
+    let mut guest =
+        Instance::new(&GUEST, &Config::new().descriptor(3, write_only).descriptor(4, file.into_file())).unwrap();
+    let calls: &[(i64, &[i64], i64)] = &[
+        (SYS_mmap, &[FAR, PAGE, READ, MAP_PRIVATE.into(), 3], errno(libc::EACCES)),
+        (SYS_mmap, &[FAR, PAGE, READ, MAP_PRIVATE.into(), 4, -PAGE], errno(EINVAL)),
+        (SYS_msync, &[FAR, PAGE, libc::MS_ASYNC.into()], errno(ENOMEM)),
+    ];
+    expect(&mut guest, calls);
+}

@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The files with the verifier's rules and the runtime's bounds checks, by the start of their paths.
-const MUTATED: [&str; 8] = [
+const MUTATED: [&str; 9] = [
     "verifier/build.rs",
     "verifier/src/",
     "runtime/src/cage/",
+    "runtime/src/crossing/segments.rs",
     "runtime/src/crossing/trampolines.rs",
     "runtime/src/functions.rs",
     "runtime/src/guest.rs",
     "runtime/src/linux/memory.rs",
     "runtime/src/module/",
 ];
+/// The loader's patches, whose results are verified, and tests.
+const UNTRUSTED: [&str; 3] = ["verifier/src/calls.rs", "verifier/src/dormant.rs", "runtime/src/cage/backstops.rs"];
 /// Tests that are slow, and add nothing here.
 const SKIPPED: [&str; 3] = ["processor", "proof", "scale"];
 
@@ -67,7 +70,7 @@ fn copy_with_switches(root: &Path, copy: &Path) -> anyhow::Result<Vec<String>> {
     let mut conditions = Vec::new();
     for file in String::from_utf8(listing.stdout)?.lines() {
         let mut bytes = std::fs::read(root.join(file)).with_context(|| file.to_owned())?;
-        if file.ends_with(".rs") && MUTATED.iter().any(|start| file.starts_with(start)) {
+        if file.ends_with(".rs") && MUTATED.iter().any(|start| file.starts_with(start)) && !UNTRUSTED.contains(&file) {
             let first = conditions.len();
             let source = instrument(std::str::from_utf8(&bytes)?, &mut conditions).with_context(|| file.to_owned())?;
             conditions[first..].iter_mut().for_each(|name| *name = format!("{file} {name}"));

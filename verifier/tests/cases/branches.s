@@ -208,3 +208,7 @@
 === call-alignment: a misplaced call in such a bundle
     vzeroupper
   ! call start
+=== indirect-branch: a mask of memory, whose rm field is that of the register
+    andl $-32,start(%rip)
+    add base(%rip),%rbp
+  ! jmp *%rbp

@@ -118,3 +118,13 @@
     jmp .+2
     and $-32,%eax
     jmp *%eax
+=== prefix nacl32: a hint on inc, which looks like a branch with REX
+    .byte 0x2e,0x40,0x74,0x00
+=== prefix nacl32: %gs with a register
+    .byte 0x65,0x8b,0x80,0,0,0,0
+=== prefix nacl32: a second size prefix on an 8-byte nop
+    .byte 0x66,0x66,0x0f,0x1f,0x84,0,0,0,0,0
+=== prefix nacl32: a second size prefix on a 5-byte nop
+    .byte 0x66,0x66,0x0f,0x1f,0x44,0,0
+=== instruction nacl32: maskmovq with a memory operand
+    .byte 0x0f,0xf7,0x00

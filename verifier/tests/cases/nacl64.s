@@ -216,3 +216,36 @@
     rex.X and $-32,%rsp
 === instruction nacl64: VEX.W on a move between vectors
     .byte 0xc4,0xe1,0xfa,0x7e,0xc0
+=== instruction nacl64: vzeroupper with VEX.R
+    .byte 0xc5,0x78,0x77
+=== instruction nacl64: vzeroupper with VEX.B
+    .byte 0xc4,0xc1,0x78,0x77
+=== accept nacl64: a byte shift of 128 bits
+    vpsrldq $1,%xmm1,%xmm2
+=== reserved-register nacl64: an exchange does not clear %rsp
+    xchg %esp,%esp
+    add %r15,%rsp
+=== reserved-register nacl64: cmpxchg with %spl
+    cmpxchg %spl,%al
+=== reserved-register nacl64: the base is added to a whole %rsp
+    mov %eax,%eax
+  ! add %r15,%rsp
+=== reserved-register nacl64: a 64-bit write before the base is added
+    mov %rax,%rsp
+    add %r15,%rsp
+=== string-pointer nacl64: the sum goes to another register
+    mov %edi,%edi
+    lea (%r15,%rdi),%rax
+  ! stosb
+=== accept nacl64: the other encoding of a pointer's mask
+    {load} mov %edi,%edi
+    lea (%r15,%rdi),%rdi
+    stosb
+=== string-pointer nacl64: a sum with a displacement of zero
+    mov %edi,%edi
+    {disp8} lea (%r15,%rdi),%rdi
+  ! stosb
+=== string-pointer nacl64: a pointer's mask with REX
+    rex mov %edi,%edi
+    lea (%r15,%rdi),%rdi
+  ! stosb

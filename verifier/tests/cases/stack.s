@@ -349,3 +349,7 @@
     mov %eax,%eax
     add base(%rip),%rax
     1: mov %rax,%rsp
+=== stack-probe: the look-ahead stops at an instruction that it cannot read
+    sub $8,%rsp
+    .byte 0x06
+    push %rax
