@@ -26,13 +26,25 @@ pub enum Scheme {
     Wasm2c,
     /// Those sources by GCC, on the nacl64 target
     Nacl64,
-    /// Those sources by GCC, on the nacl32 target and against 32-bit native code
+    /// Those sources by GCC, on the nacl32 target at base zero and against 32-bit native code
     Nacl32,
+    /// The same, away from base zero
+    Nacl32AnyBase,
 }
 
 impl Scheme {
     pub fn heading(self) -> &'static str {
-        ["Any base", "Base zero", "Threaded", "Halite", "Wasmtime", "wasm2c", "nacl64", "nacl32"][self as usize]
+        match self {
+            Self::AnyBase => "Any base",
+            Self::BaseZero => "Base zero",
+            Self::Threaded => "Threaded",
+            Self::Clang => "Halite",
+            Self::Wasmtime => "Wasmtime",
+            Self::Wasm2c => "wasm2c",
+            Self::Nacl64 => "nacl64",
+            Self::Nacl32 => "nacl32",
+            Self::Nacl32AnyBase => "nacl32, any base",
+        }
     }
 
     pub fn is_ported(self) -> bool {
@@ -77,7 +89,8 @@ impl Builder {
         if !scheme.is_ported() {
             return self.with_system_libraries(workload, scheme).map(Some);
         }
-        let is_nacl = matches!(scheme, Scheme::Nacl64 | Scheme::Nacl32);
+        let is_32 = matches!(scheme, Scheme::Nacl32 | Scheme::Nacl32AnyBase);
+        let is_nacl = is_32 || scheme == Scheme::Nacl64;
         let Some(port) = workload.port.as_ref().filter(|port| port.on_nacl || !is_nacl) else { return Ok(None) };
         let directory = self.directory.join(workload.name());
         let sources = Sources::find(workload, port, &directory)?;
@@ -85,11 +98,11 @@ impl Builder {
             |name: &str, compiler: &(dyn Fn() -> Step + Sync)| sources.compile(compiler, &directory.join(name));
         let link = |step: Step, objects: &[PathBuf], name| step.files(objects).words("-lm").make(directory.join(name));
 
-        if scheme == Scheme::Nacl32 {
+        if is_32 {
             let objects = compile("gcc32", &|| Step::new("gcc", "-m32 -fno-pie"))?;
             let module = link(Step::new(&self.halite, "cc --target nacl32"), &objects, "32.nexe")?;
             let baseline = link(Step::new("gcc", "-m32 -static"), &objects, "native-gcc32")?;
-            return Ok(Some([native(baseline), self.sandboxed(module, "")]));
+            return Ok(Some([native(baseline), self.sandboxed(module, BASES[usize::from(scheme == Scheme::Nacl32)])]));
         } else if scheme == Scheme::Nacl64 {
             let halite = || Step::new(&self.halite, "cc --target nacl64");
             let module = link(halite(), &compile("nacl64", &halite)?, "64.nexe")?;
