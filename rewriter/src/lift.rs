@@ -7,7 +7,7 @@ use crate::Error;
 use crate::text::{Address, Place, Text, TextSection};
 use halite_assembler::elf::{Object, Relocation, SymbolId};
 use halite_assembler::{Class, att_syntax};
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
+use iced_x86::{Code, CodeSize, Decoder, DecoderOptions, Instruction, Register};
 use object::elf;
 
 /// An instruction of the original code.
@@ -215,6 +215,10 @@ impl<'a> Lifter<'a> {
         }
 
         let count = self.relocations.iter().take_while(|relocation| relocation.offset < lifted.end().into()).count();
+        if class == Class::Lea && count == 0 && is_i386_nop(&lifted.instruction) {
+            lifted.replace(Instruction::with(Code::Nopd));
+            return Ok(());
+        }
         let relocations = self.relocations.split_off(..count).unwrap_or_default();
         if matches!(class, Class::Forbidden | Class::Nop) {
             return Ok(());
@@ -381,4 +385,12 @@ impl<'a> Lifter<'a> {
 /// A direct branch whose target a link gives.
 pub fn direct(code: Code) -> Instruction {
     Instruction::with_branch(code, 0).expect("the opcode is a direct branch")
+}
+
+/// Assemblers pad 32-bit code with `lea 0(%esi),%esi`.
+pub fn is_i386_nop(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Lea_r32_m
+        && instruction.code_size() == CodeSize::Code32
+        && instruction.memory_base() == instruction.op0_register()
+        && (instruction.memory_index(), instruction.memory_displacement64()) == (Register::None, 0)
 }

@@ -124,7 +124,12 @@ impl Liveness {
         if hidden.is_empty() || is_local {
             return hidden;
         }
-        if is_join(code, call) { Live::NONE } else { self.plainly_read(graph.block_of(next)) }
+        // 32-bit code pushes whatever %ecx holds to align the stack, so there the calling convention must do.
+        if code.sandbox.bitness() == 32 || is_join(code, call) {
+            Live::NONE
+        } else {
+            self.plainly_read(graph.block_of(next))
+        }
     }
 
     /// What code outside the object's direct calls must hand to `block` in `%r11` and the flags.

@@ -1,7 +1,7 @@
 //! Evidence of what an address is for: how its bytes decode, and how the program uses it.
 
 use super::{Discovery, Marks, covers};
-use crate::lift::{Lifted, Role};
+use crate::lift::{Lifted, Role, is_i386_nop};
 use crate::text::Address;
 use halite_assembler::elf::{Home, SymbolId};
 use halite_assembler::{Class, Effects, Live};
@@ -38,7 +38,7 @@ pub enum Source {
 
 /// Whether an instruction is of the kind that fills the space between functions.
 pub fn is_padding(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) || is_i386_nop(instruction)
 }
 
 /// Whether an instruction never falls through.
