@@ -6,6 +6,7 @@ mod make;
 mod overhead;
 mod ports;
 mod process;
+mod relocated;
 mod schemes;
 mod start_up;
 mod statistics;

@@ -1,10 +1,9 @@
 //! Rewrites and verifies every member of many static libraries.
 
+use crate::relocated::code_sections;
 use anyhow::{anyhow, ensure};
 use halite_rewriter::{Error, Options, is_archive, members, rewrite_object};
-use halite_verifier::layout::TEXT_START;
 use halite_verifier::{Mode, verify};
-use object::{Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionKind, SymbolSection};
 use rayon::prelude::*;
 use std::path::PathBuf;
 
@@ -56,31 +55,12 @@ impl Args {
     }
 }
 
-/// Verifies each code section as if it were a module's whole text, with every symbol outside it at its start.
+/// Verifies each code section as if it were a module's whole text.
 fn verify_object(bytes: &[u8]) -> anyhow::Result<()> {
-    let file = object::File::parse(bytes)?;
-    for section in file.sections().filter(|section| section.kind() == SectionKind::Text && section.size() > 0) {
-        let mut code = section.data()?.to_vec();
-        for (offset, relocation) in section.relocations() {
-            let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
-            if !matches!(relocation.kind(), RelocationKind::Relative | RelocationKind::PltRelative) {
-                continue;
-            }
-            let symbol = file.symbol_by_index(symbol)?;
-            let target = match symbol.section() {
-                SymbolSection::Absolute => symbol.address().wrapping_add_signed(relocation.addend()),
-                SymbolSection::Section(own) if own == section.index() => {
-                    (u64::from(TEXT_START) + symbol.address()).wrapping_add_signed(relocation.addend())
-                }
-                _ => u64::from(TEXT_START) - 4,
-            };
-            let distance = target.wrapping_sub(u64::from(TEXT_START) + offset) as u32;
-            code[offset as usize..][..4].copy_from_slice(&distance.to_le_bytes());
-        }
+    for (name, mut code) in code_sections(bytes)? {
         // The next section of a module starts with a bundle that the verifier accepts.
         code.extend([0x50, 0x58].repeat(16));
-        verify(&code, Mode::Module)
-            .map_err(|rejection| anyhow!("{}: {rejection}", section.name().unwrap_or_default()))?;
+        verify(&code, Mode::Module).map_err(|rejection| anyhow!("{name}: {rejection}"))?;
     }
     Ok(())
 }
