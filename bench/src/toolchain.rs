@@ -2,6 +2,7 @@
 
 use crate::process::{command, succeed};
 use crate::statistics::median;
+use anyhow::Context;
 use halite_rewriter::{Options, members, rewrite_archive, rewrite_object};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -14,10 +15,16 @@ pub struct Args {
     archives: Vec<PathBuf>,
     #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Rewrite this object once, and print the seconds and megabytes that it took
+    #[arg(long, hide = true)]
+    once: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
+        if let Some(object) = &self.once {
+            return rewrite_once(object);
+        }
         let scratch = tempfile::tempdir()?;
         let options = Options::default();
         println!(
@@ -35,18 +42,40 @@ impl Args {
             println!("| {} | {size:.2} | {:.1} | {:.1} |", archive.display(), size / one, size / all);
         }
 
-        println!("\n| Shape | Blocks | Time, ms | Ten times the blocks, ms |\n|---|--:|--:|--:|");
+        self.print_growth(scratch.path())
+    }
+
+    /// Each run is a process of its own. Otherwise the allocator would keep a small run's memory warm, and not a large one's.
+    fn print_growth(&self, scratch: &Path) -> anyhow::Result<()> {
         const BLOCKS: usize = 30_000;
-        for (shape, per_function) in [("many functions", 10), ("one function", usize::MAX)] {
-            let mut times = Vec::new();
-            for blocks in [BLOCKS, 10 * BLOCKS] {
-                std::fs::write(scratch.path().join("code.s"), generate(blocks, per_function))?;
-                succeed(&mut command(scratch.path(), "as", "code.s -o code.o"))?;
-                let object = std::fs::read(scratch.path().join("code.o"))?;
-                rewrite_object(&object, &options)?;
-                times.push(1000.0 * self.seconds(|| drop(rewrite_object(&object, &options))));
+        println!(
+            "\n| Shape | Time, ms | Ten times the code | Memory, MB | Ten times the code |\n|---|--:|--:|--:|--:|"
+        );
+        let shapes: [(_, fn(usize) -> String); 3] = [
+            ("many functions", |blocks| generate(blocks, 10)),
+            ("one function", |blocks| generate(blocks, usize::MAX)),
+            ("pointers into data", pointers_into_data),
+        ];
+        for (shape, source) in shapes {
+            for (name, blocks) in [("small", BLOCKS), ("large", 10 * BLOCKS)] {
+                std::fs::write(scratch.join("code.s"), source(blocks))?;
+                succeed(&mut command(scratch, "as", &format!("code.s -o {name}.o")))?;
             }
-            println!("| {shape} | {BLOCKS} | {:.0} | {:.0} |", times[0], times[1]);
+            let run = |name| -> anyhow::Result<[f64; 2]> {
+                let mut once = command(scratch, std::env::current_exe()?, &format!("toolchain --once {name}.o"));
+                Ok(serde_json::from_slice(&succeed(&mut once)?.stdout)?)
+            };
+            let runs: Vec<_> =
+                (0..self.rounds).map(|_| Ok([run("small")?, run("large")?])).collect::<anyhow::Result<_>>()?;
+            let small = |which: usize| median(runs.iter().map(|[small, _]| small[which]));
+            let ratio = |which: usize| median(runs.iter().map(|[small, large]| large[which] / small[which]));
+            println!(
+                "| {shape} | {:.0} | {:.1} times | {:.0} | {:.1} times |",
+                1000.0 * small(0),
+                ratio(0),
+                small(1),
+                ratio(1)
+            );
         }
         Ok(())
     }
@@ -58,6 +87,24 @@ impl Args {
             start.elapsed().as_secs_f64()
         }))
     }
+}
+
+fn rewrite_once(object: &Path) -> anyhow::Result<()> {
+    let peak = || -> anyhow::Result<f64> {
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the peak memory")?;
+        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1000.0)
+    };
+    let (before, start) = (peak()?, Instant::now());
+    rewrite_object(&std::fs::read(object)?, &Options::default())?;
+    println!("[{}, {}]", start.elapsed().as_secs_f64(), peak()? - before);
+    Ok(())
+}
+
+/// Data in the text that decodes as instructions to its end, with a pointer to each.
+fn pointers_into_data(count: usize) -> String {
+    let entry = |number| format!(".text\n.L{number}: .long 0xc001c001, 0xc001c001\n.data\n.quad .L{number}\n");
+    (0..count).map(entry).chain([".text\n.long 0\n".into()]).collect()
 }
 
 /// Blocks whose jumps reach about as far as a short jump does, in both directions, which is the worst case for layout.

@@ -27,6 +27,15 @@ fn assembly() {
 }
 
 #[test]
+fn native_client() {
+    for target in ["nacl64", "nacl32"] {
+        check(target, |scratch, name| {
+            drop(scratch.halite(&format!("as --target {target} {name} -o out.o")).succeeded())
+        });
+    }
+}
+
+#[test]
 fn object() {
     check("object", |scratch, name| {
         scratch.tool(&format!("clang-19 -O2 -fPIC -c {name} -o in.o"));
