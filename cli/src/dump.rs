@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-/// Lists sandboxed code with its bundles, guard sequences, padding and symbols
+/// List sandboxed code with its bundles, guard sequences, padding and symbols
 ///
 /// `|` marks a guard sequence and `----` the end of a bundle. Places are named relative to
 /// symbols, so a function's listing stays the same when unrelated code moves.

@@ -38,6 +38,7 @@ enum Command {
     Dump(dump::Args),
     Test(test::Args),
     /// Print a script that completes this command in a shell
+    #[command(after_help = "Example:\n  halite completions bash > ~/.local/share/bash-completion/completions/halite")]
     Completions {
         shell: clap_complete::Shell,
     },
