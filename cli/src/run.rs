@@ -9,7 +9,7 @@ use std::time::Duration;
 
 const TIMEOUT_STATUS: u8 = 124;
 
-/// Verifies a module and runs it in a sandbox
+/// Verify a module and run it in a sandbox
 ///
 /// The guest has standard input, output and error, and only what the options add.
 #[derive(clap::Args)]
