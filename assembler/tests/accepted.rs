@@ -1,11 +1,11 @@
 //! Whatever the assembler emits, the verifier accepts.
 
-use halite_assembler::elf::Home;
+#[path = "../../bench/src/relocated.rs"]
+mod relocated;
+
 use halite_assembler::iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register, RflagsBits};
 use halite_assembler::{Access, Assembler, Class, Error, Live, Op, Sandbox, att_syntax};
-use halite_verifier::layout::TEXT_START;
 use halite_verifier::{Mode, nacl, verify};
-use object::elf::{R_X86_64_PC32, R_X86_64_PLT32};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -13,14 +13,7 @@ use proptest::test_runner::{Config, RngSeed};
 fn check(mut asm: Assembler) -> Result<(), String> {
     asm.emit(Instruction::with(Code::Hlt)).unwrap();
     let object = asm.assemble().unwrap().object;
-    let mut code = object.sections[0].data.to_vec();
-    for relocation in object.sections[0].relocations.iter().filter(|r| matches!(r.kind, R_X86_64_PC32 | R_X86_64_PLT32))
-    {
-        let symbol = &object[relocation.symbol];
-        let target = if symbol.home == Home::Absolute { symbol.value as i64 } else { TEXT_START.into() };
-        let distance = (target + relocation.addend - i64::from(TEXT_START) - relocation.offset as i64) as i32;
-        code[relocation.offset as usize..][..4].copy_from_slice(&distance.to_le_bytes());
-    }
+    let code = relocated::code_sections(&object.write().unwrap()).unwrap().remove(0).1;
     let verdict = match object.sandbox {
         Sandbox::X86_64 => verify(&code, Mode::Module),
         Sandbox::Nacl64 => nacl::verify(&code, nacl::Target::Nacl64),

@@ -51,7 +51,8 @@ impl Args {
         println!(
             "\n| Shape | Time, ms | Ten times the code | Memory, MB | Ten times the code |\n|---|--:|--:|--:|--:|"
         );
-        let shapes: [(_, fn(usize) -> String); 3] = [
+        type Source = fn(usize) -> String;
+        let shapes: [(_, Source); 3] = [
             ("many functions", |blocks| generate(blocks, 10)),
             ("one function", |blocks| generate(blocks, usize::MAX)),
             ("pointers into data", pointers_into_data),
