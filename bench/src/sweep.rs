@@ -35,10 +35,11 @@ impl Args {
             let check =
                 |bytes| rewrite_object(bytes, &Options::default()).map(|rewritten| verify_object(&rewritten.bytes));
             let results: Vec<_> = members.par_iter().map(|member| check(&member.bytes)).collect();
-            archives += usize::from(results.iter().any(|result| !matches!(result, Err(Error::Foreign))));
+            archives +=
+                usize::from(results.iter().any(|result| !matches!(result, Err(Error::Foreign | Error::OtherWidth(_)))));
             for (member, result) in members.iter().zip(results) {
                 let (count, problem) = match result {
-                    Err(Error::Foreign) => continue,
+                    Err(Error::Foreign | Error::OtherWidth(_)) => continue,
                     Ok(Ok(())) => (&mut passed, None),
                     Err(error) => (&mut refused, Some(format!("refused: {error}"))),
                     Ok(Err(error)) => (&mut rejected, Some(format!("REJECTED: {error}"))),

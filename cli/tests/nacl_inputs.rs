@@ -8,7 +8,7 @@ fn compare(target: &str, width: &str, build: &str) {
     eprintln!("{target}: {build}");
     let scratch = Scratch::new();
     scratch.write("main.c", include_str!("hard-inputs/nacl.c"));
-    scratch.tool(&format!("{build} {width} -U_FORTIFY_SOURCE -fno-stack-protector -c main.c"));
+    scratch.tool(&format!("{build} {width} -U_FORTIFY_SOURCE -c main.c"));
     scratch.tool(&format!("gcc {width} -no-pie main.o -o native"));
     scratch.halite(&format!("link --target {target} main.o -o main.nexe")).succeeded();
     let native = Outcome::of(&mut scratch.command(scratch.path("native"), "")).succeeded();
@@ -17,14 +17,14 @@ fn compare(target: &str, width: &str, build: &str) {
 
 #[test]
 fn nacl64_with_and_without_a_free_register() {
-    for flags in ["-O0", "-O2 -fPIC", "-O2 -fno-pie -ffixed-r11", "-Os"] {
+    for flags in ["-O0", "-O2 -fPIC -fstack-protector-all", "-O2 -fno-pie -ffixed-r11", "-Os"] {
         compare("nacl64", "-m64", &format!("gcc -ffixed-r15 -fno-omit-frame-pointer {flags}"));
     }
 }
 
 #[test]
 fn nacl32_from_any_producer() {
-    let gcc = ["gcc -O0 -fPIC", "gcc -O2 -fno-pie", "gcc -O2 -fPIC -fno-plt -g", "gcc -Os -fPIC"];
+    let gcc = ["gcc -O0 -fPIC", "gcc -O2 -fno-pie", "gcc -O2 -fPIC -fno-plt -g -fstack-protector-all", "gcc -Os -fPIC"];
     for build in gcc.into_iter().chain(["clang-19 -O0 -fPIC", "clang-19 -O2 -fPIC"]) {
         compare("nacl32", "-m32", build);
     }
@@ -52,7 +52,7 @@ fn what_a_target_cannot_keep_is_refused_with_the_remedy() {
     let cases = [
         ("nacl64", "--64", "mov %rax, %r15", "%r15; rebuild with -ffixed-r15"),
         ("nacl64", "--64", "mov (%rdi), %rbp", "-ffixed-rbp"),
-        ("nacl64", "--64", "mov %fs:0x28, %rax", "-fno-stack-protector"),
+        ("nacl64", "--64", "mov %fs:0, %rax", "thread-local"),
         ("nacl64", "--32", "cld", "-m64"),
         ("x86_64", "--32", "cld", "--target"),
         ("nacl32", "--64", "cld", "-m32"),

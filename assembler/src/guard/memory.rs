@@ -10,7 +10,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
 /// Offsets in the C library's thread control block.
 const SELF_POINTER: u64 = 0;
-const STACK_GUARD: u64 = 0x28;
+pub const STACK_GUARD: u64 = 0x28;
 const POINTER_GUARD: u64 = 0x30;
 
 impl Assembler<'_> {

@@ -41,7 +41,7 @@ pub fn convert(object: &mut Object) -> Result<(), Error> {
                         object,
                         id,
                         relocation,
-                        "nacl32 has no thread-local variables or short relocations; remove it",
+                        "nacl32 has no thread-local variables and no 8- or 16-bit addresses; use pthread_getspecific, or 32 bits",
                     ));
                 }
             };

@@ -5,8 +5,9 @@ mod cpuid;
 mod masks;
 mod refused;
 
+use super::Fixed;
 use super::build::{at, known, lea};
-use super::memory::{plain_string, without_hints};
+use super::memory::{STACK_GUARD, plain_string, without_hints};
 use crate::atom::{JMP_SHORT, Shape};
 use crate::{Assembler, Cause, Class, Error, Live, Op, Sandbox, Target};
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
@@ -21,8 +22,7 @@ impl Assembler<'_> {
             return Ok(None);
         }
         if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
-            let reason = "Native Client has no thread-local storage; remove it, and build with -fno-stack-protector";
-            return Err(Error::refuse(instruction, reason));
+            return self.use_canary(op).map(Some);
         }
         if self.sandbox() == Sandbox::Nacl64 && names(instruction, Register::R15) {
             return Err(Error::refuse(instruction, "nacl64 reserves %r15; rebuild with -ffixed-r15"));
@@ -43,6 +43,28 @@ impl Assembler<'_> {
             return Ok(None);
         }
         Ok(Some(Cause::Replacements))
+    }
+
+    /// The stack protector's canary becomes one word for the whole sandbox. Nothing else is thread-local here.
+    fn use_canary(&mut self, op: &Op) -> Result<Cause, Error> {
+        let mut instruction = op.instruction;
+        let (canary, base) = match self.sandbox() {
+            Sandbox::Nacl32 => ((Register::GS, 0x14), Register::None),
+            _ => ((Register::FS, STACK_GUARD), Register::RIP),
+        };
+        let is_fixed = op.address.is_none()
+            && instruction.memory_base() == Register::None
+            && instruction.memory_index() == Register::None;
+        if !is_fixed || (instruction.segment_prefix(), instruction.memory_displacement64()) != canary {
+            return Err(Error::refuse(
+                &instruction,
+                "Native Client has no thread-local variables; use pthread_getspecific",
+            ));
+        }
+        instruction.set_segment_prefix(Register::None);
+        instruction.set_memory_base(base);
+        let address = Some(self.fixed(Fixed::StackGuard).into());
+        self.guard(&Op { address, ..op.replace(instruction) }).map(|_| Cause::ThreadPointer)
     }
 
     /// Emits 32-bit code, which the segment limits confine.
