@@ -14,7 +14,7 @@ use std::process::ExitCode;
 /// Starting a thread costs about as much as checking a tenth of this.
 const BYTES_PER_JOB: usize = 512 << 10;
 
-/// Checks that a module cannot leave its sandbox
+/// Check that a module cannot leave its sandbox
 ///
 /// Exits with 0 if it is accepted, 1 if it is rejected and 2 if it could not be read.
 #[derive(clap::Args)]
