@@ -8,6 +8,7 @@ use halite_verifier::layout::*;
 use libc::{EEXIST, EFAULT, EINVAL, ENOMEM, EPERM, MAP_FIXED, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE};
 use libc::{SYS_brk, SYS_madvise, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_msync, SYS_munmap};
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 
 const PAGE: i64 = PAGE_SIZE as i64;
@@ -283,8 +284,13 @@ fn a_buffer_is_refused_if_the_guest_took_its_pages() {
 }
 
 #[test]
-fn an_endless_file_is_not_read_to_its_end() {
+fn a_pipe_is_read_to_its_end_only_if_it_starts_like_a_module() {
     assert!(matches!(Module::open("/dev/zero"), Err(Error::Format(_))));
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let bytes = common::assemble_bytes("function f\nreturn", &[]);
+    let writing = std::thread::spawn(move || writer.write_all(&bytes));
+    assert!(Module::open(format!("/proc/self/fd/{}", reader.as_raw_fd())).unwrap().export("f").is_ok());
+    writing.join().unwrap().unwrap();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The files with the verifier's rules and the runtime's bounds checks, by the start of their paths.
-const MUTATED: [&str; 9] = [
+const MUTATED: [&str; 10] = [
     "verifier/build.rs",
     "verifier/src/",
     "runtime/src/cage/",
@@ -15,6 +15,7 @@ const MUTATED: [&str; 9] = [
     "runtime/src/functions.rs",
     "runtime/src/guest.rs",
     "runtime/src/linux/memory.rs",
+    "runtime/src/linux/nacl/mod.rs",
     "runtime/src/module/",
 ];
 /// The loader's patches, whose results are verified, and tests.
