@@ -23,7 +23,7 @@ fn a_few_programs() {
 }
 
 #[test]
-#[ignore = "takes a minute; run it with --release"]
+#[ignore = "takes minutes; run it with --release"]
 fn many_programs() {
     campaign(5_000);
 }
