@@ -111,6 +111,15 @@ fn a_write_that_is_cut_short_leaves_nothing_behind() {
 }
 
 #[test]
+fn an_ifunc_needs_a_resolver_in_a_section() {
+    let scratch = Scratch::new();
+    let source =
+        ".globl _start, f\n.type f, @gnu_indirect_function\n.set f, 0x1234\n.data\n.quad f\n.text\n_start: hlt\n";
+    scratch.write("a.s", source).tool("cc -c a.s");
+    refuses(&scratch, "link -nostdlib a.o", &["a.o", "IFUNC"]);
+}
+
+#[test]
 fn control_characters_in_names_are_escaped() {
     let scratch = Scratch::new();
     scratch.write("a.s", ".globl _start\n_start: call \"red\x1b[31m\"\nhlt\n").tool("cc -c a.s");

@@ -172,6 +172,9 @@ impl<'data> Object<'data> {
         for (index, symbol) in self.tables.symbols.enumerate() {
             let section = self.tables.symbols.symbol_section(LE, symbol, index)?;
             require(section.is_none_or(|section| section.0 < headers.len()), "a symbol has no section")?;
+            let is_elsewhere = symbol.is_undefined(LE) && !symbol.is_local();
+            let has_resolver = symbol.st_type() != elf::STT_GNU_IFUNC || section.is_some() || is_elsewhere;
+            require(has_resolver, "an IFUNC's resolver is in no section")?;
         }
         for header in headers.iter() {
             if let Some((relocations, _)) = header.rela(LE, bytes)? {
