@@ -4,6 +4,7 @@
 //! `&&`, `||`, `then`, `require` or `assert!` decides by. A statement such as `check(range)?;`
 //! counts as one too, which says whether it runs. Loop tests and constants are left alone.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
@@ -21,18 +22,21 @@ struct Finder {
 }
 
 /// Returns `source` with its switches. Appends the name of each to `names`, whose index it has.
+/// Where a function has the same text again, its name gets one more `'` each time.
 pub fn instrument(source: &str, names: &mut Vec<String>) -> syn::Result<String> {
     let mut finder = Finder::default();
     finder.visit_file(&syn::parse_file(source)?);
     finder.sites.sort_by_key(|(range, ..)| (range.start, usize::MAX - range.end));
     finder.sites.dedup();
 
-    let mut insertions = Vec::new();
+    let (mut insertions, mut counts) = (Vec::new(), HashMap::new());
     for (range, is_statement, function) in finder.sites {
         let call = format!("halite_switch::condition({}, ", names.len());
         let (before, after) = if is_statement { (format!("if {call}true) {{ "), " }") } else { (call, ")") };
         insertions.extend([(range.start, before), (range.end, after.into())]);
-        names.push(format!("{function}: {}", Vec::from_iter(source[range].split_whitespace()).join(" ")));
+        let text = Vec::from_iter(source[range].split_whitespace()).join(" ");
+        let repeats = counts.entry((function.clone(), text.clone())).and_modify(|count| *count += 1).or_insert(0);
+        names.push(format!("{function}{}: {text}", "'".repeat(*repeats)));
     }
     insertions.sort_by_key(|&(at, _)| at);
     let mut instrumented = source.to_owned();
