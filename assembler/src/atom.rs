@@ -29,6 +29,7 @@ pub enum Shape {
 }
 
 pub const JMP_SHORT: u8 = 0xeb;
+pub const JNE_SHORT: u8 = 0x75;
 
 /// One instruction, or one guard sequence.
 #[derive(Clone, Copy, Debug)]

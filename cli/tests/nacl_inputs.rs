@@ -30,6 +30,29 @@ fn nacl32_from_any_producer() {
     }
 }
 
+/// `%ecx` is the scratch register, and an argument too.
+#[test]
+fn fastcall_across_objects() {
+    let header =
+        "#define F __attribute__((fastcall))\ntypedef int F Function(int, int); extern Function *pointer, direct;";
+    let main = "
+        Function forward, tests_a_bit; int through(Function *);
+        int F direct(int a, int b) { return 10 * a + b; }
+        static int F local(int a, int b) { return a - b; }
+        Function *pointer = direct, *volatile indirect = tests_a_bit; unsigned mask = 8;
+        int main(void) { return forward(7, 3) + through(local) + tests_a_bit(2, 3) + indirect(1, 3); }";
+    let other = r#"
+        extern unsigned mask;
+        int F forward(int a, int b) { return pointer(a, b); }
+        int F tests_a_bit(int a, int b) { return mask >> b & 1 ? direct(a, b) : 0; }
+        int through(Function *f) { __asm__("" : "+a"(f)); return f(9, 3) + 1; }"#;
+    let scratch = Scratch::new();
+    scratch.write("main.c", [header, main].concat()).write("other.c", [header, other].concat());
+    scratch.tool("gcc -m32 -O2 -fno-pie -c main.c other.c");
+    scratch.halite("link --target nacl32 main.o other.o -o main.nexe").succeeded();
+    assert_eq!(scratch.run("main.nexe").status, 73 + 7 + 23 + 13);
+}
+
 #[test]
 fn cpuid_hides_what_native_client_lacks() {
     let source = r#"
@@ -57,7 +80,7 @@ fn what_a_target_cannot_keep_is_refused_with_the_remedy() {
         ("x86_64", "--32", "cld", "--target"),
         ("nacl32", "--64", "cld", "-m32"),
         ("nacl32", "--32", "mov %gs:x@ntpoff, %eax", "thread-local"),
-        ("nacl32", "--32", "mov $1, %ecx; call *(%eax)", "%ecx"),
+        ("x86_64", "--64", "call 1f; mov %r11, (%rdi); ret; 1: ret $128", "pop the arguments"),
         ("nacl32", "--32", "1: add $_GLOBAL_OFFSET_TABLE_, %ebx", "-fPIC"),
     ];
     for (target, width, code, remedy) in cases {

@@ -12,9 +12,9 @@ use crate::translation::Translation;
 use crate::unwind::Unwind;
 use crate::{Error, Options};
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
-use halite_assembler::{Assembled, Assembler, Class, Label, Live, Op, Reference, Sandbox};
+use halite_assembler::{Assembled, Assembler, Class, Label, Live, Op, Reference};
 use halite_verifier::layout::BUNDLE_SIZE;
-use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
+use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
 
@@ -104,7 +104,8 @@ impl Emitter<'_, '_> {
         let Analysis { code, graph, liveness, text, .. } = self.found;
         let range = graph.instructions(block);
         let first = &code.instructions[range.start];
-        self.enter(block, first).map_err(|error| text.refuse(self.asm.object(), first.start(), error))?;
+        self.enter(block, first, section_start)
+            .map_err(|error| text.refuse(self.asm.object(), first.start(), error))?;
 
         self.live.clear();
         let mut need = liveness.after[block as usize];
@@ -114,25 +115,11 @@ impl Emitter<'_, '_> {
         }
         // A value that nothing here reads from %r11 may be a private argument of a function elsewhere.
         let (scratch, mut unread) = (Live::of(code.sandbox.scratch_register()), Live::NONE);
-        let mut is_argument = false;
         for index in range.clone() {
             let lifted = &code.instructions[index];
             let live = self.live[range.end - 1 - index];
             if liveness.effects[index].writes.meets(scratch) {
                 unread = if live.meets(scratch) { Live::NONE } else { scratch };
-                is_argument = !unread.is_empty()
-                    && scratch.has(lifted.instruction.op0_register())
-                    && lifted.instruction.mnemonic() != Mnemonic::Pop;
-            }
-            // `regparm(3)` and `fastcall` pass an argument in %ecx.
-            if is_argument
-                && code.sandbox == Sandbox::Nacl32
-                && lifted.is_indirect()
-                && lifted.instruction.op0_kind() == OpKind::Memory
-                && !self.found.parking.at_branch(code, graph, liveness, index).0.meets(scratch)
-            {
-                let reason = "this branch needs %ecx, which seems to hold an argument; load the target into another register first";
-                return Err(text.refuse(self.asm.object(), lifted.start(), reason));
             }
             self.asm.mark(lifted.start() - section_start);
             self.instruction(index, lifted, live | unread)
@@ -146,7 +133,7 @@ impl Emitter<'_, '_> {
     }
 
     /// Binds a block's labels, and emits its stub if it has one.
-    fn enter(&mut self, block: Node, first: &Lifted) -> Result<(), Box<dyn std::error::Error>> {
+    fn enter(&mut self, block: Node, first: &Lifted, section_start: Address) -> Result<(), Box<dyn std::error::Error>> {
         let has = |marks| self.found.code.outline.has(first.start(), marks);
         let (label, restored) = (self.labels[block as usize], self.found.parking.stub(block));
         if has(Marks::FUNCTION) {
@@ -172,7 +159,12 @@ impl Emitter<'_, '_> {
             self.asm.bind_entry(stub);
             self.asm.unpark(restored)?;
         }
-        if has(Marks::GLOBAL | Marks::LANDING) || (has(Marks::TAKEN) && restored.is_empty()) {
+        if self.found.parking.checks_on_entry(block) {
+            let entry = self.entry(block);
+            self.asm.bind_entry(entry);
+            self.asm.mark(first.start() - section_start);
+            self.asm.unpark_if_entered_by(entry)?;
+        } else if has(Marks::GLOBAL | Marks::LANDING) || (has(Marks::TAKEN) && restored.is_empty()) {
             self.asm.align_to_bundle();
         }
         self.asm.bind(label);
@@ -181,7 +173,7 @@ impl Emitter<'_, '_> {
 
     /// The label that an indirect branch to `block` must go to.
     pub fn entry(&mut self, block: Node) -> Label {
-        if self.found.parking.stub(block).is_empty() {
+        if self.found.parking.stub(block).is_empty() && !self.found.parking.checks_on_entry(block) {
             return self.labels[block as usize];
         }
         *self.stubs.entry(block).or_insert_with(|| self.asm.label())
@@ -223,7 +215,7 @@ impl Emitter<'_, '_> {
             (Class::IndirectJump | Class::IndirectCall | Class::Return, _) => {
                 let parked;
                 (parked, op.live) = parking.at_branch(code, graph, liveness, index);
-                self.asm.park(parked, lifted.instruction.stack_pointer_increment().into())?;
+                self.asm.park_for(&lifted.instruction, parked)?;
             }
             _ => {}
         }

@@ -56,6 +56,11 @@ impl Need {
     }
 }
 
+/// The scratch register, if some calling convention passes an argument in it.
+pub fn argument_in_scratch(code: &Code) -> Live {
+    if code.sandbox.bitness() == 32 { Live::of(code.sandbox.scratch_register()) } else { Live::NONE }
+}
+
 pub struct Liveness {
     /// Of each instruction.
     pub effects: Vec<Effects>,
@@ -142,6 +147,7 @@ impl Solver<'_> {
     /// Combines the effects of each block, and sets what is assumed where control leaves the graph.
     fn summarise(&mut self, unwind: &Unwind) {
         let across_calls = self.code.sandbox.across_calls();
+        let passed = across_calls | argument_in_scratch(self.code);
         for block in 0..self.graph.block_count() {
             let range = self.graph.instructions(block);
             let summary = &mut self.summaries[block as usize];
@@ -153,9 +159,11 @@ impl Solver<'_> {
             let after = &mut self.result.after[block as usize];
             after.assumed = match last.class {
                 _ if last.role == Role::SectionEnd => across_calls,
-                Class::Call | Class::IndirectCall | Class::Return => across_calls,
-                Class::Jump if self.code.target(last.address).is_none() => across_calls,
-                Class::IndirectJump if self.graph.may_leave(self.code, unwind, range.end - 1) => across_calls,
+                Class::Return => across_calls,
+                Class::Call if self.code.target(last.address).is_some() => across_calls,
+                Class::Call | Class::IndirectCall => passed,
+                Class::Jump if self.code.target(last.address).is_none() => passed,
+                Class::IndirectJump if self.graph.may_leave(self.code, unwind, range.end - 1) => passed,
                 Class::IndirectJump => self.code.sandbox.callee_saved(),
                 _ => Live::NONE,
             };

@@ -3,14 +3,17 @@
 //! It takes a dead one if it can. Otherwise it parks `%r11` below the red zone, and each target that needs `%r11` starts with
 //! a stub that reloads it. Flags are parked the same way. Every branch that can reach a stub must park, so the choice is
 //! made for a whole hub.
+//!
+//! In 32-bit code that register is `%ecx`, which `fastcall` and `regparm(3)` pass arguments in. A call through memory parks it
+//! and leaves the callee's address there, by which a function that may need it knows to reload it.
 
-use crate::discover::Code;
+use crate::discover::{Code, Marks};
 use crate::graph::{Graph, Node};
 use crate::lift::Role;
-use crate::liveness::Liveness;
+use crate::liveness::{Liveness, argument_in_scratch};
 use halite_assembler::{Class, Live, Sandbox};
 use iced_x86::Register;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct Parking {
     /// What the branches of each group park.
@@ -19,6 +22,8 @@ pub struct Parking {
     for_functions: Live,
     /// What the stub of a block restores.
     stubs: FxHashMap<Node, Live>,
+    /// The 32-bit functions that may be called through a pointer, and may take an argument in `%ecx`.
+    checking: FxHashSet<Node>,
 }
 
 /// The hidden state in `live`, rounded up to what is parked as one.
@@ -27,10 +32,22 @@ pub fn parkable(code: &Code, live: Live) -> Live {
     whole(Live::of(code.sandbox.scratch_register())) | whole(Live::FLAGS)
 }
 
+/// What must be put back on arrival at `node`, if the branch there overwrites it.
+pub fn needed_at(code: &Code, liveness: &Liveness, node: Node) -> Live {
+    let need = liveness.before[node as usize];
+    parkable(code, need.read | (need.assumed & argument_in_scratch(code)))
+}
+
 impl Parking {
     pub fn new(code: &Code, graph: &Graph, liveness: &Liveness) -> Self {
-        let hidden = |node: Node| parkable(code, liveness.before[node as usize].read);
-        let callable = graph.callable.iter().map(|&block| (block, parkable(code, liveness.plainly_read(block))));
+        let hidden = |node: Node| needed_at(code, liveness, node);
+        let argument = argument_in_scratch(code);
+        let is_callable = |block: Node| {
+            let has = |marks| code.outline.has(code.instructions[graph.instructions(block).start].start(), marks);
+            has(Marks::ENTRY) && has(Marks::GLOBAL | Marks::TAKEN)
+        };
+        let callable =
+            graph.callable.iter().map(|&block| (block, parkable(code, liveness.plainly_read(block)) - argument));
         let mut stubs: FxHashMap<Node, Live> = callable.filter(|(_, live)| !live.is_empty()).collect();
         let mut by_group = Vec::with_capacity(graph.groups.len());
         for (index, group) in graph.groups.iter().enumerate() {
@@ -41,11 +58,19 @@ impl Parking {
             // A computed branch may reach any instruction.
             parked |= if group.computed { Live::of(code.sandbox.scratch_register()) } else { Live::NONE };
             group.targets.iter().filter_map(|target| stubs.get(target)).for_each(|&restored| parked |= restored);
-            let restoring = group.targets.iter().map(|&block| (block, hidden(block) & parked));
+            let checked = |block| if is_callable(block) { argument } else { Live::NONE };
+            let restoring = group.targets.iter().map(|&block| (block, (hidden(block) & parked) - checked(block)));
             stubs.extend(restoring.filter(|(_, live)| !live.is_empty()));
             by_group.push(parked);
         }
-        Self { by_group, for_functions: hidden(graph.function_hub()), stubs }
+        let checks = |&block: &Node| hidden(block).meets(argument) && is_callable(block) && !stubs.contains_key(&block);
+        let checking = (0..graph.block_count()).take_while(|_| !argument.is_empty()).filter(checks).collect();
+        Self { by_group, for_functions: hidden(graph.function_hub()) - argument, stubs, checking }
+    }
+
+    /// Whether `block` starts a function that reloads the scratch register if that holds its own address.
+    pub fn checks_on_entry(&self, block: Node) -> bool {
+        self.checking.contains(&block)
     }
 
     /// What the branches through a group's hub park.
@@ -64,6 +89,9 @@ impl Parking {
         let (computed, mut parked) = (graph.groups[group].computed, self.for_functions & parkable(code, live));
         if lifted.class == Class::IndirectJump || computed {
             parked |= self.by_group[group];
+        }
+        if (Live::REGISTERS - live).pick().is_none() {
+            parked |= argument_in_scratch(code);
         }
         (parked, if computed { code.sandbox.across_calls() } else { live - parked })
     }

@@ -5,7 +5,7 @@ use crate::discover::Code;
 use crate::text::Text;
 use halite_assembler::elf::Object;
 use halite_assembler::{Class, Effects, Sandbox, att_syntax};
-use iced_x86::{InstructionInfoFactory, Mnemonic, Register};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, Register};
 
 /// On `nacl64`, `%rbp` keeps only the low half of what it is given. That suits a frame pointer and nothing else.
 pub fn check(object: &Object, text: &Text, code: &Code) -> Result<(), Error> {
@@ -13,9 +13,15 @@ pub fn check(object: &Object, text: &Text, code: &Code) -> Result<(), Error> {
         return Ok(());
     }
     let mut info = InstructionInfoFactory::new();
-    for lifted in code.instructions.iter().filter(|lifted| !matches!(lifted.class, Class::Nop | Class::Forbidden)) {
+    for (index, lifted) in code.instructions.iter().enumerate() {
         let instruction = &lifted.instruction;
+        // A non-local `goto` loads both the frame pointer and the stack pointer.
+        let mut nearby = code.instructions[index.saturating_sub(4)..].iter().take(9).map(|other| &other.instruction);
+        let loads =
+            |other: &Instruction, register| other.mnemonic() == Mnemonic::Mov && other.op0_register() == register;
         let is_frame = match instruction.mnemonic() {
+            _ if matches!(lifted.class, Class::Nop | Class::Forbidden) => true,
+            _ if loads(instruction, Register::RBP) && nearby.any(|other| loads(other, Register::RSP)) => true,
             Mnemonic::Pop | Mnemonic::Leave => true,
             Mnemonic::Mov => instruction.op1_register() == Register::RSP,
             Mnemonic::Lea => instruction.memory_base() == Register::RSP && instruction.op0_register().is_gpr64(),

@@ -7,7 +7,7 @@ use crate::Error;
 use crate::discover::Marks;
 use crate::emit::{Analysis, Emitter, jump};
 use crate::originals::beside;
-use crate::parking::parkable;
+use crate::parking::needed_at;
 use crate::text::{Address, TextSection};
 use halite_assembler::elf::{Section, SectionId};
 use halite_assembler::{Class, Reference};
@@ -60,7 +60,7 @@ impl Emitter<'_, '_> {
             let mut entry = None;
             for (address, index) in span.rev().filter_map(|address| Some((address, code.at(address)?))) {
                 let block = graph.block_of(index);
-                let needed = parkable(code, liveness.before[block as usize].read);
+                let needed = needed_at(code, liveness, block);
                 if code.outline.has(address, Marks::TAKEN) {
                     entry = Some(self.entry(block));
                 } else if !(needed - parking.of_group(group)).is_empty() {

@@ -3,11 +3,11 @@
 use super::Fixed;
 use super::build::{at, known, lea, load, low, memory_operand, sized};
 use super::scratch::Borrowed;
+use crate::atom::JNE_SHORT;
 use crate::{Assembler, Error, Live, Op};
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register, RflagsBits};
 
 const JE_SHORT: u8 = 0x74;
-const JNE_SHORT: u8 = 0x75;
 
 impl Assembler<'_> {
     pub(super) fn emulate(&mut self, op: &Op) -> Result<(), Error> {

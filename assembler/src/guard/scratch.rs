@@ -2,8 +2,9 @@
 //!
 //! Nothing else writes there: a guest has no signal handlers, and the host's run on another stack.
 
-use super::build::{at, known};
-use crate::{Assembler, Error, Live};
+use super::build::{at, known, low};
+use crate::atom::JNE_SHORT;
+use crate::{Assembler, Error, Label, Live, Op};
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 const RED_ZONE: i64 = 128;
@@ -105,6 +106,26 @@ impl Assembler<'_> {
         if state.has(scratch) {
             self.save(scratch, Register::RSP, PARKED_REGISTER + stack_change)?;
         }
+        Ok(())
+    }
+
+    /// [`Assembler::park`] for the `branch` that follows.
+    pub fn park_for(&mut self, branch: &Instruction, state: Live) -> Result<(), Error> {
+        let stack_change = branch.stack_pointer_increment().into();
+        if !state.is_empty() && (-PARKED_REGISTER - 7..-PARKED_FLAGS + 8).contains(&stack_change) {
+            let reason = "its return address is where live state must be parked; pop the arguments in the caller";
+            return Err(Error::refuse(branch, reason));
+        }
+        self.park(state, stack_change)
+    }
+
+    /// Restores the scratch register if it holds `entry`, as it does when an indirect branch there had to use it.
+    pub fn unpark_if_entered_by(&mut self, entry: Label) -> Result<(), Error> {
+        let (scratch, kept) = (self.sandbox().scratch_register(), self.label());
+        self.put_safe(&Op::with_immediate(known(Instruction::with2(Code::Cmp_rm32_imm32, low(scratch), 0)), entry))?;
+        self.jump_to(JNE_SHORT, kept);
+        self.unpark(Live::of(scratch))?;
+        self.bind(kept);
         Ok(())
     }
 

@@ -25,6 +25,26 @@ KEEP unsigned long bit_tests(unsigned long pattern, unsigned long number) {
   return sum + same + 2 * zero + carry;
 }
 
+#define BIT_IN_MEMORY(operation, number_register)                                                                \
+  __asm__(operation " %2,%1; setc %0" : "=m"(carry), "+m"(words[4]) : number_register(number) : "memory");       \
+  sum = sum * 31 + carry;
+
+KEEP unsigned long bits_in_memory(long number) {
+  static unsigned long words[9] = {5, 6, 7, 8, 9, 10, 11, 12};
+  unsigned long sum = 0;
+  unsigned short ones;
+  unsigned char carry;
+  BIT_IN_MEMORY("bt", "a") BIT_IN_MEMORY("lock bts", "c") BIT_IN_MEMORY("btc", "d") BIT_IN_MEMORY("lock btr", "a")
+  BIT_IN_MEMORY("lock btc", "c")
+  __asm__("lock btcl $37,%1; popcnt %1,%0" : "=r"(ones), "+m"(words[1]));
+  for (int i = 0; i < 9; i++) sum = sum * 31 + words[i];
+  return sum + ones;
+}
+
+static void *builtin_jump[5];
+KEEP void leave(void) { __builtin_longjmp(builtin_jump, 1); }
+KEEP int comes_back(void) { return __builtin_setjmp(builtin_jump) ? 5 : (leave(), 6); }
+
 KEEP unsigned high_bytes(unsigned char *bytes, long index) {
   unsigned value = 0x1234;
   __asm__("mov %%ah,(%1,%2); add 1(%1),%%ah; xchg %%ah,2(%1)" : "+a"(value) : "S"(bytes), "D"(index) : "memory");
@@ -91,6 +111,8 @@ int main(int argc, char **argv) {
   unsigned char bytes[8] = {9, 8, 7, 6, 5, 4, 3, 2};
   char copy[8] = "";
   for (unsigned long number = argc - 1; number < 140; number += 3) SHOW(bit_tests(0x5a3c9617ul * 0x10001, number));
+  for (long number = argc - 70; number < 100; number += 7) SHOW(bits_in_memory(number));
+  SHOW(comes_back());
   SHOW(high_bytes(bytes, 3));
   SHOW(counted(argc + 9));
   SHOW(strings(copy, "sandbox") + copy[4]);

@@ -2,6 +2,7 @@
 
 use super::{Discovery, Marks, covers};
 use crate::lift::{Lifted, Role, is_i386_nop};
+use crate::read::ADDRESS_FROM_GOT;
 use crate::text::Address;
 use halite_assembler::elf::{Home, SymbolId};
 use halite_assembler::{Class, Effects, Live};
@@ -141,7 +142,11 @@ impl Discovery<'_> {
             index = pop;
         }
         let first = &self.instructions[index].instruction;
-        usage.computes = first.mnemonic() == Mnemonic::Add || (first.mnemonic() == Mnemonic::Lea && is_sum(first));
+        let relocations = self.text.relocations_in(first.ip() as Address..first.next_ip() as Address);
+        let adds_got =
+            self.object.sandbox.bitness() == 32 && relocations.iter().any(|field| field.kind == ADDRESS_FROM_GOT);
+        usage.computes =
+            first.mnemonic() == Mnemonic::Add || (first.mnemonic() == Mnemonic::Lea && is_sum(first) && !adds_got);
         // The registers that hold the address or a sum of it, and those that hold a sum.
         let mut holders = Live::of(first.op0_register());
         let mut sums = if usage.computes { holders } else { Live::NONE };

@@ -8,6 +8,10 @@ use halite_assembler::elf::{Home, Object, Relocation, Section, SectionId, Symbol
 use object::elf;
 use rustc_hash::FxHashMap;
 
+/// Marks `lea symbol@GOTOFF(%base)`, which looks like a sum but only takes an address.
+pub const ADDRESS_FROM_GOT: u32 = elf::R_X86_64_32S;
+
+const LEA: u8 = 0x8d;
 const CALL: u8 = 0xe8;
 const PUSH_IMMEDIATE: u8 = 0x68;
 const MOVE_IMMEDIATE: u8 = 0xb8;
@@ -27,6 +31,12 @@ pub fn convert(object: &mut Object) -> Result<(), Error> {
         for relocation in &mut relocations {
             relocation.kind = match relocation.kind {
                 elf::R_386_NONE => elf::R_X86_64_NONE,
+                elf::R_386_GOTOFF
+                    if object[id].is_code()
+                        && matches!(object[id].data[..relocation.offset as usize], [.., LEA, _]) =>
+                {
+                    ADDRESS_FROM_GOT
+                }
                 elf::R_386_32 | elf::R_386_GOTOFF => elf::R_X86_64_32,
                 elf::R_386_PC32 | elf::R_386_PLT32 if thunk_register(object, relocation).is_none() => {
                     elf::R_X86_64_PC32

@@ -2,6 +2,8 @@
 
 mod i386;
 
+pub use i386::ADDRESS_FROM_GOT;
+
 use crate::{Error, Options};
 use halite_assembler::Sandbox;
 use halite_assembler::elf::{

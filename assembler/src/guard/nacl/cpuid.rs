@@ -1,12 +1,11 @@
 //! Native Client lets `cpuid` run. Libraries pick their code by it, so its answer must leave out what would become a trap.
 
+use crate::atom::JNE_SHORT;
 use crate::guard::build::{known, low, truncate};
 use crate::guard::scratch::Borrowed;
 use crate::{Assembler, Error, Live, Op};
 use iced_x86::Register::{EAX, EBX, ECX, EDX};
 use iced_x86::{Code, Instruction, Register};
-
-const JNE_SHORT: u8 = 0x75;
 
 /// For each leaf, the bits to clear.
 const HIDDEN: [(u32, &[(Register, u32)]); 3] = [

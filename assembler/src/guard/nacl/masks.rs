@@ -19,12 +19,12 @@ impl Assembler<'_> {
             return self.put_safe(op);
         } else if let Some(operand) = high_byte {
             return self.put_with_high_byte(op, operand);
-        } else if is_simple && base == Register::None {
+        } else if is_simple && base == Register::None && displacement >= 0 {
             return self.put_safe(&op.replace(with_address(instruction, Register::None, displacement)));
         }
 
         // An address is at least a guard away from both ends, so a base this near to it fits in 32 bits.
-        let is_near = is_simple && op.address.is_none() && is_near(instruction);
+        let is_near = is_simple && base != Register::None && op.address.is_none() && is_near(instruction);
         let mut borrowed = Borrowed::around(self, instruction, op.live);
         let offset = match self.overwritten(instruction) {
             Some(destination) => destination,

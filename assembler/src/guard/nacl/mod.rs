@@ -29,6 +29,10 @@ impl Assembler<'_> {
         }
         if self.needs_bit_test_emulation(instruction) {
             self.test_bit_by_rotation(op)?;
+        } else if instruction.code() == Code::Popcnt_r16_rm16 && self.full_address_operand(instruction).is_none() {
+            self.count_16_bits(op)?;
+        } else if instruction.code() == Code::Ffreep_sti && instruction.op0_register() == Register::ST0 {
+            self.put_safe(&known(Instruction::with1(Code::Fstp_sti, Register::ST0)).into())?;
         } else if refused::is_refused(instruction, self.sandbox()) {
             self.trap(instruction);
         } else if instruction.code() == Code::Cpuid {
