@@ -117,8 +117,10 @@ impl Assembler<'_> {
                 changed.set_op_register(operand, sized(copy, register.size()));
             }
         }
-        // A split stack compares %rsp with a thread-local limit, and then returns past the instruction after its call.
-        if changed.segment_prefix() == Register::FS && changed.mnemonic() == Mnemonic::Cmp {
+        // A split stack compares %rsp with a thread-local limit on entry, where every register is live. It goes on to
+        // return past the instruction after its call.
+        let is_on_entry = (Live::REGISTERS - op.live - Live::of(copy)).pick().is_none();
+        if changed.segment_prefix() == Register::FS && changed.mnemonic() == Mnemonic::Cmp && is_on_entry {
             return Err(Error::refuse(&op.instruction, "a split stack is not supported; build without -fsplit-stack"));
         }
         self.guard(&Op { live: op.live | Live::of(copy), ..op.replace(changed) }).map(drop)
