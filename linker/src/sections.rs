@@ -202,7 +202,7 @@ pub fn runs_unasked(section: &Section) -> bool {
 
 /// Whether a section's entries run in the opposite order to the array that it joins.
 pub fn is_reversed(section: &Section) -> bool {
-    suffix(section.name, ".ctors").or(suffix(section.name, ".dtors")).is_some()
+    !section.has(elf::SHF_EXECINSTR) && suffix(section.name, ".ctors").or(suffix(section.name, ".dtors")).is_some()
 }
 
 fn rank(section: &Section) -> u32 {
