@@ -5,7 +5,7 @@ use halite_assembler::Cause;
 use halite_linker::{FileMode, printable, write_file};
 use halite_rewriter::{Options, Report, Rewritten, Sandbox};
 use indicatif::{ProgressBar, ProgressStyle};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -68,7 +68,12 @@ impl Args {
 }
 
 fn rewrite(input: &Path, options: &Options) -> anyhow::Result<Rewritten> {
-    let bytes = std::fs::read(input)?;
+    // The first bytes show whether the rest is worth reading.
+    let (mut file, mut bytes) = (std::fs::File::open(input)?, Vec::new());
+    (&mut file).take(8).read_to_end(&mut bytes)?;
+    if halite_rewriter::is_archive(&bytes) || bytes.starts_with(&object::elf::ELFMAG) {
+        file.read_to_end(&mut bytes)?;
+    }
     if !halite_rewriter::is_archive(&bytes) {
         return Ok(halite_rewriter::rewrite_object(&bytes, options)?);
     }

@@ -148,6 +148,11 @@ fn code_that_cannot_be_kept_right_is_refused_with_its_place() {
     }
 }
 
+#[test]
+fn an_endless_input_is_refused_by_its_first_bytes() {
+    Scratch::new().halite("rewrite /dev/zero -o out.o").failed(1, &["/dev/zero", "not an ELF object"]);
+}
+
 /// Every call must have the same file, line and inlined functions as in the native program.
 #[test]
 fn debug_data_follows_the_code() {
