@@ -1,6 +1,7 @@
 //! The kinds of sandbox that code can be guarded for.
 
 use crate::Live;
+use halite_verifier::layout::{TARGET_NACL32, TARGET_NACL64, TARGET_X86_64};
 use iced_x86::Register;
 
 /// A kind of sandbox: what the command line calls a target.
@@ -31,12 +32,12 @@ impl Sandbox {
 
     /// The number in the format note.
     pub fn number(self) -> u32 {
-        self as u32
+        [TARGET_X86_64, TARGET_NACL64, TARGET_NACL32][self as usize]
     }
 
     /// The kind with this number in the format note.
     pub fn from_number(number: u32) -> Option<Self> {
-        Self::ALL.get(number as usize).copied()
+        Self::ALL.into_iter().find(|sandbox| sandbox.number() == number)
     }
 
     /// The processor's mode: 32 or 64.

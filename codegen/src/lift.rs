@@ -121,7 +121,7 @@ impl Lifter<'_, '_, '_> {
                 op.live = Live::ACROSS_CALLS;
                 // A caller that went through the rewriter reloads it from there.
                 if self.facts.preserves_all {
-                    self.batch.assembler.park(Live::R11, instruction.stack_pointer_increment().into())?;
+                    self.batch.assembler.park_for(instruction, Live::R11)?;
                 }
             }
             _ if instruction.op0_register() == Register::RSP && is_step(instruction) => op.live = live - Live::FLAGS,

@@ -19,21 +19,7 @@ const FIXED: i64 = ANONYMOUS | MAP_FIXED as i64;
 /// An address with nothing near it.
 const FAR: i64 = 1 << 30;
 
-static GUEST: LazyLock<Module> = LazyLock::new(|| {
-    let source = "
-function linux
-    mov %rdi, %rax
-    mov %rsi, %rdi
-    mov %rdx, %rsi
-    mov %rcx, %rdx
-    mov %r8, %r10
-    mov %r9, %r8
-    mov 8(%rsp), %r9
-    system_call
-    return
-";
-    assemble(source, &[])
-});
+static GUEST: LazyLock<Module> = LazyLock::new(|| assemble("linux_function 8(%rsp)", &[]));
 
 fn linux(guest: &mut Instance, number: i64, arguments: &[i64]) -> i64 {
     let [a, b, c, d, e, f] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));

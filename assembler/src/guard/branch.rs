@@ -173,13 +173,13 @@ impl Assembler<'_> {
 
     fn dead_register(&self, op: &Op) -> Result<Register, Error> {
         (Live::REGISTERS - op.live).pick().ok_or_else(|| {
-            let remedy = if self.sandbox() == Sandbox::Nacl32 { "pass nothing in %ecx" } else { "park %r11" };
+            let remedy = if self.sandbox() == Sandbox::Nacl32 { "park %ecx" } else { "park %r11" };
             Error::refuse(&op.instruction, format_args!("its mask needs a register, and all are live; {remedy}"))
         })
     }
 }
 
-pub(super) fn direct_target(op: &Op) -> Result<Reference, Error> {
+fn direct_target(op: &Op) -> Result<Reference, Error> {
     match op.address {
         Some(target) if target.addend == 0 || matches!(target.target, Target::Symbol(_)) => Ok(target),
         _ => Err(Error::refuse(&op.instruction, "code moves, so a branch needs a label or a symbol as its target")),

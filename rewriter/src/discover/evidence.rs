@@ -142,9 +142,9 @@ impl Discovery<'_> {
             index = pop;
         }
         let first = &self.instructions[index].instruction;
-        let relocations = self.text.relocations_in(first.ip() as Address..first.next_ip() as Address);
-        let adds_got =
-            self.object.sandbox.bitness() == 32 && relocations.iter().any(|field| field.kind == ADDRESS_FROM_GOT);
+        let bytes = first.ip() as Address..first.next_ip() as Address;
+        let adds_got = self.object.sandbox.bitness() == 32
+            && self.text.relocations_in(bytes).iter().any(|field| field.kind == ADDRESS_FROM_GOT);
         usage.computes =
             first.mnemonic() == Mnemonic::Add || (first.mnemonic() == Mnemonic::Lea && is_sum(first) && !adds_got);
         // The registers that hold the address or a sum of it, and those that hold a sum.

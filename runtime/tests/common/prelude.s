@@ -59,8 +59,8 @@
 .Lback\@:
 .endm
 
-# Defines `linux`, which takes the number of a system call and five arguments.
-.macro linux_function
+# Defines `linux`, which takes the number of a system call and five arguments. The sixth is given here.
+.macro linux_function sixth=$0
 function linux
     mov %rdi, %rax
     mov %rsi, %rdi
@@ -68,7 +68,7 @@ function linux
     mov %rcx, %rdx
     mov %r8, %r10
     mov %r9, %r8
-    xor %r9d, %r9d
+    mov \sixth, %r9
     system_call
     return
 .endm

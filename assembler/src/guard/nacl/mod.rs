@@ -8,8 +8,8 @@ mod refused;
 use super::Fixed;
 use super::build::{at, known, lea};
 use super::memory::{STACK_GUARD, plain_string, without_hints};
-use crate::atom::{JMP_SHORT, Shape};
-use crate::{Assembler, Cause, Class, Error, Live, Op, Sandbox, Target};
+use crate::atom::Shape;
+use crate::{Assembler, Cause, Class, Error, Live, Op, Sandbox};
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 
 const JECXZ_SHORT: u8 = 0xe3;
@@ -89,10 +89,7 @@ impl Assembler<'_> {
         let done = self.label();
         self.put_safe(&lea(Register::ECX, at(Register::ECX, -1)).into())?;
         self.jump_to(JECXZ_SHORT, done);
-        match super::branch::direct_target(op)? {
-            crate::Reference { target: Target::Label(label), .. } => self.jump_to(JMP_SHORT, label),
-            symbol => self.jump_to_symbol(symbol),
-        }
+        self.jump(&op.replace(known(Instruction::with_branch(Code::Jmp_rel32_32, 0))))?;
         self.bind(done);
         Ok(())
     }
