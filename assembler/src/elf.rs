@@ -119,8 +119,12 @@ pub struct Relocation {
 impl<'a> Section<'a> {
     /// An empty `SHT_PROGBITS` section with the given `SHF_*` flags.
     pub fn new(name: impl Into<Vec<u8>>, flags: u32, align: u64) -> Self {
-        let name = Cow::Owned(name.into());
-        Self { name, kind: elf::SHT_PROGBITS, flags: flags.into(), align, ..Self::default() }
+        Self { name: Cow::Owned(name.into()), ..Self::named("", flags, align) }
+    }
+
+    /// Like [`Section::new`], but it borrows the name.
+    pub fn named(name: &'a str, flags: u32, align: u64) -> Self {
+        Self { name: name.as_bytes().into(), kind: elf::SHT_PROGBITS, flags: flags.into(), align, ..Self::default() }
     }
 
     /// Whether the section is loaded into memory.
@@ -141,15 +145,20 @@ impl<'a> Section<'a> {
         data.extend(NOTE_NAME);
         data.resize((data.len() + 1).next_multiple_of(4), 0);
         data.extend([FORMAT_VERSION, sandbox.number()].map(u32::to_le_bytes).as_flattened());
-        Self { kind: elf::SHT_NOTE, data: data.into(), ..Self::new(NOTE_SECTION, 0, 4) }
+        Self { kind: elf::SHT_NOTE, data: data.into(), ..Self::named(NOTE_SECTION, 0, 4) }
     }
 }
 
-impl Symbol<'_> {
+impl<'a> Symbol<'a> {
     /// A global symbol of no type that another object defines.
     pub fn undefined(name: impl Into<Vec<u8>>) -> Self {
+        Self { name: Cow::Owned(name.into()), ..Self::named(b"") }
+    }
+
+    /// Like [`Symbol::undefined`], but it borrows the name.
+    pub fn named(name: &'a [u8]) -> Self {
         Self {
-            name: Cow::Owned(name.into()),
+            name: name.into(),
             binding: elf::STB_GLOBAL,
             kind: elf::STT_NOTYPE,
             other: elf::STV_DEFAULT,
@@ -205,7 +214,7 @@ impl<'a> Object<'a> {
             binding: elf::STB_LOCAL,
             kind: elf::STT_SECTION,
             home: Home::Section(section),
-            ..Symbol::undefined("")
+            ..Symbol::named(b"")
         });
         *self[section].symbol.insert(symbol)
     }

@@ -1,21 +1,18 @@
 //! Sandboxes a run of compiled functions as an object of its own, so that runs can go to different cores.
 
 use crate::decode::{Arrival, Listing};
-use crate::frames::Frames;
 use crate::function::{Facts, Function};
 use crate::lift::{Lifter, POOL_ALIGN};
 use crate::part::{Names, Part};
 use crate::relocation::Entity;
-use crate::symbols::Symbols;
-use crate::{FunctionInfo, ObjectModule, Result};
+use crate::{FunctionInfo, ObjectModule, Result, frames};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_module::FuncId;
-use halite_assembler::elf::{Home, Object, Section, SectionId, SymbolId};
+use halite_assembler::elf::{Home, Section, SectionId, SymbolId};
 use halite_assembler::{Assembled, Assembler, Sandbox, TRAP_SECTION};
 use halite_verifier::layout::BUNDLE_SIZE;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::elf;
-use rustc_hash::FxHashMap;
 
 /// The section that lists exception handlers for the guest. `docs/backend.md` gives the records.
 pub const HANDLER_SECTION: &str = "halite_handlers";
@@ -36,12 +33,12 @@ pub struct Sections {
 impl Sections {
     /// The section for constants and jump tables.
     pub fn pool(&mut self, assembler: &mut Assembler) -> SectionId {
-        let section = || Section::new(".rodata", elf::SHF_ALLOC, POOL_ALIGN as u64);
+        let section = || Section::named(".rodata", elf::SHF_ALLOC, POOL_ALIGN as u64);
         *self.pool.get_or_insert_with(|| assembler.object().add_section(section()))
     }
 
     pub fn handlers(&mut self, assembler: &mut Assembler) -> SectionId {
-        let section = || Section::new(HANDLER_SECTION, elf::SHF_ALLOC, 4);
+        let section = || Section::named(HANDLER_SECTION, elf::SHF_ALLOC, 4);
         *self.handlers.get_or_insert_with(|| assembler.object().add_section(section()))
     }
 }
@@ -60,16 +57,16 @@ struct Placed<'m> {
 /// Sandboxes those of `functions` that were compiled here.
 pub fn sandbox<'m>(
     module: &'m ObjectModule,
-    symbols: &Symbols<'m>,
+    names: Names<'_, 'm>,
     functions: &'m [(FuncId, Function)],
 ) -> Result<Part<'m>> {
-    let object = Object { sandbox: module.settings.sandbox, sections: Vec::with_capacity(6), ..Object::default() };
-    let mut batch = Batch { module, assembler: Assembler::extending(object), names: Names::new(symbols) };
+    let (symbols, object) = (names.symbols, names.empty_object(module.settings.sandbox));
+    let mut batch = Batch { module, assembler: Assembler::extending(object), names };
     let placed = batch.add(functions)?;
     let Assembled { mut object, maps, .. } = batch.assembler.assemble()?;
     let mut names = batch.names;
 
-    let (mut traps, mut frames) = (Section::new(TRAP_SECTION, 0, 1), Frames::default());
+    let (mut traps, mut frames) = (Section::named(TRAP_SECTION, 0, 1), frames::section());
     let mut infos = Vec::with_capacity(placed.len());
     for Placed { id, function, facts, map, origin } in placed {
         let (section, map) = &maps[map];
@@ -96,11 +93,13 @@ pub fn sandbox<'m>(
         let code = object.section_symbol(*section);
         add_traps(&mut traps, &info, code, first);
         if !facts.unwind.is_empty() {
-            frames.add(code, first, info.size, facts.unwind.iter().map(|(offset, rule)| (end(*offset), rule.clone())));
+            let rules = facts.unwind.iter().map(|&(offset, step)| (end(offset), step));
+ frames::add(&mut frames, code, first, info.size, rules);
         }
         infos.push((id, info));
     }
-    object.sections.extend((!traps.data.is_empty()).then_some(traps).into_iter().chain(frames.section()));
+    for section in [traps, frames] {
+ if !section.data.is_empty() { object.add_section(section); } }
     Ok(Part { object, symbols: names.into_ids(), infos })
 }
 
@@ -110,7 +109,7 @@ impl<'m> Batch<'_, 'm> {
     }
 
     fn add(&mut self, functions: &'m [(FuncId, Function)]) -> Result<Vec<Placed<'m>>> {
-        let (mut listing, mut labels) = (Listing::default(), FxHashMap::default());
+        let (mut listing, mut labels) = (Listing::default(), Vec::new());
         let (mut sections, mut placed) = (Sections::default(), Vec::<Placed>::with_capacity(functions.len()));
         for &(id, ref function) in functions {
             let Some(facts) = &function.facts else { continue };
@@ -119,8 +118,9 @@ impl<'m> Batch<'_, 'm> {
             let (map, origin) = match placed.last() {
                 Some(last) if !is_alone => (last.map, last.origin + last.function.info.size),
                 last => {
-                    let section = self.assembler.section(".text");
-                    self.assembler.object()[section].align = function.align;
+                    let text = Section::named(".text", elf::SHF_ALLOC | elf::SHF_EXECINSTR, function.align);
+                    let section = self.assembler.object().add_section(text);
+                    self.assembler.fill(section);
                     sections = Sections::default();
                     (last.map_or(0, |last| last.map + 1), 0)
                 }
@@ -128,7 +128,7 @@ impl<'m> Batch<'_, 'm> {
             let compiler = self.module.compiler();
             self.read(&mut listing, id, function, facts).map_err(|problem| compiler.error(id, problem))?;
             labels.clear();
-            labels.reserve(listing.instructions.len() / 4);
+            labels.resize(listing.arrivals.len(), None);
             let (sections, listing, labels) = (&mut sections, &listing, &mut labels);
             let lifted = Lifter { batch: self, sections, function, facts, listing, origin, labels }.lift();
             lifted.map_err(|error| compiler.error(id, format!("cannot be assembled: {error}")))?;

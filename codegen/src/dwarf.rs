@@ -25,11 +25,7 @@ impl Writer {
     pub fn fill(self, section: &mut Section, symbol_of: impl Fn(gimli::SectionId) -> SymbolId) {
         let convert = |relocation: &gimli::write::Relocation| Relocation {
             offset: relocation.offset as u64,
-            kind: match (relocation.eh_pe, relocation.size) {
-                (Some(_), _) => elf::R_X86_64_PC32,
-                (None, 4) => elf::R_X86_64_32,
-                (None, _) => elf::R_X86_64_64,
-            },
+            kind: if relocation.size == 4 { elf::R_X86_64_32 } else { elf::R_X86_64_64 },
             symbol: match relocation.target {
                 RelocationTarget::Symbol(symbol) => SymbolId(symbol as u32),
                 RelocationTarget::Section(id) => symbol_of(id),

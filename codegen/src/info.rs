@@ -2,6 +2,7 @@
 
 use cranelift_codegen::ir::{SourceLoc, TrapCode, UserStackMap};
 use cranelift_codegen::{Final, FinalizedMachExceptionHandler as Handler, MachBufferFinalized};
+use cranelift_module::FuncId;
 use std::ops::Range;
 
 /// Cranelift's metadata for one function. Offsets count from the start of the sandboxed function.
@@ -119,5 +120,23 @@ impl FunctionInfo {
                 }
             }
         }
+    }
+}
+
+/// The metadata of a module's functions, in order of their ids.
+pub(crate) struct Infos(Vec<(FuncId, FunctionInfo)>);
+
+impl Infos {
+    pub fn new(mut infos: Vec<(FuncId, FunctionInfo)>) -> Self {
+        infos.sort_unstable_by_key(|&(id, _)| id);
+        Self(infos)
+    }
+
+    pub fn get(&self, id: FuncId) -> Option<&FunctionInfo> {
+        Some(&self.0[self.0.binary_search_by_key(&id, |&(id, _)| id).ok()?].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(FuncId, FunctionInfo)> {
+        self.0.iter()
     }
 }

@@ -1,18 +1,18 @@
 //! From a module to verified code, all in memory.
 
 use crate::builtins::{self, Libraries};
+use crate::info::Infos;
 use crate::{FunctionInfo, ObjectModule, Result};
 use cranelift_codegen::isa::CallConv;
 use cranelift_module::{FuncId, ModuleDeclarations};
 use halite_linker::{Collect, Input, Options};
 use halite_runtime::{Func, Module, Params, Results};
-use rustc_hash::FxHashMap;
 
 /// A module that has been sandboxed, linked and verified. Run it in a [`halite_runtime::Instance`].
 pub struct Jit {
     module: Module,
     declarations: ModuleDeclarations,
-    infos: FxHashMap<FuncId, FunctionInfo>,
+    infos: Infos,
 }
 
 impl ObjectModule {
@@ -75,6 +75,6 @@ impl Jit {
 
     /// The traps, source locations, stack maps and exception handlers of a defined function.
     pub fn function_info(&self, id: FuncId) -> Option<&FunctionInfo> {
-        self.infos.get(&id)
+        self.infos.get(id)
     }
 }

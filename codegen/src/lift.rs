@@ -21,7 +21,6 @@ use halite_assembler::elf::SectionId;
 use halite_assembler::{Class, Error, Label, Live, Op, Reference, Sandbox};
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use object::elf;
-use rustc_hash::FxHashMap;
 
 /// The strictest alignment that Cranelift gives a constant.
 pub const POOL_ALIGN: usize = 16;
@@ -36,8 +35,8 @@ pub struct Lifter<'a, 'b, 'm> {
     pub listing: &'a Listing,
     /// What the address map adds to the function's offsets.
     pub origin: u32,
-    /// By offset. Empty at first.
-    pub labels: &'a mut FxHashMap<u32, Label>,
+    /// By offset. All `None` at first.
+    pub labels: &'a mut [Option<Label>],
 }
 
 impl Lifter<'_, '_, '_> {
@@ -78,7 +77,7 @@ impl Lifter<'_, '_, '_> {
     }
 
     fn label(&mut self, offset: u32) -> Label {
-        *self.labels.entry(offset).or_insert_with(|| self.batch.assembler.label())
+        *self.labels[offset as usize].get_or_insert_with(|| self.batch.assembler.label())
     }
 
     /// Starts the instruction at `offset`.

@@ -4,32 +4,54 @@ use crate::FunctionInfo;
 use crate::relocation::Entity;
 use crate::symbols::Symbols;
 use cranelift_module::FuncId;
+use halite_assembler::Sandbox;
 use halite_assembler::elf::{Home, NOTE_SECTION, Object, SectionId, Symbol, SymbolId};
 use object::elf;
 use rustc_hash::FxHashMap;
 
+/// Room for the sections of a part, and for the symbols that sandboxing adds to it.
+const USUAL_ADDITIONS: usize = 6;
+
 /// Some sandboxed functions.
 pub struct Part<'m> {
     pub object: Object<'m>,
-    /// For each symbol of the module that the part has, its id in `object`.
+    /// For each symbol of the module that the part has copied, its id in `object`.
     pub symbols: FxHashMap<SymbolId, SymbolId>,
     pub infos: Vec<(FuncId, FunctionInfo)>,
 }
 
-/// A part's copies of the module's symbols, each made on first use.
+/// A part's copies of the module's symbols.
 pub struct Names<'a, 'm> {
     pub symbols: &'a Symbols<'m>,
+    /// The part starts with all of them, under their own ids. Otherwise each is copied on first use.
+    has_all: bool,
     ids: FxHashMap<SymbolId, SymbolId>,
 }
 
 impl<'a, 'm> Names<'a, 'm> {
-    pub fn new(symbols: &'a Symbols<'m>) -> Self {
-        Self { symbols, ids: FxHashMap::default() }
+    /// For the part that the others are merged into.
+    pub fn all(symbols: &'a Symbols<'m>) -> Self {
+        Self { has_all: true, ..Self::on_demand(symbols) }
     }
 
-    /// The copy in `object`. It is undefined at first, and not local, since other parts may refer to it.
+    pub fn on_demand(symbols: &'a Symbols<'m>) -> Self {
+        Self { symbols, has_all: false, ids: FxHashMap::default() }
+    }
+
+    /// The object that the part starts as.
+    pub fn empty_object(&self, sandbox: Sandbox) -> Object<'m> {
+        let own = if self.has_all { &self.symbols.list[..] } else { &[] };
+        let mut symbols = Vec::with_capacity(own.len() + USUAL_ADDITIONS);
+        symbols.extend_from_slice(own);
+        Object { sandbox, symbols, sections: Vec::with_capacity(USUAL_ADDITIONS), groups: Vec::new() }
+    }
+
+    /// The copy in `object`. One made on demand is undefined at first, and not local, since other parts may refer to it.
     pub fn symbol(&mut self, object: &mut Object<'m>, entity: Entity) -> SymbolId {
         let id = self.symbols.id(entity);
+        if self.has_all {
+            return id;
+        }
         *self.ids.entry(id).or_insert_with(|| {
             let symbol = self.symbols.list[id.0 as usize].clone();
             let binding = if symbol.is_local() { elf::STB_GLOBAL } else { symbol.binding };
@@ -43,8 +65,10 @@ impl<'a, 'm> Names<'a, 'm> {
 }
 
 impl<'m> Part<'m> {
-    /// Moves the part into `whole`, whose first symbols are the module's, and returns its metadata.
-    pub fn merge_into(self, whole: &mut Object<'m>) -> Vec<(FuncId, FunctionInfo)> {
+    /// Moves the part into `whole`, which has all the module's symbols.
+    pub fn merge_into(self, whole: &mut Self) {
+        whole.infos.extend(self.infos);
+        let whole = &mut whole.object;
         let first_section = whole.sections.len() as u32;
         whole.symbols.reserve(self.object.symbols.len());
         let mut known = vec![None; self.object.symbols.len()];
@@ -64,7 +88,7 @@ impl<'m> Part<'m> {
         let new_ids: Vec<_> = self.object.symbols.into_iter().zip(known).map(move_symbol).collect();
         whole.sections.reserve(self.object.sections.len());
         for mut section in self.object.sections {
-            if first_section > 0 && *section.name == *NOTE_SECTION.as_bytes() {
+            if *section.name == *NOTE_SECTION.as_bytes() {
                 section.kind = elf::SHT_NULL;
             }
             section.symbol = None;
@@ -73,6 +97,5 @@ impl<'m> Part<'m> {
             }
             whole.add_section(section);
         }
-        self.infos
     }
 }

@@ -2,6 +2,8 @@
 
 use crate::builtins::{self, Libraries};
 use crate::function::Function;
+use crate::info::Infos;
+use crate::part::Names;
 use crate::relocation::Entity;
 use crate::symbols::Symbols;
 use crate::{FunctionInfo, ObjectModule, Result, batch, data, lines, raw};
@@ -9,7 +11,6 @@ use cranelift_module::FuncId;
 use halite_assembler::elf::{Home, Object, Symbol};
 use object::elf;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
 /// A batch ends once it has this much code. It is fixed, so that the object does not depend on the number of cores.
 const BATCH_SIZE: usize = 32 * 1024;
@@ -19,7 +20,7 @@ pub struct ObjectProduct(Result<Finished>);
 
 pub(crate) struct Finished {
     pub object: Vec<u8>,
-    pub infos: FxHashMap<FuncId, FunctionInfo>,
+    pub infos: Infos,
 }
 
 impl ObjectProduct {
@@ -31,7 +32,7 @@ impl ObjectProduct {
     /// The traps, source locations, stack maps and exception handlers of a defined function.
     /// There are none if [`ObjectProduct::emit`] would fail.
     pub fn function_info(&self, id: FuncId) -> Option<&FunctionInfo> {
-        self.0.as_ref().ok()?.infos.get(&id)
+        self.0.as_ref().ok()?.infos.get(id)
     }
 }
 
@@ -44,41 +45,48 @@ impl ObjectModule {
     /// With `exports_all`, every defined function is visible to the host.
     pub(crate) fn sandbox(&self, exports_all: bool) -> Result<Finished> {
         let symbols = Symbols::new(self, exports_all)?;
-        let mut parts: Vec<_> = match &self.batches()[..] {
-            [] | [_] => vec![batch::sandbox(self, &symbols, &self.functions)],
-            batches => batches.par_iter().map(|functions| batch::sandbox(self, &symbols, functions)).collect(),
+        let mut batches = self.batches();
+        let (first, rest): (_, Vec<_>) = (batches.next().unwrap_or_default(), batches.collect());
+        let first = || batch::sandbox(self, Names::all(&symbols), first);
+        let other = |functions| batch::sandbox(self, Names::on_demand(&symbols), functions);
+        let (whole, others) = match rest.is_empty() {
+            true => (first(), Vec::new()),
+            false => rayon::join(first, || rest.into_par_iter().map(other).collect()),
         };
+        let mut whole = whole?;
+        for part in others {
+            part?.merge_into(&mut whole);
+        }
         if self.functions.iter().any(|(_, function)| function.facts.is_none()) {
-            parts.push(raw::sandbox(self, &symbols));
+            raw::sandbox(self, &symbols)?.merge_into(&mut whole);
         }
 
-        let mut object = Object { sandbox: self.settings.sandbox, symbols: symbols.list.clone(), ..Object::default() };
-        let mut infos = FxHashMap::default();
-        for part in parts {
-            infos.extend(part?.merge_into(&mut object));
-        }
+        let (mut object, infos) = (whole.object, Infos::new(whole.infos));
         data::add_data(self, &symbols, &mut object);
         if let Some(file) = &self.settings.source_file {
-            let functions = self.functions.iter().map(|(id, _)| (symbols.id(Entity::Function(*id)), &infos[id]));
+            let functions = infos.iter().map(|(id, info)| (symbols.id(Entity::Function(*id)), info));
             lines::add_lines(&mut object, file, functions);
         }
         drop_unused_imports(&mut object);
-        let file = Symbol::undefined(self.settings.name.clone());
+        let file = Symbol::named(&self.settings.name);
         object.add_symbol(Symbol { binding: elf::STB_LOCAL, kind: elf::STT_FILE, home: Home::Absolute, ..file });
         Ok(Finished { object: object.write()?, infos })
     }
 
-    fn batches(&self) -> Vec<&[(FuncId, Function)]> {
+    fn batches(&self) -> impl Iterator<Item = &[(FuncId, Function)]> {
         let mut size = 0;
-        let is_last = |(_, function): &(FuncId, Function)| {
+        let is_last = move |(_, function): &(FuncId, Function)| {
             size = if size >= BATCH_SIZE { 0 } else { size } + function.bytes.len();
             size >= BATCH_SIZE
         };
-        self.functions.split_inclusive(is_last).collect()
+        self.functions.split_inclusive(is_last)
     }
 }
 
 fn drop_unused_imports(object: &mut Object) {
+    if object.symbols.iter().all(|symbol| symbol.home != Home::Undefined) {
+        return;
+    }
     let mut is_used = vec![false; object.symbols.len()];
     for relocation in object.sections.iter().flat_map(|section| &section.relocations) {
         is_used[relocation.symbol.0 as usize] = true;

@@ -5,7 +5,7 @@ use crate::relocation::Entity;
 use crate::symbols::Symbols;
 use crate::{FunctionInfo, ObjectModule, Result};
 use cranelift_codegen::isa::CallConv;
-use halite_assembler::elf::{Home, Object, Relocation, Section};
+use halite_assembler::elf::{Home, Relocation, Section};
 use object::elf;
 
 /// Sandboxes the functions that came as bytes. They stay in one object, where the rewriter sees what each
@@ -14,12 +14,13 @@ pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Pa
     check_preserve_all(module)?;
     let raw = || module.functions.iter().filter(|(_, function)| function.facts.is_none());
     let sandbox = module.settings.sandbox;
-    let (mut object, mut names) = (Object { sandbox, ..Object::default() }, Names::new(symbols));
+    let mut names = Names::on_demand(symbols);
+    let mut object = names.empty_object(sandbox);
     // The rewriter aligns the places that data points at.
-    let pointers = object.add_section(Section::new(".rodata", elf::SHF_ALLOC, 4));
+    let pointers = object.add_section(Section::named(".rodata", elf::SHF_ALLOC, 4));
     for &(id, ref function) in raw() {
         // Each has a section to itself, since the rewriter copies the whole of one that holds data.
-        let empty = Section::new(".text", elf::SHF_ALLOC | elf::SHF_EXECINSTR, function.align);
+        let empty = Section::named(".text", elf::SHF_ALLOC | elf::SHF_EXECINSTR, function.align);
         let relocations = function.relocations.iter().map(|relocation| Relocation {
             offset: relocation.offset.into(),
             kind: relocation.kind,
