@@ -94,12 +94,15 @@ pub fn sandbox<'m>(
         add_traps(&mut traps, &info, code, first);
         if !facts.unwind.is_empty() {
             let rules = facts.unwind.iter().map(|&(offset, step)| (end(offset), step));
- frames::add(&mut frames, code, first, info.size, rules);
+            frames::add(&mut frames, code, first, info.size, rules);
         }
         infos.push((id, info));
     }
     for section in [traps, frames] {
- if !section.data.is_empty() { object.add_section(section); } }
+        if !section.data.is_empty() {
+            object.add_section(section);
+        }
+    }
     Ok(Part { object, symbols: names.into_ids(), infos })
 }
 

@@ -4,6 +4,7 @@ use crate::elf::{each_global, without_default_version};
 use crate::error::{Error, Result, printable};
 use crate::files::File;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
+use std::borrow::Cow;
 
 /// Names a member of one archive.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -12,7 +13,7 @@ pub struct MemberId(u64);
 /// A member's name for messages, and its contents.
 #[derive(Clone)]
 pub struct Member<'data> {
-    pub origin: String,
+    pub origin: Cow<'data, str>,
     pub bytes: &'data [u8],
 }
 
@@ -80,5 +81,5 @@ fn read_member<'data>(file: &'data File<'data>, member: object::Result<ArchiveMe
     } else {
         member.data(&*file.bytes).map_err(|cause| Error::damaged(&origin, cause))?
     };
-    Ok(Member { origin, bytes })
+    Ok(Member { origin: origin.into(), bytes })
 }

@@ -90,7 +90,7 @@ pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Vec<Library
     while let Some(&is_on_demand) = packed.split_off_first() {
         let record = take_record(&mut packed);
         let (identity, name, bytes) = record.ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
-        let member = Member { origin: format!("{}({})", file.name, printable(name)), bytes };
+        let member = Member { origin: format!("{}({})", file.name, printable(name)).into(), bytes };
         let library = libraries.entry(identity).or_insert_with(|| Library {
             scope: Scope { identity, private: FxHashSet::default() },
             objects: Vec::new(),

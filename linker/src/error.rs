@@ -145,8 +145,9 @@ fn remedy_for_undefined(symbols: &[UndefinedSymbol]) -> &'static str {
 
 /// Makes a name from an input safe to print, by escaping its control characters.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
-    let mut text = String::new();
-    for character in String::from_utf8_lossy(bytes.as_ref()).chars() {
+    let source = String::from_utf8_lossy(bytes.as_ref());
+    let mut text = String::with_capacity(source.len());
+    for character in source.chars() {
         if character.is_control() {
             text.extend(character.escape_default());
         } else {

@@ -3,14 +3,16 @@
 use crate::elf::Rela;
 use crate::fields::Fields;
 use crate::layout::{Extent, Layout};
-use crate::sections::Table;
+use crate::sections::{OutputSection, Table};
 use crate::symtab::SymbolTable;
 use object::elf;
-use smallvec::SmallVec;
 
 /// What marks a `.nexe`: its OS ABI with that ABI's version, and the flag for 32-byte bundles.
 const NACL_ABI: [u8; 2] = [123, 7];
 const EF_NACL_ALIGN_32: u32 = 0x20_0000;
+
+/// The null section, and those that follow the output sections.
+pub const MAX_EXTRA_SECTIONS: usize = 5;
 
 /// The size of each structure in one class of ELF.
 struct Sizes {
@@ -23,24 +25,12 @@ struct Sizes {
 const ELF32: Sizes = Sizes { file_header: 52, program_header: 32, section_header: 40, symbol: 16 };
 const ELF64: Sizes = Sizes { file_header: 64, program_header: 56, section_header: 64, symbol: 24 };
 
-/// A section that follows the output sections in the file.
+/// The contents of a section that follows the output sections in the file.
 #[derive(Clone, Copy)]
 enum Appendix<'a> {
-    Carried(&'a [u8]),
+    Bytes(&'a [u8]),
     Symbols(&'a SymbolTable),
-    SymbolNames(&'a SymbolTable),
     SectionNames,
-}
-
-impl Appendix<'_> {
-    fn name_and_kind(self) -> (&'static [u8], u32) {
-        match self {
-            Self::Carried(_) => (crate::carried::SECTION, elf::SHT_PROGBITS),
-            Self::Symbols(_) => (b".symtab", elf::SHT_SYMTAB),
-            Self::SymbolNames(_) => (b".strtab", elf::SHT_STRTAB),
-            Self::SectionNames => (b".shstrtab", elf::SHT_STRTAB),
-        }
-    }
 }
 
 #[derive(Default)]
@@ -53,48 +43,61 @@ struct SectionHeader<'a> {
     info: u32,
     alignment: u64,
     entry_size: u64,
+    appendix: Option<Appendix<'a>>,
 }
 
 /// The bytes around the output sections.
 pub struct Framing<'a> {
     layout: &'a Layout<'a>,
     sizes: Sizes,
-    appendices: SmallVec<[(Appendix<'a>, Extent); 4]>,
+    /// The last holds their names.
+    sections: Vec<SectionHeader<'a>>,
+    /// Where the section headers go in the file, after all the sections.
     section_headers: u64,
 }
 
 impl<'a> Framing<'a> {
     pub fn new(layout: &'a Layout, symbols: Option<&'a SymbolTable>, carried: Option<&'a [u8]>) -> Self {
         let sizes = if layout.plan.program.space.word == 8 { ELF64 } else { ELF32 };
-        let tables = symbols.into_iter().flat_map(|table| [Appendix::Symbols(table), Appendix::SymbolNames(table)]);
-        let appendices = carried.map(Appendix::Carried).into_iter().chain(tables).chain([Appendix::SectionNames]);
-        let own_names = appendices.clone().map(|appendix| appendix.name_and_kind().0);
-        let names = layout.plan.sections.iter().map(|section| section.name).chain(own_names);
-        let names_size = 1 + names.map(|name| name.len() as u64 + 1).sum::<u64>();
-
-        let mut offset = layout.file_size.next_multiple_of(8);
-        let place = |appendix| {
-            let size = match appendix {
-                Appendix::Carried(objects) => objects.len() as u64,
-                Appendix::Symbols(table) => table.symbols.len() as u64 * sizes.symbol,
-                Appendix::SymbolNames(table) => table.strings.len() as u64,
-                Appendix::SectionNames => names_size,
-            };
-            let extent = Extent { address: 0, memory_size: size, offset, file_size: size };
-            offset = (offset + size).next_multiple_of(8);
-            (appendix, extent)
-        };
-        let appendices = appendices.map(place).collect();
-        Self { layout, sizes, appendices, section_headers: offset }
+        let mut sections = Vec::with_capacity(layout.sections.len() + MAX_EXTRA_SECTIONS);
+        sections.push(SectionHeader::default());
+        for (section, &extent) in layout.plan.sections.iter().zip(&layout.sections) {
+            let &OutputSection { name, kind, flags, alignment, .. } = section;
+            let entry_size = if kind == elf::SHT_RELA { size_of::<Rela>() as u64 } else { 0 };
+            sections.push(SectionHeader { name, kind, flags, extent, alignment, entry_size, ..Default::default() });
+        }
+        let mut framing = Self { layout, sizes, sections, section_headers: layout.file_size.next_multiple_of(8) };
+        if let Some(objects) = carried {
+            framing.append(crate::carried::SECTION, elf::SHT_PROGBITS, Appendix::Bytes(objects));
+        }
+        if let Some(table) = symbols {
+            framing.append(b".symtab", elf::SHT_SYMTAB, Appendix::Symbols(table));
+            framing.append(b".strtab", elf::SHT_STRTAB, Appendix::Bytes(&table.strings));
+        }
+        framing.append(b".shstrtab", elf::SHT_STRTAB, Appendix::SectionNames);
+        framing
     }
 
-    fn section_count(&self) -> usize {
-        1 + self.layout.sections.len() + self.appendices.len()
+    fn append(&mut self, name: &'a [u8], kind: u32, appendix: Appendix<'a>) {
+        let mut header = SectionHeader { name, kind, alignment: 1, appendix: Some(appendix), ..Default::default() };
+        let size = match appendix {
+            Appendix::Bytes(bytes) => bytes.len(),
+            Appendix::Symbols(table) => {
+                // Their names come next.
+                (header.link, header.info) = (self.sections.len() as u32 + 1, table.first_global as u32);
+                (header.alignment, header.entry_size) = (8, self.sizes.symbol);
+                table.symbols.len() * self.sizes.symbol as usize
+            }
+            Appendix::SectionNames => self.sections.iter().fold(name.len() + 1, |size, s| size + s.name.len() + 1),
+        } as u64;
+        header.extent = Extent { address: 0, memory_size: size, offset: self.section_headers, file_size: size };
+        self.section_headers = (self.section_headers + size).next_multiple_of(8);
+        self.sections.push(header);
     }
 
     /// The size of the whole file.
     pub fn file_size(&self) -> usize {
-        self.section_headers as usize + self.section_count() * usize::from(self.sizes.section_header)
+        self.section_headers as usize + self.sections.len() * usize::from(self.sizes.section_header)
     }
 
     /// Writes into the zeroed `image` of the whole file.
@@ -102,38 +105,22 @@ impl<'a> Framing<'a> {
         let fields = &mut Fields::new(image, self.layout.plan.program.space);
         let segments = self.write_program_headers(fields.seek(self.sizes.file_header.into()));
         self.write_file_header(fields.seek(0), segments);
-        for &(appendix, extent) in &self.appendices {
-            fields.seek(extent.offset);
-            match appendix {
-                Appendix::Carried(objects) => _ = fields.bytes(objects),
-                Appendix::Symbols(table) => table.write(fields),
-                Appendix::SymbolNames(table) => _ = fields.bytes(&table.strings),
-                Appendix::SectionNames => self.sections().for_each(|section| _ = fields.string(section.name)),
+        for section in &self.sections {
+            fields.seek(section.extent.offset);
+            match section.appendix {
+                Some(Appendix::Bytes(bytes)) => _ = fields.bytes(bytes),
+                Some(Appendix::Symbols(table)) => table.write(fields),
+                Some(Appendix::SectionNames) => self.sections.iter().for_each(|each| _ = fields.string(each.name)),
+                None => {}
             }
         }
         fields.seek(self.section_headers);
-        self.sections().fold(0, |name_offset, section| {
-            let SectionHeader { name, kind, flags, extent, link, info, alignment, entry_size } = section;
+        let mut name_offset = 0;
+        for &SectionHeader { name, kind, flags, extent, link, info, alignment, entry_size, .. } in &self.sections {
             fields.u32(name_offset).u32(kind).word(flags.into()).word(extent.address).word(extent.offset);
             fields.word(extent.memory_size).u32(link).u32(info).word(alignment).word(entry_size);
-            name_offset + name.len() as u32 + 1
-        });
-    }
-
-    fn sections(&self) -> impl Iterator<Item = SectionHeader<'a>> {
-        let output = self.layout.plan.sections.iter().zip(&self.layout.sections).map(|(section, &extent)| {
-            let (name, kind, flags, alignment) = (section.name, section.kind, section.flags, section.alignment());
-            let entry_size = if kind == elf::SHT_RELA { size_of::<Rela>() as u64 } else { 0 };
-            SectionHeader { name, kind, flags, extent, alignment, entry_size, ..SectionHeader::default() }
-        });
-        let appended = self.appendices.iter().map(|&(appendix, extent)| {
-            let (name, kind) = appendix.name_and_kind();
-            let plain = SectionHeader { name, kind, extent, alignment: 1, ..SectionHeader::default() };
-            let Appendix::Symbols(table) = appendix else { return plain };
-            let (link, info) = (self.section_count() as u32 - 2, table.first_global as u32);
-            SectionHeader { link, info, alignment: 8, entry_size: self.sizes.symbol, ..plain }
-        });
-        [SectionHeader::default()].into_iter().chain(output).chain(appended)
+            name_offset += name.len() as u32 + 1;
+        }
     }
 
     /// Returns how many there are.
@@ -165,7 +152,7 @@ impl<'a> Framing<'a> {
     }
 
     fn write_file_header(&self, fields: &mut Fields, segments: u16) {
-        let (program, sizes, sections) = (self.layout.plan.program, &self.sizes, self.section_count() as u16);
+        let (program, sizes, sections) = (self.layout.plan.program, &self.sizes, self.sections.len() as u16);
         let entry = program.interface.entry.and_then(|entry| self.layout.address(entry)).unwrap_or(0);
         let (class, machine) =
             if fields.is_64_bit() { (elf::ELFCLASS64, elf::EM_X86_64) } else { (elf::ELFCLASS32, elf::EM_386) };

@@ -12,7 +12,6 @@ use crate::relocate::Relocator;
 use crate::sections::{Content, Table, is_reversed};
 use crate::symtab::SymbolTable;
 use object::{I64, U64, elf, pod};
-use smallvec::SmallVec;
 
 const HLT: u8 = 0xf4;
 
@@ -40,12 +39,14 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
 
 /// Each chunk that has bytes in the file, with its address and those bytes.
 fn split<'image>(layout: &Layout, image: &'image mut [u8]) -> Vec<(Content, u64, &'image mut [u8])> {
-    let sections = layout.plan.sections.iter().zip(&layout.sections);
-    let mut sections: SmallVec<[_; 16]> = sections.filter(|(_, extent)| extent.file_size > 0).collect();
-    sections.sort_by_key(|(_, extent)| extent.offset);
-    let mut jobs = Vec::with_capacity(sections.iter().map(|(section, _)| section.chunks.len()).sum());
+    let sections = &layout.plan.sections;
+    let mut jobs = Vec::with_capacity(sections.iter().map(|section| section.chunks.len()).sum());
     let (mut rest, mut consumed) = (image, 0);
-    for (section, extent) in sections {
+    for index in layout.in_file_order() {
+        let (section, extent) = (&sections[index], layout.sections[index]);
+        if extent.file_size == 0 {
+            continue;
+        }
         for chunk in &section.chunks {
             let address = layout.chunk(chunk.content).address;
             let offset = extent.offset + (address - extent.address);
@@ -78,6 +79,7 @@ impl Writer<'_> {
             }
             Content::Pool(number) => output.copy_from_slice(&plan.merged.pools[number].bytes),
             Content::Table(table) => self.write_table(table, address, output)?,
+            Content::Common(_) => {}
         }
         Ok(())
     }
@@ -111,7 +113,7 @@ impl Writer<'_> {
                 plan.unwind.write_index(&self.relocator, layout.table(Table::Frames).address, address, output);
             }
             // These are what the image starts as: `hlt` in the text, and zeros elsewhere.
-            Table::Trap | Table::IfuncSlots | Table::Common(_) => {}
+            Table::Trap | Table::IfuncSlots => {}
         }
         Ok(())
     }

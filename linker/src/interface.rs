@@ -6,7 +6,6 @@ use crate::options::Options;
 use crate::select::Reason;
 use crate::symbols::{Place, Symbols, Target};
 use object::elf;
-use std::collections::BTreeMap;
 
 /// The runtime calls these in a library module that has the C library.
 const ALLOCATOR: [&str; 2] = ["malloc", "free"];
@@ -32,8 +31,8 @@ pub fn root_names(options: &Options) -> impl Iterator<Item = &str> {
 pub struct Interface<'data> {
     /// `None` in a library with no C library.
     pub entry: Option<Target<'data>>,
-    /// By name. `None` in a program.
-    pub exports: Option<BTreeMap<&'data [u8], Target<'data>>>,
+    /// In order of their names. `None` in a program.
+    pub exports: Option<Vec<(&'data [u8], Target<'data>)>>,
 }
 
 impl<'data> Interface<'data> {
@@ -59,7 +58,7 @@ impl<'data> Interface<'data> {
 
     /// Everything that the outside can reach.
     pub fn targets(&self) -> impl Iterator<Item = Target<'data>> {
-        self.entry.into_iter().chain(self.exports.iter().flat_map(|exports| exports.values().copied()))
+        self.entry.into_iter().chain(self.exports.as_deref().unwrap_or_default().iter().map(|&(_, target)| target))
     }
 }
 
@@ -67,8 +66,8 @@ fn exports<'data>(
     objects: &[Object],
     symbols: &Symbols<'data>,
     options: &'data Options,
-) -> Result<BTreeMap<&'data [u8], Target<'data>>> {
-    let mut exports = BTreeMap::new();
+) -> Result<Vec<(&'data [u8], Target<'data>)>> {
+    let mut exports = Vec::new();
     if options.exports.is_empty() {
         let visible = symbols.globals.iter().filter(|global| {
             let is_named = global.object.is_some_and(|number| objects[number as usize].reason == Reason::Named);
@@ -81,7 +80,7 @@ fn exports<'data>(
         for global in visible {
             let origin = global.object.map_or("", |number| objects[number as usize].origin);
             check_name(origin, global.name)?;
-            exports.insert(global.name, global.target);
+            exports.push((global.name, global.target));
         }
     }
     let mut missing = Vec::new();
@@ -94,13 +93,15 @@ fn exports<'data>(
                 );
                 return Err(Error::Usage(problem));
             }
-            Some(target) => drop(exports.insert(name.as_bytes(), target)),
+            Some(target) => exports.push((name.as_bytes(), target)),
             None => missing.push(UndefinedSymbol { name: printable(name), used_by: "the list of exports".to_owned() }),
         }
     }
     for name in runtime_exports(options, true) {
         exports.extend(symbols.defined(name).map(|target| (name.as_bytes(), target)));
     }
+    exports.sort_by_key(|&(name, _)| name);
+    exports.dedup_by_key(|&mut (name, _)| name);
     if missing.is_empty() { Ok(exports) } else { Err(Error::Undefined(missing)) }
 }
 

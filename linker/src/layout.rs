@@ -4,11 +4,12 @@
 //! the ELF header. Both orders are fixed by `docs/abi.md`.
 
 use crate::error::{Error, Result};
+use crate::headers::MAX_EXTRA_SECTIONS;
 use crate::markers::Marker;
-use crate::objects::{PerSection, Role};
+use crate::objects::{PerSection, Role, SectionId};
 use crate::plan::Plan;
 use crate::sections::{Class, Content, Table};
-use crate::symbols::{Place, Target};
+use crate::symbols::{GlobalId, Place, Target};
 use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE, TEXT_START};
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -18,7 +19,7 @@ use std::sync::OnceLock;
 /// Room for the ELF header and every program header that a module can have.
 const HEADERS_SIZE: u64 = 64 + 7 * 56;
 /// Leaves room for the symbol and string tables below ELF's reserved section indices.
-const MAX_OUTPUT_SECTIONS: usize = elf::SHN_LORESERVE as usize - 5;
+const MAX_OUTPUT_SECTIONS: usize = elf::SHN_LORESERVE as usize - MAX_EXTRA_SECTIONS;
 
 /// Where an output section or a segment is.
 #[derive(Debug, Clone, Copy, Default)]
@@ -63,7 +64,8 @@ pub struct Layout<'a> {
     class_starts: [usize; Class::Unloaded as usize + 2],
     inputs: PerSection<Option<Position>>,
     pools: Vec<Position>,
-    tables: FxHashMap<Table, Position>,
+    tables: [Option<Position>; Table::COUNT],
+    commons: FxHashMap<GlobalId, Position>,
     /// Most small links use no marker, and so never fill it.
     by_name: OnceLock<FxHashMap<Vec<u8>, usize>>,
 }
@@ -78,14 +80,16 @@ impl<'a> Layout<'a> {
             writable: Extent::default(),
             thread_local: None,
             file_size: 0,
-            class_starts: std::array::from_fn(|class| {
-                plan.sections.partition_point(|section| (section.class() as usize) < class)
-            }),
+            class_starts: [0; _],
             inputs: PerSection::new(plan.program.objects, None),
             pools: vec![Position::default(); plan.merged.pools.len()],
-            tables: FxHashMap::with_capacity_and_hasher(8 + plan.needs.commons.len(), Default::default()),
+            tables: [None; _],
+            commons: FxHashMap::default(),
             by_name: OnceLock::new(),
         };
+        for section in &plan.sections {
+            layout.class_starts[section.class as usize + 1..].iter_mut().for_each(|start| *start += 1);
+        }
         layout.assign_addresses();
         layout.assign_offsets();
         layout.thread_local = layout.thread_local_extent();
@@ -98,9 +102,15 @@ impl<'a> Layout<'a> {
         self.class_starts[*classes.start() as usize]..self.class_starts[*classes.end() as usize + 1]
     }
 
+    /// The indices of the output sections, in the order that the file has them.
+    pub fn in_file_order(&self) -> impl Iterator<Item = usize> {
+        let classes = [Class::Note..=Class::ReadOnly, Class::Text..=Class::Text, Class::ThreadData..=Class::Unloaded];
+        classes.into_iter().flat_map(|classes| self.of_classes(classes))
+    }
+
     fn thread_local_alignment(&self) -> Option<u64> {
         let sections = &self.plan.sections[self.of_classes(Class::ThreadData..=Class::ThreadZeroed)];
-        sections.iter().map(|section| section.alignment()).max()
+        sections.iter().map(|section| section.alignment).max()
     }
 
     fn assign_addresses(&mut self) {
@@ -126,7 +136,7 @@ impl<'a> Layout<'a> {
         let mut segment = Extent { address, memory_size: reserved, offset: 0, file_size: reserved };
         let mut thread_local_end = 0;
         for index in self.of_classes(classes) {
-            let class = self.plan.sections[index].class();
+            let class = self.plan.sections[index].class;
             if class == Class::ThreadZeroed {
                 // Each thread has its own copy, so this takes no room in the image.
                 thread_local_end = self.place_section(index, segment.end().max(thread_local_end));
@@ -143,14 +153,15 @@ impl<'a> Layout<'a> {
     /// Places a section at or after `start`, and returns its end.
     fn place_section(&mut self, index: usize, start: u64) -> u64 {
         let section = &self.plan.sections[index];
-        let address = start.next_multiple_of(section.alignment());
+        let address = start.next_multiple_of(section.alignment);
         let mut end = address;
         for chunk in &section.chunks {
             let position = Position { address: end.next_multiple_of(chunk.alignment), section: index };
             match chunk.content {
                 Content::Input(id) => self.inputs[id] = Some(position),
                 Content::Pool(number) => self.pools[number] = position,
-                Content::Table(table) => drop(self.tables.insert(table, position)),
+                Content::Table(table) => self.tables[table as usize] = Some(position),
+                Content::Common(id) => drop(self.commons.insert(id, position)),
             }
             end = position.address + chunk.size;
         }
@@ -169,11 +180,11 @@ impl<'a> Layout<'a> {
             self.file_size = self.writable.offset + self.writable.file_size;
         }
         for (section, extent) in self.plan.sections.iter().zip(&mut self.sections) {
-            let segment = match section.class() {
+            let segment = match section.class {
                 Class::Text => self.text,
                 Class::Note | Class::ReadOnly => self.read_only,
                 Class::Unloaded => {
-                    extent.offset = self.file_size.next_multiple_of(section.alignment());
+                    extent.offset = self.file_size.next_multiple_of(section.alignment);
                     self.file_size = extent.offset + extent.file_size;
                     continue;
                 }
@@ -215,7 +226,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn table(&self, table: Table) -> Position {
-        self.tables[&table]
+        self.tables[table as usize].expect("the plan has the table")
     }
 
     /// Where a chunk of an output section is.
@@ -224,27 +235,34 @@ impl<'a> Layout<'a> {
             Content::Input(id) => self.inputs[id].expect("every chunk is placed"),
             Content::Pool(number) => self.pools[number],
             Content::Table(table) => self.table(table),
+            Content::Common(id) => self.commons[&id],
         }
     }
 
     /// Where a place ended up, if it is in an output section.
     pub fn position(&self, place: Place) -> Option<Position> {
         let (chunk, offset) = match place {
-            Place::Section { id, offset } => {
-                match (self.inputs[id], &self.plan.merged.pieces[id]) {
-                    (Some(chunk), _) => (chunk, offset),
-                    (None, Some(pieces)) => (self.pools[pieces.pool], pieces.translate(offset)),
-                    // Start files mark the beginning of the unwind data this way.
-                    (None, None) if self.plan.program.section(id).role == Role::Unwind => {
-                        (self.table(Table::Frames), 0)
-                    }
-                    (None, None) => (self.inputs[self.plan.program.symbols.discarded.twin(id)?]?, offset),
-                }
-            }
-            Place::Common { id, .. } => (*self.tables.get(&Table::Common(id))?, 0),
+            Place::Section { id, offset } => match self.inputs[id] {
+                Some(chunk) => (chunk, offset),
+                None => self.substitute(id, offset)?,
+            },
+            Place::Common { id, .. } => (*self.commons.get(&id)?, 0),
             _ => return None,
         };
         Some(Position { address: chunk.address.wrapping_add(offset), ..chunk })
+    }
+
+    /// The chunk and offset that stand for a place in a section that is no chunk itself.
+    fn substitute(&self, id: SectionId, offset: u64) -> Option<(Position, u64)> {
+        let program = self.plan.program;
+        if let Some(pieces) = self.plan.merged.pieces.get(&id) {
+            Some((self.pools[pieces.pool], pieces.translate(offset)))
+        } else if program.section(id).role == Role::Unwind {
+            // Start files mark the beginning of the unwind data this way.
+            Some((self.table(Table::Frames), 0))
+        } else {
+            Some((self.inputs[program.symbols.discarded.twin(id)?]?, offset))
+        }
     }
 
     /// The address of a place, or `None` if it is undefined or was dropped.

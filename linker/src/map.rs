@@ -14,7 +14,7 @@ pub fn render(layout: &Layout) -> String {
             let source = match chunk.content {
                 Content::Input(id) => format!("{} {}", program.object(id).origin, printable(program.section(id).name)),
                 Content::Pool(_) => "(merged constants)".to_owned(),
-                Content::Table(_) => "(made by the linker)".to_owned(),
+                Content::Table(_) | Content::Common(_) => "(made by the linker)".to_owned(),
             };
             let _ = writeln!(map, "{:8x} {:8x}     {source}", layout.chunk(chunk.content).address, chunk.size);
         }

@@ -1,6 +1,6 @@
 //! Stores each distinct string or constant of the mergeable sections once.
 
-use crate::objects::{PerSection, Section, SectionId, all_sections};
+use crate::objects::{Section, SectionId, all_sections};
 use crate::parallel;
 use crate::program::Program;
 use crate::reach::Live;
@@ -18,7 +18,6 @@ pub struct Pool {
 }
 
 /// Where the pieces of one section went.
-#[derive(Clone)]
 pub struct Pieces {
     pub pool: usize,
     /// Each piece's offset in the section and in the pool, in order. The first is at offset 0.
@@ -34,9 +33,10 @@ impl Pieces {
     }
 }
 
+#[derive(Default)]
 pub struct Merged {
     pub pools: Vec<Pool>,
-    pub pieces: PerSection<Option<Pieces>>,
+    pub pieces: FxHashMap<SectionId, Pieces>,
 }
 
 impl Merged {
@@ -47,13 +47,16 @@ impl Merged {
                 groups.entry((output_name(section), section.role, section.alignment)).or_default().push(id);
             }
         }
+        let mut merged = Self::default();
+        if groups.is_empty() {
+            return merged;
+        }
         let groups: Vec<_> = groups.into_values().collect();
         let size = groups.iter().flatten().map(|&id| program.section(id).data.len()).sum();
         let filled = parallel::map(&groups, size, |members| fill_pool(program, members));
-        let mut merged = Self { pools: Vec::new(), pieces: PerSection::new(program.objects, None) };
         for (members, (pool, all_offsets)) in groups.into_iter().zip(filled) {
             for (id, offsets) in members.into_iter().zip(all_offsets) {
-                merged.pieces[id] = Some(Pieces { pool: merged.pools.len(), offsets });
+                merged.pieces.insert(id, Pieces { pool: merged.pools.len(), offsets });
             }
             merged.pools.push(pool);
         }

@@ -12,7 +12,8 @@ const HEADER_SIZE: usize = 12 + (NOTE_NAME.len() + 1).next_multiple_of(ALIGNMENT
 
 /// The type of each note that the module has, and the size of its contents.
 fn list(program: &Program, needs: &Needs) -> impl Iterator<Item = (u32, usize)> {
-    let exports = program.interface.exports.as_ref().map(|exports| exports.keys().map(|name| name.len() + 5).sum());
+    let exports =
+        program.interface.exports.as_ref().map(|exports| exports.iter().map(|(name, _)| name.len() + 5).sum());
     let imports =
         needs.imports.iter().map(|&id| program.symbols.global(id).name.len() + 1).reduce(|sum, size| sum + size);
     let notes = [(NOTE_FORMAT, Some(8)), (NOTE_EXPORTS, exports), (NOTE_IMPORTS, imports)];
@@ -31,7 +32,7 @@ pub fn write(layout: &Layout, output: &mut [u8]) {
         match kind {
             NOTE_FORMAT => _ = fields.u32(FORMAT_VERSION).u32(program.options.sandbox.number()),
             NOTE_EXPORTS => {
-                for (name, &target) in program.interface.exports.iter().flatten() {
+                for &(name, target) in program.interface.exports.iter().flatten() {
                     fields.u32(layout.address(target).unwrap_or(0) as u32).string(name);
                 }
             }

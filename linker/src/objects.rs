@@ -43,13 +43,19 @@ pub struct PerSection<T> {
 
 impl<T: Clone> PerSection<T> {
     pub fn new(objects: &[Object], value: T) -> Self {
-        let mut count = 0;
-        let start = |object: &Object| {
-            count += object.sections.len();
-            (count - object.sections.len()) as u32
-        };
-        Self { starts: objects.iter().map(start).collect(), values: vec![value; count] }
+        let (starts, count) = section_starts(objects);
+        Self { starts, values: vec![value; count] }
     }
+}
+
+/// How many sections come before each object's, and how many there are in all.
+fn section_starts(objects: &[Object]) -> (SmallVec<[u32; 4]>, usize) {
+    let (mut starts, mut count) = (SmallVec::new(), 0);
+    for object in objects {
+        starts.push(count as u32);
+        count += object.sections.len();
+    }
+    (starts, count)
 }
 
 impl<T> Index<SectionId> for PerSection<T> {

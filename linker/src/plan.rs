@@ -56,7 +56,7 @@ impl<'a> Plan<'a> {
         for &id in &needs.commons {
             let common = program.symbols.global(id).target;
             if let Place::Common { alignment, .. } = common.place {
-                sections.add_table(Table::Common(id), common.size, alignment);
+                sections.add_common(id, common.size, alignment);
             }
         }
         Ok(Self { program, unwind, needs, merged, stub, sections: sections.finish() })

@@ -7,24 +7,23 @@ use rustc_hash::FxHashMap;
 pub const READY_SYMBOL: &[u8] = b"__halite_ready";
 
 /// Renames for undefined references. Definitions keep their names.
-#[derive(Default)]
-pub struct Redirects(FxHashMap<Vec<u8>, Vec<u8>>);
+pub struct Redirects {
+    renames: FxHashMap<Vec<u8>, Vec<u8>>,
+    is_library: bool,
+}
 
 impl Redirects {
     pub fn new(options: &Options) -> Self {
-        let mut this = Self::default();
+        let mut this = Self { renames: FxHashMap::default(), is_library: options.library };
         for name in &options.wrap {
             this.wrap(name, &format!("__wrap_{name}"), &format!("__real_{name}"));
-        }
-        if options.library {
-            this.add(b"main", READY_SYMBOL);
         }
         this
     }
 
     /// Sends uses of `name` to `other`.
     pub fn add(&mut self, name: &[u8], other: &[u8]) {
-        self.0.insert(name.into(), other.into());
+        self.renames.insert(name.into(), other.into());
     }
 
     /// Sends uses of `name` to `wrapper`, and uses of `real` to `name`.
@@ -34,6 +33,9 @@ impl Redirects {
     }
 
     pub fn apply<'a>(&'a self, name: &'a [u8]) -> &'a [u8] {
-        self.0.get(name).map_or(name, Vec::as_slice)
+        if self.is_library && name == b"main" {
+            return READY_SYMBOL;
+        }
+        self.renames.get(name).map_or(name, Vec::as_slice)
     }
 }

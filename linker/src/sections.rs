@@ -26,7 +26,7 @@ pub enum Class {
 }
 
 /// Something that the linker makes itself.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy)]
 pub enum Table {
     Notes,
     Got,
@@ -37,7 +37,10 @@ pub enum Table {
     Trap,
     Frames,
     FrameIndex,
-    Common(GlobalId),
+}
+
+impl Table {
+    pub const COUNT: usize = Self::FrameIndex as usize + 1;
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +49,7 @@ pub enum Content {
     /// An index into [`Merged::pools`].
     Pool(usize),
     Table(Table),
+    Common(GlobalId),
 }
 
 /// A part of an output section.
@@ -61,26 +65,24 @@ pub struct OutputSection<'data> {
     pub name: &'data [u8],
     pub kind: u32,
     pub flags: u32,
+    pub class: Class,
+    pub alignment: u64,
     pub chunks: SmallVec<[Chunk; 1]>,
 }
 
-impl OutputSection<'_> {
-    pub fn class(&self) -> Class {
-        let has = |flag| self.flags & flag != 0;
-        match self.kind {
-            _ if !has(elf::SHF_ALLOC) => Class::Unloaded,
-            _ if has(elf::SHF_EXECINSTR) => Class::Text,
-            elf::SHT_NOBITS if has(elf::SHF_TLS) => Class::ThreadZeroed,
-            _ if has(elf::SHF_TLS) => Class::ThreadData,
-            elf::SHT_NOBITS => Class::Zeroed,
-            elf::SHT_NOTE => Class::Note,
-            _ if has(elf::SHF_WRITE) => Class::Data,
-            _ => Class::ReadOnly,
+impl Class {
+    fn of(kind: u32, flags: u32) -> Self {
+        let has = |flag| flags & flag != 0;
+        match kind {
+            _ if !has(elf::SHF_ALLOC) => Self::Unloaded,
+            _ if has(elf::SHF_EXECINSTR) => Self::Text,
+            elf::SHT_NOBITS if has(elf::SHF_TLS) => Self::ThreadZeroed,
+            _ if has(elf::SHF_TLS) => Self::ThreadData,
+            elf::SHT_NOBITS => Self::Zeroed,
+            elf::SHT_NOTE => Self::Note,
+            _ if has(elf::SHF_WRITE) => Self::Data,
+            _ => Self::ReadOnly,
         }
-    }
-
-    pub fn alignment(&self) -> u64 {
-        self.chunks.iter().map(|chunk| chunk.alignment).max().unwrap_or(1)
     }
 }
 
@@ -96,7 +98,7 @@ impl<'data> Gathering<'data> {
         let indices = FxHashMap::with_capacity_and_hasher(USUAL_COUNT, FxBuildHasher);
         let mut this = Self { sections: Vec::with_capacity(USUAL_COUNT), indices };
         for (id, section) in all_sections(program.objects) {
-            if live[id] && merged.pieces[id].is_none() {
+            if live[id] && !merged.pieces.contains_key(&id) {
                 let (size, alignment) = (section.size, section.alignment);
                 this.add_like(section, Chunk { content: Content::Input(id), size, alignment, rank: rank(section) });
             }
@@ -135,17 +137,23 @@ impl<'data> Gathering<'data> {
             Table::Trap => (b".text.hlt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
             Table::Frames => (b".eh_frame", elf::SHT_PROGBITS, 0),
             Table::FrameIndex => (b".eh_frame_hdr", elf::SHT_PROGBITS, 0),
-            Table::Common(_) => (b".bss", elf::SHT_NOBITS, elf::SHF_WRITE),
         };
         let chunk = Chunk { content: Content::Table(table), size, alignment, rank: u32::MAX };
         self.add(name, kind, flags | elf::SHF_ALLOC, chunk);
+    }
+
+    /// Adds room for a common symbol.
+    pub fn add_common(&mut self, id: GlobalId, size: u64, alignment: u64) {
+        let chunk = Chunk { content: Content::Common(id), size, alignment, rank: u32::MAX };
+        self.add(b".bss", elf::SHT_NOBITS, elf::SHF_ALLOC | elf::SHF_WRITE, chunk);
     }
 
     fn add(&mut self, name: &'data [u8], kind: u32, flags: u32, chunk: Chunk) {
         // A table that `__start_` enumerates may be constant in one object and writable in another.
         let key = (name, flags & !elf::SHF_WRITE);
         let index = *self.indices.entry(key).or_insert_with(|| {
-            self.sections.push(OutputSection { name, kind, flags, chunks: SmallVec::new() });
+            let (class, chunks) = (Class::of(kind, flags), SmallVec::new());
+            self.sections.push(OutputSection { name, kind, flags, class, alignment: 1, chunks });
             self.sections.len() as u32 - 1
         });
         let section = &mut self.sections[index as usize];
@@ -153,12 +161,14 @@ impl<'data> Gathering<'data> {
         if section.kind != kind {
             section.kind = elf::SHT_PROGBITS;
         }
+        section.class = Class::of(section.kind, section.flags);
+        section.alignment = section.alignment.max(chunk.alignment);
         section.chunks.push(chunk);
     }
 
     pub fn finish(self) -> Vec<OutputSection<'data>> {
         let mut sections = self.sections;
-        sections.sort_by_key(OutputSection::class);
+        sections.sort_by_key(|section| section.class);
         for section in &mut sections {
             section.chunks.sort_by_key(|chunk| chunk.rank);
         }

@@ -16,6 +16,7 @@ use crate::redirect::Redirects;
 use crate::{support, variants};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -34,11 +35,13 @@ pub enum Reason {
 
 /// An object that is in the link.
 pub struct Chosen<'data> {
-    pub origin: String,
+    pub origin: Cow<'data, str>,
     pub bytes: &'data [u8],
     pub reason: Reason,
     /// The library that carried it, if one did.
     pub scope: Option<Arc<Scope<'data>>>,
+    /// The index of the file that it came from.
+    position: usize,
 }
 
 pub struct Selection<'data> {
@@ -78,12 +81,12 @@ pub fn select<'data>(
     let is_defined = |name: &str| selector.names.get(name.as_bytes()).is_some_and(|name| name.state == State::Defined);
     let [has_unwinder, has_threads] = [support::FIND_FDE, interface::THREAD_STARTER].map(is_defined);
     let Selector { mut chosen, stand_ins, .. } = selector;
-    chosen.sort_by_key(|&(position, _)| position);
-    let mut chosen: Vec<_> = chosen.into_iter().map(|(_, object)| object).collect();
+    chosen.sort_by_key(|object| object.position);
     stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
     if has_unwinder && !options.is_nacl() {
         let bytes = support::wrap_unwinder(redirects);
-        chosen.push(Chosen { origin: support::ORIGIN.to_owned(), bytes, reason: Reason::System, scope: None });
+        let (origin, position) = (support::ORIGIN.into(), files.len());
+        chosen.push(Chosen { origin, bytes, reason: Reason::System, scope: None, position });
     }
     Ok(Selection { objects: chosen, has_threads })
 }
@@ -127,7 +130,7 @@ struct Selector<'names, 'data> {
     /// Offers of symbols that were wanted at some time.
     pending: BTreeSet<Offer>,
     taken: FxHashSet<(u32, MemberId)>,
-    chosen: Vec<(usize, Chosen<'data>)>,
+    chosen: Vec<Chosen<'data>>,
     /// Versions of indirect functions that are left out, each with what replaces it.
     stand_ins: Vec<(&'data [u8], &'data [u8])>,
 }
@@ -153,7 +156,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
                 self.add_library(position, library)?;
             }
         } else if !file.is_archive() {
-            self.take(&source, Member { origin: file.name.clone(), bytes: &file.bytes }, Reason::Named)?;
+            self.take(&source, Member { origin: file.name.as_str().into(), bytes: &file.bytes }, Reason::Named)?;
         } else if file.whole_archive {
             for member in all_members(file)? {
                 self.take(&source, member, Reason::Named)?;
@@ -239,7 +242,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             }
         }
         let reason = if self.files[source.position].is_system { Reason::System } else { reason };
-        self.chosen.push((source.position, Chosen { origin, bytes, reason, scope: source.scope.clone() }));
+        self.chosen.push(Chosen { origin, bytes, reason, scope: source.scope.clone(), position: source.position });
         Ok(())
     }
 }

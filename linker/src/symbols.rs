@@ -16,6 +16,7 @@ use halite_verifier::layout::IMAGE_LIMIT;
 use object::elf;
 use object::read::elf::Sym;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::LazyCell;
 
 /// `SHN_X86_64_LCOMMON`: a common symbol of the medium or large code model.
 const LARGE_COMMON: u16 = 0xff02;
@@ -184,10 +185,12 @@ impl<'data> Symbols<'data> {
     }
 
     fn define_markers(&mut self, objects: &[Object<'data>], space: Space) {
-        let sections: FxHashSet<&[u8]> = all_sections(objects)
-            .filter(|(_, section)| section.role == Role::Loaded && is_c_identifier(section.name))
-            .map(|(_, section)| section.name)
-            .collect();
+        let sections = LazyCell::new(|| {
+            all_sections(objects)
+                .filter(|(_, section)| section.role == Role::Loaded && is_c_identifier(section.name))
+                .map(|(_, section)| section.name)
+                .collect::<FxHashSet<_>>()
+        });
         for global in self.globals.iter_mut().filter(|global| global.strength == Strength::Undefined) {
             if global.name == READY_SYMBOL {
                 global.target = Target::at(Place::Absolute(space.ready_slot.into()));

@@ -37,6 +37,10 @@ impl<'a> Unwind<'a> {
             for description in frames.descriptions.iter().filter(|description| live[description.code]) {
                 let common = *offsets[description.common].get_or_insert_with(|| {
                     let common = &frames.commons[description.common];
+                    // An object has each only once.
+                    if program.frames.len() == 1 {
+                        return unwind.place(common, None);
+                    }
                     let targets = common
                         .relocations
                         .iter()
