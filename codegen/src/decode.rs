@@ -53,13 +53,21 @@ impl Listing {
         let mut relocations = function.relocations.iter().peekable();
         let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
         while decoder.can_decode() {
-            let instruction = Some(decoder.decode()).filter(|instruction| !instruction.is_invalid())?;
-            self.instructions.push(instruction);
-            if relocations.next_if(|relocation| u64::from(relocation.offset) < instruction.next_ip()).is_some() {
+            // Copying an instruction would wait for each of the decoder's small stores.
+            let instruction = self.instructions.push_mut(Instruction::new());
+            decoder.decode_out(instruction);
+            if instruction.is_invalid() {
+                return None;
+            }
+            let next = instruction.next_ip();
+            if relocations.next_if(|relocation| u64::from(relocation.offset) < next).is_some() {
                 continue;
             }
             match Class::of(instruction.code()) {
-                Class::Jump => self.arrive(instruction.near_branch_target(), Arrival::Direct)?,
+                Class::Jump => {
+                    let target = instruction.near_branch_target();
+                    self.arrive(target, Arrival::Direct)?;
+                }
                 Class::Lea if instruction.is_ip_rel_memory_operand() => {
                     let target = instruction.ip_rel_memory_address();
                     if target < code.len() as u64 {
@@ -67,7 +75,7 @@ impl Listing {
                     }
                 }
                 Class::IndirectJump if self.ends_with_dispatch() => {
-                    let start = instruction.next_ip() as usize;
+                    let start = next as usize;
                     let block = facts.block_ends.partition_point(|&end| end as usize <= start);
                     let end = *facts.block_ends.get(block)? as usize;
                     self.read_table(start, code.get(start..end)?)?;

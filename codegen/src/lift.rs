@@ -126,7 +126,7 @@ impl Lifter<'_, '_, '_> {
             _ if instruction.op0_register() == Register::RSP && is_step(instruction) => op.live = live - Live::FLAGS,
             _ => {}
         }
-        self.batch.assembler.emit(op)
+        self.batch.assembler.emit_ref(&op)
     }
 
     fn relocate(&mut self, op: &mut Op, relocation: &Relocation) -> Result<(), Error> {

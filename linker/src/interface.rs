@@ -100,7 +100,7 @@ fn exports<'data>(
     for name in runtime_exports(options, true) {
         exports.extend(symbols.defined(name).map(|target| (name.as_bytes(), target)));
     }
-    exports.sort_by_key(|&(name, _)| name);
+    exports.sort_unstable_by_key(|&(name, _)| name);
     exports.dedup_by_key(|&mut (name, _)| name);
     if missing.is_empty() { Ok(exports) } else { Err(Error::Undefined(missing)) }
 }

@@ -36,8 +36,11 @@ impl<'a> Elf<'a> {
         if count != 0 && number(file, 30 + 3 * word, 2)? != header_size {
             return Err(ModuleError::Malformed("ELF header"));
         }
-        let headers = slice(file, table, count * header_size)?.chunks(header_size as usize);
-        let headers = headers.map(|header| Header::parse(file, header, word, flags)).collect::<Result<Vec<_>, _>>()?;
+        let entries = slice(file, table, count * header_size)?.chunks(header_size as usize);
+        let mut headers = Vec::with_capacity(entries.len());
+        for entry in entries {
+            headers.push(Header::parse(file, entry, word, flags)?);
+        }
         let notes = Notes::parse(file, &headers)?;
         Ok(Elf { is_64: word == 8, kind, entry, table: table..table + count * header_size, headers, notes })
     }

@@ -94,6 +94,14 @@ impl Assembler<'_> {
         self.stream.put_bytes(&[last | bits]);
     }
 
+    /// Emits [`truncate`]. Most prologues need one, and spelling it out saves starting an encoder.
+    pub(super) fn put_truncation(&mut self, to: Register, from: Register) {
+        let ((to_bits, to_extension), (from_bits, from_extension)) = (number(to), number(from));
+        let bytes = [REX | from_extension << 2 | to_extension, 0x89, 0xc0 | from_bits << 3 | to_bits];
+        self.stream.put_bytes(&bytes[usize::from(bytes[0] == REX)..]);
+        self.end_safe(&Instruction::with(Code::Mov_rm32_r32));
+    }
+
     /// `pop %rX`
     pub(super) fn put_pop(&mut self, register: Register) {
         self.put_register_form(register, &[], 0x58);

@@ -21,7 +21,8 @@ use object::elf;
 
 /// What the guards remember from one instruction to the next.
 pub struct GuardState {
-    info: InstructionInfoFactory,
+    /// Made on first use, since most guards need none.
+    info: Option<InstructionInfoFactory>,
     /// The atom that probes the latest step of `%rsp`, while a real access could still make it needless.
     open_probe: Option<u32>,
     /// The latest `pop` of a register, and the atom after it.
@@ -33,7 +34,7 @@ pub struct GuardState {
 
 impl GuardState {
     pub fn new() -> Self {
-        Self { info: InstructionInfoFactory::new(), open_probe: None, last_pop: None, spilled: 0, fixed: [None; 5] }
+        Self { info: None, open_probe: None, last_pop: None, spilled: 0, fixed: [None; 5] }
     }
 
     /// Notes that control may leave, so that later accesses no longer vouch for an earlier step of `%rsp`.
@@ -155,18 +156,23 @@ impl Assembler<'_> {
     }
 
     fn effects(&mut self, instruction: &Instruction) -> Effects {
-        Effects::of(instruction, &mut self.guards.info)
+        Effects::of(instruction, self.guards.info.get_or_insert_with(InstructionInfoFactory::new))
     }
 
     fn fixed(&mut self, which: Fixed) -> SymbolId {
-        let absolute = |name, address: u32| Symbol {
+        let absolute = |name: &'static str, address: u32| Symbol {
             binding: elf::STB_LOCAL,
             home: Home::Absolute,
             value: address.into(),
-            ..Symbol::undefined(name)
+            ..Symbol::named(name.as_bytes())
         };
-        let word =
-            |name| Symbol { kind: elf::STT_OBJECT, home: Home::Common, value: 8, size: 8, ..Symbol::undefined(name) };
+        let word = |name: &'static str| Symbol {
+            kind: elf::STT_OBJECT,
+            home: Home::Common,
+            value: 8,
+            size: 8,
+            ..Symbol::named(name.as_bytes())
+        };
         *self.guards.fixed[which as usize].get_or_insert_with(|| {
             self.object.add_symbol(match which {
                 Fixed::Base => absolute("__halite_base", BASE_WORD),

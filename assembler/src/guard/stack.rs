@@ -39,7 +39,7 @@ impl Assembler<'_> {
             {
                 if full.has(term) {
                     let offset = free.take().map_or_else(|| borrowed.take(self), Ok)?;
-                    self.put_safe(&truncate(offset, term).into())?;
+                    self.put_truncation(offset, term);
                     set(&mut sum, offset);
                 }
             }
@@ -82,11 +82,12 @@ impl Assembler<'_> {
         if matches!(instruction.code(), Code::Mov_rm64_r64 | Code::Mov_r64_rm64)
             && instruction.op_kinds().all(|kind| kind == OpKind::Register)
         {
-            return match (instruction.op0_register(), instruction.op1_register()) {
-                (to, from) if to == from => Ok(()),
-                (to, from) if from == pointer => self.put_safe(&truncate(to, from).into()),
-                (_, from) => self.switch_to(pointer, from, op.live),
-            };
+            match (instruction.op0_register(), instruction.op1_register()) {
+                (to, from) if to == from => {}
+                (to, from) if from == pointer => self.put_truncation(to, from),
+                (_, from) => self.switch_to(pointer, from, op.live)?,
+            }
+            return Ok(());
         }
 
         // Do the work on a copy that holds the offset.
@@ -109,7 +110,7 @@ impl Assembler<'_> {
         let mut changed = op.instruction;
         let replaces = matches!(changed.mnemonic(), Mnemonic::Mov | Mnemonic::Lea) && changed.op0_register() == pointer;
         if !replaces {
-            self.put_safe(&truncate(copy, pointer).into())?;
+            self.put_truncation(copy, pointer);
         }
         for operand in 0..changed.op_count() {
             let register = changed.op_register(operand);
@@ -130,7 +131,7 @@ impl Assembler<'_> {
     fn switch_to(&mut self, pointer: Register, register: Register, live: Live) -> Result<(), Error> {
         self.switch(pointer, register, Borrowed::new(self, live, Live::of(register)), live)?;
         if live.has(register) && self.sandbox() == Sandbox::X86_64 {
-            self.put_safe(&truncate(register, register).into())?;
+            self.put_truncation(register, register);
         }
         Ok(())
     }
@@ -148,7 +149,7 @@ impl Assembler<'_> {
         let mut old_stack = Register::RSP;
         if borrowed.has_spilled() && pointer == Register::RSP {
             old_stack = borrowed.take(self)?;
-            self.put_safe(&truncate(old_stack, Register::RSP).into())?;
+            self.put_truncation(old_stack, Register::RSP);
         }
         if is_nacl {
             self.set_frame_register(pointer, &truncate(pointer, register).into(), live)?;
