@@ -11,10 +11,6 @@ Examples:
   halite as sum.s -o sum.o
   halite as --intel -I include --defsym WIDTH=8 kernel.s -o kernel.o";
 
-/// Assemble GNU assembly to a sandboxed object
-///
-/// Write ordinary x86-64 code: the guards are added. The system's `as` parses it, so all its directives and macros
-/// work, and so do Native Client's nacljmp, naclcall and naclret. For a .S file, use `halite cc -c`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -24,7 +24,6 @@ Examples:
   halite c++ -O2 -std=c++20 main.cpp -o main.sbx
   make CXX='halite c++'";
 
-/// Compile with the system's C compiler and link a module; takes gcc's arguments
 #[derive(clap::Args)]
 #[command(after_help = C_HELP)]
 pub struct Args {
@@ -33,7 +32,6 @@ pub struct Args {
     arguments: Vec<OsString>,
 }
 
-/// Compile with the system's C++ compiler and link a module; takes g++'s arguments
 #[derive(clap::Args)]
 #[command(after_help = CXX_HELP)]
 pub struct CxxArgs {

@@ -10,10 +10,6 @@ Examples:
   halite compile main.clif -o main.o && halite link main.o -o main.sbx
   halite compile --set haswell --set opt_level=none kernel.clif -o kernel.o";
 
-/// Compile Cranelift IR to a sandboxed object
-///
-/// The function %NAME becomes the global symbol NAME. The target is the file's first `target x86_64` line, or else
-/// x86-64-v2. The code is optimised for speed unless a setting says otherwise.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -7,10 +7,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-/// List sandboxed code with its bundles, guard sequences, padding and symbols
-///
-/// `|` marks a guard sequence and `----` the end of a bundle. Places are named relative to
-/// symbols, so a function's listing stays the same when unrelated code moves.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   halite dump hello.sbx -f main

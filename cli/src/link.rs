@@ -33,10 +33,6 @@ Examples:
   halite link main.o -lz -o main.sbx
   halite link --library --export compress,uncompress -lz -o zlib.sbx";
 
-/// Link objects and archives into a verified module
-///
-/// Ordinary objects are rewritten as they are linked. The system's start files, static C library
-/// and libgcc are added.
 #[derive(clap::Args)]
 #[command(override_usage = "halite link [OPTIONS] <INPUTS>... -o <FILE>", after_help = OPTIONS)]
 pub struct Args {

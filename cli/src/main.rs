@@ -22,20 +22,52 @@ Examples:
   halite cc -O2 main.c -lz -o main.sbx     Link with the system's libz.a
   halite run --dir data main.sbx data/in   Run with access to one directory";
 
+// Only the chosen command's options are built, so what `halite --help` says of each must stand here.
 /// Runs untrusted native code inside a sandbox, at native speed.
 #[derive(Parser)]
-#[command(name = "halite", version, after_help = EXAMPLES)]
+#[command(name = "halite", version, defer = true, after_help = EXAMPLES)]
 enum Command {
+    /// Compile with the system's C compiler and link a module; takes gcc's arguments
     Cc(cc::Args),
+    /// Compile with the system's C++ compiler and link a module; takes g++'s arguments
     #[command(name = "c++")]
     Cxx(cc::CxxArgs),
+    /// Assemble GNU assembly to a sandboxed object
+    ///
+    /// Write ordinary x86-64 code: the guards are added. The system's `as` parses it, so all its directives and macros
+    /// work, and so do Native Client's nacljmp, naclcall and naclret. For a .S file, use `halite cc -c`.
     As(assemble::Args),
+    /// Compile Cranelift IR to a sandboxed object
+    ///
+    /// The function %NAME becomes the global symbol NAME. The target is the file's first `target x86_64` line, or else
+    /// x86-64-v2. The code is optimised for speed unless a setting says otherwise.
     Compile(compile::Args),
+    /// Rewrite an ordinary object or archive into a sandboxed one
+    ///
+    /// The linker does this by itself. Rewriting ahead of time makes later links faster.
     Rewrite(rewrite::Args),
+    /// Link objects and archives into a verified module
+    ///
+    /// Ordinary objects are rewritten as they are linked. The system's start files, static C library
+    /// and libgcc are added.
     Link(link::Args),
+    /// Check that a module cannot leave its sandbox
+    ///
+    /// Exits with 0 if it is accepted, 1 if it is rejected and 2 if it could not be read.
     Verify(verify::Args),
+    /// Verify a module and run it in a sandbox
+    ///
+    /// The guest has standard input, output and error, and only what the options add.
     Run(run::Args),
+    /// List sandboxed code with its bundles, guard sequences, padding and symbols
+    ///
+    /// `|` marks a guard sequence and `----` the end of a bundle. Places are named relative to
+    /// symbols, so a function's listing stays the same when unrelated code moves.
     Dump(dump::Args),
+    /// Run the `; run:` lines of CLIF files in a sandbox
+    ///
+    /// Each file runs for each of its `target x86_64` lines that this processor can serve, at base zero and at another
+    /// base. The exit status is 1 if a file fails.
     Test(test::Args),
     /// Print a script that completes this command in a shell
     #[command(after_help = "Example:\n  halite completions bash > ~/.local/share/bash-completion/completions/halite")]

@@ -15,9 +15,6 @@ Examples:
   halite rewrite inflate.o -o inflate.sbx.o
   halite rewrite /usr/lib/x86_64-linux-gnu/libz.a -o libz.a --report";
 
-/// Rewrite an ordinary object or archive into a sandboxed one
-///
-/// The linker does this by itself. Rewriting ahead of time makes later links faster.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

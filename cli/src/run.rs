@@ -9,9 +9,6 @@ use std::time::Duration;
 
 const TIMEOUT_STATUS: u8 = 124;
 
-/// Verify a module and run it in a sandbox
-///
-/// The guest has standard input, output and error, and only what the options add.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exit status:

@@ -14,10 +14,6 @@ Examples:
   halite test add.clif
   halite test --timeout 1m filetests/";
 
-/// Run the `; run:` lines of CLIF files in a sandbox
-///
-/// Each file runs for each of its `target x86_64` lines that this processor can serve, at base zero and at another
-/// base. The exit status is 1 if a file fails.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -14,9 +14,6 @@ use std::process::ExitCode;
 /// Starting a thread costs about as much as checking a tenth of this.
 const BYTES_PER_JOB: usize = 512 << 10;
 
-/// Check that a module cannot leave its sandbox
-///
-/// Exits with 0 if it is accepted, 1 if it is rejected and 2 if it could not be read.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   halite verify hello.sbx

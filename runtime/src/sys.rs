@@ -149,11 +149,35 @@ pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, 
     mutex.lock().unwrap_or_else(|poison| poison.into_inner())
 }
 
-/// How many processors this thread may run on.
-pub(crate) fn processor_count() -> usize {
-    let mut set = [0_u64; 128];
-    let arguments = [0, size_of_val(&set) as u64, address_of_mut(&mut set)];
-    // SAFETY: the kernel writes no more than the given size.
-    let _ = unsafe { syscall(libc::SYS_sched_getaffinity, arguments) };
-    set.iter().map(|word| word.count_ones()).sum::<u32>().max(1) as usize
+/// A set of processors.
+#[derive(Clone, Copy)]
+pub(crate) struct Processors(pub libc::cpu_set_t);
+
+impl Processors {
+    /// Those that this thread may run on, or none if the kernel has too many to say.
+    pub fn allowed() -> Self {
+        // SAFETY: zeros are an empty set, and no more than the given size is written.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::sched_getaffinity(0, size_of_val(&set), &mut set);
+            Self(set)
+        }
+    }
+
+    /// How many there are, but at least one.
+    pub fn count(&self) -> usize {
+        // SAFETY: this only reads the set.
+        unsafe { libc::CPU_COUNT(&self.0) }.max(1) as usize
+    }
+
+    /// The same, but for the one that this thread is on.
+    pub fn without_current(mut self) -> Self {
+        // SAFETY: the first call takes no pointer, and the second gets a number that is in the set's range.
+        unsafe {
+            if let current @ 0..libc::CPU_SETSIZE = libc::sched_getcpu() {
+                libc::CPU_CLR(current as usize, &mut self.0);
+            }
+        }
+        self
+    }
 }

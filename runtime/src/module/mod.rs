@@ -4,6 +4,7 @@
 //! written to a sealed in-memory file, which every instance maps. So the bytes that run are the
 //! bytes that were checked.
 
+mod crew;
 mod source;
 
 pub(crate) use source::Source;
@@ -11,18 +12,16 @@ pub(crate) use source::Source;
 use crate::crossing::{self, HostThread, segments};
 use crate::explain::Explainer;
 use crate::{Config, Error, Func, Params, Result, Results, Target, machine, sys};
+use crew::Crew;
 use halite_verifier::layout::TEXT_START;
-use halite_verifier::{Job, Mode, Rejection, Segment, Verified, verify_in_parallel};
+use halite_verifier::{Mode, Segment, Verified, verify_in_parallel};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock};
-
-/// Less text than this is not worth a thread of its own.
-const MIN_JOB_SIZE: usize = 128 << 10;
+use std::sync::{Arc, OnceLock};
 
 /// A program or library that the verifier has accepted. Clones share everything.
 #[derive(Clone)]
@@ -108,12 +107,16 @@ impl Loaded {
         let module = halite_verifier::Module::parse(bytes)?;
         let target = Target::of(&module);
         let code = sys::Unsealed::new(c"halite-code")?;
-        let reserve = || code.reserve(module.text.len() + module.rodata.bytes.len());
-        let verified = in_parallel(module.text, reserve, |jobs, spread| module.verify(jobs, spread))?;
-        let mut text = module.text;
-        if target == Target::X86_64 {
-            let image = &mut room[..text.len()];
+        let (mut text, crew) = (module.text, Crew::for_text(module.text));
+        let image = &mut room[..text.len()];
+        let prepare = || {
             image.copy_from_slice(text);
+            if crew.has_helpers() {
+                code.reserve(text.len() + module.rodata.bytes.len());
+            }
+        };
+        let verified = module.verify(crew.jobs(), |jobs| crew.run(jobs, prepare))?;
+        if target == Target::X86_64 {
             verified.patch(image, first_text.mode());
             verified.verify_patched(text, image, first_text.mode())?;
             text = image;
@@ -268,38 +271,6 @@ impl std::fmt::Debug for Module {
 
 /// Verifies an image of the default target's text.
 fn verify(text: &[u8], mode: Mode) -> Result<Verified> {
-    in_parallel(text, || {}, |jobs, spread| verify_in_parallel(text, mode, jobs, spread))
-}
-
-/// Has `verify` check `text` on as many cores as pay. If that is more than one, another does `aside` first.
-fn in_parallel(
-    text: &[u8],
-    aside: impl Fn() + Sync,
-    verify: impl FnOnce(usize, &dyn Fn(&mut [Job<'_>])) -> Result<Verified, Rejection>,
-) -> Result<Verified> {
-    let pieces = (text.len() / MIN_JOB_SIZE).max(1);
-    let threads = match pieces {
-        1 => 1,
-        _ => sys::processor_count().min(pieces),
-    };
-    let spread = |jobs: &mut [Job<'_>]| {
-        // Threads start late and run unevenly, so each takes small jobs until none is left.
-        let queue = Mutex::new(jobs.iter_mut());
-        let work = || std::iter::from_fn(|| sys::lock(&queue).next()).for_each(Job::run);
-        std::thread::scope(|scope| {
-            // The others do the share of a thread that cannot be started.
-            let aside = &aside;
-            let help = move |number| {
-                (number == 1).then(aside);
-                work();
-            };
-            let spawn = |number| std::thread::Builder::new().spawn_scoped(scope, move || help(number)).ok();
-            let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
-            work();
-            // Only joining waits for a thread to be gone, as `confine_process` needs.
-            helpers.into_iter().for_each(|helper| helper.join().expect("the verifier does not panic"));
-        });
-    };
-    let jobs = if threads == 1 { 1 } else { 8 * threads };
-    Ok(verify(jobs, &spread)?)
+    let crew = Crew::for_text(text);
+    Ok(verify_in_parallel(text, mode, crew.jobs(), |jobs| crew.run(jobs, || {}))?)
 }

@@ -142,7 +142,7 @@ impl Call<'_> {
 
     fn configuration(&self, name: u64, buffer: u64) -> Reply {
         match name {
-            1 => self.store(buffer, &(sys::processor_count() as u32)),
+            1 => self.store(buffer, &(sys::Processors::allowed().count() as u32)),
             2 => self.store(buffer, &(MAP_UNIT as u32)),
             _ => fail(EINVAL),
         }
