@@ -71,9 +71,7 @@ enum Command {
     Test(test::Args),
     /// Print a script that completes this command in a shell
     #[command(after_help = "Example:\n  halite completions bash > ~/.local/share/bash-completion/completions/halite")]
-    Completions {
-        shell: clap_complete::Shell,
-    },
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {

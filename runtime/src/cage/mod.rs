@@ -29,7 +29,7 @@ use crate::sys::{Errno, PAGE, READ_WRITE, address_of, address_of_mut, lock};
 use crate::{Error, Result, signals};
 use heap::Heap;
 use pointer::byte_size;
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -191,12 +191,16 @@ impl Cage {
         while bytes.len() <= limit {
             // Aligned pieces never reach into a page that the string does not touch.
             let next = start.at(bytes.len());
-            let piece = &mut [0; 256][next.offset() as usize % 256..];
+            let piece = &mut [0; 64][next.offset() as usize % 64..];
             self.read_into(next, piece)?;
-            let end = piece.iter().position(|&byte| byte == 0);
-            bytes.extend_from_slice(&piece[..end.unwrap_or(piece.len())]);
-            if end.is_some() && bytes.len() <= limit {
-                return Ok(CString::new(bytes).expect("the bytes stop before the first zero"));
+            match CStr::from_bytes_until_nul(piece) {
+                Err(_) => bytes.extend_from_slice(piece),
+                Ok(last) if bytes.len() + last.count_bytes() > limit => break,
+                Ok(whole) if bytes.is_empty() => return Ok(whole.into()),
+                Ok(last) => {
+                    bytes.extend_from_slice(last.to_bytes_with_nul());
+                    return Ok(CString::from_vec_with_nul(bytes).expect("the bytes stop at the first zero"));
+                }
             }
         }
         let offset = start.offset();

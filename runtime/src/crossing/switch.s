@@ -174,10 +174,15 @@ halite_function halite_resume
     mov {RESUME_SPRINGBOARD}(%rax), %rbx
     mov %rbx, 16(%rsp)
     # Upper halves that look used would slow SSE code down, so load them only if they are.
-    halite_clear_vectors 0
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    vpor {VECTORS} + 32 * \n + 16(%rax), %xmm0, %xmm0
+    .irp n, 0, 1, 2, 3
+    vmovdqu {VECTORS} + 128 * \n + 16(%rax), %xmm\n
+    .irp next, 1, 2, 3
+    vpor {VECTORS} + 128 * \n + 32 * \next + 16(%rax), %xmm\n, %xmm\n
     .endr
+    .endr
+    vpor %xmm1, %xmm0, %xmm0
+    vpor %xmm3, %xmm2, %xmm2
+    vpor %xmm2, %xmm0, %xmm0
     vptest %xmm0, %xmm0
     jz 1f
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15

@@ -2,10 +2,10 @@
 
 use super::grants::Origin;
 use super::{Call, Reply, fail, refuse};
-use crate::sys::{Errno, address_of_mut, lock};
+use crate::sys::{Errno, address_of_mut};
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 /// An open file. A call holds a reference, so a racing `close` cannot free the host's number.
 pub(super) struct OpenFile {
@@ -17,15 +17,19 @@ pub(super) struct OpenFile {
 }
 
 impl OpenFile {
+    /// A file of the guest's own.
+    pub fn new(host: OwnedFd, origin: Option<Origin>) -> Arc<Self> {
+        Arc::new(Self { host: Arc::new(host), origin, is_granted: false })
+    }
+
     /// Takes over a descriptor that the kernel has just returned.
     ///
     /// # Safety
     ///
     /// Nothing else owns `raw`.
-    pub unsafe fn adopt(raw: u64, origin: Option<Origin>) -> Arc<Self> {
+    pub unsafe fn adopt(raw: u64) -> Arc<Self> {
         // SAFETY: passed on to the caller.
-        let host = Arc::new(unsafe { OwnedFd::from_raw_fd(raw as c_int) });
-        Arc::new(Self { host, origin, is_granted: false })
+        Self::new(unsafe { OwnedFd::from_raw_fd(raw as c_int) }, None)
     }
 
     /// A path, with its terminator, by which the runtime can reach this very file again.
@@ -52,10 +56,9 @@ impl PartialEq for Descriptor {
     }
 }
 
-/// The host's number for a guest's descriptor, with something that keeps it open.
-pub(super) struct Held<'a> {
+/// The host's number for a guest's descriptor, with something that keeps other threads from closing it.
+pub(super) struct Held {
     pub raw: u64,
-    _table: Option<MutexGuard<'a, Table>>,
     _file: Option<Arc<OpenFile>>,
 }
 
@@ -71,7 +74,7 @@ impl Call<'_> {
     /// Applies `action` to the guest's descriptor `number`.
     #[inline(always)]
     pub(super) fn with_descriptor<T>(&self, number: u64, action: impl FnOnce(&mut Descriptor) -> T) -> Reply<T> {
-        let mut table = lock(&self.sandbox.process.descriptors);
+        let mut table = self.sandbox.process.descriptors.lock();
         match table.get_mut(number as u32 as usize) {
             Some(Some(descriptor)) => Ok(action(descriptor)),
             _ => fail(libc::EBADF),
@@ -83,19 +86,20 @@ impl Call<'_> {
         self.with_descriptor(number, |descriptor| descriptor.file.clone())
     }
 
-    /// Like [`Self::file`], for a handler that needs no more than the host's number.
+    /// Like [`Self::file`], for a handler that needs no more than the host's number, and closes nothing.
     #[inline(always)]
-    pub(super) fn hold(&self, number: u64) -> Reply<Held<'_>> {
-        let table = lock(&self.sandbox.process.descriptors);
-        let file = &table.get(number as u32 as usize).and_then(Option::as_ref).ok_or(Errno(libc::EBADF))?.file;
-        // Holding the table is cheaper than holding the file, but would make other threads wait.
-        let (raw, _file) = (file.raw(), self.thread.is_threaded().then(|| file.clone()));
-        Ok(Held { raw, _table: _file.is_none().then_some(table), _file })
+    pub(super) fn hold(&self, number: u64) -> Reply<Held> {
+        let hold = |table: &Table| {
+            let file = &table.get(number as u32 as usize)?.as_ref()?.file;
+            Some(Held { raw: file.raw(), _file: self.thread.is_threaded().then(|| file.clone()) })
+        };
+        // SAFETY: the table is this sandbox's, and no caller has it locked.
+        Ok(unsafe { self.sandbox.process.descriptors.peek(self.thread, hold) }.ok_or(Errno(libc::EBADF))?)
     }
 
     /// Gives `file` the first free number from `lowest` on.
     pub(super) fn install(&self, file: Arc<OpenFile>, lowest: usize, close_on_exec: bool) -> Reply {
-        let mut table = lock(&self.sandbox.process.descriptors);
+        let mut table = self.sandbox.process.descriptors.lock();
         let mut numbers = lowest..self.sandbox.setup.config.max_descriptors;
         let Some(number) = numbers.find(|&n| table.get(n).is_none_or(Option::is_none)) else {
             return refuse(libc::EMFILE, "the limit on descriptors was reached");
@@ -105,7 +109,7 @@ impl Call<'_> {
     }
 
     pub(super) fn close(&self, number: u64) -> Reply {
-        let mut table = lock(&self.sandbox.process.descriptors);
+        let mut table = self.sandbox.process.descriptors.lock();
         let closed = table.get_mut(number as u32 as usize).and_then(Option::take);
         drop(table);
         closed.inspect(|closed| self.release_locks(&closed.file)).map_or(fail(libc::EBADF), |_| Ok(0))
@@ -130,7 +134,7 @@ impl Call<'_> {
         }
         let descriptor = Descriptor { file, close_on_exec: flags == Some(libc::O_CLOEXEC) };
         let table = &self.sandbox.process.descriptors;
-        let closed = entry(&mut lock(table), target as usize).replace(descriptor);
+        let closed = entry(&mut table.lock(), target as usize).replace(descriptor);
         closed.inspect(|closed| self.release_locks(&closed.file));
         Ok(target.into())
     }
@@ -145,7 +149,7 @@ impl Call<'_> {
         // SAFETY: the kernel writes two new descriptors to `ends`.
         let [reader, writer] = unsafe {
             self.kernel(libc::SYS_pipe2, arguments)?;
-            ends.map(|end| OpenFile::adopt(end.into(), None))
+            ends.map(|end| OpenFile::adopt(end.into()))
         };
         let close_on_exec = flags & libc::O_CLOEXEC != 0;
         let reader = self.install(reader, 0, close_on_exec)?;
@@ -157,7 +161,7 @@ impl Call<'_> {
     pub(super) fn eventfd(&self, count: u64, flags: c_int) -> Reply {
         let arguments = [count, (flags | libc::EFD_CLOEXEC) as u64];
         // SAFETY: the call takes two numbers and returns a new descriptor.
-        let file = unsafe { OpenFile::adopt(self.kernel(libc::SYS_eventfd2, arguments)?, None) };
+        let file = unsafe { OpenFile::adopt(self.kernel(libc::SYS_eventfd2, arguments)?) };
         self.install(file, 0, flags & libc::EFD_CLOEXEC != 0)
     }
 }

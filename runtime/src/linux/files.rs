@@ -4,14 +4,13 @@
 //! descriptor and either no path or one last component, which it does not follow.
 
 use super::descriptors::OpenFile;
-use super::grants::{Access, NOT_GRANTED, normalise};
+use super::grants::{Access, NOT_GRANTED};
 use super::time::Timespec;
 use super::{Call, Reply, fail, refuse};
 use crate::Ptr;
-use crate::sys::{address_of, lock};
+use crate::sys::address_of;
 use libc::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, O_CREAT, O_DIRECTORY, O_NOFOLLOW, O_PATH};
 use std::ffi::{CString, c_int};
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 /// The flags of `open` that are passed on. Signals and direct transfers are not among them.
@@ -64,6 +63,7 @@ impl Call<'_> {
         }
     }
 
+    #[inline(always)]
     fn stat_path(&self, fd: u64, path: u64, buffer: u64, flags: u64) -> Reply {
         let path = self.c_path(path)?;
         if let Some(status) = self.inspect_name(fd, &path) {
@@ -190,8 +190,8 @@ impl Call<'_> {
     }
 
     pub(super) fn current_directory(&self, buffer: u64, size: u64) -> Reply {
-        let directory = lock(&self.sandbox.process.state).directory.clone();
-        let path = [directory.as_os_str().as_bytes(), b"\0"].concat();
+        let directory = self.sandbox.process.state.lock().directory.clone();
+        let path = [directory.as_bytes(), b"\0"].concat();
         if size < path.len() as u64 {
             return fail(libc::ERANGE);
         }
@@ -204,19 +204,19 @@ impl Call<'_> {
             return fail(libc::ENOENT);
         }
         self.locate_or_stand_in(fd, &[&path[..], b"/"].concat(), 0)?;
-        let directory = normalise(&self.absolute(fd, &path)?);
-        lock(&self.sandbox.process.state).directory = directory.into();
+        let directory = self.absolute(fd, &path)?.normal();
+        self.sandbox.process.state.lock().directory = directory.into();
         Ok(0)
     }
 
     /// The host's mask applies as well, so a guest can only make its files more private.
     pub(super) fn umask(&self, mask: u64) -> Reply {
-        let mut state = lock(&self.sandbox.process.state);
+        let mut state = self.sandbox.process.state.lock();
         Ok(std::mem::replace(&mut state.umask, mask & 0o777))
     }
 
     fn creation_mode(&self, mode: u64) -> u64 {
-        mode & PERMISSIONS & !lock(&self.sandbox.process.state).umask
+        mode & PERMISSIONS & !self.sandbox.process.state.lock().umask
     }
 
     fn path(&self, pointer: u64) -> Reply<Vec<u8>> {
@@ -247,7 +247,7 @@ impl Call<'_> {
         self.locate(fd, path, flags, false).or_else(|failure| {
             let grants = &self.sandbox.setup.grants;
             match failure.reason {
-                Some(NOT_GRANTED) => grants.stand_in(&self.absolute(fd, path)?).ok_or(failure),
+                Some(NOT_GRANTED) => grants.stand_in(self.absolute(fd, path)?).ok_or(failure),
                 _ => Err(failure),
             }
         })

@@ -5,16 +5,17 @@
 //! so no `..`, symbolic link or racing rename can lead out of the directory.
 
 use super::descriptors::{Descriptor, OpenFile, Table, entry};
+use super::path::GuestPath;
 use super::{Call, Reply, fail, refuse};
-use crate::sys::{self, address_of, address_of_mut, lock};
+use crate::sys::{self, address_of, address_of_mut};
 use crate::{Config, Error, Result};
-use std::ffi::{CStr, CString, OsStr, c_int};
+use std::ffi::{CStr, c_int};
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Why a path outside every grant does not exist.
@@ -30,16 +31,16 @@ type Stat = [u32; size_of::<libc::stat>() / 4];
 #[derive(Clone, PartialEq)]
 pub(super) struct Origin {
     /// The absolute path, as the guest sees it.
-    pub path: PathBuf,
+    pub path: GuestPath,
     pub is_writable: bool,
 }
 
 /// What a configuration grants, opened once for all its instances.
 pub(crate) struct Grants {
-    /// The granted directories, the deepest first.
+    /// The granted directories, each before any that holds it.
     directories: Vec<(Arc<OpenFile>, Origin)>,
     pub(super) descriptors: Table,
-    pub(super) working_directory: Arc<Path>,
+    pub(super) working_directory: Arc<GuestPath>,
 }
 
 impl Grants {
@@ -66,13 +67,14 @@ impl Grants {
         }
 
         // The guest learns the host's working directory only if a grant gives it away.
-        let mut working_directory = PathBuf::from("/");
+        let mut working_directory = GuestPath::default();
         let mut directories = Vec::new();
         if !config.directories.is_empty() {
             let host = std::env::current_dir().map_err(Error::system("find the working directory"))?;
+            let host = GuestPath::new(host.as_os_str().as_bytes());
             directories = open_directories(&config.directories, &host)?;
             let is_related =
-                |(_, origin): &(_, Origin)| origin.path.starts_with(&host) || host.starts_with(&origin.path);
+                |(_, origin): &(_, Origin)| origin.path.below(&host).or(host.below(&origin.path)).is_some();
             let has_relative = config.directories.iter().any(|(path, _)| path.is_relative());
             if has_relative || directories.iter().any(is_related) {
                 working_directory = host;
@@ -82,29 +84,28 @@ impl Grants {
     }
 
     /// The granted directory that `path` starts with, and the rest of the path.
-    fn split<'a>(&self, path: &'a Path) -> Option<(&Arc<OpenFile>, bool, &'a Path)> {
+    fn split<'a>(&self, path: &'a GuestPath) -> Option<(&Arc<OpenFile>, bool, &'a [u8])> {
         self.directories.iter().find_map(|(directory, origin)| {
-            let rest = path.strip_prefix(&origin.path).ok()?;
+            let rest = path.below(&origin.path)?;
             Some((directory, origin.is_writable, rest))
         })
     }
 
     /// The granted directory that `path` is directly in. `/dev` has names that are not its own.
-    fn holder(&self, path: &Path) -> Option<&Arc<OpenFile>> {
+    fn holder(&self, path: &GuestPath) -> Option<&Arc<OpenFile>> {
         let (directory, _, rest) = self.split(path)?;
-        let rest = rest.as_os_str().as_bytes();
-        (!rest.is_empty() && !rest.contains(&b'/') && !path.starts_with("/dev")).then_some(directory)
+        (!rest.is_empty() && !rest.contains(&b'/') && !path.as_bytes().starts_with(b"/dev/")).then_some(directory)
     }
 
     /// A stand-in for `path` if it is above a grant, so that walks down to the grant work.
-    pub(super) fn stand_in(&self, path: &Path) -> Option<Arc<OpenFile>> {
-        let path = normalise(path);
-        let below = (self.directories.iter()).find(|(_, origin)| origin.path.starts_with(&path));
+    pub(super) fn stand_in(&self, path: GuestPath) -> Option<Arc<OpenFile>> {
+        let path = path.normal();
+        let below = (self.directories.iter()).find(|(_, origin)| origin.path.below(&path).is_some());
         below.map(|(directory, _)| directory.clone())
     }
 }
 
-fn open_directories(wanted: &[(PathBuf, bool)], working_directory: &Path) -> Result<Vec<(Arc<OpenFile>, Origin)>> {
+fn open_directories(wanted: &[(PathBuf, bool)], working_directory: &GuestPath) -> Result<Vec<(Arc<OpenFile>, Origin)>> {
     let open = |path: &Path, is_writable: bool| {
         // Writing through the outer grant would get around the inner one.
         let real = path.canonicalize()?;
@@ -116,7 +117,7 @@ fn open_directories(wanted: &[(PathBuf, bool)], working_directory: &Path) -> Res
         }
         let flags = libc::O_PATH | libc::O_DIRECTORY;
         let file = (std::fs::File::options().read(true).custom_flags(flags)).open(path)?;
-        let (host, path) = (Arc::new(file.into()), normalise(&working_directory.join(path)));
+        let (host, path) = (Arc::new(file.into()), working_directory.join(path.as_os_str().as_bytes()).normal());
         Ok((Arc::new(OpenFile { host, origin: None, is_granted: true }), Origin { path, is_writable }))
     };
     let mut directories = Vec::new();
@@ -124,7 +125,7 @@ fn open_directories(wanted: &[(PathBuf, bool)], working_directory: &Path) -> Res
         directories.push(open(&path, is_writable).map_err(|reason| Error::Grant { path, reason })?);
     }
     directories.retain(|(directory, _)| !is_in_proc(directory.raw()));
-    directories.sort_by_key(|(_, origin)| std::cmp::Reverse(origin.path.components().count()));
+    directories.sort_by_key(|(_, origin)| std::cmp::Reverse(origin.path.as_bytes().len()));
     Ok(directories)
 }
 
@@ -134,18 +135,6 @@ fn is_in_proc(raw: u64) -> bool {
     // SAFETY: `system` has the size of the structure, which starts with the type.
     let result = unsafe { sys::syscall(libc::SYS_fstatfs, [raw, address_of_mut(&mut system)]) };
     result.is_err() || system[0] == libc::PROC_SUPER_MAGIC
-}
-
-/// Removes each `.` and `..` from an absolute path, as text.
-pub(super) fn normalise(path: &Path) -> PathBuf {
-    let mut result = PathBuf::with_capacity(path.as_os_str().len());
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(result.pop()),
-            component => result.push(component),
-        }
-    }
-    result
 }
 
 /// How to open a path.
@@ -166,12 +155,12 @@ impl Access {
 
 impl Call<'_> {
     /// The absolute form of `path`, which is relative to the guest's descriptor `fd`.
-    pub(super) fn absolute(&self, fd: u64, path: &[u8]) -> Reply<PathBuf> {
-        let path = Path::new(OsStr::from_bytes(path));
-        if path.is_absolute() {
-            Ok(path.into())
+    pub(super) fn absolute(&self, fd: u64, path: &[u8]) -> Reply<GuestPath> {
+        if path.starts_with(b"/") {
+            Ok(GuestPath::new(path))
         } else if fd as c_int == libc::AT_FDCWD {
-            Ok(lock(&self.sandbox.process.state).directory.join(path))
+            // SAFETY: the state is this sandbox's, and no caller has it locked.
+            Ok(unsafe { self.sandbox.process.state.peek(self.thread, |state| state.directory.join(path)) })
         } else if let Some(origin) = &self.file(fd)?.origin {
             Ok(origin.path.join(path))
         } else {
@@ -185,47 +174,47 @@ impl Call<'_> {
             return fail(libc::ENOENT);
         }
         let absolute = self.absolute(fd, path)?;
-        let normal = normalise(&absolute);
-        if normal.as_os_str().len() >= libc::PATH_MAX as usize {
+        let shorter = absolute.without_parents();
+        let normal = shorter.as_ref().unwrap_or(&absolute).as_bytes();
+        if normal.len() >= libc::PATH_MAX as usize {
             return fail(libc::ENAMETOOLONG);
         }
-        if let Some(device) = self.open_device(&normal, access) {
+        if let Some(device) = self.open_device(normal, access) {
             return device;
         }
-        let mut reply = refuse(libc::ENOENT, NOT_GRANTED);
-        let mut attempt = |directory: &OpenFile, is_writable, rest: &[u8]| {
-            let path = normal.clone();
-            reply = self.open_beneath(directory, rest, access, Origin { path, is_writable });
-            // Only the sandbox's own refusals leave other ways to try.
-            !matches!(reply, Err(failure) if failure.reason.is_some())
-        };
 
         // An open directory stays usable wherever it is moved.
-        if path[0] != b'/' && fd as c_int != libc::AT_FDCWD {
-            let directory = self.file(fd)?;
-            let is_writable = directory.origin.as_ref().is_some_and(|o| o.is_writable);
-            if attempt(&directory, is_writable, path) {
-                return reply;
-            }
-        }
+        let opened = (path[0] != b'/' && fd as c_int != libc::AT_FDCWD).then(|| self.file(fd)).transpose()?;
+        let opened = opened.as_ref().map(|file| (file, file.origin.as_ref().is_some_and(|o| o.is_writable), path));
         // `..` may lead from one grant into another, or back into the same one.
-        for candidate in [&absolute, &normal] {
-            if let Some((directory, is_writable, rest)) = self.sandbox.setup.grants.split(candidate) {
-                // `Path` drops the endings that demand a directory.
-                let ending = path.ends_with(b"/") || path.ends_with(b"/.");
-                let ending: &[u8] = if ending { b"/" } else { b"" };
-                let rest = [b"./", rest.as_os_str().as_bytes(), ending].concat();
-                if attempt(directory, is_writable, &rest) {
-                    break;
-                }
+        let granted = [&absolute].into_iter().chain(&shorter).filter_map(|path| self.sandbox.setup.grants.split(path));
+        // An absolute path has lost the endings that demand a directory.
+        let is_directory = path.ends_with(b"/") || path.ends_with(b"/.");
+
+        let mut reply = refuse(libc::ENOENT, NOT_GRANTED);
+        for (directory, is_writable, rest) in opened.into_iter().chain(granted) {
+            if access.changes && !is_writable {
+                reply = refuse(libc::EROFS, "the directory is granted for reading only");
+                continue;
+            }
+            let ending: &[u8] = match rest {
+                [] => b".\0",
+                _ if is_directory => b"/\0",
+                _ => b"\0",
+            };
+            let rest = [rest, ending].concat();
+            reply = self.open_beneath(directory, &rest, access).map(|host| (host, is_writable));
+            // Only the sandbox's own refusals leave other ways to try.
+            if !matches!(reply, Err(failure) if failure.reason.is_some()) {
+                break;
             }
         }
-        reply
+        let (host, is_writable) = reply?;
+        Ok(OpenFile::new(host, Some(Origin { path: shorter.unwrap_or(absolute), is_writable })))
     }
 
     /// Opens `path` if it is one of [`DEVICES`] or names a standard stream, whatever the grants.
-    fn open_device(&self, path: &Path, access: Access) -> Option<Reply<Arc<OpenFile>>> {
-        let path = path.as_os_str().as_bytes();
+    fn open_device(&self, path: &[u8], access: Access) -> Option<Reply<Arc<OpenFile>>> {
         if access.changes && access.flags & libc::O_PATH != 0 {
             return None;
         }
@@ -237,24 +226,21 @@ impl Call<'_> {
         let flags = access.flags & (libc::O_ACCMODE | libc::O_NONBLOCK | libc::O_DIRECTORY) | libc::O_CLOEXEC;
         let arguments = [libc::AT_FDCWD as u64, address_of(device), flags as u64];
         // SAFETY: the path is a constant, and the descriptor is new.
-        Some(unsafe { self.kernel(libc::SYS_openat, arguments).map(|raw| OpenFile::adopt(raw, None)) })
+        Some(unsafe { self.kernel(libc::SYS_openat, arguments).map(|raw| OpenFile::adopt(raw)) })
     }
 
-    fn open_beneath(&self, directory: &OpenFile, path: &[u8], access: Access, origin: Origin) -> Reply<Arc<OpenFile>> {
-        if access.changes && !origin.is_writable {
-            return refuse(libc::EROFS, "the directory is granted for reading only");
-        }
-        let path = CString::new(path).or(fail(libc::EINVAL))?;
+    fn open_beneath(&self, directory: &OpenFile, path: &[u8], access: Access) -> Reply<OwnedFd> {
+        let path = CStr::from_bytes_with_nul(path).or(fail(libc::EINVAL))?;
         let flags = (access.flags | libc::O_CLOEXEC) as u64;
         // No `directory` is in /proc, so neither is whatever lies on the same mount.
         let (mut same_mount, mut attempts) = (libc::RESOLVE_NO_XDEV, 0..64);
         let file = loop {
             let how = [flags, access.mode, libc::RESOLVE_BENEATH | libc::RESOLVE_NO_MAGICLINKS | same_mount];
-            let arguments = [directory.raw(), address_of(&*path), address_of(&how), size_of_val(&how) as u64];
+            let arguments = [directory.raw(), address_of(path), address_of(&how), size_of_val(&how) as u64];
             // SAFETY: the path and the options are copies.
             match unsafe { self.kernel(libc::SYS_openat2, arguments) } {
                 // SAFETY: the descriptor is new.
-                Ok(raw) => break unsafe { OpenFile::adopt(raw, Some(origin)) },
+                Ok(raw) => break unsafe { OwnedFd::from_raw_fd(raw as c_int) },
                 Err(failure) => match failure.errno {
                     // Some rename in the system raced with a `..` of the path.
                     libc::EAGAIN if attempts.next().is_some() => {}
@@ -264,7 +250,7 @@ impl Call<'_> {
                 },
             }
         };
-        if same_mount == 0 && is_in_proc(file.raw()) {
+        if same_mount == 0 && is_in_proc(file.as_raw_fd() as u64) {
             refuse(libc::EACCES, "/proc is never granted")
         } else {
             Ok(file)
@@ -273,6 +259,7 @@ impl Call<'_> {
 
     /// The properties of `path`, if it is a plain name in an open or granted directory and not a
     /// link. Such a name leads nowhere else, so it need not be opened first.
+    #[inline(always)]
     pub(super) fn inspect_name(&self, fd: u64, path: &CStr) -> Option<Reply<Stat>> {
         let bytes = path.to_bytes();
         let (parent, name) =

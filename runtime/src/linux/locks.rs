@@ -6,7 +6,7 @@
 
 use super::descriptors::OpenFile;
 use super::{Call, Reply, refuse};
-use crate::sys::{address_of, address_of_mut, lock};
+use crate::sys::{address_of, address_of_mut};
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -55,10 +55,10 @@ impl Call<'_> {
     /// Releases the sandbox's POSIX locks on a file, one of whose descriptors has been closed.
     pub(super) fn release_locks(&self, file: &OpenFile) {
         let holders = &self.sandbox.process.lock_holders;
-        if !lock(holders).is_empty()
-            && let Ok(status) = self.status(file)
-        {
-            lock(holders).remove(&(status.st_dev, status.st_ino));
+        // SAFETY: they are this sandbox's, and no caller has them locked.
+        let is_empty = unsafe { holders.peek(self.thread, Holders::is_empty) };
+        if !is_empty && let Ok(status) = self.status(file) {
+            holders.lock().remove(&(status.st_dev, status.st_ino));
         }
     }
 
@@ -71,9 +71,9 @@ impl Call<'_> {
             let (alias, flags) = (file.alias(), mode | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY);
             let arguments = [libc::AT_FDCWD as u64, address_of(&*alias), flags as u64];
             // SAFETY: the path names the guest's own file, and the descriptor is new.
-            unsafe { self.kernel(libc::SYS_openat, arguments).map(|raw| OpenFile::adopt(raw, None)) }
+            unsafe { self.kernel(libc::SYS_openat, arguments).map(|raw| OpenFile::adopt(raw)) }
         };
-        let mut holders = lock(&self.sandbox.process.lock_holders);
+        let mut holders = self.sandbox.process.lock_holders.lock();
         let holder = holders.entry((status.st_dev, status.st_ino));
         Ok(holder.or_insert_with(|| reopen().unwrap_or_else(|_| file.clone())).clone())
     }

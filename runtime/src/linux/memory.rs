@@ -3,7 +3,7 @@
 use super::{Call, Failure, Reply, fail, refusal, refuse};
 use crate::Ptr;
 use crate::cage::{Backing, Kind, Pages};
-use crate::sys::{Errno, PAGE, READ_WRITE, lock};
+use crate::sys::{Errno, PAGE, READ_WRITE};
 use libc::{EINVAL, ENOMEM, EPERM, MAP_FIXED, MAP_FIXED_NOREPLACE, PROT_NONE};
 use std::ffi::c_int;
 use std::ops::Range;
@@ -38,7 +38,7 @@ fn explain(errno: Errno) -> Failure {
 
 impl Call<'_> {
     pub(super) fn brk(&self, wanted: u64) -> Reply {
-        let mut state = lock(&self.sandbox.process.state);
+        let mut state = self.sandbox.process.state.lock();
         let start = self.sandbox.setup.module.0.data.end;
         if (start..self.sandbox.cage.size()).contains(&wanted) {
             let [old, new] = [state.heap_end, wanted].map(|end| end.next_multiple_of(PAGE));

@@ -3,6 +3,8 @@
 use super::descriptors::Table;
 use super::locks::Holders;
 use super::nacl::Objects;
+use super::path::GuestPath;
+use super::shared::Shared;
 use super::signals::Action;
 use super::{Call, Reply, ThreadState, fail, refuse};
 use crate::Error;
@@ -10,22 +12,21 @@ use crate::sandbox::Setup;
 use crate::sys::lock;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_long};
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 /// The guest as a process.
 pub(crate) struct Process {
-    pub(super) descriptors: Mutex<Table>,
-    pub(super) lock_holders: Mutex<Holders>,
+    pub(super) descriptors: Shared<Table>,
+    pub(super) lock_holders: Shared<Holders>,
     pub(super) objects: Mutex<Objects>,
-    pub(super) state: Mutex<ProcessState>,
+    pub(super) state: Shared<ProcessState>,
 }
 
 /// The part of a process that an image can hold.
 #[derive(Clone)]
 pub(crate) struct ProcessState {
     pub(super) heap_end: u64,
-    pub(super) directory: Arc<Path>,
+    pub(super) directory: Arc<GuestPath>,
     pub(super) umask: u64,
     pub(super) actions: BTreeMap<c_int, Action>,
     threads_made: u32,
@@ -48,24 +49,24 @@ impl Process {
     /// A process in this `state`, with the granted descriptors.
     pub fn with(setup: &Setup, state: ProcessState) -> Self {
         Self {
-            descriptors: Mutex::new(setup.grants.descriptors.clone()),
-            lock_holders: Mutex::default(),
+            descriptors: Shared::new(setup.grants.descriptors.clone()),
+            lock_holders: Shared::default(),
             objects: Mutex::default(),
-            state: Mutex::new(state),
+            state: Shared::new(state),
         }
     }
 
     /// The state, if the descriptors are still exactly the granted ones, and there are no mutexes.
     pub fn capture(&self, setup: &Setup) -> Option<ProcessState> {
-        let (own, granted) = (lock(&self.descriptors), &setup.grants.descriptors);
+        let (own, granted) = (self.descriptors.lock(), &setup.grants.descriptors);
         let (first, added) = own.split_at(granted.len());
         let is_unchanged = first == granted && added.iter().all(Option::is_none);
         drop(own);
-        (is_unchanged && lock(&self.objects).is_empty()).then(|| lock(&self.state).clone())
+        (is_unchanged && lock(&self.objects).is_empty()).then(|| self.state.lock().clone())
     }
 
     pub fn new_thread_state(&self) -> ThreadState {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.threads_made = state.threads_made.wrapping_add(1);
         ThreadState::numbered(state.threads_made)
     }

@@ -6,7 +6,6 @@
 use super::{Call, Reply, fail, refuse};
 use crate::TrapKind;
 use crate::signals::mask;
-use crate::sys::lock;
 use libc::*;
 
 /// The kernel's `struct sigaction`: handler, flags, restorer and mask.
@@ -22,7 +21,7 @@ impl Call<'_> {
         if mask(&[signal]) == 0 || (new.is_some() && mask(&[signal]) & UNCATCHABLE != 0) {
             return fail(EINVAL);
         }
-        let actions = &mut lock(&self.sandbox.process.state).actions;
+        let actions = &mut self.sandbox.process.state.lock().actions;
         let previous = match new {
             Some(new) => actions.insert(signal, new),
             None => actions.get(&signal).copied(),
@@ -92,7 +91,7 @@ impl Call<'_> {
     }
 
     fn handler(&self, signal: c_int) -> sighandler_t {
-        let state = lock(&self.sandbox.process.state);
+        let state = self.sandbox.process.state.lock();
         (state.actions.get(&signal)).map_or(SIG_DFL, |action| action[0] as sighandler_t)
     }
 }
