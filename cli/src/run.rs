@@ -58,7 +58,10 @@ impl Args {
         let path = Path::new(&self.command[0]);
         let name = || path.display().to_string().escape_debug().to_string();
         let config = self.config();
-        let module = load(path, &config).with_context(name)?;
+        let module = load(path, &config).map_err(|error| match error.downcast_ref() {
+            Some(Error::Read(_)) => error,
+            _ => error.context(name()),
+        })?;
         if !self.no_second_wall {
             halite_runtime::confine_process(&config)?;
         }

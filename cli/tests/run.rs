@@ -53,7 +53,7 @@ fn a_source_file_is_built_first() {
 fn its_own_failures_have_their_own_status() {
     let scratch = stage();
     scratch.write("short.sbx", &ACTOR[..ACTOR.len() / 2]).write("inner/file", "");
-    scratch.halite("run absent.sbx").failed(125, &["absent.sbx", "No such file"]);
+    scratch.halite("run absent.sbx").failed(125, &["halite: cannot read the module \"absent.sbx\": No such file"]);
     scratch.halite("run short.sbx").failed(125, &["short.sbx", "cut short"]);
     scratch.halite("run /dev/zero").failed(125, &["not an ELF file"]);
     scratch.halite("run --dir absent actor.sbx").failed(125, &["\"absent\"", "No such file"]);

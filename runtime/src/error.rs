@@ -28,8 +28,8 @@ pub enum Error {
     #[error(transparent)]
     Host(Box<dyn std::error::Error + Send + Sync>),
 
-    /// The module's file cannot be read.
-    #[error("cannot read the module: {0}")]
+    /// The module's file cannot be read. The error keeps its kind, and its text names the file.
+    #[error("cannot read the module {0}")]
     Read(io::Error),
     /// The bytes are not a module.
     #[error(transparent)]

@@ -180,19 +180,19 @@ impl Module {
 
     /// Reads and verifies a module file. A later change to the file can only spoil backtraces.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load(Source::open(path.as_ref()).map_err(Error::Read)?, Text::Fast)
+        Self::load(Source::open(path.as_ref())?, Text::Fast)
     }
 
     /// Like [`Module::open`], but a first instance with this `config` starts sooner.
     pub fn open_for(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
-        Self::load(Source::open(path.as_ref()).map_err(Error::Read)?, Text::fast(config.zero_base))
+        Self::load(Source::open(path.as_ref())?, Text::fast(config.zero_base))
     }
 
     fn load(source: Source, first_text: Text) -> Result<Self> {
         machine::check()?;
         let source = Arc::new(source);
-        let loaded = source.with_loadable(|bytes, room| Loaded::new(&source, bytes, room, first_text));
-        Ok(Self(Arc::new(loaded.map_err(Error::Read)??)))
+        let loaded = source.with_loadable(|bytes, room| Loaded::new(&source, bytes, room, first_text))?;
+        Ok(Self(Arc::new(loaded)))
     }
 
     /// The target that it was built for.

@@ -4,6 +4,7 @@
 //! which are often most of it, are read if a trap needs explaining.
 
 use crate::sys::{self, ANONYMOUS, PAGE, READ_WRITE};
+use crate::{Error, Result};
 use object::LittleEndian;
 use object::elf::{FileHeader32, FileHeader64};
 use object::read::ReadCache;
@@ -11,7 +12,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 /// The most that is read of any file.
@@ -20,15 +21,19 @@ const MAX_SIZE: u64 = 4 << 30;
 /// A module as the host gave it.
 pub(crate) enum Source {
     Memory(Vec<u8>),
-    /// A regular file, and its content once that has been needed.
-    File(File, OnceLock<Vec<u8>>),
+    /// A regular file, its name, and its content once that has been needed.
+    File(File, PathBuf, OnceLock<Vec<u8>>),
 }
 
 impl Source {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::read(path).map_err(unreadable(path))
+    }
+
+    fn read(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
         if file.metadata()?.is_file() {
-            return Ok(Self::File(file, OnceLock::new()));
+            return Ok(Self::File(file, path.into(), OnceLock::new()));
         }
         // A device or a pipe may never end, so look at the start before reading on.
         let mut bytes = Vec::new();
@@ -42,7 +47,7 @@ impl Source {
     pub fn file(&self) -> Option<&File> {
         match self {
             Self::Memory(_) => None,
-            Self::File(file, _) => Some(file),
+            Self::File(file, ..) => Some(file),
         }
     }
 
@@ -57,26 +62,31 @@ impl Source {
         };
         match self {
             Self::Memory(bytes) => bytes,
-            Self::File(file, bytes) => bytes.get_or_init(|| read(file).unwrap_or_default()),
+            Self::File(file, _, bytes) => bytes.get_or_init(|| read(file).unwrap_or_default()),
         }
     }
 
     /// Gives `work` a private copy of the loadable part, and as much room again for an image.
-    pub fn with_loadable<T>(&self, work: impl FnOnce(&[u8], &mut [u8]) -> T) -> io::Result<T> {
+    pub fn with_loadable<T>(&self, work: impl FnOnce(&[u8], &mut [u8]) -> Result<T>) -> Result<T> {
         match self {
             Self::Memory(bytes) => {
                 let size = loadable_size(&bytes[..], bytes.len() as u64);
-                with_scratch(size, |room| Ok(work(&bytes[..size], room)))
+                with_scratch(size, |room| work(&bytes[..size], room))
             }
-            Self::File(file, _) => {
-                let size = loadable_size(&ReadCache::new(file), file.metadata()?.len());
+            Self::File(file, path, _) => {
+                let size = loadable_size(&ReadCache::new(file), file.metadata().map_err(unreadable(path))?.len());
                 with_scratch(2 * size, |scratch| {
                     let (bytes, room) = scratch.split_at_mut(size);
-                    file.read_exact_at(bytes, 0).map(|()| work(bytes, room))
+                    file.read_exact_at(bytes, 0).map_err(unreadable(path))?;
+                    work(bytes, room)
                 })
             }
         }
     }
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Read(io::Error::new(cause.kind(), format!("{path:?}: {cause}")))
 }
 
 /// How much of a file of `size` bytes its program headers name. This only saves work: the verifier
@@ -95,7 +105,7 @@ fn segments_end<'a, Header: FileHeader<Endian = LittleEndian>>(file: impl object
 }
 
 /// Lends `work` zeroed memory. Small pages would take longer to get and free than to verify.
-fn with_scratch<T>(size: usize, work: impl FnOnce(&mut [u8]) -> io::Result<T>) -> io::Result<T> {
+fn with_scratch<T>(size: usize, work: impl FnOnce(&mut [u8]) -> Result<T>) -> Result<T> {
     const HUGE_PAGE: u64 = 2 << 20;
     if (size as u64) < HUGE_PAGE / 8 {
         return work(&mut vec![0; size]);
@@ -105,7 +115,7 @@ fn with_scratch<T>(size: usize, work: impl FnOnce(&mut [u8]) -> io::Result<T>) -
     // the new mapping, which outlives it.
     unsafe {
         let start =
-            sys::map(0, total, READ_WRITE, ANONYMOUS, None).map_err(|errno| io::Error::from_raw_os_error(errno.0))?;
+            sys::map(0, total, READ_WRITE, ANONYMOUS, None).map_err(|errno| errno.during("get memory for a module"))?;
         let aligned = start.next_multiple_of(HUGE_PAGE);
         let _ = sys::syscall(libc::SYS_madvise, [start, total, libc::MADV_HUGEPAGE as u64]);
         let result =
