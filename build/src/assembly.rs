@@ -1,12 +1,12 @@
 //! Turns GNU assembly into a sandboxed object. The system's `as` parses it, and the rewriter does the rest.
 
 use crate::error::{Error, Result};
+use crate::scratch::Scratch;
 use halite_linker::{Sandbox, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use tempfile::TempDir;
 
 /// The most warnings that are given for one file.
 const MAX_WARNINGS: usize = 20;
@@ -76,18 +76,18 @@ fn name(path: &Path) -> String {
 }
 
 /// A temporary directory with the macros for `nacljmp`, `naclcall` and `naclret`.
-pub(crate) struct Macros(TempDir);
+pub(crate) struct Macros(Scratch);
 
 impl Macros {
     pub fn new() -> Result<Self> {
-        let macros = Self(tempfile::Builder::new().prefix("halite").tempdir().map_err(Error::Temporary)?);
+        let macros = Self(Scratch::new()?);
         std::fs::write(macros.path(), include_str!("nacl.s")).map_err(Error::Temporary)?;
         Ok(macros)
     }
 
     /// The file to give `as` before the source.
     pub fn path(&self) -> PathBuf {
-        self.0.path().join("nacl.s")
+        self.0.file("nacl.s")
     }
 
     /// The argument that makes `as` read `source`.
@@ -103,7 +103,7 @@ impl Macros {
         // `as` takes a byte-order mark for part of an instruction.
         if let Some(text) = text.strip_prefix("\u{feff}".as_bytes()) {
             let quoted = name(source).replace('\\', r"\\").replace('"', "\\\"");
-            let copy = self.0.path().join("source.s");
+            let copy = self.0.file("source.s");
             std::fs::write(&copy, [format!("# 1 \"{quoted}\"\n").as_bytes(), text].concat())
                 .map_err(Error::Temporary)?;
             return Ok(copy);
@@ -124,7 +124,7 @@ struct Job<'a> {
 impl Job<'_> {
     /// Returns the path of the ordinary object.
     fn run_assembler(&self, with_lines: bool, messages: Stdio) -> Result<PathBuf> {
-        let object = self.macros.0.path().join("source.o");
+        let object = self.macros.0.file("source.o");
         let mut command = Command::new("as");
         command.arg(format!("--{}", self.options.sandbox.bitness())).arg("--noexecstack");
         command.args(with_lines.then_some("--gdwarf-4"));

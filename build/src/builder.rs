@@ -2,6 +2,7 @@
 
 use crate::compiler::{Compiler, Language, SourceKind};
 use crate::error::{Error, Result};
+use crate::scratch::Scratch;
 use halite_linker::{CommandLine, FileMode, Input, Options, Sandbox, Source, Strip, printable, write_file};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
@@ -239,16 +240,19 @@ impl Build {
         let level = self.optimisation.clone().or_else(|| std::env::var("OPT_LEVEL").ok());
         // GCC knows `-Oz` only since version 12.
         let level = level.map_or("2".to_owned(), |level| level.replace('z', "s"));
-        let rule = tempfile::NamedTempFile::new().map_err(Error::Temporary)?;
+        let directory = Scratch::new()?;
+        let rule = directory.file("source.d");
+        // Only the preprocessor writes a rule.
+        std::fs::write(&rule, "").map_err(Error::Temporary)?;
         let mut flags: Vec<OsString> =
             vec![format!("-O{level}").into(), "-ffunction-sections".into(), "-fdata-sections".into()];
         flags.extend(self.has_debug_data().then(|| "-g".into()));
-        flags.extend(["-MD".into(), "-MT".into(), "object".into(), "-MF".into(), rule.path().into()]);
+        flags.extend(["-MD".into(), "-MT".into(), "object".into(), "-MF".into(), rule.clone().into()]);
         flags.extend(self.flags.iter().cloned());
         flags.push("-fno-lto".into());
 
         let bytes = crate::sources::compile(&self.compiler_for(kind.language()), &flags, source)?;
-        let mut files = crate::dependencies::prerequisites(&std::fs::read(rule.path()).map_err(Error::Temporary)?);
+        let mut files = crate::dependencies::prerequisites(&std::fs::read(rule).map_err(Error::Temporary)?);
         files.push(source.to_owned());
         Ok(Object { source: source.to_owned(), bytes, files })
     }

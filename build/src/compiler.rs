@@ -1,6 +1,7 @@
 //! Runs the system's compiler, which makes ordinary objects.
 
 use crate::error::{Error, Result};
+use crate::scratch::Scratch;
 use halite_linker::{Input, Options, Sandbox, compiler_flags, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -124,8 +125,8 @@ impl Compiler {
 
     /// Compiles one source file and returns the object.
     pub fn compile(&self, flags: &[OsString], source: &Path) -> Result<Vec<u8>> {
-        let directory = tempfile::Builder::new().prefix("halite").tempdir().map_err(Error::Temporary)?;
-        let object = directory.path().join("source.o");
+        let directory = Scratch::new()?;
+        let object = directory.file("source.o");
         // A name must not read as an option or a response file. A lone dash is standard input.
         let is_ambiguous = matches!(source.as_os_str().as_bytes(), [b'@', ..] | [b'-', _, ..]);
         let argument = Path::new(if is_ambiguous { "." } else { "" }).join(source);

@@ -21,6 +21,7 @@ mod compiler;
 mod dependencies;
 mod driver;
 mod error;
+mod scratch;
 mod sources;
 
 pub use assembly::{Assembled, AssemblyOptions, assemble};

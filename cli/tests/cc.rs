@@ -126,3 +126,20 @@ fn cxx_has_exceptions_rtti_streams_and_threads() {
     .compare();
     assert_eq!(outcome.stdout, "~local P4Cube ~thread stoi one25 ~global ");
 }
+
+#[test]
+fn an_interrupted_build_leaves_no_temporary_directory() {
+    use std::os::unix::process::CommandExt;
+    let scratch = Scratch::new();
+    // As Ctrl-C does, the script signals the whole job.
+    scratch.write("main.c", "").write("stop.sh", "ls temporary; kill -TERM 0");
+    std::fs::create_dir(scratch.path("temporary")).unwrap();
+    let mut build = scratch.command(HALITE, "cc -pipe -wrapper sh,stop.sh main.c");
+    let outcome = Outcome::of(build.env("TMPDIR", scratch.path("temporary")).process_group(0)).failed(128 + 15, &[]);
+    assert!(outcome.stdout.starts_with("halite"), "{outcome:?}");
+    let is_swept = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        scratch.path("temporary").read_dir().unwrap().next().is_none()
+    };
+    assert!((0..1000).any(is_swept));
+}
