@@ -131,11 +131,13 @@ fn cxx_has_exceptions_rtti_streams_and_threads() {
 fn an_interrupted_build_leaves_no_temporary_directory() {
     use std::os::unix::process::CommandExt;
     let scratch = Scratch::new();
-    // As Ctrl-C does, the script signals the whole job.
-    scratch.write("main.c", "").write("stop.sh", "ls temporary; kill -TERM 0");
+    // As Ctrl-C does, this compiler signals the whole job.
+    scratch.write("main.c", "").write("stop", "#!/bin/sh\nls temporary; kill -TERM 0");
+    scratch.tool("install stop stop-cc");
     std::fs::create_dir(scratch.path("temporary")).unwrap();
-    let mut build = scratch.command(HALITE, "cc -pipe -wrapper sh,stop.sh main.c");
-    let outcome = Outcome::of(build.env("TMPDIR", scratch.path("temporary")).process_group(0)).failed(128 + 15, &[]);
+    let mut build = scratch.command(HALITE, "cc main.c");
+    build.env("HALITE_CC", "./stop-cc").env("TMPDIR", scratch.path("temporary")).process_group(0);
+    let outcome = Outcome::of(&mut build).failed(128 + 15, &[]);
     assert!(outcome.stdout.starts_with("halite"), "{outcome:?}");
     let is_swept = |_| {
         std::thread::sleep(std::time::Duration::from_millis(10));
