@@ -33,6 +33,8 @@ pub(crate) struct CodeSection {
     pub first_atom: u32,
     /// Original offsets and their atoms.
     pub marks: Vec<(u32, u32)>,
+    /// For each copied instruction, its site, its original offset and its atom.
+    pub copies: Vec<(u32, u32, u32)>,
     /// The atoms that are return sequences.
     pub returns: Vec<(u32, iced_x86::Register)>,
 }
@@ -134,6 +136,7 @@ impl<'a> Assembler<'a> {
             id,
             first_atom: self.stream.next_atom(),
             marks: Vec::new(),
+            copies: Vec::new(),
             returns: Vec::new(),
         });
     }
@@ -255,6 +258,14 @@ impl<'a> Assembler<'a> {
     pub fn mark(&mut self, offset: u32) {
         let atom = self.stream.next_atom();
         self.current_section().marks.push((offset, atom));
+    }
+
+    /// Records that the code which follows is a further copy of the original instruction at `offset`.
+    /// To the address map, it is still part of the instruction that was marked last.
+    pub fn mark_copy(&mut self, offset: u32) {
+        let atom = self.stream.next_atom();
+        let section = self.current_section();
+        section.copies.push((section.marks.last().map_or(0, |&(site, _)| site), offset, atom));
     }
 
     /// Adds an instruction with the guards that it needs. One outside the allow-list becomes a trap that names it.

@@ -58,7 +58,7 @@ pub use effects::Effects;
 pub use error::{Error, att_syntax};
 pub use iced_x86;
 pub use live::Live;
-pub use map::{AddressMap, ReturnSequence};
+pub use map::{AddressMap, CopiedInstruction, ReturnSequence};
 pub use op::{Label, Op, Reference, Target};
 pub use output::{Assembled, TRAP_SECTION};
 pub use report::{Cause, Growth};

@@ -9,6 +9,8 @@ pub struct AddressMap {
     pub(crate) entries: Vec<Entry>,
     /// The return sequences, in order.
     pub returns: Vec<ReturnSequence>,
+    /// The further copies of instructions, in order.
+    pub copies: Vec<CopiedInstruction>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +31,17 @@ pub struct ReturnSequence {
     pub end: u32,
     /// The register that holds the return address.
     pub register: iced_x86::Register,
+}
+
+/// An instruction that was emitted again, as part of another.
+#[derive(Clone, Copy, Debug)]
+pub struct CopiedInstruction {
+    /// The original offset of the instruction that it is part of.
+    pub site: u32,
+    /// Its own original offset.
+    pub original: u32,
+    /// The start of the copy.
+    pub start: u32,
 }
 
 impl AddressMap {

@@ -4,7 +4,7 @@ use crate::assembler::{Assembler, CodeSection};
 use crate::atom::{Atom, Fixup, GS_PREFIX, JMP_SHORT, Shape};
 use crate::elf::{Object, Relocation, Section, SectionId};
 use crate::layout::{LONGEST_NOP, Placement, place_section};
-use crate::map::{AddressMap, Entry, ReturnSequence};
+use crate::map::{AddressMap, CopiedInstruction, Entry, ReturnSequence};
 use crate::{Cause, Error, Growth, Label, Reference, Target};
 use halite_verifier::layout::{BUNDLE_SIZE, CALL_MARKER, IMAGE_LIMIT};
 use object::elf;
@@ -239,7 +239,13 @@ impl Layout<'_> {
                 register,
             }
         };
+        let copy = |&(site, original, atom): &(u32, u32, u32)| CopiedInstruction {
+            site,
+            original,
+            start: self.placements[atom as usize].offset,
+        };
         AddressMap {
+            copies: section.copies.iter().map(copy).collect(),
             entries: section.marks.iter().map(entry).collect(),
             returns: section.returns.iter().map(sequence).collect(),
         }

@@ -1,6 +1,7 @@
 //! Feeds the discovered code to the assembler, with labels for its addresses and liveness for its guards.
 
 use crate::discover::{Code, Marks};
+use crate::dispatch::{self, Copies};
 use crate::graph::{Graph, Node};
 use crate::lift::{Lifted, Link, Role, direct};
 use crate::liveness::Liveness;
@@ -12,7 +13,7 @@ use crate::translation::Translation;
 use crate::unwind::Unwind;
 use crate::{Error, Options};
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
-use halite_assembler::{Assembled, Assembler, Class, Label, Live, Op, Reference};
+use halite_assembler::{Assembled, Assembler, Cause, Class, Label, Live, Op, Reference};
 use halite_verifier::layout::BUNDLE_SIZE;
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 use object::elf;
@@ -27,6 +28,7 @@ pub struct Analysis<'a> {
     pub graph: &'a Graph,
     pub liveness: &'a Liveness,
     pub parking: &'a Parking,
+    pub copies: &'a Copies,
 }
 
 pub struct Emitter<'a, 'o> {
@@ -83,6 +85,7 @@ pub fn emit<'o>(object: Object<'o>, found: Analysis, options: &Options) -> Resul
     originals.relocate(asm.object(), text, code);
     let mut assembled = asm.assemble()?;
     markers.into_iter().for_each(|(section, marker)| assembled.object[section].relocations.push(marker));
+    assembled.growth[Cause::IndirectBranches] += dispatch::growth(code, graph, found.copies);
     Ok((assembled, originals))
 }
 
@@ -99,14 +102,41 @@ pub fn jump(target: impl Into<Reference>) -> Op<'static> {
     Op::with_address(direct(Opcode::Jmp_rel32_64), target)
 }
 
-impl Emitter<'_, '_> {
+impl<'o> Emitter<'_, 'o> {
     fn block(&mut self, block: Node, section_start: Address) -> Result<(), Error> {
-        let Analysis { code, graph, liveness, text, .. } = self.found;
+        let Analysis { code, graph, text, copies, .. } = self.found;
         let range = graph.instructions(block);
-        let first = &code.instructions[range.start];
+        let (first, last) = (&code.instructions[range.start], range.end - 1);
         self.enter(block, first, section_start)
             .map_err(|error| text.refuse(self.asm.object(), first.start(), error))?;
 
+        let Some(copied) = copies.get(&block) else {
+            self.body(block, range.len(), section_start, Assembler::mark)?;
+            if let Some(next) = code.next(last).filter(|&next| next != range.end) {
+                self.asm.emit(jump(self.labels[graph.block_of(next) as usize]))?;
+            }
+            return Ok(());
+        };
+        self.body(block, range.len() - 1, section_start, Assembler::mark)?;
+        let site = code.instructions[last].start() - section_start;
+        self.asm.mark(site);
+        for block in copied.clone() {
+            self.body(block, graph.instructions(block).len(), section_start, Assembler::mark_copy)?;
+        }
+        self.asm.mark_copy(site);
+        Ok(())
+    }
+
+    /// Emits the first `count` instructions of a block, and has `mark` record the offset of each.
+    fn body(
+        &mut self,
+        block: Node,
+        count: usize,
+        section_start: Address,
+        mark: impl Fn(&mut Assembler<'o>, u32),
+    ) -> Result<(), Error> {
+        let Analysis { code, graph, liveness, text, .. } = self.found;
+        let range = graph.instructions(block);
         self.live.clear();
         let mut need = liveness.after[block as usize];
         for &effects in liveness.effects[range.clone()].iter().rev() {
@@ -115,19 +145,15 @@ impl Emitter<'_, '_> {
         }
         // A value that nothing here reads from %r11 may be a private argument of a function elsewhere.
         let (scratch, mut unread) = (Live::of(code.sandbox.scratch_register()), Live::NONE);
-        for index in range.clone() {
+        for index in range.clone().take(count) {
             let lifted = &code.instructions[index];
             let live = self.live[range.end - 1 - index];
             if liveness.effects[index].writes.meets(scratch) {
                 unread = if live.meets(scratch) { Live::NONE } else { scratch };
             }
-            self.asm.mark(lifted.start() - section_start);
+            mark(&mut self.asm, lifted.start() - section_start);
             self.instruction(index, lifted, live | unread)
                 .map_err(|error| text.refuse(self.asm.object(), lifted.start(), error))?;
-        }
-
-        if let Some(next) = code.next(range.end - 1).filter(|&next| next != range.end) {
-            self.asm.emit(jump(self.labels[graph.block_of(next) as usize]))?;
         }
         Ok(())
     }

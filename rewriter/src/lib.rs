@@ -5,6 +5,7 @@
 mod archive;
 mod debug;
 mod discover;
+mod dispatch;
 mod emit;
 mod error;
 mod graph;
@@ -87,11 +88,12 @@ pub fn rewrite<'a>(object: Object<'a>, options: &Options) -> Result<Sandboxed<'a
     let graph = &graph::Graph::new(code, unwind);
     let liveness = &liveness::Liveness::new(&object, text, code, graph, unwind, options);
     let parking = &parking::Parking::new(code, graph, liveness);
+    let copies = &dispatch::find(text, code, graph, liveness);
 
     let traps = if options.list_traps { report::list_traps(&object, text, code) } else { Vec::new() };
     let descriptive: Vec<SectionId> =
         object.each_section().filter(|(_, s)| !s.is_loaded() && !unwind::is_unwind_data(s)).map(|(id, _)| id).collect();
-    let analysis = emit::Analysis { text, unwind, code, graph, liveness, parking };
+    let analysis = emit::Analysis { text, unwind, code, graph, liveness, parking, copies };
     let (Assembled { mut object, maps, growth }, originals) = emit::emit(object, analysis, options)?;
 
     let moved = &relocate::Maps { text, maps: &maps };

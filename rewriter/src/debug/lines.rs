@@ -1,5 +1,6 @@
 //! Line programs. Each opcode that advances the address is replaced, and the others stay.
 
+use super::copies::Rows;
 use super::edits::units;
 use super::{Resolved, new_distance};
 use crate::Error;
@@ -15,10 +16,14 @@ struct Opcodes<'a> {
 }
 
 pub(super) fn rewrite(section: &mut Resolved, maps: &Maps) -> Result<(), Error> {
+    let has_copies = maps.maps.iter().any(|(_, map)| !map.copies.is_empty());
     for (body, mut input) in units(&section.data)? {
+        let rows = if has_copies { Rows::read(&section.data, body.start - 4)? } else { Rows::default() };
         let opcodes = read_header(&mut input)?;
         // The sequence's address, and how far the old and new programs have advanced from it.
         let (mut base, mut old, mut new) = (0, 0u64, 0);
+        // Where the program added its latest row, if it has not advanced since.
+        let mut row_end = None;
         while !input.is_empty() {
             let start = body.end - input.len();
             let opcode = input.read_u8()?;
@@ -32,8 +37,12 @@ pub(super) fn rewrite(section: &mut Resolved, maps: &Maps) -> Result<(), Error> 
                     let size = input.read_uleb128()?;
                     let mut extended = input.split(size as usize)?;
                     if extended.read_u8() == Ok(gimli::DW_LNE_set_address.0) {
-                        (base, old, new) = (extended.read_u64()?, 0, 0);
+                        (base, old, new, row_end) = (extended.read_u64()?, 0, 0, None);
                     }
+                    continue;
+                }
+                (_, gimli::DW_LNS_copy) => {
+                    row_end = Some(start + 1);
                     continue;
                 }
                 _ => {
@@ -41,8 +50,16 @@ pub(super) fn rewrite(section: &mut Resolved, maps: &Maps) -> Result<(), Error> 
                     continue;
                 }
             };
+            if let Some(end) = row_end.take_if(|_| advance > 0)
+                && let Some((program, advanced)) = rows.describe_copies(maps, base.saturating_add(old))
+            {
+                section.edits.splice(end..end, |output| output.extend(program));
+                new += advanced;
+            }
+            row_end = special.map(|_| start + 1).or(row_end);
             old = old.saturating_add(advance);
-            let previous = std::mem::replace(&mut new, new_distance(maps, base, old));
+            let previous = new;
+            new = new_distance(maps, base, old).max(previous);
             if new - previous != advance {
                 let line_only = special.map(|special| opcodes.first_special + special % opcodes.line_range);
                 section.edits.splice(start..body.end - input.len(), |output| {
@@ -63,7 +80,7 @@ fn read_header<'a>(input: &mut Reader<'a>) -> Result<Opcodes<'a>, Error> {
     let unit_of_code = header.read_u8()?;
     header.skip(if version >= 4 { 3 } else { 2 })?;
     let (line_range, first_special) = (header.read_u8()?, header.read_u8()?);
-    if unit_of_code != 1 || line_range == 0 || first_special <= gimli::DW_LNS_advance_pc.0 {
+    if unit_of_code != 1 || line_range == 0 || first_special <= gimli::DW_LNS_set_column.0 {
         return Err(Error::damaged("the header of a line table"));
     }
     Ok(Opcodes { line_range, first_special, operand_counts: header.split(usize::from(first_special) - 1)?.slice() })

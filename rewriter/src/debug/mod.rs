@@ -4,6 +4,7 @@
 //! and location lists, and the advances of line programs. They are found here and edited in place, so everything else, such
 //! as vendor extensions, is carried over untouched.
 
+mod copies;
 mod edits;
 mod lines;
 mod lists;
@@ -13,6 +14,7 @@ use crate::Error;
 use crate::relocate::Maps;
 use crate::text::Address;
 use edits::Edits;
+use halite_assembler::AddressMap;
 use halite_assembler::elf::{Object, SectionId};
 use object::elf;
 
@@ -50,13 +52,15 @@ impl Resolved {
 
 /// What the distance from `base` to `base + distance` has become. It is unchanged unless `base` is in the code.
 fn new_distance(maps: &Maps, base: u64, distance: u64) -> u64 {
-    match base.checked_sub(CODE).filter(|&address| address < maps.text.bytes.len() as u64) {
-        Some(address) => {
-            let (_, map, offset) = maps.at(address as Address);
-            (map.start(offset.saturating_add(distance)) - map.start(offset)).into()
-        }
-        None => distance,
-    }
+    locate(maps, base)
+        .map_or(distance, |(map, offset)| (map.start(offset.saturating_add(distance)) - map.start(offset)).into())
+}
+
+/// The map and the offset of a [`Resolved`] value, if it is an address in the code.
+fn locate<'a>(maps: &'a Maps, value: u64) -> Option<(&'a AddressMap, u64)> {
+    let address = value.checked_sub(CODE).filter(|&address| address < maps.text.bytes.len() as u64)?;
+    let (_, map, offset) = maps.at(address as Address);
+    Some((map, offset))
 }
 
 /// Edits the distances in the debug sections. Call it before their relocations and the symbols move.
