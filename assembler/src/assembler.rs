@@ -248,6 +248,13 @@ impl<'a> Assembler<'a> {
         self.align(BUNDLE_SIZE as u16);
     }
 
+    /// Makes the next instruction start a bundle, after a [`GAP`](crate::GAP) that traps. The linker may put code
+    /// there that falls into the instruction.
+    pub fn align_after_gap(&mut self) {
+        self.align_to_bundle();
+        self.stream.follows_gap = true;
+    }
+
     /// Makes the next instruction start a bundle, on a multiple of `bytes` rounded down to a power of two.
     pub fn align(&mut self, bytes: u16) {
         self.stream.align = self.stream.align.max(1 << bytes.max(BUNDLE_SIZE as u16).ilog2());

@@ -43,6 +43,8 @@ pub struct Atom {
     pub align: u16,
     /// Layout may settle everything before it: a function starts here.
     pub starts_function: bool,
+    /// An empty bundle comes before it.
+    pub follows_gap: bool,
     /// It sets flags that a conditional jump can fuse with.
     pub fuses: bool,
 }
@@ -84,6 +86,8 @@ pub struct Stream {
     pub align: u16,
     /// Whether the next atom starts a function.
     pub starts_function: bool,
+    /// Whether an empty bundle comes before the next atom.
+    pub follows_gap: bool,
 }
 
 impl Stream {
@@ -97,6 +101,7 @@ impl Stream {
             open: 0,
             align: 1,
             starts_function: false,
+            follows_gap: false,
         }
     }
 
@@ -212,7 +217,8 @@ impl Stream {
     fn push(&mut self, data: u32, size: u8, shape: Shape) -> &mut Atom {
         let align = std::mem::replace(&mut self.align, 1);
         let starts_function = std::mem::take(&mut self.starts_function);
-        self.atoms.push(Atom { data, size, shape, align, starts_function, fuses: false });
+        let follows_gap = std::mem::take(&mut self.follows_gap);
+        self.atoms.push(Atom { data, size, shape, align, starts_function, follows_gap, fuses: false });
         self.atoms.last_mut().expect("it was just pushed")
     }
 }

@@ -133,7 +133,7 @@ impl Packer<'_> {
                 self.close_bundle_keeping_pair(index);
             }
             let mask = u32::from(atom.align) - 1;
-            self.offset = (self.offset + mask) & !mask;
+            self.offset = (self.offset + BUNDLE_SIZE * u32::from(atom.follows_gap) + mask) & !mask;
             let mut lead = 0;
             if let Shape::Call { .. } = atom.shape {
                 let spare = self.space() - u32::from(atom.size);

@@ -60,6 +60,6 @@ pub use iced_x86;
 pub use live::Live;
 pub use map::{AddressMap, CopiedInstruction, ReturnSequence};
 pub use op::{Label, Op, Reference, Target};
-pub use output::{Assembled, TRAP_SECTION};
+pub use output::{Assembled, GAP, TRAP_SECTION};
 pub use report::{Cause, Growth};
 pub use sandbox::{Sandbox, UnknownSandbox};

@@ -13,6 +13,9 @@ use std::ops::Range;
 const CS_PREFIX: u8 = 0x2e;
 const HLT: u8 = 0xf4;
 
+/// What [`Assembler::align_after_gap`] leaves: a bundle of `ud2`, which padding never is.
+pub const GAP: &[u8] = [[0x0f, 0x0b]; BUNDLE_SIZE as usize / 2].as_flattened();
+
 /// The section that explains traps. `docs/abi.md` gives its format.
 pub const TRAP_SECTION: &str = ".halite.traps";
 
@@ -163,6 +166,9 @@ impl Layout<'_> {
             if offset > code.len() {
                 growth[if dead { Cause::DeadPadding } else { Cause::NopPadding }] += (offset - code.len()) as i64;
                 if dead { code.resize(offset, HLT) } else { fill_with_nops(&mut code, offset) }
+                if atom.follows_gap {
+                    code[offset - GAP.len()..].copy_from_slice(GAP);
+                }
             }
             if let Shape::Jump { opcode, long } = atom.shape {
                 let distance = self.placements[atom.data as usize].offset.wrapping_sub(placement.end(atom));

@@ -7,9 +7,9 @@ use crate::layout::Layout;
 use crate::notes;
 use crate::options::Strip;
 use crate::parallel;
-use crate::plan::WORD;
 use crate::relocate::Relocator;
 use crate::sections::{Content, Table, is_reversed};
+use crate::shortcuts::{self, CHECK_SIZE};
 use crate::symtab::SymbolTable;
 use object::{I64, U64, elf, pod};
 
@@ -72,6 +72,10 @@ impl Writer<'_> {
                 let section = plan.program.section(id);
                 output[..section.data.len()].copy_from_slice(&section.data);
                 self.relocator.apply(id, section.relocations, 0, address, output)?;
+                for &(offset, number) in plan.shortcuts.checks.get(&id).into_iter().flatten() {
+                    let check = shortcuts::check(address + offset, self.layout.slot(number), self.layout.stub(number));
+                    output[offset as usize - CHECK_SIZE..][..CHECK_SIZE].copy_from_slice(&check);
+                }
                 if is_reversed(section) {
                     output.reverse();
                     output.chunks_mut(plan.program.space.word).for_each(<[u8]>::reverse);
@@ -86,7 +90,6 @@ impl Writer<'_> {
 
     fn write_table(&self, table: Table, address: u64, output: &mut [u8]) -> Result<()> {
         let (layout, plan) = (self.layout, self.layout.plan);
-        let slot = |number: usize| layout.table(Table::IfuncSlots).address + WORD * number as u64;
         match table {
             Table::Notes => notes::write(layout, output),
             Table::Got => {
@@ -97,12 +100,12 @@ impl Writer<'_> {
             Table::IfuncStubs => {
                 let stub = plan.stub.as_ref().expect("the table exists only with its stub");
                 for (number, code) in output.chunks_mut(stub.size() as usize).enumerate() {
-                    stub.write(address + number as u64 * stub.size(), slot(number), code);
+                    stub.write(layout.stub(number), layout.slot(number), code);
                 }
             }
             Table::IfuncRelocations => {
-                let relocations = plan.needs.ifuncs.iter().enumerate().map(|(number, &resolver)| Rela {
-                    r_offset: U64::new(LE, slot(number)),
+                let relocations = plan.needs.ifuncs.keys().enumerate().map(|(number, &resolver)| Rela {
+                    r_offset: U64::new(LE, layout.slot(number)),
                     r_info: Rela::r_info(LE, false, 0, elf::R_X86_64_IRELATIVE),
                     r_addend: I64::new(LE, layout.place_address(resolver).unwrap_or(0) as i64),
                 });

@@ -7,8 +7,9 @@ use crate::error::{Error, Result};
 use crate::headers::MAX_EXTRA_SECTIONS;
 use crate::markers::Marker;
 use crate::objects::{PerSection, Role, SectionId};
-use crate::plan::Plan;
+use crate::plan::{Plan, WORD};
 use crate::sections::{Class, Content, Table};
+use crate::shortcuts::CHECK_SIZE;
 use crate::symbols::{GlobalId, Place, Target};
 use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE, TEXT_START};
 use object::elf;
@@ -280,12 +281,26 @@ impl<'a> Layout<'a> {
 
     /// The address that code sees for a symbol. That of an indirect function is its stub's.
     pub fn address(&self, target: Target) -> Option<u64> {
-        if target.kind == elf::STT_GNU_IFUNC
-            && let Some(number) = self.plan.needs.ifuncs.get_index_of(&target.place)
-        {
-            return Some(self.table(Table::IfuncStubs).address + number as u64 * self.plan.stub.as_ref()?.size());
-        }
-        self.place_address(target.place)
+        self.ifunc_number(target).map(|number| self.stub(number)).or_else(|| self.place_address(target.place))
+    }
+
+    /// Where a direct branch to an indirect function goes, if it has a shortcut.
+    pub fn shortcut(&self, target: Target) -> Option<u64> {
+        Some(self.place_address(self.plan.shortcuts.versions[self.ifunc_number(target)?]?)? - CHECK_SIZE as u64)
+    }
+
+    fn ifunc_number(&self, target: Target) -> Option<usize> {
+        (target.kind == elf::STT_GNU_IFUNC).then(|| self.plan.needs.ifuncs.get_index_of(&target.place))?
+    }
+
+    /// The address of an indirect function's stub.
+    pub fn stub(&self, number: usize) -> u64 {
+        self.table(Table::IfuncStubs).address + number as u64 * self.plan.stub.as_ref().map_or(0, |stub| stub.size())
+    }
+
+    /// The address of the word that holds the choice of an indirect function's resolver.
+    pub fn slot(&self, number: usize) -> u64 {
+        self.table(Table::IfuncSlots).address + WORD * number as u64
     }
 
     fn marker_address(&self, marker: Marker) -> u64 {

@@ -45,6 +45,7 @@ mod sandbox;
 mod script;
 mod sections;
 mod select;
+mod shortcuts;
 mod space;
 mod support;
 mod symbols;

@@ -19,8 +19,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 #[derive(Default)]
 pub struct Needs<'data> {
     pub got: IndexSet<GotEntry<'data>, FxBuildHasher>,
-    /// The resolvers of the indirect functions.
-    pub ifuncs: IndexSet<Place<'data>, FxBuildHasher>,
+    /// The resolvers of the indirect functions, with their sizes.
+    pub ifuncs: IndexMap<Place<'data>, u64, FxBuildHasher>,
     pub commons: IndexSet<GlobalId, FxBuildHasher>,
     pub imports: IndexSet<GlobalId, FxBuildHasher>,
 }
@@ -62,7 +62,7 @@ impl<'data> Needs<'data> {
         if let Place::Common { id, .. } = target.place {
             self.commons.insert(id);
         } else if target.kind == elf::STT_GNU_IFUNC {
-            self.ifuncs.insert(target.place);
+            self.ifuncs.entry(target.place).or_insert(target.size);
         }
     }
 
@@ -107,7 +107,7 @@ impl<'data> Needs<'data> {
 
     /// The sections of the indirect functions' resolvers.
     pub fn resolvers(&self) -> impl Iterator<Item = SectionId> {
-        self.ifuncs.iter().filter_map(|place| match place {
+        self.ifuncs.keys().filter_map(|place| match place {
             Place::Section { id, .. } => Some(*id),
             _ => None,
         })

@@ -8,6 +8,7 @@ use crate::objects::all_sections;
 use crate::program::Program;
 use crate::reach::Live;
 use crate::sections::{Gathering, OutputSection, Table, output_name};
+use crate::shortcuts::Shortcuts;
 use crate::support::IfuncStub;
 use crate::symbols::Place;
 use crate::unwind::Unwind;
@@ -25,6 +26,7 @@ pub struct Plan<'a> {
     pub merged: Merged,
     /// The code of every IFUNC stub, if there is any.
     pub stub: Option<IfuncStub>,
+    pub shortcuts: Shortcuts<'a>,
     pub sections: Vec<OutputSection<'a>>,
 }
 
@@ -40,6 +42,7 @@ impl<'a> Plan<'a> {
         }
         let merged = Merged::new(program, live);
         let stub = (!needs.ifuncs.is_empty()).then(IfuncStub::assemble);
+        let shortcuts = Shortcuts::find(program, &needs);
 
         let mut sections = Gathering::of_inputs(program, live, &merged);
         sections.add_table(Table::Notes, notes::size(program, &needs), 4);
@@ -59,7 +62,7 @@ impl<'a> Plan<'a> {
                 sections.add_common(id, common.size, alignment);
             }
         }
-        Ok(Self { program, unwind, needs, merged, stub, sections: sections.finish() })
+        Ok(Self { program, unwind, needs, merged, stub, shortcuts, sections: sections.finish() })
     }
 }
 

@@ -180,6 +180,13 @@ impl<'a> Relocator<'a> {
         let target = self.layout.plan.program.target(id, relocation);
         let addend = relocation.r_addend.get(LE);
         let measured = match quantity {
+            Quantity::Address
+                if let Some(check) = self.layout.shortcut(target)
+                    && addend == -4
+                    && is_branch(section, relocation) =>
+            {
+                Some(check.wrapping_add_signed(addend))
+            }
             Quantity::Address => self.sum(target, addend),
             Quantity::Size => Some(target.size.wrapping_add_signed(addend)),
             Quantity::Got => Some(self.got.wrapping_add_signed(addend)),

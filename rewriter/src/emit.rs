@@ -13,7 +13,7 @@ use crate::translation::Translation;
 use crate::unwind::Unwind;
 use crate::{Error, Options};
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
-use halite_assembler::{Assembled, Assembler, Cause, Class, Label, Live, Op, Reference};
+use halite_assembler::{Assembled, Assembler, Cause, Class, Label, Live, Op, Reference, Sandbox};
 use halite_verifier::layout::BUNDLE_SIZE;
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 use object::elf;
@@ -162,6 +162,12 @@ impl<'o> Emitter<'_, 'o> {
     fn enter(&mut self, block: Node, first: &Lifted, section_start: Address) -> Result<(), Box<dyn std::error::Error>> {
         let has = |marks| self.found.code.outline.has(first.start(), marks);
         let (label, restored) = (self.labels[block as usize], self.found.parking.stub(block));
+        if self.found.code.outline.likely_versions.contains(&first.start()) && self.asm.sandbox() == Sandbox::X86_64 {
+            if self.asm.falls_through() {
+                self.asm.emit(jump(label))?;
+            }
+            self.asm.align_after_gap();
+        }
         if has(Marks::FUNCTION) {
             self.asm.begin_function();
             // The section's alignment is all that shows a function to have been aligned on purpose.

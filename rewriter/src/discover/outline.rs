@@ -5,7 +5,12 @@ use crate::text::{Address, Text};
 use crate::unwind::Unwind;
 use halite_assembler::elf::Object;
 use object::elf;
+use rustc_hash::FxHashSet;
 use std::ops::Range;
+
+/// How glibc ends the names of the versions that it chooses on a processor with x86-64-v3.
+const LIKELY_VERSIONS: [&str; 6] =
+    ["_avx2", "_avx2_movbe", "_avx2_unaligned_erms", "_avx_unaligned_erms", "_fma", "_sse41"];
 
 /// Facts about one address.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -37,12 +42,15 @@ impl std::ops::BitOr for Marks {
     }
 }
 
+#[derive(Default)]
 pub struct Outline {
     marks: Vec<Marks>,
     /// The starts of functions and sections, in order. A function runs to the next.
     pub functions: Vec<Address>,
     /// The declared extents of functions, merged and in order.
     extents: Vec<Range<Address>>,
+    /// The functions that an IFUNC's resolver is likely to choose. The linker wants room before them.
+    pub likely_versions: FxHashSet<Address>,
     /// What is surely code.
     pub(super) roots: Vec<Address>,
     /// Global symbols of no type, then section starts: what may be code though nothing here refers to it.
@@ -51,13 +59,15 @@ pub struct Outline {
 
 impl Outline {
     pub(super) fn new(object: &Object, text: &Text, unwind: &Unwind) -> Self {
-        let marks = vec![Marks::default(); text.bytes.len()];
-        let mut outline =
-            Self { marks, functions: Vec::new(), extents: Vec::new(), roots: Vec::new(), untyped: Vec::new() };
+        let mut outline = Self { marks: vec![Marks::default(); text.bytes.len()], ..Self::default() };
         for (id, symbol) in object.each_symbol() {
             let Some(start) = text.place(object, id, 0).map(|place| place.address) else { continue };
             if !symbol.is_local() {
                 outline.set(start, Marks::GLOBAL);
+                let has_ending = |ending: &&str| symbol.name.ends_with(ending.as_bytes());
+                if symbol.name.starts_with(b"__") && LIKELY_VERSIONS.iter().any(has_ending) {
+                    outline.likely_versions.insert(start);
+                }
             }
             match symbol.kind {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => {
