@@ -165,7 +165,11 @@ impl Layout<'_> {
             let offset = placement.offset as usize;
             if offset > code.len() {
                 growth[if dead { Cause::DeadPadding } else { Cause::NopPadding }] += (offset - code.len()) as i64;
-                if dead { code.resize(offset, HLT) } else { fill_with_nops(&mut code, offset) }
+                if dead {
+                    code.resize(offset, HLT)
+                } else {
+                    fill_with_nops(&mut code, offset)
+                }
                 if atom.follows_gap {
                     code[offset - GAP.len()..].copy_from_slice(GAP);
                 }

@@ -2,12 +2,13 @@
 
 use crate::chart;
 use crate::process::{Halite, succeed};
-use crate::schemes::{Builder, Program, Scheme};
+use crate::schemes::{Builder, LAYOUTS, Program, Scheme};
 use crate::statistics::{geometric_mean, median, percent, quartiles};
 use crate::workloads::{WORKLOADS, Workload};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use object::{Object, ObjectSection, SectionKind};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Print the run-time overhead and code growth over native code
@@ -31,6 +32,9 @@ pub struct Args {
     #[arg(value_parser = WORKLOADS.each_ref().map(Workload::name))]
     names: Vec<String>,
 }
+
+/// For each scheme that a workload can be built for, the native program and the sandboxed one.
+type Pairs = Vec<Option<[Program; 2]>>;
 
 /// A workload's results.
 struct Row {
@@ -73,10 +77,11 @@ impl Args {
         println!("|---|--:|{}", "--:|".repeat(headings.len()));
         let mut rows = Vec::new();
         for workload in WORKLOADS.iter().filter(|it| self.names.is_empty() || self.names.contains(&it.name().into())) {
-            let pairs: Vec<_> =
-                schemes.iter().map(|&scheme| builder.build(workload, scheme)).collect::<Result<_, _>>()?;
-            let Some([native, sandboxed]) = pairs.iter().flatten().next() else { continue };
-            let mut row = measure(workload, &pairs, self.rounds)?;
+            let build = |layout| schemes.iter().map(|&scheme| builder.build(workload, scheme, layout)).collect();
+            let layouts = if first.is_ported() { 1 } else { LAYOUTS };
+            let layouts: Vec<Pairs> = (0..layouts).map(build).collect::<Result<_, _>>()?;
+            let Some([native, sandboxed]) = layouts[0].iter().flatten().next() else { continue };
+            let mut row = measure(workload, &layouts, self.rounds)?;
             if !first.is_ported() {
                 row.size = Some(code_size(&sandboxed.file)? / code_size(&native.file)?);
             }
@@ -88,36 +93,34 @@ impl Args {
     }
 }
 
-/// Runs every program once a round, starting with another each time, and checks each output.
-fn measure(workload: &'static Workload, pairs: &[Option<[Program; 2]>], rounds: u32) -> anyhow::Result<Row> {
-    let mut programs: Vec<&Program> = Vec::new();
-    let mut index_of = |program| {
-        programs.iter().position(|&known| known == program).unwrap_or_else(|| {
-            programs.push(program);
-            programs.len() - 1
-        })
+/// Takes the layouts in turn.
+fn measure(workload: &'static Workload, layouts: &[Pairs], rounds: u32) -> anyhow::Result<Row> {
+    let times = (0..rounds as usize).map(|number| round(&layouts[number % layouts.len()], number));
+    let times: Vec<_> = times.collect::<Result<_, _>>()?;
+    let ratios = |scheme: usize| {
+        let ratios = times.iter().map(|times| times[scheme].map(|[native, sandboxed]| sandboxed / native));
+        ratios.collect::<Option<Vec<_>>>().map(quartiles)
     };
-    let pairs = Vec::from_iter(pairs.iter().map(|pair| pair.as_ref().map(|pair| pair.each_ref().map(&mut index_of))));
+    let native = median(times.iter().filter_map(|times| Some(times.iter().flatten().next()?[0])));
+    Ok(Row { workload, native, ratios: (0..layouts[0].len()).map(ratios).collect(), size: None })
+}
 
-    let (mut times, mut outputs) = (vec![Vec::new(); programs.len()], vec![Vec::new(); programs.len()]);
-    for round in 0..rounds as usize {
-        for index in (0..programs.len()).map(|turn| (turn + round) % programs.len()) {
-            let output = succeed(&mut programs[index].command())?;
-            times[index].push(String::from_utf8(output.stderr)?.trim().parse::<f64>().context("a workload's time")?);
-            outputs[index] = output.stdout;
-        }
-        for &[native, sandboxed] in pairs.iter().flatten() {
-            let command = programs[sandboxed].command();
-            ensure!(
-                outputs[sandboxed] == outputs[native],
-                "{command:?} printed something else than the native program"
-            );
-        }
+/// Runs every program once, starting with another in each round, and checks each output. Returns the times of each pair.
+fn round(pairs: &Pairs, number: usize) -> anyhow::Result<Vec<Option<[f64; 2]>>> {
+    let mut programs = Vec::from_iter(BTreeSet::from_iter(pairs.iter().flatten().flatten()));
+    let first = number % programs.len();
+    programs.rotate_left(first);
+    let mut runs = BTreeMap::new();
+    for program in programs {
+        let output = succeed(&mut program.command())?;
+        let time: f64 = String::from_utf8(output.stderr)?.trim().parse().context("a workload's time")?;
+        runs.insert(program, (time, output.stdout));
     }
-    let ratios =
-        |[native, sandboxed]: [usize; 2]| quartiles(times[sandboxed].iter().zip(&times[native]).map(|(a, b)| a / b));
-    let ratios = pairs.iter().map(|pair| pair.map(ratios)).collect();
-    Ok(Row { workload, native: median(times[0].clone()), ratios, size: None })
+    for [native, sandboxed] in pairs.iter().flatten() {
+        let command = sandboxed.command();
+        ensure!(runs[sandboxed].1 == runs[native].1, "{command:?} printed something else than the native program");
+    }
+    Ok(pairs.iter().map(|pair| pair.as_ref().map(|pair| pair.each_ref().map(|program| runs[program].0))).collect())
 }
 
 fn print_row(row: &Row) {

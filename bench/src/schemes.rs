@@ -9,6 +9,12 @@ use std::path::{Path, PathBuf};
 /// What Wasmtime and wasm2c both take, of what makes WebAssembly faster. Only Wasmtime has SIMD.
 const WASM: &str = "--target=wasm32-wasi -mbulk-memory -mnontrapping-fptoint";
 
+/// Where code lies in its cache lines and pages changes a run's time by a point or two. So a program with the system's
+/// libraries is linked this many times, each with its code further on.
+pub const LAYOUTS: usize = 7;
+/// How much further. It is no multiple of a cache line or a bundle.
+const SHIFT: usize = 4 * 64 + 16;
+
 /// A way to sandbox a workload.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Scheme {
@@ -53,7 +59,7 @@ impl Scheme {
 }
 
 /// A built program.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Program {
     pub file: PathBuf,
     /// What runs it, with which arguments, unless it runs by itself.
@@ -85,9 +91,9 @@ impl Builder {
     }
 
     /// The native program and the sandboxed one, if the workload can be built for `scheme`.
-    pub fn build(&self, workload: &Workload, scheme: Scheme) -> anyhow::Result<Option<[Program; 2]>> {
+    pub fn build(&self, workload: &Workload, scheme: Scheme, layout: usize) -> anyhow::Result<Option<[Program; 2]>> {
         if !scheme.is_ported() {
-            return self.with_system_libraries(workload, scheme).map(Some);
+            return self.with_system_libraries(workload, scheme, layout).map(Some);
         }
         let is_32 = matches!(scheme, Scheme::Nacl32 | Scheme::Nacl32AnyBase);
         let is_nacl = is_32 || scheme == Scheme::Nacl64;
@@ -128,7 +134,12 @@ impl Builder {
     }
 
     /// Links the same objects both ways.
-    fn with_system_libraries(&self, workload: &Workload, scheme: Scheme) -> anyhow::Result<[Program; 2]> {
+    fn with_system_libraries(
+        &self,
+        workload: &Workload,
+        scheme: Scheme,
+        layout: usize,
+    ) -> anyhow::Result<[Program; 2]> {
         let directory = self.directory.join(workload.name());
         let compile = |driver, source: PathBuf, name| {
             let step = Step::new(driver, "-O2 -c -I/usr/include/lua5.4").files([source]);
@@ -137,12 +148,16 @@ impl Builder {
         let thread =
             (scheme == Scheme::Threaded).then(|| compile("cc", own_file("workloads/second-thread.c"), "thread.o"));
         let thread = thread.transpose()?;
-        let output = directory.join(if thread.is_some() { "threaded" } else { "plain" });
+        let output = directory.join(format!("{}-{layout}", if thread.is_some() { "threaded" } else { "plain" }));
+        let shift =
+            Step::new("as", &format!("--defsym SHIFT={}", layout * SHIFT)).files([own_file("workloads/shift.s")]);
+        let added =
+            Vec::from_iter([shift.make(directory.join(format!("shift-{layout}.o")))?].into_iter().chain(thread));
 
         let [baseline, module] = if workload.file.ends_with(".rs") {
             let rustc = || {
                 let step = Step::new("rustc", "--edition 2024 -O -C strip=debuginfo").files([workload.source()]);
-                thread.iter().fold(step, |step, object| step.flag("-Clink-arg=", object))
+                added.iter().fold(step, |step, object| step.flag("-Clink-arg=", object))
             };
             [
                 rustc().words("-C target-feature=+crt-static"),
@@ -151,7 +166,7 @@ impl Builder {
         } else {
             let (driver, main) = (workload.driver(), compile(workload.driver(), workload.source(), "main.o")?);
             [Step::new(driver, "-static -Wl,--gc-sections"), Step::new(&self.halite, driver)]
-                .map(|step| step.files([&main]).files(&thread).words(workload.libraries))
+                .map(|step| step.files([&main]).files(&added).words(workload.libraries))
         };
         let base = BASES[usize::from(scheme == Scheme::BaseZero)];
         let module = self.sandboxed(module.make(output.with_extension("sbx"))?, base);
