@@ -24,7 +24,7 @@ pub struct Assembler<'a> {
     pub(crate) growth: Growth,
     /// The first misuse of a method that returns no `Result`.
     pub(crate) misuse: Option<Error>,
-    pub(crate) expects_threads: bool,
+    pub(crate) marks_every_call: bool,
     names: FxHashMap<Vec<u8>, SymbolId>,
 }
 
@@ -93,7 +93,7 @@ impl<'a> Assembler<'a> {
             traps: Vec::new(),
             growth: Growth::default(),
             misuse: None,
-            expects_threads: false,
+            marks_every_call: false,
             names: FxHashMap::default(),
         }
     }
@@ -116,10 +116,10 @@ impl<'a> Assembler<'a> {
         self.object.sandbox
     }
 
-    /// Spends five bytes on each call that follows, so that all of them stay fast in an instance with several threads.
-    /// Otherwise only those whose padding has that much room do, which is about five in six.
-    pub fn expect_threads(&mut self) {
-        self.expects_threads = true;
+    /// Spends five bytes on a marker for each call that follows. Otherwise about one in six has none, and where calls are
+    /// jumps it takes a detour, at which a debugger's `next` would stop.
+    pub fn mark_every_call(&mut self) {
+        self.marks_every_call = true;
     }
 
     /// Puts the code that follows into a new section, which a linker can drop alone.

@@ -29,9 +29,6 @@ pub struct Args {
     /// The sandbox: x86_64, nacl64 or nacl32
     #[arg(long, default_value_t)]
     target: Sandbox,
-    /// Spend five more bytes on each call, which makes programs that start threads faster
-    #[arg(long)]
-    threads: bool,
     /// Leave out DWARF
     #[arg(long, short = 'S')]
     strip_debug: bool,
@@ -43,13 +40,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let preserve = self.preserve.iter().map(|name| name.as_bytes().to_vec()).collect();
-        let options = Options {
-            sandbox: self.target,
-            expect_threads: self.threads,
-            strip_debug: self.strip_debug,
-            list_traps: self.report,
-            preserve,
-        };
+        let options =
+            Options { sandbox: self.target, strip_debug: self.strip_debug, list_traps: self.report, preserve };
         let rewritten = rewrite(&self.input, &options).with_context(|| printable(self.input.as_os_str().as_bytes()))?;
         if let Some(output) = &self.output {
             write_file(output, &rewritten.bytes, FileMode::Data)?;

@@ -42,6 +42,9 @@ pub struct Args {
     /// Do not put the sandbox at address zero
     #[arg(long)]
     no_zero_base: bool,
+    /// How functions return while there is one thread [default: what suits the processor]
+    #[arg(long, value_name = "HOW")]
+    returns: Option<Returns>,
     /// Do not put seccomp and Landlock around the process
     #[arg(long)]
     no_second_wall: bool,
@@ -51,6 +54,12 @@ pub struct Args {
     /// A module or a source file to build, then the guest's arguments
     #[arg(value_names = ["MODULE", "ARGS"], num_args = 1.., required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Returns {
+    Ret,
+    Jump,
 }
 
 impl Args {
@@ -97,6 +106,7 @@ impl Args {
         config = self.dir.iter().fold(config, Config::dir);
         config = self.dir_ro.iter().fold(config, Config::dir_read_only);
         config = self.timeout.into_iter().fold(config, Config::timeout);
+        config = self.returns.map(|how| how == Returns::Jump).into_iter().fold(config, Config::return_by_jump);
         let variables = self.env.iter().filter_map(variable);
         variables.fold(config, |config, (name, value)| config.env(name, value))
     }

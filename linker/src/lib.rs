@@ -15,6 +15,7 @@ mod archive;
 mod carried;
 mod check;
 mod command_line;
+mod detours;
 mod elf;
 mod error;
 mod fields;
@@ -92,9 +93,8 @@ pub fn link(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
 pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -> Result<Linked> {
     let files = files::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
-    let selection = select::select(&files.files, &mut redirects, options)?;
-    let chosen = &selection.objects;
-    let sandboxed = sandbox::rewrite(&selection, options)?;
+    let chosen = &select::select(&files.files, &mut redirects, options)?;
+    let sandboxed = sandbox::rewrite(chosen, options)?;
     let objects = objects::parse_all(chosen, &sandboxed, options.strip)?;
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = reach::mark(&program);

@@ -4,7 +4,7 @@ use crate::elf::each_global;
 use crate::error::{Error, Result};
 use crate::options::{Options, Strip};
 use crate::parallel;
-use crate::select::{Chosen, Selection};
+use crate::select::Chosen;
 use halite_rewriter::{rewrite_object, sandbox_of};
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
@@ -13,10 +13,9 @@ use std::borrow::Cow;
 ///
 /// Assembly may keep a register across a call to another object, against the calling convention.
 /// The callee's object is then rewritten again to honour that, which may in turn bind its callees.
-pub fn rewrite<'data>(selection: &Selection<'data>, options: &Options) -> Result<Vec<Cow<'data, [u8]>>> {
-    let (chosen, expect_threads) = (&selection.objects, selection.has_threads || options.threads);
+pub fn rewrite<'data>(chosen: &[Chosen<'data>], options: &Options) -> Result<Vec<Cow<'data, [u8]>>> {
     let (sandbox, strip_debug) = (options.sandbox, options.strip != Strip::Nothing);
-    let mut rewriting = halite_rewriter::Options { sandbox, strip_debug, expect_threads, ..Default::default() };
+    let mut rewriting = halite_rewriter::Options { sandbox, strip_debug, ..Default::default() };
     let mut sandboxed: Vec<_> = chosen.iter().map(|object| Cow::Borrowed(object.bytes)).collect();
     // The rewriter says what is wrong with an object of another target or format.
     let is_done = |number: &usize| matches!(sandbox_of(chosen[*number].bytes), Ok(Some(found)) if found == sandbox);

@@ -44,19 +44,12 @@ pub struct Chosen<'data> {
     position: usize,
 }
 
-pub struct Selection<'data> {
-    /// In link order.
-    pub objects: Vec<Chosen<'data>>,
-    /// Whether one of them can start a thread.
-    pub has_threads: bool,
-}
-
-/// The objects of the link. If the unwinder is one, its wrapper is added and redirected to.
+/// The objects of the link, in order. If the unwinder is one, its wrapper is added and redirected to.
 pub fn select<'data>(
     files: &'data [File<'data>],
     redirects: &mut Redirects,
     options: &Options,
-) -> Result<Selection<'data>> {
+) -> Result<Vec<Chosen<'data>>> {
     let mut selector = Selector {
         files,
         redirects,
@@ -78,8 +71,8 @@ pub fn select<'data>(
     for position in 0..files.len() {
         selector.add_file(position)?;
     }
-    let is_defined = |name: &str| selector.names.get(name.as_bytes()).is_some_and(|name| name.state == State::Defined);
-    let [has_unwinder, has_threads] = [support::FIND_FDE, interface::THREAD_STARTER].map(is_defined);
+    let has_unwinder =
+        selector.names.get(support::FIND_FDE.as_bytes()).is_some_and(|name| name.state == State::Defined);
     let Selector { mut chosen, stand_ins, .. } = selector;
     chosen.sort_by_key(|object| object.position);
     stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
@@ -88,7 +81,7 @@ pub fn select<'data>(
         let (origin, position) = (support::ORIGIN.into(), files.len());
         chosen.push(Chosen { origin, bytes, reason: Reason::System, scope: None, position });
     }
-    Ok(Selection { objects: chosen, has_threads })
+    Ok(chosen)
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -1,14 +1,16 @@
 //! Leaves out the versions of glibc's string functions that are not worth their room in a sandbox.
 //!
 //! An IFUNC's resolver refers to one version for each family of processors, as `__NAME_FAMILY`, and they all compute
-//! the same. So a reference to any of them may go to the SSE2 one, which every processor runs.
+//! the same. So a reference to any of them may go to an SSE one, which every processor with AVX runs.
 
 /// `cpuid` hides AVX-512 and transactional memory. The other two serve only processors that have no AVX2.
 const LEFT_OUT: [&str; 5] = ["evex", "avx512", "rtm", "ssse3", "sse42"];
 /// What a family's name may start with.
 const FAMILIES: [&str; 3] = ["_avx", "_evex", "_ss"];
 /// The better first.
-const BASELINES: [&str; 2] = ["_sse2_unaligned", "_sse2"];
+const BASELINES: &[&str] = &["_sse2_unaligned", "_sse2"];
+/// The SSE2 string comparisons are large, and the SSE4.2 ones do not depend on them, as some other functions do.
+const COMPARISON_BASELINES: &[&str] = &["_sse2_unaligned", "_sse42", "_sse2"];
 
 /// An object with more references than this is no resolver of glibc's, and is not searched.
 pub const MAX_REFERENCES: usize = 64;
@@ -18,11 +20,14 @@ pub fn stand_in<'data>(name: &[u8], references: &[&'data [u8]]) -> Option<&'data
     // Such names belong to the implementation.
     let name = str::from_utf8(name).ok().filter(|name| name.starts_with("__"))?;
     let (function, family) = name.split_at(FAMILIES.iter().filter_map(|start| name.find(start)).min()?);
-    family.split('_').find(|word| LEFT_OUT.contains(word))?;
-    BASELINES.iter().find_map(|baseline| {
+    let is_comparison = function.contains("cmp");
+    family.split('_').find(|word| LEFT_OUT.contains(word) || (is_comparison && *word == "sse2"))?;
+    let baselines = if is_comparison { COMPARISON_BASELINES } else { BASELINES };
+    let stand_in = baselines.iter().find_map(|baseline| {
         let is_wanted = |other: &&[u8]| other.strip_prefix(function.as_bytes()) == Some(baseline.as_bytes());
         references.iter().copied().find(is_wanted)
-    })
+    });
+    stand_in.filter(|&stand_in| stand_in != name.as_bytes())
 }
 
 #[cfg(test)]
@@ -36,5 +41,12 @@ mod tests {
         assert_eq!(["__f_avx2_rtm", "__f_evex_movbe", "__f_ssse3"].map(replace), [Some("__f_sse2_unaligned"); 3]);
         assert_eq!(replace("__f_l_sse42"), Some("__f_l_sse2"));
         assert_eq!(["__f_avx2", "__f_sse2", "__h_sse42", "g_evex"].map(replace), [None; 4]);
+    }
+
+    #[test]
+    fn only_a_comparison_loses_its_sse2_version() {
+        let references = ["__cmp_sse2", "__cmp_sse42", "__span_sse2", "__span_sse42"].map(str::as_bytes);
+        let replaced = references.map(|name| stand_in(name, &references));
+        assert_eq!(replaced, [Some(references[1]), None, None, Some(references[2])]);
     }
 }

@@ -1,5 +1,6 @@
 //! Feeds the discovered code to the assembler, with labels for its addresses and liveness for its guards.
 
+use crate::Error;
 use crate::discover::{Code, Marks};
 use crate::dispatch::{self, Copies};
 use crate::graph::{Graph, Node};
@@ -11,7 +12,6 @@ use crate::pointers::{Site, holds_program_data};
 use crate::text::{Address, Place, Text};
 use crate::translation::Translation;
 use crate::unwind::Unwind;
-use crate::{Error, Options};
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
 use halite_assembler::{Assembled, Assembler, Cause, Class, Label, Live, Op, Reference, Sandbox};
 use halite_verifier::layout::BUNDLE_SIZE;
@@ -47,12 +47,14 @@ pub struct Emitter<'a, 'o> {
     return_address_loads: Vec<Address>,
 }
 
-pub fn emit<'o>(object: Object<'o>, found: Analysis, options: &Options) -> Result<(Assembled<'o>, Originals), Error> {
+pub fn emit<'o>(object: Object<'o>, found: Analysis) -> Result<(Assembled<'o>, Originals), Error> {
     let Analysis { text, code, graph, .. } = found;
     let markers = marker_relocations(&object, text);
+    // A debugger cannot step through a detour.
+    let has_lines = object.sections.iter().any(|section| *section.name == *b".debug_line");
     let mut asm = Assembler::extending(object);
-    if options.expect_threads {
-        asm.expect_threads();
+    if has_lines {
+        asm.mark_every_call();
     }
     asm.reserve(code.instructions.len());
     let labels = (0..graph.block_count()).map(|_| asm.label()).collect();

@@ -36,8 +36,6 @@ use halite_assembler::{AddressMap, Assembled};
 pub struct Options {
     /// What to sandbox the code for.
     pub sandbox: Sandbox,
-    /// Spend five bytes on each call, so that all of them stay fast in an instance with several threads.
-    pub expect_threads: bool,
     /// Drop the debug sections instead of rewriting them.
     pub strip_debug: bool,
     /// List the instructions that become traps in the [`Report`].
@@ -94,7 +92,7 @@ pub fn rewrite<'a>(object: Object<'a>, options: &Options) -> Result<Sandboxed<'a
     let descriptive: Vec<SectionId> =
         object.each_section().filter(|(_, s)| !s.is_loaded() && !unwind::is_unwind_data(s)).map(|(id, _)| id).collect();
     let analysis = emit::Analysis { text, unwind, code, graph, liveness, parking, copies };
-    let (Assembled { mut object, maps, growth }, originals) = emit::emit(object, analysis, options)?;
+    let (Assembled { mut object, maps, growth }, originals) = emit::emit(object, analysis)?;
 
     let moved = &relocate::Maps { text, maps: &maps };
     unwind.rebuild(&mut object, moved);

@@ -33,6 +33,7 @@ pub struct Config {
     pub(crate) max_mappings: usize,
     pub(crate) stack_size: u64,
     pub(crate) zero_base: bool,
+    pub(crate) return_by_jump: Option<bool>,
     pub(crate) trace: bool,
 }
 
@@ -54,6 +55,7 @@ impl Default for Config {
             max_mappings: 4096,
             stack_size: 8 << 20,
             zero_base: false,
+            return_by_jump: None,
             trace: false,
         }
     }
@@ -179,6 +181,14 @@ impl Config {
     /// A `nacl32` sandbox runs much faster there, but then no other can be made while it lives.
     pub fn zero_base(mut self, is_wanted: bool) -> Self {
         self.zero_base = is_wanted;
+        self
+    }
+
+    /// Makes a guest with one thread call and return by jumps, or else by `call` and `ret`. Only its speed changes.
+    ///
+    /// The default is jumps on AMD's Zen 5, where most code gains by them. Code that does little but recurse does not.
+    pub fn return_by_jump(mut self, is_wanted: bool) -> Self {
+        self.return_by_jump = Some(is_wanted);
         self
     }
 

@@ -1,20 +1,27 @@
-//! Refuses a machine on which the verifier's guarantees would not hold.
+//! What the machine offers. One on which the verifier's guarantees would not hold is refused.
 
 use crate::{Error, Result};
 use std::arch::x86_64::__cpuid;
 use std::sync::LazyLock;
 
-/// What confinement depends on.
 #[derive(Clone, Copy)]
 struct Machine {
     fsgsbase: bool,
     no_execute: bool,
     avx: bool,
+    /// The family of an AMD processor. Intel leaves it zero.
+    family: u32,
+}
+
+static MACHINE: LazyLock<Machine> = LazyLock::new(Machine::detect);
+
+/// Whether the processor runs most code faster if calls and returns are jumps. Zen 5 does.
+pub(crate) fn prefers_jumps() -> bool {
+    MACHINE.family == 0x1a
 }
 
 /// Checks the processor, the kernel and the calling thread.
 pub(crate) fn check() -> Result<()> {
-    static MACHINE: LazyLock<Machine> = LazyLock::new(Machine::detect);
     // SAFETY: this value only queries. The personality can change, so it is not cached.
     let personality = unsafe { libc::personality(0xffff_ffff) };
     MACHINE.judge(personality).map_err(Error::UnfitMachine)
@@ -24,12 +31,14 @@ impl Machine {
     fn detect() -> Self {
         const HWCAP2_FSGSBASE: u64 = 1 << 1;
         const NO_EXECUTE: u32 = 1 << 20;
+        let extended = __cpuid(0x8000_0001);
         Self {
             // SAFETY: this only reads the auxiliary vector.
             fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
             // Linux on x86-64 enforces the bit whenever the processor reports it.
-            no_execute: __cpuid(0x8000_0001).edx & NO_EXECUTE != 0,
+            no_execute: extended.edx & NO_EXECUTE != 0,
             avx: is_x86_feature_detected!("avx"),
+            family: (extended.eax >> 8 & 0xf) + (extended.eax >> 20 & 0xff),
         }
     }
 

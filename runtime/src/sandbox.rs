@@ -114,7 +114,7 @@ impl Sandbox {
         sandbox.map_fixed(slots, READ_EXECUTE, crossing::trampolines(module.target, base)?, 0)?;
         let words = THREAD_POINTER_WORD.into()..TEXT_START.into();
         sandbox.write_word(words, BASE_WORD, if module.target == Target::X86_64 { base } else { 0 })?;
-        sandbox.map_fast_text()?;
+        sandbox.map_lone_text()?;
         // Pages past the end of the file would raise SIGBUS, so only the stored ones come from it.
         let Range { start, end } = module.rodata;
         let stored = start + module.stored_rodata.next_multiple_of(PAGE);
@@ -150,7 +150,7 @@ impl Sandbox {
         let _ = self.cage.reservation().advise(self.stack.start..self.cage.arena.end, libc::MADV_NOHUGEPAGE);
     }
 
-    /// Sets the word that the fast image loads the thread pointer from.
+    /// Sets the word that a lone thread loads the thread pointer from.
     pub fn set_thread_pointer_word(&self, pointer: u32) -> Result<()> {
         let word = u64::from(THREAD_POINTER_WORD);
         if self.cage.read(Ptr::<u64>::new(word))? == pointer.into() {
@@ -227,7 +227,7 @@ impl Sandbox {
         }
     }
 
-    /// Forgets the host's objects and the guest's threads, and gets fast returns back.
+    /// Forgets the host's objects and the guest's threads, and maps the text for one thread.
     /// The caller must then unmap any shared file.
     pub fn clear(&mut self) -> Result<()> {
         self.cage.clear_host_state();
@@ -235,19 +235,19 @@ impl Sandbox {
         self.data = Mutex::default();
         self.spares = Mutex::default();
         if self.is_threaded() {
-            self.map_fast_text()?;
+            self.map_lone_text()?;
             self.is_threaded.store(false, SeqCst);
         }
         Ok(())
     }
 
     /// The kind of text for this sandbox while it has one thread.
-    pub fn fast_text(&self) -> Text {
-        Text::fast(self.cage.base() == 0)
+    pub fn lone_text(&self) -> Text {
+        Text::for_one_thread(&self.setup.config, &self.setup.module.0.calls, self.cage.base() == 0)
     }
 
-    pub fn map_fast_text(&self) -> Result<()> {
-        self.map_text(self.setup.module.text(self.fast_text())?, self.setup.module.0.touches)
+    pub fn map_lone_text(&self) -> Result<()> {
+        self.map_text(self.setup.module.text(self.lone_text())?, self.setup.module.0.touches)
     }
 
     /// Maps a `text` that `touches` this machine state. No guest code may run after a failure.

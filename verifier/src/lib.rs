@@ -45,6 +45,7 @@ mod x86_64;
 #[path = "../tests/second_opinion/mod.rs"]
 mod second_opinion;
 
+pub use calls::Calls;
 pub use dormant::dormant_image;
 pub use module::{Export, Module, ModuleError, Segment, Tls};
 pub use rule::{Rejection, Rule, Violation};

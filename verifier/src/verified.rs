@@ -126,9 +126,6 @@ impl Verified {
                 _ => {}
             }
         }
-        if let Mode::Threaded { .. } = mode {
-            crate::calls::push_and_jump(text, &self.landings);
-        }
         let (segment, offset) = match mode {
             Mode::Threaded { fs_offset } => (0x64, fs_offset.to_le_bytes()),
             _ => (0x65, THREAD_POINTER_WORD.to_le_bytes()),

@@ -60,12 +60,13 @@ impl Assembler<'_> {
         self.stream.anchor();
         self.stream.put_bytes(&[0xe8]);
         self.stream.put_field(elf::R_X86_64_PLT32, target);
-        self.end_call();
+        // A call that is the access after a step of `%rsp` cannot become a mere jump to a detour.
+        self.end_call(self.marks_every_call || self.guards.open_probe.is_some());
         Ok(())
     }
 
-    fn end_call(&mut self) {
-        self.stream.end(Shape::Call { needs_marker: self.expects_threads });
+    fn end_call(&mut self, needs_marker: bool) {
+        self.stream.end(Shape::Call { needs_marker });
         self.stack_was_accessed();
     }
 
@@ -142,7 +143,7 @@ impl Assembler<'_> {
         } else if self.sandbox() == Sandbox::X86_64 {
             self.stream.anchor();
             self.put_and_then_jump(register, true);
-            self.end_call();
+            self.end_call(true);
         } else {
             self.call_by_jump(jump);
         }

@@ -22,6 +22,7 @@ pub(crate) const X87_WIPER: u32 = TRAMPOLINE_START + 6 * BUNDLE_SIZE + 1;
 const HLT: u8 = 0xf4;
 const POP_R11: &[u8] = &[0x41, 0x5b];
 pub(super) const CALL_R11: &[u8] = &[0x41, 0xff, 0xd3];
+const JMP_R11: &[u8] = &[0x41, 0xff, 0xe3];
 const MOV_RSP_TO_RBX: &[u8] = &[0x48, 0x89, 0xe3];
 const MOV_RSP_TO_R10: &[u8] = &[0x49, 0x89, 0xe2];
 pub(super) const MOV_RSP_TO_R11: &[u8] = &[0x49, 0x89, 0xe3];
@@ -30,6 +31,7 @@ const EMMS: [u8; 2] = [0x0f, 0x77];
 pub(super) const JMP_SHORT: u8 = 0xeb;
 const RET: u8 = 0xc3;
 // Each of these is followed by a 32-bit number.
+const PUSH_NUMBER: &[u8] = &[0x68];
 const FILD_RELATIVE: &[u8] = &[0xdb, 0x05];
 pub(super) const MOV_NUMBER_TO_EAX: &[u8] = &[0xb8];
 const MOV_LOCAL_TO_RSP: &[u8] = &[0x64, 0x48, 0x8b, 0x24, 0x25];
@@ -58,8 +60,9 @@ pub(crate) fn trampolines(target: Target, base: u64) -> Result<&'static File> {
 }
 
 /// Calls the function at `%r11`, with the stack pointer in `%r10` too.
-pub(crate) fn call_springboard(target: Target) -> u32 {
+pub(crate) fn call_springboard(target: Target, by_jump: bool) -> u32 {
     match target {
+        Target::X86_64 if by_jump => RETURN_SLOT - BUNDLE_SIZE + 1,
         Target::X86_64 => RETURN_SLOT - CALL_R11.len() as u32,
         Target::Nacl64 => nacl::CALL_SPRINGBOARD_64,
         Target::Nacl32 => nacl::CALL_SPRINGBOARD_32,
@@ -100,7 +103,8 @@ impl Slots {
     fn put_x86_64(&mut self) {
         self.put(SYSCALL_SLOT, &[MOV_RSP_TO_R11, &leave_for(offset_of!(HostThread, syscall))]);
         self.put(CPUID_SLOT, &[MOV_RSP_TO_RBX, &leave_for(offset_of!(HostThread, cpuid))]);
-        self.put(call_springboard(Target::X86_64), &[CALL_R11]);
+        self.put(call_springboard(Target::X86_64, false), &[CALL_R11]);
+        self.put(call_springboard(Target::X86_64, true), &[PUSH_NUMBER, &RETURN_SLOT.to_le_bytes(), JMP_R11]);
         self.put_64_bit(Target::X86_64);
     }
 

@@ -6,18 +6,19 @@
 
 mod crew;
 mod source;
+mod text;
 
 pub(crate) use source::Source;
+pub(crate) use text::Text;
 
-use crate::crossing::{self, HostThread, segments};
+use crate::crossing::{self, segments};
 use crate::explain::Explainer;
 use crate::{Config, Error, Func, Params, Result, Results, Target, machine, sys};
 use crew::Crew;
 use halite_verifier::layout::TEXT_START;
-use halite_verifier::{Mode, Segment, Verified, verify_in_parallel};
+use halite_verifier::{Calls, Mode, Segment, Verified, verify_in_parallel};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -35,35 +36,7 @@ pub(crate) struct Tls {
     pub align: u64,
 }
 
-/// A patched form of the text.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Text {
-    /// Returns use `ret`, so nothing but one thread may write the sandbox's memory.
-    Fast,
-    /// Like `Fast`, and quicker still, but safe only at base zero.
-    FastAtZero,
-    /// Returns jump, and the thread pointer is a host thread-local.
-    Threaded,
-}
-
-impl Text {
-    /// The text for an instance with one thread.
-    pub fn fast(is_at_zero: bool) -> Self {
-        if is_at_zero { Self::FastAtZero } else { Self::Fast }
-    }
-
-    fn mode(self) -> Mode {
-        match self {
-            Self::Fast => Mode::Fast,
-            Self::FastAtZero => Mode::FastAtZero,
-            Self::Threaded => {
-                Mode::Threaded { fs_offset: HostThread::fs_offset(offset_of!(HostThread, thread_pointer)) }
-            }
-        }
-    }
-}
-
-/// A fast text that traps where the other would use floating-point state.
+/// A text for one thread that traps where the other would use floating-point state.
 pub(crate) struct Dormant {
     pub file: File,
     /// The machine state that crossings must still look after.
@@ -81,9 +54,9 @@ pub(crate) struct Loaded {
     pub stored_rodata: u64,
     first_text: Text,
     /// The others, by their kind, made on first use.
-    later_texts: [OnceLock<File>; 3],
-    /// The dormant form of each fast text, if it has one that saves work.
-    dormant_texts: [OnceLock<Option<Dormant>>; 2],
+    later_texts: [OnceLock<File>; Text::COUNT],
+    /// The dormant form of each, if it has one that saves work.
+    dormant_texts: [OnceLock<Option<Dormant>>; Text::COUNT],
     /// What the data starts with. The rest is zero.
     pub initial_data: Vec<u8>,
     pub tls: Tls,
@@ -93,6 +66,7 @@ pub(crate) struct Loaded {
     exports: Option<BTreeMap<Box<str>, u32>>,
     pub imports: Vec<Box<str>>,
     verified: Verified,
+    pub calls: Calls,
     /// The machine state that crossings must look after.
     pub touches: u8,
     pub source: Arc<Source>,
@@ -102,8 +76,8 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    /// Verifies the module in `bytes`, and builds its `first_text` in `room`, which is as large.
-    fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8], first_text: Text) -> Result<Self> {
+    /// Verifies the module in `bytes`, and builds the text that suits `config` in `room`, which is as large.
+    fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8], config: &Config) -> Result<Self> {
         let module = halite_verifier::Module::parse(bytes)?;
         let target = Target::of(&module);
         let code = sys::Unsealed::new(c"halite-code")?;
@@ -116,8 +90,10 @@ impl Loaded {
             }
         };
         let verified = module.verify(crew.jobs(), |jobs| crew.run(jobs, prepare))?;
+        let calls = if target == Target::X86_64 { Calls::find(text, &verified) } else { Calls::default() };
+        let first_text = Text::for_one_thread(config, &calls, config.zero_base);
         if target == Target::X86_64 {
-            verified.patch(image, first_text.mode());
+            first_text.patch(image, &verified, &calls);
             verified.verify_patched(text, image, first_text.mode())?;
             text = image;
         }
@@ -147,6 +123,7 @@ impl Loaded {
             imports: module.imports.iter().map(|&name| name.into()).collect(),
             touches: crossing::touches(verified.state(), target),
             verified,
+            calls,
             source: source.clone(),
             text_offset: module.text.first().and_then(|first| bytes.element_offset(first)).unwrap_or(0) as u64,
             explainer: Explainer::new(source.clone()),
@@ -162,7 +139,8 @@ impl Loaded {
     fn patched(&self, kind: Text) -> Result<Vec<u8>> {
         let mut text = vec![0; self.text_size() as usize];
         self.code.read_exact_at(&mut text, 0).map_err(Error::system("read the module's code"))?;
-        self.verified.patch(&mut text, kind.mode());
+        self.calls.restore(&mut text);
+        kind.patch(&mut text, &self.verified, &self.calls);
         Ok(text)
     }
 
@@ -175,23 +153,23 @@ impl Loaded {
 impl Module {
     /// Verifies the module in `bytes`.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::load(Source::Memory(bytes.into()), Text::Fast)
+        Self::load(Source::Memory(bytes.into()), &Config::new())
     }
 
     /// Reads and verifies a module file. A later change to the file can only spoil backtraces.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load(Source::open(path.as_ref())?, Text::Fast)
+        Self::load(Source::open(path.as_ref())?, &Config::new())
     }
 
     /// Like [`Module::open`], but a first instance with this `config` starts sooner.
     pub fn open_for(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
-        Self::load(Source::open(path.as_ref())?, Text::fast(config.zero_base))
+        Self::load(Source::open(path.as_ref())?, config)
     }
 
-    fn load(source: Source, first_text: Text) -> Result<Self> {
+    fn load(source: Source, config: &Config) -> Result<Self> {
         machine::check()?;
         let source = Arc::new(source);
-        let loaded = source.with_loadable(|bytes, room| Loaded::new(&source, bytes, room, first_text))?;
+        let loaded = source.with_loadable(|bytes, room| Loaded::new(&source, bytes, room, config))?;
         Ok(Self(Arc::new(loaded)))
     }
 
@@ -250,7 +228,7 @@ impl Module {
         Ok(later.get_or_init(|| file))
     }
 
-    /// The dormant form of a fast `kind` of text. It is made and verified on first use.
+    /// The dormant form of a `kind` of text for one thread. It is made and verified on first use.
     pub(crate) fn dormant_text(&self, kind: Text) -> Option<&Dormant> {
         let make = || {
             let text = halite_verifier::dormant_image(&self.0.patched(kind).ok()?);

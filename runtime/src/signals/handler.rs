@@ -58,7 +58,7 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut mcontext_t) -> bool {
             false if is_in_segment(thread, code_selector) => pc,
             false => pc.wrapping_sub(thread.sandbox.cage.base()),
         };
-        thread.position.set(Some(Position::new(pc, rsp, rbp)));
+        thread.position.set(Some(thread.outside_calls(Position::new(pc, rsp, rbp))));
         registers[REG_RIP as usize] = crossing::leave_address(thread.target) as i64;
         if thread.target == Target::Nacl32 {
             // The stack selector is in the top 16 bits. The two between are not restored.

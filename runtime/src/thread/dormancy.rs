@@ -73,7 +73,7 @@ impl Thread {
     fn become_dormant(&self) {
         let sandbox = &*self.sandbox;
         sandbox.dormancy.stop_counting();
-        if let Some(dormant) = sandbox.setup.module.dormant_text(sandbox.fast_text()) {
+        if let Some(dormant) = sandbox.setup.module.dormant_text(sandbox.lone_text()) {
             sandbox.map_text(&dormant.file, dormant.touches).unwrap_or_else(|error| self.fail(error));
             self.follow_text();
         }
@@ -88,7 +88,7 @@ impl Thread {
         if self.touches.get() == module.touches || !module.is_instruction(pc) {
             return false;
         }
-        self.sandbox.map_fast_text().map_err(|error| self.fail(error)).is_ok() && self.follow_text()
+        self.sandbox.map_lone_text().map_err(|error| self.fail(error)).is_ok() && self.follow_text()
     }
 
     /// Catches up with a change of text, and returns whether there was one. The floating-point

@@ -54,11 +54,10 @@ pub(crate) unsafe extern "C" fn enter_import<F: Body>(
     }
 }
 
-/// How to return to a guest that has one thread. Native Client code calls by `push` and `jmp`,
-/// so a `ret` would be mispredicted.
+/// How to return to a guest that has one thread.
 #[inline(always)]
 fn way_back(thread: &Thread) -> Next {
-    if thread.target == Target::X86_64 { Next::Return } else { Next::Jump }
+    if thread.calls_by_jump { Next::Jump } else { Next::Return }
 }
 
 /// The [`crossing::Entry`] for any slot, in any state.

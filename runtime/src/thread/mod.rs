@@ -15,6 +15,7 @@ use crate::control::{Attention, Cause, Place, Status};
 use crate::crossing::segments::Selectors;
 use crate::crossing::{self, HostThread, MXCSR_DEFAULT, Registers, X87_DEFAULT};
 use crate::linux::ThreadState;
+use crate::module::Text;
 use crate::sandbox::Sandbox;
 use crate::sys::address_of;
 use crate::trap::{Fault, Position};
@@ -56,6 +57,8 @@ pub(crate) struct Thread {
     /// The machine state that the mapped text can touch.
     pub touches: Cell<u8>,
     pub target: Target,
+    /// Whether a `ret` into the guest would match no `call`, even while it has one thread.
+    pub calls_by_jump: bool,
     pub linux: Cell<ThreadState>,
     pub fault: Cell<Option<Fault>>,
     /// Where the guest was when it was made to leave.
@@ -116,12 +119,14 @@ impl Thread {
             Target::Nacl32 => (u64::from(Selectors::of(base).code) << 32, 0),
             _ => (base, sandbox.setup.imports.len() as u32),
         };
+        let calls_by_jump = target != Target::X86_64 || sandbox.lone_text() == Text::Jumping;
         Ok(Box::new(Self {
             status: status.ok_or(Error::Limit("threads"))?,
             origin,
             target,
+            calls_by_jump,
             text_size: module.text_size(),
-            call_springboard: base + u64::from(crossing::call_springboard(target)),
+            call_springboard: base + u64::from(crossing::call_springboard(target, calls_by_jump)),
             resume_springboard: base + u64::from(crossing::RESUME_SPRINGBOARD),
             x87_wiper: base + u64::from(crossing::X87_WIPER),
             imports: address_of(&*sandbox.setup.imports),
@@ -389,6 +394,16 @@ impl Thread {
         } else {
             Ok(())
         }
+    }
+
+    /// Moves a position in the midst of a call by jump, which no unwind data describes, to just before the call.
+    pub fn outside_calls(&self, position: Position) -> Position {
+        let call = self.sandbox.setup.module.0.calls.in_progress(position.pc);
+        call.filter(|_| self.calls_by_jump || self.is_threaded()).map_or(position, |(pc, pushed)| Position {
+            pc,
+            rsp: position.rsp.wrapping_add(pushed),
+            ..position
+        })
     }
 
     fn describe(&self, kind: TrapKind, accessed: Option<u32>) -> Trap {
