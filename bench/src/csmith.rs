@@ -69,11 +69,11 @@ fn compare(seed: usize, halite: &Path) -> anyhow::Result<bool> {
     run(Path::new("cc"), "-no-pie main.o -o native")?;
     let Ok(native) = run(Path::new("timeout"), "0.5 ./native") else { return Ok(false) };
     run(halite, "link main.o -o module.sbx")?;
-    for base in BASES {
-        let sandboxed = run(halite, &format!("run --timeout 60s {base} module.sbx"))?;
+    for options in BASES.into_iter().flat_map(|base| ["ret", "jump"].map(|how| format!("{base} --returns {how}"))) {
+        let sandboxed = run(halite, &format!("run --timeout 60s {options} module.sbx"))?;
         ensure!(
             sandboxed.stdout == native.stdout,
-            "the checksum differs under `{} {flags}` {base}",
+            "the checksum differs under `{} {flags}` {options}",
             compiler.display()
         );
     }

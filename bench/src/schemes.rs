@@ -24,6 +24,10 @@ pub enum Scheme {
     BaseZero,
     /// The same, away from base zero and after a second thread has run
     Threaded,
+    /// The same, away from base zero and with `call` and `ret`, as on processors that do not prefer jumps
+    Ret,
+    /// The same, at base zero
+    RetAtZero,
     /// Portable sources by Clang, as for WebAssembly, away from base zero
     Clang,
     /// Those sources, under Wasmtime
@@ -44,6 +48,8 @@ impl Scheme {
             Self::AnyBase => "Any base",
             Self::BaseZero => "Base zero",
             Self::Threaded => "Threaded",
+            Self::Ret => "By `ret`",
+            Self::RetAtZero => "By `ret`, base zero",
             Self::Clang => "Halite",
             Self::Wasmtime => "Wasmtime",
             Self::Wasm2c => "wasm2c",
@@ -54,7 +60,7 @@ impl Scheme {
     }
 
     pub fn is_ported(self) -> bool {
-        !matches!(self, Self::AnyBase | Self::BaseZero | Self::Threaded)
+        !matches!(self, Self::AnyBase | Self::BaseZero | Self::Threaded | Self::Ret | Self::RetAtZero)
     }
 }
 
@@ -168,8 +174,9 @@ impl Builder {
             [Step::new(driver, "-static -Wl,--gc-sections"), Step::new(&self.halite, driver)]
                 .map(|step| step.files([&main]).files(&added).words(workload.libraries))
         };
-        let base = BASES[usize::from(scheme == Scheme::BaseZero)];
-        let module = self.sandboxed(module.make(output.with_extension("sbx"))?, base);
+        let base = BASES[usize::from(matches!(scheme, Scheme::BaseZero | Scheme::RetAtZero))];
+        let returns = if matches!(scheme, Scheme::Ret | Scheme::RetAtZero) { "--returns ret" } else { "" };
+        let module = self.sandboxed(module.make(output.with_extension("sbx"))?, &format!("{base} {returns}"));
         Ok([native(baseline.make(output)?), module])
     }
 

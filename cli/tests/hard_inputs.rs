@@ -153,6 +153,24 @@ fn an_endless_input_is_refused_by_its_first_bytes() {
     Scratch::new().halite("rewrite /dev/zero -o out.o").failed(1, &["/dev/zero", "not an ELF object"]);
 }
 
+#[test]
+fn a_trap_in_a_copy_of_a_dispatch_names_the_line_of_the_original() {
+    let source = include_str!("hard-inputs/interpreter.c");
+    let place = |word| format!("main.c:{}\n", source.lines().position(|line| line.contains(word)).unwrap() + 1);
+    for build in ["gcc -g", "gcc -gdwarf-4 -fno-pie", "clang-19 -g"] {
+        let (compiler, flags) = build.split_once(' ').unwrap();
+        let program = || Program::c(source).compiler(compiler).flags(&format!("-O2 {flags}"));
+        assert_eq!(program().arguments("abfcdfef").compare().stdout, "20\n10\n-11\n");
+        let scratch = &program().build().scratch;
+        let listing = scratch.halite("dump --addresses program.sbx -f interpret").stdout;
+        assert!(listing.matches("# indirect jump").count() > 3, "{listing}");
+        scratch.run("program.sbx abj").failed(139, &[&place("FETCH")]);
+        // The rows after a copy are as they were.
+        let call = listing.lines().find(|line| line.contains("call")).unwrap().split_whitespace().next().unwrap();
+        assert!(scratch.tool(&format!("addr2line -ie program.sbx {call}")).stdout.contains(place("PRINT").trim_end()));
+    }
+}
+
 /// Every call must have the same file, line and inlined functions as in the native program.
 #[test]
 fn debug_data_follows_the_code() {

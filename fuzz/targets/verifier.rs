@@ -16,7 +16,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     text.resize(data.len().next_multiple_of(32), 0xf4);
     let _ = [Target::Nacl32, Target::Nacl64].map(|target| nacl::verify(&text, target));
 
-    for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
+    let calls = halite_verifier::Calls::find(&text, &verified);
+    for mode in [Mode::Fast, Mode::FastAtZero, Mode::Module, THREADED] {
         if let Ok(verified) = verify(&text, mode) {
             oracle::Oracle::new(mode).audit(&text, &verified).unwrap();
         }
@@ -29,6 +30,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
         let mut image = text.clone();
         verified.patch(&mut image, mode);
+        if matches!(mode, Mode::Module | Mode::Threaded { .. }) {
+            calls.make_jumps(&mut image);
+        }
         verified.verify_patched(&text, &image, mode).unwrap();
         // The quick check may accept only what the full one does, whatever the change.
         if let [.., at, flip] = *data {

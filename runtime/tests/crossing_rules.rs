@@ -263,7 +263,7 @@ fn the_host_gets_its_state_back_on_every_way_out() {
             }
         });
     }
-    assert_eq!(CALLS.load(SeqCst), 6);
+    assert_eq!(CALLS.load(SeqCst), 12);
 }
 
 #[test]

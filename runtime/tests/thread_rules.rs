@@ -59,11 +59,12 @@ fn code<const N: usize>(guest: &Guest, name: &str) -> [u8; N] {
     guest.read(Ptr::new(GUEST.export(name).unwrap())).unwrap()
 }
 
-/// Whether the mapped text returns with `ret`. Each image must have its own patches, and only those.
-fn has_fast_returns(guest: &Guest) -> bool {
+/// Whether the mapped text is one for a lone thread. Each image must have its own patches, and only those.
+fn has_lone_image(guest: &Guest) -> bool {
     match (code::<16>(guest, "nothing"), code::<1>(guest, "thread_pointer"), guest.base()) {
         ([0x48, 0x81, 0x24, 0x24, 0xe0, 0xff, 0xff, 0x7f, 0xc3, ..], [0x65], 0) => true,
         ([0x41, 0x5b, .., 0x41, 0x53, 0xc3], [0x65], 1..) => true,
+        ([0x41, 0x5b, .., 0x41, 0xff, 0xe3], [0x65], _) => true,
         ([0x41, 0x5b, .., 0x41, 0xff, 0xe3], [0x64], _) => false,
         other => panic!("the wrong image: {other:x?}"),
     }
@@ -85,7 +86,7 @@ fn map_file(guest: &mut Guest, sharing: i32) -> Ptr<u8> {
 }
 
 #[test]
-fn each_second_writer_brings_the_threaded_image_and_a_reset_the_fast_one() {
+fn each_second_writer_brings_the_threaded_image_and_a_reset_the_first_one() {
     let ways: [fn(&mut Instance); 3] = [
         |guest| drop(guest.share().unwrap()),
         |guest| spawn(guest, "exit_thread"),
@@ -93,9 +94,9 @@ fn each_second_writer_brings_the_threaded_image_and_a_reset_the_fast_one() {
     ];
     at_both_bases(&GUEST, &config().descriptor(3, page_file()), |mut guest| {
         for way in ways {
-            assert!(has_fast_returns(&guest));
+            assert!(has_lone_image(&guest));
             way(&mut guest);
-            assert!(!has_fast_returns(&guest) && guest.is_threaded());
+            assert!(!has_lone_image(&guest) && guest.is_threaded());
             guest.reset().unwrap();
         }
     });
@@ -107,7 +108,7 @@ fn the_image_for_base_zero_runs_nowhere_else() {
     let text = "function nothing\nreturn";
     std::fs::write(&file, common::assemble_bytes(text, &[])).unwrap();
     let _turn = common::zero_base_turn();
-    let config = Config::new().zero_base(true);
+    let config = Config::new().zero_base(true).return_by_jump(false);
     let module = Module::open_for(file.path(), &config).unwrap();
     // The second asks for base zero too, and finds it taken.
     let guests = [(); 2].map(|()| Instance::new(&module, &config).unwrap());
@@ -115,6 +116,22 @@ fn the_image_for_base_zero_runs_nowhere_else() {
         assert_eq!(guest.base() == 0, is_at_zero);
         assert_eq!(guest.read(Ptr::<u8>::new(module.export("nothing").unwrap())).unwrap() == 0x48, is_at_zero);
         guest.call::<(), ()>("nothing", ()).unwrap();
+    }
+}
+
+#[test]
+fn each_instance_of_a_module_has_its_own_kind_of_return() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "function outer\n.nops 22\n.byte 0x0f,0x1f,0x44,0,1\ncall inner\nreturn\nfunction inner\nreturn";
+    std::fs::write(&file, common::assemble_bytes(text, &[])).unwrap();
+    for first in [false, true] {
+        let module = Module::open_for(file.path(), &Config::new().return_by_jump(first)).unwrap();
+        for (by_jump, branches) in [(false, [0xe8, 0xc3]), (true, [0xe9, 0xe3])] {
+            let mut guest = Instance::new(&module, &Config::new().return_by_jump(by_jump)).unwrap();
+            let byte = |offset| guest.read(Ptr::<u8>::new(module.export("outer").unwrap() + offset)).unwrap();
+            assert_eq!([27, 47].map(byte), branches);
+            guest.call::<(), ()>("outer", ()).unwrap();
+        }
     }
 }
 
@@ -127,7 +144,7 @@ fn the_image_changes_under_an_activation_that_waits_in_a_host_call() {
     at_both_bases(&GUEST, &config, |mut guest| {
         let pointer = guest.call::<(), u64>("thread_pointer", ()).unwrap();
         assert_eq!(guest.call::<(), u64>("pointer_after_callback", ()).unwrap(), pointer);
-        assert!(!has_fast_returns(&guest));
+        assert!(!has_lone_image(&guest));
     });
 }
 
@@ -139,7 +156,7 @@ fn a_private_mapping_is_a_copy() {
         let page = map_file(&mut guest, MAP_PRIVATE);
         file.write_all_at(&[2], 0).unwrap();
         assert_eq!(guest.read(page).unwrap(), 1);
-        assert!(has_fast_returns(&guest));
+        assert!(has_lone_image(&guest));
     });
 }
 

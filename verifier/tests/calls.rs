@@ -1,36 +1,68 @@
-//! The threaded image makes marked calls by `push` and `jmp`, and changes nothing else.
+//! The loader makes calls by `push` and `jmp` where they have a marker or a detour, and changes nothing else.
 
 #[allow(dead_code, reason = "the rules' tests use the rest")]
 mod common;
 
 use halite_verifier::layout::TEXT_START;
-use halite_verifier::{Mode, verify};
+use halite_verifier::{Calls, Mode, verify};
 
 const MARKER: &str = ".byte 0x0f,0x1f,0x44,0,1";
 
-fn program(lead: impl Fn(u32) -> String, branch: &str) -> Vec<u8> {
+fn assemble(code: &str) -> Vec<u8> {
+    common::cases(&format!("=== accept: calls\n{code}")).remove(0).text
+}
+
+/// Checks that the patch turns `text` into `expected` and back, and returns the calls.
+fn patches(text: &[u8], expected: &[u8]) -> Calls {
+    let verified = verify(text, Mode::Module).unwrap();
+    let (calls, mut image) = (Calls::find(text, &verified), text.to_vec());
+    calls.make_jumps(&mut image);
+    assert_eq!(image, expected);
+    assert_eq!(verified.verify_patched(text, &image, Mode::Module), Ok(()));
+    calls.restore(&mut image);
+    assert_eq!(image, text);
+    calls
+}
+
+fn marked(lead: impl Fn(u32) -> String, branch: &str, rest: &str) -> Vec<u8> {
     let [first, second, third] = [32, 64, 96].map(|end| lead(TEXT_START + end));
-    let source = format!(
-        "=== accept: calls
-         at 22; {first}; {{disp32}} {branch} start
+    assemble(&format!(
+        "at 22; {first}; {{disp32}} {branch} start
          at 47; {second}; and $-32,%eax; add base(%rip),%rax; {branch} *%rax
          at 77; {third}; and $-32,%r11d; add base(%rip),%r11; {branch} *%r11
-         at 118; nopl 0x2(%rax,%rax,1); call start
-         at 145; movabs $0x0100441f0f000000,%rax; call start
-         at 182; {MARKER}; mov $0xd0ff0000,%eax"
-    );
-    common::cases(&source).remove(0).text
+         {rest}"
+    ))
 }
 
 #[test]
 fn marked_calls_become_jumps() {
-    let mode = Mode::Threaded { fs_offset: -64 };
-    let text = program(|_| MARKER.into(), "call");
-    let verified = verify(&text, Mode::Module).unwrap();
-    let mut image = text.clone();
-    verified.patch(&mut image, Mode::Fast);
-    assert_eq!(image, text);
-    verified.patch(&mut image, mode);
-    assert_eq!(image, program(|address| format!("push ${address}"), "jmp"));
-    assert_eq!(verified.verify_patched(&text, &image, mode), Ok(()));
+    let lookalikes = format!("at 118; {MARKER}; mov $0xd0ff0000,%eax; at 153; addl $0xd0ff0000,(%rsp)");
+    let unmarked = ["at 118; nopl 0x2(%rax,%rax,1); call start", "at 113; movabs $0x0100441f0f000000,%rax; call start"];
+    for (rest, is_all) in [(&*lookalikes, true), (unmarked[0], false), (unmarked[1], false)] {
+        let jumps = marked(|address| format!("push ${address}"), "jmp", rest);
+        let calls = patches(&marked(|_| MARKER.into(), "call", rest), &jumps);
+        assert_eq!(calls.can_all_jump(), is_all, "{rest}");
+        let pushed = [22, 27, 32, 52].map(|offset| calls.in_progress(TEXT_START + offset).map(|(_, pushed)| pushed));
+        assert_eq!(pushed, [None, Some(8), None, Some(8)]);
+    }
+}
+
+#[test]
+fn a_call_takes_only_a_detour_that_does_the_same() {
+    let program = |call: &str, back: u32, target: &str| {
+        let [idle, back] = [0, back].map(|offset| TEXT_START + offset);
+        assemble(&format!(
+            "{call}; at 64; push ${idle}; {{disp32}} jmp start; detour: push ${back}; {{disp32}} jmp {target}"
+        ))
+    };
+    let call = "at 27; call start";
+    let calls = patches(&program(call, 32, "start"), &program("at 27; {disp32} jmp detour", 32, "start"));
+    assert!(calls.can_all_jump());
+    let progress = [64, 74, 79, 84].map(|offset| calls.in_progress(TEXT_START + offset));
+    assert_eq!(progress, [None, Some((TEXT_START + 27, 0)), Some((TEXT_START + 27, 8)), None]);
+
+    let probing = "at 23; sub $8,%rsp; call start";
+    for text in [program(call, 64, "start"), program(call, 32, "detour"), program(probing, 32, "start")] {
+        assert!(!patches(&text, &text).can_all_jump());
+    }
 }

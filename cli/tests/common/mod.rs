@@ -106,14 +106,16 @@ impl Scratch {
         Outcome::of(&mut self.command(program, arguments)).succeeded()
     }
 
-    /// Runs `halite run ARGUMENTS` at both bases, and asserts the same status and standard output.
+    /// Runs `halite run ARGUMENTS` at both bases and with both kinds of return, and asserts the same status and standard
+    /// output.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> Outcome {
-        let [zero, other] = BASES.map(|base| self.halite(&format!("run {base} {arguments}")));
-        assert!(
-            (zero.status, &zero.stdout) == (other.status, &other.stdout),
-            "at base zero: {zero:#?}\nat another: {other:#?}"
-        );
+        let [zero, other] = BASES.map(|base| {
+            ["ret", "jump"].map(|returns| self.halite(&format!("run {base} --returns {returns} {arguments}")))
+        });
+        let agrees = |outcome: &Outcome| (outcome.status, &outcome.stdout) == (zero[0].status, &zero[0].stdout);
+        assert!(zero.iter().chain(&other).all(agrees), "at base zero: {zero:#?}\nat another: {other:#?}");
+        let [_, other] = other;
         other
     }
 }

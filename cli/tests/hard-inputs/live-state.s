@@ -202,3 +202,23 @@ bits:	.quad	0, -1, 0
 	function pops_its_argument
 	mov	8(%rsp), %rax
 	ret	$8
+
+	case	r11_and_flags_across_copies_of_a_dispatch
+	lea	.Lsteps(%rip), %rsi
+	mov	$1, %r11d
+	xor	%ecx, %ecx
+1:	cmp	$4, %ecx
+	je	4f
+	lea	1(%rcx), %ecx
+	bt	$1, %ecx
+	jmp	*-8(%rsi,%rcx,8)
+2:	adc	%r11, %r11
+	show	%r11
+	jmp	1b
+3:	sbb	$-7, %r11
+	jmp	1b
+4:	show	%r11
+	ret
+	.pushsection .data.rel.ro, "aw"
+.Lsteps: .quad	2b, 3b, 2b, 3b
+	.popsection

@@ -69,7 +69,7 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
         }));
     });
     let text = || functions.iter().map(Function::to_string).collect::<String>();
-    prop_assert_eq!(actual, expected.repeat(2), "on {:?}, for {}:\n{}", inputs, sandbox, text());
+    prop_assert_eq!(actual, expected.repeat(3), "on {:?}, for {}:\n{}", inputs, sandbox, text());
     Ok(())
 }
 

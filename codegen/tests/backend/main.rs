@@ -24,11 +24,12 @@ fn at_both_bases(jit: &Jit, config: Config, test: impl FnMut(&mut Instance)) {
     at_each_base(jit, Sandbox::X86_64, config, test);
 }
 
-/// Runs `test` twice, the first time at base zero if `sandbox` can be there.
+/// Runs `test` at base zero if `sandbox` can be there, and at another base with each kind of return.
 fn at_each_base(jit: &Jit, sandbox: Sandbox, config: Config, mut test: impl FnMut(&mut Instance)) {
     let _turn = take_turn();
-    for zero_base in [sandbox == Sandbox::X86_64, false] {
-        let mut instance = Instance::new(jit.module(), &config.clone().zero_base(zero_base)).unwrap();
+    for (zero_base, by_jump) in [(sandbox == Sandbox::X86_64, false), (false, false), (false, true)] {
+        let config = config.clone().zero_base(zero_base).return_by_jump(by_jump);
+        let mut instance = Instance::new(jit.module(), &config).unwrap();
         assert_eq!(instance.base() == 0, zero_base);
         test(&mut instance);
     }

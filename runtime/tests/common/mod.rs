@@ -89,11 +89,11 @@ pub fn zero_base_turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(|poison| poison.into_inner())
 }
 
-/// Runs `check` on an instance at base zero, and on one at another base.
+/// Runs `check` on an instance at base zero, and on one at another base, each with both kinds of return.
 pub fn at_both_bases(module: &Module, config: &Config, mut check: impl FnMut(Instance)) {
-    for is_zero in [false, true] {
+    for (is_zero, by_jump) in [(false, false), (false, true), (true, false), (true, true)] {
         let _turn = is_zero.then(zero_base_turn);
-        let instance = Instance::new(module, &config.clone().zero_base(is_zero)).unwrap();
+        let instance = Instance::new(module, &config.clone().zero_base(is_zero).return_by_jump(by_jump)).unwrap();
         assert_eq!(instance.base() == 0, is_zero);
         check(instance);
     }

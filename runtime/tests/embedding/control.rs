@@ -93,7 +93,7 @@ fn a_guest_has_only_the_descriptors_that_it_is_given() {
     });
     let mut said = String::new();
     reader.read_to_string(&mut said).unwrap();
-    assert_eq!(said, "saltsalt");
+    assert_eq!(said, "salt".repeat(4));
 }
 
 #[test]
