@@ -43,9 +43,13 @@ impl ObjectModule {
             collect: if is_hosted { Collect::Everything } else { Collect::Nothing },
             ..Options::default()
         };
-        let input = Input::memory(halite_linker::printable(&self.settings.name), &finished.object);
-        let module = Module::new(halite_linker::link(&[input], &options)?)?;
-        Ok(Jit { module, declarations: self.declarations, infos: finished.infos })
+        let inputs = [Input::memory(halite_linker::printable(&self.settings.name), &finished.object)];
+        let module = Module::new(halite_linker::link_unverified(&inputs, &options)?);
+        if module.is_err() {
+            // Only the linker can say which function a rejection is in.
+            halite_linker::link(&inputs, &options)?;
+        }
+        Ok(Jit { module: module?, declarations: self.declarations, infos: finished.infos })
     }
 }
 

@@ -91,6 +91,20 @@ pub fn link(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
 
 /// Like [`link`], and also tells which files were read and, if `wants_map`, where their parts went.
 pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -> Result<Linked> {
+    run(inputs, options, wants_map, check::verify)
+}
+
+/// Like [`link`], for a module that goes straight to the runtime, which verifies it in any case.
+pub fn link_unverified(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
+    Ok(run(inputs, options, false, |_, _| Ok(()))?.module)
+}
+
+fn run(
+    inputs: &[Input],
+    options: &Options,
+    wants_map: bool,
+    verify: fn(&[u8], &Layout) -> Result<()>,
+) -> Result<Linked> {
     let files = files::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(&files.files, &mut redirects, options)?;
@@ -102,6 +116,6 @@ pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -
     let layout = Layout::new(&plan)?;
     let carried = options.linkable.then(|| carried::pack(chosen, &options.version_script)).transpose()?;
     let module = image::write(&layout, carried.as_deref())?;
-    check::verify(&module, &layout)?;
+    verify(&module, &layout)?;
     Ok(Linked { module, files: files.paths, map: wants_map.then(|| map::render(&layout)) })
 }
