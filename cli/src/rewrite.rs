@@ -40,8 +40,13 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let preserve = self.preserve.iter().map(|name| name.as_bytes().to_vec()).collect();
-        let options =
-            Options { sandbox: self.target, strip_debug: self.strip_debug, list_traps: self.report, preserve };
+        let options = Options {
+            sandbox: self.target,
+            strip_debug: self.strip_debug,
+            list_traps: self.report,
+            preserve,
+            ..Options::default()
+        };
         let rewritten = rewrite(&self.input, &options).with_context(|| printable(self.input.as_os_str().as_bytes()))?;
         if let Some(output) = &self.output {
             write_file(output, &rewritten.bytes, FileMode::Data)?;

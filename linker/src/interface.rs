@@ -10,7 +10,7 @@ use object::elf;
 /// The runtime calls these in a library module that has the C library.
 const ALLOCATOR: [&str; 2] = ["malloc", "free"];
 /// With this it gives each host thread a guest thread. It is exported whenever it is linked.
-const THREAD_STARTER: &str = "pthread_create";
+pub const THREAD_STARTER: &str = "pthread_create";
 
 fn entry_name(options: &Options) -> &str {
     options.entry.as_deref().unwrap_or("_start")

@@ -52,6 +52,7 @@ mod support;
 mod symbols;
 mod symtab;
 mod system;
+mod unused;
 mod unwind;
 mod variants;
 mod visibility;
@@ -108,7 +109,8 @@ fn run(
     let files = files::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(&files.files, &mut redirects, options)?;
-    let sandboxed = sandbox::rewrite(chosen, options)?;
+    let unused = unused::find(chosen, &redirects, options)?;
+    let sandboxed = sandbox::rewrite(chosen, &unused, options)?;
     let objects = objects::parse_all(chosen, &sandboxed, options.strip)?;
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = reach::mark(&program);

@@ -9,11 +9,15 @@ use halite_rewriter::{rewrite_object, sandbox_of};
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 
-/// The sandboxed form of each object.
+/// The sandboxed form of each object, without its `unused` functions.
 ///
 /// Assembly may keep a register across a call to another object, against the calling convention.
 /// The callee's object is then rewritten again to honour that, which may in turn bind its callees.
-pub fn rewrite<'data>(chosen: &[Chosen<'data>], options: &Options) -> Result<Vec<Cow<'data, [u8]>>> {
+pub fn rewrite<'data>(
+    chosen: &[Chosen<'data>],
+    unused: &[Vec<Vec<u8>>],
+    options: &Options,
+) -> Result<Vec<Cow<'data, [u8]>>> {
     let (sandbox, strip_debug) = (options.sandbox, options.strip != Strip::Nothing);
     let mut rewriting = halite_rewriter::Options { sandbox, strip_debug, ..Default::default() };
     let mut sandboxed: Vec<_> = chosen.iter().map(|object| Cow::Borrowed(object.bytes)).collect();
@@ -25,7 +29,8 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], options: &Options) -> Result<Vec
     while !stale.is_empty() {
         let size = stale.iter().map(|&number| chosen[number].bytes.len()).sum();
         let results = parallel::try_map(&stale, size, |&number| {
-            rewrite_object(chosen[number].bytes, &rewriting)
+            let unused = unused.get(number).cloned().unwrap_or_default();
+            rewrite_object(chosen[number].bytes, &halite_rewriter::Options { unused, ..rewriting.clone() })
                 .map_err(|error| Error::input(&chosen[number].origin, error))
         })?;
         let known = rewriting.preserve.len();

@@ -11,6 +11,7 @@ use crate::parking::{Parking, parkable};
 use crate::pointers::{Site, holds_program_data};
 use crate::text::{Address, Place, Text};
 use crate::translation::Translation;
+use crate::unused::Unused;
 use crate::unwind::Unwind;
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
 use halite_assembler::{Assembled, Assembler, Cause, Class, Label, Live, Op, Reference, Sandbox};
@@ -29,6 +30,7 @@ pub struct Analysis<'a> {
     pub liveness: &'a Liveness,
     pub parking: &'a Parking,
     pub copies: &'a Copies,
+    pub unused: &'a Unused,
 }
 
 pub struct Emitter<'a, 'o> {
@@ -76,7 +78,11 @@ pub fn emit<'o>(object: Object<'o>, found: Analysis) -> Result<(Assembled<'o>, O
         emitter.asm.fill(section.id);
         let start_of = |block: Node| code.instructions[graph.instructions(block).start].start();
         while let Some(block) = blocks.next_if(|&block| start_of(block) <= section.end) {
-            emitter.block(block, section.start)?;
+            if found.unused.has(code, graph, start_of(block)) {
+                emitter.leave_out(block, section.start)?;
+            } else {
+                emitter.block(block, section.start)?;
+            }
         }
         emitter.emit_translation_stubs(section)?;
     }
@@ -126,6 +132,23 @@ impl<'o> Emitter<'_, 'o> {
             self.body(block, graph.instructions(block).len(), section_start, Assembler::mark_copy)?;
         }
         self.asm.mark_copy(site);
+        Ok(())
+    }
+
+    /// Binds the labels of a block that never runs. The last of a function becomes the trap that stands for it all.
+    fn leave_out(&mut self, block: Node, section_start: Address) -> Result<(), Error> {
+        let Analysis { code, graph, .. } = self.found;
+        let (label, entry) = (self.labels[block as usize], self.entry(block));
+        self.asm.bind(label);
+        if entry != label {
+            self.asm.bind(entry);
+        }
+        let end = graph.instructions(block).end;
+        let function = |index: usize| code.instructions.get(index).map(|it| code.outline.function_at(it.start()));
+        if function(end - 1) != function(end) {
+            self.asm.mark(code.instructions[end - 1].start() - section_start);
+            self.asm.emit(Instruction::with(Opcode::Ud2))?;
+        }
         Ok(())
     }
 

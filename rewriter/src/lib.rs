@@ -20,6 +20,7 @@ mod report;
 mod reserved;
 mod text;
 mod translation;
+mod unused;
 mod unwind;
 
 pub use archive::{Member, is_archive, members, rewrite_archive};
@@ -42,6 +43,8 @@ pub struct Options {
     pub list_traps: bool,
     /// Functions whose callers in other objects keep `%r11` or the flags across the call: see [`Rewritten::keeps_across`].
     pub preserve: Vec<Vec<u8>>,
+    /// Global functions that no other object uses. If any is given, each function that nothing reaches becomes a trap.
+    pub unused: Vec<Vec<u8>>,
 }
 
 /// A sandboxed file.
@@ -86,12 +89,13 @@ pub fn rewrite<'a>(object: Object<'a>, options: &Options) -> Result<Sandboxed<'a
     let graph = &graph::Graph::new(code, unwind);
     let liveness = &liveness::Liveness::new(&object, text, code, graph, unwind, options);
     let parking = &parking::Parking::new(code, graph, liveness);
+    let unused = &unused::Unused::new(&object, text, code, graph, &options.unused);
     let copies = &dispatch::find(text, code, graph, liveness);
 
     let traps = if options.list_traps { report::list_traps(&object, text, code) } else { Vec::new() };
     let descriptive: Vec<SectionId> =
         object.each_section().filter(|(_, s)| !s.is_loaded() && !unwind::is_unwind_data(s)).map(|(id, _)| id).collect();
-    let analysis = emit::Analysis { text, unwind, code, graph, liveness, parking, copies };
+    let analysis = emit::Analysis { text, unwind, code, graph, liveness, parking, copies, unused };
     let (Assembled { mut object, maps, growth }, originals) = emit::emit(object, analysis)?;
 
     let moved = &relocate::Maps { text, maps: &maps };
