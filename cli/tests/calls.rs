@@ -38,6 +38,16 @@ fn a_stack_overflow_in_a_detour_is_traced_to_its_call() {
 }
 
 #[test]
+fn code_outside_the_ordinary_text_gets_no_gap_and_unloaded_code_no_detour() {
+    let source = r#".globl main, __first_avx2; .type main, @function; .type __first_avx2, @function
+        main: jmp __start_own
+        .section own, "ax"; __first_avx2: mov $6, %eax; ret
+        .section .debug_own, "x"; .fill 27, 1, 0x90; .byte 0xe8, 0, 0, 0, 0
+        .section .note.GNU-stack, """#;
+    assert_eq!(Program::new().source("own.s", source).compare().status, 6);
+}
+
+#[test]
 fn a_jump_pushes_an_offset_and_a_call_an_address() {
     let source = "__attribute__((noinline)) int high(void) { return ((int *)__builtin_frame_address(0))[3] != 0; }
                   int main(void) { return 4 + high(); }";
@@ -50,15 +60,14 @@ fn a_jump_pushes_an_offset_and_a_call_an_address() {
 fn a_call_skips_the_stub_only_for_the_version_that_was_chosen() {
     let library = r#"
         static int baseline(void) { return 1; }
-        static int other(void) { return 3; }
         int __f_avx2(void) { return 2; }
         static void *pick(void) { return *(volatile char *)CHOICE == 'y' ? (void *)__f_avx2 : (void *)baseline; }
-        static void *pick_other(void) { return *(volatile char *)CHOICE == 'n' ? (void *)__f_avx2 : (void *)other; }
+        static void *pick_other(void) { return *(volatile char *)CHOICE == 'n' ? (void *)__f_avx2 : (void *)baseline; }
         int f(void) __attribute__((ifunc("pick")));
         int g(void) __attribute__((ifunc("pick_other")));"#;
     let main = "int f(void), g(void); int (*volatile pointer)(void) = f;
                 int main(void) { return pointer == f ? f() + 4 * g() + 16 * pointer() : 0; }";
-    for (choice, status) in [("y", 2 + 4 * 3 + 16 * 2), ("n", 1 + 4 * 2 + 16)] {
+    for (choice, status) in [("y", 2 + 4 + 16 * 2), ("n", 1 + 4 * 2 + 16)] {
         let program = Program::c(main).source("f.c", &library.replace("CHOICE", &format!("\"{choice}\""))).build();
         assert_eq!(program.run().status, status);
         let listing = program.scratch.halite("dump program.sbx -f main").stdout;

@@ -184,6 +184,37 @@ fn unreachable_code_goes_with_its_unwind_data() {
 }
 
 #[test]
+fn unused_functions_of_an_archive_member_are_left_out() {
+    let member = r#"
+        int missing(void), plain(void);
+        #define NOINLINE __attribute__((noinline))
+        static NOINLINE int for_unused(int x) { return x * 0x1234567 + missing(); }
+        int unused(int x) { switch (x) { case 0: return 4; case 1: return plain(); case 2: return for_unused(x + 1) + 1;
+            case 3: return x << 7; case 4: return for_unused(x) * 3; case 5: return missing() * 9; } return 0; }
+        static NOINLINE int for_used(int x) { return 2 * x; }
+        NOINLINE int called_here(int x) { return for_used(x) + 1; }
+        NOINLINE int in_table(int x) { return x + 2; }
+        NOINLINE int taken(int x) { return x + 3; }
+        int (*table[])(int) = {in_table};
+        int (*used(int *x))(int) { *x = called_here(*x); return taken; }
+        int overriding(void) { return 5; }
+        int by_option(void) { return 0x7654321; }"#;
+    let main = "extern int (*table[])(int), (*used(int *))(int);
+                __attribute__((weak, noinline)) int overriding(void) { return 0; }
+                int plain(void) { return 0; }
+                int main(void) { int x = 1, (*next)(int) = used(&x); return next(table[0](x)) + overriding(); }";
+    let scratch = objects("-O2 -g", &[("member.c", member), ("main.c", main), ("missing.c", "int missing() {}")]);
+    scratch.tool("ar rc libmember.a member.o missing.o");
+    for (options, is_kept) in [("", false), ("--no-gc-sections", true)] {
+        scratch.halite(&format!("link {options} -u by_option main.o libmember.a -o main.sbx")).succeeded();
+        assert_eq!(scratch.run("main.sbx").status, 13);
+        let module = scratch.read("main.sbx");
+        let has = |constant: u32| module.windows(4).any(|bytes| bytes == constant.to_le_bytes());
+        assert_eq!([has(0x1234567), has_symbol(&module, "missing"), has(0x7654321)], [is_kept, is_kept, true]);
+    }
+}
+
+#[test]
 fn the_same_inputs_give_the_same_bytes() {
     let scratch = objects("-g", &[("a.c", "#include <stdio.h>\nint main(void) { printf(\"%f\", 1.5); }")]);
     for threads in ["1", "5"] {
@@ -254,6 +285,23 @@ fn a_library_named_like_a_shared_one_can_be_linked_against() {
     scratch.halite("cc main.o libprivate.so own.c -o main").succeeded();
     assert_eq!(scratch.run("main").status, 14);
     scratch.halite("cc main.o libprivate.so").failed(1, &["undefined symbol `inner`"]);
+}
+
+#[test]
+fn only_the_c_library_loses_versions_of_its_functions() {
+    let resolver = r#"int __cmp_sse2(void), __cmp_sse42(void); volatile int is_new = 1;
+        static void *pick(void) { return is_new ? __cmp_sse42 : __cmp_sse2; }
+        int cmp(void) __attribute__((ifunc("pick")));"#;
+    let sources = [
+        ("cmp.c", resolver),
+        ("old.c", "int __cmp_sse2(void) { return 2; }"),
+        ("new.c", "int __cmp_sse2(void); int __cmp_sse42(void) { return 1 + __cmp_sse2(); }"),
+        ("main.c", "int cmp(void); int main(void) { return cmp(); }"),
+    ];
+    let scratch = objects("", &sources);
+    scratch.tool("ar rc libcmp.a cmp.o old.o new.o");
+    scratch.halite("link main.o libcmp.a -o main.sbx").succeeded();
+    assert_eq!(scratch.run("main.sbx").status, 3);
 }
 
 #[test]

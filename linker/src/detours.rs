@@ -4,7 +4,7 @@
 //! the marker would have taken.
 
 use crate::layout::Layout;
-use crate::objects::{SectionId, all_sections};
+use crate::objects::{Role, SectionId, all_sections};
 use crate::program::Program;
 use crate::reach::Live;
 use crate::sections::{Content, Table};
@@ -24,8 +24,8 @@ pub struct Detours(Vec<(SectionId, usize)>);
 impl Detours {
     pub fn find(program: &Program, live: &Live) -> Self {
         let mut calls = Vec::new();
-        let code = all_sections(program.objects).filter(|&(id, section)| live[id] && section.has(elf::SHF_EXECINSTR));
-        for (id, section) in code {
+        let loaded = all_sections(program.objects).filter(|&(id, section)| live[id] && section.role == Role::Loaded);
+        for (id, section) in loaded.filter(|(_, section)| section.has(elf::SHF_EXECINSTR)) {
             let bundles = section.data.as_chunks().0.iter().zip((BUNDLE..).step_by(BUNDLE));
             calls.extend(bundles.filter(|(bundle, _)| has_unmarked_call(bundle)).map(|(_, end)| (id, end)));
         }

@@ -19,10 +19,16 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 #[derive(Default)]
 pub struct Needs<'data> {
     pub got: IndexSet<GotEntry<'data>, FxBuildHasher>,
-    /// The resolvers of the indirect functions, with their sizes.
-    pub ifuncs: IndexMap<Place<'data>, u64, FxBuildHasher>,
+    /// The resolvers of the indirect functions.
+    pub ifuncs: IndexMap<Place<'data>, Resolver, FxBuildHasher>,
     pub commons: IndexSet<GlobalId, FxBuildHasher>,
     pub imports: IndexSet<GlobalId, FxBuildHasher>,
+}
+
+pub struct Resolver {
+    pub size: u64,
+    /// How many references its indirect function has.
+    pub uses: usize,
 }
 
 /// How live code uses an undefined symbol.
@@ -62,7 +68,7 @@ impl<'data> Needs<'data> {
         if let Place::Common { id, .. } = target.place {
             self.commons.insert(id);
         } else if target.kind == elf::STT_GNU_IFUNC {
-            self.ifuncs.entry(target.place).or_insert(target.size);
+            self.ifuncs.entry(target.place).or_insert(Resolver { size: target.size, uses: 0 }).uses += 1;
         }
     }
 

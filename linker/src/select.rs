@@ -227,7 +227,8 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         if is_bitcode {
             return Err(Error::input(&origin, LTO_PROBLEM));
         }
-        let has_variants = has_ifunc && reason == Reason::Needed && references.len() <= variants::MAX_REFERENCES;
+        let is_from_libc = reason == Reason::Needed && self.files[source.position].name.ends_with("/libc.a");
+        let has_variants = has_ifunc && is_from_libc && references.len() <= variants::MAX_REFERENCES;
         for &name in &references {
             match has_variants.then(|| variants::stand_in(name, &references)).flatten() {
                 Some(stand_in) => self.stand_ins.push((name, stand_in)),

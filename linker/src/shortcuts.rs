@@ -1,7 +1,7 @@
 //! Lets a call to an indirect function skip its stub, and the indirect jump there.
 //!
-//! The rewriter leaves an empty bundle before each function that a resolver is likely to choose. A check at the end of that
-//! bundle falls into the function if the resolver did choose it, and goes to the stub otherwise. Direct branches go to the
+//! The rewriter leaves a gap before each function that a resolver is likely to choose. A check at the end of that
+//! gap falls into the function if the resolver did choose it, and goes to the stub otherwise. Direct branches go to the
 //! check, so a wrong guess costs only time. The function's address, as a pointer, stays that of its stub.
 
 use crate::elf::LE;
@@ -13,6 +13,7 @@ use halite_assembler::GAP;
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 
 /// The size of a check.
 pub const CHECK_SIZE: usize = 16;
@@ -27,21 +28,17 @@ pub struct Shortcuts<'data> {
 
 impl<'data> Shortcuts<'data> {
     pub fn find(program: &Program<'data>, needs: &Needs<'data>) -> Self {
-        let (mut this, mut owners) = (Self::default(), FxHashMap::default());
-        for (number, (&resolver, &size)) in needs.ifuncs.iter().enumerate() {
-            let choices: Vec<_> = choices(program, resolver, size).collect();
-            let likely = choices.iter().copied().find(|&(id, offset)| has_room(program, id, offset));
-            // `memcpy` and `memmove` choose among the very same functions, so one's stub can stand in for the other's.
-            let has_check = |&(id, offset): &(SectionId, u64)| {
-                let choices = FxHashSet::from_iter(choices.iter().copied());
-                let owner = owners.entry((id, offset)).or_insert_with(|| {
-                    this.checks.entry(id).or_default().push((offset, number));
-                    choices.clone()
-                });
-                *owner == choices
-            };
-            let version = likely.filter(has_check).map(|(id, offset)| Place::Section { id, offset });
-            this.versions.push(version);
+        let mut this = Self { versions: vec![None; needs.ifuncs.len()], ..Self::default() };
+        // A gap holds one check. Of `memcpy` and `memmove`, which share their versions, the more used gets it.
+        let mut ifuncs: Vec<_> = needs.ifuncs.iter().enumerate().collect();
+        ifuncs.sort_by_key(|(_, (_, resolver))| Reverse(resolver.uses));
+        let mut taken = FxHashSet::default();
+        for (number, (&place, resolver)) in ifuncs {
+            let likely = choices(program, place, resolver.size).find(|&(id, offset)| has_room(program, id, offset));
+            if let Some((id, offset)) = likely.filter(|&version| taken.insert(version)) {
+                this.checks.entry(id).or_default().push((offset, number));
+                this.versions[number] = Some(Place::Section { id, offset });
+            }
         }
         this
     }

@@ -65,7 +65,9 @@ impl Outline {
             if !symbol.is_local() {
                 outline.set(start, Marks::GLOBAL);
                 let has_ending = |ending: &&str| symbol.name.ends_with(ending.as_bytes());
-                if symbol.name.starts_with(b"__") && LIKELY_VERSIONS.iter().any(has_ending) {
+                // Code in another kind of section may be entered at `__start_NAME`.
+                let is_in_text = || object[text.section_at(start).id].name.starts_with(b".text");
+                if symbol.name.starts_with(b"__") && LIKELY_VERSIONS.iter().any(has_ending) && is_in_text() {
                     outline.likely_versions.insert(start);
                 }
             }
