@@ -8,6 +8,7 @@
 use crate::Verified;
 use crate::layout::{CALL_MARKER, DETOUR_SIZE, TEXT_START};
 use crate::policy::BUNDLE;
+use crate::text::indices_where;
 use alloc::vec::Vec;
 
 const PUSH: u8 = 0x68;
@@ -31,7 +32,15 @@ impl Calls {
     pub fn find(text: &[u8], verified: &Verified) -> Self {
         let mut calls = Self::default();
         let lands = |offset: usize| verified.may_land(TEXT_START.wrapping_add(offset as u32));
-        for (index, (bundle, landings)) in text.as_chunks::<BUNDLE>().0.iter().zip(&verified.landings).enumerate() {
+        let bundles = text.as_chunks::<BUNDLE>().0;
+        let may_matter = |index: usize| {
+            let bundle = &bundles[index];
+            (bundle[BUNDLE - SIZE] == CALL)
+                | (bundle[BUNDLE - 2] == 0xff) & (bundle[BUNDLE - 1] & !7 == 0xd0)
+                | (bundle[0] == PUSH)
+        };
+        for index in indices_where(bundles.len().min(verified.landings.len()), may_matter) {
+            let (bundle, landings) = (&bundles[index], verified.landings[index]);
             // A call is the last place of its bundle at which a branch may land.
             let (start, last) = (index * BUNDLE, landings.checked_ilog2().unwrap_or(0) as usize);
             if let [CALL, _, _, _, _] | [0x83, .., 0xff, 0xd0..=0xd7] | [0x41, 0x83, .., 0xff, 0xd0..=0xd7] =

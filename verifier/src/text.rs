@@ -79,6 +79,20 @@ impl Job<'_> {
     }
 }
 
+/// The numbers below `count` that pass `test`, in order. It tests many at a time, since a branch on each would be
+/// mispredicted.
+pub(crate) fn indices_where(count: usize, test: impl Fn(usize) -> bool) -> impl Iterator<Item = usize> {
+    (0..count).step_by(64).flat_map(move |first| {
+        let group = first..count.min(first + 64);
+        let mut passed = group.fold(0, |passed, index| passed | u64::from(test(index)) << (index - first));
+        core::iter::from_fn(move || {
+            let index = (passed != 0).then(|| first + passed.trailing_zeros() as usize)?;
+            passed &= passed - 1;
+            Some(index)
+        })
+    })
+}
+
 fn check_size(text: &[u8]) -> Result<(), Rejection> {
     let fits = text.len() <= (IMAGE_LIMIT - TEXT_START) as usize;
     if fits && text.len().is_multiple_of(BUNDLE) {
@@ -117,9 +131,9 @@ impl Verified {
             scanner.findings.reject(0, Rule::TextSize);
             return Rejection::unless_empty(scanner.findings.violations);
         }
-        let bundles = text.as_chunks::<BUNDLE>().0.iter().zip(image.as_chunks::<BUNDLE>().0).enumerate();
+        let (old, new) = (text.as_chunks::<BUNDLE>().0, image.as_chunks::<BUNDLE>().0);
         let mut landings = self.landings.clone();
-        scanner.scan(bundles.filter(|(_, (old, new))| old != new).map(|(index, _)| index), 0, &mut landings);
+        scanner.scan(indices_where(old.len(), |index| old[index] != new[index]), 0, &mut landings);
         if let Some(index) = landings.iter().zip(&self.landings).position(|(new, old)| old & !new != 0) {
             scanner.findings.reject(index * BUNDLE, Rule::Patch);
         }
