@@ -83,6 +83,23 @@ fn unwinding_from_any_producer() {
 }
 
 #[test]
+fn a_local_personality_routine_in_an_archive() {
+    let member = r#".globl unused, through; .type unused, @function; .type personality, @function
+        unused: ud2; .size unused, 2
+        personality: mov $8, %eax; ret; .size personality, 6 # _URC_CONTINUE_UNWIND
+        through: .cfi_startproc; .cfi_personality 3, personality
+        push %rax; .cfi_def_cfa_offset 16; call *%rdi; pop %rcx; .cfi_def_cfa_offset 8; ret; .cfi_endproc
+        .section .note.GNU-stack, """#;
+    let program = Program::cpp(
+        r#"extern "C" void through(void (*)());
+        int main() { try { through([] { throw 5; }); } catch (int status) { return status; } }"#,
+    );
+    program.scratch.write("member.s", member).tool("as member.s -o member.o");
+    program.scratch.tool("ar rc libmember.a member.o");
+    assert_eq!(program.link("libmember.a").compare().status, 5);
+}
+
+#[test]
 fn private_conventions_across_objects() {
     let caller = "
         .include \"prelude.inc\"
@@ -157,7 +174,7 @@ fn an_endless_input_is_refused_by_its_first_bytes() {
 fn a_trap_in_a_copy_of_a_dispatch_names_the_line_of_the_original() {
     let source = include_str!("hard-inputs/interpreter.c");
     let place = |word| format!("main.c:{}\n", source.lines().position(|line| line.contains(word)).unwrap() + 1);
-    for build in ["gcc -g", "gcc -gdwarf-4 -fno-pie", "clang-19 -g"] {
+    for build in ["gcc -g", "gcc -gdwarf-4 -fno-pie", "gcc -g -gno-as-loc-support", "clang-19 -g"] {
         let (compiler, flags) = build.split_once(' ').unwrap();
         let program = || Program::c(source).compiler(compiler).flags(&format!("-O2 {flags}"));
         assert_eq!(program().arguments("abfcdfef").compare().stdout, "20\n10\n-11\n");

@@ -3,6 +3,7 @@
 use crate::fields::Fields;
 use crate::layout::Layout;
 use crate::sections::Table;
+use crate::shortcuts::CHECK_SIZE;
 use crate::symbols::{Place, Strength, Target, own_target};
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
@@ -76,9 +77,14 @@ impl SymbolTable {
             }
         }
         for (number, name) in names.into_iter().enumerate() {
-            let address = stubs.address + number as u64 * stub.size();
-            let entry = Entry(stubs.section as u16 + 1, address, stub.size(), elf::STT_FUNC);
-            self.push(&[name.unwrap_or(b"ifunc"), b"@plt"], elf::STB_LOCAL, entry);
+            let name = name.unwrap_or(b"ifunc");
+            let entry = Entry(stubs.section as u16 + 1, layout.stub(number), stub.size(), elf::STT_FUNC);
+            self.push(&[name, b"@plt"], elf::STB_LOCAL, entry);
+            if let Some(version) = plan.shortcuts.versions[number].and_then(|version| layout.position(version)) {
+                let size = CHECK_SIZE as u64;
+                let entry = Entry(version.section as u16 + 1, version.address - size, size, elf::STT_FUNC);
+                self.push(&[name, b"@check"], elf::STB_LOCAL, entry);
+            }
         }
     }
 

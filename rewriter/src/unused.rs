@@ -57,12 +57,9 @@ fn references(code: &Code, graph: &Graph) -> impl Iterator<Item = (Address, Addr
 /// The places that may be reached other than from this object's code.
 fn roots(object: &Object, text: &Text, code: &Code, graph: &Graph, names: &[Vec<u8>]) -> Vec<Address> {
     let names: FxHashSet<&[u8]> = names.iter().map(Vec::as_slice).collect();
-    // Unwind data may name a personality routine.
-    let data = object.sections.iter().filter(|section| section.is_loaded() && !section.is_code());
-    let in_data: FxHashSet<_> = data.flat_map(|section| &section.relocations).map(|field| field.symbol).collect();
-    let used = object.each_symbol().filter(|(id, symbol)| {
-        !symbol.is_local() && (symbol.kind != elf::STT_FUNC || !names.contains(&*symbol.name) || in_data.contains(id))
-    });
+    let used = object
+        .each_symbol()
+        .filter(|(_, symbol)| !symbol.is_local() && (symbol.kind != elf::STT_FUNC || !names.contains(&*symbol.name)));
     let mut roots: Vec<_> = used.filter_map(|(id, _)| Some(text.place(object, id, 0)?.address)).collect();
 
     // The cases of a jump table are in the group of the function that uses it.

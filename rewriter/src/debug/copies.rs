@@ -1,5 +1,6 @@
 //! Rows for the copies of a dispatch, so that a trap in one names the line of the original.
 
+use super::edits::Edits;
 use super::locate;
 use crate::Error;
 use crate::relocate::Maps;
@@ -37,9 +38,9 @@ impl Rows {
         Some((before.last()?.1?, after.first()?.0))
     }
 
-    /// If the last row at `address` covers copies, the opcodes to put after it, and how far they advance.
-    /// They change nothing else.
-    pub fn describe_copies(&self, maps: &Maps, address: u64) -> Option<(Vec<u8>, u64)> {
+    /// If the last row at `address` covers copies, inserts their rows at `after_row` in the program.
+    /// Returns how far those advance the address. They change nothing else.
+    pub fn describe_copies(&self, maps: &Maps, address: u64, edits: &mut Edits, after_row: usize) -> Option<u64> {
         let ((own, end), (map, offset)) = (self.at(address)?, locate(maps, address)?);
         let end = offset.saturating_add(end - address);
         let first_at = |offset| map.copies.partition_point(|copy| u64::from(copy.site) < offset);
@@ -57,7 +58,8 @@ impl Rows {
             }
         }
         put_source(&mut program, current, own);
-        Some((program, (position - map.start(offset)).into()))
+        edits.splice(after_row..after_row, |output| output.extend(program));
+        Some((position - map.start(offset)).into())
     }
 }
 

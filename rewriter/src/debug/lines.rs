@@ -21,7 +21,7 @@ pub(super) fn rewrite(section: &mut Resolved, maps: &Maps) -> Result<(), Error> 
         let rows = if has_copies { Rows::read(&section.data, body.start - 4)? } else { Rows::default() };
         let opcodes = read_header(&mut input)?;
         // The sequence's address, and how far the old and new programs have advanced from it.
-        let (mut base, mut old, mut new) = (0, 0u64, 0);
+        let (mut base, mut old, mut new) = (0u64, 0u64, 0);
         // Where the program added its latest row, if it has not advanced since.
         let mut row_end = None;
         while !input.is_empty() {
@@ -37,7 +37,11 @@ pub(super) fn rewrite(section: &mut Resolved, maps: &Maps) -> Result<(), Error> 
                     let size = input.read_uleb128()?;
                     let mut extended = input.split(size as usize)?;
                     if extended.read_u8() == Ok(gimli::DW_LNE_set_address.0) {
-                        (base, old, new, row_end) = (extended.read_u64()?, 0, 0, None);
+                        let address = extended.read_u64()?;
+                        if let Some(end) = row_end.take().filter(|_| address != base.saturating_add(old)) {
+                            rows.describe_copies(maps, base.saturating_add(old), &mut section.edits, end);
+                        }
+                        (base, old, new) = (address, 0, 0);
                     }
                     continue;
                 }
@@ -50,11 +54,8 @@ pub(super) fn rewrite(section: &mut Resolved, maps: &Maps) -> Result<(), Error> 
                     continue;
                 }
             };
-            if let Some(end) = row_end.take_if(|_| advance > 0)
-                && let Some((program, advanced)) = rows.describe_copies(maps, base.saturating_add(old))
-            {
-                section.edits.splice(end..end, |output| output.extend(program));
-                new += advanced;
+            if let Some(end) = row_end.take_if(|_| advance > 0) {
+                new += rows.describe_copies(maps, base.saturating_add(old), &mut section.edits, end).unwrap_or(0);
             }
             row_end = special.map(|_| start + 1).or(row_end);
             old = old.saturating_add(advance);

@@ -93,9 +93,9 @@ impl Outline {
             }
         }
         unwind.functions().for_each(|extent| outline.add_function(extent));
-        for pad in unwind.landing_pads() {
-            outline.set(pad, Marks::LANDING | Marks::LEADER);
-            outline.roots.push(pad);
+        for target in unwind.targets() {
+            outline.set(target, Marks::LANDING | Marks::LEADER);
+            outline.roots.push(target);
         }
         for section in &text.sections {
             outline.functions.push(section.start);

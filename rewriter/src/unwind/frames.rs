@@ -15,6 +15,8 @@ pub struct FrameSection {
     /// Whether this is `.debug_frame`, whose entries find their common part by offset rather than by distance.
     is_debug: bool,
     records: Vec<Record>,
+    /// The personality routines in this object that it names directly.
+    pub personalities: Vec<Address>,
 }
 
 enum Record {
@@ -68,7 +70,8 @@ impl FrameSection {
         frames: &mut Vec<(Range<Address>, Frame)>,
     ) -> Result<Self, Error> {
         let section = &object[id];
-        let mut result = Self { id, is_debug: *section.name == *b".debug_frame", records: Vec::new() };
+        let mut result =
+            Self { id, is_debug: *section.name == *b".debug_frame", records: Vec::new(), personalities: Vec::new() };
         let mut commons = FxHashMap::default();
         let mut input = reader(&section.data);
         while !input.is_empty() {
@@ -90,6 +93,9 @@ impl FrameSection {
             let Some(offset) = common else {
                 if link.is_some() {
                     commons.insert(start, read_common(body.slice())?);
+                    let fields = relocations_in(section, range.clone()).iter();
+                    let places = fields.filter_map(|field| text.target(object, field.symbol, field.addend));
+                    result.personalities.extend(places.map(|place| place.address));
                 }
                 result.records.push(Record::Common(range));
                 continue;

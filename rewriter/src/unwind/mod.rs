@@ -75,8 +75,10 @@ impl Unwind {
         self.sections.iter().flat_map(FrameSection::functions)
     }
 
-    pub fn landing_pads(&self) -> impl Iterator<Item = Address> {
-        self.tables.iter().flat_map(ExceptionTable::landing_pads)
+    /// Where the unwinder branches to: landing pads and personality routines.
+    pub fn targets(&self) -> impl Iterator<Item = Address> {
+        let personalities = self.sections.iter().flat_map(|section| section.personalities.iter().copied());
+        self.tables.iter().flat_map(ExceptionTable::landing_pads).chain(personalities)
     }
 
     /// Whether the stack holds more than a return address at `address`, so that a jump there is no tail call.

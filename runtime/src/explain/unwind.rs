@@ -26,9 +26,12 @@ impl Explainer {
         let mut context = gimli::UnwindContext::new();
         let mut caller = |at: &Position| {
             let stepped = (sections.as_ref()).and_then(|data| self.step(data, &mut context, at, read));
-            // Only a wild call leads out of the text, so its return address is on top.
+            // The return address is on top after a wild call out of the text, and in the linker's stubs and checks.
+            let is_linkers = |name: String| name.ends_with("@plt") || name.ends_with("@check");
             let (top, return_address, rbp) = match stepped {
-                None if at.pc < TEXT_START => (at.rsp.checked_add(word_size)?, read(at.rsp)?, at.rbp),
+                None if at.pc < TEXT_START || self.function(at.pc).is_some_and(is_linkers) => {
+                    (at.rsp.checked_add(word_size)?, read(at.rsp)?, at.rbp)
+                }
                 stepped => stepped?,
             };
             (return_address > TEXT_START && top > at.rsp).then(|| Position { pc: return_address - 1, rsp: top, rbp })
