@@ -46,7 +46,7 @@ impl<'a, 'm> Names<'a, 'm> {
         Object { sandbox, symbols, sections: Vec::with_capacity(USUAL_ADDITIONS), groups: Vec::new() }
     }
 
-    /// The copy in `object`. One made on demand is undefined at first, and not local, since other parts may refer to it.
+    /// The copy in `object`. One made on demand is undefined at first, and not local: other parts may refer to it.
     pub fn symbol(&mut self, object: &mut Object<'m>, entity: Entity) -> SymbolId {
         let id = self.symbols.id(entity);
         if self.has_all {
