@@ -24,7 +24,6 @@ pub struct Assembler<'a> {
     pub(crate) growth: Growth,
     /// The first misuse of a method that returns no `Result`.
     pub(crate) misuse: Option<Error>,
-    pub(crate) marks_every_call: bool,
     names: FxHashMap<Vec<u8>, SymbolId>,
 }
 
@@ -93,7 +92,6 @@ impl<'a> Assembler<'a> {
             traps: Vec::new(),
             growth: Growth::default(),
             misuse: None,
-            marks_every_call: false,
             names: FxHashMap::default(),
         }
     }
@@ -114,12 +112,6 @@ impl<'a> Assembler<'a> {
     /// What the code is guarded for.
     pub fn sandbox(&self) -> Sandbox {
         self.object.sandbox
-    }
-
-    /// Spends five bytes on a marker for each call that follows. Otherwise about one in six has none, and where calls are
-    /// jumps it takes a detour, at which a debugger's `next` would stop.
-    pub fn mark_every_call(&mut self) {
-        self.marks_every_call = true;
     }
 
     /// Puts the code that follows into a new section, which a linker can drop alone.

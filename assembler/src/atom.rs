@@ -20,8 +20,8 @@ pub enum Shape {
     Paddable,
     /// Falls through, and must keep its exact encoding.
     Exact,
-    /// Ends its bundle, so that the return address starts the next. It gets a marker if it needs one, or there is room.
-    Call { needs_marker: bool },
+    /// Ends its bundle, so that the return address starts the next.
+    Call,
     /// Never falls through, so padding after it is free.
     Barrier,
     /// A jump to a label, which layout encodes. The opcode is that of the short form.

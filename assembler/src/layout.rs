@@ -3,12 +3,10 @@
 //! No atom may cross a bundle, a call must end one, and an indirect target must start one. The padding that this takes goes
 //! where it costs least: after a barrier, where it never runs; else into prefixes; else into a `nop` outside any loop.
 //!
-//! The last five bytes of a call's padding are a marker, which leaves the loader room to turn the call into a push and a jump.
-//!
 //! Jumps start short and only ever grow. Each function is settled alone in a bounded number of passes, so the time is linear.
 
 use crate::atom::{Atom, JMP_SHORT, Shape};
-use halite_verifier::layout::{BUNDLE_SIZE, CALL_MARKER};
+use halite_verifier::layout::BUNDLE_SIZE;
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
@@ -17,7 +15,7 @@ use std::ops::Range;
 pub struct Placement {
     /// The offset of its first byte, padding prefixes included.
     pub offset: u32,
-    /// The size of its padding prefixes or, for a call, of its marker.
+    /// The size of its padding prefixes.
     pub prefixes: u8,
     /// A later jump comes back to it.
     heads_loop: bool,
@@ -122,9 +120,7 @@ struct Packer<'a> {
 impl Packer<'_> {
     fn pack(mut self) -> u32 {
         for (index, atom) in self.atoms.iter().enumerate() {
-            let marker = CALL_MARKER.len() as u32;
-            let size =
-                u32::from(atom.size) + if atom.shape == (Shape::Call { needs_marker: true }) { marker } else { 0 };
+            let size = u32::from(atom.size);
             if self.offset.is_multiple_of(BUNDLE_SIZE) {
                 self.bundle = index;
             } else if atom.align > 1 {
@@ -134,21 +130,18 @@ impl Packer<'_> {
             }
             let mask = u32::from(atom.align) - 1;
             self.offset = (self.offset + BUNDLE_SIZE * u32::from(atom.follows_gap) + mask) & !mask;
-            let mut lead = 0;
-            if let Shape::Call { .. } = atom.shape {
-                let spare = self.space() - u32::from(atom.size);
-                lead = if spare >= marker { marker } else { 0 };
-                self.pad(index, spare - lead);
+            if atom.shape == Shape::Call {
+                self.pad(index, self.space() - size);
             }
-            self.put(index, lead);
+            self.put(index);
         }
         self.offset
     }
 
-    fn put(&mut self, index: usize, lead: u32) {
+    fn put(&mut self, index: usize) {
         self.placements[index].offset = self.offset;
-        self.placements[index].prefixes = lead as u8;
-        self.offset += lead + u32::from(self.atoms[index].size);
+        self.placements[index].prefixes = 0;
+        self.offset += u32::from(self.atoms[index].size);
     }
 
     fn space(&self) -> u32 {
@@ -167,7 +160,7 @@ impl Packer<'_> {
         if conditional && next > self.bundle + 1 && self.atoms[next - 1].fuses && self.room(next) < self.space() {
             self.offset = self.placements[next - 1].offset;
             self.close_bundle(next - 1);
-            self.put(next - 1, 0);
+            self.put(next - 1);
         } else {
             self.close_bundle(next);
         }

@@ -6,7 +6,7 @@ use crate::elf::{Object, Relocation, Section, SectionId};
 use crate::layout::{LONGEST_NOP, Placement, place_section};
 use crate::map::{AddressMap, CopiedInstruction, Entry, ReturnSequence};
 use crate::{Cause, Error, Growth, Label, Reference, Target};
-use halite_verifier::layout::{BUNDLE_SIZE, CALL_MARKER, IMAGE_LIMIT};
+use halite_verifier::layout::{BUNDLE_SIZE, IMAGE_LIMIT};
 use object::elf;
 use std::ops::Range;
 
@@ -180,10 +180,7 @@ impl Layout<'_> {
                 growth[Cause::JumpSizes] += i64::from(atom.size);
             } else {
                 let own = &bytes[atom.data as usize..][..atom.size.into()];
-                if placement.prefixes > 0 && matches!(atom.shape, Shape::Call { .. }) {
-                    code.extend(CALL_MARKER);
-                    growth[Cause::NopPadding] += i64::from(placement.prefixes);
-                } else if placement.prefixes > 0 {
+                if placement.prefixes > 0 {
                     code.resize(
                         offset + usize::from(placement.prefixes),
                         if own[0] == GS_PREFIX { GS_PREFIX } else { CS_PREFIX },

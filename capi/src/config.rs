@@ -117,8 +117,8 @@ pub extern "C" fn halite_config_zero_base(config: &mut halite_config, wanted: bo
     config.change(|config| config.zero_base(wanted));
 }
 
-/// Makes a guest with one thread call and return by jumps, or else by `call` and `ret`. Only its
-/// speed changes. The default suits the processor.
+/// Makes a guest with one thread call and return by jumps, or else by `call` and `ret`. The default
+/// suits the processor.
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_config_return_by_jump(config: &mut halite_config, wanted: bool) {
     config.change(|config| config.return_by_jump(wanted));

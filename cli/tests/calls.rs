@@ -2,47 +2,21 @@
 
 mod common;
 
-use common::{Program, Scratch};
+use common::Program;
 use halite_verifier::{Calls, Mode, Module, verify};
-
-fn can_all_jump(scratch: &Scratch) -> bool {
-    let bytes = scratch.read("program.sbx");
-    let text = Module::parse(&bytes).unwrap().text;
-    Calls::find(text, &verify(text, Mode::Module).unwrap()).can_all_jump()
-}
-
-/// A function that runs `lead`, and then calls itself with no room for a marker.
-fn endless(lead: &str) -> Program {
-    let source = format!(
-        ".globl main, again; .type main, @function; .type again, @function
-         main: .cfi_startproc; call again; .cfi_endproc; .size main, . - main
-         again: .cfi_startproc; .rept 23; clc; .endr; {lead}; call again; .cfi_endproc; .size again, . - again
-         .section .note.GNU-stack, \"\""
-    );
-    Program::new().source("endless.s", &source).build()
-}
 
 #[test]
 fn every_call_of_a_linked_program_can_jump() {
-    assert!(can_all_jump(&Program::cpp(include_str!("hard-inputs/unwinding.cpp")).build().scratch));
-    assert!(can_all_jump(&endless("sub $8, %rsp").scratch));
+    let bytes = Program::cpp(include_str!("hard-inputs/unwinding.cpp")).build().scratch.read("program.sbx");
+    let text = Module::parse(&bytes).unwrap().text;
+    assert!(Calls::find(text, &verify(text, Mode::Module).unwrap()).can_all_jump());
 }
 
 #[test]
-fn a_stack_overflow_in_a_detour_is_traced_to_its_call() {
-    let program = endless("");
-    assert!(!program.scratch.halite("dump program.sbx -f again").stdout.contains("padding, 5"));
-    let outcome =
-        program.scratch.halite("run --returns jump program.sbx").failed(139, &["stack overflow", " in again"]);
-    assert!(outcome.stderr.matches(" again").count() > 10, "{outcome:#?}");
-}
-
-#[test]
-fn code_outside_the_ordinary_text_gets_no_gap_and_unloaded_code_no_detour() {
+fn code_that_is_entered_at_the_start_of_its_section_gets_no_gap() {
     let source = r#".globl main, __first_avx2; .type main, @function; .type __first_avx2, @function
         main: jmp __start_own
         .section own, "ax"; __first_avx2: mov $6, %eax; ret
-        .section .debug_own, "x"; .fill 27, 1, 0x90; .byte 0xe8, 0, 0, 0, 0
         .section .note.GNU-stack, """#;
     assert_eq!(Program::new().source("own.s", source).compare().status, 6);
 }

@@ -34,7 +34,6 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
     parallel::try_map(jobs, layout.file_size as usize, |(content, address, output)| {
         writer.write(content, address, output)
     })?;
-    layout.plan.detours.write(layout, &mut image[layout.text.file_range()]);
     Ok(image)
 }
 
@@ -117,7 +116,7 @@ impl Writer<'_> {
                 plan.unwind.write_index(&self.relocator, layout.table(Table::Frames).address, address, output);
             }
             // These are what the image starts as: `hlt` in the text, and zeros elsewhere.
-            Table::Trap | Table::Detours | Table::IfuncSlots => {}
+            Table::Trap | Table::IfuncSlots => {}
         }
         Ok(())
     }

@@ -15,7 +15,6 @@ mod archive;
 mod carried;
 mod check;
 mod command_line;
-mod detours;
 mod elf;
 mod error;
 mod fields;

@@ -1,6 +1,5 @@
 //! Decides everything that goes into the module, and how large each part is.
 
-use crate::detours::Detours;
 use crate::error::{Error, Result};
 use crate::merge::Merged;
 use crate::needs::Needs;
@@ -28,7 +27,6 @@ pub struct Plan<'a> {
     /// The code of every IFUNC stub, if there is any.
     pub stub: Option<IfuncStub>,
     pub shortcuts: Shortcuts<'a>,
-    pub detours: Detours,
     pub sections: Vec<OutputSection<'a>>,
 }
 
@@ -45,7 +43,6 @@ impl<'a> Plan<'a> {
         let merged = Merged::new(program, live);
         let stub = (!needs.ifuncs.is_empty()).then(IfuncStub::assemble);
         let shortcuts = Shortcuts::find(program, &needs);
-        let detours = if program.options.is_nacl() { Detours::default() } else { Detours::find(program, live) };
 
         let mut sections = Gathering::of_inputs(program, live, &merged);
         sections.add_table(Table::Notes, notes::size(program, &needs), 4);
@@ -58,9 +55,6 @@ impl<'a> Plan<'a> {
             sections.add_table(Table::IfuncSlots, WORD * count, WORD);
             sections.add_table(Table::IfuncRelocations, RELA_SIZE * count, WORD);
         }
-        if detours.size() > 0 {
-            sections.add_table(Table::Detours, detours.size(), BUNDLE_SIZE.into());
-        }
         sections.add_table(Table::Trap, BUNDLE_SIZE.into(), BUNDLE_SIZE.into());
         for &id in &needs.commons {
             let common = program.symbols.global(id).target;
@@ -68,7 +62,7 @@ impl<'a> Plan<'a> {
                 sections.add_common(id, common.size, alignment);
             }
         }
-        Ok(Self { program, unwind, needs, merged, stub, shortcuts, detours, sections: sections.finish() })
+        Ok(Self { program, unwind, needs, merged, stub, shortcuts, sections: sections.finish() })
     }
 }
 

@@ -33,7 +33,6 @@ pub enum Table {
     IfuncStubs,
     IfuncSlots,
     IfuncRelocations,
-    Detours,
     /// The `hlt` that ends the text. A branch to an undefined weak symbol goes here.
     Trap,
     Frames,
@@ -135,7 +134,6 @@ impl<'data> Gathering<'data> {
             Table::IfuncStubs => (b".iplt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
             Table::IfuncSlots => (b".got.iplt", elf::SHT_PROGBITS, elf::SHF_WRITE),
             Table::IfuncRelocations => (b".rela.iplt", elf::SHT_RELA, 0),
-            Table::Detours => (b".text.detours", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
             Table::Trap => (b".text.hlt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
             Table::Frames => (b".eh_frame", elf::SHT_PROGBITS, 0),
             Table::FrameIndex => (b".eh_frame_hdr", elf::SHT_PROGBITS, 0),

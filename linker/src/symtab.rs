@@ -60,11 +60,6 @@ impl SymbolTable {
         let trap = layout.table(Table::Trap);
         let entry = Entry(trap.section as u16 + 1, trap.address, BUNDLE_SIZE.into(), elf::STT_FUNC);
         self.push(&[b"__halite_undefined_weak_function"], elf::STB_LOCAL, entry);
-        if plan.detours.size() > 0 {
-            let table = layout.table(Table::Detours);
-            let entry = Entry(table.section as u16 + 1, table.address, plan.detours.size(), elf::STT_FUNC);
-            self.push(&[b"__halite_detours"], elf::STB_LOCAL, entry);
-        }
         let Some(stub) = &plan.stub else { return };
         let stubs = layout.table(Table::IfuncStubs);
         // Of several aliases, the shortest is the one that people know.

@@ -52,12 +52,7 @@ pub struct Emitter<'a, 'o> {
 pub fn emit<'o>(object: Object<'o>, found: Analysis) -> Result<(Assembled<'o>, Originals), Error> {
     let Analysis { text, code, graph, .. } = found;
     let markers = marker_relocations(&object, text);
-    // A debugger cannot step through a detour.
-    let has_lines = object.sections.iter().any(|section| *section.name == *b".debug_line");
     let mut asm = Assembler::extending(object);
-    if has_lines {
-        asm.mark_every_call();
-    }
     asm.reserve(code.instructions.len());
     let labels = (0..graph.block_count()).map(|_| asm.label()).collect();
     let mut emitter = Emitter {

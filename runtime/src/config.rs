@@ -184,7 +184,7 @@ impl Config {
         self
     }
 
-    /// Makes a guest with one thread call and return by jumps, or else by `call` and `ret`. Only its speed changes.
+    /// Makes a guest with one thread call and return by jumps, or else by `call` and `ret`.
     ///
     /// The default is jumps on AMD's Zen 5, where most code gains by them. Code that does little but recurse does not.
     pub fn return_by_jump(mut self, is_wanted: bool) -> Self {

@@ -42,8 +42,6 @@ pub const ZERO_BASE_MASK: u32 = IMAGE_LIMIT - BUNDLE_SIZE;
 
 /// A `nop` just before a call, which promises that nothing branches to the call itself. The loader may replace the pair.
 pub const CALL_MARKER: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x01];
-/// The size of `push $return; jmp target`. A call with no marker may have that elsewhere, for the loader to jump to.
-pub const DETOUR_SIZE: usize = 10;
 
 /// The owner name of Halite's ELF notes.
 pub const NOTE_NAME: &[u8] = b"Halite";

@@ -1,4 +1,4 @@
-//! The loader makes calls by `push` and `jmp` where they have a marker or a detour, and changes nothing else.
+//! The loader makes marked calls by `push` and `jmp`, and changes nothing else.
 
 #[allow(dead_code, reason = "the rules' tests use the rest")]
 mod common;
@@ -42,27 +42,7 @@ fn marked_calls_become_jumps() {
         let jumps = marked(|address| format!("push ${address}"), "jmp", rest);
         let calls = patches(&marked(|_| MARKER.into(), "call", rest), &jumps);
         assert_eq!(calls.can_all_jump(), is_all, "{rest}");
-        let pushed = [22, 27, 32, 52].map(|offset| calls.in_progress(TEXT_START + offset).map(|(_, pushed)| pushed));
-        assert_eq!(pushed, [None, Some(8), None, Some(8)]);
-    }
-}
-
-#[test]
-fn a_call_takes_only_a_detour_that_does_the_same() {
-    let program = |call: &str, back: u32, target: &str| {
-        let [idle, back] = [0, back].map(|offset| TEXT_START + offset);
-        assemble(&format!(
-            "{call}; at 64; push ${idle}; {{disp32}} jmp start; detour: push ${back}; {{disp32}} jmp {target}"
-        ))
-    };
-    let call = "at 27; call start";
-    let calls = patches(&program(call, 32, "start"), &program("at 27; {disp32} jmp detour", 32, "start"));
-    assert!(calls.can_all_jump());
-    let progress = [64, 74, 79, 84].map(|offset| calls.in_progress(TEXT_START + offset));
-    assert_eq!(progress, [None, Some((TEXT_START + 27, 0)), Some((TEXT_START + 27, 8)), None]);
-
-    let probing = "at 23; sub $8,%rsp; call start";
-    for text in [program(call, 64, "start"), program(call, 32, "detour"), program(probing, 32, "start")] {
-        assert!(!patches(&text, &text).can_all_jump());
+        let is_past = [22, 27, 32, 52].map(|offset| calls.is_past_marker(TEXT_START + offset));
+        assert_eq!(is_past, [false, true, false, true]);
     }
 }

@@ -3,6 +3,7 @@
 use super::build::{known, load, low, memory_operand, truncate};
 use crate::atom::{JMP_SHORT, Shape};
 use crate::{Assembler, Class, Error, Label, Live, Op, Reference, Sandbox, Target};
+use halite_verifier::layout::CALL_MARKER;
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, OpKind, Register};
 use object::elf;
 
@@ -57,16 +58,19 @@ impl Assembler<'_> {
             self.call_by_jump(|assembler| assembler.jump_to_symbol(target));
             return Ok(());
         }
-        self.stream.anchor();
-        self.stream.put_bytes(&[0xe8]);
-        self.stream.put_field(elf::R_X86_64_PLT32, target);
-        // A call that is the access after a step of `%rsp` cannot become a mere jump to a detour.
-        self.end_call(self.marks_every_call || self.guards.open_probe.is_some());
+        self.marked_call(|assembler| {
+            assembler.stream.put_bytes(&[0xe8]);
+            assembler.stream.put_field(elf::R_X86_64_PLT32, target);
+        });
         Ok(())
     }
 
-    fn end_call(&mut self, needs_marker: bool) {
-        self.stream.end(Shape::Call { needs_marker });
+    /// The marker leaves the loader room to turn the call into a push and a jump.
+    fn marked_call(&mut self, call: impl FnOnce(&mut Self)) {
+        self.stream.anchor();
+        self.stream.put_bytes(&CALL_MARKER);
+        call(self);
+        self.stream.end(Shape::Call);
         self.stack_was_accessed();
     }
 
@@ -141,9 +145,7 @@ impl Assembler<'_> {
             }
             jump(self);
         } else if self.sandbox() == Sandbox::X86_64 {
-            self.stream.anchor();
-            self.put_and_then_jump(register, true);
-            self.end_call(true);
+            self.marked_call(|assembler| assembler.put_and_then_jump(register, true));
         } else {
             self.call_by_jump(jump);
         }

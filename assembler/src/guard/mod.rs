@@ -80,7 +80,7 @@ impl Assembler<'_> {
             }
             Class::Lea => self.guard_lea(op),
             Class::Jump => self.jump(op).map(|()| Cause::JumpSizes),
-            Class::Call => self.call(op).map(|()| Cause::JumpSizes),
+            Class::Call => self.call(op).map(|()| Cause::NopPadding),
             Class::IndirectJump | Class::IndirectCall => self.indirect_branch(op).map(|()| Cause::IndirectBranches),
             Class::Return => self.guard_return(op).map(|()| Cause::Returns),
             Class::String => self.guard_string(op).map(|()| Cause::Replacements),

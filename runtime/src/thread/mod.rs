@@ -396,14 +396,11 @@ impl Thread {
         }
     }
 
-    /// Moves a position in the midst of a call by jump, which no unwind data describes, to just before the call.
+    /// Takes back the push of a call by jump that has got no further, since no unwind data describes it.
     pub fn outside_calls(&self, position: Position) -> Position {
-        let call = self.sandbox.setup.module.0.calls.in_progress(position.pc);
-        call.filter(|_| self.calls_by_jump || self.is_threaded()).map_or(position, |(pc, pushed)| Position {
-            pc,
-            rsp: position.rsp.wrapping_add(pushed),
-            ..position
-        })
+        let has_pushed =
+            (self.calls_by_jump || self.is_threaded()) && self.sandbox.setup.module.0.calls.is_past_marker(position.pc);
+        Position { rsp: position.rsp.wrapping_add(if has_pushed { 8 } else { 0 }), ..position }
     }
 
     fn describe(&self, kind: TrapKind, accessed: Option<u32>) -> Trap {
