@@ -136,6 +136,18 @@ fn each_instance_of_a_module_has_its_own_kind_of_return() {
 }
 
 #[test]
+fn by_default_returns_jump_only_on_zen_5_and_if_every_call_can() {
+    let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let is_zen_5 = processor.contains("AuthenticAMD") && processor.contains("cpu family\t: 26\n");
+    for (lead, by_jump) in [(".byte 0x0f,0x1f,0x44,0,1", is_zen_5), (".nops 5", false)] {
+        let module = assemble(&format!("function outer\n.nops 22\n{lead}\ncall outer\nreturn"), &[]);
+        let guest = Instance::new(&module, &Config::new()).unwrap();
+        let last = guest.read(Ptr::<u8>::new(module.export("outer").unwrap() + 47)).unwrap();
+        assert_eq!(last != 0xc3, by_jump, "{lead}");
+    }
+}
+
+#[test]
 fn the_image_changes_under_an_activation_that_waits_in_a_host_call() {
     let config = Config::new().import("host", |guest, (): ()| {
         spawn(guest, "exit_thread");

@@ -38,6 +38,7 @@ fn unmapped_and_protected_pages_are_errors() {
         guest.write(start.at(4095), 0).unwrap();
         assert_eq!(guest.read_c_string(start.at(4092), 3).unwrap(), c"xxx");
         assert!(guest.read_c_string(start.at(4092), 2).is_err());
+        assert_eq!(guest.read_c_string(start.at(1), 5000).unwrap().as_bytes(), [b'x'; 4094]);
         assert!(matches!(guest.view(start.at(1).cast::<u32>().slice(1)), Err(Error::Usage(_))));
 
         guest.call::<_, i32>("protect", (start, 4096, libc::PROT_READ)).unwrap();
