@@ -16,8 +16,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     text.resize(data.len().next_multiple_of(32), 0xf4);
     let _ = [Target::Nacl32, Target::Nacl64].map(|target| nacl::verify(&text, target));
 
-    let calls = halite_verifier::Calls::find(&text, &verified);
-    for mode in [Mode::Fast, Mode::FastAtZero, Mode::Module, THREADED] {
+    for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
         if let Ok(verified) = verify(&text, mode) {
             oracle::Oracle::new(mode).audit(&text, &verified).unwrap();
         }
@@ -27,7 +26,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(verified) = verdict else { return };
     oracle::Oracle::new(Mode::Module).audit(&text, &verified).unwrap();
     halite_verifier::dormant_image(&text);
-    for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
+    let calls = halite_verifier::Calls::find(&text, &verified);
+    for mode in [Mode::Fast, Mode::FastAtZero, Mode::Module, THREADED] {
         let mut image = text.clone();
         verified.patch(&mut image, mode);
         if matches!(mode, Mode::Module | Mode::Threaded { .. }) {
