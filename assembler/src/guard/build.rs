@@ -99,7 +99,7 @@ impl Assembler<'_> {
         let ((to_bits, to_extension), (from_bits, from_extension)) = (number(to), number(from));
         let bytes = [REX | from_extension << 2 | to_extension, 0x89, 0xc0 | from_bits << 3 | to_bits];
         self.stream.put_bytes(&bytes[usize::from(bytes[0] == REX)..]);
-        self.end_safe(&Instruction::with(Code::Mov_rm32_r32));
+        self.end_safe(&truncate(to, from));
     }
 
     /// `pop %rX`
