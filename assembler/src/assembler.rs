@@ -3,7 +3,7 @@
 use crate::atom::{Shape, Stream};
 use crate::elf::{Home, Object, Section, SectionId, Symbol, SymbolId};
 use crate::guard::GuardState;
-use crate::{Error, Growth, Label, Op, Reference, Sandbox};
+use crate::{Conventions, Error, Growth, Label, Op, Reference, Target};
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -69,12 +69,12 @@ impl Default for Assembler<'_> {
 impl<'a> Assembler<'a> {
     /// An assembler for a new object. Code goes into `.text`.
     pub fn new() -> Self {
-        Self::for_sandbox(Sandbox::default())
+        Self::for_target(Target::default())
     }
 
-    /// Like [`Assembler::new`], for any kind of sandbox.
-    pub fn for_sandbox(sandbox: Sandbox) -> Self {
-        let mut assembler = Self::extending(Object { sandbox, ..Object::default() });
+    /// Like [`Assembler::new`], for any target.
+    pub fn for_target(target: Target) -> Self {
+        let mut assembler = Self::extending(Object { target, ..Object::default() });
         assembler.section(".text");
         assembler
     }
@@ -82,7 +82,7 @@ impl<'a> Assembler<'a> {
     /// An assembler that adds to `object`. Call [`Assembler::fill`] for each of its code sections.
     pub fn extending(object: Object<'a>) -> Self {
         Self {
-            stream: Stream::new(object.sandbox.bitness()),
+            stream: Stream::new(object.target.bitness()),
             object,
             guards: GuardState::new(),
             sections: Vec::new(),
@@ -110,8 +110,8 @@ impl<'a> Assembler<'a> {
     }
 
     /// What the code is guarded for.
-    pub fn sandbox(&self) -> Sandbox {
-        self.object.sandbox
+    pub fn target(&self) -> Target {
+        self.object.target
     }
 
     /// Puts the code that follows into a new section, which a linker can drop alone.
@@ -275,7 +275,7 @@ impl<'a> Assembler<'a> {
 
     /// [`Assembler::emit`] without moving the operation, which is large enough for that to show.
     pub fn emit_ref(&mut self, op: &Op) -> Result<(), Error> {
-        let reserved = self.sandbox().reserved();
+        let reserved = self.target().reserved();
         if !(reserved - op.live).is_empty() {
             return self.emit_ref(&Op { live: op.live | reserved, ..*op });
         }

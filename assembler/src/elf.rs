@@ -1,6 +1,6 @@
 //! An ELF relocatable object held in memory.
 
-use crate::{Error, Sandbox};
+use crate::{Error, Target};
 use halite_verifier::layout::{FORMAT_VERSION, NOTE_FORMAT, NOTE_NAME};
 use object::elf;
 use std::borrow::Cow;
@@ -24,7 +24,7 @@ pub struct GroupId(pub u32);
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a> {
     /// What its code is for. The file is ELF64 with x86-64's relocations even if the code is 32-bit.
-    pub sandbox: Sandbox,
+    pub target: Target,
     /// The sections, in file order.
     pub sections: Vec<Section<'a>>,
     /// The symbols, local and global in any order.
@@ -138,13 +138,13 @@ impl<'a> Section<'a> {
     }
 
     /// The note that gives a sandboxed object's format version and target.
-    pub(crate) fn format_note(sandbox: Sandbox) -> Self {
+    pub(crate) fn format_note(target: Target) -> Self {
         let header = [NOTE_NAME.len() as u32 + 1, 8, NOTE_FORMAT];
         let mut data = Vec::with_capacity(32);
         data.extend(header.map(u32::to_le_bytes).as_flattened());
         data.extend(NOTE_NAME);
         data.resize((data.len() + 1).next_multiple_of(4), 0);
-        data.extend([FORMAT_VERSION, sandbox.number()].map(u32::to_le_bytes).as_flattened());
+        data.extend([FORMAT_VERSION, target.number()].map(u32::to_le_bytes).as_flattened());
         Self { kind: elf::SHT_NOTE, data: data.into(), ..Self::named(NOTE_SECTION, 0, 4) }
     }
 }

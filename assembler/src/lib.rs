@@ -31,13 +31,14 @@
 //!   [`Assembler::park`] saves them. Every other guard keeps all registers and flags.
 //! - Nothing is kept below the 128-byte red zone.
 //!
-//! [`Assembler::for_sandbox`] guards for one of Native Client's targets instead. Code for `nacl64` must not name `%r15`, and
+//! [`Assembler::for_target`] guards for one of Native Client's targets instead. Code for `nacl64` must not name `%r15`, and
 //! may keep only a pointer in `%rbp`. Code for `nacl32` is 32-bit code, in which `%ecx` takes the place of `%r11`: give its
-//! returns and indirect branches [`Sandbox::across_calls`] as their [`Op::live`].
+//! returns and indirect branches [`Conventions::across_calls`] as their [`Op::live`].
 
 mod assembler;
 mod atom;
 mod class;
+mod conventions;
 mod effects;
 pub mod elf;
 mod error;
@@ -49,17 +50,17 @@ mod map;
 mod op;
 mod output;
 mod report;
-mod sandbox;
 mod write;
 
 pub use assembler::{Access, Assembler};
 pub use class::Class;
+pub use conventions::Conventions;
 pub use effects::Effects;
 pub use error::{Error, att_syntax};
+pub use halite_verifier::{Target, UnknownTarget};
 pub use iced_x86;
 pub use live::Live;
 pub use map::{AddressMap, CopiedInstruction, ReturnSequence};
-pub use op::{Label, Op, Reference, Target};
+pub use op::{Label, Op, Reference, Referent};
 pub use output::{Assembled, GAP, TRAP_SECTION};
 pub use report::{Cause, Growth};
-pub use sandbox::{Sandbox, UnknownSandbox};

@@ -10,7 +10,7 @@ pub struct Label(pub(crate) u32);
 
 /// What a [`Reference`] points at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum Referent {
     /// A place in this object's code.
     Label(Label),
     /// A symbol, which the linker resolves.
@@ -21,10 +21,10 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reference {
     /// What it points at.
-    pub target: Target,
-    /// Bytes past the target. The assembler adds what a `%rip`-relative field needs.
+    pub referent: Referent,
+    /// Bytes past the referent. The assembler adds what a `%rip`-relative field needs.
     pub addend: i64,
-    /// An `R_X86_64_*` type, for a value other than the target's address.
+    /// An `R_X86_64_*` type, for a value other than the referent's address.
     pub relocation: Option<u32>,
 }
 
@@ -37,13 +37,13 @@ impl Reference {
 
 impl From<Label> for Reference {
     fn from(label: Label) -> Self {
-        Self { target: Target::Label(label), addend: 0, relocation: None }
+        Self { referent: Referent::Label(label), addend: 0, relocation: None }
     }
 }
 
 impl From<SymbolId> for Reference {
     fn from(symbol: SymbolId) -> Self {
-        Self { target: Target::Symbol(symbol), addend: 0, relocation: None }
+        Self { referent: Referent::Symbol(symbol), addend: 0, relocation: None }
     }
 }
 

@@ -5,7 +5,7 @@ use crate::atom::{Atom, Fixup, GS_PREFIX, JMP_SHORT, Shape};
 use crate::elf::{Object, Relocation, Section, SectionId};
 use crate::layout::{LONGEST_NOP, Placement, place_section};
 use crate::map::{AddressMap, CopiedInstruction, Entry, ReturnSequence};
-use crate::{Cause, Error, Growth, Label, Reference, Target};
+use crate::{Cause, Error, Growth, Label, Reference, Referent};
 use halite_verifier::layout::{BUNDLE_SIZE, IMAGE_LIMIT};
 use object::elf;
 use std::ops::Range;
@@ -87,7 +87,7 @@ impl<'a> Assembler<'a> {
                 object[traps].add_trap(symbol, offset, None, 0, &trap.text);
             }
         }
-        object.add_section(Section::format_note(object.sandbox));
+        object.add_section(Section::format_note(object.target));
         Ok(Assembled { object, maps, growth })
     }
 
@@ -221,9 +221,9 @@ impl Layout<'_> {
         reference: Reference,
         object: &mut Object,
     ) -> Result<Relocation, Error> {
-        let (symbol, from_symbol) = match reference.target {
-            Target::Symbol(symbol) => (symbol, 0),
-            Target::Label(label) => {
+        let (symbol, from_symbol) = match reference.referent {
+            Referent::Symbol(symbol) => (symbol, 0),
+            Referent::Label(label) => {
                 let (section, offset) = self.locate(bound_atom(self.labels, label)?);
                 (object.section_symbol(section), offset)
             }

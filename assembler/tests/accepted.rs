@@ -4,8 +4,7 @@
 mod relocated;
 
 use halite_assembler::iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register, RflagsBits};
-use halite_assembler::{Access, Assembler, Class, Error, Live, Op, Sandbox, att_syntax};
-use halite_verifier::{Mode, nacl, verify};
+use halite_assembler::{Access, Assembler, Class, Conventions, Error, Live, Op, Target, att_syntax};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -14,30 +13,26 @@ fn check(mut asm: Assembler) -> Result<(), String> {
     asm.emit(Instruction::with(Code::Hlt)).unwrap();
     let object = asm.assemble().unwrap().object;
     let code = relocated::code_sections(&object.write().unwrap()).unwrap().remove(0).1;
-    let verdict = match object.sandbox {
-        Sandbox::X86_64 => verify(&code, Mode::Module),
-        Sandbox::Nacl64 => nacl::verify(&code, nacl::Target::Nacl64),
-        Sandbox::Nacl32 => nacl::verify(&code, nacl::Target::Nacl32),
-    };
+    let verdict = object.target.verify(&code);
     verdict.map(drop).map_err(|rejection| rejection.to_string())
 }
 
 /// Decodes the start of `bytes`, and points any branch or `%rip`-relative operand at a symbol.
 fn decode<'a>(asm: &mut Assembler, bytes: &'a [u8], live: Live) -> Op<'a> {
-    let instruction = Decoder::new(asm.sandbox().bitness(), bytes, DecoderOptions::NONE).decode();
+    let instruction = Decoder::new(asm.target().bitness(), bytes, DecoderOptions::NONE).decode();
     let symbolic =
         instruction.is_ip_rel_memory_operand() || matches!(Class::of(instruction.code()), Class::Jump | Class::Call);
     let op = Op::from(instruction);
     Op {
         encoding: &bytes[..instruction.len()],
         address: symbolic.then(|| asm.symbol("f").into()),
-        live: live & if op.live == Live::ALL { Live::ALL } else { asm.sandbox().across_calls() },
+        live: live & if op.live == Live::ALL { Live::ALL } else { asm.target().across_calls() },
         ..op
     }
 }
 
 /// Every opcode of every map, under each prefix that can matter, with operands that hit each kind of guard.
-fn each_instruction_alone(sandbox: Sandbox) {
+fn each_instruction_alone(target: Target) {
     let mut starts: Vec<Vec<u8>> = Vec::new();
     for prefix in [&[][..], &[0x66], &[0xf2], &[0xf3], &[0xf0], &[0x67], &[0x64], &[0x2e], &[0x66, 0x66]] {
         for rex in [&[][..], &[0x48], &[0x45]] {
@@ -56,12 +51,12 @@ fn each_instruction_alone(sandbox: Sandbox) {
     for (start, opcode) in starts.iter().flat_map(|start| (0..=255).map(move |opcode| (start, opcode))) {
         for operand in (0..8).flat_map(operands) {
             let bytes = [start, &[opcode][..], &operand, &[1; 12]].concat();
-            if Class::of(Decoder::new(sandbox.bitness(), &bytes, DecoderOptions::NONE).decode().code())
+            if Class::of(Decoder::new(target.bitness(), &bytes, DecoderOptions::NONE).decode().code())
                 == Class::Forbidden
             {
                 continue;
             }
-            let mut asm = Assembler::for_sandbox(sandbox);
+            let mut asm = Assembler::for_target(target);
             let op = decode(&mut asm, &bytes, Live::ALL);
             if asm.emit(op).is_ok() {
                 checked += 1;
@@ -78,17 +73,17 @@ fn each_instruction_alone(sandbox: Sandbox) {
 
 #[test]
 fn each_instruction_for_x86_64() {
-    each_instruction_alone(Sandbox::X86_64);
+    each_instruction_alone(Target::X86_64);
 }
 
 #[test]
 fn each_instruction_for_nacl64() {
-    each_instruction_alone(Sandbox::Nacl64);
+    each_instruction_alone(Target::Nacl64);
 }
 
 #[test]
 fn each_instruction_for_nacl32() {
-    each_instruction_alone(Sandbox::Nacl32);
+    each_instruction_alone(Target::Nacl32);
 }
 
 /// Instructions that stress layout and the rules that span instructions.
@@ -120,21 +115,21 @@ proptest! {
 
     /// Each step is a piece or a jump, a label to bind or jump to, and what is dead.
     #[test]
-    fn sequences_with_labels(sandbox in prop::sample::select(&Sandbox::ALL[..]), steps in prop::collection::vec((0..PIECES.len() + 6, any::<prop::sample::Index>(), 0..16u32), 1..200)) {
-        let mut asm = Assembler::for_sandbox(sandbox);
+    fn sequences_with_labels(target in prop::sample::select(&Target::ALL[..]), steps in prop::collection::vec((0..PIECES.len() + 6, any::<prop::sample::Index>(), 0..16u32), 1..200)) {
+        let mut asm = Assembler::for_target(target);
         asm.function("f");
         let labels: Vec<_> = steps.iter().map(|_| asm.label()).collect();
-        for (&(piece, target, bits), &label) in steps.iter().zip(&labels) {
+        for (&(piece, destination, bits), &label) in steps.iter().zip(&labels) {
             if bits == 0 { asm.bind_entry(label) } else { asm.bind(label) }
             let dead = [Live::NONE, Live::flags(RflagsBits::CF), Live::FLAGS, Live::FLAGS | Live::of(Register::RAX)][bits as usize % 4];
             let op = match PIECES.get(piece) {
                 Some(bytes) => decode(&mut asm, bytes, Live::ALL - dead),
                 None => {
                     let code = [Code::Jmp_rel32_64, Code::Jne_rel32_64, Code::Jrcxz_rel8_64][piece % 3];
-                    Op::with_address(Instruction::with_branch(code, 0).unwrap(), *target.get(&labels))
+                    Op::with_address(Instruction::with_branch(code, 0).unwrap(), *destination.get(&labels))
                 }
             };
-            prop_assert!(asm.emit(op).is_ok() || sandbox != Sandbox::X86_64 && op.instruction.segment_prefix() == Register::FS);
+            prop_assert!(asm.emit(op).is_ok() || target != Target::X86_64 && op.instruction.segment_prefix() == Register::FS);
         }
         prop_assert_eq!(check(asm), Ok(()));
     }

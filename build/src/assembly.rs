@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::scratch::Scratch;
-use halite_linker::{Sandbox, printable};
+use halite_linker::{Target, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ const MAX_WARNINGS: usize = 20;
 #[derive(Debug, Clone, Default)]
 pub struct AssemblyOptions {
     /// The target. For `nacl32`, the source is 32-bit code.
-    pub sandbox: Sandbox,
+    pub target: Target,
     /// Where `.include` and `.incbin` look.
     pub include_directories: Vec<PathBuf>,
     /// Symbols to define, each as `NAME=VALUE`.
@@ -40,7 +40,7 @@ pub fn assemble(source: &Path, options: &AssemblyOptions) -> Result<Assembled> {
     let macros = Macros::new()?;
     let job = Job { source, input: macros.input_for(source)?, macros, options };
     let ordinary = std::fs::read(job.run_assembler(options.debug, Stdio::inherit())?).map_err(Error::Temporary)?;
-    let rewriting = halite_rewriter::Options { sandbox: options.sandbox, list_traps: true, ..Default::default() };
+    let rewriting = halite_rewriter::Options { target: options.target, list_traps: true, ..Default::default() };
     let rewritten = match halite_rewriter::rewrite_object(&ordinary, &rewriting) {
         Ok(rewritten) => rewritten,
         Err(halite_rewriter::Error::Refused { place, reason }) => {
@@ -50,7 +50,7 @@ pub fn assemble(source: &Path, options: &AssemblyOptions) -> Result<Assembled> {
     };
     let relies_on_callee = |callee| {
         let (source, callee) = (name(source), printable(callee));
-        let register = if options.sandbox == Sandbox::Nacl32 { "%ecx" } else { "%r11" };
+        let register = if options.target == Target::Nacl32 { "%ecx" } else { "%r11" };
         format!(
             "{source}: {register} or the flags seem to be used after a call to `{callee}`, whose sandboxed return \
              overwrites them; save them, or give both source files to `halite cc`"
@@ -126,7 +126,7 @@ impl Job<'_> {
     fn run_assembler(&self, with_lines: bool, messages: Stdio) -> Result<PathBuf> {
         let object = self.macros.0.file("source.o");
         let mut command = Command::new("as");
-        command.arg(format!("--{}", self.options.sandbox.bitness())).arg("--noexecstack");
+        command.arg(format!("--{}", self.options.target.bitness())).arg("--noexecstack");
         command.args(with_lines.then_some("--gdwarf-4"));
         if self.options.intel {
             command.args(["-msyntax=intel", "-mmnemonic=intel", "-mnaked-reg"]);

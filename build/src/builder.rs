@@ -3,7 +3,7 @@
 use crate::compiler::{Compiler, Language, SourceKind};
 use crate::error::{Error, Result};
 use crate::scratch::Scratch;
-use halite_linker::{CommandLine, FileMode, Input, Options, Sandbox, Source, Strip, printable, write_file};
+use halite_linker::{CommandLine, FileMode, Input, Options, Source, Strip, Target, printable, write_file};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -49,8 +49,8 @@ impl Build {
     }
 
     /// Chooses the target. A module for a NaCl one is named `NAME.nexe`, and has no full C library.
-    pub fn target(&mut self, sandbox: Sandbox) -> &mut Self {
-        self.options.sandbox = sandbox;
+    pub fn target(&mut self, target: Target) -> &mut Self {
+        self.options.target = target;
         self
     }
 
@@ -184,12 +184,12 @@ impl Build {
         let directory = directory
             .ok_or_else(|| Error::Usage("OUT_DIR is not set; outside a build script, call `out_dir`".to_owned()))?;
         let built = self.build()?;
-        let sandbox = self.options.sandbox;
-        let path = directory.join(format!("{name}.{}", if sandbox == Sandbox::X86_64 { "sbx" } else { "nexe" }));
+        let target = self.options.target;
+        let path = directory.join(format!("{name}.{}", if target == Target::X86_64 { "sbx" } else { "nexe" }));
         write_file(&path, &built.module, FileMode::Data)?;
         write_file(
             &directory.join(format!("{name}.lst")),
-            listing(&built.objects, sandbox)?.as_bytes(),
+            listing(&built.objects, target)?.as_bytes(),
             FileMode::Data,
         )?;
         for file in &built.files {
@@ -207,7 +207,7 @@ impl Build {
     }
 
     fn compiler_for(&self, language: Language) -> Compiler {
-        Compiler::new(language, self.compiler.as_deref(), self.options.sandbox)
+        Compiler::new(language, self.compiler.as_deref(), self.options.target)
     }
 
     fn build(&self) -> Result<Built> {
@@ -227,7 +227,7 @@ impl Build {
         }));
         link.add_arguments(self.link_arguments.iter().cloned())?;
         if link.options.default_libraries {
-            link.inputs.extend(language.libraries(link.options.sandbox));
+            link.inputs.extend(language.libraries(link.options.target));
         }
         self.compiler_for(language).add_directories(&mut link.options)?;
         let linked = halite_linker::link_with_details(&link.inputs, &link.options, false)?;
@@ -258,8 +258,8 @@ impl Build {
     }
 }
 
-fn listing(objects: &[Object], sandbox: Sandbox) -> Result<String> {
-    let options = halite_rewriter::Options { sandbox, strip_debug: true, ..Default::default() };
+fn listing(objects: &[Object], target: Target) -> Result<String> {
+    let options = halite_rewriter::Options { target, strip_debug: true, ..Default::default() };
     let list = |object: &Object| -> Result<String, Box<dyn std::error::Error>> {
         let sandboxed = halite_rewriter::rewrite_object(&object.bytes, &options)?;
         Ok(halite_assembler::listing::functions(&sandboxed.bytes, &[])?)

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::scratch::Scratch;
-use halite_linker::{Input, Options, Sandbox, compiler_flags, printable};
+use halite_linker::{Input, Options, Target, compiler_flags, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -27,8 +27,8 @@ impl Language {
     }
 
     /// The libraries that the language needs beyond the C library. The NaCl targets have none.
-    pub(crate) fn libraries(self, sandbox: Sandbox) -> Option<Input<'static>> {
-        (self == Self::Cxx && sandbox == Sandbox::X86_64).then(|| Input::library("stdc++"))
+    pub(crate) fn libraries(self, target: Target) -> Option<Input<'static>> {
+        (self == Self::Cxx && target == Target::X86_64).then(|| Input::library("stdc++"))
     }
 }
 
@@ -64,14 +64,14 @@ pub(crate) struct Compiler {
     language: Language,
     /// `None` for the system's default.
     chosen: Option<OsString>,
-    pub sandbox: Sandbox,
+    pub target: Target,
 }
 
 impl Compiler {
     /// `program`, or else the one that the environment names, or else the default.
-    pub fn new(language: Language, program: Option<&OsStr>, sandbox: Sandbox) -> Self {
+    pub fn new(language: Language, program: Option<&OsStr>, target: Target) -> Self {
         let from_environment = || std::env::var_os(language.variable()).filter(|program| !program.is_empty());
-        Self { language, chosen: program.map(OsStr::to_owned).or_else(from_environment), sandbox }
+        Self { language, chosen: program.map(OsStr::to_owned).or_else(from_environment), target }
     }
 
     fn program(&self) -> &OsStr {
@@ -94,7 +94,7 @@ impl Compiler {
         let keeps_frame_pointer = command.args(arguments).get_args().any(|flag| flag == "-fno-omit-frame-pointer");
         command.args(self.target_flags(keeps_frame_pointer)?);
         let status = command.status().map_err(|cause| self.cannot_run(cause))?;
-        if !status.success() && self.sandbox == Sandbox::Nacl32 && !self.has_32_bit_headers() {
+        if !status.success() && self.target == Target::Nacl32 && !self.has_32_bit_headers() {
             let remedy = "install them (Debian and Ubuntu: gcc-multilib; Fedora: glibc-devel.i686)";
             return Err(Error::Usage(format!("the compiler has no 32-bit C headers, which nacl32 needs; {remedy}")));
         }
@@ -103,11 +103,11 @@ impl Compiler {
 
     fn target_flags(&self, keeps_frame_pointer: bool) -> Result<Vec<&'static str>> {
         let is_clang = Path::new(self.program()).file_name().is_some_and(|name| name.as_bytes().starts_with(b"clang"));
-        if is_clang && self.sandbox == Sandbox::Nacl64 {
+        if is_clang && self.target == Target::Nacl64 {
             let variable = self.language.variable();
             return Err(Error::Usage(format!("Clang cannot reserve nacl64's registers; name GCC in {variable}")));
         }
-        let mut flags = compiler_flags(self.sandbox);
+        let mut flags = compiler_flags(self.target);
         flags.retain(|&flag| match flag {
             // GCC 12 fails on some realigned frames if %rbp is fixed, and this keeps it from other uses just as well.
             "-ffixed-rbp" => !keeps_frame_pointer,
@@ -141,9 +141,7 @@ impl Compiler {
 
     /// Lets the linker find this compiler's own support libraries. It knows the default one's.
     pub fn add_directories(&self, options: &mut Options) -> Result<()> {
-        if self.chosen.is_some()
-            && self.sandbox == Sandbox::X86_64
-            && (options.start_files || options.default_libraries)
+        if self.chosen.is_some() && self.target == Target::X86_64 && (options.start_files || options.default_libraries)
         {
             let output = Command::new(self.program()).arg("-print-libgcc-file-name").output();
             let printed = output.map_err(|cause| self.cannot_run(cause))?.stdout;

@@ -29,7 +29,7 @@ pub use builder::Build;
 pub use compiler::Language;
 pub use driver::run_driver;
 pub use error::{Error, Result};
-pub use halite_linker::Sandbox;
+pub use halite_linker::Target;
 
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 use crate::assembly::Macros;
 use crate::compiler::{Compiler, SourceKind};
 use crate::error::{Error, Result};
-use halite_linker::Sandbox;
+use halite_linker::Target;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -14,7 +14,7 @@ pub fn needs_halite(source: &Path) -> bool {
 
 pub fn compile(compiler: &Compiler, flags: &[OsString], source: &Path) -> Result<Vec<u8>> {
     if SourceKind::of(source) == Some(SourceKind::Clif) {
-        return compile_clif(source, compiler.sandbox);
+        return compile_clif(source, compiler.target);
     }
     if !uses_nacl_instructions(source) {
         return compiler.compile(flags, source);
@@ -24,13 +24,13 @@ pub fn compile(compiler: &Compiler, flags: &[OsString], source: &Path) -> Result
 }
 
 #[cfg(feature = "clif")]
-fn compile_clif(source: &Path, sandbox: Sandbox) -> Result<Vec<u8>> {
-    let options = halite_codegen::clif::Options { sandbox, ..Default::default() };
+fn compile_clif(source: &Path, target: Target) -> Result<Vec<u8>> {
+    let options = halite_codegen::clif::Options { target, ..Default::default() };
     halite_codegen::clif::compile_file(source, &options).map_err(|error| Error::Source(error.to_string()))
 }
 
 #[cfg(not(feature = "clif"))]
-fn compile_clif(_: &Path, _: Sandbox) -> Result<Vec<u8>> {
+fn compile_clif(_: &Path, _: Target) -> Result<Vec<u8>> {
     Err(Error::Usage("Cranelift IR needs the `clif` feature of halite-build".to_owned()))
 }
 

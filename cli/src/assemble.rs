@@ -1,6 +1,6 @@
 //! `halite as`.
 
-use halite_build::{AssemblyOptions, Sandbox, assemble};
+use halite_build::{AssemblyOptions, Target, assemble};
 use halite_linker::{FileMode, write_file};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -19,9 +19,9 @@ pub struct Args {
     /// Where the object goes
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// The kind of sandbox: x86_64, nacl64, or nacl32 for 32-bit code
-    #[arg(long = "target", value_name = "TARGET", default_value_t)]
-    sandbox: Sandbox,
+    /// The target: x86_64, nacl64, or nacl32 for 32-bit code
+    #[arg(long, default_value_t)]
+    target: Target,
     /// Where .include and .incbin look
     #[arg(short = 'I', value_name = "DIR")]
     include_directories: Vec<PathBuf>,
@@ -38,8 +38,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { input, output, sandbox, include_directories, definitions, intel, debug } = self;
-        let assembled = assemble(&input, &AssemblyOptions { sandbox, include_directories, definitions, intel, debug })?;
+        let Self { input, output, target, include_directories, definitions, intel, debug } = self;
+        let assembled = assemble(&input, &AssemblyOptions { target, include_directories, definitions, intel, debug })?;
         assembled.warnings.iter().for_each(|warning| eprintln!("halite: warning: {warning}"));
         write_file(&output, &assembled.object, FileMode::Data)?;
         Ok(ExitCode::SUCCESS)

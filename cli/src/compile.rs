@@ -1,7 +1,7 @@
 //! `halite compile`.
 
 use halite_codegen::clif;
-use halite_linker::{FileMode, Sandbox, write_file};
+use halite_linker::{FileMode, Target, write_file};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,9 +18,9 @@ pub struct Args {
     /// Where the object goes
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// The kind of sandbox: x86_64 or nacl64
-    #[arg(long = "target", value_name = "TARGET", default_value_t)]
-    sandbox: Sandbox,
+    /// The target: x86_64 or nacl64
+    #[arg(long, default_value_t)]
+    target: Target,
     /// A Cranelift setting, processor feature or processor name; overrides the file
     #[arg(long = "set", value_name = "NAME[=VALUE]")]
     settings: Vec<String>,
@@ -31,7 +31,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let options = clif::Options { sandbox: self.sandbox, settings: self.settings, native: self.native };
+        let options = clif::Options { target: self.target, settings: self.settings, native: self.native };
         let object = clif::compile_file(&self.input, &options)?;
         write_file(&self.output, &object, FileMode::Data)?;
         Ok(ExitCode::SUCCESS)

@@ -1,7 +1,7 @@
 //! `halite dump`: lists sandboxed code.
 
 use anyhow::Context;
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 use halite_assembler::listing::{self, Options, Program};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -23,9 +23,9 @@ pub struct Args {
     /// Take bare code, as if loaded at 0x20000
     #[arg(long)]
     raw: bool,
-    /// The sandbox that bare code is for: x86_64, nacl64 or nacl32
+    /// The target that bare code is for: x86_64, nacl64 or nacl32
     #[arg(long, default_value_t, requires = "raw")]
-    target: Sandbox,
+    target: Target,
 }
 
 impl Args {

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use halite_assembler::Cause;
 use halite_linker::{FileMode, printable, write_file};
-use halite_rewriter::{Options, Report, Rewritten, Sandbox};
+use halite_rewriter::{Options, Report, Rewritten, Target};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -26,9 +26,9 @@ pub struct Args {
     /// Print the growth by cause, and each instruction that became a trap
     #[arg(long)]
     report: bool,
-    /// The sandbox: x86_64, nacl64 or nacl32
+    /// The target: x86_64, nacl64 or nacl32
     #[arg(long, default_value_t)]
-    target: Sandbox,
+    target: Target,
     /// Leave out DWARF
     #[arg(long, short = 'S')]
     strip_debug: bool,
@@ -41,7 +41,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let preserve = self.preserve.iter().map(|name| name.as_bytes().to_vec()).collect();
         let options = Options {
-            sandbox: self.target,
+            target: self.target,
             strip_debug: self.strip_debug,
             list_traps: self.report,
             preserve,

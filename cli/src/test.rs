@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use halite_codegen::filetest::{self, Options, Verdict};
-use halite_linker::{Sandbox, printable};
+use halite_linker::{Target, printable};
 use rayon::prelude::*;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -20,9 +20,9 @@ pub struct Args {
     /// CLIF files, or directories to search for them
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// The kind of sandbox: x86_64 or nacl64
-    #[arg(long = "target", value_name = "TARGET", default_value_t)]
-    sandbox: Sandbox,
+    /// The target: x86_64 or nacl64
+    #[arg(long, default_value_t)]
+    target: Target,
     /// How long one line may run
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -36,7 +36,7 @@ impl Args {
         let mut files = Vec::new();
         self.files.iter().try_for_each(|path| collect(path, &mut files))?;
         anyhow::ensure!(!files.is_empty(), "there is no .clif file in the directories given");
-        let options = Options { sandbox: self.sandbox, zero_base: !self.no_zero_base, timeout: self.timeout };
+        let options = Options { target: self.target, zero_base: !self.no_zero_base, timeout: self.timeout };
         let reports: Vec<_> = files.par_iter().map(|file| filetest::run_file(file, &options)).collect();
 
         let mut output = std::io::stdout().lock();

@@ -2,9 +2,9 @@
 
 use crate::dump::{name, print, read};
 use anyhow::{Context, ensure};
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 use halite_assembler::listing::Program;
-use halite_verifier::{Job, Mode, Module, ModuleError, Rule, Violation, nacl, verify_in_parallel};
+use halite_verifier::{Job, Module, ModuleError, Rule, Violation, nacl};
 use rayon::prelude::*;
 use serde_json::json;
 use std::fmt::Write;
@@ -27,7 +27,7 @@ pub struct Args {
     raw: bool,
     /// The sandbox whose rules the code must obey: x86_64, nacl64 or nacl32 [default: the module's own, or x86_64 with --raw]
     #[arg(long)]
-    target: Option<Sandbox>,
+    target: Option<Target>,
     /// Print the verdict and the violations as JSON
     #[arg(long)]
     json: bool,
@@ -38,14 +38,14 @@ pub struct Args {
 
 /// What the verifier found, and by which target's rules.
 struct Verdict {
-    target: Sandbox,
+    target: Target,
     violations: Vec<Violation>,
 }
 
 impl Verdict {
     /// The constraint of the Native Client paper that `rule` enforces on this target.
     fn constraint(&self, rule: Rule) -> Option<&'static str> {
-        nacl::constraint(rule).filter(|_| self.target != Sandbox::X86_64)
+        nacl::constraint(rule).filter(|_| self.target != Target::X86_64)
     }
 }
 
@@ -123,11 +123,9 @@ impl Args {
     }
 }
 
-fn check_module(file: &[u8], wanted: Option<Sandbox>) -> anyhow::Result<Verdict> {
-    let target = match Module::nacl_of(file) {
-        Ok(None) => Sandbox::X86_64,
-        Ok(Some(nacl::Target::Nacl32)) => Sandbox::Nacl32,
-        Ok(Some(nacl::Target::Nacl64)) => Sandbox::Nacl64,
+fn check_module(file: &[u8], wanted: Option<Target>) -> anyhow::Result<Verdict> {
+    let target = match Module::target_of(file) {
+        Ok(target) => target,
         Err(ModuleError::NotSandboxed) => {
             let violation = Violation { address: 0, rule: Rule::FormatNote };
             return Ok(Verdict { target: wanted.unwrap_or_default(), violations: vec![violation] });
@@ -144,17 +142,13 @@ fn check_module(file: &[u8], wanted: Option<Sandbox>) -> anyhow::Result<Verdict>
     }
 }
 
-fn check_text(text: &[u8], target: Sandbox) -> Verdict {
+fn check_text(text: &[u8], target: Target) -> Verdict {
     let spread = |jobs: &mut [Job]| {
         if jobs.len() > 1 {
             jobs.par_iter_mut().for_each(Job::run);
         }
     };
     let jobs = text.len() / BYTES_PER_JOB;
-    let verdict = match target {
-        Sandbox::X86_64 => verify_in_parallel(text, Mode::Module, jobs, spread),
-        Sandbox::Nacl32 => nacl::verify_in_parallel(text, nacl::Target::Nacl32, jobs, spread),
-        Sandbox::Nacl64 => nacl::verify_in_parallel(text, nacl::Target::Nacl64, jobs, spread),
-    };
+    let verdict = target.verify_in_parallel(text, jobs, spread);
     Verdict { target, violations: verdict.err().map_or(Vec::new(), |rejection| rejection.violations().into()) }
 }

@@ -3,10 +3,10 @@
 mod common;
 
 use common::{HALITE, Outcome, Scratch};
-use halite_build::{Build, Sandbox};
+use halite_build::{Build, Target};
 use halite_runtime::{Config, Instance, Module};
 
-const TARGETS: [Sandbox; 2] = [Sandbox::Nacl64, Sandbox::Nacl32];
+const TARGETS: [Target; 2] = [Target::Nacl64, Target::Nacl32];
 
 /// Builds `main.c` with glibc and for each target, and asserts the same status and output. Returns the last.
 #[track_caller]

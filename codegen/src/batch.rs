@@ -9,7 +9,7 @@ use crate::{FunctionInfo, ObjectModule, Result, frames};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_module::FuncId;
 use halite_assembler::elf::{Home, Section, SectionId, SymbolId};
-use halite_assembler::{Assembled, Assembler, Sandbox, TRAP_SECTION};
+use halite_assembler::{Assembled, Assembler, TRAP_SECTION, Target};
 use halite_verifier::layout::BUNDLE_SIZE;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::elf;
@@ -60,7 +60,7 @@ pub fn sandbox<'m>(
     names: Names<'_, 'm>,
     functions: &'m [(FuncId, Function)],
 ) -> Result<Part<'m>> {
-    let (symbols, object) = (names.symbols, names.empty_object(module.settings.sandbox));
+    let (symbols, object) = (names.symbols, names.empty_object(module.settings.target));
     let mut batch = Batch { module, assembler: Assembler::extending(object), names };
     let placed = batch.add(functions)?;
     let Assembled { mut object, maps, .. } = batch.assembler.assemble()?;
@@ -75,7 +75,7 @@ pub fn sandbox<'m>(
         let end = |old: u32| map.end((origin + old).into()).saturating_sub(first);
         let mut info = function.info.clone();
         info.translate(start, end);
-        if object.sandbox == Sandbox::Nacl64 {
+        if object.target == Target::Nacl64 {
             let code = &object[*section].data[first as usize..];
             for (trap, old) in info.traps.iter_mut().zip(&function.info.traps) {
                 trap.offset += mask_size(&code[trap.offset as usize..end(old.offset + 1) as usize]);

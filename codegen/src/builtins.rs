@@ -2,7 +2,7 @@
 
 use crate::function::Compiler;
 use crate::relocation::Entity;
-use crate::{ObjectModule, Result, Sandbox, target};
+use crate::{ObjectModule, Result, Target, target};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{LibCall, UserFuncName};
 use cranelift_control::ControlPlane;
@@ -19,7 +19,7 @@ pub enum Libraries {
 pub fn define_missing(module: &mut ObjectModule, libraries: Libraries) -> Result<()> {
     let mut missing = Vec::new();
     for relocation in module.relocations() {
-        if let Entity::LibCall(libcall) = relocation.target
+        if let Entity::LibCall(libcall) = relocation.referent
             && libcall != LibCall::ElfTlsGetAddr
             && (libraries == Libraries::None || libcall == LibCall::X86Pshufb)
             && !missing.contains(&libcall)
@@ -43,7 +43,7 @@ pub fn define_missing(module: &mut ObjectModule, libraries: Libraries) -> Result
         let usual_name = UserFuncName::testcase(default_libcall_names()(served_by));
         // Without the instruction, `fma` would be compiled to a call to itself. It is one that nacl64 has.
         let is_fma = matches!(libcall, LibCall::FmaF32 | LibCall::FmaF64);
-        let isa = target::confine(full_isa.clone(), if is_fma { Sandbox::X86_64 } else { module.settings.sandbox })?;
+        let isa = target::confine(full_isa.clone(), if is_fma { Target::X86_64 } else { module.settings.target })?;
         let has_instruction = isa.has_native_fma() || !is_fma;
         if let Some(source) = sources.iter().find(|source| source.name == usual_name)
             && has_instruction

@@ -38,8 +38,8 @@ impl Data {
         let mut relocations = relocations.collect::<Result<Vec<_>, _>>()?;
         for relocation in &mut relocations {
             // Code moves, so an offset in a function needs a symbol of its own.
-            if let (Entity::Function(id), Ok(offset @ 1..)) = (relocation.target, u32::try_from(relocation.addend)) {
-                (relocation.target, relocation.addend) = (Entity::Place(id, offset), 0);
+            if let (Entity::Function(id), Ok(offset @ 1..)) = (relocation.referent, u32::try_from(relocation.addend)) {
+                (relocation.referent, relocation.addend) = (Entity::Place(id, offset), 0);
             }
         }
         let contents = match &data.init {
@@ -87,7 +87,7 @@ pub fn add_data(module: &ObjectModule, symbols: &Symbols, object: &mut Object) {
         section.relocations.extend(data.relocations.iter().map(|relocation| file::Relocation {
             offset: offset + u64::from(relocation.offset),
             kind: relocation.kind,
-            symbol: symbols.id(relocation.target),
+            symbol: symbols.id(relocation.referent),
             addend: relocation.addend,
         }));
         let symbol = &mut object[symbols.id(Entity::Data(id))];

@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// Halite does not serve the triple.
     #[error("Halite cannot sandbox code for `{0}`; use `x86_64-unknown-linux-gnu`")]
-    Target(Box<Triple>),
+    Triple(Box<Triple>),
     /// A function or data object is wrong, or is one that a sandbox cannot hold.
     #[error("`{name}` {problem}")]
     Definition {

@@ -9,7 +9,7 @@ use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 use cranelift_control::ControlPlane;
 use cranelift_module::{FuncId, ModuleDeclarations, ModuleError, ModuleReloc};
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 use halite_verifier::layout::PAGE_SIZE;
 
 /// A function's bytes and metadata, at the offsets that Cranelift gave them.
@@ -39,14 +39,14 @@ pub struct Facts {
 #[derive(Clone, Copy)]
 pub struct Compiler<'a> {
     pub isa: &'a dyn TargetIsa,
-    pub sandbox: Sandbox,
+    pub target: Target,
     pub declarations: &'a ModuleDeclarations,
     pub wants_unwind_info: bool,
 }
 
 impl Compiler<'_> {
     pub fn compile(self, id: FuncId, context: &mut Context, control: &mut ControlPlane) -> Result<Function> {
-        if self.sandbox == Sandbox::Nacl64
+        if self.target == Target::Nacl64
             && let Some(problem) = why_not_nacl(&context.func)
         {
             return Err(self.error(id, format!("{problem}; use the default target")));

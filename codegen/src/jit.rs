@@ -35,7 +35,7 @@ impl ObjectModule {
         let finished = self.sandbox(true)?;
         let is_hosted = libraries == Libraries::Linked;
         let options = Options {
-            sandbox: self.settings.sandbox,
+            target: self.settings.target,
             library: true,
             import_undefined: true,
             start_files: is_hosted,

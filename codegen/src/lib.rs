@@ -57,7 +57,7 @@ mod symbols;
 mod target;
 
 pub use error::{Error, Result};
-pub use halite_assembler::Sandbox;
+pub use halite_assembler::Target;
 pub use info::{CallSite, FunctionInfo, SourceRange, StackMap, TrapSite};
 pub use jit::Jit;
 pub use module::{ObjectBuilder, ObjectModule};

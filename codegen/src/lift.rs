@@ -18,7 +18,7 @@ use crate::liveness;
 use crate::relocation::Relocation;
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use halite_assembler::elf::SectionId;
-use halite_assembler::{Class, Error, Label, Live, Op, Reference, Sandbox};
+use halite_assembler::{Class, Error, Label, Live, Op, Reference, Target};
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use object::elf;
 
@@ -48,7 +48,7 @@ impl Lifter<'_, '_, '_> {
         self.batch.assembler.begin_function();
         self.batch.assembler.align_to_bundle();
 
-        let is_nacl = self.batch.module.settings.sandbox == Sandbox::Nacl64;
+        let is_nacl = self.batch.module.settings.target == Target::Nacl64;
         let live_after = if is_nacl { liveness::live_after(listing, function, self.facts) } else { Vec::new() };
         let mut relocations = function.relocations.iter().peekable();
         let mut tables = listing.tables.iter().peekable();
@@ -130,7 +130,7 @@ impl Lifter<'_, '_, '_> {
     }
 
     fn relocate(&mut self, op: &mut Op, relocation: &Relocation) -> Result<(), Error> {
-        let target = Reference::from(self.batch.symbol(relocation.target)).plus(relocation.addend);
+        let target = Reference::from(self.batch.symbol(relocation.referent)).plus(relocation.addend);
         if relocation.kind == elf::R_X86_64_64 {
             op.immediate = Some(target);
             return Ok(());
@@ -139,8 +139,8 @@ impl Lifter<'_, '_, '_> {
         // An import may be variadic, and then reads from %al how many vector registers to save. Cranelift leaves there
         // whatever it last computed.
         if op.instruction.is_call_near()
-            && self.facts.passes_vectors_to(relocation.target)
-            && self.batch.module.is_import(relocation.target)
+            && self.facts.passes_vectors_to(relocation.referent)
+            && self.batch.module.is_import(relocation.referent)
         {
             self.batch.assembler.emit(known(Instruction::with2(
                 Code::Mov_r32_imm32,
@@ -156,7 +156,7 @@ impl Lifter<'_, '_, '_> {
         let pointer = MemoryOperand { segment_prefix: Register::FS, ..MemoryOperand::with_displ(0, 8) };
         self.batch.assembler.emit(known(Instruction::with2(Code::Mov_r64_rm64, Register::RAX, pointer)))?;
         let distance =
-            Reference { relocation: Some(elf::R_X86_64_TPOFF32), ..self.batch.symbol(variable.target).into() };
+            Reference { relocation: Some(elf::R_X86_64_TPOFF32), ..self.batch.symbol(variable.referent).into() };
         let sum = known(Instruction::with2(Code::Lea_r64_m, Register::RAX, MemoryOperand::with_base(Register::RAX)));
         self.batch.assembler.emit(Op::with_address(sum, distance))
     }

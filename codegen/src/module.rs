@@ -9,7 +9,7 @@ use cranelift_codegen::{Context, ir};
 use cranelift_control::ControlPlane;
 use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations};
 use cranelift_module::{ModuleError, ModuleReloc, ModuleResult, default_libcall_names};
-use halite_linker::{Sandbox, printable};
+use halite_linker::{Target, printable};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,7 +18,7 @@ use target_lexicon::Triple;
 /// The settings of an [`ObjectModule`].
 pub struct ObjectBuilder {
     pub(crate) isa: OwnedTargetIsa,
-    pub(crate) sandbox: Sandbox,
+    pub(crate) target: Target,
     pub(crate) name: Vec<u8>,
     pub(crate) libcall_names: Box<dyn Fn(ir::LibCall) -> String + Send + Sync>,
     pub(crate) per_function_section: bool,
@@ -40,8 +40,8 @@ impl ObjectBuilder {
         libcall_names: Box<dyn Fn(ir::LibCall) -> String + Send + Sync>,
     ) -> ModuleResult<Self> {
         Ok(Self {
-            isa: target::confine(isa, Sandbox::X86_64)?,
-            sandbox: Sandbox::X86_64,
+            isa: target::confine(isa, Target::X86_64)?,
+            target: Target::X86_64,
             name: name.into(),
             libcall_names,
             per_function_section: false,
@@ -62,11 +62,11 @@ impl ObjectBuilder {
         Self::new(target::finish(&target::host(), target::default_settings())?, name, default_libcall_names())
     }
 
-    /// Chooses the kind of sandbox. For `nacl64`, Cranelift's pinned register holds the base, so the IR cannot use it,
+    /// Chooses the target. For `nacl64`, Cranelift's pinned register holds the base, so the IR cannot use it,
     /// there is no thread-local data, and AVX, FMA and BMI are switched off. `nacl32` is an error, since Cranelift
     /// makes no 32-bit x86 code.
-    pub fn sandbox(&mut self, sandbox: Sandbox) -> ModuleResult<&mut Self> {
-        (self.isa, self.sandbox) = (target::confine(self.isa.clone(), sandbox)?, sandbox);
+    pub fn target(&mut self, target: Target) -> ModuleResult<&mut Self> {
+        (self.isa, self.target) = (target::confine(self.isa.clone(), target)?, target);
         Ok(self)
     }
 
@@ -149,8 +149,8 @@ impl ObjectModule {
     }
 
     pub(crate) fn compiler(&self) -> Compiler<'_> {
-        let ObjectBuilder { sandbox, unwind_info, .. } = self.settings;
-        Compiler { isa: self.isa(), sandbox, declarations: &self.declarations, wants_unwind_info: unwind_info }
+        let ObjectBuilder { target, unwind_info, .. } = self.settings;
+        Compiler { isa: self.isa(), target, declarations: &self.declarations, wants_unwind_info: unwind_info }
     }
 
     pub(crate) fn is_defined(&self, id: FuncId) -> bool {

@@ -4,7 +4,7 @@ use crate::FunctionInfo;
 use crate::relocation::Entity;
 use crate::symbols::Symbols;
 use cranelift_module::FuncId;
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 use halite_assembler::elf::{Home, NOTE_SECTION, Object, SectionId, Symbol, SymbolId};
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -39,11 +39,11 @@ impl<'a, 'm> Names<'a, 'm> {
     }
 
     /// The object that the part starts as.
-    pub fn empty_object(&self, sandbox: Sandbox) -> Object<'m> {
+    pub fn empty_object(&self, target: Target) -> Object<'m> {
         let own = if self.has_all { &self.symbols.list[..] } else { &[] };
         let mut symbols = Vec::with_capacity(own.len() + USUAL_ADDITIONS);
         symbols.extend_from_slice(own);
-        Object { sandbox, symbols, sections: Vec::with_capacity(USUAL_ADDITIONS), groups: Vec::new() }
+        Object { target, symbols, sections: Vec::with_capacity(USUAL_ADDITIONS), groups: Vec::new() }
     }
 
     /// The copy in `object`. One made on demand is undefined at first, and not local: other parts may refer to it.

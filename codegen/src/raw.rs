@@ -13,9 +13,9 @@ use object::elf;
 pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Part<'m>> {
     check_preserve_all(module)?;
     let raw = || module.functions.iter().filter(|(_, function)| function.facts.is_none());
-    let sandbox = module.settings.sandbox;
+    let target = module.settings.target;
     let mut names = Names::on_demand(symbols);
-    let mut object = names.empty_object(sandbox);
+    let mut object = names.empty_object(target);
     // The rewriter aligns the places that data points at.
     let pointers = object.add_section(Section::named(".rodata", elf::SHF_ALLOC, 4));
     for &(id, ref function) in raw() {
@@ -24,7 +24,7 @@ pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Pa
         let relocations = function.relocations.iter().map(|relocation| Relocation {
             offset: relocation.offset.into(),
             kind: relocation.kind,
-            symbol: names.symbol(&mut object, relocation.target),
+            symbol: names.symbol(&mut object, relocation.referent),
             addend: relocation.addend,
         });
         let relocations = relocations.collect();
@@ -42,7 +42,7 @@ pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Pa
     }
 
     let mut object =
-        halite_rewriter::rewrite(object, &halite_rewriter::Options { sandbox, ..Default::default() })?.object;
+        halite_rewriter::rewrite(object, &halite_rewriter::Options { target, ..Default::default() })?.object;
     object[pointers] = Section::default();
     let infos = raw().map(|&(id, _)| {
         let symbol = names.symbol(&mut object, Entity::Function(id));
@@ -58,7 +58,7 @@ fn check_preserve_all(module: &ObjectModule) -> Result<()> {
         function.relocations.iter().filter(move |relocation| !is_branch(relocation.offset))
     });
     for relocation in in_code.chain(module.data.values().flat_map(|data| &data.relocations)) {
-        if let Entity::Function(id) = relocation.target
+        if let Entity::Function(id) = relocation.referent
             && module.declarations.get_function_decl(id).signature.call_conv == CallConv::PreserveAll
         {
             let problem = "is `preserve_all` and has its address taken, which code from `define_function_bytes` cannot \

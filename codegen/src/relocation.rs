@@ -22,7 +22,7 @@ pub struct Relocation {
     pub offset: u32,
     /// One of `R_X86_64_*`.
     pub kind: u32,
-    pub target: Entity,
+    pub referent: Entity,
     pub addend: i64,
 }
 
@@ -41,7 +41,7 @@ impl Relocation {
         if reloc.offset as usize + width > size {
             return Err(format!("has a relocation at offset {}, past its end", reloc.offset));
         }
-        let target = match reloc.name {
+        let referent = match reloc.name {
             ModuleRelocTarget::User { namespace: 0, index } if index < declared.functions => {
                 Entity::Function(FuncId::from_u32(index))
             }
@@ -55,7 +55,7 @@ impl Relocation {
             ModuleRelocTarget::KnownSymbol(KnownSymbol::ElfGlobalOffsetTable) => Entity::GlobalOffsetTable,
             ref other => return Err(format!("refers to {other}, which is not declared in this module")),
         };
-        Ok(Self { offset: reloc.offset, kind, target, addend: reloc.addend })
+        Ok(Self { offset: reloc.offset, kind, referent, addend: reloc.addend })
     }
 }
 

@@ -37,7 +37,7 @@ impl<'a> Symbols<'a> {
         let mut symbols =
             Self { list, first_data: declared.functions, others: FxHashMap::default(), places: FxHashMap::default() };
         for relocation in module.relocations() {
-            symbols.add(module, relocation.target)?;
+            symbols.add(module, relocation.referent)?;
         }
         Ok(symbols)
     }

@@ -4,7 +4,7 @@ use crate::{Error, Result};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, ProbestackStrategy, TlsModel};
 use cranelift_module::ModuleError;
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 use target_lexicon::{Architecture, BinaryFormat, Environment, OperatingSystem, Triple, triple};
 
 /// A module is static and smaller than 2 GiB, has ELF's thread-local storage, and holds no `__cranelift_probestack`.
@@ -29,9 +29,9 @@ fn has_fixed_settings(flags: &Flags) -> bool {
 }
 
 /// Whether a feature is outside the verifier's allow-list. Native Client has only part of AVX.
-fn is_refused(feature: &str, sandbox: Sandbox) -> bool {
-    let prefixes: &[_] = match sandbox {
-        Sandbox::X86_64 => &["has_avx512", "has_avx_vnni"],
+fn is_refused(feature: &str, target: Target) -> bool {
+    let prefixes: &[_] = match target {
+        Target::X86_64 => &["has_avx512", "has_avx_vnni"],
         _ => &["has_avx", "has_fma", "has_bmi"],
     };
     prefixes.iter().any(|prefix| feature.starts_with(prefix))
@@ -45,18 +45,18 @@ pub fn check(triple: &Triple) -> Result<()> {
         )
         && matches!(triple.binary_format, BinaryFormat::Elf | BinaryFormat::Unknown)
         && triple.environment != Environment::Gnux32;
-    if is_served { Ok(()) } else { Err(Error::Target(Box::new(triple.clone()))) }
+    if is_served { Ok(()) } else { Err(Error::Triple(Box::new(triple.clone()))) }
 }
 
 /// `isa` with the settings that a sandbox fixes, and without the features that it refuses.
-pub fn confine(isa: OwnedTargetIsa, sandbox: Sandbox) -> Result<OwnedTargetIsa> {
+pub fn confine(isa: OwnedTargetIsa, target: Target) -> Result<OwnedTargetIsa> {
     check(isa.triple())?;
-    if sandbox == Sandbox::Nacl32 {
+    if target == Target::Nacl32 {
         return Err(Error::Text("Cranelift makes no 32-bit x86 code; choose nacl64 instead of nacl32".to_owned()));
     }
     // The pinned register is %r15.
-    let must_pin = sandbox == Sandbox::Nacl64 && !isa.flags().enable_pinned_reg();
-    let refused: Vec<_> = enabled_features(&*isa).filter(|feature| is_refused(feature, sandbox)).collect();
+    let must_pin = target == Target::Nacl64 && !isa.flags().enable_pinned_reg();
+    let refused: Vec<_> = enabled_features(&*isa).filter(|feature| is_refused(feature, target)).collect();
     if refused.is_empty() && !must_pin && has_fixed_settings(isa.flags()) {
         return Ok(isa);
     }

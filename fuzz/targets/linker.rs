@@ -6,7 +6,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     // Linker scripts and thin archives name other files.
     if data.starts_with(b"\x7fELF") || data.starts_with(b"!<arch>\n") {
         let _ = halite_assembler::listing::functions(data, &["c*"]);
-        for module in halite_fuzz::targets(data).iter().flat_map(|&sandbox| halite_fuzz::link(data, sandbox)) {
+        for module in halite_fuzz::targets(data).iter().flat_map(|&target| halite_fuzz::link(data, target)) {
             halite_runtime::Module::new(module).unwrap();
         }
     }

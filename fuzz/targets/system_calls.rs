@@ -4,7 +4,7 @@
 
 #![no_main]
 
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 use halite_runtime::{Config, Instance, Module, Ptr};
 use halite_verifier::layout::*;
 use std::os::unix::fs::PermissionsExt;
@@ -27,16 +27,15 @@ static GUESTS: LazyLock<[Module; 3]> = LazyLock::new(|| {
     let limit = libc::rlimit { rlim_cur: 16 << 20, rlim_max: 16 << 20 };
     // SAFETY: this only reads `limit`.
     unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) };
-    Sandbox::ALL.map(|sandbox| {
+    Target::ALL.map(|target| {
         let directory = tempfile::tempdir().unwrap();
-        std::fs::write(directory.path().join("guest.c"), if sandbox == Sandbox::X86_64 { LINUX } else { NACL })
-            .unwrap();
-        let flags = format!("-O2 -c guest.c -fno-pic -ffixed-rbp -m{}", sandbox.bitness());
+        std::fs::write(directory.path().join("guest.c"), if target == Target::X86_64 { LINUX } else { NACL }).unwrap();
+        let flags = format!("-O2 -c guest.c -fno-pic -ffixed-rbp -m{}", target.bitness());
         assert!(
             std::process::Command::new("cc").args(flags.split(' ')).current_dir(&directory).status().unwrap().success()
         );
         let object = std::fs::read(directory.path().join("guest.o")).unwrap();
-        Module::new(halite_fuzz::link(&object, sandbox).unwrap()).unwrap()
+        Module::new(halite_fuzz::link(&object, target).unwrap()).unwrap()
     })
 });
 

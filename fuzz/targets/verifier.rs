@@ -6,7 +6,7 @@
 #[allow(dead_code, reason = "the sweep of encodings uses the rest")]
 mod oracle;
 
-use halite_verifier::nacl::{self, Target};
+use halite_verifier::Target;
 use halite_verifier::{MachineState, Mode, Verified, layout, verify, verify_in_parallel};
 
 const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
@@ -14,7 +14,7 @@ const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut text = data.to_vec();
     text.resize(data.len().next_multiple_of(32), 0xf4);
-    let _ = [Target::Nacl32, Target::Nacl64].map(|target| nacl::verify(&text, target));
+    let _ = [Target::Nacl32, Target::Nacl64].map(|target| target.verify(&text));
 
     for mode in [Mode::Fast, Mode::FastAtZero, THREADED] {
         if let Ok(verified) = verify(&text, mode) {

@@ -5,7 +5,7 @@ use crate::error::{Error, Result, printable, printable_path};
 use crate::lists::{expand_response_files, read_string, read_symbol_list};
 use crate::options::{Collect, Definition, Input, Options, Source, Strip};
 use crate::output::{FileMode, write_file};
-use halite_assembler::Sandbox;
+use halite_verifier::Target;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -141,7 +141,7 @@ impl<'data> CommandLine<'data> {
             "Map" => self.map_file = Some(value.into()),
             "l" => self.add_input(Source::Library(value)),
             "L" | "library-path" => options.search_directories.push(value.into()),
-            "target" => options.sandbox = text.parse().map_err(|error| Error::Usage(format!("{error}")))?,
+            "target" => options.target = text.parse().map_err(|error| Error::Usage(format!("{error}")))?,
             "sysroot" => options.sysroot = value.into(),
             "e" | "entry" => options.entry = Some(text),
             "u" | "undefined" => options.keep.push(text),
@@ -163,7 +163,7 @@ impl<'data> CommandLine<'data> {
                 keyword if listed(IGNORED_KEYWORDS, keyword) => {}
                 _ => return Err(unsupported(&format!("-z {}", printable(&text)), "z")),
             },
-            "m" if text != format!("elf_{}", if options.sandbox == Sandbox::Nacl32 { "i386" } else { "x86_64" }) => {
+            "m" if text != format!("elf_{}", if options.target == Target::Nacl32 { "i386" } else { "x86_64" }) => {
                 return Err(unsupported(&format!("-m {}", printable(&text)), "m"));
             }
             _ => {}

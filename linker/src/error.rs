@@ -1,6 +1,6 @@
 //! What can go wrong in a link, in words that name the file and the remedy.
 
-use halite_assembler::Sandbox;
+use halite_verifier::Target;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -55,13 +55,13 @@ pub enum Error {
     Undefined(Vec<UndefinedSymbol>),
     /// The same on a NaCl target, where the symbols may be ones that only a full C library has.
     #[error(
-        "{}{sandbox} has only a small support library, with no full C or C++ library; define what is missing, \
+        "{}{target} has only a small support library, with no full C or C++ library; define what is missing, \
          name a host function with --import, or use the default target",
         list_undefined(.symbols)
     )]
     Unsupported {
         /// The target.
-        sandbox: Sandbox,
+        target: Target,
         /// What is missing.
         symbols: Vec<UndefinedSymbol>,
     },
@@ -100,10 +100,10 @@ impl Error {
     }
 
     /// The error with the remedy that suits a target.
-    pub(crate) fn on(self, sandbox: Sandbox) -> Self {
+    pub(crate) fn on(self, target: Target) -> Self {
         match self {
-            Self::Undefined(symbols) if sandbox != Sandbox::X86_64 && !lacks_main(&symbols) => {
-                Self::Unsupported { sandbox, symbols }
+            Self::Undefined(symbols) if target != Target::X86_64 && !lacks_main(&symbols) => {
+                Self::Unsupported { target, symbols }
             }
             error => error,
         }

@@ -121,7 +121,7 @@ impl<'data> Opener<'_, 'data> {
 
     fn add_support(&mut self, part: Support) -> Result<()> {
         let first = self.opened.files.len();
-        self.add(&Input::memory(part.name(), part.bytes(self.options.sandbox)?))?;
+        self.add(&Input::memory(part.name(), part.bytes(self.options.target)?))?;
         self.mark_as_system(first);
         Ok(())
     }

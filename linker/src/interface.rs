@@ -4,7 +4,7 @@ use crate::error::{Error, Result, UndefinedSymbol, printable};
 use crate::objects::Object;
 use crate::options::Options;
 use crate::select::Reason;
-use crate::symbols::{Place, Symbols, Target};
+use crate::symbols::{Meaning, Place, Symbols};
 use object::elf;
 
 /// The runtime calls these in a library module that has the C library.
@@ -30,9 +30,9 @@ pub fn root_names(options: &Options) -> impl Iterator<Item = &str> {
 
 pub struct Interface<'data> {
     /// `None` in a library with no C library.
-    pub entry: Option<Target<'data>>,
+    pub entry: Option<Meaning<'data>>,
     /// In order of their names. `None` in a program.
-    pub exports: Option<Vec<(&'data [u8], Target<'data>)>>,
+    pub exports: Option<Vec<(&'data [u8], Meaning<'data>)>>,
 }
 
 impl<'data> Interface<'data> {
@@ -57,8 +57,8 @@ impl<'data> Interface<'data> {
     }
 
     /// Everything that the outside can reach.
-    pub fn targets(&self) -> impl Iterator<Item = Target<'data>> {
-        self.entry.into_iter().chain(self.exports.as_deref().unwrap_or_default().iter().map(|&(_, target)| target))
+    pub fn meanings(&self) -> impl Iterator<Item = Meaning<'data>> {
+        self.entry.into_iter().chain(self.exports.as_deref().unwrap_or_default().iter().map(|&(_, meaning)| meaning))
     }
 }
 
@@ -66,7 +66,7 @@ fn exports<'data>(
     objects: &[Object],
     symbols: &Symbols<'data>,
     options: &'data Options,
-) -> Result<Vec<(&'data [u8], Target<'data>)>> {
+) -> Result<Vec<(&'data [u8], Meaning<'data>)>> {
     let mut exports = Vec::new();
     if options.exports.is_empty() {
         let visible = symbols.globals.iter().filter(|global| {
@@ -74,31 +74,31 @@ fn exports<'data>(
             (is_named || (global.object.is_some() && options.version_script.names(global.name)))
                 && !global.hidden
                 && !options.version_script.hides(global.name)
-                && is_code(objects, global.target)
+                && is_code(objects, global.meaning)
                 && !global.name.starts_with(b"__halite_")
         });
         for global in visible {
             let origin = global.object.map_or("", |number| objects[number as usize].origin);
             check_name(origin, global.name)?;
-            exports.push((global.name, global.target));
+            exports.push((global.name, global.meaning));
         }
     }
     let mut missing = Vec::new();
     for name in &options.exports {
         match symbols.defined(name) {
-            Some(target) if !is_code(objects, target) => {
+            Some(meaning) if !is_code(objects, meaning) => {
                 let name = printable(name);
                 let problem = format!(
                     "cannot export `{name}`, which is not a function; export a function that returns its address"
                 );
                 return Err(Error::Usage(problem));
             }
-            Some(target) => exports.push((name.as_bytes(), target)),
+            Some(meaning) => exports.push((name.as_bytes(), meaning)),
             None => missing.push(UndefinedSymbol { name: printable(name), used_by: "the list of exports".to_owned() }),
         }
     }
     for name in runtime_exports(options, true) {
-        exports.extend(symbols.defined(name).map(|target| (name.as_bytes(), target)));
+        exports.extend(symbols.defined(name).map(|meaning| (name.as_bytes(), meaning)));
     }
     exports.sort_unstable_by_key(|&(name, _)| name);
     exports.dedup_by_key(|&mut (name, _)| name);
@@ -111,8 +111,8 @@ pub fn check_name(origin: &str, name: &[u8]) -> Result<()> {
     str::from_utf8(name).map(drop).map_err(|_| Error::input(origin, problem()))
 }
 
-fn is_code(objects: &[Object], target: Target) -> bool {
-    let Place::Section { id, .. } = target.place else {
+fn is_code(objects: &[Object], meaning: Meaning) -> bool {
+    let Place::Section { id, .. } = meaning.place else {
         return false;
     };
     objects[id.object as usize].sections[id.index as usize].has(elf::SHF_EXECINSTR)

@@ -10,7 +10,7 @@ use crate::objects::{PerSection, Role, SectionId};
 use crate::plan::{Plan, WORD};
 use crate::sections::{Class, Content, Table};
 use crate::shortcuts::CHECK_SIZE;
-use crate::symbols::{GlobalId, Place, Target};
+use crate::symbols::{GlobalId, Meaning, Place};
 use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE, TEXT_START};
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -280,17 +280,17 @@ impl<'a> Layout<'a> {
     }
 
     /// The address that code sees for a symbol. That of an indirect function is its stub's.
-    pub fn address(&self, target: Target) -> Option<u64> {
-        self.ifunc_number(target).map(|number| self.stub(number)).or_else(|| self.place_address(target.place))
+    pub fn address(&self, meaning: Meaning) -> Option<u64> {
+        self.ifunc_number(meaning).map(|number| self.stub(number)).or_else(|| self.place_address(meaning.place))
     }
 
     /// Where a direct branch to an indirect function goes, if it has a shortcut.
-    pub fn shortcut(&self, target: Target) -> Option<u64> {
-        Some(self.place_address(self.plan.shortcuts.versions[self.ifunc_number(target)?]?)? - CHECK_SIZE as u64)
+    pub fn shortcut(&self, meaning: Meaning) -> Option<u64> {
+        Some(self.place_address(self.plan.shortcuts.versions[self.ifunc_number(meaning)?]?)? - CHECK_SIZE as u64)
     }
 
-    fn ifunc_number(&self, target: Target) -> Option<usize> {
-        (target.kind == elf::STT_GNU_IFUNC).then(|| self.plan.needs.ifuncs.get_index_of(&target.place))?
+    fn ifunc_number(&self, meaning: Meaning) -> Option<usize> {
+        (meaning.kind == elf::STT_GNU_IFUNC).then(|| self.plan.needs.ifuncs.get_index_of(&meaning.place))?
     }
 
     /// The address of an indirect function's stub.

@@ -59,7 +59,7 @@ mod visibility;
 pub use carried::is_shared_library_name;
 pub use command_line::CommandLine;
 pub use error::{Error, Result, UndefinedSymbol, printable};
-pub use halite_assembler::Sandbox;
+pub use halite_verifier::Target;
 pub use lists::{expand_response_files, read_symbol_list};
 pub use nacl::compiler_flags;
 pub use options::{Collect, Definition, Input, Options, Source, Strip};
@@ -113,7 +113,7 @@ fn run(
     let objects = objects::parse_all(chosen, &sandboxed, options.strip)?;
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = reach::mark(&program);
-    let plan = Plan::new(&program, &live).map_err(|error| error.on(options.sandbox))?;
+    let plan = Plan::new(&program, &live).map_err(|error| error.on(options.target))?;
     let layout = Layout::new(&plan)?;
     let carried = options.linkable.then(|| carried::pack(chosen, &options.version_script)).transpose()?;
     let module = image::write(&layout, carried.as_deref())?;

@@ -8,7 +8,7 @@ use crate::objects::{Role, Section, SectionId, all_sections};
 use crate::program::Program;
 use crate::reach::Live;
 use crate::relocate::{GotEntry, got_entry};
-use crate::symbols::{GlobalId, Place, Target};
+use crate::symbols::{GlobalId, Meaning, Place};
 use crate::unwind::Unwind;
 use indexmap::{IndexMap, IndexSet};
 use object::elf;
@@ -42,16 +42,16 @@ impl<'data> Needs<'data> {
     pub fn scan(program: &Program<'data>, live: &Live, unwind: &Unwind) -> Result<Self> {
         let mut needs = Self::default();
         let mut undefined: IndexMap<GlobalId, Uses, FxBuildHasher> = IndexMap::default();
-        program.interface.targets().for_each(|target| needs.note(target));
+        program.interface.meanings().for_each(|meaning| needs.note(meaning));
         let loaded = all_sections(program.objects).filter(|&(id, section)| live[id] && section.role == Role::Loaded);
         let loaded = loaded.map(|(id, section)| (id, section.relocations));
         let records = unwind.records().map(|record| (record.section, &record.relocations[..]));
         for (id, relocations) in loaded.chain(records) {
             for relocation in relocations {
-                let target = program.target(id, relocation);
-                needs.note(target);
-                needs.got.extend(got_entry(relocation, target));
-                if let Place::Undefined(global) = target.place {
+                let meaning = program.meaning(id, relocation);
+                needs.note(meaning);
+                needs.got.extend(got_entry(relocation, meaning));
+                if let Place::Undefined(global) = meaning.place {
                     let uses = undefined.entry(global).or_default();
                     uses.is_called |= is_branch(program.section(id), relocation);
                     if !program.object(id).symbols()[relocation.r_sym(LE, false) as usize].is_weak() {
@@ -64,11 +64,11 @@ impl<'data> Needs<'data> {
         Ok(needs)
     }
 
-    fn note(&mut self, target: Target<'data>) {
-        if let Place::Common { id, .. } = target.place {
+    fn note(&mut self, meaning: Meaning<'data>) {
+        if let Place::Common { id, .. } = meaning.place {
             self.commons.insert(id);
-        } else if target.kind == elf::STT_GNU_IFUNC {
-            self.ifuncs.entry(target.place).or_insert(Resolver { size: target.size, uses: 0 }).uses += 1;
+        } else if meaning.kind == elf::STT_GNU_IFUNC {
+            self.ifuncs.entry(meaning.place).or_insert(Resolver { size: meaning.size, uses: 0 }).uses += 1;
         }
     }
 

@@ -30,10 +30,10 @@ pub fn write(layout: &Layout, output: &mut [u8]) {
     for (kind, size) in list(program, needs) {
         fields.u32(NOTE_NAME.len() as u32 + 1).u32(size as u32).u32(kind).string(NOTE_NAME).align(ALIGNMENT);
         match kind {
-            NOTE_FORMAT => _ = fields.u32(FORMAT_VERSION).u32(program.options.sandbox.number()),
+            NOTE_FORMAT => _ = fields.u32(FORMAT_VERSION).u32(program.options.target.number()),
             NOTE_EXPORTS => {
-                for &(name, target) in program.interface.exports.iter().flatten() {
-                    fields.u32(layout.address(target).unwrap_or(0) as u32).string(name);
+                for &(name, meaning) in program.interface.exports.iter().flatten() {
+                    fields.u32(layout.address(meaning).unwrap_or(0) as u32).string(name);
                 }
             }
             _ => needs.imports.iter().for_each(|&id| _ = fields.string(program.symbols.global(id).name)),

@@ -195,9 +195,9 @@ impl<'data> Object<'data> {
         Ok(())
     }
 
-    fn attach(&mut self, target: usize, relocations: &'data [Rela]) -> Result<(), Problem> {
-        require(target < self.sections.len(), "relocations have no section")?;
-        let section = &mut self.sections[target];
+    fn attach(&mut self, index: usize, relocations: &'data [Rela]) -> Result<(), Problem> {
+        require(index < self.sections.len(), "relocations have no section")?;
+        let section = &mut self.sections[index];
         if section.role != Role::Ignored {
             let symbols = self.tables.symbols.len();
             let in_range = |relocation: &Rela| (relocation.r_sym(LE, false) as usize) < symbols;

@@ -1,7 +1,7 @@
 //! What to link, and how.
 
 use crate::visibility::VersionScript;
-use halite_assembler::Sandbox;
+use halite_verifier::Target;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -57,7 +57,7 @@ impl<'data> From<Source<'data>> for Input<'data> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Options {
     /// The target. On the NaCl ones, a small support library stands in for the system's start files and libraries.
-    pub sandbox: Sandbox,
+    pub target: Target,
     /// Links a library module, which has exports and no `main`.
     pub library: bool,
     /// What a library exports. If empty, every visible function of the objects that are not taken
@@ -104,7 +104,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            sandbox: Sandbox::default(),
+            target: Target::default(),
             library: false,
             exports: Vec::new(),
             version_script: VersionScript::default(),
@@ -131,7 +131,7 @@ impl Default for Options {
 
 impl Options {
     pub(crate) fn is_nacl(&self) -> bool {
-        self.sandbox != Sandbox::X86_64
+        self.target != Target::X86_64
     }
 }
 

@@ -57,7 +57,7 @@ impl<'a> Plan<'a> {
         }
         sections.add_table(Table::Trap, BUNDLE_SIZE.into(), BUNDLE_SIZE.into());
         for &id in &needs.commons {
-            let common = program.symbols.global(id).target;
+            let common = program.symbols.global(id).meaning;
             if let Place::Common { alignment, .. } = common.place {
                 sections.add_common(id, common.size, alignment);
             }
@@ -75,7 +75,7 @@ fn refuse_what_needs_glibc(program: &Program, live: &Live, needs: &Needs) -> Res
         None => Ok(()),
         Some((id, what, remedy)) => Err(Error::input(
             program.object(id).origin,
-            format!("it has {what}, which {} lacks; {remedy}, or the default target", program.options.sandbox),
+            format!("it has {what}, which {} lacks; {remedy}, or the default target", program.options.target),
         )),
     }
 }

@@ -9,7 +9,7 @@ use crate::options::Options;
 use crate::parallel;
 use crate::redirect::Redirects;
 use crate::space::Space;
-use crate::symbols::{Symbols, Target};
+use crate::symbols::{Meaning, Symbols};
 
 pub struct Program<'data> {
     pub options: &'data Options,
@@ -32,7 +32,7 @@ impl<'data> Program<'data> {
             parallel::try_map(objects.iter().enumerate(), size, |(number, object)| Frames::split(number, object))?;
         let symbols = Symbols::resolve(objects, redirects, options)?;
         let interface = Interface::new(objects, &symbols, options)?;
-        Ok(Self { options, space: Space::of(options.sandbox), objects, frames, symbols, interface })
+        Ok(Self { options, space: Space::of(options.target), objects, frames, symbols, interface })
     }
 
     pub fn object(&self, id: SectionId) -> &'data Object<'data> {
@@ -44,8 +44,8 @@ impl<'data> Program<'data> {
     }
 
     /// What a relocation of section `id` refers to.
-    pub fn target(&self, id: SectionId, relocation: &Rela) -> Target<'data> {
-        self.symbols.target(self.objects, id.object, relocation)
+    pub fn meaning(&self, id: SectionId, relocation: &Rela) -> Meaning<'data> {
+        self.symbols.meaning(self.objects, id.object, relocation)
     }
 
     /// Names a place for a message.

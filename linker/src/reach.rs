@@ -7,7 +7,7 @@ use crate::options::Collect;
 use crate::program::Program;
 use crate::sections::runs_unasked;
 use crate::select::Reason;
-use crate::symbols::{Place, Target};
+use crate::symbols::{Meaning, Place};
 use object::elf;
 use rustc_hash::FxHashMap;
 
@@ -29,8 +29,8 @@ pub fn mark(program: &Program) -> Live {
         }
     }
     let asked_for = crate::interface::root_names(program.options).filter_map(|name| program.symbols.defined(name));
-    for target in program.interface.targets().chain(asked_for) {
-        marker.keep_target(target);
+    for meaning in program.interface.meanings().chain(asked_for) {
+        marker.keep_meaning(meaning);
     }
     while let Some(id) = marker.queue.pop() {
         marker.visit(id);
@@ -67,8 +67,8 @@ impl<'data> Marking<'_, 'data> {
         }
     }
 
-    fn keep_target(&mut self, target: Target<'data>) {
-        match target.place {
+    fn keep_meaning(&mut self, meaning: Meaning<'data>) {
+        match meaning.place {
             Place::Section { id, .. } => self.keep(id),
             Place::Marker(Marker::Start(name) | Marker::End(name)) => {
                 self.enumerable.remove(name).into_iter().flatten().for_each(|id| self.keep(id));
@@ -79,7 +79,7 @@ impl<'data> Marking<'_, 'data> {
 
     fn follow(&mut self, from: SectionId, relocations: &[Rela]) {
         for relocation in relocations {
-            self.keep_target(self.program.target(from, relocation));
+            self.keep_meaning(self.program.meaning(from, relocation));
         }
     }
 

@@ -8,14 +8,14 @@ use crate::needs::is_branch;
 use crate::objects::{Role, Section, SectionId};
 use crate::plan::WORD;
 use crate::sections::{Table, output_name};
-use crate::symbols::{Place, Target};
+use crate::symbols::{Meaning, Place};
 use object::elf;
 
 /// What an entry of the global offset table holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum GotEntry<'data> {
-    Address(Target<'data>),
-    ThreadOffset(Target<'data>),
+    Address(Meaning<'data>),
+    ThreadOffset(Meaning<'data>),
 }
 
 /// What a relocation measures, before the addend.
@@ -101,10 +101,10 @@ fn formula(relocation: &Rela) -> Option<(Quantity, Origin, Field)> {
 }
 
 /// The entry of the global offset table that a relocation needs.
-pub fn got_entry<'data>(relocation: &Rela, target: Target<'data>) -> Option<GotEntry<'data>> {
+pub fn got_entry<'data>(relocation: &Rela, meaning: Meaning<'data>) -> Option<GotEntry<'data>> {
     match formula(relocation)?.0 {
-        Quantity::AddressEntry => Some(GotEntry::Address(target)),
-        Quantity::ThreadOffsetEntry => Some(GotEntry::ThreadOffset(target)),
+        Quantity::AddressEntry => Some(GotEntry::Address(meaning)),
+        Quantity::ThreadOffsetEntry => Some(GotEntry::ThreadOffset(meaning)),
         _ => None,
     }
 }
@@ -122,24 +122,24 @@ impl<'a> Relocator<'a> {
 
     /// The symbol plus the addend, or `None` if the symbol is undefined or was dropped.
     pub fn referent(&self, id: SectionId, relocation: &Rela) -> Option<u64> {
-        self.sum(self.layout.plan.program.target(id, relocation), relocation.r_addend.get(LE))
+        self.sum(self.layout.plan.program.meaning(id, relocation), relocation.r_addend.get(LE))
     }
 
-    fn sum(&self, target: Target, addend: i64) -> Option<u64> {
-        match target.place {
+    fn sum(&self, meaning: Meaning, addend: i64) -> Option<u64> {
+        match meaning.place {
             // The addend chooses the string, if the section's strings were merged.
-            Place::Section { id, offset } if target.kind == elf::STT_SECTION => {
+            Place::Section { id, offset } if meaning.kind == elf::STT_SECTION => {
                 self.layout.place_address(Place::Section { id, offset: offset.wrapping_add_signed(addend) })
             }
-            _ => Some(self.layout.address(target)?.wrapping_add_signed(addend)),
+            _ => Some(self.layout.address(meaning)?.wrapping_add_signed(addend)),
         }
     }
 
     pub fn got_value(&self, entry: GotEntry) -> u64 {
         match entry {
-            GotEntry::Address(target) => self.layout.address(target),
-            GotEntry::ThreadOffset(target) => {
-                self.layout.address(target).map(|address| address.wrapping_sub(self.thread_pointer))
+            GotEntry::Address(meaning) => self.layout.address(meaning),
+            GotEntry::ThreadOffset(meaning) => {
+                self.layout.address(meaning).map(|address| address.wrapping_sub(self.thread_pointer))
             }
         }
         .unwrap_or(0)
@@ -177,29 +177,29 @@ impl<'a> Relocator<'a> {
         };
         let output = output.get_mut(..field.size()).ok_or("lies outside its section; rebuild the object")?;
         let section = self.layout.plan.program.section(id);
-        let target = self.layout.plan.program.target(id, relocation);
+        let meaning = self.layout.plan.program.meaning(id, relocation);
         let addend = relocation.r_addend.get(LE);
         let measured = match quantity {
             Quantity::Address
-                if let Some(check) = self.layout.shortcut(target)
+                if let Some(check) = self.layout.shortcut(meaning)
                     && addend == -4
                     && is_branch(section, relocation) =>
             {
                 Some(check.wrapping_add_signed(addend))
             }
-            Quantity::Address => self.sum(target, addend),
-            Quantity::Size => Some(target.size.wrapping_add_signed(addend)),
+            Quantity::Address => self.sum(meaning, addend),
+            Quantity::Size => Some(meaning.size.wrapping_add_signed(addend)),
             Quantity::Got => Some(self.got.wrapping_add_signed(addend)),
             Quantity::AddressEntry | Quantity::ThreadOffsetEntry => {
                 let entry =
-                    got_entry(relocation, target).and_then(|entry| self.layout.plan.needs.got.get_index_of(&entry));
+                    got_entry(relocation, meaning).and_then(|entry| self.layout.plan.needs.got.get_index_of(&entry));
                 entry.map(|entry| (self.got + WORD * entry as u64).wrapping_add_signed(addend))
             }
         };
         if section.role == Role::Loaded {
             let wants_thread_local = quantity == Quantity::ThreadOffsetEntry
                 || matches!(origin, Origin::ThreadPointer | Origin::ThreadBlock);
-            if quantity != Quantity::Size && self.is_thread_local(target) == Some(!wants_thread_local) {
+            if quantity != Quantity::Size && self.is_thread_local(meaning) == Some(!wants_thread_local) {
                 return Err(
                     "disagrees with its definition on whether it is thread-local; declare it alike everywhere".into()
                 );
@@ -212,9 +212,9 @@ impl<'a> Relocator<'a> {
             Origin::ThreadBlock if section.role == Role::Explanatory => self.layout.writable.address,
             Origin::ThreadPointer | Origin::ThreadBlock => self.thread_pointer,
         };
-        let value = match (measured, target.place) {
+        let value = match (measured, meaning.place) {
             (Some(measured), _) => measured.wrapping_sub(origin),
-            (None, _) if let Some(tombstone) = tombstone(section, target) => tombstone,
+            (None, _) if let Some(tombstone) = tombstone(section, meaning) => tombstone,
             (None, Place::Undefined(_)) => {
                 let base = if is_branch(section, relocation) { self.layout.table(Table::Trap).address } else { 0 };
                 base.wrapping_add_signed(addend).wrapping_sub(origin)
@@ -234,8 +234,8 @@ impl<'a> Relocator<'a> {
     }
 
     /// `None` if the symbol could be either.
-    fn is_thread_local(&self, target: Target) -> Option<bool> {
-        match target.place {
+    fn is_thread_local(&self, meaning: Meaning) -> Option<bool> {
+        match meaning.place {
             Place::Section { id, .. } => Some(self.layout.plan.program.section(id).has(elf::SHF_TLS)),
             Place::Common { .. } => Some(false),
             Place::Marker(marker) => Some(marker == Marker::ThreadPointer),
@@ -245,11 +245,11 @@ impl<'a> Relocator<'a> {
 }
 
 /// What a section that only describes code says of code that is not there.
-fn tombstone(section: &Section, target: Target) -> Option<u64> {
+fn tombstone(section: &Section, meaning: Meaning) -> Option<u64> {
     match section.role {
         // A pair of zeros would end these lists early.
         Role::Explanatory => Some(matches!(section.name, b".debug_ranges" | b".debug_loc").into()),
-        _ if matches!(target.place, Place::Undefined(_)) => None,
+        _ if matches!(meaning.place, Place::Undefined(_)) => None,
         Role::Unwind => Some(0),
         _ => (output_name(section) == b".gcc_except_table").then_some(0),
     }

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::options::{Options, Strip};
 use crate::parallel;
 use crate::select::Chosen;
-use halite_rewriter::{rewrite_object, sandbox_of};
+use halite_rewriter::{rewrite_object, target_of};
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 
@@ -18,11 +18,11 @@ pub fn rewrite<'data>(
     unused: &[Vec<Vec<u8>>],
     options: &Options,
 ) -> Result<Vec<Cow<'data, [u8]>>> {
-    let (sandbox, strip_debug) = (options.sandbox, options.strip != Strip::Nothing);
-    let mut rewriting = halite_rewriter::Options { sandbox, strip_debug, ..Default::default() };
+    let (target, strip_debug) = (options.target, options.strip != Strip::Nothing);
+    let mut rewriting = halite_rewriter::Options { target, strip_debug, ..Default::default() };
     let mut sandboxed: Vec<_> = chosen.iter().map(|object| Cow::Borrowed(object.bytes)).collect();
     // The rewriter says what is wrong with an object of another target or format.
-    let is_done = |number: &usize| matches!(sandbox_of(chosen[*number].bytes), Ok(Some(found)) if found == sandbox);
+    let is_done = |number: &usize| matches!(target_of(chosen[*number].bytes), Ok(Some(found)) if found == target);
     let ordinary: Vec<_> = (0..chosen.len()).filter(|number| !is_done(number)).collect();
     let mut preserved = FxHashSet::default();
     let mut stale = ordinary.clone();

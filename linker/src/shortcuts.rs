@@ -52,10 +52,10 @@ fn choices(program: &Program, resolver: Place, size: u64) -> impl Iterator<Item 
         let rest = &all[all.partition_point(|relocation| relocation.r_offset.get(LE) < start)..];
         let own = rest.iter().take_while(move |relocation| relocation.r_offset.get(LE).wrapping_sub(start) < size);
         own.filter_map(move |relocation| {
-            let target = program.target(section, relocation);
-            let Place::Section { id, offset } = target.place else { return None };
+            let meaning = program.meaning(section, relocation);
+            let Place::Section { id, offset } = meaning.place else { return None };
             let is_address = matches!(relocation.r_type(LE, false), elf::R_X86_64_32 | elf::R_X86_64_32S);
-            (is_address && target.kind != elf::STT_GNU_IFUNC && program.section(id).has(elf::SHF_EXECINSTR))
+            (is_address && meaning.kind != elf::STT_GNU_IFUNC && program.section(id).has(elf::SHF_EXECINSTR))
                 .then_some((id, offset.wrapping_add_signed(relocation.r_addend.get(LE))))
         })
     })

@@ -1,6 +1,6 @@
 //! How the targets' address spaces differ.
 
-use halite_assembler::Sandbox;
+use halite_verifier::Target;
 use halite_verifier::layout::*;
 
 /// Where a target lets a module's parts lie.
@@ -19,7 +19,7 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn of(sandbox: Sandbox) -> Self {
+    pub fn of(target: Target) -> Self {
         let own = Self {
             word: 8,
             segment_alignment: PAGE_SIZE.into(),
@@ -35,10 +35,10 @@ impl Space {
             first_import_slot: NACL_FIRST_IMPORT_SLOT,
             ..own
         };
-        match sandbox {
-            Sandbox::X86_64 => own,
-            Sandbox::Nacl64 => nacl,
-            Sandbox::Nacl32 => Self { word: 4, limit: NACL32_REGION_SIZE.into(), ..nacl },
+        match target {
+            Target::X86_64 => own,
+            Target::Nacl64 => nacl,
+            Target::Nacl32 => Self { word: 4, limit: NACL32_REGION_SIZE.into(), ..nacl },
         }
     }
 

@@ -70,7 +70,7 @@ pub struct IfuncStub {
 struct Field {
     offset: usize,
     /// `None` for the slot.
-    target: Option<u64>,
+    absolute: Option<u64>,
     addend: i64,
 }
 
@@ -85,7 +85,7 @@ impl IfuncStub {
             let symbol = &object.symbols()[relocation.r_sym(LE, false) as usize];
             Field {
                 offset: relocation.r_offset.get(LE) as usize,
-                target: (symbol.st_shndx.get(LE) == elf::SHN_ABS).then(|| symbol.st_value.get(LE)),
+                absolute: (symbol.st_shndx.get(LE) == elf::SHN_ABS).then(|| symbol.st_value.get(LE)),
                 addend: relocation.r_addend.get(LE),
             }
         });
@@ -107,8 +107,8 @@ impl IfuncStub {
     /// Writes the copy that is at `address` and jumps through `slot`.
     pub fn write(&self, address: u64, slot: u64, output: &mut [u8]) {
         output.copy_from_slice(&self.code);
-        for &Field { offset, target, addend } in &self.fields {
-            let distance = target.unwrap_or(slot).wrapping_add_signed(addend).wrapping_sub(address + offset as u64);
+        for &Field { offset, absolute, addend } in &self.fields {
+            let distance = absolute.unwrap_or(slot).wrapping_add_signed(addend).wrapping_sub(address + offset as u64);
             output[offset..][..4].copy_from_slice(&(distance as u32).to_le_bytes());
         }
     }

@@ -44,14 +44,14 @@ pub enum Place<'data> {
 
 /// What a symbol means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Target<'data> {
+pub struct Meaning<'data> {
     pub place: Place<'data>,
     /// An `STT_` constant.
     pub kind: u8,
     pub size: u64,
 }
 
-impl<'data> Target<'data> {
+impl<'data> Meaning<'data> {
     fn at(place: Place<'data>) -> Self {
         Self { place, kind: elf::STT_NOTYPE, size: 0 }
     }
@@ -72,7 +72,7 @@ pub enum Strength {
 
 pub struct Global<'data> {
     pub name: &'data [u8],
-    pub target: Target<'data>,
+    pub meaning: Meaning<'data>,
     pub strength: Strength,
     /// The object whose definition won.
     pub object: Option<u32>,
@@ -108,7 +108,7 @@ impl<'data> Symbols<'data> {
         for number in 0..objects.len() {
             symbols.add_object(objects, number, redirects, options)?;
         }
-        symbols.define_markers(objects, Space::of(options.sandbox));
+        symbols.define_markers(objects, Space::of(options.target));
         for definition in &options.definitions {
             symbols.force(definition)?;
         }
@@ -119,8 +119,8 @@ impl<'data> Symbols<'data> {
         let library = scope.filter(|scope| scope.private.contains(name)).map(|scope| scope.identity);
         *self.by_name.entry((library, name)).or_insert_with(|| {
             let id = GlobalId(self.globals.len() as u32);
-            let target = Target::at(Place::Undefined(id));
-            self.globals.push(Global { name, target, strength: Strength::Undefined, object: None, hidden: false });
+            let meaning = Meaning::at(Place::Undefined(id));
+            self.globals.push(Global { name, meaning, strength: Strength::Undefined, object: None, hidden: false });
             id
         })
     }
@@ -138,10 +138,10 @@ impl<'data> Symbols<'data> {
             let (index, name, symbol) = global.map_err(|cause| Error::damaged(object.origin, cause))?;
             let id = self.intern(object.scope, if symbol.is_undefined(LE) { redirects.apply(name) } else { name });
             ids[index] = Some(id);
-            let (target, strength) = self.candidate(object, number, index, id)?;
+            let (meaning, strength) = self.candidate(object, number, index, id)?;
             let global = &mut self.globals[id.0 as usize];
             global.hidden |= is_hidden(symbol);
-            let is_repeat = matches!(target.place, Place::Absolute(_)) && target == global.target;
+            let is_repeat = matches!(meaning.place, Place::Absolute(_)) && meaning == global.meaning;
             if (strength, global.strength) == (Strength::Strong, Strength::Strong)
                 && !is_repeat
                 && !options.allow_multiple_definitions
@@ -149,9 +149,9 @@ impl<'data> Symbols<'data> {
                 let first = global.object.map_or("", |first| objects[first as usize].origin).to_owned();
                 return Err(Error::Duplicate { name: demangled(name), first, second: object.origin.to_owned() });
             } else if strength > global.strength {
-                (global.target, global.strength, global.object) = (target, strength, Some(number as u32));
+                (global.meaning, global.strength, global.object) = (meaning, strength, Some(number as u32));
             } else if (strength, global.strength) == (Strength::Common, Strength::Common) {
-                grow_common(&mut global.target, target);
+                grow_common(&mut global.meaning, meaning);
             }
         }
         self.ids.push(ids);
@@ -165,13 +165,13 @@ impl<'data> Symbols<'data> {
         number: usize,
         index: usize,
         id: GlobalId,
-    ) -> Result<(Target<'data>, Strength)> {
+    ) -> Result<(Meaning<'data>, Strength)> {
         let symbol = &object.symbols()[index];
         if matches!(symbol.st_shndx(LE), elf::SHN_COMMON | LARGE_COMMON) {
             return Ok((common(object, index, id)?, Strength::Common));
         }
-        let target = own_target(object, number, index);
-        let is_discarded = matches!(target.place, Place::Section { id, .. } if self.discarded.contains(id));
+        let meaning = own_meaning(object, number, index);
+        let is_discarded = matches!(meaning.place, Place::Section { id, .. } if self.discarded.contains(id));
         let strength = if symbol.is_undefined(LE) || is_discarded {
             Strength::Undefined
         } else if symbol.st_bind() != elf::STB_GLOBAL {
@@ -181,7 +181,7 @@ impl<'data> Symbols<'data> {
         } else {
             Strength::Strong
         };
-        Ok((target, strength))
+        Ok((meaning, strength))
     }
 
     fn define_markers(&mut self, objects: &[Object<'data>], space: Space) {
@@ -193,21 +193,21 @@ impl<'data> Symbols<'data> {
         });
         for global in self.globals.iter_mut().filter(|global| global.strength == Strength::Undefined) {
             if global.name == READY_SYMBOL {
-                global.target = Target::at(Place::Absolute(space.ready_slot.into()));
+                global.meaning = Meaning::at(Place::Absolute(space.ready_slot.into()));
             } else if let Some(marker) = Marker::named(global.name, |name| sections.contains(name)) {
-                global.target = Target::at(Place::Marker(marker));
+                global.meaning = Meaning::at(Place::Marker(marker));
             }
         }
     }
 
     fn force(&mut self, definition: &'data Definition) -> Result<()> {
-        let mut target = Target::at(Place::Absolute(0));
+        let mut meaning = Meaning::at(Place::Absolute(0));
         if let Some(base) = &definition.base {
             let used_by = format!("--defsym {}", printable(&definition.name));
             let missing = || Error::Undefined(vec![UndefinedSymbol { name: printable(base), used_by }]);
-            target = self.defined(base).ok_or_else(missing)?;
+            meaning = self.defined(base).ok_or_else(missing)?;
         }
-        match &mut target.place {
+        match &mut meaning.place {
             Place::Absolute(offset) | Place::Section { offset, .. } => *offset = offset.wrapping_add(definition.offset),
             _ if definition.offset == 0 => {}
             _ => {
@@ -216,7 +216,7 @@ impl<'data> Symbols<'data> {
             }
         }
         let id = self.intern(None, definition.name.as_bytes());
-        self.globals[id.0 as usize].target = target;
+        self.globals[id.0 as usize].meaning = meaning;
         Ok(())
     }
 
@@ -229,33 +229,33 @@ impl<'data> Symbols<'data> {
     }
 
     /// What `name` means, if it is defined.
-    pub fn defined(&self, name: &str) -> Option<Target<'data>> {
-        let target = self.global(self.find(name)?).target;
-        (!matches!(target.place, Place::Undefined(_))).then_some(target)
+    pub fn defined(&self, name: &str) -> Option<Meaning<'data>> {
+        let meaning = self.global(self.find(name)?).meaning;
+        (!matches!(meaning.place, Place::Undefined(_))).then_some(meaning)
     }
 
     /// What a relocation in object `number` refers to.
-    pub fn target(&self, objects: &[Object], number: u32, relocation: &Rela) -> Target<'data> {
+    pub fn meaning(&self, objects: &[Object], number: u32, relocation: &Rela) -> Meaning<'data> {
         let (number, index) = (number as usize, relocation.r_sym(LE, false) as usize);
         match self.ids[number][index] {
-            Some(id) => self.global(id).target,
-            None => own_target(&objects[number], number, index),
+            Some(id) => self.global(id).meaning,
+            None => own_meaning(&objects[number], number, index),
         }
     }
 }
 
 /// A symbol as its own object defines it.
-pub fn own_target(object: &Object, number: usize, index: usize) -> Target<'static> {
+pub fn own_meaning(object: &Object, number: usize, index: usize) -> Meaning<'static> {
     let symbol: &RawSymbol = &object.symbols()[index];
     let value = symbol.st_value(LE);
     let place = match object.symbol_section(index) {
         Some(section) => Place::Section { id: SectionId::new(number, section), offset: value },
         None => Place::Absolute(value),
     };
-    Target { place, kind: symbol.st_type(), size: symbol.st_size(LE) }
+    Meaning { place, kind: symbol.st_type(), size: symbol.st_size(LE) }
 }
 
-fn common(object: &Object, index: usize, id: GlobalId) -> Result<Target<'static>> {
+fn common(object: &Object, index: usize, id: GlobalId) -> Result<Meaning<'static>> {
     let symbol = &object.symbols()[index];
     let (size, alignment) = (symbol.st_size(LE), symbol.st_value(LE).max(1));
     let problem = if symbol.st_type() == elf::STT_TLS {
@@ -265,12 +265,12 @@ fn common(object: &Object, index: usize, id: GlobalId) -> Result<Target<'static>
     } else if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
         "needs an alignment that is a power of two, up to 16 MiB"
     } else {
-        return Ok(Target { place: Place::Common { id, alignment }, kind: elf::STT_OBJECT, size });
+        return Ok(Meaning { place: Place::Common { id, alignment }, kind: elf::STT_OBJECT, size });
     };
     Err(Error::input(object.origin, format!("common symbol `{}` {problem}", demangled(object.symbol_name(index)))))
 }
 
-fn grow_common(kept: &mut Target, other: Target) {
+fn grow_common(kept: &mut Meaning, other: Meaning) {
     kept.size = kept.size.max(other.size);
     if let (Place::Common { alignment, .. }, Place::Common { alignment: other, .. }) = (&mut kept.place, other.place) {
         *alignment = other.max(*alignment);

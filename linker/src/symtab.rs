@@ -4,7 +4,7 @@ use crate::fields::Fields;
 use crate::layout::Layout;
 use crate::sections::Table;
 use crate::shortcuts::CHECK_SIZE;
-use crate::symbols::{Place, Strength, Target, own_target};
+use crate::symbols::{Meaning, Place, Strength, own_meaning};
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
 use object::read::elf::Sym;
@@ -39,17 +39,17 @@ impl SymbolTable {
                 if !symbol.is_local() || symbol.st_type() == elf::STT_SECTION {
                     continue;
                 }
-                let (name, target) = (object.symbol_name(index), own_target(object, number, index));
-                let is_placed = matches!(target.place, Place::Section { .. }) || target.kind == elf::STT_FILE;
+                let (name, meaning) = (object.symbol_name(index), own_meaning(object, number, index));
+                let is_placed = matches!(meaning.place, Place::Section { .. }) || meaning.kind == elf::STT_FILE;
                 if is_placed && !name.is_empty() && !name.starts_with(b".L") {
-                    table.add(layout, name, elf::STB_LOCAL, target);
+                    table.add(layout, name, elf::STB_LOCAL, meaning);
                 }
             }
         }
         table.first_global = table.symbols.len();
         for global in &program.symbols.globals {
             let binding = if global.strength == Strength::Weak { elf::STB_WEAK } else { elf::STB_GLOBAL };
-            table.add(layout, global.name, binding, global.target);
+            table.add(layout, global.name, binding, global.meaning);
         }
         table
     }
@@ -64,8 +64,8 @@ impl SymbolTable {
         let stubs = layout.table(Table::IfuncStubs);
         // Of several aliases, the shortest is the one that people know.
         let mut names: Vec<Option<&[u8]>> = vec![None; plan.needs.ifuncs.len()];
-        for global in plan.program.symbols.globals.iter().filter(|global| global.target.kind == elf::STT_GNU_IFUNC) {
-            if let Some(number) = plan.needs.ifuncs.get_index_of(&global.target.place)
+        for global in plan.program.symbols.globals.iter().filter(|global| global.meaning.kind == elf::STT_GNU_IFUNC) {
+            if let Some(number) = plan.needs.ifuncs.get_index_of(&global.meaning.place)
                 && names[number].is_none_or(|name| global.name.len() < name.len())
             {
                 names[number] = Some(global.name);
@@ -83,15 +83,15 @@ impl SymbolTable {
         }
     }
 
-    fn add(&mut self, layout: &Layout, name: &[u8], binding: u8, target: Target) {
-        let Some(mut value) = layout.place_address(target.place) else {
+    fn add(&mut self, layout: &Layout, name: &[u8], binding: u8, meaning: Meaning) {
+        let Some(mut value) = layout.place_address(meaning.place) else {
             return;
         };
-        if target.kind == elf::STT_TLS {
+        if meaning.kind == elf::STT_TLS {
             value = value.wrapping_sub(layout.writable.address);
         }
-        let section = layout.position(target.place).map_or(elf::SHN_ABS, |position| position.section as u16 + 1);
-        self.push(&[name], binding, Entry(section, value, target.size, target.kind));
+        let section = layout.position(meaning.place).map_or(elf::SHN_ABS, |position| position.section as u16 + 1);
+        self.push(&[name], binding, Entry(section, value, meaning.size, meaning.kind));
     }
 
     pub fn write(&self, fields: &mut Fields) {

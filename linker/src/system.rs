@@ -3,7 +3,7 @@
 use crate::error::{Error, Result, printable, printable_path};
 use crate::options::Options;
 use crate::{carried, files};
-use halite_assembler::Sandbox;
+use halite_verifier::Target;
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::ffi::OsStr;
@@ -33,8 +33,8 @@ const I386_LIBRARY_DIRECTORIES: [&str; 3] = ["usr/lib32", "usr/lib/i386-linux-gn
 /// The system directories that a link with these options searches, in order.
 pub fn system_directories(options: &Options) -> Vec<PathBuf> {
     let mut directories = options.system_directories.clone();
-    let (variant, usual): (_, &[&str]) = match options.sandbox {
-        Sandbox::Nacl32 => (Some("32"), &I386_LIBRARY_DIRECTORIES),
+    let (variant, usual): (_, &[&str]) = match options.target {
+        Target::Nacl32 => (Some("32"), &I386_LIBRARY_DIRECTORIES),
         _ => (None, &LIBRARY_DIRECTORIES),
     };
     for mut directory in gcc_directories(&options.sysroot) {
@@ -95,7 +95,7 @@ impl<'a> SearchPath<'a> {
         let install = |what, debian, fedora| format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})");
         let remedy = match file.as_os_str().as_bytes() {
             _ if self.options.is_nacl() => {
-                format!("build it with `halite cc --target {}`, and name its directory with -L", self.options.sandbox)
+                format!("build it with `halite cc --target {}`, and name its directory with -L", self.options.target)
             }
             b"crt1.o" | b"crti.o" | b"crtn.o" | b"libc.a" | b"libm.a" => {
                 install("the static C library", "libc6-dev", "glibc-static")
@@ -127,11 +127,11 @@ fn gcc_directories(root: &Path) -> Vec<PathBuf> {
     let mut found: Vec<(Reverse<Vec<u32>>, PathBuf)> = ["usr/lib/gcc", "usr/lib64/gcc"]
         .into_iter()
         .flat_map(|directory| children(root.join(directory)))
-        .filter(|target| {
-            let triple = target.file_name().to_string_lossy().into_owned();
+        .filter(|entry| {
+            let triple = entry.file_name().to_string_lossy().into_owned();
             triple.starts_with("x86_64-") && triple.contains("linux") && !triple.ends_with("x32")
         })
-        .flat_map(|target| children(target.path()))
+        .flat_map(|entry| children(entry.path()))
         .map(|version| {
             let name = version.file_name().to_string_lossy().into_owned();
             let numbers = name.split('.').map_while(|part| part.parse().ok()).collect();

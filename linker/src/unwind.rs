@@ -41,11 +41,11 @@ impl<'a> Unwind<'a> {
                     if program.frames.len() == 1 {
                         return unwind.place(common, None);
                     }
-                    let targets = common
+                    let meanings = common
                         .relocations
                         .iter()
-                        .map(|relocation| (program.target(common.section, relocation), relocation.r_addend.get(LE)));
-                    let key = (common.bytes, targets.collect::<Vec<_>>());
+                        .map(|relocation| (program.meaning(common.section, relocation), relocation.r_addend.get(LE)));
+                    let key = (common.bytes, meanings.collect::<Vec<_>>());
                     *distinct.entry(key).or_insert_with(|| unwind.place(common, None))
                 });
                 unwind.place(&description.record, Some(common));

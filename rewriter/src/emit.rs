@@ -14,7 +14,7 @@ use crate::translation::Translation;
 use crate::unused::Unused;
 use crate::unwind::Unwind;
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
-use halite_assembler::{Assembled, Assembler, Cause, Class, Label, Live, Op, Reference, Sandbox};
+use halite_assembler::{Assembled, Assembler, Cause, Class, Conventions, Label, Live, Op, Reference, Target};
 use halite_verifier::layout::BUNDLE_SIZE;
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 use object::elf;
@@ -164,7 +164,7 @@ impl<'o> Emitter<'_, 'o> {
             need = need.before(effects);
         }
         // A value that nothing here reads from %r11 may be a private argument of a function elsewhere.
-        let (scratch, mut unread) = (Live::of(code.sandbox.scratch_register()), Live::NONE);
+        let (scratch, mut unread) = (Live::of(code.target.scratch_register()), Live::NONE);
         for index in range.clone().take(count) {
             let lifted = &code.instructions[index];
             let live = self.live[range.end - 1 - index];
@@ -182,7 +182,7 @@ impl<'o> Emitter<'_, 'o> {
     fn enter(&mut self, block: Node, first: &Lifted, section_start: Address) -> Result<(), Box<dyn std::error::Error>> {
         let has = |marks| self.found.code.outline.has(first.start(), marks);
         let (label, restored) = (self.labels[block as usize], self.found.parking.stub(block));
-        if self.found.code.outline.likely_versions.contains(&first.start()) && self.asm.sandbox() == Sandbox::X86_64 {
+        if self.found.code.outline.likely_versions.contains(&first.start()) && self.asm.target() == Target::X86_64 {
             if self.asm.falls_through() {
                 self.asm.emit(jump(label))?;
             }
@@ -247,7 +247,7 @@ impl<'o> Emitter<'_, 'o> {
         match (lifted.class, lifted.role) {
             (_, Role::TlsArgument) => self.in_tls_sequence = true,
             (_, Role::PushesAddress) => {
-                let opcode = if code.sandbox.bitness() == 32 { Opcode::Pushd_imm32 } else { Opcode::Pushq_imm32 };
+                let opcode = if code.target.bitness() == 32 { Opcode::Pushd_imm32 } else { Opcode::Pushq_imm32 };
                 let push = Instruction::with1(opcode, 0).expect("the operand suits the opcode");
                 self.asm.emit(Op { immediate: op.immediate.take(), ..push.into() })?;
             }

@@ -1,6 +1,6 @@
 //! Why a file could not be rewritten.
 
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 
 /// Why a file could not be rewritten. The caller adds the file's name.
 #[derive(Debug, thiserror::Error)]
@@ -14,14 +14,14 @@ pub enum Error {
     Foreign,
     /// The file holds 32-bit code and the target wants 64-bit code, or the reverse.
     #[error("its code is not {bits}-bit, as {0} needs; rebuild it with -m{bits}, or choose another --target", bits = .0.bitness())]
-    OtherWidth(Sandbox),
+    OtherWidth(Target),
     /// The file was sandboxed for another target.
     #[error("it is sandboxed for {found}, not {wanted}; use the original object, or pass --target {found}")]
-    OtherSandbox {
+    OtherTarget {
         /// What the file is for.
-        found: Sandbox,
+        found: Target,
         /// What was asked for.
-        wanted: Sandbox,
+        wanted: Target,
     },
     /// The file is already linked.
     #[error("a shared library or executable cannot be sandboxed; use its static library (`.a`) or its objects")]

@@ -25,8 +25,8 @@ mod unwind;
 
 pub use archive::{Member, is_archive, members, rewrite_archive};
 pub use error::Error;
-pub use halite_assembler::Sandbox;
-pub use read::sandbox_of;
+pub use halite_assembler::Target;
+pub use read::target_of;
 pub use report::{ReplacedInstruction, Report};
 
 use halite_assembler::elf::{Object, SectionId};
@@ -36,7 +36,7 @@ use halite_assembler::{AddressMap, Assembled};
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// What to sandbox the code for.
-    pub sandbox: Sandbox,
+    pub target: Target,
     /// Drop the debug sections instead of rewriting them.
     pub strip_debug: bool,
     /// List the instructions that become traps in the [`Report`].
@@ -80,7 +80,7 @@ pub fn rewrite_object(bytes: &[u8], options: &Options) -> Result<Rewritten, Erro
     Ok(Rewritten { bytes: object.write()?, report, keeps_across })
 }
 
-/// Rewrites an object in memory, for its own [`Object::sandbox`]. Each section's relocations must be in order of offset.
+/// Rewrites an object in memory, for its own [`Object::target`]. Each section's relocations must be in order of offset.
 pub fn rewrite<'a>(object: Object<'a>, options: &Options) -> Result<Sandboxed<'a>, Error> {
     let text = &text::Text::new(&object)?;
     let unwind = &unwind::Unwind::read(&object, text)?;

@@ -149,7 +149,7 @@ pub struct Lifter<'a> {
 
 impl<'a> Lifter<'a> {
     pub fn new(object: &'a Object<'a>, text: &'a Text) -> Self {
-        let decoder = Decoder::new(object.sandbox.bitness(), &text.bytes, DecoderOptions::NONE);
+        let decoder = Decoder::new(object.target.bitness(), &text.bytes, DecoderOptions::NONE);
         let to_got = text.relocations.iter().filter(|relocation| relocation.kind == elf::R_X86_64_GOTPC64);
         let mut anchors: Vec<u64> =
             to_got.map(|relocation| relocation.offset.wrapping_sub(relocation.addend as u64)).collect();
@@ -344,7 +344,7 @@ impl<'a> Lifter<'a> {
             b"rax", b"rcx", b"rdx", b"rbx", b"rsp", b"rbp", b"rsi", b"rdi", b"r8", b"r9", b"r10", b"r11", b"r12",
             b"r13", b"r14", b"r15",
         ];
-        if self.object.sandbox.bitness() == 32 {
+        if self.object.target.bitness() == 32 {
             return;
         }
         let Some((symbol, 0)) = self.links[link].symbol else { return self.see_through_inline_thunk(lifted, link) };

@@ -20,7 +20,7 @@ use crate::lift::Role;
 use crate::text::Text;
 use crate::unwind::Unwind;
 use halite_assembler::elf::{Object, SymbolId};
-use halite_assembler::{Class, Effects, Live};
+use halite_assembler::{Class, Conventions, Effects, Live};
 use iced_x86::{InstructionInfoFactory, Register};
 use std::collections::BTreeSet;
 
@@ -40,7 +40,7 @@ impl Need {
 
     /// The part that a return or an indirect branch would overwrite.
     pub fn hidden(self, code: &Code) -> Live {
-        self.read & code.sandbox.scratch()
+        self.read & code.target.scratch()
     }
 
     pub fn before(self, effects: Effects) -> Self {
@@ -58,7 +58,7 @@ impl Need {
 
 /// The scratch register, if some calling convention passes an argument in it.
 pub fn argument_in_scratch(code: &Code) -> Live {
-    if code.sandbox.bitness() == 32 { Live::of(code.sandbox.scratch_register()) } else { Live::NONE }
+    if code.target.bitness() == 32 { Live::of(code.target.scratch_register()) } else { Live::NONE }
 }
 
 pub struct Liveness {
@@ -115,7 +115,7 @@ impl Liveness {
         let preserved =
             object.each_symbol().filter(|(_, symbol)| options.preserve.iter().any(|name| **name == *symbol.name));
         let entries = preserved.filter_map(|(id, _)| code.at(text.target(object, id, 0)?.address));
-        solver.serve_callers(entries.map(|entry| (graph.block_of(entry), code.sandbox.scratch())).collect());
+        solver.serve_callers(entries.map(|entry| (graph.block_of(entry), code.target.scratch())).collect());
         solver.result
     }
 
@@ -130,7 +130,7 @@ impl Liveness {
             return hidden;
         }
         // 32-bit code pushes whatever %ecx holds to align the stack, so there the calling convention must do.
-        if code.sandbox.bitness() == 32 || is_join(code, call) {
+        if code.target.bitness() == 32 || is_join(code, call) {
             Live::NONE
         } else {
             self.plainly_read(graph.block_of(next))
@@ -146,7 +146,7 @@ impl Liveness {
 impl Solver<'_> {
     /// Combines the effects of each block, and sets what is assumed where control leaves the graph.
     fn summarise(&mut self, unwind: &Unwind) {
-        let across_calls = self.code.sandbox.across_calls();
+        let across_calls = self.code.target.across_calls();
         let passed = across_calls | argument_in_scratch(self.code);
         for block in 0..self.graph.block_count() {
             let range = self.graph.instructions(block);
@@ -164,7 +164,7 @@ impl Solver<'_> {
                 Class::Call | Class::IndirectCall => passed,
                 Class::Jump if self.code.target(last.address).is_none() => passed,
                 Class::IndirectJump if self.graph.may_leave(self.code, unwind, range.end - 1) => passed,
-                Class::IndirectJump => self.code.sandbox.callee_saved(),
+                Class::IndirectJump => self.code.target.callee_saved(),
                 _ => Live::NONE,
             };
             if last.class == Class::Return {
@@ -177,7 +177,7 @@ impl Solver<'_> {
         let blocks = 0..self.graph.block_count();
         let mut work: Vec<(Node, Live)> = blocks
             .clone()
-            .map(|block| (block, self.summaries[block as usize].reads & self.code.sandbox.scratch()))
+            .map(|block| (block, self.summaries[block as usize].reads & self.code.target.scratch()))
             .collect();
         while let Some((block, read)) = work.pop() {
             let new = read - self.result.plain[block as usize];
@@ -194,7 +194,7 @@ impl Solver<'_> {
 
     /// Propagates from the nodes in `work` until nothing changes.
     fn solve(&mut self, into_callers: bool) {
-        let across_calls = self.code.sandbox.across_calls();
+        let across_calls = self.code.target.across_calls();
         while let Some(node) = self.work.pop() {
             let before = self.result.after[node as usize].before(self.summaries[node as usize]);
             if std::mem::replace(&mut self.result.before[node as usize], before) == before {

@@ -11,7 +11,7 @@ use crate::discover::{Code, Marks};
 use crate::graph::{Graph, Node};
 use crate::lift::Role;
 use crate::liveness::{Liveness, argument_in_scratch};
-use halite_assembler::{Class, Live, Sandbox};
+use halite_assembler::{Class, Conventions, Live, Target};
 use iced_x86::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -29,7 +29,7 @@ pub struct Parking {
 /// The hidden state in `live`, rounded up to what is parked as one.
 pub fn parkable(code: &Code, live: Live) -> Live {
     let whole = |part: Live| if live.meets(part) { part } else { Live::NONE };
-    whole(Live::of(code.sandbox.scratch_register())) | whole(Live::FLAGS)
+    whole(Live::of(code.target.scratch_register())) | whole(Live::FLAGS)
 }
 
 /// What must be put back on arrival at `node`, if the branch there overwrites it.
@@ -56,7 +56,7 @@ impl Parking {
                 |&branch: &usize| (Live::REGISTERS - live_on_arrival(code, graph, liveness, branch)).pick().is_none();
             let mut parked = if group.branches.iter().any(is_stuck) { needed } else { needed & Live::FLAGS };
             // A computed branch may reach any instruction.
-            parked |= if group.computed { Live::of(code.sandbox.scratch_register()) } else { Live::NONE };
+            parked |= if group.computed { Live::of(code.target.scratch_register()) } else { Live::NONE };
             group.targets.iter().filter_map(|target| stubs.get(target)).for_each(|&restored| parked |= restored);
             let checked = |block| if is_callable(block) { argument } else { Live::NONE };
             let restoring = group.targets.iter().map(|&block| (block, (hidden(block) & parked) - checked(block)));
@@ -83,7 +83,7 @@ impl Parking {
         let lifted = &code.instructions[index];
         let live = live_on_arrival(code, graph, liveness, index);
         if lifted.class == Class::Return {
-            return (parkable(code, live), code.sandbox.across_calls());
+            return (parkable(code, live), code.target.across_calls());
         }
         let group = graph.group_at(code, lifted.start());
         let (computed, mut parked) = (graph.groups[group].computed, self.for_functions & parkable(code, live));
@@ -93,7 +93,7 @@ impl Parking {
         if (Live::REGISTERS - live).pick().is_none() {
             parked |= argument_in_scratch(code);
         }
-        (parked, if computed { code.sandbox.across_calls() } else { live - parked })
+        (parked, if computed { code.target.across_calls() } else { live - parked })
     }
 
     /// What the stub in front of `block` restores.
@@ -109,9 +109,9 @@ fn live_on_arrival(code: &Code, graph: &Graph, liveness: &Liveness, index: usize
     // No convention passes a function its own address in %rax, and a table's sum is no argument at all.
     let spent = match lifted.class {
         // With no base to add, the mask leaves a good target as it is.
-        _ if code.sandbox == Sandbox::Nacl32 && own.is_gpr() && own != Register::ESP => true,
+        _ if code.target == Target::Nacl32 && own.is_gpr() && own != Register::ESP => true,
         Class::IndirectCall => own == Register::RAX,
         _ => !need.read.has(own) && (own == Register::RAX || lifted.role == Role::Dispatch),
     };
-    (need.all() - if spent { Live::of(own) } else { Live::NONE }) | code.sandbox.reserved()
+    (need.all() - if spent { Live::of(own) } else { Live::NONE }) | code.target.reserved()
 }

@@ -4,12 +4,12 @@ use crate::Error;
 use crate::discover::Code;
 use crate::text::Text;
 use halite_assembler::elf::Object;
-use halite_assembler::{Class, Effects, Sandbox, att_syntax};
+use halite_assembler::{Class, Effects, Target, att_syntax};
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, Register};
 
 /// On `nacl64`, `%rbp` keeps only the low half of what it is given. That suits a frame pointer and nothing else.
 pub fn check(object: &Object, text: &Text, code: &Code) -> Result<(), Error> {
-    if object.sandbox != Sandbox::Nacl64 {
+    if object.target != Target::Nacl64 {
         return Ok(());
     }
     let mut info = InstructionInfoFactory::new();

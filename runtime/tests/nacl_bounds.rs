@@ -4,7 +4,7 @@
 
 mod common;
 
-use halite_build::{Build, Sandbox};
+use halite_build::{Build, Target};
 use halite_runtime::{Config, Error, Instance, Module};
 use halite_verifier::layout::{TEXT_START, TRAMPOLINE_START};
 
@@ -29,7 +29,7 @@ fn nothing_of_the_host_or_another_sandbox_is_taken() {
     let code =
         "int create_thread(int start) { return ((int (*)(int, int, int, int))(0x10000 + 32 * 80))(start, 0, 0, 0); }";
     std::fs::write(&source, code).unwrap();
-    let bytes = Build::new().target(Sandbox::Nacl32).file(source.path()).library(true).link().unwrap();
+    let bytes = Build::new().target(Target::Nacl32).file(source.path()).library(true).link().unwrap();
 
     set_descriptor(4090, 7);
     assert!(matches!(Module::new(bytes.clone()), Err(Error::UnfitMachine(_))));

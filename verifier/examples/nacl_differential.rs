@@ -7,7 +7,7 @@
 #[path = "../tests/nacl_texts/mod.rs"]
 mod nacl_texts;
 
-use halite_verifier::nacl::{self, Target};
+use halite_verifier::Target;
 use iced_x86::{Decoder, Mnemonic};
 use nacl_texts::{Random, contexts, leads, operands};
 use std::collections::BTreeMap;
@@ -50,7 +50,7 @@ impl Judges {
     fn compare(&mut self, code: &[u8], mnemonic: Mnemonic) -> bool {
         let mut text = code.to_vec();
         text.resize(code.len().next_multiple_of(32), 0xf4);
-        let ours = nacl::verify(&text, self.target).is_ok();
+        let ours = self.target.verify(&text).is_ok();
         // SAFETY: the text is whole bundles, and the callback ignores its data pointer.
         let theirs =
             unsafe { (self.validate)(text.as_ptr(), text.len(), 0, self.features, on_error, std::ptr::null_mut()) };

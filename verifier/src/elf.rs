@@ -2,9 +2,8 @@
 //!
 //! Every offset and size comes from an untrusted file, so each read is range-checked.
 
-use crate::ModuleError;
 use crate::layout::*;
-use crate::nacl::Target;
+use crate::{ModuleError, Target};
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -49,20 +48,17 @@ impl<'a> Elf<'a> {
         self.headers.iter().filter(move |header| header.kind == kind)
     }
 
-    /// The target that the format note names, or `None` for the default one.
-    pub(crate) fn nacl(&self) -> Result<Option<Target>, ModuleError> {
+    /// The target that the format note names.
+    pub(crate) fn target(&self) -> Result<Target, ModuleError> {
         let format = self.notes.format.ok_or(ModuleError::NotSandboxed)?;
-        let nacl = match (number(format, 0, 4)? as u32, number(format, 4, 4)? as u32) {
-            (FORMAT_VERSION, TARGET_X86_64) => None,
-            (FORMAT_VERSION, TARGET_NACL64) => Some(Target::Nacl64),
-            (FORMAT_VERSION, TARGET_NACL32) => Some(Target::Nacl32),
-            (FORMAT_VERSION, target) => return Err(ModuleError::Target(target)),
+        let target = match (number(format, 0, 4)? as u32, number(format, 4, 4)? as u32) {
+            (FORMAT_VERSION, number) => Target::from_number(number).ok_or(ModuleError::Target(number))?,
             (version, _) => return Err(ModuleError::Version(version)),
         };
-        if self.is_64 == (nacl == Some(Target::Nacl32)) {
+        if self.is_64 != (target.bitness() == 64) {
             return Err(ModuleError::Malformed("ELF header: its class is not the target's"));
         }
-        Ok(nacl)
+        Ok(target)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use crate::elf::{Elf, Header, number};
 use crate::layout::*;
-use crate::{Job, Mode, Rejection, Rule, Verified, Violation, nacl};
+use crate::{Job, Rejection, Rule, Target, Verified, Violation};
 use alloc::vec::Vec;
 use core::fmt;
 
@@ -99,8 +99,8 @@ pub struct Export<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Module<'a> {
-    /// Which of Native Client's sandboxes it is for, or `None` for the default target.
-    pub nacl: Option<nacl::Target>,
+    /// The target that it was built for.
+    pub target: Target,
     /// The code, loaded at [`TEXT_START`]: a whole number of pages.
     pub text: &'a [u8],
     /// The headers and read-only data, above the text.
@@ -126,7 +126,7 @@ impl<'a> Module<'a> {
     /// Reads `file` and checks its layout.
     pub fn parse(file: &'a [u8]) -> Result<Self, ModuleError> {
         let elf = Elf::parse(file)?;
-        let (nacl, of_kind) = (elf.nacl()?, |kind| elf.of_kind(kind));
+        let (target, of_kind) = (elf.target()?, |kind| elf.of_kind(kind));
         let is_static = of_kind(PT_DYNAMIC).chain(of_kind(PT_INTERP)).count() == 0;
         require(elf.kind == ET_EXEC && is_static, Rule::StaticExecutable, 0)?;
 
@@ -135,7 +135,7 @@ impl<'a> Module<'a> {
             [text, rodata, data] => (text, rodata, Some(data)),
             _ => return Err(broken(Rule::SegmentOrder, 0)),
         };
-        let space = Space::of(nacl);
+        let space = Space::of(target);
         let text = space.load(text, READ_EXECUTE, TEXT_START)?;
         require(text.address == TEXT_START, Rule::SegmentBounds, text.address.into())?;
         let is_padded = text.bytes.len() == (text.end() - TEXT_START) as usize;
@@ -148,7 +148,7 @@ impl<'a> Module<'a> {
 
         let exports = elf.notes.exports.map(|note| exports(note, &text)).transpose()?;
         Ok(Module {
-            nacl,
+            target,
             text: text.bytes,
             rodata,
             data,
@@ -160,21 +160,18 @@ impl<'a> Module<'a> {
             program_headers: rodata.address + elf.table.start as u32,
             program_header_count: elf.headers.len() as u16,
             exports,
-            imports: imports(elf.notes.imports.unwrap_or_default(), space.first_import)?,
+            imports: imports(elf.notes.imports.unwrap_or_default(), target)?,
         })
     }
 
-    /// The [`Self::nacl`] of `file`, even if it breaks a layout rule.
-    pub fn nacl_of(file: &[u8]) -> Result<Option<nacl::Target>, ModuleError> {
-        Elf::parse(file)?.nacl()
+    /// The [`Self::target`] of `file`, even if it breaks a layout rule.
+    pub fn target_of(file: &[u8]) -> Result<Target, ModuleError> {
+        Elf::parse(file)?.target()
     }
 
     /// Checks the text by its target's rules, in pieces as for [`crate::verify_in_parallel`].
     pub fn verify(&self, jobs: usize, spread: impl FnOnce(&mut [Job<'_>])) -> Result<Verified, Rejection> {
-        match self.nacl {
-            None => crate::verify_in_parallel(self.text, Mode::Module, jobs, spread),
-            Some(target) => nacl::verify_in_parallel(self.text, target, jobs, spread),
-        }
+        self.target.verify_in_parallel(self.text, jobs, spread)
     }
 
     /// The end of the module's last page, where the heap may start.
@@ -190,17 +187,16 @@ struct Space {
     limit: u32,
     /// How many bytes of `hlt` end the text. As many stay free after it, for Google's loader.
     sled: u32,
-    first_import: u32,
 }
 
 impl Space {
-    fn of(nacl: Option<nacl::Target>) -> Self {
-        let limit = if nacl == Some(nacl::Target::Nacl32) { NACL32_REGION_SIZE - GUARD_SIZE } else { IMAGE_LIMIT };
-        let (alignment, sled, first_import) = match nacl {
-            None => (PAGE_SIZE, 0, FIRST_IMPORT_SLOT),
-            Some(_) => (NACL_SEGMENT_ALIGNMENT, BUNDLE_SIZE, NACL_FIRST_IMPORT_SLOT),
+    fn of(target: Target) -> Self {
+        let limit = if target == Target::Nacl32 { NACL32_REGION_SIZE - GUARD_SIZE } else { IMAGE_LIMIT };
+        let (alignment, sled) = match target {
+            Target::X86_64 => (PAGE_SIZE, 0),
+            Target::Nacl64 | Target::Nacl32 => (NACL_SEGMENT_ALIGNMENT, BUNDLE_SIZE),
         };
-        Space { alignment, limit, sled, first_import }
+        Space { alignment, limit, sled }
     }
 
     /// The segment, if it has exactly these `flags` and lies at or above `lowest`.
@@ -236,10 +232,10 @@ fn exports<'a>(mut note: &'a [u8], text: &Segment) -> Result<Vec<Export<'a>>, Mo
     Ok(exports)
 }
 
-fn imports(mut note: &[u8], first_slot: u32) -> Result<Vec<&str>, ModuleError> {
+fn imports(mut note: &[u8], target: Target) -> Result<Vec<&str>, ModuleError> {
     let mut imports = Vec::new();
     while !note.is_empty() {
-        if imports.len() as u32 == (TRAMPOLINE_END - first_slot) / BUNDLE_SIZE {
+        if imports.len() as u32 == target.slot_count() {
             return Err(ModuleError::Malformed("import list: it outnumbers the trampoline slots"));
         }
         imports.push(take_name(&mut note)?);

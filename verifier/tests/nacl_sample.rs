@@ -4,7 +4,7 @@
 
 mod nacl_texts;
 
-use halite_verifier::nacl::{Target, verify};
+use halite_verifier::Target;
 use iced_x86::Decoder;
 use nacl_texts::{Random, contexts, leads, operands};
 
@@ -31,7 +31,7 @@ fn accepted(target: Target) -> [usize; 2] {
             for (count, context) in counts.iter_mut().zip([0, 1 + random.below(contexts.len() - 1)]) {
                 let (before, after) = contexts[context];
                 let text = ending_a_bundle(&[before, &bytes[..instruction.len()], after].concat());
-                *count += usize::from(verify(&text, target).is_ok());
+                *count += usize::from(target.verify(&text).is_ok());
             }
         }
     }

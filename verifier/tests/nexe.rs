@@ -1,7 +1,8 @@
 //! Accepted and rejected cases for the layout of the NaCl targets' modules.
 
+use halite_verifier::Target;
 use halite_verifier::layout::*;
-use halite_verifier::nacl::{Target, constraint};
+use halite_verifier::nacl::constraint;
 use halite_verifier::{Module, ModuleError, Segment};
 use object::Endianness;
 use object::elf::{EM_386, EM_X86_64, ET_DYN, ET_EXEC, PF_R, PF_W, PF_X, PT_DYNAMIC, PT_LOAD, PT_NOTE};
@@ -102,7 +103,7 @@ fn verdict(target: Target, change: impl FnOnce(&mut Nexe)) -> String {
         Err(ModuleError::Layout(violation)) => violation.rule,
         Err(error) => return error.to_string(),
     };
-    assert_eq!(Module::nacl_of(&file), Ok(Some(target)));
+    assert_eq!(Module::target_of(&file), Ok(target));
     constraint(rule).unwrap().into()
 }
 
@@ -111,7 +112,7 @@ fn a_program_of_each_target_is_read() {
     for (target, table) in [(Target::Nacl32, 52), (Target::Nacl64, 64)] {
         let file = Nexe::new(target).file();
         let module = Module::parse(&file).unwrap();
-        assert_eq!((module.nacl, module.entry, module.text), (Some(target), Some(0x2_0020), &[0xf4; 0x1000][..]));
+        assert_eq!((module.target, module.entry, module.text), (target, Some(0x2_0020), &[0xf4; 0x1000][..]));
         assert_eq!(module.rodata, Segment { address: 0x3_0000, size: 0x200, bytes: &file[..0x200] });
         assert_eq!(module.data, Some(Segment { address: 0x4_0000, size: 0x1001, bytes: b"data" }));
         assert_eq!((module.program_headers, module.program_header_count), (0x3_0000 + table, 4));

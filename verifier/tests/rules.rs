@@ -2,8 +2,8 @@
 
 mod common;
 
+use halite_verifier::Target;
 use halite_verifier::layout::{IMAGE_LIMIT, TEXT_START};
-use halite_verifier::nacl::{self, Target};
 use halite_verifier::{Job, MachineState, Mode, Rule, verify, verify_in_parallel};
 
 const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
@@ -17,8 +17,8 @@ fn check(source: &str) {
             "fast" => verify_in_parallel(&case.text, Mode::Fast, jobs, spread),
             "zero" => verify_in_parallel(&case.text, Mode::FastAtZero, jobs, spread),
             "threaded" => verify_in_parallel(&case.text, THREADED, jobs, spread),
-            "nacl32" => nacl::verify_in_parallel(&case.text, Target::Nacl32, jobs, spread),
-            "nacl64" => nacl::verify_in_parallel(&case.text, Target::Nacl64, jobs, spread),
+            "nacl32" => Target::Nacl32.verify_in_parallel(&case.text, jobs, spread),
+            "nacl64" => Target::Nacl64.verify_in_parallel(&case.text, jobs, spread),
             _ => panic!("no such mode: {mode}"),
         };
         let expected = Vec::from_iter((verdict != "accept").then_some((verdict, case.blamed)));

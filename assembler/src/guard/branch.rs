@@ -2,7 +2,7 @@
 
 use super::build::{known, load, low, memory_operand, truncate};
 use crate::atom::{JMP_SHORT, Shape};
-use crate::{Assembler, Class, Error, Label, Live, Op, Reference, Sandbox, Target};
+use crate::{Assembler, Class, Conventions, Error, Label, Live, Op, Reference, Referent, Target};
 use halite_verifier::layout::CALL_MARKER;
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, OpKind, Register};
 use object::elf;
@@ -20,8 +20,8 @@ impl Assembler<'_> {
             Code::Jrcxz_rel8_64 | Code::Jecxz_rel8_32 => 0xe3,
             code => 0x70 + (code.condition_code() as u8 - ConditionCode::o as u8),
         };
-        match (target.target, opcode) {
-            (Target::Label(label), _) => self.jump_to(opcode, label),
+        match (target.referent, opcode) {
+            (Referent::Label(label), _) => self.jump_to(opcode, label),
             (_, JMP_SHORT) => self.jump_to_symbol(target),
             (_, 0x70..=0x7f) => {
                 self.stream.put_bytes(&[0x0f, opcode + 0x10]);
@@ -54,7 +54,7 @@ impl Assembler<'_> {
 
     pub(super) fn call(&mut self, op: &Op) -> Result<(), Error> {
         let target = direct_target(op)?;
-        if self.sandbox() != Sandbox::X86_64 {
+        if self.target() != Target::X86_64 {
             self.call_by_jump(|assembler| assembler.jump_to_symbol(target));
             return Ok(());
         }
@@ -102,12 +102,8 @@ impl Assembler<'_> {
         self.put_safe(&on_origin(Code::Cmp_rm32_imm32))?;
         self.jump_to(JB_SHORT, done);
         self.put_safe(&on_origin(Code::Sub_rm32_imm32))?;
-        let entry = MemoryOperand::with_index_scale_displ_size(
-            self.sandbox().word(register),
-            4,
-            0,
-            self.sandbox().bitness() / 8,
-        );
+        let entry =
+            MemoryOperand::with_index_scale_displ_size(self.target().word(register), 4, 0, self.target().bitness() / 8);
         self.guard(&Op::with_address(load(low(register), entry), table))?;
         self.bind(done);
         self.and_then_jump(op, register);
@@ -144,7 +140,7 @@ impl Assembler<'_> {
                 self.keep_nop();
             }
             jump(self);
-        } else if self.sandbox() == Sandbox::X86_64 {
+        } else if self.target() == Target::X86_64 {
             self.marked_call(|assembler| assembler.put_and_then_jump(register, true));
         } else {
             self.call_by_jump(jump);
@@ -161,8 +157,8 @@ impl Assembler<'_> {
             let arguments = i32::from(op.instruction.immediate16());
             self.reload(register, Register::RSP, 0)?;
             self.save(register, Register::RSP, arguments.into())?;
-            let add = if self.sandbox() == Sandbox::Nacl32 { Code::Add_rm32_imm32 } else { Code::Add_rm64_imm32 };
-            let step = known(Instruction::with2(add, self.sandbox().word(Register::RSP), arguments));
+            let add = if self.target() == Target::Nacl32 { Code::Add_rm32_imm32 } else { Code::Add_rm64_imm32 };
+            let step = known(Instruction::with2(add, self.target().word(Register::RSP), arguments));
             self.guard(&Op { live: op.live, ..step.into() })?;
         }
         self.stack_was_accessed();
@@ -176,7 +172,7 @@ impl Assembler<'_> {
 
     fn dead_register(&self, op: &Op) -> Result<Register, Error> {
         (Live::REGISTERS - op.live).pick().ok_or_else(|| {
-            let remedy = if self.sandbox() == Sandbox::Nacl32 { "park %ecx" } else { "park %r11" };
+            let remedy = if self.target() == Target::Nacl32 { "park %ecx" } else { "park %r11" };
             Error::refuse(&op.instruction, format_args!("its mask needs a register, and all are live; {remedy}"))
         })
     }
@@ -184,7 +180,7 @@ impl Assembler<'_> {
 
 fn direct_target(op: &Op) -> Result<Reference, Error> {
     match op.address {
-        Some(target) if target.addend == 0 || matches!(target.target, Target::Symbol(_)) => Ok(target),
+        Some(target) if target.addend == 0 || matches!(target.referent, Referent::Symbol(_)) => Ok(target),
         _ => Err(Error::refuse(&op.instruction, "code moves, so a branch needs a label or a symbol as its target")),
     }
 }

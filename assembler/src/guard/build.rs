@@ -3,7 +3,7 @@
 //! Those that the verifier wants exactly encoded are spelled out in bytes; the rest come from iced.
 
 use super::Fixed;
-use crate::{Assembler, Error, Op, Sandbox};
+use crate::{Assembler, Conventions, Error, Op, Target};
 use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
 use object::elf;
 
@@ -118,23 +118,23 @@ impl Assembler<'_> {
     /// `add base(%rip),%rX`, or what the sandbox has in its place.
     pub(super) fn put_add_base(&mut self, register: Register) {
         let (bits, extension) = number(register);
-        match self.sandbox() {
-            Sandbox::X86_64 => self.put_base_operand(0x03, register),
-            Sandbox::Nacl64 => self.stream.put_bytes(&[REX_W | 0b100 | extension, 0x01, 0xf8 | bits]), // add %r15,%rX
-            Sandbox::Nacl32 => {}
+        match self.target() {
+            Target::X86_64 => self.put_base_operand(0x03, register),
+            Target::Nacl64 => self.stream.put_bytes(&[REX_W | 0b100 | extension, 0x01, 0xf8 | bits]), // add %r15,%rX
+            Target::Nacl32 => {}
         }
     }
 
     /// Stores a whole register at `displacement(base)`.
     pub(super) fn save(&mut self, register: Register, base: Register, displacement: i64) -> Result<(), Error> {
-        let sandbox = self.sandbox();
-        self.put_guarded(store(at(sandbox.word(base), displacement), sandbox.word(register)))
+        let target = self.target();
+        self.put_guarded(store(at(target.word(base), displacement), target.word(register)))
     }
 
     /// Loads a whole register from `displacement(base)`.
     pub(super) fn reload(&mut self, register: Register, base: Register, displacement: i64) -> Result<(), Error> {
-        let sandbox = self.sandbox();
-        self.put_guarded(load(sandbox.word(register), at(sandbox.word(base), displacement)))
+        let target = self.target();
+        self.put_guarded(load(target.word(register), at(target.word(base), displacement)))
     }
 
     /// `mov base(%rip),%rX`

@@ -4,7 +4,7 @@ use super::Fixed;
 use super::build::{known, lea, low, truncate};
 use super::scratch::Borrowed;
 use crate::atom::{ADDRESS_SIZE_PREFIX, GS_PREFIX, MAX_INSTRUCTION, Shape, has_narrow_address};
-use crate::{Assembler, Cause, Error, Live, Op, Reference, Sandbox};
+use crate::{Assembler, Cause, Error, Live, Op, Reference, Target};
 use halite_verifier::layout::{MAX_STACK_DISPLACEMENT, THREAD_POINTER_WORD};
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
@@ -33,7 +33,7 @@ impl Assembler<'_> {
             }
         } else if instruction.memory_base() == Register::EIP {
             return Ok(self.trap(instruction));
-        } else if self.sandbox() == Sandbox::Nacl64 {
+        } else if self.target() == Target::Nacl64 {
             self.put_based_on_r15(op)?;
         } else {
             self.put_masked(op)?;
@@ -122,7 +122,7 @@ impl Assembler<'_> {
         }
 
         let mut borrowed = Borrowed::around(self, &instruction, op.live);
-        if self.sandbox() == Sandbox::Nacl64 {
+        if self.target() == Target::Nacl64 {
             self.put_string_bases(&pointers)?;
         } else {
             let keep_flags = self.effects(&instruction).before(op.live).meets(Live::FLAGS);

@@ -14,7 +14,7 @@ mod stack;
 use crate::assembler::Trap;
 use crate::atom::Shape;
 use crate::elf::{Home, Symbol, SymbolId};
-use crate::{Assembler, Cause, Class, Effects, Error, Live, Op, Sandbox, att_syntax};
+use crate::{Assembler, Cause, Class, Effects, Error, Live, Op, Target, att_syntax};
 use halite_verifier::layout::{BASE_WORD, CPUID_SLOT, SYSCALL_SLOT};
 use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use object::elf;
@@ -58,7 +58,7 @@ impl Assembler<'_> {
     pub(crate) fn guard(&mut self, op: &Op) -> Result<Cause, Error> {
         let instruction = &op.instruction;
         let class = Class::of(instruction.code());
-        if self.sandbox() != Sandbox::X86_64 {
+        if self.target() != Target::X86_64 {
             // Native Client refuses bits that the processor ignores, and encoding anew clears them.
             if !op.encoding.is_empty() && instruction.encoding() == EncodingKind::VEX {
                 return self.guard(&op.replace(*instruction));
@@ -97,8 +97,8 @@ impl Assembler<'_> {
 
     /// The registers that hold a full address, and must yield an offset when they are read.
     fn full_addresses(&self) -> Live {
-        match self.sandbox() {
-            Sandbox::Nacl64 => Live::all_of([Register::RSP, Register::RBP]),
+        match self.target() {
+            Target::Nacl64 => Live::all_of([Register::RSP, Register::RBP]),
             _ => Live::of(Register::RSP),
         }
     }
@@ -125,7 +125,7 @@ impl Assembler<'_> {
         let mnemonic = instruction.mnemonic();
         // Debuggers know a function's prologue by these exact bytes.
         let sets_up_frame = matches!(self.stream.open_bytes(), [0x55] | [0x89, 0xe5]);
-        let takes_prefixes = self.sandbox() == Sandbox::X86_64 && !sets_up_frame && !matches!(mnemonic, Wait | Pause);
+        let takes_prefixes = self.target() == Target::X86_64 && !sets_up_frame && !matches!(mnemonic, Wait | Pause);
         let atom = self.stream.end(if takes_prefixes { Shape::Paddable } else { Shape::Exact });
         atom.fuses = matches!(mnemonic, Cmp | Test | Add | Sub | And | Inc | Dec);
         if matches!(mnemonic, Push | Pop) {

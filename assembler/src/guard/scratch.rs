@@ -4,7 +4,7 @@
 
 use super::build::{at, known, low};
 use crate::atom::JNE_SHORT;
-use crate::{Assembler, Error, Label, Live, Op};
+use crate::{Assembler, Conventions, Error, Label, Live, Op};
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 const RED_ZONE: i64 = 128;
@@ -26,7 +26,7 @@ pub struct Borrowed {
 impl Borrowed {
     /// Prepares to borrow registers other than `reserved`, keeping `live` intact.
     pub fn new(assembler: &Assembler, live: Live, reserved: Live) -> Self {
-        let allowed = Live::REGISTERS - reserved - assembler.sandbox().reserved();
+        let allowed = Live::REGISTERS - reserved - assembler.target().reserved();
         Self { live, allowed, spilled: Vec::new() }
     }
 
@@ -102,7 +102,7 @@ impl Assembler<'_> {
                 assembler.save(Register::RAX, Register::RSP, PARKED_FLAGS + stack_change)
             })?;
         }
-        let scratch = self.sandbox().scratch_register();
+        let scratch = self.target().scratch_register();
         if state.has(scratch) {
             self.save(scratch, Register::RSP, PARKED_REGISTER + stack_change)?;
         }
@@ -121,7 +121,7 @@ impl Assembler<'_> {
 
     /// Restores the scratch register if it holds `entry`, as it does when an indirect branch there had to use it.
     pub fn unpark_if_entered_by(&mut self, entry: Label) -> Result<(), Error> {
-        let (scratch, kept) = (self.sandbox().scratch_register(), self.label());
+        let (scratch, kept) = (self.target().scratch_register(), self.label());
         self.put_safe(&Op::with_immediate(known(Instruction::with2(Code::Cmp_rm32_imm32, low(scratch), 0)), entry))?;
         self.jump_to(JNE_SHORT, kept);
         self.unpark(Live::of(scratch))?;
@@ -137,7 +137,7 @@ impl Assembler<'_> {
                 assembler.restore_flags_from_ax(1)
             })?;
         }
-        let scratch = self.sandbox().scratch_register();
+        let scratch = self.target().scratch_register();
         if state.has(scratch) {
             self.reload(scratch, Register::RSP, PARKED_REGISTER)?;
         }

@@ -6,7 +6,7 @@ use super::build::{at, known, lea, load, low, memory_operand, sized, store, trun
 use super::memory::{is_near, is_near_stack_pointer, without_hints};
 use super::scratch::{Borrowed, unused_slot};
 use crate::atom::{Shape, has_narrow_address};
-use crate::{Assembler, Cause, Error, Live, Op, Sandbox};
+use crate::{Assembler, Cause, Error, Live, Op, Target};
 use halite_verifier::layout::MAX_STACK_STEP;
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 
@@ -70,7 +70,7 @@ impl Assembler<'_> {
     /// Guards an instruction that names `pointer`, which holds a full address, as a register operand.
     pub(super) fn guard_stack_pointer(&mut self, op: &Op, pointer: Register) -> Result<(), Error> {
         let instruction = &op.instruction;
-        if self.sandbox() == Sandbox::Nacl64 {
+        if self.target() == Target::Nacl64 {
             if self.guard_frame_register(op)? {
                 return Ok(());
             }
@@ -130,7 +130,7 @@ impl Assembler<'_> {
     /// Moves `pointer` to the offset in `register`, which keeps its value if it is live.
     fn switch_to(&mut self, pointer: Register, register: Register, live: Live) -> Result<(), Error> {
         self.switch(pointer, register, Borrowed::new(self, live, Live::of(register)), live)?;
-        if live.has(register) && self.sandbox() == Sandbox::X86_64 {
+        if live.has(register) && self.target() == Target::X86_64 {
             self.put_truncation(register, register);
         }
         Ok(())
@@ -143,7 +143,7 @@ impl Assembler<'_> {
         mut borrowed: Borrowed,
         live: Live,
     ) -> Result<(), Error> {
-        let is_nacl = self.sandbox() == Sandbox::Nacl64;
+        let is_nacl = self.target() == Target::Nacl64;
         let spare = if live.meets(Live::FLAGS) && !is_nacl { Some(borrowed.take(self)?) } else { None };
         // Spills stay on the old stack, so one more register must remember it.
         let mut old_stack = Register::RSP;

@@ -1,7 +1,7 @@
 //! Reads code, symbols and relocations, and names places in a way that survives relinking.
 
 use super::Error;
-use crate::Sandbox;
+use crate::Target;
 use crate::elf::NOTE_SECTION;
 use halite_verifier::layout::*;
 use object::{
@@ -77,7 +77,7 @@ impl<'a> Program<'a> {
         let symbols = symbols.into_iter().map(|(symbol, _)| symbol).collect();
         // A `nacl32` object is an ELF64 file. The target is the last word of its note.
         let note = file.section_by_name(NOTE_SECTION).filter(|_| is_object).map(|note| note.data()).transpose()?;
-        let is_32 = !file.is_64() || note.is_some_and(|note| note.ends_with(&Sandbox::Nacl32.number().to_le_bytes()));
+        let is_32 = !file.is_64() || note.is_some_and(|note| note.ends_with(&Target::Nacl32.number().to_le_bytes()));
         Ok(Program { code, bitness: if is_32 { 32 } else { 64 }, symbols, file: Some(file) })
     }
 

@@ -2,7 +2,7 @@
 
 use crate::compiler::SourceKind;
 use crate::error::{Error, Result};
-use halite_linker::{Sandbox, printable};
+use halite_linker::{Target, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -56,7 +56,7 @@ pub struct SourceFile {
 #[derive(Debug, Default)]
 pub struct Arguments {
     /// From `--target`.
-    pub sandbox: Sandbox,
+    pub target: Target,
     pub compiler_flags: Vec<OsString>,
     pub items: Vec<Item>,
     pub sources: Vec<SourceFile>,
@@ -92,7 +92,7 @@ impl Arguments {
             let target = text.strip_prefix("--target=").filter(|value| !value.contains('-')).map(OsString::from);
             if target.is_some() || text == "--target" {
                 let name = target.or_else(|| arguments.next()).unwrap_or_default();
-                parsed.sandbox = name.to_string_lossy().parse().map_err(|error| Error::Usage(format!("{error}")))?;
+                parsed.target = name.to_string_lossy().parse().map_err(|error| Error::Usage(format!("{error}")))?;
                 continue;
             }
             parsed.for_system.push(argument.clone());
@@ -111,12 +111,12 @@ impl Arguments {
     }
 
     fn check_word_size(&self) -> Result<()> {
-        let (sandbox, bits) = (self.sandbox, self.sandbox.bitness());
+        let (target, bits) = (self.target, self.target.bitness());
         let mut sizes = ["-m16", "-m32", "-mx32", "-m64"].into_iter();
         match sizes.find(|flag| self.has_flag(flag) && flag[2..] != bits.to_string()) {
             None => Ok(()),
             Some(flag) => Err(Error::Usage(format!(
-                "{flag} is not supported: {sandbox} modules hold {bits}-bit code{}",
+                "{flag} is not supported: {target} modules hold {bits}-bit code{}",
                 if flag == "-m32" { "; use --target nacl32" } else { "" }
             ))),
         }

@@ -10,7 +10,7 @@ use crate::compiler::{Compiler, Language};
 use crate::error::{Error, Result};
 use crate::sources::needs_halite;
 use halite_linker::{
-    Collect, CommandLine, FileMode, Input, Sandbox, Source, expand_response_files, is_shared_library_name, printable,
+    Collect, CommandLine, FileMode, Input, Source, Target, expand_response_files, is_shared_library_name, printable,
     system_directories, write_file,
 };
 use rayon::prelude::*;
@@ -25,10 +25,10 @@ use std::process::{ExitCode, ExitStatus};
 pub fn run_driver(language: Language, arguments: Vec<OsString>) -> Result<ExitCode> {
     let expanded = expand_response_files(arguments.iter().cloned())?;
     if is_for_cargo_itself(&expanded) {
-        return Compiler::new(language, None, Sandbox::X86_64).run(&arguments).map(exit_code);
+        return Compiler::new(language, None, Target::X86_64).run(&arguments).map(exit_code);
     }
     let parsed = Arguments::parse(expanded)?;
-    let compiler = Compiler::new(language, None, parsed.sandbox);
+    let compiler = Compiler::new(language, None, parsed.target);
     if let Some(Ok(existing)) = parsed.output.as_deref().map(Path::canonicalize)
         && existing.is_file()
         && parsed.sources.iter().any(|source| source.path.canonicalize().is_ok_and(|path| path == existing))
@@ -97,7 +97,7 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
     }
     link.inputs.extend(parsed.implied_libraries.iter().map(Input::library));
     if link.options.default_libraries {
-        link.inputs.extend(language.libraries(link.options.sandbox));
+        link.inputs.extend(language.libraries(link.options.target));
     }
     let library_path = std::env::var_os("LIBRARY_PATH");
     link.options.search_directories.extend(library_path.iter().flat_map(std::env::split_paths));
@@ -147,7 +147,7 @@ fn compile(compiler: &Compiler, parsed: &Arguments, source: &SourceFile, output:
 
 fn link_command<'a>(parsed: &Arguments, objects: &'a [Vec<u8>]) -> Result<CommandLine<'a>> {
     let mut link = CommandLine::default();
-    link.options.sandbox = parsed.sandbox;
+    link.options.target = parsed.target;
     link.options.collect = Collect::ArchiveMembers;
     // A shared library may leave functions to whoever loads it.
     link.options.library = parsed.shared;

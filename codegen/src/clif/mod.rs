@@ -17,14 +17,14 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_control::ControlPlane;
 use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module, ModuleError, default_libcall_names};
 use cranelift_reader::{Details, IsaSpec, Location, ParseError, ParseOptionError, TestFile, parse_option};
-use halite_linker::{Sandbox, printable};
+use halite_linker::{Target, printable};
 use std::path::Path;
 
 /// What overrides the `set` and `target` lines of a file.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The kind of sandbox: see [`ObjectBuilder::sandbox`].
-    pub sandbox: Sandbox,
+    /// The target: see [`ObjectBuilder::target`].
+    pub target: Target,
     /// Cranelift's settings and processor features, such as `opt_level=none`, `has_avx2` or `haswell`.
     pub settings: Vec<String>,
     /// Uses the features of this processor.
@@ -51,7 +51,7 @@ pub fn module(name: &str, text: &str, options: &Options) -> Result<(ObjectModule
     let file = source.parse()?;
     let builder = ObjectBuilder::new(choose_target(&source, &file, options)?, name, default_libcall_names());
     let mut builder = builder.map_err(|error| source.error(None, error))?;
-    builder.sandbox(options.sandbox).map_err(|error| source.error(None, error))?;
+    builder.target(options.target).map_err(|error| source.error(None, error))?;
     if file.functions.iter().all(|(function, _)| function.params.base_srcloc().is_default()) {
         builder.source_file(name);
     }

@@ -2,7 +2,7 @@
 
 use crate::batch::HANDLER_SECTION;
 use crate::clif::{self, Source};
-use crate::{Jit, ObjectBuilder, ObjectModule, Result, Sandbox};
+use crate::{Jit, ObjectBuilder, ObjectModule, Result, Target};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::types::I64;
@@ -34,14 +34,14 @@ pub struct Harness {
 impl Harness {
     pub fn new(
         isa: OwnedTargetIsa,
-        sandbox: Sandbox,
+        target: Target,
         source: &Source,
         functions: &[Function],
         details: &[Details],
         called: impl Iterator<Item = usize>,
     ) -> Result<Self> {
         let mut builder = ObjectBuilder::new(isa, "test", default_libcall_names())?;
-        builder.sandbox(sandbox)?;
+        builder.target(target)?;
         let mut module = ObjectModule::new(builder);
         let mut callees = functions.iter().flat_map(|function| function.dfg.ext_funcs.values());
         if callees.any(|callee| callee.name.display(None).to_string() == "%__cranelift_throw") {
@@ -58,7 +58,7 @@ impl Harness {
             let id = id.map_err(|problem| source.error(Some(line), format!("cannot call it: {problem}")))?;
             trampolines.insert(index, (id, signature.returns.iter().map(|result| result.value_type).collect()));
         }
-        let has_imports = module.relocations().any(|relocation| module.is_import(relocation.target));
+        let has_imports = module.relocations().any(|relocation| module.is_import(relocation.referent));
         let jit = if has_imports { module.load_with_c_library() } else { module.load() };
         Ok(Self { jit: jit.map_err(|error| source.error(None, error))?, trampolines })
     }

@@ -4,7 +4,7 @@ mod harness;
 
 use crate::clif::{self, Source, catch_panic};
 use crate::prepare::why_not_nacl;
-use crate::{Error, Result, Sandbox, target};
+use crate::{Error, Result, Target, target};
 use cranelift_codegen::data_value::DisplayDataValues;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_reader::{IsaSpec, RunCommand, TestFile, parse_run_command};
@@ -17,8 +17,8 @@ use std::time::Duration;
 /// How to run a file.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The kind of sandbox. Only the default one can be at base zero.
-    pub sandbox: Sandbox,
+    /// The target. Only the default one can be at base zero.
+    pub target: Target,
     /// Whether to run at base zero as well as at another base.
     pub zero_base: bool,
     /// How long one line may run.
@@ -27,7 +27,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { sandbox: Sandbox::X86_64, zero_base: true, timeout: Duration::from_secs(10) }
+        Self { target: Target::X86_64, zero_base: true, timeout: Duration::from_secs(10) }
     }
 }
 
@@ -87,7 +87,7 @@ fn judge(source: &Source, options: &Options, notes: &mut Vec<String>) -> Result<
         return skip("it has no `; run:` line");
     }
     let (functions, details): (Vec<_>, Vec<_>) = file.functions.into_iter().unzip();
-    if options.sandbox == Sandbox::Nacl64
+    if options.target == Target::Nacl64
         && let Some(problem) = functions.iter().find_map(why_not_nacl)
     {
         return skip(&format!("it {problem}"));
@@ -95,14 +95,14 @@ fn judge(source: &Source, options: &Options, notes: &mut Vec<String>) -> Result<
 
     let (mut failures, mut unserved) = (Vec::new(), Vec::new());
     for (isa, (line, words)) in targets.iter().zip(&source.targets) {
-        let isa = target::confine(isa.clone(), options.sandbox).map_err(|error| source.error(Some(*line), error))?;
+        let isa = target::confine(isa.clone(), options.target).map_err(|error| source.error(Some(*line), error))?;
         if let Some(feature) = missing_feature(&*isa)? {
             unserved.push(format!("this processor lacks {feature}, which `{words}` needs"));
             continue;
         }
         let called = commands.iter().map(|command| command.function);
-        let mut runner = Runner { source, target: words, options, failures: &mut failures, notes };
-        match Harness::new(isa, options.sandbox, source, &functions, &details, called) {
+        let mut runner = Runner { source, target_line: words, options, failures: &mut failures, notes };
+        match Harness::new(isa, options.target, source, &functions, &details, called) {
             Ok(harness) => runner.run_at_both_bases(&harness, &commands),
             Err(error) => failures.push(format!("{error} ({words})")),
         }
@@ -138,7 +138,7 @@ fn missing_feature(isa: &dyn TargetIsa) -> Result<Option<&'static str>> {
 /// Runs a file's lines for one target.
 struct Runner<'a> {
     source: &'a Source<'a>,
-    target: &'a str,
+    target_line: &'a str,
     options: &'a Options,
     failures: &'a mut Vec<String>,
     notes: &'a mut Vec<String>,
@@ -151,7 +151,7 @@ impl Runner<'_> {
         let earlier_failures = self.failures.len();
         let mut result = self.run(harness, commands, false);
         // A line that fails at one base would be reported twice.
-        let has_zero_base = self.options.zero_base && self.options.sandbox == Sandbox::X86_64;
+        let has_zero_base = self.options.zero_base && self.options.target == Target::X86_64;
         if has_zero_base && result.is_ok() && self.failures.len() == earlier_failures {
             let _turn = ZERO_BASE.lock().unwrap_or_else(PoisonError::into_inner);
             result = self.run(harness, commands, true);
@@ -163,7 +163,7 @@ impl Runner<'_> {
         let config = Config::new().timeout(self.options.timeout).zero_base(zero_base).inherit_stdio();
         let mut instance = Instance::new(harness.module(), &config)?;
         if zero_base && instance.base() != 0 {
-            self.notes.push(format!("base zero is taken in this process, so `{}` did not run there", self.target));
+            self.notes.push(format!("base zero is taken in this process, so `{}` did not run there", self.target_line));
             return Ok(());
         }
         for Command { function, line, command } in commands {
@@ -178,7 +178,7 @@ impl Runner<'_> {
             };
             if let Err(problem) = result {
                 let base = if zero_base { ", at base zero" } else { "" };
-                let problem = format!("{} ({}{base})", problem.trim_start_matches("Failed test: "), self.target);
+                let problem = format!("{} ({}{base})", problem.trim_start_matches("Failed test: "), self.target_line);
                 self.failures.push(self.source.error(Some(*line), problem).to_string());
                 if instance.is_poisoned() {
                     instance.reset()?;

@@ -1,7 +1,7 @@
 //! Runs `tests/filetests`, and checks that the runner can fail and skip.
 
 use halite_codegen::filetest::{Options, Report, Verdict, run, run_file};
-use halite_codegen::{Sandbox, clif};
+use halite_codegen::{Target, clif};
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use std::time::Duration;
 fn every_filetest_passes() {
     let _turn = crate::take_turn();
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/filetests").read_dir().unwrap();
-    let targets = [Sandbox::X86_64, Sandbox::Nacl64].map(|sandbox| Options { sandbox, ..Options::default() });
+    let targets = [Target::X86_64, Target::Nacl64].map(|target| Options { target, ..Options::default() });
     let paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
     let reports: Vec<_> = targets.iter().flat_map(|options| paths.iter().map(|path| run_file(path, options))).collect();
     assert!(reports.len() >= 16);
@@ -71,10 +71,10 @@ fn each_skip_has_its_reason() {
 fn nacl64_keeps_its_base_from_the_ir() {
     let text =
         "set enable_pinned_reg\ntarget x86_64\nfunction %f(i64) {\nblock0(v0: i64):\nset_pinned_reg v0\nreturn\n}";
-    let sandbox = Sandbox::Nacl64;
-    let error = clif::compile("f.clif", text, &clif::Options { sandbox, ..Default::default() }).unwrap_err();
+    let target = Target::Nacl64;
+    let error = clif::compile("f.clif", text, &clif::Options { target, ..Default::default() }).unwrap_err();
     assert!(error.to_string().starts_with("f.clif:3: `f` uses the pinned register"), "{error}");
-    let report = run("f.clif", &format!("{text}\n; print: %f(1)"), &Options { sandbox, ..Options::default() });
+    let report = run("f.clif", &format!("{text}\n; print: %f(1)"), &Options { target, ..Options::default() });
     assert!(matches!(report.verdict, Verdict::Skipped(reason) if reason.contains("pinned register")));
 }
 

@@ -12,7 +12,7 @@ use cranelift_interpreter::environment::FunctionStore;
 use cranelift_interpreter::interpreter::{Interpreter, InterpreterError, InterpreterState};
 use cranelift_interpreter::step::{ControlFlow, CraneliftTrap};
 use cranelift_module::{Module, default_libcall_names};
-use halite_codegen::{ObjectBuilder, ObjectModule, Sandbox};
+use halite_codegen::{ObjectBuilder, ObjectModule, Target};
 use halite_runtime::Config;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -47,8 +47,8 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
     let choices = &mut Choices(choices.iter());
     let mut builder = ObjectBuilder::new(target(choices), "random", default_libcall_names()).unwrap();
     builder.per_function_section(choices.pick(&[false, true])).unwind_info(choices.pick(&[true, false]));
-    let sandbox = choices.pick(&[Sandbox::X86_64, Sandbox::X86_64, Sandbox::Nacl64]);
-    builder.sandbox(sandbox).unwrap();
+    let target = choices.pick(&[Target::X86_64, Target::X86_64, Target::Nacl64]);
+    builder.target(target).unwrap();
     let mut module = ObjectModule::new(builder);
     let inputs = [(); 3].map(|()| (choices.bits(), choices.bits()));
     let functions = program(choices, module.target_config());
@@ -60,7 +60,7 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
     let jit = module.load().unwrap();
     let entry = jit.func::<(i64, i64), i64>(ids[ids.len() - 1]).unwrap();
     let mut actual = Vec::new();
-    at_each_base(&jit, sandbox, Config::new().timeout(Duration::from_secs(10)), |guest| {
+    at_each_base(&jit, target, Config::new().timeout(Duration::from_secs(10)), |guest| {
         actual.extend(inputs.map(|input| {
             entry.call(guest, input).map_err(|error| {
                 guest.reset().unwrap();
@@ -69,7 +69,7 @@ fn compare(choices: Vec<u32>) -> Result<(), TestCaseError> {
         }));
     });
     let text = || functions.iter().map(Function::to_string).collect::<String>();
-    prop_assert_eq!(actual, expected.repeat(3), "on {:?}, for {}:\n{}", inputs, sandbox, text());
+    prop_assert_eq!(actual, expected.repeat(3), "on {:?}, for {}:\n{}", inputs, target, text());
     Ok(())
 }
 

@@ -10,7 +10,7 @@ mod text;
 use halite_codegen::cranelift_codegen::Context;
 use halite_codegen::cranelift_module::{FuncId, Linkage, Module};
 use halite_codegen::halite_runtime::{Config, Instance};
-use halite_codegen::{Jit, ObjectBuilder, ObjectModule, Sandbox};
+use halite_codegen::{Jit, ObjectBuilder, ObjectModule, Target};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A process has one base zero, so tests take turns.
@@ -21,13 +21,13 @@ fn take_turn() -> MutexGuard<'static, ()> {
 
 /// Runs `test` in an instance at base zero and in one elsewhere.
 fn at_both_bases(jit: &Jit, config: Config, test: impl FnMut(&mut Instance)) {
-    at_each_base(jit, Sandbox::X86_64, config, test);
+    at_each_base(jit, Target::X86_64, config, test);
 }
 
-/// Runs `test` at base zero if `sandbox` can be there, and at another base with each kind of return.
-fn at_each_base(jit: &Jit, sandbox: Sandbox, config: Config, mut test: impl FnMut(&mut Instance)) {
+/// Runs `test` at base zero if `target` can be there, and at another base with each kind of return.
+fn at_each_base(jit: &Jit, target: Target, config: Config, mut test: impl FnMut(&mut Instance)) {
     let _turn = take_turn();
-    for (zero_base, by_jump) in [(sandbox == Sandbox::X86_64, false), (false, false), (false, true)] {
+    for (zero_base, by_jump) in [(target == Target::X86_64, false), (false, false), (false, true)] {
         let config = config.clone().zero_base(zero_base).return_by_jump(by_jump);
         let mut instance = Instance::new(jit.module(), &config).unwrap();
         assert_eq!(instance.base() == 0, zero_base);

@@ -5,7 +5,7 @@ use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_codegen::ir::TrapCode;
 use cranelift_codegen::settings::{self, Flags};
 use cranelift_module::{DataDescription, Linkage, Module, ModuleRelocTarget, default_libcall_names};
-use halite_codegen::{ObjectBuilder, ObjectModule, Sandbox};
+use halite_codegen::{ObjectBuilder, ObjectModule, Target};
 use halite_runtime::{Config, Ptr};
 
 const TRAPS: &str = "function u0:0(i64, i64) -> i64 system_v {
@@ -18,12 +18,12 @@ block0(v0: i64, v1: i64):
 
 #[test]
 fn a_trap_reports_its_code_location_and_callers() {
-    [Sandbox::X86_64, Sandbox::Nacl64].into_iter().for_each(check_traps);
+    [Target::X86_64, Target::Nacl64].into_iter().for_each(check_traps);
 }
 
-fn check_traps(sandbox: Sandbox) {
+fn check_traps(target: Target) {
     let mut builder = ObjectBuilder::for_host("test").unwrap();
-    builder.sandbox(sandbox).unwrap();
+    builder.target(target).unwrap();
     let mut module = ObjectModule::new(builder);
     let inner = define(&mut module, "inner", TRAPS);
     let text = "function u0:1(i64, i64) -> i64 system_v {
@@ -35,7 +35,7 @@ fn check_traps(sandbox: Sandbox) {
     define(&mut module, "outer", text);
     let jit = module.load().unwrap();
     let (start, info) = (jit.address(inner).unwrap() as u32, jit.function_info(inner).unwrap());
-    at_each_base(&jit, sandbox, Config::new(), |guest| {
+    at_each_base(&jit, target, Config::new(), |guest| {
         for (arguments, code, location) in [
             ((0, 1), TrapCode::unwrap_user(7), 0x11),
             ((1, 0), TrapCode::INTEGER_DIVISION_BY_ZERO, 0x22),

@@ -3,7 +3,7 @@
 mod flags;
 
 use crate::error::{Error, Result};
-use halite_assembler::Sandbox;
+use halite_verifier::Target;
 
 /// The values of `-l` that mean the support library.
 pub const LIBRARY_NAMES: [&str; 5] = ["c", "m", "pthread", "rt", "dl"];
@@ -24,31 +24,31 @@ impl Support {
         }
     }
 
-    pub fn bytes(self, sandbox: Sandbox) -> Result<&'static [u8]> {
+    pub fn bytes(self, target: Target) -> Result<&'static [u8]> {
         macro_rules! built {
             ($path:literal) => {
                 include_bytes!(concat!(env!("OUT_DIR"), "/", $path))
             };
         }
-        let bytes: &[u8] = match (self, sandbox) {
-            (Self::StartFile, Sandbox::Nacl32) => built!("nacl32/start.o"),
-            (Self::Library, Sandbox::Nacl32) => built!("nacl32/library.a"),
+        let bytes: &[u8] = match (self, target) {
+            (Self::StartFile, Target::Nacl32) => built!("nacl32/start.o"),
+            (Self::Library, Target::Nacl32) => built!("nacl32/library.a"),
             (Self::StartFile, _) => built!("nacl64/start.o"),
             (Self::Library, _) => built!("nacl64/library.a"),
         };
         if bytes.is_empty() {
             let remedy = "this Halite was built without GCC; install gcc, and then Halite again".to_owned();
-            return Err(Error::NotFound { name: format!("the support library for {sandbox}"), remedy });
+            return Err(Error::NotFound { name: format!("the support library for {target}"), remedy });
         }
         Ok(bytes)
     }
 }
 
-/// The flags that make GCC's code fit for `sandbox`. They go after any others. The default target needs none.
-pub fn compiler_flags(sandbox: Sandbox) -> Vec<&'static str> {
-    match sandbox {
-        Sandbox::X86_64 => Vec::new(),
-        Sandbox::Nacl64 => [flags::NACL64, flags::BOTH].concat(),
-        Sandbox::Nacl32 => [flags::NACL32, flags::BOTH].concat(),
+/// The flags that make GCC's code fit for `target`. They go after any others. The default target needs none.
+pub fn compiler_flags(target: Target) -> Vec<&'static str> {
+    match target {
+        Target::X86_64 => Vec::new(),
+        Target::Nacl64 => [flags::NACL64, flags::BOTH].concat(),
+        Target::Nacl32 => [flags::NACL32, flags::BOTH].concat(),
     }
 }

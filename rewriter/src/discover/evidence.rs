@@ -5,7 +5,7 @@ use crate::lift::{Lifted, Role, is_i386_nop};
 use crate::read::ADDRESS_FROM_GOT;
 use crate::text::Address;
 use halite_assembler::elf::{Home, SymbolId};
-use halite_assembler::{Class, Effects, Live};
+use halite_assembler::{Class, Conventions, Effects, Live};
 use iced_x86::{Code, CpuidFeature, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 /// How far to follow a value, in instructions.
@@ -143,7 +143,7 @@ impl Discovery<'_> {
         }
         let first = &self.instructions[index].instruction;
         let bytes = first.ip() as Address..first.next_ip() as Address;
-        let adds_got = self.object.sandbox.bitness() == 32
+        let adds_got = self.object.target.bitness() == 32
             && self.text.relocations_in(bytes).iter().any(|field| field.kind == ADDRESS_FROM_GOT);
         usage.computes =
             first.mnemonic() == Mnemonic::Add || (first.mnemonic() == Mnemonic::Lea && is_sum(first) && !adds_got);
@@ -171,7 +171,7 @@ impl Discovery<'_> {
             };
             usage.computes |= adds;
             let copies = instruction.mnemonic() == Mnemonic::Mov || instruction.condition_code() as u8 != 0;
-            let lost = if lifted.is_call() { Live::ALL - self.object.sandbox.callee_saved() } else { effects.kills };
+            let lost = if lifted.is_call() { Live::ALL - self.object.target.callee_saved() } else { effects.kills };
             for set in [&mut holders, &mut sums] {
                 let gained = if adds || (copies && set.has(source)) { Live::of(destination) } else { Live::NONE };
                 *set = (*set - lost) | gained;
@@ -228,7 +228,7 @@ impl Discovery<'_> {
 
     /// Whether 32-bit code reads a table of `label@GOTOFF`. The GOT that it then adds is zero.
     fn loads_offset_from_got(&self, lifted: &Lifted) -> bool {
-        let table = lifted.address.filter(|_| self.object.sandbox.bitness() == 32 && lifted.class == Class::Plain);
+        let table = lifted.address.filter(|_| self.object.target.bitness() == 32 && lifted.class == Class::Plain);
         let Some((symbol, offset)) = table.and_then(|link| self.lifter.links[link].symbol) else { return false };
         let Home::Section(section) = self.object[symbol].home else { return false };
         let first = self.object[symbol].value.wrapping_add_signed(offset);

@@ -20,7 +20,7 @@ use crate::pointers::{self, Pointer, Site, TableUse};
 use crate::text::{Address, Place, Text};
 use crate::unwind::Unwind;
 use halite_assembler::elf::Object;
-use halite_assembler::{Class, Sandbox};
+use halite_assembler::{Class, Target};
 use iced_x86::{Code as Opcode, InstructionInfoFactory};
 use object::elf;
 use rustc_hash::FxHashSet;
@@ -29,7 +29,7 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 /// The code of an object.
 pub struct Code {
-    pub sandbox: Sandbox,
+    pub target: Target,
     /// In address order. They can overlap, as where a branch skips a `lock` prefix.
     pub instructions: Vec<Lifted>,
     pub links: Links,
@@ -367,7 +367,7 @@ impl Discovery<'_> {
         }
         let (computed, ties) = (labels.computed, labels.ties);
         Ok(Code {
-            sandbox: self.object.sandbox,
+            target: self.object.target,
             instructions,
             links: lifter.links,
             pointers,

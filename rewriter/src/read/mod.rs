@@ -5,7 +5,7 @@ mod i386;
 pub use i386::ADDRESS_FROM_GOT;
 
 use crate::{Error, Options};
-use halite_assembler::Sandbox;
+use halite_assembler::Target;
 use halite_assembler::elf::{
     Group, GroupId, Home, NOTE_SECTION, Object, Relocation, Section, SectionId, Symbol, SymbolId,
 };
@@ -61,7 +61,7 @@ fn bitness(bytes: &[u8]) -> Result<u32, Error> {
 }
 
 /// What an object has been sandboxed for, or `None` if it is an ordinary one. An unknown format is an error.
-pub fn sandbox_of(bytes: &[u8]) -> Result<Option<Sandbox>, Error> {
+pub fn target_of(bytes: &[u8]) -> Result<Option<Target>, Error> {
     if bitness(bytes)? == 32 {
         return Ok(None);
     }
@@ -75,16 +75,16 @@ pub fn sandbox_of(bytes: &[u8]) -> Result<Option<Sandbox>, Error> {
         return Err(Error::damaged("its Halite note is too short"));
     };
     let [version, target] = [version, target].map(u32::from_le_bytes);
-    let known = Sandbox::from_number(target).filter(|_| version == FORMAT_VERSION);
+    let known = Target::from_number(target).filter(|_| version == FORMAT_VERSION);
     known.map(Some).ok_or(Error::UnknownFormat { version, target })
 }
 
 /// Reads an ordinary object. Returns `None` for one that is sandboxed already.
 pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Option<Object<'a>>, Error> {
-    let wanted = options.sandbox;
-    match sandbox_of(bytes)? {
+    let wanted = options.target;
+    match target_of(bytes)? {
         Some(found) if found == wanted => Ok(None),
-        Some(found) => Err(Error::OtherSandbox { found, wanted }),
+        Some(found) => Err(Error::OtherTarget { found, wanted }),
         None if bitness(bytes)? != wanted.bitness() => Err(Error::OtherWidth(wanted)),
         None if wanted.bitness() == 64 => read_file(&ElfFile64::<LE>::parse(bytes)?, options).map(Some),
         None => {
@@ -95,7 +95,7 @@ pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Option<Object<'a>>
 }
 
 fn read_file<'a>(file: &ElfFile<'a, impl Header>, options: &Options) -> Result<Object<'a>, Error> {
-    let mut object = Object { sandbox: options.sandbox, ..Object::default() };
+    let mut object = Object { target: options.target, ..Object::default() };
     read_sections(file, options, &mut object)?;
     read_symbols(file, &mut object)?;
     for header in file.elf_section_table().iter() {

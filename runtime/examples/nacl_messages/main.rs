@@ -1,7 +1,7 @@
 //! On both Native Client targets: the host posts a message and the module replies. The next message
 //! makes the module overflow a buffer, and it dies alone.
 
-use halite_build::{Build, Sandbox};
+use halite_build::{Build, Target};
 use halite_runtime::{Config, Error, Instance, Module, Ptr};
 use std::sync::Mutex;
 
@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let source = tempfile::NamedTempFile::with_suffix(".c")?;
     std::fs::write(&source, include_str!("guest.c"))?;
 
-    for target in [Sandbox::Nacl64, Sandbox::Nacl32] {
+    for target in [Target::Nacl64, Target::Nacl32] {
         let nexe = Build::new().target(target).file(&source).library(true).import("post_message").link()?;
         let mut victim = Instance::new(&Module::new(nexe)?, &config)?;
         let mut neighbour = victim.template().instantiate()?;

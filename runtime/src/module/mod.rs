@@ -79,7 +79,7 @@ impl Loaded {
     /// Verifies the module in `bytes`, and builds the text that suits `config` in `room`, which is as large.
     fn new(source: &Arc<Source>, bytes: &[u8], room: &mut [u8], config: &Config) -> Result<Self> {
         let module = halite_verifier::Module::parse(bytes)?;
-        let target = Target::of(&module);
+        let target = module.target;
         let code = sys::Unsealed::new(c"halite-code")?;
         let (mut text, crew) = (module.text, Crew::for_text(module.text));
         let image = &mut room[..text.len()];

@@ -1,7 +1,7 @@
 //! Calls in both directions.
 
 use crate::*;
-use halite_build::Sandbox;
+use halite_runtime::Target;
 use halite_runtime::{Argument, Error, Func, Guest, Params, Results};
 use std::fmt::Debug;
 
@@ -79,7 +79,7 @@ fn a_guest_may_jump_out_of_a_nested_call() {
 #[test]
 fn host_threads_share_a_library_with_threads_of_its_own_making() {
     let source = "#include <errno.h>\nint *own_errno(void) { return &errno; }";
-    for target in [Sandbox::Nacl64, Sandbox::Nacl32] {
+    for target in [Target::Nacl64, Target::Nacl32] {
         let module = common::build("guest.c", source, |build| build.target(target).threads(true));
         let _turn = nacl32_turn();
         let mut first = Instance::new(&module, &Config::new()).unwrap();

@@ -1,7 +1,7 @@
 //! How Native Client's instruction set differs from the allow-list.
 
-use super::Target::{self, Nacl32, Nacl64};
 use crate::Rule;
+use crate::Target::{self, Nacl32, Nacl64};
 use crate::decode::Instruction;
 use crate::policy::require;
 use crate::prefix;
@@ -109,7 +109,7 @@ fn is_refused(i: &Instruction, target: Target) -> bool {
     let is_foreign = match target {
         // In 32-bit code these bytes are other instructions, or the bits are ignored.
         Nacl32 => REFUSED_32.contains(i) || has(prefix::REX) || i.rex & 7 != 0 || i.vvvv > 7,
-        Nacl64 => has(prefix::SIZE16) && i.is_wide() && !i.has(XMM),
+        _ => has(prefix::SIZE16) && i.is_wide() && !i.has(XMM),
     };
     let is_odd_form = match (i.map, i.opcode) {
         (0, 0xa4..=0xa7 | 0xaa..=0xaf) => has(prefix::REX) && (i.rex != 0x48 || i.opcode & 1 == 0), // strings

@@ -11,25 +11,10 @@ use crate::guard::Guard;
 use crate::policy::{BUNDLE, Findings, Policy, require};
 use crate::table::{DIRECT, INDIRECT};
 use crate::text::verify_with;
-use crate::{Job, Rejection, Rule, Verified};
+use crate::{Job, Rejection, Rule, Target, Verified};
 
-/// One of Native Client's sandboxes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// 32-bit code, confined by segment limits.
-    Nacl32,
-    /// 64-bit code, confined by the base in `%r15`, 32-bit masks and 40 GiB guards.
-    Nacl64,
-}
-
-/// Checks `text` as if loaded at [`crate::layout::TEXT_START`]. It must be a whole number of
-/// bundles. The result has no patch sites.
-pub fn verify(text: &[u8], target: Target) -> Result<Verified, Rejection> {
-    verify_in_parallel(text, target, 1, |_| {})
-}
-
-/// Like [`verify`], in pieces as for [`crate::verify_in_parallel`].
-pub fn verify_in_parallel(
+/// Checks `text` for `nacl32` or `nacl64`. The result has no patch sites.
+pub(crate) fn verify_in_parallel(
     text: &[u8],
     target: Target,
     jobs: usize,
@@ -72,10 +57,8 @@ impl Policy for Scanner<'_> {
         let guard = Guard { code: self.code, start, starts };
         let sequence = match self.target {
             Target::Nacl64 => registers::check(&i, guard)?,
-            Target::Nacl32 if i.has(INDIRECT) => {
-                i.rm().and_then(|x| guard.bundle_mask(x)).ok_or(Rule::IndirectBranch)?
-            }
-            Target::Nacl32 => guard,
+            _ if i.has(INDIRECT) => i.rm().and_then(|x| guard.bundle_mask(x)).ok_or(Rule::IndirectBranch)?,
+            _ => guard,
         };
         Ok((i.end(), guard.inside(sequence)))
     }

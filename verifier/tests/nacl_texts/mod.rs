@@ -1,6 +1,6 @@
 //! The parts of the texts on which the NaCl targets are compared with Google's validator.
 
-use halite_verifier::nacl::Target;
+use halite_verifier::Target;
 
 /// What stands before and after the instruction under test.
 type Context = (&'static [u8], &'static [u8]);

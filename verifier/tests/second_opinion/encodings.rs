@@ -158,7 +158,7 @@ impl Sweep {
             Ok(_) if i.sets(RSP) => Need::Probe,
             Ok(_) => Need::Nothing,
             Err(Rule::CallAlignment) => Need::Landing,
-            Err(Rule::IndirectBranch) => Need::Target,
+            Err(Rule::IndirectBranch) => Need::Destination,
             Err(Rule::StringPointer) => Need::Pointers,
             Err(Rule::StackProbe) => Need::Probe,
             Err(_) => return,
@@ -212,7 +212,7 @@ impl Sweep {
                 (seen.lock, " lock"),
                 (seen.probes, " probe"),
                 (needs(Need::Probe), " step"),
-                (needs(Need::Target) || needs(Need::Pointers), " guarded"),
+                (needs(Need::Destination) || needs(Need::Pointers), " guarded"),
             ];
             let notes: String = notes.iter().filter(|(holds, _)| *holds).map(|(_, note)| *note).collect();
             let (name, encoding) = (code.op_code().instruction_string(), code.op_code().op_code_string());

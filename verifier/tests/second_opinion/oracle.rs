@@ -16,7 +16,7 @@ pub enum Need {
     /// A valid direct target.
     Landing,
     /// A bundle of the region in its register.
-    Target,
+    Destination,
     /// Pointers into the region.
     Pointers,
     /// A stack access before the next branch or step.
@@ -210,7 +210,7 @@ fn need(i: &Instruction, writes: u16, named_writes: u16) -> Result<Need, &'stati
         Next if i.is_string_instruction() => Need::Pointers,
         Next | Exception => Need::Nothing,
         UnconditionalBranch | ConditionalBranch | Call if i.op0_kind() == OpKind::NearBranch64 => Need::Landing,
-        IndirectBranch | IndirectCall if i.op0_register().is_gpr64() => Need::Target,
+        IndirectBranch | IndirectCall if i.op0_register().is_gpr64() => Need::Destination,
         Return if i.code() == Code::Retnq => Need::Return,
         _ => return Err("it transfers control"),
     })
@@ -258,7 +258,7 @@ impl Flow {
         let is_met = match opinion.need {
             Need::Nothing => true,
             Need::Landing => u32::try_from(i.near_branch64()).is_ok_and(|target| verified.may_land(target)),
-            Need::Target => self.value(i.op0_register()) == BUNDLE,
+            Need::Destination => self.value(i.op0_register()) == BUNDLE,
             Need::Pointers => i.op_kinds().all(|kind| match kind {
                 OpKind::MemorySegRSI => in_region(Register::RSI),
                 OpKind::MemoryESRDI => in_region(Register::RDI),
@@ -270,7 +270,7 @@ impl Flow {
         };
         ensure!(is_met, "its guard is missing");
         self.owes_probe = opinion.need == Need::Probe || self.owes_probe && !opinion.probes;
-        let is_branch = matches!(opinion.need, Need::Landing | Need::Target | Need::Return);
+        let is_branch = matches!(opinion.need, Need::Landing | Need::Destination | Need::Return);
         ensure!(!(self.owes_probe && is_branch), "it branches after a step");
         ensure!(i.mnemonic() != Mnemonic::Call || i.next_ip32().is_multiple_of(BUNDLE_SIZE), "it returns mid-bundle");
 

@@ -3,7 +3,7 @@
 use crate::atom::JNE_SHORT;
 use crate::guard::build::{at, known, lea, load, low, memory_operand, sized};
 use crate::guard::scratch::Borrowed;
-use crate::{Assembler, Error, Live, Op, Sandbox};
+use crate::{Assembler, Conventions, Error, Live, Op, Target};
 use iced_x86::Code::{self, *};
 use iced_x86::{Instruction, MemoryOperand, Mnemonic, OpKind, Register, RflagsBits};
 
@@ -29,7 +29,7 @@ impl Assembler<'_> {
     pub(super) fn needs_bit_test_emulation(&self, instruction: &Instruction) -> bool {
         matches!(instruction.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
             && word_size(instruction) >= 4
-            && (instruction.op1_kind() == OpKind::Register || self.sandbox() == Sandbox::Nacl32)
+            && (instruction.op1_kind() == OpKind::Register || self.target() == Target::Nacl32)
             && self.full_address_operand(instruction).is_none()
     }
 
@@ -68,7 +68,7 @@ impl Assembler<'_> {
 
         if in_memory {
             borrowed.take_this(self, Register::RAX)?;
-            self.change_bit_in_memory(instruction, self.sandbox().word(first), new)?;
+            self.change_bit_in_memory(instruction, self.target().word(first), new)?;
         } else if changes {
             self.change_bit(instruction, old, new)?;
         }
@@ -103,7 +103,7 @@ impl Assembler<'_> {
         let (size, old) = (new.size(), sized(Register::RAX, new.size()));
         self.put_guarded(copy(new, Register::RCX))?;
         self.put_guarded(known(Instruction::with2(pick(new, Sar_rm32_imm8, Sar_rm64_imm8), new, (8 * size).ilog2())))?;
-        let word = MemoryOperand::with_base_index_scale(address, self.sandbox().word(new), size as u32);
+        let word = MemoryOperand::with_base_index_scale(address, self.target().word(new), size as u32);
         self.put_guarded(lea(low(address), word))?;
         self.put_guarded(load(old, at(address, 0)))?;
         if instruction.mnemonic() != Mnemonic::Bt {

@@ -9,7 +9,7 @@ use super::Fixed;
 use super::build::{at, known, lea};
 use super::memory::{STACK_GUARD, plain_string, without_hints};
 use crate::atom::Shape;
-use crate::{Assembler, Cause, Class, Error, Live, Op, Sandbox};
+use crate::{Assembler, Cause, Class, Error, Live, Op, Target};
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 
 const JECXZ_SHORT: u8 = 0xe3;
@@ -24,7 +24,7 @@ impl Assembler<'_> {
         if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
             return self.use_canary(op).map(Some);
         }
-        if self.sandbox() == Sandbox::Nacl64 && names(instruction, Register::R15) {
+        if self.target() == Target::Nacl64 && names(instruction, Register::R15) {
             return Err(Error::refuse(instruction, "nacl64 reserves %r15; rebuild with -ffixed-r15"));
         }
         if self.needs_bit_test_emulation(instruction) {
@@ -33,11 +33,11 @@ impl Assembler<'_> {
             self.count_16_bits(op)?;
         } else if instruction.code() == Code::Ffreep_sti && instruction.op0_register() == Register::ST0 {
             self.put_safe(&known(Instruction::with1(Code::Fstp_sti, Register::ST0)).into())?;
-        } else if refused::is_refused(instruction, self.sandbox()) {
+        } else if refused::is_refused(instruction, self.target()) {
             self.trap(instruction);
         } else if instruction.code() == Code::Cpuid {
             self.filtered_cpuid(op)?;
-        } else if self.sandbox() == Sandbox::Nacl64 {
+        } else if self.target() == Target::Nacl64 {
             return Ok(None);
         } else if instruction.is_loop() {
             self.count_down(op)?;
@@ -52,8 +52,8 @@ impl Assembler<'_> {
     /// The stack protector's canary becomes one word for the whole sandbox. Nothing else is thread-local here.
     fn use_canary(&mut self, op: &Op) -> Result<Cause, Error> {
         let mut instruction = op.instruction;
-        let (canary, base) = match self.sandbox() {
-            Sandbox::Nacl32 => ((Register::GS, 0x14), Register::None),
+        let (canary, base) = match self.target() {
+            Target::Nacl32 => ((Register::GS, 0x14), Register::None),
             _ => ((Register::FS, STACK_GUARD), Register::RIP),
         };
         let is_fixed = op.address.is_none()

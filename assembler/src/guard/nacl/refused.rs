@@ -1,11 +1,11 @@
 //! The instructions of the allow-list that Native Client does not have.
 
 use super::has_memory_operand;
-use crate::Sandbox;
+use crate::Target;
 use crate::atom::has_narrow_address;
 use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind, Register};
 
-pub fn is_refused(instruction: &Instruction, sandbox: Sandbox) -> bool {
+pub fn is_refused(instruction: &Instruction, target: Target) -> bool {
     use CpuidFeature::{ADX, AES, BMI1, BMI2, F16C, PCLMULQDQ, RDRAND, RDSEED, RDTSCP, SHA};
     use Mnemonic::*;
     let is_newer = |feature: &CpuidFeature| {
@@ -15,7 +15,7 @@ pub fn is_refused(instruction: &Instruction, sandbox: Sandbox) -> bool {
     let is_left_out = match instruction.mnemonic() {
         Tzcnt | Lzcnt | Popcnt => instruction.op0_register().size() == 2,
         Movsw | Stosw | Scasw | Cmpsw => instruction.has_rep_prefix() || instruction.has_repne_prefix(),
-        Bt | Bts | Btr | Btc => sandbox == Sandbox::Nacl32 || instruction.op1_kind() == OpKind::Register,
+        Bt | Bts | Btr | Btc => target == Target::Nacl32 || instruction.op1_kind() == OpKind::Register,
         Vmovss | Vmovsd => is_register_form,
         Vextractps => is_register_form || instruction.code() == Code::VEX_Vextractps_r64m32_xmm_imm8,
         Vmovmskps | Vmovmskpd | Vpmovmskb | Vpextrw => instruction.op0_register().is_gpr64(),
@@ -25,15 +25,15 @@ pub fn is_refused(instruction: &Instruction, sandbox: Sandbox) -> bool {
         Vpcmpestri64 | Vpcmpestrm64 => true,
         Vpsrldq | Vpslldq => instruction.op0_register().is_ymm(),
         Lodsb | Lodsw | Lodsd | Lodsq | Pushfq | Popfq | Syscall | Xgetbv | Ffreep | Vcmpsd => true,
-        Xlatb => sandbox == Sandbox::Nacl32,
-        Lea => sandbox == Sandbox::Nacl64 && has_narrow_address(instruction),
+        Xlatb => target == Target::Nacl32,
+        Lea => target == Target::Nacl64 && has_narrow_address(instruction),
         // Its address would be worked out before %rsp moves.
-        Pop if sandbox == Sandbox::Nacl64 => {
+        Pop if target == Target::Nacl64 => {
             instruction.memory_base() == Register::RSP && instruction.memory_index() != Register::None
         }
         _ => instruction.is_vsib() || instruction.cpuid_features().iter().any(is_newer),
     };
-    is_left_out || (sandbox == Sandbox::Nacl32 && has_16_bit_form(instruction))
+    is_left_out || (target == Target::Nacl32 && has_16_bit_form(instruction))
 }
 
 /// Whether 32-bit code has a 16-bit address or branch.
