@@ -1,6 +1,6 @@
 //! Compiles `support/`, the support library of the NaCl targets, for the linker to embed.
 
-#[path = "src/nacl/flags.rs"]
+#[path = "src/target/flags.rs"]
 mod flags;
 
 use std::error::Error;

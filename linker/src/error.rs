@@ -1,5 +1,6 @@
 //! What can go wrong in a link, in words that name the file and the remedy.
 
+use crate::target::Descriptor;
 use halite_verifier::Target;
 use std::fmt::Write;
 use std::path::Path;
@@ -102,7 +103,7 @@ impl Error {
     /// The error with the remedy that suits a target.
     pub(crate) fn on(self, target: Target) -> Self {
         match self {
-            Self::Undefined(symbols) if target != Target::X86_64 && !lacks_main(&symbols) => {
+            Self::Undefined(symbols) if !Descriptor::of(target).has_system_libraries() && !lacks_main(&symbols) => {
                 Self::Unsupported { target, symbols }
             }
             error => error,

@@ -1,0 +1,69 @@
+//! An input file and its bytes.
+
+use memmap2::Mmap;
+use object::archive::{MAGIC, THIN_MAGIC};
+use rustc_hash::FxHashMap;
+use std::io::Read;
+use std::ops::Deref;
+use std::path::Path;
+
+/// Smaller files are read: that is as fast, and a process may have only so many mappings.
+const MAP_THRESHOLD: u64 = 64 * 1024;
+/// The largest file that is accepted.
+const MAX_FILE_SIZE: u64 = 16 << 30;
+
+/// The contents of a file.
+pub enum Bytes<'data> {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+    Borrowed(&'data [u8]),
+}
+
+impl Deref for Bytes<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Owned(bytes) => bytes,
+            Self::Borrowed(bytes) => bytes,
+        }
+    }
+}
+
+/// An object or archive.
+pub struct File<'data> {
+    /// What messages call it.
+    pub name: String,
+    pub bytes: Bytes<'data>,
+    pub whole_archive: bool,
+    /// The linker added it by itself.
+    pub is_system: bool,
+    /// The members of a thin archive, by name.
+    pub thin_members: FxHashMap<Vec<u8>, Bytes<'data>>,
+}
+
+impl File<'_> {
+    pub fn is_archive(&self) -> bool {
+        self.bytes.starts_with(&MAGIC) || self.bytes.starts_with(&THIN_MAGIC)
+    }
+}
+
+pub fn read(path: &Path) -> std::io::Result<Bytes<'static>> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(std::io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MAX_FILE_SIZE {
+        return Err(std::io::Error::other("it is larger than 16 GiB"));
+    }
+    let mut file = std::fs::File::open(path)?;
+    if metadata.len() < MAP_THRESHOLD {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        return Ok(Bytes::Owned(bytes));
+    }
+    // SAFETY: the mapping is read-only. Like every linker that maps its inputs, this one requires
+    // that they are not changed in place during the link.
+    unsafe { Mmap::map(&file) }.map(Bytes::Mapped)
+}

@@ -1,0 +1,12 @@
+//! The first phase: finds the input files, opens them, and reads the formats that they come in.
+
+pub mod archive;
+pub mod carried;
+pub mod elf;
+pub mod file;
+mod open;
+mod script;
+mod search;
+
+pub use open::open;
+pub use search::system_directories;

@@ -1,0 +1,60 @@
+//! The phases of a link, in order.
+
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::options::{Input, Options};
+use crate::plan::{Plan, reach};
+use crate::resolve::{Program, objects};
+use crate::rewrite::{self, unused};
+use crate::select::redirect::Redirects;
+use crate::write::{self, carried, check, map};
+use crate::{input, select};
+use std::path::PathBuf;
+
+/// A module, and how it came about.
+#[derive(Debug)]
+pub struct Linked {
+    /// The verified module.
+    pub module: Vec<u8>,
+    /// Every file that was read, the system's included.
+    pub files: Vec<PathBuf>,
+    /// Where each input section went, if that was asked for.
+    pub map: Option<String>,
+}
+
+/// Links `inputs` and returns the verified module.
+pub fn link(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
+    Ok(link_with_details(inputs, options, false)?.module)
+}
+
+/// Like [`link`], and also tells which files were read and, if `wants_map`, where their parts went.
+pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -> Result<Linked> {
+    run(inputs, options, wants_map, check::verify)
+}
+
+/// Like [`link`], for a module that goes straight to the runtime, which verifies it in any case.
+pub fn link_unverified(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
+    Ok(run(inputs, options, false, |_, _| Ok(()))?.module)
+}
+
+fn run(
+    inputs: &[Input],
+    options: &Options,
+    wants_map: bool,
+    verify: fn(&[u8], &Layout) -> Result<()>,
+) -> Result<Linked> {
+    let files = input::open(inputs, options)?;
+    let mut redirects = Redirects::new(options);
+    let chosen = &select::select(&files.files, &mut redirects, options)?;
+    let unused = unused::find(chosen, &redirects, options)?;
+    let sandboxed = rewrite::rewrite(chosen, &unused, options)?;
+    let objects = objects::parse_all(chosen, &sandboxed, options.strip)?;
+    let program = Program::resolve(&objects, &redirects, options)?;
+    let live = reach::mark(&program);
+    let plan = Plan::new(&program, &live).map_err(|error| error.on(options.target))?;
+    let layout = Layout::new(&plan)?;
+    let carried = options.linkable.then(|| carried::pack(chosen, &options.version_script)).transpose()?;
+    let module = write::write(&layout, carried.as_deref())?;
+    verify(&module, &layout)?;
+    Ok(Linked { module, files: files.paths, map: wants_map.then(|| map::render(&layout)) })
+}

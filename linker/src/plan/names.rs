@@ -1,0 +1,64 @@
+//! What the name of an input section says about where it goes.
+
+use crate::resolve::objects::Section;
+use object::elf;
+
+/// What follows `family` in the name of one of its members: nothing, or a dot and more.
+fn suffix<'a>(name: &'a [u8], family: &str) -> Option<&'a [u8]> {
+    name.strip_prefix(family.as_bytes()).filter(|rest| matches!(rest, [] | [b'.', ..]))
+}
+
+/// The name of the output section that an input section joins.
+pub fn output_name<'data>(section: &Section<'data>) -> &'data [u8] {
+    const FAMILIES: [(&str, &str); 16] = [
+        (".text", ".text"),
+        (".rodata", ".rodata"),
+        (".data.rel.ro", ".data.rel.ro"),
+        (".data", ".data"),
+        (".bss", ".bss"),
+        (".gcc_except_table", ".gcc_except_table"),
+        (".tdata", ".tdata"),
+        (".tbss", ".tbss"),
+        (".init_array", ".init_array"),
+        (".ctors", ".init_array"),
+        (".fini_array", ".fini_array"),
+        (".dtors", ".fini_array"),
+        (".ltext", ".text"),
+        (".lrodata", ".rodata"),
+        (".ldata", ".data"),
+        (".lbss", ".bss"),
+    ];
+    let family = FAMILIES.iter().find(|(family, _)| suffix(section.name, family).is_some());
+    family.map_or(section.name, |(_, output)| output.as_bytes())
+}
+
+/// Whether the C library runs this section's contents though no symbol refers to it.
+pub fn runs_unasked(section: &Section) -> bool {
+    matches!(output_name(section), b".init" | b".fini" | b".preinit_array" | b".init_array" | b".fini_array")
+}
+
+/// Whether a section's entries run in the opposite order to the array that it joins.
+pub fn is_reversed(section: &Section) -> bool {
+    !section.has(elf::SHF_EXECINSTR) && suffix(section.name, ".ctors").or(suffix(section.name, ".dtors")).is_some()
+}
+
+/// The order of the sections that join one output section. Those of equal rank stay in link order.
+pub fn rank(section: &Section) -> u32 {
+    const NO_PRIORITY: u32 = 1 << 16;
+    match output_name(section) {
+        // Code that seldom runs, or runs once, stays out of the pages and cache lines of the rest.
+        b".text" => {
+            let groups = [".text.unlikely", ".text.split", ".text.exit", ".text.startup", ".text.hot"];
+            groups.iter().take_while(|group| suffix(section.name, group).is_none()).count() as u32
+        }
+        b".init_array" | b".fini_array" => {
+            let digits = section.name.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
+            match str::from_utf8(digits).ok().and_then(|digits| digits.parse::<u16>().ok()) {
+                Some(priority) if is_reversed(section) => (u16::MAX - priority).into(),
+                Some(priority) => priority.into(),
+                None => NO_PRIORITY,
+            }
+        }
+        _ => 0,
+    }
+}

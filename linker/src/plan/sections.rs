@@ -1,0 +1,178 @@
+//! Gathers input sections and the linker's own tables into output sections, in their final order.
+
+use crate::plan::merge::Merged;
+use crate::plan::names::{output_name, rank};
+use crate::plan::reach::Live;
+use crate::resolve::Program;
+use crate::resolve::objects::{Role, Section, SectionId, all_sections};
+use crate::resolve::symbols::GlobalId;
+use object::elf;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+/// How many output sections a small module has.
+const USUAL_COUNT: usize = 10;
+
+/// Output sections come in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Text,
+    Note,
+    ReadOnly,
+    ThreadData,
+    ThreadZeroed,
+    Data,
+    Zeroed,
+    Unloaded,
+}
+
+/// Something that the linker makes itself.
+#[derive(Debug, Clone, Copy)]
+pub enum Table {
+    Notes,
+    Got,
+    IfuncStubs,
+    IfuncSlots,
+    IfuncRelocations,
+    /// The `hlt` that ends the text. A branch to an undefined weak symbol goes here.
+    Trap,
+    Frames,
+    FrameIndex,
+}
+
+impl Table {
+    pub const COUNT: usize = Self::FrameIndex as usize + 1;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Content {
+    Input(SectionId),
+    /// An index into [`Merged::pools`].
+    Pool(usize),
+    Table(Table),
+    Common(GlobalId),
+}
+
+/// A part of an output section.
+pub struct Chunk {
+    pub content: Content,
+    pub size: u64,
+    pub alignment: u64,
+    /// Chunks are ordered by this, then by link order.
+    rank: u32,
+}
+
+pub struct OutputSection<'data> {
+    pub name: &'data [u8],
+    pub kind: u32,
+    pub flags: u32,
+    pub class: Class,
+    pub alignment: u64,
+    pub chunks: SmallVec<[Chunk; 1]>,
+}
+
+impl Class {
+    fn of(kind: u32, flags: u32) -> Self {
+        let has = |flag| flags & flag != 0;
+        match kind {
+            _ if !has(elf::SHF_ALLOC) => Self::Unloaded,
+            _ if has(elf::SHF_EXECINSTR) => Self::Text,
+            elf::SHT_NOBITS if has(elf::SHF_TLS) => Self::ThreadZeroed,
+            _ if has(elf::SHF_TLS) => Self::ThreadData,
+            elf::SHT_NOBITS => Self::Zeroed,
+            elf::SHT_NOTE => Self::Note,
+            _ if has(elf::SHF_WRITE) => Self::Data,
+            _ => Self::ReadOnly,
+        }
+    }
+}
+
+/// The output sections, while they are being gathered.
+pub struct Gathering<'data> {
+    sections: Vec<OutputSection<'data>>,
+    /// By name and flags.
+    indices: FxHashMap<(&'data [u8], u32), u32>,
+}
+
+impl<'data> Gathering<'data> {
+    pub fn of_inputs(program: &Program<'data>, live: &Live, merged: &Merged) -> Self {
+        let indices = FxHashMap::with_capacity_and_hasher(USUAL_COUNT, FxBuildHasher);
+        let mut this = Self { sections: Vec::with_capacity(USUAL_COUNT), indices };
+        for (id, section) in all_sections(program.objects) {
+            if live[id] && !merged.pieces.contains_key(&id) {
+                let (size, alignment) = (section.size, section.alignment);
+                this.add_like(section, Chunk { content: Content::Input(id), size, alignment, rank: rank(section) });
+            }
+        }
+        for (number, pool) in merged.pools.iter().enumerate() {
+            let content = Content::Pool(number);
+            let chunk = Chunk { content, size: pool.bytes.len() as u64, alignment: pool.alignment, rank: u32::MAX };
+            this.add_like(program.section(pool.example), chunk);
+        }
+        this
+    }
+
+    fn add_like(&mut self, section: &Section<'data>, chunk: Chunk) {
+        let name = output_name(section);
+        let flags = section.flags as u32 & (elf::SHF_ALLOC | elf::SHF_WRITE | elf::SHF_EXECINSTR | elf::SHF_TLS);
+        let kind = match name {
+            b".preinit_array" => elf::SHT_PREINIT_ARRAY,
+            b".init_array" => elf::SHT_INIT_ARRAY,
+            b".fini_array" => elf::SHT_FINI_ARRAY,
+            _ if section.kind == elf::SHT_NOBITS && section.role == Role::Loaded && section.has(elf::SHF_WRITE) => {
+                elf::SHT_NOBITS
+            }
+            _ => elf::SHT_PROGBITS,
+        };
+        self.add(name, kind, flags, chunk);
+    }
+
+    /// Adds one of the linker's own tables.
+    pub fn add_table(&mut self, table: Table, size: u64, alignment: u64) {
+        let (name, kind, flags): (&[u8], _, _) = match table {
+            Table::Notes => (b".note.halite", elf::SHT_NOTE, 0),
+            Table::Got => (b".got", elf::SHT_PROGBITS, 0),
+            Table::IfuncStubs => (b".iplt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
+            Table::IfuncSlots => (b".got.iplt", elf::SHT_PROGBITS, elf::SHF_WRITE),
+            Table::IfuncRelocations => (b".rela.iplt", elf::SHT_RELA, 0),
+            Table::Trap => (b".text.hlt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
+            Table::Frames => (b".eh_frame", elf::SHT_PROGBITS, 0),
+            Table::FrameIndex => (b".eh_frame_hdr", elf::SHT_PROGBITS, 0),
+        };
+        let chunk = Chunk { content: Content::Table(table), size, alignment, rank: u32::MAX };
+        self.add(name, kind, flags | elf::SHF_ALLOC, chunk);
+    }
+
+    /// Adds room for a common symbol.
+    pub fn add_common(&mut self, id: GlobalId, size: u64, alignment: u64) {
+        let chunk = Chunk { content: Content::Common(id), size, alignment, rank: u32::MAX };
+        self.add(b".bss", elf::SHT_NOBITS, elf::SHF_ALLOC | elf::SHF_WRITE, chunk);
+    }
+
+    fn add(&mut self, name: &'data [u8], kind: u32, flags: u32, chunk: Chunk) {
+        // A table that `__start_` enumerates may be constant in one object and writable in another.
+        let key = (name, flags & !elf::SHF_WRITE);
+        let index = *self.indices.entry(key).or_insert_with(|| {
+            let (class, chunks) = (Class::of(kind, flags), SmallVec::new());
+            self.sections.push(OutputSection { name, kind, flags, class, alignment: 1, chunks });
+            self.sections.len() as u32 - 1
+        });
+        let section = &mut self.sections[index as usize];
+        section.flags |= flags;
+        if section.kind != kind {
+            section.kind = elf::SHT_PROGBITS;
+        }
+        section.class = Class::of(section.kind, section.flags);
+        section.alignment = section.alignment.max(chunk.alignment);
+        section.chunks.push(chunk);
+    }
+
+    pub fn finish(self) -> Vec<OutputSection<'data>> {
+        let mut sections = self.sections;
+        sections.sort_by_key(|section| section.class);
+        for section in &mut sections {
+            section.chunks.sort_by_key(|chunk| chunk.rank);
+        }
+        sections
+    }
+}

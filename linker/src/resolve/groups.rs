@@ -1,0 +1,39 @@
+//! COMDAT groups: of all those with one signature, only the first is linked.
+
+use crate::resolve::objects::{Object, Role, SectionId};
+use rustc_hash::FxHashMap;
+
+/// The sections of the groups that an earlier object also has, each with its twin if it has one.
+pub struct Discarded(FxHashMap<SectionId, Option<SectionId>>);
+
+impl Discarded {
+    pub fn find(objects: &[Object]) -> Self {
+        let (mut discarded, mut kept) = (FxHashMap::default(), FxHashMap::default());
+        for (number, object) in objects.iter().enumerate() {
+            for group in &object.groups {
+                let &mut (owner, kept) = kept.entry(group.signature).or_insert((number, group));
+                if owner == number {
+                    continue;
+                }
+                for (rank, &index) in group.sections.iter().enumerate() {
+                    let (id, section) = (SectionId::new(number, index as usize), &object.sections[index as usize]);
+                    let is_twin = |&&twin: &&u32| {
+                        section.role == Role::Explanatory && objects[owner].sections[twin as usize].data == section.data
+                    };
+                    let twin = kept.sections.get(rank).filter(is_twin);
+                    discarded.insert(id, twin.map(|&twin| SectionId::new(owner, twin as usize)));
+                }
+            }
+        }
+        Self(discarded)
+    }
+
+    pub fn contains(&self, id: SectionId) -> bool {
+        self.0.contains_key(&id)
+    }
+
+    /// The kept copy of a discarded debug section. Macro tables refer to each other without a global symbol.
+    pub fn twin(&self, id: SectionId) -> Option<SectionId> {
+        *self.0.get(&id)?
+    }
+}

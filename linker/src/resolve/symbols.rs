@@ -1,0 +1,278 @@
+//! Symbol resolution: which COMDAT groups are kept, and what each name means.
+//!
+//! Places stay symbolic here. Only [`crate::layout`] knows addresses.
+
+use crate::error::{Error, Result, UndefinedSymbol, demangled, printable};
+use crate::input::carried::Scope;
+use crate::input::elf::{LE, RawSymbol, Rela, is_hidden};
+use crate::options::{Definition, Options};
+use crate::resolve::groups::Discarded;
+use crate::resolve::markers::{Marker, is_c_identifier};
+use crate::resolve::objects::{MAX_ALIGNMENT, Object, Role, SectionId, all_sections};
+use crate::select::Reason;
+use crate::select::redirect::{READY_SYMBOL, Redirects};
+use halite_verifier::Target;
+use halite_verifier::layout::IMAGE_LIMIT;
+use object::elf;
+use object::read::elf::Sym;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::LazyCell;
+
+/// `SHN_X86_64_LCOMMON`: a common symbol of the medium or large code model.
+const LARGE_COMMON: u16 = 0xff02;
+
+/// An entry of the global symbol table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GlobalId(u32);
+
+/// Where a symbol is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Place<'data> {
+    Undefined(GlobalId),
+    Absolute(u64),
+    Section {
+        id: SectionId,
+        offset: u64,
+    },
+    /// In zeroed memory that the linker allocates.
+    Common {
+        id: GlobalId,
+        alignment: u64,
+    },
+    Marker(Marker<'data>),
+}
+
+/// What a symbol means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Meaning<'data> {
+    pub place: Place<'data>,
+    /// An `STT_` constant.
+    pub kind: u8,
+    pub size: u64,
+}
+
+impl<'data> Meaning<'data> {
+    fn at(place: Place<'data>) -> Self {
+        Self { place, kind: elf::STT_NOTYPE, size: 0 }
+    }
+}
+
+/// A stronger definition replaces a weaker one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    Undefined,
+    Weak,
+    Common,
+    /// Strong, but in a shared library.
+    Shared,
+    Strong,
+    /// From the options.
+    Forced,
+}
+
+pub struct Global<'data> {
+    pub name: &'data [u8],
+    pub meaning: Meaning<'data>,
+    pub strength: Strength,
+    /// The object whose definition won.
+    pub object: Option<u32>,
+    /// Some object gave it hidden or internal visibility.
+    pub hidden: bool,
+}
+
+pub struct Symbols<'data> {
+    pub globals: Vec<Global<'data>>,
+    /// A name that is private to a carried library goes with that library's identity.
+    by_name: FxHashMap<(Option<u64>, &'data [u8]), GlobalId>,
+    /// For each symbol of each object, its global entry unless it is local.
+    ids: Vec<Vec<Option<GlobalId>>>,
+    pub discarded: Discarded,
+}
+
+impl<'data> Symbols<'data> {
+    pub fn resolve(objects: &[Object<'data>], redirects: &'data Redirects, options: &'data Options) -> Result<Self> {
+        let expected = objects.iter().map(|object| object.symbols().len()).sum::<usize>() / 2;
+        let mut symbols = Self {
+            globals: Vec::with_capacity(expected),
+            by_name: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
+            ids: Vec::with_capacity(objects.len()),
+            discarded: Discarded::find(objects),
+        };
+        for name in crate::select::roots::root_names(options).chain(options.imports.iter().map(String::as_str)) {
+            symbols.intern(None, name.as_bytes());
+        }
+        for definition in &options.definitions {
+            let id = symbols.intern(None, definition.name.as_bytes());
+            symbols.globals[id.0 as usize].strength = Strength::Forced;
+        }
+        for number in 0..objects.len() {
+            symbols.add_object(objects, number, redirects, options)?;
+        }
+        symbols.define_markers(objects, options.target);
+        for definition in &options.definitions {
+            symbols.force(definition)?;
+        }
+        Ok(symbols)
+    }
+
+    fn intern(&mut self, scope: Option<&Scope>, name: &'data [u8]) -> GlobalId {
+        let library = scope.filter(|scope| scope.private.contains(name)).map(|scope| scope.identity);
+        *self.by_name.entry((library, name)).or_insert_with(|| {
+            let id = GlobalId(self.globals.len() as u32);
+            let meaning = Meaning::at(Place::Undefined(id));
+            self.globals.push(Global { name, meaning, strength: Strength::Undefined, object: None, hidden: false });
+            id
+        })
+    }
+
+    fn add_object(
+        &mut self,
+        objects: &[Object<'data>],
+        number: usize,
+        redirects: &'data Redirects,
+        options: &Options,
+    ) -> Result<()> {
+        let object = &objects[number];
+        let mut ids = vec![None; object.symbols().len()];
+        for global in object.tables.globals() {
+            let (index, name, symbol) = global.map_err(|cause| Error::damaged(object.origin, cause))?;
+            let id = self.intern(object.scope, if symbol.is_undefined(LE) { redirects.apply(name) } else { name });
+            ids[index] = Some(id);
+            let (meaning, strength) = self.candidate(object, number, index, id)?;
+            let global = &mut self.globals[id.0 as usize];
+            global.hidden |= is_hidden(symbol);
+            let is_repeat = matches!(meaning.place, Place::Absolute(_)) && meaning == global.meaning;
+            if (strength, global.strength) == (Strength::Strong, Strength::Strong)
+                && !is_repeat
+                && !options.allow_multiple_definitions
+            {
+                let first = global.object.map_or("", |first| objects[first as usize].origin).to_owned();
+                return Err(Error::Duplicate { name: demangled(name), first, second: object.origin.to_owned() });
+            } else if strength > global.strength {
+                (global.meaning, global.strength, global.object) = (meaning, strength, Some(number as u32));
+            } else if (strength, global.strength) == (Strength::Common, Strength::Common) {
+                grow_common(&mut global.meaning, meaning);
+            }
+        }
+        self.ids.push(ids);
+        Ok(())
+    }
+
+    /// The definition that one object offers for a global.
+    fn candidate(
+        &self,
+        object: &Object,
+        number: usize,
+        index: usize,
+        id: GlobalId,
+    ) -> Result<(Meaning<'data>, Strength)> {
+        let symbol = &object.symbols()[index];
+        if matches!(symbol.st_shndx(LE), elf::SHN_COMMON | LARGE_COMMON) {
+            return Ok((common(object, index, id)?, Strength::Common));
+        }
+        let meaning = own_meaning(object, number, index);
+        let is_discarded = matches!(meaning.place, Place::Section { id, .. } if self.discarded.contains(id));
+        let strength = if symbol.is_undefined(LE) || is_discarded {
+            Strength::Undefined
+        } else if symbol.st_bind() != elf::STB_GLOBAL {
+            Strength::Weak
+        } else if object.reason == Reason::Shared {
+            Strength::Shared
+        } else {
+            Strength::Strong
+        };
+        Ok((meaning, strength))
+    }
+
+    fn define_markers(&mut self, objects: &[Object<'data>], target: Target) {
+        let sections = LazyCell::new(|| {
+            all_sections(objects)
+                .filter(|(_, section)| section.role == Role::Loaded && is_c_identifier(section.name))
+                .map(|(_, section)| section.name)
+                .collect::<FxHashSet<_>>()
+        });
+        for global in self.globals.iter_mut().filter(|global| global.strength == Strength::Undefined) {
+            if global.name == READY_SYMBOL {
+                global.meaning = Meaning::at(Place::Absolute(target.ready_slot().into()));
+            } else if let Some(marker) = Marker::named(global.name, |name| sections.contains(name)) {
+                global.meaning = Meaning::at(Place::Marker(marker));
+            }
+        }
+    }
+
+    fn force(&mut self, definition: &'data Definition) -> Result<()> {
+        let mut meaning = Meaning::at(Place::Absolute(0));
+        if let Some(base) = &definition.base {
+            let used_by = format!("--defsym {}", printable(&definition.name));
+            let missing = || Error::Undefined(vec![UndefinedSymbol { name: printable(base), used_by }]);
+            meaning = self.defined(base).ok_or_else(missing)?;
+        }
+        match &mut meaning.place {
+            Place::Absolute(offset) | Place::Section { offset, .. } => *offset = offset.wrapping_add(definition.offset),
+            _ if definition.offset == 0 => {}
+            _ => {
+                let name = printable(&definition.name);
+                return Err(Error::Usage(format!("--defsym {name}: only a symbol in a section can take an offset")));
+            }
+        }
+        let id = self.intern(None, definition.name.as_bytes());
+        self.globals[id.0 as usize].meaning = meaning;
+        Ok(())
+    }
+
+    pub fn global(&self, id: GlobalId) -> &Global<'data> {
+        &self.globals[id.0 as usize]
+    }
+
+    pub fn find(&self, name: &str) -> Option<GlobalId> {
+        self.by_name.get(&(None, name.as_bytes())).copied()
+    }
+
+    /// What `name` means, if it is defined.
+    pub fn defined(&self, name: &str) -> Option<Meaning<'data>> {
+        let meaning = self.global(self.find(name)?).meaning;
+        (!matches!(meaning.place, Place::Undefined(_))).then_some(meaning)
+    }
+
+    /// What a relocation in object `number` refers to.
+    pub fn meaning(&self, objects: &[Object], number: u32, relocation: &Rela) -> Meaning<'data> {
+        let (number, index) = (number as usize, relocation.r_sym(LE, false) as usize);
+        match self.ids[number][index] {
+            Some(id) => self.global(id).meaning,
+            None => own_meaning(&objects[number], number, index),
+        }
+    }
+}
+
+/// A symbol as its own object defines it.
+pub fn own_meaning(object: &Object, number: usize, index: usize) -> Meaning<'static> {
+    let symbol: &RawSymbol = &object.symbols()[index];
+    let value = symbol.st_value(LE);
+    let place = match object.symbol_section(index) {
+        Some(section) => Place::Section { id: SectionId::new(number, section), offset: value },
+        None => Place::Absolute(value),
+    };
+    Meaning { place, kind: symbol.st_type(), size: symbol.st_size(LE) }
+}
+
+fn common(object: &Object, index: usize, id: GlobalId) -> Result<Meaning<'static>> {
+    let symbol = &object.symbols()[index];
+    let (size, alignment) = (symbol.st_size(LE), symbol.st_value(LE).max(1));
+    let problem = if symbol.st_type() == elf::STT_TLS {
+        "is thread-local; compile with -fno-common"
+    } else if size >= u64::from(IMAGE_LIMIT) {
+        "is 2 GiB or larger; allocate it at run time"
+    } else if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
+        "needs an alignment that is a power of two, up to 16 MiB"
+    } else {
+        return Ok(Meaning { place: Place::Common { id, alignment }, kind: elf::STT_OBJECT, size });
+    };
+    Err(Error::input(object.origin, format!("common symbol `{}` {problem}", demangled(object.symbol_name(index)))))
+}
+
+fn grow_common(kept: &mut Meaning, other: Meaning) {
+    kept.size = kept.size.max(other.size);
+    if let (Place::Common { alignment, .. }, Place::Common { alignment: other, .. }) = (&mut kept.place, other.place) {
+        *alignment = other.max(*alignment);
+    }
+}

@@ -1,0 +1,24 @@
+//! The symbols that a link needs whether or not an object uses them.
+
+use crate::options::Options;
+
+/// The runtime calls these in a library module that has the C library.
+const ALLOCATOR: [&str; 2] = ["malloc", "free"];
+/// With this it gives each host thread a guest thread. It is exported whenever it is linked.
+pub const THREAD_STARTER: &str = "pthread_create";
+
+pub fn entry_name(options: &Options) -> &str {
+    options.entry.as_deref().unwrap_or("_start")
+}
+
+pub fn runtime_exports<'a>(options: &Options, threads: bool) -> impl Iterator<Item = &'a str> {
+    let names = ALLOCATOR.into_iter().chain(threads.then_some(THREAD_STARTER));
+    names.filter(|_| options.library && options.start_files)
+}
+
+/// The symbols that the options ask for, whether or not an object uses them.
+pub fn root_names(options: &Options) -> impl Iterator<Item = &str> {
+    let bases = options.definitions.iter().filter_map(|definition| definition.base.as_ref());
+    let named = options.exports.iter().chain(&options.keep).chain(&options.required).chain(bases).map(String::as_str);
+    named.chain([entry_name(options)]).chain(runtime_exports(options, options.threads))
+}

@@ -1,0 +1,139 @@
+//! Writes the module's bytes, each chunk independently of the others.
+
+pub mod carried;
+pub mod check;
+mod fields;
+mod headers;
+pub mod map;
+mod notes;
+mod relocate;
+mod symtab;
+mod unwind;
+
+use crate::error::{Error, Result};
+use crate::input::elf::{LE, Rela};
+use crate::layout::Layout;
+use crate::options::Strip;
+use crate::parallel;
+use crate::plan::names::is_reversed;
+use crate::plan::sections::{Content, Table};
+use crate::plan::shortcuts::{self, CHECK_SIZE};
+use crate::write::headers::Framing;
+use crate::write::relocate::Relocator;
+use crate::write::symtab::SymbolTable;
+use object::{I64, U64, elf, pod};
+
+const HLT: u8 = 0xf4;
+
+/// `carried` is the contents of [`crate::input::carried::SECTION`], if the module has it.
+pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
+    let symbols = (layout.plan.program.options.strip != Strip::All).then(|| SymbolTable::new(layout));
+    let framing = Framing::new(layout, symbols.as_ref(), carried);
+    let size = framing.file_size();
+    let mut image = bytemuck::try_zeroed_vec(size).map_err(|()| {
+        Error::TooLarge(format!(
+            "there is no memory for a module of {} MiB; lower large alignments or sizes",
+            size >> 20
+        ))
+    })?;
+    framing.write(&mut image);
+    image[layout.text.file_range()].fill(HLT);
+
+    let writer = Writer { layout, relocator: Relocator::new(layout) };
+    let jobs = split(layout, &mut image);
+    parallel::try_map(jobs, layout.file_size as usize, |(content, address, output)| {
+        writer.write(content, address, output)
+    })?;
+    Ok(image)
+}
+
+/// Each chunk that has bytes in the file, with its address and those bytes.
+fn split<'image>(layout: &Layout, image: &'image mut [u8]) -> Vec<(Content, u64, &'image mut [u8])> {
+    let sections = &layout.plan.sections;
+    let mut jobs = Vec::with_capacity(sections.iter().map(|section| section.chunks.len()).sum());
+    let (mut rest, mut consumed) = (image, 0);
+    for index in layout.in_file_order() {
+        let (section, extent) = (&sections[index], layout.sections[index]);
+        if extent.file_size == 0 {
+            continue;
+        }
+        for chunk in &section.chunks {
+            let address = layout.chunk(chunk.content).address;
+            let offset = extent.offset + (address - extent.address);
+            let output;
+            (output, rest) = rest[(offset - consumed) as usize..].split_at_mut(chunk.size as usize);
+            consumed = offset + chunk.size;
+            jobs.push((chunk.content, address, output));
+        }
+    }
+    jobs
+}
+
+struct Writer<'a> {
+    layout: &'a Layout<'a>,
+    relocator: Relocator<'a>,
+}
+
+impl Writer<'_> {
+    fn write(&self, content: Content, address: u64, output: &mut [u8]) -> Result<()> {
+        let plan = self.layout.plan;
+        match content {
+            Content::Input(id) => {
+                let section = plan.program.section(id);
+                output[..section.data.len()].copy_from_slice(&section.data);
+                self.relocator.apply(id, section.relocations, 0, address, output)?;
+                for &(offset, number) in plan.shortcuts.checks.get(&id).into_iter().flatten() {
+                    let check = shortcuts::check(address + offset, self.layout.slot(number), self.layout.stub(number));
+                    output[offset as usize - CHECK_SIZE..][..CHECK_SIZE].copy_from_slice(&check);
+                }
+                if is_reversed(section) {
+                    output.reverse();
+                    output.chunks_mut(plan.program.descriptor.word).for_each(<[u8]>::reverse);
+                }
+            }
+            Content::Pool(number) => output.copy_from_slice(&plan.merged.pools[number].bytes),
+            Content::Table(table) => self.write_table(table, address, output)?,
+            Content::Common(_) => {}
+        }
+        Ok(())
+    }
+
+    fn write_table(&self, table: Table, address: u64, output: &mut [u8]) -> Result<()> {
+        let (layout, plan) = (self.layout, self.layout.plan);
+        match table {
+            Table::Notes => notes::write(layout, output),
+            Table::Got => {
+                for (word, &entry) in output.as_chunks_mut().0.iter_mut().zip(&plan.needs.got) {
+                    *word = self.relocator.got_value(entry).to_le_bytes();
+                }
+            }
+            Table::IfuncStubs => {
+                let stub = plan.stub.as_ref().expect("the table exists only with its stub");
+                for (number, code) in output.chunks_mut(stub.size() as usize).enumerate() {
+                    stub.write(layout.stub(number), layout.slot(number), code);
+                }
+            }
+            Table::IfuncRelocations => {
+                let relocations = plan.needs.ifuncs.keys().enumerate().map(|(number, &resolver)| Rela {
+                    r_offset: U64::new(LE, layout.slot(number)),
+                    r_info: Rela::r_info(LE, false, 0, elf::R_X86_64_IRELATIVE),
+                    r_addend: I64::new(LE, layout.place_address(resolver).unwrap_or(0) as i64),
+                });
+                output.copy_from_slice(pod::bytes_of_slice(&relocations.collect::<Vec<_>>()));
+            }
+            Table::Frames => unwind::write_frames(&plan.unwind, &self.relocator, address, output)?,
+            Table::FrameIndex => {
+                unwind::write_index(
+                    &plan.unwind,
+                    &self.relocator,
+                    layout.table(Table::Frames).address,
+                    address,
+                    output,
+                );
+            }
+            // These are what the image starts as: `hlt` in the text, and zeros elsewhere.
+            Table::Trap | Table::IfuncSlots => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+//! Writes the notes that [`crate::plan::notes`] lists.
+
+use crate::layout::Layout;
+use crate::plan::notes::{ALIGNMENT, list};
+use crate::write::fields::Fields;
+use halite_verifier::layout::{FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_NAME};
+
+pub fn write(layout: &Layout, output: &mut [u8]) {
+    let (program, needs) = (layout.plan.program, &layout.plan.needs);
+    let mut fields = Fields::new(output, program.descriptor);
+    for (kind, size) in list(program, needs) {
+        fields.u32(NOTE_NAME.len() as u32 + 1).u32(size as u32).u32(kind).string(NOTE_NAME).align(ALIGNMENT);
+        match kind {
+            NOTE_FORMAT => _ = fields.u32(FORMAT_VERSION).u32(program.options.target.number()),
+            NOTE_EXPORTS => {
+                for &(name, meaning) in program.interface.exports.iter().flatten() {
+                    fields.u32(layout.address(meaning).unwrap_or(0) as u32).string(name);
+                }
+            }
+            _ => needs.imports.iter().for_each(|&id| _ = fields.string(program.symbols.global(id).name)),
+        }
+        fields.align(ALIGNMENT);
+    }
+}
