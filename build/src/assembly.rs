@@ -1,7 +1,9 @@
 //! Turns GNU assembly into a sandboxed object. The system's `as` parses it, and the rewriter does the rest.
 
+use crate::dependencies::prerequisites;
 use crate::error::{Error, Result};
 use crate::scratch::Scratch;
+use halite_assembler::Conventions;
 use halite_linker::{Target, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -33,6 +35,8 @@ pub struct Assembled {
     pub object: Vec<u8>,
     /// What may not run as it would natively, such as each instruction that became a trap, with its file and line.
     pub warnings: Vec<String>,
+    /// The source file and those that it includes.
+    pub files: Vec<PathBuf>,
 }
 
 /// Assembles and sandboxes the file at `source`. The system's `as` prints syntax errors on standard error.
@@ -50,7 +54,7 @@ pub fn assemble(source: &Path, options: &AssemblyOptions) -> Result<Assembled> {
     };
     let relies_on_callee = |callee| {
         let (source, callee) = (name(source), printable(callee));
-        let register = if options.target == Target::Nacl32 { "%ecx" } else { "%r11" };
+        let register = format!("%{:?}", options.target.word(options.target.scratch_register())).to_lowercase();
         format!(
             "{source}: {register} or the flags seem to be used after a call to `{callee}`, whose sandboxed return \
              overwrites them; save them, or give both source files to `halite cc`"
@@ -68,7 +72,10 @@ pub fn assemble(source: &Path, options: &AssemblyOptions) -> Result<Assembled> {
     if traps.len() > MAX_WARNINGS {
         warnings.push(format!("{}: {} more instructions trap", name(source), traps.len() - MAX_WARNINGS));
     }
-    Ok(Assembled { object: rewritten.bytes, warnings })
+    let mut files = prerequisites(&std::fs::read(job.rule()).map_err(Error::Temporary)?);
+    files.retain(|file| !file.starts_with(job.macros.0.path()));
+    files.push(source.to_owned());
+    Ok(Assembled { object: rewritten.bytes, warnings, files })
 }
 
 fn name(path: &Path) -> String {
@@ -122,11 +129,16 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Where `as` lists the files that it read.
+    fn rule(&self) -> PathBuf {
+        self.macros.0.file("source.d")
+    }
+
     /// Returns the path of the ordinary object.
     fn run_assembler(&self, with_lines: bool, messages: Stdio) -> Result<PathBuf> {
         let object = self.macros.0.file("source.o");
         let mut command = Command::new("as");
-        command.arg(format!("--{}", self.options.target.bitness())).arg("--noexecstack");
+        command.arg(format!("--{}", self.options.target.bitness())).arg("--noexecstack").arg("--MD").arg(self.rule());
         command.args(with_lines.then_some("--gdwarf-4"));
         if self.options.intel {
             command.args(["-msyntax=intel", "-mmnemonic=intel", "-mnaked-reg"]);

@@ -1,9 +1,14 @@
 //! The builder that a build script fills in.
 
-use crate::compiler::{Compiler, Language, SourceKind};
+use crate::compiler::Compiler;
 use crate::error::{Error, Result};
+use crate::language::{Language, SourceKind};
 use crate::scratch::Scratch;
-use halite_linker::{CommandLine, FileMode, Input, Options, Source, Strip, Target, printable, write_file};
+use crate::sources::compile_all;
+use crate::system::follow;
+use halite_linker::{
+    CommandLine, Descriptor, FileMode, Input, Options, Source, Strip, Target, check_outputs, printable, write_file,
+};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -11,9 +16,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The variables that change what the system's compiler or the linker reads.
-const VARIABLES: [&str; 5] = ["HALITE_CC", "HALITE_CXX", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
+const VARIABLES: [&str; 7] =
+    ["HALITE_CC", "HALITE_CXX", "HALITE_FC", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
 
-/// Describes a module to build from C, C++, assembly, Cranelift IR, objects and archives.
+/// Describes a module to build from C, C++, Fortran, assembly, Cranelift IR, objects and archives.
 #[derive(Debug, Clone, Default)]
 pub struct Build {
     inputs: Vec<Input<'static>>,
@@ -40,6 +46,7 @@ struct Built {
     module: Vec<u8>,
     objects: Vec<Object>,
     files: BTreeSet<PathBuf>,
+    warnings: Vec<String>,
 }
 
 impl Build {
@@ -54,7 +61,7 @@ impl Build {
         self
     }
 
-    /// Adds a source file (`.c`, `.cpp`, `.cc`, `.s`, `.S`, `.clif`), an object or an archive.
+    /// Adds a source file (`.c`, `.cpp`, `.cc`, `.f90`, `.s`, `.S`, `.clif`), an object or an archive.
     pub fn file(&mut self, path: impl AsRef<Path>) -> &mut Self {
         self.inputs.push(Input::file(path.as_ref()));
         self
@@ -88,7 +95,7 @@ impl Build {
         self.flag(format!("-D{name}={}", value.into().unwrap_or("1")))
     }
 
-    /// Passes a flag to the C and C++ compilers.
+    /// Passes a flag to the compilers. One such as `-fopenmp` or `--sysroot` has its effect on the link too.
     pub fn flag(&mut self, flag: impl AsRef<OsStr>) -> &mut Self {
         self.flags.push(flag.as_ref().to_owned());
         self
@@ -185,13 +192,14 @@ impl Build {
             .ok_or_else(|| Error::Usage("OUT_DIR is not set; outside a build script, call `out_dir`".to_owned()))?;
         let built = self.build()?;
         let target = self.options.target;
-        let path = directory.join(format!("{name}.{}", if target == Target::X86_64 { "sbx" } else { "nexe" }));
+        let path = directory.join(format!("{name}.{}", Descriptor::of(target).extension));
+        let listing_path = directory.join(format!("{name}.lst"));
+        check_outputs(&[&path, &listing_path], &built.files)?;
         write_file(&path, &built.module, FileMode::Data)?;
-        write_file(
-            &directory.join(format!("{name}.lst")),
-            listing(&built.objects, target)?.as_bytes(),
-            FileMode::Data,
-        )?;
+        write_file(&listing_path, listing(&built.objects, target)?.as_bytes(), FileMode::Data)?;
+        for warning in &built.warnings {
+            println!("cargo::warning={warning}");
+        }
         for file in &built.files {
             // A line break in a name would start a new instruction to Cargo.
             println!("cargo::rerun-if-changed={}", printable(file.as_os_str().as_bytes()));
@@ -207,18 +215,21 @@ impl Build {
     }
 
     fn compiler_for(&self, language: Language) -> Compiler {
-        Compiler::new(language, self.compiler.as_deref(), self.options.target)
+        let program = self.compiler.as_deref().filter(|_| language != Language::Fortran);
+        Compiler::new(language, program, self.options.target)
     }
 
     fn build(&self) -> Result<Built> {
         let sources: Vec<_> = self.inputs.iter().filter_map(source_file).collect();
-        let objects: Vec<_> = sources.par_iter().map(|&(path, kind)| self.compile_source(path, kind)).collect();
-        let objects = objects.into_iter().collect::<Result<Vec<_>>>()?;
-        let is_cpp = self.cpp || sources.iter().any(|&(_, kind)| kind == SourceKind::Cxx);
-        let language = if is_cpp { Language::Cxx } else { Language::C };
+        let compiled = sources.iter().filter(|(_, kind)| *kind != SourceKind::Clif).map(|(_, kind)| kind.language());
+        let languages: BTreeSet<_> = compiled.chain(self.cpp.then_some(Language::Cxx)).collect();
+        let modules = languages.contains(&Language::Fortran).then(Scratch::new).transpose()?;
+        let compile = |&(path, kind): &_| self.compile_source(path, kind, modules.as_ref());
+        let objects = compile_all(&sources, modules.is_some(), compile)?;
 
         let mut link = CommandLine::default();
         link.options = self.options.clone();
+        self.follow_compilers(languages, &mut link)?;
         link.options.strip = if self.has_debug_data() { Strip::Nothing } else { Strip::Debug };
         let mut compiled = objects.iter();
         link.inputs.extend(self.inputs.iter().map(|input| match source_file(input).and_then(|_| compiled.next()) {
@@ -226,17 +237,35 @@ impl Build {
             None => input.clone(),
         }));
         link.add_arguments(self.link_arguments.iter().cloned())?;
-        if link.options.default_libraries {
-            link.inputs.extend(language.libraries(link.options.target));
-        }
-        self.compiler_for(language).add_directories(&mut link.options)?;
         let linked = halite_linker::link_with_details(&link.inputs, &link.options, false)?;
         let included = objects.iter().flat_map(|object| object.files.iter().cloned());
         let files = included.chain(linked.files).chain(link.text_files).collect();
-        Ok(Built { module: linked.module, objects, files })
+        Ok(Built { module: linked.module, objects, files, warnings: linked.warnings })
     }
 
-    fn compile_source(&self, source: &Path, kind: SourceKind) -> Result<Object> {
+    /// A build of nothing but objects and Cranelift IR needs no compiler, so none is run unless one was chosen.
+    fn follow_compilers(&self, mut languages: BTreeSet<Language>, link: &mut CommandLine) -> Result<()> {
+        if self.compiler_for(Language::C).is_chosen() && languages.is_empty() {
+            languages.insert(Language::C);
+        }
+        let compilers: Vec<_> = languages.into_iter().map(|language| self.compiler_for(language)).collect();
+        if let Some((driver, others)) = compilers.split_last()
+            && (self.options.start_files || self.options.default_libraries)
+        {
+            follow(driver, others, &self.flags, link)?;
+            // A chosen compiler serves for C++ too, though it may not add that library by itself.
+            if self.compiler.is_some() && compilers.iter().any(|compiler| compiler.language == Language::Cxx) {
+                link.options.compiler_files.iter_mut().for_each(|files| {
+                    let at = files.after.iter().position(|input| input.source == Source::StartGroup);
+                    files.after.insert(at.unwrap_or(0), Input::library("stdc++"));
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// `modules` is where Fortran's module files go.
+    fn compile_source(&self, source: &Path, kind: SourceKind, modules: Option<&Scratch>) -> Result<Object> {
         let level = self.optimisation.clone().or_else(|| std::env::var("OPT_LEVEL").ok());
         // GCC knows `-Oz` only since version 12.
         let level = level.map_or("2".to_owned(), |level| level.replace('z', "s"));
@@ -247,7 +276,10 @@ impl Build {
         let mut flags: Vec<OsString> =
             vec![format!("-O{level}").into(), "-ffunction-sections".into(), "-fdata-sections".into()];
         flags.extend(self.has_debug_data().then(|| "-g".into()));
-        flags.extend(["-MD".into(), "-MT".into(), "object".into(), "-MF".into(), rule.clone().into()]);
+        match modules.filter(|_| kind == SourceKind::Fortran) {
+            Some(modules) => flags.extend(["-J".into(), modules.path().into()]),
+            None => flags.extend(["-MD".into(), "-MT".into(), "object".into(), "-MF".into(), rule.clone().into()]),
+        }
         flags.extend(self.flags.iter().cloned());
         flags.push("-fno-lto".into());
 

@@ -1,67 +1,17 @@
 //! Runs the system's compiler, which makes ordinary objects.
 
 use crate::error::{Error, Result};
+use crate::language::Language;
 use crate::scratch::Scratch;
-use halite_linker::{Input, Options, Target, compiler_flags, printable};
+use halite_linker::{CommandLine, Descriptor, Target, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
-
-/// Which of the system's compilers to use, and whether to link the C++ library.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Language {
-    /// `$HALITE_CC`, or `cc`.
-    C,
-    /// `$HALITE_CXX`, or `c++`.
-    Cxx,
-}
-
-impl Language {
-    /// The variable that names the compiler. It cannot be `CC`, which may be Halite itself.
-    pub(crate) fn variable(self) -> &'static str {
-        match self {
-            Self::C => "HALITE_CC",
-            Self::Cxx => "HALITE_CXX",
-        }
-    }
-
-    /// The libraries that the language needs beyond the C library. The NaCl targets have none.
-    pub(crate) fn libraries(self, target: Target) -> Option<Input<'static>> {
-        (self == Self::Cxx && target == Target::X86_64).then(|| Input::library("stdc++"))
-    }
-}
-
-/// What a source file holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SourceKind {
-    C,
-    Cxx,
-    /// Assembly that is not preprocessed.
-    Assembly,
-    Clif,
-}
-
-impl SourceKind {
-    /// Goes by the extension, as GCC does.
-    pub fn of(path: &Path) -> Option<Self> {
-        Some(match path.extension()?.to_str()? {
-            "c" | "i" | "S" | "sx" => Self::C,
-            "cc" | "cp" | "cxx" | "cpp" | "CPP" | "c++" | "C" | "ii" => Self::Cxx,
-            "s" => Self::Assembly,
-            "clif" => Self::Clif,
-            _ => return None,
-        })
-    }
-
-    pub fn language(self) -> Language {
-        if self == Self::Cxx { Language::Cxx } else { Language::C }
-    }
-}
+use std::process::{Command, ExitStatus, Stdio};
 
 /// One of the system's compilers.
 pub(crate) struct Compiler {
-    language: Language,
+    pub language: Language,
     /// `None` for the system's default.
     chosen: Option<OsString>,
     pub target: Target,
@@ -75,17 +25,22 @@ impl Compiler {
     }
 
     fn program(&self) -> &OsStr {
-        let default = if self.language == Language::C { "cc" } else { "c++" };
-        self.chosen.as_deref().unwrap_or(default.as_ref())
+        self.chosen.as_deref().unwrap_or(self.language.default_compiler().as_ref())
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> String {
+        printable(self.program().as_bytes())
+    }
+
+    /// Whether the caller or the environment named it.
+    pub fn is_chosen(&self) -> bool {
+        self.chosen.is_some()
     }
 
     fn cannot_run(&self, cause: std::io::Error) -> Error {
-        let packages = match self.language {
-            Language::C => "Debian, Ubuntu and Fedora: gcc",
-            Language::Cxx => "Debian and Ubuntu: g++; Fedora: gcc-c++",
-        };
-        let remedy = format!("install one ({packages}), or name one in {}", self.language.variable());
-        Error::NoCompiler { program: printable(self.program().as_bytes()), cause, remedy }
+        let remedy = format!("install one ({}), or name one in {}", self.language.packages(), self.language.variable());
+        Error::NoCompiler { program: self.name(), cause, remedy }
     }
 
     /// Runs the compiler on this process's standard streams, with the target's flags after `arguments`.
@@ -94,20 +49,23 @@ impl Compiler {
         let keeps_frame_pointer = command.args(arguments).get_args().any(|flag| flag == "-fno-omit-frame-pointer");
         command.args(self.target_flags(keeps_frame_pointer)?);
         let status = command.status().map_err(|cause| self.cannot_run(cause))?;
-        if !status.success() && self.target == Target::Nacl32 && !self.has_32_bit_headers() {
+        if !status.success() && self.target.bitness() == 32 && !self.has_32_bit_headers() {
             let remedy = "install them (Debian and Ubuntu: gcc-multilib; Fedora: glibc-devel.i686)";
-            return Err(Error::Usage(format!("the compiler has no 32-bit C headers, which nacl32 needs; {remedy}")));
+            return Err(Error::Usage(format!(
+                "the compiler has no 32-bit C headers, which {} needs; {remedy}",
+                self.target
+            )));
         }
         Ok(status)
     }
 
     fn target_flags(&self, keeps_frame_pointer: bool) -> Result<Vec<&'static str>> {
         let is_clang = Path::new(self.program()).file_name().is_some_and(|name| name.as_bytes().starts_with(b"clang"));
-        if is_clang && self.target == Target::Nacl64 {
-            let variable = self.language.variable();
-            return Err(Error::Usage(format!("Clang cannot reserve nacl64's registers; name GCC in {variable}")));
+        let mut flags = Descriptor::of(self.target).compiler_flags();
+        if is_clang && flags.iter().any(|flag| flag.starts_with("-ffixed-")) {
+            let (target, variable) = (self.target, self.language.variable());
+            return Err(Error::Usage(format!("Clang cannot reserve {target}'s registers; name GCC in {variable}")));
         }
-        let mut flags = compiler_flags(self.target);
         flags.retain(|&flag| match flag {
             // GCC 12 fails on some realigned frames if %rbp is fixed, and this keeps it from other uses just as well.
             "-ffixed-rbp" => !keeps_frame_pointer,
@@ -127,27 +85,45 @@ impl Compiler {
     pub fn compile(&self, flags: &[OsString], source: &Path) -> Result<Vec<u8>> {
         let directory = Scratch::new()?;
         let object = directory.file("source.o");
-        // A name must not read as an option or a response file. A lone dash is standard input.
-        let is_ambiguous = matches!(source.as_os_str().as_bytes(), [b'@', ..] | [b'-', _, ..]);
-        let argument = Path::new(if is_ambiguous { "." } else { "" }).join(source);
+        let argument = as_argument(source);
         let own = ["-c".as_ref(), argument.as_os_str(), "-o".as_ref(), object.as_os_str()];
         let status = self.run(flags.iter().map(OsString::as_os_str).chain(own))?;
         if !status.success() {
-            let (program, file) = (printable(self.program().as_bytes()), printable(source.as_os_str().as_bytes()));
+            let (program, file) = (self.name(), printable(source.as_os_str().as_bytes()));
             return Err(Error::Compiler { program, file, status });
         }
         std::fs::read(object).map_err(Error::Temporary)
     }
 
-    /// Lets the linker find this compiler's own support libraries. It knows the default one's.
-    pub fn add_directories(&self, options: &mut Options) -> Result<()> {
-        if self.chosen.is_some() && self.target == Target::X86_64 && (options.start_files || options.default_libraries)
-        {
-            let output = Command::new(self.program()).arg("-print-libgcc-file-name").output();
-            let printed = output.map_err(|cause| self.cannot_run(cause))?.stdout;
-            let libgcc = PathBuf::from(OsStr::from_bytes(printed.trim_ascii_end()));
-            options.system_directories.extend(libgcc.parent().filter(|path| path.is_absolute()).map(Path::to_owned));
-        }
-        Ok(())
+    /// The files that compiling `source` would read, as far as the preprocessor gets.
+    pub fn included_files(&self, flags: &[OsString], source: &Path) -> Result<Vec<PathBuf>> {
+        let directory = Scratch::new()?;
+        let rule = directory.file("source.d");
+        let mut command = Command::new(self.program());
+        command.args(flags).args(self.target_flags(false)?).args(["-M", "-MF"]).arg(&rule).arg(as_argument(source));
+        command.stdin(Stdio::null()).output().map_err(|cause| self.cannot_run(cause))?;
+        Ok(crate::dependencies::prerequisites(&std::fs::read(rule).unwrap_or_default()))
     }
+
+    /// Gives `link` the start files, libraries, directories and options that this compiler would, with these `flags`.
+    pub fn set_up_link(&self, flags: &[OsString], link: &mut CommandLine) -> Result<()> {
+        let mut command = Command::new(self.program());
+        command.args(flags).args(self.target_flags(false)?).arg("-w").args(CommandLine::QUESTION);
+        let answer = command.output().map_err(|cause| self.cannot_run(cause))?;
+        link.options.target = self.target;
+        link.follow_compiler(&answer.stderr).map_err(|error| {
+            let said = String::from_utf8_lossy(&answer.stderr);
+            let complaint = said.lines().find(|line| line.contains("error")).map_or(error.to_string(), printable);
+            let (name, variable) = (self.name(), self.language.variable());
+            Error::Usage(format!(
+                "cannot link as `{name}` would: {complaint}; check the options, or name GCC or Clang in {variable}"
+            ))
+        })
+    }
+}
+
+/// A name must not read as an option or a response file. A lone dash is standard input.
+fn as_argument(source: &Path) -> PathBuf {
+    let is_ambiguous = matches!(source.as_os_str().as_bytes(), [b'@', ..] | [b'-', _, ..]);
+    Path::new(if is_ambiguous { "." } else { "" }).join(source)
 }

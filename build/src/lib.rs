@@ -13,7 +13,8 @@
 //! The crate then holds the verified module as
 //! `include_bytes!(concat!(env!("OUT_DIR"), "/decode.sbx"))`.
 //!
-//! C and C++ are compiled by `$HALITE_CC` and `$HALITE_CXX`, or else by `cc` and `c++`.
+//! C, C++ and Fortran are compiled by `$HALITE_CC`, `$HALITE_CXX` and `$HALITE_FC`, or else by `cc`, `c++` and
+//! `gfortran`. The module gets that compiler's own start files and libraries.
 
 mod assembly;
 mod builder;
@@ -21,21 +22,25 @@ mod compiler;
 mod dependencies;
 mod driver;
 mod error;
+mod language;
 mod scratch;
 mod sources;
+mod system;
 
 pub use assembly::{Assembled, AssemblyOptions, assemble};
 pub use builder::Build;
-pub use compiler::Language;
 pub use driver::run_driver;
 pub use error::{Error, Result};
 pub use halite_linker::Target;
+pub use language::Language;
+pub use scratch::Scratch;
+pub use system::follow_chosen_compiler;
 
 use std::path::Path;
 
-/// Whether `path` has the extension of a C, C++, assembly or Cranelift source file.
+/// Whether `path` has the extension of a C, C++, Fortran, assembly or Cranelift source file.
 pub fn is_source(path: &Path) -> bool {
-    compiler::SourceKind::of(path).is_some()
+    language::SourceKind::of(path).is_some()
 }
 
 /// Builds one source file into a program, optimised and with debug data, and returns the module.

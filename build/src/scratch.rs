@@ -5,17 +5,19 @@
 
 use crate::error::{Error, Result};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
 
-pub(crate) struct Scratch {
+/// A temporary directory that is removed when this is dropped, or when the process ends in any way.
+pub struct Scratch {
     directory: TempDir,
     /// `None` if there is no shell.
     sweeper: Option<Child>,
 }
 
 impl Scratch {
+    /// Makes one under `TMPDIR`.
     pub fn new() -> Result<Self> {
         let directory = tempfile::Builder::new().prefix("halite").tempdir().map_err(Error::Temporary)?;
         let mut shell = Command::new("/bin/sh");
@@ -23,6 +25,11 @@ impl Scratch {
         // In a group of its own, it is spared by Ctrl-C.
         shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self { directory, sweeper: shell.spawn().ok() })
+    }
+
+    /// The directory.
+    pub fn path(&self) -> &Path {
+        self.directory.path()
     }
 
     /// The path of a file in it.

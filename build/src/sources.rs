@@ -1,15 +1,30 @@
 //! Turns a source file of any kind into an object.
 
 use crate::assembly::Macros;
-use crate::compiler::{Compiler, SourceKind};
+use crate::compiler::Compiler;
 use crate::error::{Error, Result};
+use crate::language::SourceKind;
 use halite_linker::Target;
+use rayon::prelude::*;
 use std::ffi::OsString;
 use std::path::Path;
 
 /// Whether the system's compiler could not compile this file by itself.
 pub fn needs_halite(source: &Path) -> bool {
     SourceKind::of(source) == Some(SourceKind::Clif) || uses_nacl_instructions(source)
+}
+
+/// Runs `compile` on each source, in parallel unless one is Fortran, whose files use the modules of earlier ones.
+pub fn compile_all<S: Sync, T: Send>(
+    sources: &[S],
+    has_fortran: bool,
+    compile: impl Fn(&S) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    if has_fortran || sources.len() < 2 {
+        return sources.iter().map(compile).collect();
+    }
+    // Of several errors, the first in order is reported.
+    sources.par_iter().map(&compile).collect::<Vec<_>>().into_iter().collect()
 }
 
 pub fn compile(compiler: &Compiler, flags: &[OsString], source: &Path) -> Result<Vec<u8>> {

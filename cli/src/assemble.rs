@@ -1,7 +1,7 @@
 //! `halite as`.
 
 use halite_build::{AssemblyOptions, Target, assemble};
-use halite_linker::{FileMode, write_file};
+use halite_linker::{FileMode, check_outputs, write_file};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,6 +40,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let Self { input, output, target, include_directories, definitions, intel, debug } = self;
         let assembled = assemble(&input, &AssemblyOptions { target, include_directories, definitions, intel, debug })?;
+        check_outputs(&[&output], &assembled.files)?;
         assembled.warnings.iter().for_each(|warning| eprintln!("halite: warning: {warning}"));
         write_file(&output, &assembled.object, FileMode::Data)?;
         Ok(ExitCode::SUCCESS)

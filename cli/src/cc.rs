@@ -7,8 +7,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 const C_HELP: &str = "\
-The compiler is $HALITE_CC, or else cc. With -shared the result is a library module, and
---export, --export-list, --import and --import-list work as in `halite link`.
+The compiler is $HALITE_CC, or else cc, and the module gets its start files and libraries.
+Fortran files go to $HALITE_FC, or else gfortran. With -shared the result is a library
+module, and --export, --export-list, --import and --import-list work as in `halite link`.
 --target nacl64 or --target nacl32 builds for Native Client, with no full C library.
 
 Examples:
@@ -18,7 +19,7 @@ Examples:
   make CC='halite cc'";
 
 const CXX_HELP: &str = "\
-The compiler is $HALITE_CXX, or else c++. The system's static libstdc++ is linked.
+The compiler is $HALITE_CXX, or else c++. Its static C++ library is linked.
 
 Examples:
   halite c++ -O2 -std=c++20 main.cpp -o main.sbx

@@ -1,7 +1,7 @@
 //! `halite compile`.
 
 use halite_codegen::clif;
-use halite_linker::{FileMode, Target, write_file};
+use halite_linker::{FileMode, Target, check_outputs, write_file};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -31,6 +31,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        check_outputs(&[&self.output], [&self.input])?;
         let options = clif::Options { target: self.target, settings: self.settings, native: self.native };
         let object = clif::compile_file(&self.input, &options)?;
         write_file(&self.output, &object, FileMode::Data)?;

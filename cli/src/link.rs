@@ -22,12 +22,17 @@ Linker options:
   --whole-archive          Take every member of the archives up to --no-whole-archive
   --wrap NAME              Send uses of NAME to __wrap_NAME, and of __real_NAME to NAME
   --defsym NAME=VALUE      Define NAME as a number, a symbol, or a symbol plus a number
+  -b binary                Take the files that follow as data, until -b default
+  -Bsymbolic               Let a .so use its own definitions, not the program's
+  --build-id[=STYLE]       Add a hash of the module as a note
+  -z relro, -z norelro     Make constants that hold addresses read-only [default: in programs]
   --no-gc-sections         Keep unreachable sections
   -S, -s                   Leave out DWARF; leave out the symbol table too
   -Map FILE                List where each input section went
   @FILE                    Read more arguments from FILE
 
-GNU ld's options that cannot change a static module are accepted; see docs/linker.md.
+The start files and libraries are those of $HALITE_CC, or else of the system's GCC.
+docs/linker.md lists the rest of GNU ld's options that are honoured or accepted.
 
 Examples:
   halite link main.o -lz -o main.sbx
@@ -45,11 +50,12 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut link = CommandLine::default();
         link.add_arguments(self.arguments)?;
+        halite_build::follow_chosen_compiler(&mut link)?;
         if link.wants_version {
             println!("{}", CommandLine::VERSION);
         }
         match &link.output {
-            _ if link.wants_version && link.inputs.is_empty() => {}
+            _ if link.wants_version && !link.has_inputs() => {}
             Some(output) => link.link_to(output)?,
             None => anyhow::bail!("name the module to write with -o"),
         }

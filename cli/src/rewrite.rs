@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use halite_assembler::Cause;
-use halite_linker::{FileMode, printable, write_file};
+use halite_linker::{FileMode, check_outputs, printable, write_file};
 use halite_rewriter::{Options, Report, Rewritten, Target};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{Read, Write};
@@ -39,6 +39,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        check_outputs(self.output.as_deref().as_slice(), [&self.input])?;
         let preserve = self.preserve.iter().map(|name| name.as_bytes().to_vec()).collect();
         let options = Options {
             target: self.target,

@@ -83,14 +83,15 @@ fn options_that_could_change_the_meaning_are_errors() {
         ("link --library --export-list none", &["none", "empty"]),
         ("link --sysroot .", &["crt1.o", "libc6-dev"]),
         ("cc -Wl,-Ttext=0x1000", &["-Ttext", "layout is fixed"]),
-        ("cc -specs=other", &["`-specs=other`"]),
+        ("cc -specs=other", &["cannot link as `cc` would", "other"]),
+        ("cc -nolibc", &["`-nolibc`"]),
         ("cc -fsanitize=address", &["-fsanitize=address", "native"]),
         ("cc -m32", &["-m32"]),
     ] {
         refuses(&scratch, &format!("{arguments} main.o f.o"), parts);
     }
     scratch.halite("link main.o f.o -o ./f.o").failed(1, &["f.o is an input"]);
-    scratch.halite("cc main.c f.c -o f.c").failed(1, &["source files"]);
+    scratch.halite("cc main.c f.c -o f.c").failed(1, &["f.c is an input"]);
     scratch.halite("link main.o f.o -o absent/out").failed(1, &["cannot write absent/out"]);
     scratch.halite("link main.o f.o -o /dev/full").failed(1, &["cannot write /dev/full", "No space"]);
     let mut without_compiler = scratch.command(HALITE, "c++ main.c");

@@ -139,6 +139,8 @@ fn remedy_for_undefined(symbols: &[UndefinedSymbol]) -> &'static str {
         .any(|symbol| ["std::", "operator ", "__cxa_", "__gxx_"].iter().any(|start| symbol.name.starts_with(start)))
     {
         "link C++ code with `halite c++`, or add -lstdc++"
+    } else if symbols.iter().any(|symbol| symbol.name.starts_with("_gfortran_")) {
+        "link Fortran code with `HALITE_CC=gfortran halite cc`, or add -lgfortran -lquadmath"
     } else {
         "add the object or static library (-l) that defines it, or name a host function with --import"
     }

@@ -30,12 +30,14 @@ mod select;
 mod target;
 mod write;
 
-pub use command_line::{CommandLine, expand_response_files, read_symbol_list};
+pub use command_line::{CommandLine, ResponseFiles, expand_response_files, read_symbol_list};
 pub use error::{Error, Result, UndefinedSymbol, printable};
 pub use halite_verifier::Target;
 pub use input::carried::is_shared_library_name;
 pub use input::system_directories;
 pub use link::{Linked, link, link_unverified, link_with_details};
-pub use options::{Collect, Definition, Input, Options, Source, Strip, VersionScript};
-pub use output::{FileMode, write_file};
+pub use options::{
+    Binding, BuildId, Collect, CompilerFiles, Definition, Input, Options, Source, Strip, Symbolic, VersionScript,
+};
+pub use output::{FileMode, check_outputs, write_file};
 pub use target::{Descriptor, compiler_flags};

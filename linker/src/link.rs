@@ -7,7 +7,8 @@ use crate::plan::{Plan, reach};
 use crate::resolve::{Program, objects};
 use crate::rewrite::{self, unused};
 use crate::select::redirect::Redirects;
-use crate::write::{self, carried, check, map};
+use crate::select::{lacks, pack};
+use crate::write::{self, check, map};
 use crate::{input, select};
 use std::path::PathBuf;
 
@@ -20,6 +21,8 @@ pub struct Linked {
     pub files: Vec<PathBuf>,
     /// Where each input section went, if that was asked for.
     pub map: Option<String>,
+    /// What may not work as it does natively.
+    pub warnings: Vec<String>,
 }
 
 /// Links `inputs` and returns the verified module.
@@ -45,7 +48,8 @@ fn run(
 ) -> Result<Linked> {
     let files = input::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
-    let chosen = &select::select(&files.files, &mut redirects, options)?;
+    let chosen = &select::select(&files, &mut redirects, options)?;
+    let warnings = lacks::warnings(chosen, options)?;
     let unused = unused::find(chosen, &redirects, options)?;
     let sandboxed = rewrite::rewrite(chosen, &unused, options)?;
     let objects = objects::parse_all(chosen, &sandboxed, options.strip)?;
@@ -53,8 +57,8 @@ fn run(
     let live = reach::mark(&program);
     let plan = Plan::new(&program, &live).map_err(|error| error.on(options.target))?;
     let layout = Layout::new(&plan)?;
-    let carried = options.linkable.then(|| carried::pack(chosen, &options.version_script)).transpose()?;
+    let carried = options.linkable.then(|| pack::pack(chosen, options)).transpose()?;
     let module = write::write(&layout, carried.as_deref())?;
     verify(&module, &layout)?;
-    Ok(Linked { module, files: files.paths, map: wants_map.then(|| map::render(&layout)) })
+    Ok(Linked { module, files: files.paths.clone(), map: wants_map.then(|| map::render(&layout)), warnings })
 }

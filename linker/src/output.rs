@@ -1,12 +1,12 @@
-//! Writes a file whole or not at all.
+//! Writes a file whole or not at all, and never over an input.
 
 use crate::error::{Error, Result, printable_path};
 use rustix::fs::{AtFlags, CWD, OFlags, linkat};
 use std::fs::{File, Permissions};
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 /// The permissions of a new file, before the umask.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,6 +15,36 @@ pub enum FileMode {
     Data,
     /// Executable as well. Build systems expect that of whatever a linker writes.
     Executable,
+}
+
+/// Fails if one of a command's `outputs` is also one of its `inputs`, under any name, or if two of them are one file.
+/// Devices and pipes do not count.
+pub fn check_outputs(outputs: &[&Path], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    #[derive(PartialEq)]
+    enum Identity {
+        Existing { device: u64, inode: u64 },
+        New(PathBuf),
+    }
+    let identify = |path: &Path| match path.metadata() {
+        Ok(file) => file.is_file().then(|| Identity::Existing { device: file.dev(), inode: file.ino() }),
+        Err(_) => Some(Identity::New(Path::new(".").join(path).parent()?.canonicalize().ok()?.join(path.file_name()?))),
+    };
+    let identities: Vec<_> = outputs.iter().map(|path| identify(path)).collect();
+    let refuse = |index: usize, problem| {
+        Err(Error::Usage(format!("{} {problem}; choose another output", printable_path(outputs[index]))))
+    };
+    let is_repeat = |&index: &usize| identities[index].is_some() && identities[..index].contains(&identities[index]);
+    if let Some(index) = (0..outputs.len()).find(is_repeat) {
+        return refuse(index, "would be written twice");
+    }
+    if identities.iter().any(|identity| matches!(identity, Some(Identity::Existing { .. }))) {
+        for input in inputs.into_iter().filter_map(|input| identify(input.as_ref())) {
+            if let Some(index) = identities.iter().position(|identity| identity.as_ref() == Some(&input)) {
+                return refuse(index, "is an input");
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Replaces the file at `path` with `bytes`.

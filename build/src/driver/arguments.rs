@@ -1,7 +1,8 @@
 //! Sorts GCC's arguments into those for the compiler and those for the linker.
 
-use crate::compiler::SourceKind;
+use crate::driver::long_options::shorten;
 use crate::error::{Error, Result};
+use crate::language::SourceKind;
 use halite_linker::{Target, printable};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,22 +11,25 @@ use std::path::{Path, PathBuf};
 /// Compiler options whose value may be the next argument.
 const COMPILER_VALUES: &str = "-I -D -U -A -include -imacros -isystem -iquote -idirafter -iprefix -iwithprefix \
     -iwithprefixbefore -isysroot -imultilib -MF -MT -MQ -MJ -Xassembler -Xpreprocessor -Xclang -mllvm --param \
-    -target -aux-info -dumpbase -dumpbase-ext -dumpdir";
+    -target -aux-info -dumpbase -dumpbase-ext -dumpdir -specs -J --std";
 /// Linker options of that kind, which the linker spells the same way.
 const LINKER_VALUES: &str = "-l -L -u -e -z -T --entry --export --export-list --import --import-list";
 /// Switches that the linker spells the same way.
 const LINKER_SWITCHES: &str = "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined";
 /// Switches that ask for what a static module is anyway, or that mean nothing for one.
-const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -rdynamic -static-libgcc -shared-libgcc \
-    -static-libstdc++ -fuse-linker-plugin -fno-use-linker-plugin -ffat-lto-objects -fno-fat-lto-objects";
+const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -rdynamic -export-dynamic -static-libgcc -shared-libgcc \
+    -static-libstdc++ -static-libgfortran -static-libquadmath -static-libubsan -fuse-linker-plugin -fno-use-linker-plugin -ffat-lto-objects -fno-fat-lto-objects";
 /// Switches with which GCC does not link, and prefixes of more.
 const NO_LINK_SWITCHES: &str = "-c -S -E -M -MM -r -fsyntax-only -### --version --help --target-help \
     -dumpversion -dumpfullversion -dumpmachine -dumpspecs";
 const NO_LINK_PREFIXES: &str = "-print- --print- --help=";
-/// The families of options that concern compiling, apart from the members that `link_effect` lists.
+/// The families of options that concern compiling, apart from the members that `why_refused` lists.
 const COMPILER_PREFIXES: &str = "-f -m -W -O -g -D -U -I -i -M -std= --std= --param= --target= -pedantic --pedantic \
-    -nostdinc -save-temps -Qunused-arguments --gcc-toolchain=";
-const COMPILER_SWITCHES: &str = "-w -v -pipe -ansi -trigraphs -H -C -P -undef -no-canonical-prefixes";
+    -nostdinc -save-temps -Qunused-arguments --gcc-toolchain= --gcc-install-dir= -specs= -stdlib= -rtlib= --rtlib= -unwindlib= --unwindlib= -J";
+const COMPILER_SWITCHES: &str =
+    "-w -v -pipe -ansi -trigraphs -H -C -P -undef -no-canonical-prefixes --coverage -cpp -nocpp";
+/// The families that have no bearing on a link.
+const NOT_FOR_LINK_PREFIXES: &str = "-W -D -U -I -i -M -J -g -std --std -pedantic --pedantic -save-temps -v";
 
 const SIDE_FILE_PREFIXES: &str =
     "--coverage -ftest-coverage -fprofile- -gsplit-dwarf -save-temps -fstack-usage -fdump- -fcallgraph-info";
@@ -53,6 +57,15 @@ pub struct SourceFile {
     pub language: Option<OsString>,
 }
 
+impl SourceFile {
+    pub fn is_fortran(&self) -> bool {
+        match &self.language {
+            Some(language) => language.as_bytes().starts_with(b"f"),
+            None => SourceKind::of(&self.path) == Some(SourceKind::Fortran),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Arguments {
     /// From `--target`.
@@ -61,10 +74,12 @@ pub struct Arguments {
     pub items: Vec<Item>,
     pub sources: Vec<SourceFile>,
     pub output: Option<PathBuf>,
-    /// From `-B`.
-    pub system_directories: Vec<PathBuf>,
-    /// Libraries and start files that flags imply, as values of `-l`.
-    pub implied_libraries: Vec<&'static str>,
+    /// Those of the compiler's flags that may change how it links.
+    pub link_flags: Vec<OsString>,
+    /// Every file that is named as an input, of any kind.
+    pub files: Vec<PathBuf>,
+    /// From `-MF`.
+    pub dependency_file: Option<PathBuf>,
     /// Whether any file, library or linker option was named.
     pub has_link_input: bool,
     pub stops_before_link: bool,
@@ -83,6 +98,7 @@ impl Arguments {
         let mut parsed = Self::default();
         let mut arguments = arguments.into_iter();
         while let Some(argument) = arguments.next() {
+            let (argument, attached) = shorten(argument);
             let text = argument.to_string_lossy().into_owned();
             // Bitcode is of no use to the linker, and without it the code means the same.
             if text.starts_with("-flto") || listed(IGNORED_SWITCHES, &text) {
@@ -98,7 +114,9 @@ impl Arguments {
             parsed.for_system.push(argument.clone());
             let takes_value = [COMPILER_VALUES, LINKER_VALUES, "-o -x -B -Xlinker --sysroot"];
             if takes_value.iter().any(|list| listed(list, &text)) {
-                let value = arguments.next().ok_or_else(|| Error::Usage(format!("{text} needs a value")))?;
+                let value = attached
+                    .or_else(|| arguments.next())
+                    .ok_or_else(|| Error::Usage(format!("{text} needs a value")))?;
                 parsed.for_system.push(value.clone());
                 parsed.add_with_value(&text, value);
             } else if text.len() > 1 && text.starts_with('-') {
@@ -122,6 +140,10 @@ impl Arguments {
         }
     }
 
+    pub fn has_fortran(&self) -> bool {
+        self.sources.iter().any(SourceFile::is_fortran)
+    }
+
     pub fn has_flag(&self, flag: &str) -> bool {
         self.compiler_flags.iter().any(|given| given == flag)
     }
@@ -137,6 +159,7 @@ impl Arguments {
 
     fn add_file(&mut self, path: OsString) {
         self.has_link_input = true;
+        self.files.push(PathBuf::from(&path));
         if self.language.is_some() || SourceKind::of(path.as_ref()).is_some() {
             self.items.push(Item::Source(self.sources.len()));
             self.sources.push(SourceFile { path: path.into(), language: self.language.clone() });
@@ -158,17 +181,12 @@ impl Arguments {
                 self.stops_before_link |= value.as_bytes().ends_with(b"-header");
                 self.language = (value != "none").then_some(value);
             }
-            "-B" => {
-                self.system_directories.push(PathBuf::from(&value));
+            "-B" | "--sysroot" | "-specs" | "-target" => {
+                self.link_flags.extend([name.into(), value.clone()]);
                 self.compiler_flags.extend([name.into(), value]);
             }
             "-Xlinker" => {
                 self.has_link_input = true;
-                self.add_for_linker(value);
-            }
-            "--sysroot" => {
-                self.compiler_flags.extend([name.into(), value.clone()]);
-                self.add_for_linker(name);
                 self.add_for_linker(value);
             }
             _ if listed(LINKER_VALUES, name) => {
@@ -176,7 +194,12 @@ impl Arguments {
                 self.add_for_linker(name);
                 self.add_for_linker(value);
             }
-            _ => self.compiler_flags.extend([name.into(), value]),
+            _ => {
+                if name == "-MF" {
+                    self.dependency_file = Some(PathBuf::from(&value));
+                }
+                self.compiler_flags.extend([name.into(), value]);
+            }
         }
     }
 
@@ -196,51 +219,38 @@ impl Arguments {
             self.shared = true;
         } else if text == "-pthread" {
             self.add_for_linker(text);
+            self.link_flags.push(text.into());
             self.compiler_flags.push(argument);
-        } else if let Some(name) = long_with_value.filter(|&name| name == "--sysroot" || listed(LINKER_VALUES, name)) {
+        } else if let Some(name) = long_with_value.filter(|&name| listed(LINKER_VALUES, name)) {
             self.add_with_value(name, after(&format!("{name}=")));
-        } else if let Some(name) =
-            ["-l", "-L", "-o", "-x", "-B", "-T", "-z"].into_iter().find(|name| text.starts_with(name))
+        } else if let Some(name) = ["-l", "-L", "-o", "-x", "-B", "-T", "-z", "-u", "-e", "-MF"]
+            .into_iter()
+            .find(|name| text.starts_with(name) && !prefixed("-undef -unwindlib -emit- -export-", text))
         {
             self.add_with_value(name, after(name));
         } else if !text.starts_with("-fuse-ld=") {
-            match link_effect(text) {
-                Ok(libraries) => self.implied_libraries.extend(libraries),
-                Err(reason) => drop(self.refusal.get_or_insert(format!("`{}` {reason}", printable(text)))),
+            if let Some(reason) = why_refused(text) {
+                self.refusal.get_or_insert(format!("`{}` {reason}", printable(text)));
             }
+            self.link_flags.extend(
+                (!prefixed(NOT_FOR_LINK_PREFIXES, text) || text.starts_with("-stdlib")).then(|| argument.clone()),
+            );
             self.compiler_flags.push(argument);
         }
         Ok(())
     }
 }
 
-/// What a compiler option adds to a link, or why it cannot be linked.
-fn link_effect(flag: &str) -> Result<&'static [&'static str], &'static str> {
+/// Why a compiler option cannot be linked, if it cannot. What the others add to a link, the compiler says itself.
+fn why_refused(flag: &str) -> Option<&'static str> {
     let sanitizers = flag.strip_prefix("-fsanitize=").unwrap_or_default();
-    Ok(match flag {
-        "-ffast-math" | "-Ofast" | "-funsafe-math-optimizations" => &[":crtfastmath.o"],
-        "-mpc32" => &[":crtprec32.o"],
-        "-mpc64" => &[":crtprec64.o"],
-        "-mpc80" => &[":crtprec80.o"],
-        "-fopenmp" | "-fopenacc" => &["gomp"],
-        "-fgnu-tm" => &["itm"],
-        "-stdlib=libc++" => &["c++", "c++abi"],
-        "-stdlib=libstdc++" => &[],
-        "--coverage" | "-fprofile-arcs" => &["gcov"],
-        _ if flag.starts_with("-fprofile-generate") => &["gcov"],
-        "-p" | "-pg" => {
-            return Err("needs a profiling signal, which a sandbox does not get; use perf");
-        }
-        "-fsplit-stack" => {
-            return Err("needs the linker to change code, which it never does; leave it out");
-        }
+    Some(match flag {
+        "-p" | "-pg" => "needs a profiling signal, which a sandbox does not get; use perf",
+        "-fsplit-stack" => "needs the linker to change code, which it never does; leave it out",
         _ if sanitizers.split(',').any(|name| listed("address hwaddress thread leak memory", name)) => {
-            return Err("needs more address space than a sandbox has; use it in a native build");
+            "needs more address space than a sandbox has; use it in a native build"
         }
-        _ if !sanitizers.is_empty() => &["ubsan", "stdc++"],
-        _ if listed(COMPILER_SWITCHES, flag) || prefixed(COMPILER_PREFIXES, flag) => &[],
-        _ => {
-            return Err("is not an option that Halite knows, and it could change the link; leave it out");
-        }
+        _ if listed(COMPILER_SWITCHES, flag) || prefixed(COMPILER_PREFIXES, flag) => return None,
+        _ => "is not an option that Halite knows, and it could change the link; leave it out",
     })
 }

@@ -4,16 +4,19 @@
 //! the system compiler's job alone.
 
 mod arguments;
+mod long_options;
+mod outputs;
 
 use self::arguments::{Arguments, Item, SourceFile};
-use crate::compiler::{Compiler, Language};
+use crate::compiler::Compiler;
 use crate::error::{Error, Result};
-use crate::sources::needs_halite;
+use crate::language::Language;
+use crate::sources::{compile_all, needs_halite};
+use crate::system::follow;
 use halite_linker::{
-    Collect, CommandLine, FileMode, Input, Source, Target, expand_response_files, is_shared_library_name, printable,
+    Collect, CommandLine, FileMode, ResponseFiles, Source, Target, is_shared_library_name, printable,
     system_directories, write_file,
 };
-use rayon::prelude::*;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -23,18 +26,16 @@ use std::process::{ExitCode, ExitStatus};
 ///
 /// Returns the system compiler's status if the job was that compiler's alone.
 pub fn run_driver(language: Language, arguments: Vec<OsString>) -> Result<ExitCode> {
-    let expanded = expand_response_files(arguments.iter().cloned())?;
-    if is_for_cargo_itself(&expanded) {
-        return Compiler::new(language, None, Target::X86_64).run(&arguments).map(exit_code);
+    let expanded = ResponseFiles::expand(arguments.iter().cloned())?;
+    if is_for_cargo_itself(&expanded.arguments) {
+        return Compiler::new(language, None, Target::default()).run(&arguments).map(exit_code);
     }
-    let parsed = Arguments::parse(expanded)?;
+    let mut parsed = Arguments::parse(expanded.arguments)?;
+    parsed.files.extend(expanded.paths);
+    let is_all_fortran = parsed.has_fortran() && parsed.sources.iter().all(SourceFile::is_fortran);
+    let language = if is_all_fortran && parsed.stops_before_link { Language::Fortran } else { language };
     let compiler = Compiler::new(language, None, parsed.target);
-    if let Some(Ok(existing)) = parsed.output.as_deref().map(Path::canonicalize)
-        && existing.is_file()
-        && parsed.sources.iter().any(|source| source.path.canonicalize().is_ok_and(|path| path == existing))
-    {
-        return Err(Error::Usage("the output is one of the source files; choose another".to_owned()));
-    }
+    outputs::check(&compiler, &parsed, &[parsed.output.as_deref(), parsed.dependency_file.as_deref()])?;
     if parsed.wants_objects && parsed.sources.iter().any(|source| needs_halite(&source.path)) {
         compile_only(&compiler, &parsed)?;
         return Ok(ExitCode::SUCCESS);
@@ -42,7 +43,7 @@ pub fn run_driver(language: Language, arguments: Vec<OsString>) -> Result<ExitCo
     if parsed.stops_before_link || !parsed.has_link_input {
         return compiler.run(&parsed.for_system).map(exit_code);
     }
-    compile_and_link(language, &compiler, &parsed)?;
+    compile_and_link(&compiler, &parsed)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -76,33 +77,25 @@ fn compile_only(compiler: &Compiler, parsed: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments) -> Result<()> {
+fn compile_and_link(compiler: &Compiler, parsed: &Arguments) -> Result<()> {
     if let Some(refusal) = &parsed.refusal {
         return Err(Error::Usage(refusal.clone()));
     }
     let output = parsed.output.as_deref().unwrap_or(Path::new("a.out"));
-    let objects: Vec<_> = parsed.sources.par_iter().map(|source| compile(compiler, parsed, source, output)).collect();
-    let objects = objects.into_iter().collect::<Result<Vec<_>>>()?;
+    let objects =
+        compile_all(&parsed.sources, parsed.has_fortran(), |source| compile(compiler, parsed, source, output))?;
 
-    let mut link = link_command(parsed, &objects)?;
+    let mut link = link_command(compiler, parsed, &objects)?;
     if link.wants_version {
         println!("{}", CommandLine::VERSION);
-        if link.inputs.is_empty() {
+        if !link.has_inputs() {
             return Ok(());
         }
     }
     // libtool passes -nostdlib for a C++ shared library, meaning to name the system's files itself.
-    if language == Language::Cxx && parsed.shared && is_shared_library_name(output) {
+    if compiler.language == Language::Cxx && parsed.shared && is_shared_library_name(output) {
         (link.options.start_files, link.options.default_libraries) = (true, true);
     }
-    link.inputs.extend(parsed.implied_libraries.iter().map(Input::library));
-    if link.options.default_libraries {
-        link.inputs.extend(language.libraries(link.options.target));
-    }
-    let library_path = std::env::var_os("LIBRARY_PATH");
-    link.options.search_directories.extend(library_path.iter().flat_map(std::env::split_paths));
-    link.options.system_directories.clone_from(&parsed.system_directories);
-    compiler.add_directories(&mut link.options)?;
     if parsed.has_flag("-v") {
         // CMake learns where the system's libraries are from a line that starts with `ld`.
         let directories = system_directories(&link.options);
@@ -110,11 +103,14 @@ fn compile_and_link(language: Language, compiler: &Compiler, parsed: &Arguments)
             directories.iter().map(|path| format!("-L{}", printable(path.as_os_str().as_bytes()))).collect();
         eprintln!("ld searches {}", flags.join(" "));
     }
-    Ok(link.link_to(link.output.as_deref().unwrap_or(output))?)
+    let output = link.output.as_deref().unwrap_or(output);
+    outputs::check(compiler, parsed, &[Some(output), link.map_file.as_deref(), link.dependency_file.as_deref()])?;
+    Ok(link.link_to(output)?)
 }
 
 fn compile(compiler: &Compiler, parsed: &Arguments, source: &SourceFile, output: &Path) -> Result<Vec<u8>> {
-    let mut flags = parsed.compiler_flags.clone();
+    let fortran = source.is_fortran().then(|| Compiler::new(Language::Fortran, None, parsed.target));
+    let (compiler, mut flags) = (fortran.as_ref().unwrap_or(compiler), parsed.compiler_flags.clone());
     // The compiler would name the dependency file, its target and any other side files after the temporary object.
     if parsed.has_flag("-MD") || parsed.has_flag("-MMD") {
         let has =
@@ -145,9 +141,18 @@ fn compile(compiler: &Compiler, parsed: &Arguments, source: &SourceFile, output:
     }
 }
 
-fn link_command<'a>(parsed: &Arguments, objects: &'a [Vec<u8>]) -> Result<CommandLine<'a>> {
+fn link_command<'a>(compiler: &Compiler, parsed: &Arguments, objects: &'a [Vec<u8>]) -> Result<CommandLine<'a>> {
     let mut link = CommandLine::default();
-    link.options.target = parsed.target;
+    // The objects of a C++ link may have come from the C compiler.
+    let c = Compiler::new(Language::C, None, parsed.target);
+    let may_have_c = compiler.language == Language::Cxx && c.is_chosen() && parsed.files.len() > parsed.sources.len();
+    let fortran = parsed.has_fortran().then(|| Compiler::new(Language::Fortran, None, parsed.target));
+    follow(
+        compiler,
+        &Vec::from_iter(may_have_c.then_some(c).into_iter().chain(fortran)),
+        &parsed.link_flags,
+        &mut link,
+    )?;
     link.options.collect = Collect::ArchiveMembers;
     // A shared library may leave functions to whoever loads it.
     link.options.library = parsed.shared;

@@ -4,7 +4,7 @@ use crate::error::{Error, Result, printable, printable_path};
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The largest text file, and the most that all response files may hold together.
 const MAX_TEXT_SIZE: usize = 64 << 20;
@@ -52,30 +52,36 @@ pub fn read_symbol_list(path: &Path) -> Result<Vec<String>> {
 
 /// Replaces each `@FILE` by the arguments in that file, quoted as for GCC.
 pub fn expand_response_files(arguments: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>> {
-    let mut expansion = Expansion::default();
-    for argument in arguments {
-        expansion.add(argument, 0)?;
-    }
-    Ok(expansion.arguments)
+    Ok(ResponseFiles::expand(arguments)?.arguments)
 }
 
-#[derive(Default)]
-struct Expansion {
-    arguments: Vec<OsString>,
-    files: usize,
+/// Arguments in which each `@FILE` has been replaced.
+#[derive(Debug, Default)]
+pub struct ResponseFiles {
+    /// The result.
+    pub arguments: Vec<OsString>,
+    /// The files that were read.
+    pub paths: Vec<PathBuf>,
     size: usize,
 }
 
-impl Expansion {
+impl ResponseFiles {
+    /// Like [`expand_response_files`].
+    pub fn expand(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let mut expansion = Self::default();
+        arguments.into_iter().try_for_each(|argument| expansion.add(argument, 0))?;
+        Ok(expansion)
+    }
+
     fn add(&mut self, argument: OsString, depth: usize) -> Result<()> {
         let Some(name) = argument.as_bytes().strip_prefix(b"@") else {
             self.arguments.push(argument);
             return Ok(());
         };
         let text = read_text(Path::new(OsStr::from_bytes(name)))?;
-        self.files += 1;
+        self.paths.push(OsStr::from_bytes(name).into());
         self.size += text.len();
-        if depth >= MAX_RESPONSE_DEPTH || self.files > MAX_RESPONSE_FILES || self.size > MAX_TEXT_SIZE {
+        if depth >= MAX_RESPONSE_DEPTH || self.paths.len() > MAX_RESPONSE_FILES || self.size > MAX_TEXT_SIZE {
             let problem = format!(
                 "response files may nest {MAX_RESPONSE_DEPTH} deep, number {MAX_RESPONSE_FILES} and hold \
                  64 MiB; does this one name itself?"
@@ -87,7 +93,8 @@ impl Expansion {
     }
 }
 
-fn split_words(text: &[u8]) -> Option<Vec<OsString>> {
+/// Splits text at white space, with quotes and backslashes as for GCC. `None` if a quotation is not closed.
+pub fn split_words(text: &[u8]) -> Option<Vec<OsString>> {
     let mut words = Vec::new();
     let mut word: Option<Vec<u8>> = None;
     let mut quote = None;

@@ -1,7 +1,7 @@
 //! Reads an archive's members and the index of what they define.
 
 use crate::error::{Error, Result, printable};
-use crate::input::elf::{each_global, without_default_version};
+use crate::input::elf::{Global, each_global, without_default_version};
 use crate::input::file::File;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 use std::borrow::Cow;
@@ -47,10 +47,21 @@ impl<'data> Archive<'data> {
 
     /// Indexes objects that come with no index.
     pub fn of_members(members: Vec<Member<'data>>) -> Result<Self> {
+        Self::indexing(members, |_| true)
+    }
+
+    /// The same, without their hidden symbols.
+    pub fn of_visible(members: Vec<Member<'data>>) -> Result<Self> {
+        Self::indexing(members, |global| !global.is_hidden)
+    }
+
+    fn indexing(members: Vec<Member<'data>>, lists: fn(&Global) -> bool) -> Result<Self> {
         let mut index = Vec::new();
         for (number, Member { origin, bytes }) in members.iter().enumerate() {
             let id = MemberId(number as u64);
-            each_global(origin, bytes, |global| index.extend(global.is_defined.then_some((global.name, id))))?;
+            each_global(origin, bytes, |global| {
+                index.extend((global.is_defined && lists(&global)).then_some((global.name, id)))
+            })?;
         }
         Ok(Self { members: Members::Listed(members), index })
     }

@@ -3,35 +3,29 @@
 //! Build systems make `libfoo.so` and then link their programs against it. A sandbox loads nothing at run time, so such
 //! a module carries the objects that it was made from, and those of the libraries that it was linked against, in a
 //! section that is not loaded. The later link takes them and binds their symbols as a dynamic linker would: hidden ones
-//! stay within their library, and visible ones give way to the program's.
+//! stay within their library, protected ones serve it whatever else is defined, and the rest give way to the program's.
 //!
 //! The section is a list of records. Each has a byte that is 1 if the object is linked only on demand, the 64-bit
-//! identity of its library, and then its name and its contents, each after a 64-bit length.
+//! identity of its library, and then its name and its contents, each after a 64-bit length. A library comes before
+//! those that it uses.
 
 use crate::error::{Error, Result, printable};
 use crate::input::archive::Member;
-use crate::input::elf::{Header, Header32, LE, each_global, is_32_bit};
+use crate::input::elf::{Header, Header32, LE, is_32_bit};
 use crate::input::file::File;
 use indexmap::IndexMap;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, elf};
-use rustc_hash::FxHashSet;
 use std::path::Path;
 
 pub const SECTION: &[u8] = b".halite.inputs";
 
-/// The symbols that only one library's objects can see.
-pub struct Scope<'data> {
-    /// The same for every copy of the library.
-    pub identity: u64,
-    pub private: FxHashSet<&'data [u8]>,
-}
-
 /// A library that a module carries.
 pub struct Library<'data> {
-    pub scope: Scope<'data>,
+    /// The same for every copy of the library.
+    pub identity: u64,
     pub objects: Vec<Member<'data>>,
-    /// What it took from archives.
+    /// What it took from archives that stand for other shared libraries.
     pub on_demand: Vec<Member<'data>>,
 }
 
@@ -51,25 +45,16 @@ fn find_in<H: FileHeader<Endian = LittleEndian>>(bytes: &[u8]) -> Option<&[u8]> 
     header.sections(LE, bytes).ok()?.section_by_name(LE, SECTION)?.1.data(LE, bytes).ok()
 }
 
+/// The libraries in the section of `file`, each before those that it uses.
 pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Vec<Library<'data>>> {
     let mut libraries = IndexMap::new();
     while let Some(&is_on_demand) = packed.split_off_first() {
         let record = take_record(&mut packed);
         let (identity, name, bytes) = record.ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
         let member = Member { origin: format!("{}({})", file.name, printable(name)).into(), bytes };
-        let library = libraries.entry(identity).or_insert_with(|| Library {
-            scope: Scope { identity, private: FxHashSet::default() },
-            objects: Vec::new(),
-            on_demand: Vec::new(),
-        });
-        if is_on_demand == 1 {
-            library.on_demand.push(member);
-        } else {
-            each_global(&member.origin, bytes, |global| {
-                library.scope.private.extend((global.is_defined && global.is_private).then_some(global.name));
-            })?;
-            library.objects.push(member);
-        }
+        let library =
+            libraries.entry(identity).or_insert(Library { identity, objects: Vec::new(), on_demand: Vec::new() });
+        if is_on_demand == 1 { &mut library.on_demand } else { &mut library.objects }.push(member);
     }
     Ok(libraries.into_values().collect())
 }

@@ -6,7 +6,7 @@
 use crate::error::{Error, Result, printable};
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
-use object::{LittleEndian, SectionIndex, pod};
+use object::{LittleEndian, pod};
 use std::mem::offset_of;
 
 pub const LE: LittleEndian = LittleEndian;
@@ -14,6 +14,9 @@ pub type Header = FileHeader64<LittleEndian>;
 pub type Header32 = FileHeader32<LittleEndian>;
 pub type RawSymbol = elf::Sym64<LittleEndian>;
 pub type Rela = elf::Rela64<LittleEndian>;
+
+/// `SHN_X86_64_LCOMMON`: a common symbol of the medium or large code model.
+pub const LARGE_COMMON: u16 = 0xff02;
 
 /// The tables of a relocatable file.
 pub struct Tables<'data, H: FileHeader = Header> {
@@ -49,8 +52,14 @@ pub struct Global<'data> {
     pub is_defined: bool,
     pub is_weak: bool,
     pub is_ifunc: bool,
-    /// It is hidden, and in no COMDAT group, which the whole link would share.
-    pub is_private: bool,
+    /// It is a tentative definition, which shares its room with others.
+    pub is_common: bool,
+    pub is_function: bool,
+    pub is_variable: bool,
+    /// The dynamic linker would give the whole process one definition of it, whatever a library asks.
+    pub is_unique: bool,
+    pub is_hidden: bool,
+    pub is_protected: bool,
     /// Where its `st_other` is in the file.
     pub visibility_offset: usize,
 }
@@ -71,10 +80,6 @@ fn visit_globals<'data, H: FileHeader<Endian = LittleEndian>>(
     mut visit: impl FnMut(Global<'data>),
 ) -> Result<()> {
     let tables = Tables::<H>::parse(origin, bytes)?;
-    let is_grouped = |symbol: &H::Sym| {
-        let section = tables.sections.section(SectionIndex(symbol.st_shndx(LE).into()));
-        section.is_ok_and(|section| section.sh_flags(LE).into() & u64::from(elf::SHF_GROUP) != 0)
-    };
     for global in tables.globals() {
         let (_, name, symbol) = global.map_err(|cause| Error::damaged(origin, cause))?;
         visit(Global {
@@ -82,11 +87,31 @@ fn visit_globals<'data, H: FileHeader<Endian = LittleEndian>>(
             is_defined: !symbol.is_undefined(LE),
             is_weak: symbol.is_weak(),
             is_ifunc: symbol.st_type() == elf::STT_GNU_IFUNC,
-            is_private: is_hidden(symbol) && !is_grouped(symbol),
+            is_common: matches!(symbol.st_shndx(LE), elf::SHN_COMMON | LARGE_COMMON),
+            is_function: matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC),
+            is_variable: matches!(symbol.st_type(), elf::STT_OBJECT | elf::STT_COMMON | elf::STT_TLS),
+            is_unique: symbol.st_bind() == elf::STB_GNU_UNIQUE,
+            is_hidden: is_hidden(symbol),
+            is_protected: symbol.st_visibility() == elf::STV_PROTECTED,
             visibility_offset: std::ptr::from_ref(symbol).addr() - bytes.as_ptr().addr() + visibility_field,
         });
     }
     Ok(())
+}
+
+/// Whether an object says that its code runs instructions on the stack.
+pub fn wants_executable_stack(origin: &str, bytes: &[u8]) -> Result<bool> {
+    fn look<H: FileHeader<Endian = LittleEndian>>(tables: Tables<H>) -> bool {
+        tables.sections.iter().any(|section| {
+            section.sh_flags(LE).into() == u64::from(elf::SHF_EXECINSTR)
+                && tables.sections.section_name(LE, section) == Ok(b".note.GNU-stack")
+        })
+    }
+    Ok(if is_32_bit(bytes) {
+        look::<Header32>(Tables::parse(origin, bytes)?)
+    } else {
+        look::<Header>(Tables::parse(origin, bytes)?)
+    })
 }
 
 pub fn is_32_bit(bytes: &[u8]) -> bool {

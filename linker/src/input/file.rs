@@ -37,8 +37,11 @@ pub struct File<'data> {
     pub name: String,
     pub bytes: Bytes<'data>,
     pub whole_archive: bool,
-    /// The linker added it by itself.
+    pub as_needed: bool,
+    /// It is one of the start files and libraries that every link has, and the user did not name it.
     pub is_system: bool,
+    /// A native link would have taken a shared library in its place.
+    pub stands_for_shared: bool,
     /// The members of a thin archive, by name.
     pub thin_members: FxHashMap<Vec<u8>, Bytes<'data>>,
 }

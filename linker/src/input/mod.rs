@@ -1,6 +1,7 @@
 //! The first phase: finds the input files, opens them, and reads the formats that they come in.
 
 pub mod archive;
+mod binary;
 pub mod carried;
 pub mod elf;
 pub mod file;
@@ -8,5 +9,5 @@ mod open;
 mod script;
 mod search;
 
-pub use open::open;
+pub use open::{Files, Step, open};
 pub use search::system_directories;

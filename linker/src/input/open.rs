@@ -1,15 +1,16 @@
 //! Opens the inputs: finds libraries, adds the system's files and expands linker scripts.
 
 use crate::error::{Error, Result, printable, printable_path};
+use crate::input::binary;
 use crate::input::file::{Bytes, File, read};
-use crate::input::script;
+use crate::input::script::{self, Entry};
 use crate::input::search::SearchPath;
-use crate::libc::{DEFAULT_LIBRARIES, FIRST_START_FILES, LAST_START_FILES};
+use crate::libc;
 use crate::options::{Input, Options, Source};
 use crate::target::SupportLibrary;
 use object::archive::THIN_MAGIC;
 use object::read::archive::ArchiveFile;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,65 +18,90 @@ use std::path::{Path, PathBuf};
 /// How many linker scripts one input may lead to.
 const MAX_SCRIPTS: usize = 64;
 
-/// The inputs in link order.
+/// The open inputs.
+#[derive(Default)]
 pub struct Files<'data> {
     pub files: Vec<File<'data>>,
+    /// The order in which the link meets them. An archive may come up several times.
+    pub steps: Vec<Step>,
     /// Every path that was read.
     pub paths: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    /// An index into [`Files::files`].
+    File(usize),
+    StartGroup,
+    EndGroup,
 }
 
 pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'data>> {
     let mut opener = Opener {
         options,
         search: SearchPath::new(options),
-        opened: Files { files: Vec::new(), paths: Vec::new() },
-        archives: FxHashSet::default(),
-        has_support_library: false,
+        opened: Files::default(),
+        archives: FxHashMap::default(),
         scripts: 0,
     };
     let support = options.descriptor().support.as_ref();
+    let wants_system = options.start_files || options.default_libraries;
+    let usual = (wants_system && options.compiler_files.is_none() && support.is_none()).then(libc::usual_files);
+    let system = options.compiler_files.as_ref().or(usual.as_ref());
+
     if let Some(support) = support.filter(|_| options.start_files) {
         opener.add_support("Halite's start file", support.start_file)?;
-    } else if options.start_files {
-        opener.add_start_files(&FIRST_START_FILES)?;
-        opener.mark_as_system(0);
     }
+    system.iter().flat_map(|system| &system.before).try_for_each(|input| opener.add_from_system(input))?;
     for input in inputs {
         opener.scripts = 0;
-        opener.add(input)?;
+        opener.add(input, Kind::default())?;
     }
-    let first_system_file = opener.opened.files.len();
-    if options.default_libraries && support.is_some() {
-        opener.add(&Input::library("c"))?;
-    } else if options.default_libraries {
-        opener.scripts = 0;
-        for name in DEFAULT_LIBRARIES {
-            opener.add(&Input::library(name))?;
-        }
+    system.iter().flat_map(|system| &system.after).try_for_each(|input| opener.add_from_system(input))?;
+    if options.default_libraries {
+        // A compiler leaves it to the user to ask for the maths library, but a module always has it.
+        opener.add(&Input::library("m"), Kind::SYSTEM)?;
     }
-    if options.start_files && support.is_none() {
-        opener.add_start_files(&LAST_START_FILES)?;
-    }
-    opener.mark_as_system(first_system_file);
     Ok(opener.opened)
+}
+
+/// What an input passes on to the files that it leads to. [`File`] explains the fields.
+#[derive(Clone, Copy, Default)]
+struct Kind {
+    is_system: bool,
+    stands_for_shared: bool,
+}
+
+impl Kind {
+    const SYSTEM: Self = Self { is_system: true, stands_for_shared: true };
 }
 
 struct Opener<'a, 'data> {
     options: &'a Options,
     search: SearchPath<'a>,
     opened: Files<'data>,
-    /// An archive serves every input before and after it, so naming it again changes nothing.
-    archives: FxHashSet<(PathBuf, bool)>,
-    has_support_library: bool,
+    /// The archives that are open, by path and by whether they are taken whole.
+    archives: FxHashMap<(PathBuf, bool), usize>,
     scripts: usize,
 }
 
 impl<'data> Opener<'_, 'data> {
-    fn add_start_files(&mut self, names: &[&str]) -> Result<()> {
-        for name in names {
-            self.add(&Input::file(self.search.start_file(name)?))?;
+    /// Adds a start file or library that the compiler names, unless the options or the target leave it out.
+    fn add_from_system(&mut self, input: &Input<'data>) -> Result<()> {
+        self.scripts = 0;
+        let is_base = libc::is_base(&input.source);
+        // The support library replaces these.
+        if !self.options.descriptor().has_system_libraries() && (is_base || *input == Input::library("stdc++")) {
+            return Ok(());
         }
-        Ok(())
+        match &input.source {
+            Source::File(path) if path.extension() == Some("o".as_ref()) => match self.options.start_files {
+                true => self.add(&Input::file(self.search.start_file(path)?), Kind::SYSTEM),
+                false => Ok(()),
+            },
+            _ if self.options.default_libraries => self.add(input, Kind { is_system: is_base, ..Kind::SYSTEM }),
+            _ => Ok(()),
+        }
     }
 
     fn add_support(&mut self, name: &str, bytes: &'static [u8]) -> Result<()> {
@@ -83,47 +109,59 @@ impl<'data> Opener<'_, 'data> {
             let remedy = "this Halite was built without GCC; install gcc, and then Halite again".to_owned();
             return Err(Error::NotFound { name: format!("the support library for {}", self.options.target), remedy });
         }
-        let first = self.opened.files.len();
-        self.add(&Input::memory(name, bytes))?;
-        self.mark_as_system(first);
-        Ok(())
+        self.add(&Input::memory(name, bytes), Kind::SYSTEM)
     }
 
-    fn mark_as_system(&mut self, first: usize) {
-        self.opened.files[first..].iter_mut().for_each(|file| file.is_system = true);
-    }
-
-    fn add(&mut self, input: &Input<'data>) -> Result<()> {
-        let whole_archive = input.whole_archive;
-        let file =
-            |name, bytes| File { name, bytes, whole_archive, is_system: false, thin_members: FxHashMap::default() };
-        let path = match &input.source {
-            Source::File(path) => path.clone(),
-            Source::Library(name)
-                if let Some(support) = &self.options.descriptor().support
-                    && SupportLibrary::NAMES.iter().any(|own| name == own) =>
-            {
-                let is_first = !std::mem::replace(&mut self.has_support_library, true);
-                return if is_first { self.add_support("Halite's support library", support.archive) } else { Ok(()) };
+    fn add(&mut self, input: &Input<'data>, kind: Kind) -> Result<()> {
+        let (name, bytes) = match &input.source {
+            Source::File(path) => return self.add_file(path, input, kind),
+            Source::Library(name) => return self.add_library(name, input, kind),
+            Source::Memory { name, bytes } => (printable(name), Bytes::Borrowed(bytes)),
+            Source::Binary(path) => {
+                let object = binary::object_of(path, &self.read(path)?, self.options.target);
+                let name = printable_path(path);
+                (name.clone(), Bytes::Owned(object.map_err(|problem| Error::input(&name, problem))?))
             }
-            Source::Library(name) => self.search.library(name)?,
-            Source::Memory { name, bytes } => {
-                self.opened.files.push(file(printable(name), Bytes::Borrowed(bytes)));
+            Source::StartGroup | Source::EndGroup => {
+                let step = if input.source == Source::StartGroup { Step::StartGroup } else { Step::EndGroup };
+                self.opened.steps.push(step);
                 return Ok(());
             }
         };
-        if self.archives.contains(&(path.clone(), whole_archive)) {
+        self.push(file(name, bytes, input, kind));
+        Ok(())
+    }
+
+    fn push(&mut self, file: File<'data>) {
+        self.opened.steps.push(Step::File(self.opened.files.len()));
+        self.opened.files.push(file);
+    }
+
+    fn add_library(&mut self, name: &OsStr, input: &Input<'data>, mut kind: Kind) -> Result<()> {
+        if let Some(support) = &self.options.descriptor().support
+            && SupportLibrary::NAMES.iter().any(|own| name == *own)
+        {
+            return self.add_support("Halite's support library", support.archive);
+        }
+        let path = self.search.library(name)?;
+        kind.stands_for_shared = kind.stands_for_shared || libc::is_base(&input.source) || self.search.has_shared(name);
+        self.add_file(&path, input, kind)
+    }
+
+    fn add_file(&mut self, path: &Path, input: &Input<'data>, kind: Kind) -> Result<()> {
+        let key = (path.to_owned(), input.whole_archive);
+        if let Some(&index) = self.archives.get(&key) {
+            self.opened.steps.push(Step::File(index));
             return Ok(());
         }
-        let mut file = file(printable_path(&path), self.read(&path)?);
-        let directory = path.parent().unwrap_or(Path::new(""));
+        let mut file = file(printable_path(path), self.read(path)?, input, kind);
         if file.is_archive() {
-            self.read_thin_members(&mut file, directory)?;
-            self.archives.insert((path, whole_archive));
+            self.read_thin_members(&mut file, path.parent().unwrap_or(Path::new("")))?;
+            self.archives.insert(key, self.opened.files.len());
         } else if script::is_script(&file.bytes) {
-            return self.expand_script(&file, directory);
+            return self.expand_script(&file, path, kind);
         }
-        self.opened.files.push(file);
+        self.push(file);
         Ok(())
     }
 
@@ -142,20 +180,31 @@ impl<'data> Opener<'_, 'data> {
         Ok(())
     }
 
-    fn expand_script(&mut self, script: &File, directory: &Path) -> Result<()> {
+    fn expand_script(&mut self, script: &File, path: &Path, kind: Kind) -> Result<()> {
         self.scripts += 1;
         if self.scripts > MAX_SCRIPTS {
             let problem = format!("more than {MAX_SCRIPTS} nested linker scripts; does one name itself?");
             return Err(Error::input(&script.name, problem));
         }
         let text = String::from_utf8_lossy(&script.bytes);
-        for name in script::inputs(&text).map_err(|problem| Error::input(&script.name, problem))? {
-            let source = match name.strip_prefix("-l") {
-                Some(library) => Source::Library(library.into()),
-                None if directory.join(name).is_file() => Source::File(directory.join(name)),
-                None => Source::File(self.search.find(name.as_ref()).unwrap_or(name.into())),
+        for entry in script::entries(&text).map_err(|problem| Error::input(&script.name, problem))? {
+            let (source, as_needed) = match entry {
+                Entry::Input { name, as_needed } => match name.strip_prefix("-l") {
+                    Some(library) => (Source::Library(library.into()), as_needed),
+                    None => (Source::File(self.search.named_by_script(name.as_ref(), path)), as_needed),
+                },
+                Entry::StartGroup => (Source::StartGroup, false),
+                Entry::EndGroup => (Source::EndGroup, false),
+                Entry::Directory(directory) => {
+                    self.search.add_directory(directory.as_ref());
+                    continue;
+                }
             };
-            self.add(&Input { source, whole_archive: script.whole_archive })?;
+            let input = Input { source, whole_archive: script.whole_archive, as_needed: as_needed || script.as_needed };
+            self.add(&input, kind).map_err(|error| match error {
+                Error::Io { .. } => Error::input(&script.name, format!("{error}; this linker script names it")),
+                error => error,
+            })?;
         }
         Ok(())
     }
@@ -164,4 +213,9 @@ impl<'data> Opener<'_, 'data> {
         self.opened.paths.push(path.to_owned());
         read(path).map_err(|cause| Error::reading(path, cause))
     }
+}
+
+fn file<'data>(name: String, bytes: Bytes<'data>, input: &Input, kind: Kind) -> File<'data> {
+    let (&Input { whole_archive, as_needed, .. }, Kind { is_system, stands_for_shared }) = (input, kind);
+    File { name, bytes, whole_archive, as_needed, is_system, stands_for_shared, thin_members: FxHashMap::default() }
 }

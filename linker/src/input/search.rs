@@ -1,7 +1,8 @@
 //! Finds libraries and the system's start files, without running a compiler.
 
-use crate::error::{Error, Result, printable, printable_path};
+use crate::error::{Error, Result, printable_path};
 use crate::input::{carried, file};
+use crate::libc;
 use crate::options::Options;
 use std::cell::OnceCell;
 use std::cmp::Reverse;
@@ -13,11 +14,15 @@ use std::path::{Path, PathBuf};
 pub fn system_directories(options: &Options) -> Vec<PathBuf> {
     let mut directories = options.system_directories.clone();
     let descriptor = options.descriptor();
-    for mut directory in gcc_directories(&options.sysroot) {
-        directory.extend(descriptor.gcc_subdirectory);
-        directories.push(directory);
+    if options.compiler_files.is_none() {
+        for mut directory in gcc_directories(&options.sysroot) {
+            directory.extend(descriptor.gcc_subdirectory);
+            directories.push(directory);
+        }
     }
-    directories.extend(descriptor.library_directories.iter().map(|directory| options.sysroot.join(directory)));
+    if !options.compiler_files.as_ref().is_some_and(|files| files.is_self_contained) {
+        directories.extend(descriptor.library_directories.iter().map(|directory| options.sysroot.join(directory)));
+    }
     directories.retain(|directory| directory.is_dir());
     directories
 }
@@ -25,76 +30,112 @@ pub fn system_directories(options: &Options) -> Vec<PathBuf> {
 /// The directories that a link searches. A link that needs none touches no file.
 pub struct SearchPath<'a> {
     options: &'a Options,
+    /// Those of `-L`.
+    named: Vec<PathBuf>,
     system: OnceCell<Vec<PathBuf>>,
+    /// Those that linker scripts have added so far.
+    from_scripts: Vec<PathBuf>,
 }
 
 impl<'a> SearchPath<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, system: OnceCell::new() }
+        let named = options.search_directories.iter().map(|directory| with_sysroot(directory, options)).collect();
+        Self { options, named, system: OnceCell::new(), from_scripts: Vec::new() }
+    }
+
+    pub fn add_directory(&mut self, directory: &Path) {
+        self.from_scripts.push(with_sysroot(directory, self.options));
     }
 
     fn system(&self) -> &[PathBuf] {
         self.system.get_or_init(|| system_directories(self.options))
     }
 
-    /// The first file of this name in any directory.
-    pub fn find(&self, name: &Path) -> Option<PathBuf> {
-        find_in(&self.options.search_directories, name).or_else(|| find_in(self.system(), name))
+    fn all(&self) -> impl Iterator<Item = &PathBuf> {
+        let system = std::iter::once_with(|| self.system()).flatten();
+        self.named.iter().chain(system).chain(&self.from_scripts)
     }
 
-    pub fn start_file(&self, name: &str) -> Result<PathBuf> {
-        find_in(self.system(), name.as_ref()).ok_or_else(|| self.not_found(name.as_ref()))
+    /// The first file of this name in any directory.
+    fn find(&self, name: &Path) -> Option<PathBuf> {
+        find_in(self.all(), name)
+    }
+
+    /// The start file to link for `path`, which is a bare name if the compiler did not find it.
+    pub fn start_file(&self, path: &Path) -> Result<PathBuf> {
+        let is_bare = path.components().count() == 1;
+        let found =
+            if is_bare { find_in(self.system(), path).ok_or_else(|| self.not_found(path))? } else { path.into() };
+        let better = found.file_name().and_then(libc::better_start_file).map(|name| found.with_file_name(name));
+        Ok(better.filter(|better| better.is_file()).unwrap_or(found))
     }
 
     /// The file that `-lNAME` means.
     pub fn library(&self, name: &OsStr) -> Result<PathBuf> {
-        let file = match name.as_bytes() {
-            [b':', exact @ ..] => exact.to_vec(),
-            // The shared unwinder, which rustc asks for, has this static twin.
-            b"gcc_s" => b"libgcc_eh.a".to_vec(),
-            name => [b"lib", name, b".a"].concat(),
-        };
-        let file = Path::new(OsStr::from_bytes(&file));
-        for directory in &self.options.search_directories {
-            let (archive, module) = (directory.join(file), directory.join(file).with_extension("so"));
-            if archive.is_file() {
-                return Ok(archive);
-            }
-            if file::read(&module).is_ok_and(|bytes| carried::find(&bytes).is_some()) {
-                return Ok(module);
-            }
+        if let Some(exact) = name.as_bytes().strip_prefix(b":").map(OsStr::from_bytes) {
+            return self.find(exact.as_ref()).ok_or_else(|| self.not_found(exact.as_ref()));
         }
-        find_in(self.system(), file).ok_or_else(|| self.not_found(file))
+        let archive = library_file(libc::static_name(name.as_bytes()), "a");
+        let in_directory = |directory: &PathBuf| {
+            let is_module = |path: &PathBuf| file::read(path).is_ok_and(|bytes| carried::find(&bytes).is_some());
+            find_in([directory], &archive)
+                .or_else(|| Some(directory.join(&archive).with_extension("so")).filter(is_module))
+        };
+        self.all().find_map(in_directory).ok_or_else(|| self.not_found(&archive))
+    }
+
+    /// Whether a native link would find a shared library for `-lNAME`.
+    pub fn has_shared(&self, name: &OsStr) -> bool {
+        self.find(&library_file(name.as_bytes(), "so")).is_some()
+    }
+
+    /// The file that the linker script at `script` means by `name`, by GNU ld's rules.
+    pub fn named_by_script(&self, name: &Path, script: &Path) -> PathBuf {
+        let sysroot = &self.options.sysroot;
+        if let Ok(relative) = name.strip_prefix("/") {
+            let real = sysroot.canonicalize().ok().zip(script.canonicalize().ok());
+            let is_inside = real.is_some_and(|(sysroot, script)| script.starts_with(sysroot));
+            return if is_inside { sysroot.join(relative) } else { name.into() };
+        }
+        let name = with_sysroot(name, self.options);
+        let near = [script.with_file_name(&name), name.clone()].into_iter().find(|path| path.is_file());
+        near.or_else(|| self.find(&name)).unwrap_or(name)
     }
 
     fn not_found(&self, file: &Path) -> Error {
-        let install = |what, debian, fedora| format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})");
-        let remedy = match file.as_os_str().as_bytes() {
-            _ if !self.options.descriptor().has_system_libraries() => {
-                format!("build it with `halite cc --target {}`, and name its directory with -L", self.options.target)
-            }
-            b"crt1.o" | b"crti.o" | b"crtn.o" | b"libc.a" | b"libm.a" => {
-                install("the static C library", "libc6-dev", "glibc-static")
-            }
-            b"crtbegin.o" | b"crtend.o" | b"libgcc.a" | b"libgcc_eh.a" => {
-                install("GCC's support library", "gcc", "gcc")
-            }
-            b"libstdc++.a" => install("the static C++ library", "g++", "libstdc++-static"),
-            _ => match self.find(&file.with_extension("so")) {
-                Some(shared) => format!(
-                    "there is only the shared library {}, which cannot be sandboxed; install or \
-                     build the static one",
-                    printable_path(&shared)
-                ),
-                None => "install its -dev package, or name its directory with -L".to_owned(),
-            },
+        let is_self_contained = self.options.compiler_files.as_ref().is_some_and(|files| files.is_self_contained);
+        let remedy = if !self.options.descriptor().has_system_libraries() {
+            format!("build it with `halite cc --target {}`, and name its directory with -L", self.options.target)
+        } else if is_self_contained {
+            "the compiler has its own C library, so build it with that compiler, and name its directory with -L"
+                .to_owned()
+        } else if let Some([what, debian, fedora]) = libc::package_of(file) {
+            format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})")
+        } else if let Some(shared) = self.find(&file.with_extension("so")) {
+            let shared = printable_path(&shared);
+            format!(
+                "there is only the shared library {shared}, which cannot be sandboxed; install or build the static one"
+            )
+        } else {
+            "install its -dev package, or name its directory with -L".to_owned()
         };
-        Error::NotFound { name: printable(file.as_os_str().as_bytes()), remedy }
+        Error::NotFound { name: printable_path(file), remedy }
     }
 }
 
-fn find_in(directories: &[PathBuf], name: &Path) -> Option<PathBuf> {
-    directories.iter().map(|directory| directory.join(name)).find(|path| path.is_file())
+fn library_file(name: &[u8], extension: &str) -> PathBuf {
+    OsStr::from_bytes(&[b"lib", name, b".", extension.as_bytes()].concat()).into()
+}
+
+/// `path`, with the sysroot in place of a leading `=` or `$SYSROOT`.
+fn with_sysroot(path: &Path, options: &Options) -> PathBuf {
+    let bytes = path.as_os_str().as_bytes();
+    let Some(rest) = bytes.strip_prefix(b"=").or(bytes.strip_prefix(b"$SYSROOT")) else { return path.into() };
+    options.sysroot.join(OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)))
+}
+
+fn find_in<'a>(directories: impl IntoIterator<Item = &'a PathBuf>, name: &Path) -> Option<PathBuf> {
+    directories.into_iter().map(|directory| directory.join(name)).find(|path| path.is_file())
 }
 
 /// GCC's own library directories for x86-64 Linux, newest first.

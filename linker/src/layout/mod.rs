@@ -17,7 +17,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
 
 /// Room for the ELF header and every program header that a module can have.
-const HEADERS_SIZE: u64 = 64 + 7 * 56;
+const HEADERS_SIZE: u64 = 64 + 8 * 56;
 /// The null section, and those that follow the output sections.
 pub const MAX_EXTRA_SECTIONS: usize = 5;
 /// Leaves room for the symbol and string tables below ELF's reserved section indices.
@@ -145,6 +145,10 @@ impl<'a> Layout<'a> {
                 continue;
             }
             segment.memory_size = self.place_section(index, segment.end()) - address;
+            // Protection goes by pages.
+            if class == Class::Relro && index + 1 == self.of_classes(class..=class).end {
+                segment.memory_size = segment.memory_size.next_multiple_of(PAGE_SIZE.into());
+            }
             if class != Class::Zeroed {
                 segment.file_size = segment.memory_size;
             }
@@ -204,6 +208,20 @@ impl<'a> Layout<'a> {
         let extent =
             Extent { address, offset, file_size: size(Class::ThreadData), memory_size: size(Class::ThreadZeroed) };
         Some((extent, self.thread_local_alignment()?))
+    }
+
+    /// The pages that the C library makes read-only after start-up. They begin with the thread-local image.
+    pub fn relro(&self) -> Option<Extent> {
+        let end = self.sections[self.of_classes(Class::Relro..=Class::Relro)].last()?.end();
+        let size = (end - self.writable.address).next_multiple_of(PAGE_SIZE.into());
+        Some(Extent { memory_size: size, file_size: size, ..self.writable })
+    }
+
+    /// All the notes, which lie together.
+    pub fn notes(&self) -> Extent {
+        let notes = &self.sections[self.of_classes(Class::Note..=Class::Note)];
+        let size = notes[notes.len() - 1].end() - notes[0].address;
+        Extent { memory_size: size, file_size: size, ..notes[0] }
     }
 
     fn check_limits(&self) -> Result<()> {

@@ -1,6 +1,6 @@
-//! Leaves out the versions of glibc's string functions that are not worth their room in a sandbox.
+//! All that the toolchain knows about glibc in particular: how the versions of its IFUNCs are named.
 //!
-//! An IFUNC's resolver refers to one version for each family of processors, as `__NAME_FAMILY`, and they all compute
+//! Some versions of its string functions are not worth their room in a sandbox. An IFUNC's resolver refers to one version for each family of processors, as `__NAME_FAMILY`, and they all compute
 //! the same. So a reference to any of them may go to an SSE one, which every processor with AVX runs.
 
 /// `cpuid` hides AVX-512 and transactional memory. The other two serve only processors that have no AVX2.
@@ -13,7 +13,12 @@ const BASELINES: &[&str] = &["_sse2_unaligned", "_sse2"];
 const COMPARISON_BASELINES: &[&str] = &["_sse2_unaligned", "_sse42", "_sse2"];
 
 /// An object with more references than this is no resolver of glibc's, and is not searched.
-pub const MAX_REFERENCES: usize = 64;
+const MAX_REFERENCES: usize = 64;
+
+/// Whether a member of the archive at `path` that defines an IFUNC, and has so many references, is one of glibc's.
+pub fn is_resolver(path: &str, references: usize) -> bool {
+    path.ends_with("/libc.a") && references <= MAX_REFERENCES
+}
 
 /// The symbol to use in place of `name`, among the `references` of an object that defines an IFUNC.
 pub fn stand_in<'data>(name: &[u8], references: &[&'data [u8]]) -> Option<&'data [u8]> {

@@ -1,61 +1,16 @@
 //! What to link, and how.
 
+mod binding;
+mod input;
 mod version_script;
 
+pub use binding::{Binding, Symbolic};
+pub use input::{Input, Source};
 pub use version_script::VersionScript;
 
 use crate::target::Descriptor;
 use halite_verifier::Target;
-use std::ffi::OsString;
 use std::path::PathBuf;
-
-/// An object, an archive, or a linker script that lists some.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Input<'data> {
-    /// Where its bytes are.
-    pub source: Source<'data>,
-    /// Takes every member of an archive, not only those that define a missing symbol.
-    pub whole_archive: bool,
-}
-
-/// Where an input's bytes are.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source<'data> {
-    /// In this file.
-    File(PathBuf),
-    /// In `libNAME.a` in a search directory, or in `NAME` if the name is `:NAME`.
-    Library(OsString),
-    /// In memory.
-    Memory {
-        /// What messages call it.
-        name: String,
-        /// The contents.
-        bytes: &'data [u8],
-    },
-}
-
-impl<'data> Input<'data> {
-    /// The file at `path`.
-    pub fn file(path: impl Into<PathBuf>) -> Self {
-        Source::File(path.into()).into()
-    }
-
-    /// The library that `-lNAME` means.
-    pub fn library(name: impl Into<OsString>) -> Self {
-        Source::Library(name.into()).into()
-    }
-
-    /// An object or archive in memory, which messages call `name`.
-    pub fn memory(name: impl Into<String>, bytes: &'data [u8]) -> Self {
-        Source::Memory { name: name.into(), bytes }.into()
-    }
-}
-
-impl<'data> From<Source<'data>> for Input<'data> {
-    fn from(source: Source<'data>) -> Self {
-        Self { source, whole_archive: false }
-    }
-}
 
 /// How to link. The default is a program with the system's C library.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,6 +42,8 @@ pub struct Options {
     pub system_directories: Vec<PathBuf>,
     /// The root of the usual system directories.
     pub sysroot: PathBuf,
+    /// The start files and libraries that a compiler named. Without them, the linker finds those of the system's GCC.
+    pub compiler_files: Option<CompilerFiles>,
     /// The entry symbol, if it is not `_start`.
     pub entry: Option<String>,
     /// Symbols to take from archives and keep, even if nothing uses them.
@@ -103,6 +60,25 @@ pub struct Options {
     pub collect: Collect,
     /// What to leave out of the module.
     pub strip: Strip,
+    /// Leaves local symbols out of the symbol table.
+    pub discard_locals: bool,
+    /// Which of a linkable library's own definitions a later link may replace.
+    pub binding: Binding,
+    /// The file names of archives whose symbols a library does not show, or `ALL`.
+    pub excluded_archives: Vec<String>,
+    /// Whether constants that hold addresses become read-only at start-up. By default they do in a program. In a
+    /// library they do not, since that costs each instance a mapping.
+    pub relro: Option<bool>,
+    /// What identifies the module to debuggers and crash reporters.
+    pub build_id: Option<BuildId>,
+    /// The JSON for a `.note.package` note.
+    pub package_metadata: Option<String>,
+    /// The stack size in the program headers, which musl gives to new threads.
+    pub stack_size: u64,
+    /// Whether the program needs an executable stack, whatever its objects say. It never gets one, but a warning.
+    pub executable_stack: Option<bool>,
+    /// Makes that warning an error.
+    pub fatal_warnings: bool,
 }
 
 impl Default for Options {
@@ -121,6 +97,7 @@ impl Default for Options {
             search_directories: Vec::new(),
             system_directories: Vec::new(),
             sysroot: PathBuf::from("/"),
+            compiler_files: None,
             entry: None,
             keep: Vec::new(),
             required: Vec::new(),
@@ -129,6 +106,15 @@ impl Default for Options {
             allow_multiple_definitions: false,
             collect: Collect::default(),
             strip: Strip::default(),
+            discard_locals: false,
+            binding: Binding::default(),
+            excluded_archives: Vec::new(),
+            relro: None,
+            build_id: None,
+            package_metadata: None,
+            stack_size: 0,
+            executable_stack: None,
+            fatal_warnings: false,
         }
     }
 }
@@ -137,6 +123,31 @@ impl Options {
     pub(crate) fn descriptor(&self) -> &'static Descriptor {
         Descriptor::of(self.target)
     }
+
+    /// It is the C library that protects the range, so a module without one has none.
+    pub(crate) fn has_relro(&self) -> bool {
+        self.relro.unwrap_or(!self.library) && self.descriptor().has_system_libraries()
+    }
+}
+
+/// What a compiler adds to a static link. An object among them counts as a start file, and the rest as libraries.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CompilerFiles {
+    /// What goes before the user's inputs.
+    pub before: Vec<Input<'static>>,
+    /// What goes after them.
+    pub after: Vec<Input<'static>>,
+    /// Keeps the usual library directories out of the search. They hold code for another C library.
+    pub is_self_contained: bool,
+}
+
+/// The contents of a `.note.gnu.build-id` note.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum BuildId {
+    /// A hash of the module, of this many bytes.
+    Hash(u8),
+    /// These bytes.
+    Fixed(Vec<u8>),
 }
 
 /// A symbol defined as `base + offset`.

@@ -65,6 +65,16 @@ impl VersionScript {
         self.global.exact.contains(name)
     }
 
+    /// Adds a name or pattern to the `global` list.
+    pub(crate) fn add_global(&mut self, pattern: &str) -> Result<(), String> {
+        self.global.add(pattern, false)
+    }
+
+    /// Whether the `global` list has a symbol, by name or by a pattern.
+    pub(crate) fn shows(&self, name: &[u8]) -> bool {
+        self.global.everything || self.names(name) || self.global.has_pattern_for(name)
+    }
+
     /// Whether the script hides a symbol. Names outrank patterns, and patterns a lone `*`.
     pub(crate) fn hides(&self, name: &[u8]) -> bool {
         if self.names(name) || self.local.exact.contains(name) {

@@ -57,6 +57,11 @@ impl<'a> Plan<'a> {
 
         let mut sections = Gathering::of_inputs(program, live, &merged);
         sections.add_table(Table::Notes, notes::size(program, &needs), 4);
+        for table in [Table::BuildId, Table::PackageMetadata] {
+            if let Some(note) = notes::foreign(program.options, table) {
+                sections.add_table(table, note.len() as u64, 4);
+            }
+        }
         sections.add_table(Table::Got, WORD * needs.got.len() as u64, WORD);
         sections.add_table(Table::FrameIndex, unwind.index_size(), 4);
         sections.add_table(Table::Frames, unwind.frames_size(), WORD);
@@ -73,7 +78,15 @@ impl<'a> Plan<'a> {
                 sections.add_common(id, common.size, alignment);
             }
         }
-        Ok(Self { program, unwind, needs, merged, stub, shortcuts, sections: sections.finish() })
+        Ok(Self {
+            program,
+            unwind,
+            needs,
+            merged,
+            stub,
+            shortcuts,
+            sections: sections.finish(program.options.has_relro()),
+        })
     }
 }
 

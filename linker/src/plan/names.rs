@@ -1,6 +1,7 @@
 //! What the name of an input section says about where it goes.
 
 use crate::resolve::objects::Section;
+use crate::select::Tier;
 use object::elf;
 
 /// What follows `family` in the name of one of its members: nothing, or a dot and more.
@@ -37,27 +38,33 @@ pub fn runs_unasked(section: &Section) -> bool {
     matches!(output_name(section), b".init" | b".fini" | b".preinit_array" | b".init_array" | b".fini_array")
 }
 
+/// Whether nothing writes to the output section of this name once the program has started.
+pub fn is_relro(name: &[u8]) -> bool {
+    matches!(name, b".data.rel.ro" | b".preinit_array" | b".init_array" | b".fini_array" | b".got.iplt")
+}
+
 /// Whether a section's entries run in the opposite order to the array that it joins.
 pub fn is_reversed(section: &Section) -> bool {
     !section.has(elf::SHF_EXECINSTR) && suffix(section.name, ".ctors").or(suffix(section.name, ".dtors")).is_some()
 }
 
 /// The order of the sections that join one output section. Those of equal rank stay in link order.
-pub fn rank(section: &Section) -> u32 {
-    const NO_PRIORITY: u32 = 1 << 16;
+pub fn rank(section: &Section, tier: Tier) -> u64 {
+    const NO_PRIORITY: u64 = 1 << 16;
     match output_name(section) {
         // Code that seldom runs, or runs once, stays out of the pages and cache lines of the rest.
         b".text" => {
             let groups = [".text.unlikely", ".text.split", ".text.exit", ".text.startup", ".text.hot"];
-            groups.iter().take_while(|group| suffix(section.name, group).is_none()).count() as u32
+            groups.iter().take_while(|group| suffix(section.name, group).is_none()).count() as u64
         }
         b".init_array" | b".fini_array" => {
             let digits = section.name.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
-            match str::from_utf8(digits).ok().and_then(|digits| digits.parse::<u16>().ok()) {
+            let priority = match str::from_utf8(digits).ok().and_then(|digits| digits.parse::<u16>().ok()) {
                 Some(priority) if is_reversed(section) => (u16::MAX - priority).into(),
                 Some(priority) => priority.into(),
                 None => NO_PRIORITY,
-            }
+            };
+            u64::from(tier.0) << 32 | priority
         }
         _ => 0,
     }

@@ -1,8 +1,11 @@
 //! The notes that tell the runtime a module's format, exports and imports. `docs/abi.md` gives their contents.
 
+use crate::options::{BuildId, Options};
 use crate::plan::needs::Needs;
+use crate::plan::sections::Table;
 use crate::resolve::Program;
 use halite_verifier::layout::{NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_NAME};
+use object::elf;
 
 pub const ALIGNMENT: usize = 4;
 /// Three words, and the owner's name.
@@ -20,4 +23,24 @@ pub fn list(program: &Program, needs: &Needs) -> impl Iterator<Item = (u32, usiz
 
 pub fn size(program: &Program, needs: &Needs) -> u64 {
     list(program, needs).map(|(_, size)| (HEADER_SIZE + size.next_multiple_of(ALIGNMENT)) as u64).sum()
+}
+
+/// Where a build id starts in its note.
+pub const BUILD_ID_OFFSET: usize = 16;
+
+/// The whole of a note that other tools read, if the options ask for it. A hash is still zero.
+pub fn foreign(options: &Options, table: Table) -> Option<Vec<u8>> {
+    const NT_FDO_PACKAGING_METADATA: u32 = 0xcafe_1a7e;
+    let (owner, kind, contents) = match (table, &options.build_id, &options.package_metadata) {
+        (Table::BuildId, Some(BuildId::Hash(size)), _) => (b"GNU\0", elf::NT_GNU_BUILD_ID, vec![0; usize::from(*size)]),
+        (Table::BuildId, Some(BuildId::Fixed(bytes)), _) => (b"GNU\0", elf::NT_GNU_BUILD_ID, bytes.clone()),
+        (Table::PackageMetadata, _, Some(json)) => {
+            (b"FDO\0", NT_FDO_PACKAGING_METADATA, [json.as_bytes(), b"\0"].concat())
+        }
+        _ => return None,
+    };
+    let header = [owner.len() as u32, contents.len() as u32, kind].map(u32::to_le_bytes);
+    let mut note = [header.as_flattened(), owner, &contents].concat();
+    note.resize(note.len().next_multiple_of(ALIGNMENT), 0);
+    Some(note)
 }

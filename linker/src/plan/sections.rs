@@ -1,7 +1,7 @@
 //! Gathers input sections and the linker's own tables into output sections, in their final order.
 
 use crate::plan::merge::Merged;
-use crate::plan::names::{output_name, rank};
+use crate::plan::names::{is_relro, output_name, rank};
 use crate::plan::reach::Live;
 use crate::resolve::Program;
 use crate::resolve::objects::{Role, Section, SectionId, all_sections};
@@ -21,6 +21,8 @@ pub enum Class {
     ReadOnly,
     ThreadData,
     ThreadZeroed,
+    /// Written only at start-up, and then made read-only by the C library.
+    Relro,
     Data,
     Zeroed,
     Unloaded,
@@ -30,6 +32,8 @@ pub enum Class {
 #[derive(Debug, Clone, Copy)]
 pub enum Table {
     Notes,
+    BuildId,
+    PackageMetadata,
     Got,
     IfuncStubs,
     IfuncSlots,
@@ -59,7 +63,7 @@ pub struct Chunk {
     pub size: u64,
     pub alignment: u64,
     /// Chunks are ordered by this, then by link order.
-    rank: u32,
+    rank: u64,
 }
 
 pub struct OutputSection<'data> {
@@ -101,12 +105,13 @@ impl<'data> Gathering<'data> {
         for (id, section) in all_sections(program.objects) {
             if live[id] && !merged.pieces.contains_key(&id) {
                 let (size, alignment) = (section.size, section.alignment);
-                this.add_like(section, Chunk { content: Content::Input(id), size, alignment, rank: rank(section) });
+                let rank = rank(section, program.object(id).tier);
+                this.add_like(section, Chunk { content: Content::Input(id), size, alignment, rank });
             }
         }
         for (number, pool) in merged.pools.iter().enumerate() {
             let content = Content::Pool(number);
-            let chunk = Chunk { content, size: pool.bytes.len() as u64, alignment: pool.alignment, rank: u32::MAX };
+            let chunk = Chunk { content, size: pool.bytes.len() as u64, alignment: pool.alignment, rank: u64::MAX };
             this.add_like(program.section(pool.example), chunk);
         }
         this
@@ -131,6 +136,8 @@ impl<'data> Gathering<'data> {
     pub fn add_table(&mut self, table: Table, size: u64, alignment: u64) {
         let (name, kind, flags): (&[u8], _, _) = match table {
             Table::Notes => (b".note.halite", elf::SHT_NOTE, 0),
+            Table::BuildId => (b".note.gnu.build-id", elf::SHT_NOTE, 0),
+            Table::PackageMetadata => (b".note.package", elf::SHT_NOTE, 0),
             Table::Got => (b".got", elf::SHT_PROGBITS, 0),
             Table::IfuncStubs => (b".iplt", elf::SHT_PROGBITS, elf::SHF_EXECINSTR),
             Table::IfuncSlots => (b".got.iplt", elf::SHT_PROGBITS, elf::SHF_WRITE),
@@ -139,13 +146,13 @@ impl<'data> Gathering<'data> {
             Table::Frames => (b".eh_frame", elf::SHT_PROGBITS, 0),
             Table::FrameIndex => (b".eh_frame_hdr", elf::SHT_PROGBITS, 0),
         };
-        let chunk = Chunk { content: Content::Table(table), size, alignment, rank: u32::MAX };
+        let chunk = Chunk { content: Content::Table(table), size, alignment, rank: u64::MAX };
         self.add(name, kind, flags | elf::SHF_ALLOC, chunk);
     }
 
     /// Adds room for a common symbol.
     pub fn add_common(&mut self, id: GlobalId, size: u64, alignment: u64) {
-        let chunk = Chunk { content: Content::Common(id), size, alignment, rank: u32::MAX };
+        let chunk = Chunk { content: Content::Common(id), size, alignment, rank: u64::MAX };
         self.add(b".bss", elf::SHT_NOBITS, elf::SHF_ALLOC | elf::SHF_WRITE, chunk);
     }
 
@@ -167,8 +174,13 @@ impl<'data> Gathering<'data> {
         section.chunks.push(chunk);
     }
 
-    pub fn finish(self) -> Vec<OutputSection<'data>> {
+    pub fn finish(self, has_relro: bool) -> Vec<OutputSection<'data>> {
         let mut sections = self.sections;
+        for section in
+            sections.iter_mut().filter(|section| has_relro && section.class == Class::Data && is_relro(section.name))
+        {
+            section.class = Class::Relro;
+        }
         sections.sort_by_key(|section| section.class);
         for section in &mut sections {
             section.chunks.sort_by_key(|chunk| chunk.rank);

@@ -1,6 +1,7 @@
-//! COMDAT groups: of all those with one signature, only the first is linked.
+//! COMDAT groups: of all those with one signature, only the first is linked. Each shared library has its own.
 
 use crate::resolve::objects::{Object, Role, SectionId};
+use crate::select::Reason;
 use rustc_hash::FxHashMap;
 
 /// The sections of the groups that an earlier object also has, each with its twin if it has one.
@@ -10,8 +11,9 @@ impl Discarded {
     pub fn find(objects: &[Object]) -> Self {
         let (mut discarded, mut kept) = (FxHashMap::default(), FxHashMap::default());
         for (number, object) in objects.iter().enumerate() {
+            let library = object.scope.filter(|_| object.reason == Reason::Shared).map(|scope| scope.identity);
             for group in &object.groups {
-                let &mut (owner, kept) = kept.entry(group.signature).or_insert((number, group));
+                let &mut (owner, kept) = kept.entry((library, group.signature)).or_insert((number, group));
                 if owner == number {
                     continue;
                 }

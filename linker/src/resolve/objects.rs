@@ -4,11 +4,10 @@
 //! an existing section.
 
 use crate::error::{Error, Result, demangled, printable};
-use crate::input::carried::Scope;
 use crate::input::elf::{LE, RawSymbol, Rela, Tables};
 use crate::options::Strip;
 use crate::parallel;
-use crate::select::{Chosen, Reason};
+use crate::select::{Chosen, Reason, Scope, Tier};
 use halite_verifier::layout::IMAGE_LIMIT;
 use object::read::elf::{CompressionHeader, SectionHeader, Sym};
 use object::{CompressedData, CompressionFormat, SymbolIndex, elf};
@@ -122,6 +121,7 @@ pub struct Object<'data> {
     pub origin: &'data str,
     pub reason: Reason,
     pub scope: Option<&'data Scope<'data>>,
+    pub tier: Tier,
     /// The size of the file.
     pub size: usize,
     pub tables: Tables<'data>,
@@ -137,7 +137,11 @@ pub fn parse_all<'data>(
 ) -> Result<Vec<Object<'data>>> {
     let size = sandboxed.iter().map(|bytes| bytes.len()).sum();
     parallel::try_map(chosen.iter().zip(sandboxed), size, |(object, bytes)| {
-        Ok(Object { scope: object.scope.as_deref(), ..Object::parse(&object.origin, bytes, object.reason, strip)? })
+        Ok(Object {
+            scope: object.scope.as_deref(),
+            tier: object.tier,
+            ..Object::parse(&object.origin, bytes, object.reason, strip)?
+        })
     })
 }
 
@@ -160,8 +164,16 @@ fn require(condition: bool, otherwise: &str) -> Result<(), Problem> {
 impl<'data> Object<'data> {
     pub fn parse(origin: &'data str, bytes: &'data [u8], reason: Reason, strip: Strip) -> Result<Self> {
         let tables = Tables::parse(origin, bytes)?;
-        let mut object =
-            Self { origin, reason, scope: None, size: bytes.len(), tables, sections: Vec::new(), groups: Vec::new() };
+        let mut object = Self {
+            origin,
+            reason,
+            scope: None,
+            tier: Tier::PROGRAM,
+            size: bytes.len(),
+            tables,
+            sections: Vec::new(),
+            groups: Vec::new(),
+        };
         match object.read(bytes, strip) {
             Ok(()) => Ok(object),
             Err(Problem::Damaged(cause)) => Err(Error::damaged(origin, cause)),

@@ -3,23 +3,19 @@
 //! Places stay symbolic here. Only [`crate::layout`] knows addresses.
 
 use crate::error::{Error, Result, UndefinedSymbol, demangled, printable};
-use crate::input::carried::Scope;
-use crate::input::elf::{LE, RawSymbol, Rela, is_hidden};
+use crate::input::elf::{LARGE_COMMON, LE, RawSymbol, Rela, is_hidden};
 use crate::options::{Definition, Options};
 use crate::resolve::groups::Discarded;
 use crate::resolve::markers::{Marker, is_c_identifier};
 use crate::resolve::objects::{MAX_ALIGNMENT, Object, Role, SectionId, all_sections};
-use crate::select::Reason;
 use crate::select::redirect::{READY_SYMBOL, Redirects};
+use crate::select::{Reason, Scope, Tier};
 use halite_verifier::Target;
 use halite_verifier::layout::IMAGE_LIMIT;
 use object::elf;
 use object::read::elf::Sym;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::LazyCell;
-
-/// `SHN_X86_64_LCOMMON`: a common symbol of the medium or large code model.
-const LARGE_COMMON: u16 = 0xff02;
 
 /// An entry of the global symbol table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,8 +59,6 @@ pub enum Strength {
     Undefined,
     Weak,
     Common,
-    /// Strong, but in a shared library.
-    Shared,
     Strong,
     /// From the options.
     Forced,
@@ -82,7 +76,7 @@ pub struct Global<'data> {
 
 pub struct Symbols<'data> {
     pub globals: Vec<Global<'data>>,
-    /// A name that is private to a carried library goes with that library's identity.
+    /// A name that is bound within a carried library goes with that library's identity.
     by_name: FxHashMap<(Option<u64>, &'data [u8]), GlobalId>,
     /// For each symbol of each object, its global entry unless it is local.
     ids: Vec<Vec<Option<GlobalId>>>,
@@ -116,7 +110,7 @@ impl<'data> Symbols<'data> {
     }
 
     fn intern(&mut self, scope: Option<&Scope>, name: &'data [u8]) -> GlobalId {
-        let library = scope.filter(|scope| scope.private.contains(name)).map(|scope| scope.identity);
+        let library = scope.and_then(|scope| scope.bindings.get(name).copied());
         *self.by_name.entry((library, name)).or_insert_with(|| {
             let id = GlobalId(self.globals.len() as u32);
             let meaning = Meaning::at(Place::Undefined(id));
@@ -136,25 +130,63 @@ impl<'data> Symbols<'data> {
         let mut ids = vec![None; object.symbols().len()];
         for global in object.tables.globals() {
             let (index, name, symbol) = global.map_err(|cause| Error::damaged(object.origin, cause))?;
-            let id = self.intern(object.scope, if symbol.is_undefined(LE) { redirects.apply(name) } else { name });
+            let id = self.intern(
+                object.scope,
+                if symbol.is_undefined(LE) { redirects.apply(object.reason, name) } else { name },
+            );
             ids[index] = Some(id);
             let (meaning, strength) = self.candidate(object, number, index, id)?;
-            let global = &mut self.globals[id.0 as usize];
-            global.hidden |= is_hidden(symbol);
-            let is_repeat = matches!(meaning.place, Place::Absolute(_)) && meaning == global.meaning;
-            if (strength, global.strength) == (Strength::Strong, Strength::Strong)
-                && !is_repeat
-                && !options.allow_multiple_definitions
+            self.globals[id.0 as usize].hidden |= is_hidden(symbol);
+            self.offer(objects, number, id, meaning, strength, options)?;
+            // A library shows a definition that it keeps for its own use to the others as well.
+            if strength != Strength::Undefined
+                && object.scope.is_some_and(|scope| scope.bindings.contains_key(name) && !scope.private.contains(name))
             {
-                let first = global.object.map_or("", |first| objects[first as usize].origin).to_owned();
-                return Err(Error::Duplicate { name: demangled(name), first, second: object.origin.to_owned() });
-            } else if strength > global.strength {
-                (global.meaning, global.strength, global.object) = (meaning, strength, Some(number as u32));
-            } else if (strength, global.strength) == (Strength::Common, Strength::Common) {
-                grow_common(&mut global.meaning, meaning);
+                let shown = self.intern(None, name);
+                self.offer(objects, number, shown, meaning, strength, options)?;
             }
         }
         self.ids.push(ids);
+        Ok(())
+    }
+
+    /// Lets the definition in object `number` replace a global's, if it takes precedence.
+    fn offer(
+        &mut self,
+        objects: &[Object],
+        number: usize,
+        id: GlobalId,
+        meaning: Meaning<'data>,
+        strength: Strength,
+        options: &Options,
+    ) -> Result<()> {
+        let (global, object) = (&mut self.globals[id.0 as usize], &objects[number]);
+        let holder = global.object.map(|holder| &objects[holder as usize]).filter(|_| strength != Strength::Undefined);
+        let library =
+            |object: &Object| object.scope.filter(|_| object.reason == Reason::Shared).map(|scope| scope.identity);
+        // Against a shared library, order counts and strength does not. Only a tentative definition gives way to its variable.
+        let beats_library = |object: &Object, strength, theirs: Meaning| {
+            object.tier == Tier::PROGRAM && !(strength == Strength::Common && theirs.kind == elf::STT_OBJECT)
+        };
+        let prevails = match holder.map(|holder| (holder, library(holder), library(object))) {
+            Some((_, Some(first), Some(second))) if first != second => false,
+            Some((_, Some(_), None)) => beats_library(object, strength, global.meaning),
+            Some((holder, None, Some(_))) => !beats_library(holder, global.strength, meaning),
+            Some((holder, None, None))
+                if (strength, global.strength) == (Strength::Strong, Strength::Strong)
+                    && !(matches!(meaning.place, Place::Absolute(_)) && meaning == global.meaning)
+                    && !options.allow_multiple_definitions =>
+            {
+                let (first, second) = (holder.origin.to_owned(), object.origin.to_owned());
+                return Err(Error::Duplicate { name: demangled(global.name), first, second });
+            }
+            _ => strength > global.strength,
+        };
+        if (strength, global.strength) == (Strength::Common, Strength::Common) {
+            grow_common(&mut global.meaning, meaning);
+        } else if prevails {
+            (global.meaning, global.strength, global.object) = (meaning, strength, Some(number as u32));
+        }
         Ok(())
     }
 
@@ -176,8 +208,6 @@ impl<'data> Symbols<'data> {
             Strength::Undefined
         } else if symbol.st_bind() != elf::STB_GLOBAL {
             Strength::Weak
-        } else if object.reason == Reason::Shared {
-            Strength::Shared
         } else {
             Strength::Strong
         };

@@ -19,7 +19,7 @@ pub fn find(chosen: &[Chosen], redirects: &Redirects, options: &Options) -> Resu
         root_names(options).chain([THREAD_STARTER]).map(|name| (name.as_bytes(), None)).collect();
     for (number, object) in chosen.iter().enumerate() {
         each_global(&object.origin, object.bytes, |global| {
-            let name = if global.is_defined { global.name } else { redirects.apply(global.name) };
+            let name = if global.is_defined { global.name } else { redirects.apply(object.reason, global.name) };
             let owner = (global.is_defined && is_member(object)).then_some(number);
             owners.entry(name).and_modify(|owner| *owner = None).or_insert(owner);
         })?;

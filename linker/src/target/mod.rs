@@ -18,6 +18,8 @@ pub struct Descriptor {
     pub extension: &'static str,
     /// What GNU ld's `-m` calls the format.
     pub(crate) emulation: &'static str,
+    /// What its `-b` and `--oformat` call it.
+    pub(crate) format: &'static str,
     /// The flags that make GCC's code fit for the target, in groups.
     compiler_flags: &'static [&'static [&'static str]],
     /// What stands in for the system's start files and C library, if the target cannot run those.
@@ -44,6 +46,7 @@ const X86_64: Descriptor = Descriptor {
     target: Target::X86_64,
     extension: "sbx",
     emulation: "elf_x86_64",
+    format: "elf64-x86-64",
     compiler_flags: &[],
     support: None,
     gcc_subdirectory: None,
@@ -84,6 +87,7 @@ const NACL64: Descriptor = Descriptor {
 const NACL32: Descriptor = Descriptor {
     target: Target::Nacl32,
     emulation: "elf_i386",
+    format: "elf32-i386",
     compiler_flags: &[flags::NACL32, flags::BOTH],
     support: Some(support::NACL32),
     gcc_subdirectory: Some("32"),

@@ -121,14 +121,16 @@ impl<'a> Framing<'a> {
         let (layout, page) = (self.layout, self.layout.plan.program.descriptor.segment_alignment);
         let table = |table| layout.sections[layout.table(table).section];
         let writable = (layout.writable.memory_size > 0).then_some(layout.writable);
+        let stack = Extent { memory_size: layout.plan.program.options.stack_size, ..Extent::default() };
         let segments = [
             Some((elf::PT_LOAD, elf::PF_X, layout.text, page)),
             Some((elf::PT_LOAD, 0, layout.read_only, page)),
             writable.map(|extent| (elf::PT_LOAD, elf::PF_W, extent, page)),
-            Some((elf::PT_NOTE, 0, table(Table::Notes), 4)),
+            Some((elf::PT_NOTE, 0, layout.notes(), 4)),
             layout.thread_local.map(|(extent, alignment)| (elf::PT_TLS, 0, extent, alignment)),
             Some((elf::PT_GNU_EH_FRAME, 0, table(Table::FrameIndex), 4)),
-            Some((elf::PT_GNU_STACK, elf::PF_W, Extent::default(), 16)),
+            Some((elf::PT_GNU_STACK, elf::PF_W, stack, 16)),
+            layout.relro().map(|extent| (elf::PT_GNU_RELRO, 0, extent, 1)),
         ];
         for &(kind, flags, Extent { address, memory_size, offset, file_size }, alignment) in segments.iter().flatten() {
             fields.u32(kind);

@@ -1,6 +1,5 @@
 //! Writes the module's bytes, each chunk independently of the others.
 
-pub mod carried;
 pub mod check;
 mod fields;
 mod headers;
@@ -44,6 +43,7 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
     parallel::try_map(jobs, layout.file_size as usize, |(content, address, output)| {
         writer.write(content, address, output)
     })?;
+    notes::write_build_id(layout, &mut image);
     Ok(image)
 }
 
@@ -102,6 +102,7 @@ impl Writer<'_> {
         let (layout, plan) = (self.layout, self.layout.plan);
         match table {
             Table::Notes => notes::write(layout, output),
+            Table::BuildId | Table::PackageMetadata => notes::write_foreign(layout, table, output),
             Table::Got => {
                 for (word, &entry) in output.as_chunks_mut().0.iter_mut().zip(&plan.needs.got) {
                     *word = self.relocator.got_value(entry).to_le_bytes();

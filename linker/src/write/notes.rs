@@ -1,7 +1,9 @@
 //! Writes the notes that [`crate::plan::notes`] lists.
 
 use crate::layout::Layout;
-use crate::plan::notes::{ALIGNMENT, list};
+use crate::options::BuildId;
+use crate::plan::notes::{ALIGNMENT, BUILD_ID_OFFSET, foreign, list};
+use crate::plan::sections::Table;
 use crate::write::fields::Fields;
 use halite_verifier::layout::{FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_NAME};
 
@@ -20,5 +22,18 @@ pub fn write(layout: &Layout, output: &mut [u8]) {
             _ => needs.imports.iter().for_each(|&id| _ = fields.string(program.symbols.global(id).name)),
         }
         fields.align(ALIGNMENT);
+    }
+}
+
+pub fn write_foreign(layout: &Layout, table: Table, output: &mut [u8]) {
+    output.copy_from_slice(&foreign(layout.plan.program.options, table).expect("the plan has the note"));
+}
+
+/// Fills in the build id of the finished `image`, if it is a hash.
+pub fn write_build_id(layout: &Layout, image: &mut [u8]) {
+    if let Some(BuildId::Hash(size)) = layout.plan.program.options.build_id {
+        let mut hash = blake3::Hasher::new().update(image).finalize_xof();
+        let note = layout.sections[layout.table(Table::BuildId).section];
+        hash.fill(&mut image[note.file_range()][BUILD_ID_OFFSET..][..size.into()]);
     }
 }

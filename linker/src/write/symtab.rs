@@ -34,7 +34,7 @@ impl SymbolTable {
         let mut table = Self { symbols, strings, first_global: 0 };
         table.push(&[], elf::STB_LOCAL, Entry::default());
         table.add_generated(layout);
-        for (number, object) in program.objects.iter().enumerate() {
+        for (number, object) in program.objects.iter().enumerate().filter(|_| !program.options.discard_locals) {
             for (index, symbol) in object.symbols().iter().enumerate() {
                 if !symbol.is_local() || symbol.st_type() == elf::STT_SECTION {
                     continue;

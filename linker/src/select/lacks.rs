@@ -1,0 +1,57 @@
+//! Says at link time when the chosen code needs what a sandbox lacks.
+//!
+//! These are warnings, since the code may never run.
+
+use crate::error::{Error, Result, printable};
+use crate::input::elf::{each_global, wants_executable_stack};
+use crate::libc;
+use crate::options::Options;
+use crate::select::chosen::{Chosen, Reason};
+use indexmap::IndexMap;
+
+const NO_EXECUTABLE_STACK: &str = "which a sandbox never has, so code that runs there traps";
+
+pub fn warnings(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
+    let stack = executable_stack(chosen, options)?;
+    match stack {
+        Some(problem) if options.fatal_warnings => Err(Error::Usage(format!("{problem} (--fatal-warnings)"))),
+        _ => Ok(stack.into_iter().chain(processes(chosen, options)?).collect()),
+    }
+}
+
+fn executable_stack(chosen: &[Chosen], options: &Options) -> Result<Option<String>> {
+    if let Some(is_wanted) = options.executable_stack {
+        return Ok(is_wanted.then(|| format!("`-z execstack` asks for an executable stack, {NO_EXECUTABLE_STACK}")));
+    }
+    for object in chosen.iter().filter(|object| object.reason != Reason::System) {
+        if wants_executable_stack(&object.origin, object.bytes)? {
+            return Ok(Some(format!(
+                "{} needs an executable stack, {NO_EXECUTABLE_STACK}; do not take the address of a nested function that \
+                 uses its parent's variables, or pass `-z noexecstack` if that code never runs",
+                object.origin
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// Only the user's own objects count: many libraries have a call of this kind that few programs reach.
+fn processes(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
+    if !options.default_libraries {
+        return Ok(Vec::new());
+    }
+    // The first user of each function, or `None` once the user has defined it.
+    let mut users: IndexMap<&[u8], Option<&str>> = options.imports.iter().map(|name| (name.as_bytes(), None)).collect();
+    for object in chosen.iter().filter(|object| matches!(object.reason, Reason::Named | Reason::Shared)) {
+        each_global(&object.origin, object.bytes, |global| {
+            if libc::starts_a_process(global.name) {
+                let user = users.entry(global.name).or_insert(Some(&object.origin));
+                *user = user.filter(|_| !global.is_defined);
+            }
+        })?;
+    }
+    let warn = |(name, user): (&[u8], Option<&str>)| {
+        Some(format!("{} uses `{}`, which fails in a sandbox: there are no other processes", user?, printable(name)))
+    };
+    Ok(users.into_iter().filter_map(warn).collect())
+}

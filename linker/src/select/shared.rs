@@ -1,0 +1,88 @@
+//! Gives the libraries that modules carry the meaning that the dynamic linker would.
+
+use crate::error::Result;
+use crate::input::carried::Library;
+use crate::input::elf::each_global;
+use crate::options::Options;
+use crate::select::chosen::{Chosen, Reason, Scope, Tier};
+use indexmap::IndexSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+/// The carried libraries of a link.
+#[derive(Default)]
+pub struct Libraries<'data> {
+    /// In the order that they were taken.
+    pub scopes: Vec<Scope<'data>>,
+    identities: FxHashSet<u64>,
+    /// Each library of each file, in order, whether or not an earlier file had it too.
+    mentions: Vec<u64>,
+    /// For each visible name, the first library that defines it.
+    first_definers: FxHashMap<&'data [u8], u64>,
+}
+
+impl<'data> Libraries<'data> {
+    /// Returns the library's index, or `None` if the link has it already.
+    pub fn add(&mut self, library: &Library<'data>) -> Result<Option<usize>> {
+        let identity = library.identity;
+        self.mentions.push(identity);
+        if !self.identities.insert(identity) {
+            return Ok(None);
+        }
+        let (mut scope, mut defined) = (Scope { identity, ..Scope::default() }, Vec::new());
+        // One declaration with a visibility gives it to the definition.
+        let (mut hidden, mut protected) = (FxHashSet::default(), FxHashSet::default());
+        for object in &library.objects {
+            each_global(&object.origin, object.bytes, |global| {
+                defined.extend(global.is_defined.then_some(global.name));
+                hidden.extend(global.is_hidden.then_some(global.name));
+                protected.extend(global.is_protected.then_some(global.name));
+            })?;
+        }
+        for name in defined {
+            if hidden.contains(name) {
+                scope.private.insert(name);
+            } else {
+                self.first_definers.entry(name).or_insert(identity);
+            }
+            if hidden.contains(name) || protected.contains(name) {
+                scope.bindings.insert(name, identity);
+            }
+        }
+        self.scopes.push(scope);
+        Ok(Some(self.scopes.len() - 1))
+    }
+
+    /// Gives each object its scope and its tier.
+    pub fn finish(mut self, chosen: &mut [Chosen<'data>], options: &Options) -> Result<()> {
+        if self.scopes.is_empty() {
+            return Ok(());
+        }
+        // Libraries start from last to first, except that each waits for those that it uses, which its file lists after it.
+        let start_order: IndexSet<u64> = self.mentions.iter().rev().copied().collect();
+        for object in chosen.iter_mut() {
+            object.tier = match object.library {
+                _ if object.is_stand_in || object.reason == Reason::System => Tier::SYSTEM,
+                None => Tier::PROGRAM,
+                Some(library) => {
+                    let rank = start_order.get_index_of(&self.scopes[library].identity).unwrap_or_default();
+                    Tier((rank + 1).min(usize::from(Tier::PROGRAM.0) - 1) as u16)
+                }
+            };
+        }
+        // A library cannot see what the program hides.
+        for object in chosen.iter().filter(|object| object.tier == Tier::PROGRAM) {
+            each_global(&object.origin, object.bytes, |global| {
+                if let Some(&definer) = self.first_definers.get(global.name)
+                    && global.is_defined
+                    && (global.is_hidden || object.is_excluded || options.version_script.hides(global.name))
+                {
+                    self.scopes.iter_mut().for_each(|scope| _ = scope.bindings.entry(global.name).or_insert(definer));
+                }
+            })?;
+        }
+        let scopes: Vec<_> = self.scopes.into_iter().map(Arc::new).collect();
+        chosen.iter_mut().for_each(|object| object.scope = object.library.map(|library| scopes[library].clone()));
+        Ok(())
+    }
+}
