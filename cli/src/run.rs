@@ -1,13 +1,19 @@
 //! `halite run`.
 
+mod source;
+
 use anyhow::{Context, Result};
 use halite_runtime::{Config, Error, Module, TrapKind};
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const TIMEOUT_STATUS: u8 = 124;
+
+/// How long after the timeout a trap's message may wait for someone to read standard error.
+const MESSAGE_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -51,6 +57,9 @@ pub struct Args {
     /// Print each system call, and why it was refused
     #[arg(long)]
     trace: bool,
+    /// Be the child process that builds a source file
+    #[arg(long, hide = true)]
+    only_build: bool,
     /// A module or a source file to build, then the guest's arguments
     #[arg(value_names = ["MODULE", "ARGS"], num_args = 1.., required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -65,21 +74,34 @@ enum Returns {
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let path = Path::new(&self.command[0]);
+        if self.only_build {
+            return source::build_confined(path, &self.dir_ro);
+        }
         let name = || path.display().to_string().escape_debug().to_string();
         let config = self.config();
-        let module = load(path, &config).map_err(|error| match error.downcast_ref() {
-            Some(Error::Read(_)) => error,
-            _ => error.context(name()),
+        let module = if halite_build::is_source(path) {
+            match source::build(path, self.dir.iter().chain(&self.dir_ro)).with_context(name)? {
+                Some(bytes) => Module::new(bytes),
+                None => return Ok(crate::RUN_FAILURE.into()),
+            }
+        } else {
+            Module::open_for(path, &config)
+        };
+        let module = module.map_err(|error| match error {
+            Error::Read(_) => anyhow::Error::from(error),
+            _ => anyhow::Error::from(error).context(name()),
         })?;
         if !self.no_second_wall {
             halite_runtime::confine_process(&config)?;
         }
+        let start = Instant::now();
         let status = match halite_runtime::run(&module, &config) {
             Ok(status) => status as u8,
             Err(Error::Trap(trap)) => {
                 // A native program dies silently when its reader goes away.
                 if trap.kind() != TrapKind::BrokenPipe {
-                    eprintln!("halite: {}: {trap:#}", name());
+                    let left = self.timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
+                    report(&format!("halite: {}: {trap:#}\n", name()), left);
                 }
                 match trap.kind() {
                     TrapKind::Timeout => TIMEOUT_STATUS,
@@ -112,19 +134,18 @@ impl Args {
     }
 }
 
-fn load(path: &Path, config: &Config) -> Result<Module> {
-    if !halite_build::is_source(path) {
-        return Ok(Module::open_for(path, config)?);
+/// Prints a message, but gives up soon after the time that is `left`: the guest may have filled a pipe that nobody reads.
+fn report(message: &str, left: Option<Duration>) {
+    let print = |message: &str| _ = std::io::stderr().write_all(message.as_bytes());
+    let Some(left) = left else { return print(message) };
+    let (copy, (printed, wait)) = (message.to_owned(), std::sync::mpsc::channel());
+    match std::thread::Builder::new().spawn(move || {
+        print(&copy);
+        printed.send(())
+    }) {
+        Ok(_) => _ = wait.recv_timeout(left.saturating_add(MESSAGE_GRACE)),
+        Err(_) => print(message),
     }
-    // The build's threads must be gone before the guest starts, or they would stand outside the wall.
-    let mut threads = Vec::new();
-    let spawn =
-        |worker: rayon::ThreadBuilder| std::thread::Builder::new().spawn(|| worker.run()).map(|t| threads.push(t));
-    let pool = rayon::ThreadPoolBuilder::new().spawn_handler(spawn).build()?;
-    let bytes = pool.install(|| halite_build::build_program(path));
-    drop(pool);
-    threads.into_iter().for_each(|thread| _ = thread.join());
-    Ok(Module::new(bytes?)?)
 }
 
 fn variable(setting: &OsString) -> Option<(OsString, OsString)> {

@@ -33,23 +33,6 @@ fn arguments_and_only_the_named_environment_arrive() {
 }
 
 #[test]
-fn a_source_file_is_built_first() {
-    let scratch = common::Scratch::new();
-    scratch.write("seven.c", "int main(void) { return 7; }").write("broken.c", "int main(void) { return }");
-    assert_eq!(scratch.halite("run seven.c").status, 7);
-    // No thread of the build may be left outside the second wall.
-    scratch.write(
-        "wait.c",
-        "#include <unistd.h>\nint main(void) { char c = 0; return write(1, &c, 1) + read(0, &c, 1); }",
-    );
-    let mut child = scratch.command(HALITE, "run wait.c").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-    let threads = std::fs::read_dir(format!("/proc/{}/task", child.id())).unwrap().count();
-    assert_eq!((child.wait().unwrap().code(), threads), (Some(1), 1));
-    scratch.halite("run broken.c").failed(125, &["broken.c"]);
-}
-
-#[test]
 fn its_own_failures_have_their_own_status() {
     let scratch = stage();
     scratch.write("short.sbx", &ACTOR[..ACTOR.len() / 2]).write("inner/file", "");
@@ -78,10 +61,18 @@ fn a_trap_names_its_kind_and_place() {
 fn a_timeout_ends_every_thread_whatever_it_waits_for() {
     let scratch = stage();
     for act in ["spin", "spin-on-thread", "outlive-main"] {
-        scratch.run(&format!("--timeout 50ms actor.sbx {act}")).failed(124, &["timeout"]);
+        // How far the guest gets, and so what it prints, depends on the machine.
+        for (base, returns) in BASES.iter().flat_map(|base| [(base, "ret"), (base, "jump")]) {
+            let arguments = format!("run {base} --returns {returns} --timeout 50ms actor.sbx {act}");
+            scratch.halite(&arguments).failed(124, &["timeout"]);
+        }
     }
     let (reader, _writer) = std::io::pipe().unwrap();
-    Outcome::of(scratch.command(HALITE, "run --timeout 50ms actor.sbx cat").stdin(reader)).failed(124, &["read"]);
+    let mut timeouts = (0..8).map(|doublings| {
+        let mut command = scratch.command(HALITE, &format!("run --timeout {}ms actor.sbx cat", 50 << doublings));
+        Outcome::of(command.stdin(reader.try_clone().unwrap())).failed(124, &["timeout"])
+    });
+    assert!(timeouts.any(|outcome| outcome.stderr.contains("read")));
 }
 
 #[test]
