@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Stdio;
 
-/// It is valid as C, as assembly and as text to embed.
+/// It is valid as C, as Fortran, as assembly and as text to embed.
 const SECRET: &str = "#warning swordfish\n";
 const MAIN: &str = "int main(void) { return 7; }";
 
@@ -47,6 +47,9 @@ fn a_source_file_is_built_first() {
     scratch.write("-odd name.cpp", format!("#include <cstdio>\n{MAIN}")).write("broken.c", "int main(void) { return }");
     assert_eq!(scratch.halite("run main.c").status, 7);
     assert_eq!(Outcome::of(scratch.command(HALITE, "run --").args(["-odd name.cpp"])).status, 7);
+    // The compiler writes a file for each Fortran module.
+    scratch.write("modules.f90", "module m\ninteger, parameter :: n = 7\nend module\nuse m\nstop n\nend");
+    assert_eq!(scratch.halite("run modules.f90").status, 7);
     assert!(!scratch.halite("run broken.c").failed(125, &["broken.c:1"]).stderr.contains("--dir-ro"));
     scratch.halite("run absent.c").failed(125, &["absent.c"]);
 }
@@ -73,6 +76,7 @@ fn no_language_can_embed_a_file_until_it_is_granted() {
         ("include.c", format!("#include \"private/secret\"\n{MAIN}")),
         ("include.cpp", format!("#include \"private/secret\"\n{MAIN}")),
         ("incbin.i", format!("__asm__(\".pushsection .rodata; .incbin \\\"private/secret\\\"; .popsection\");{MAIN}")),
+        ("include.f90", "include 'private/secret'\nstop 7\nend".into()),
         ("include.S", format!("{assembly}#include \"private/secret\"\n")),
         ("include.s", format!("{assembly}.include \"private/secret\"\n")),
         ("incbin.s", format!("{assembly}.incbin \"private/secret\"\n")),
@@ -138,7 +142,7 @@ fn a_chosen_compiler_is_confined_too() {
     scratch.write("bin/wrapper", "#!/bin/sh\nexec cc \"$@\"").write("lib/secret", SECRET);
     scratch.write("print.c", printing("lib/secret"));
     std::fs::set_permissions(scratch.path("bin/wrapper"), PermissionsExt::from_mode(0o755)).unwrap();
-    for compiler in ["clang-19", "bin/wrapper"] {
+    for compiler in ["clang-19", "musl-gcc", "bin/wrapper"] {
         let run = |arguments| Outcome::of(scratch.command(HALITE, arguments).env("HALITE_CC", compiler));
         assert_eq!(run("run main.c").status, 7, "{compiler}");
         assert_refused(run("run print.c"));

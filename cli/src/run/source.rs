@@ -17,11 +17,11 @@ use std::process::{Command, ExitCode, Stdio};
 const TOOLCHAIN: [&str; 7] = ["bin", "include", "lib", "lib32", "lib64", "libx32", "libexec"];
 
 /// What compilers and assemblers say of a file that they may not open. Their translations are out of reach too.
-const REFUSALS: [&str; 3] = ["Permission denied", "file not found", "Could not find inc"];
+const REFUSALS: [&str; 4] = ["Permission denied", "file not found", "Could not find inc", "open included file"];
 
 /// Returns the module that is built from `source`, or nothing if the child has said why there is none.
 pub fn build<'a>(source: &Path, grants: impl Iterator<Item = &'a PathBuf>) -> Result<Option<Vec<u8>>> {
-    let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
+    let scratch = halite_build::Scratch::new()?;
     let mut messages = tempfile::tempfile_in(scratch.path())?;
     let mut child = Command::new(std::env::current_exe()?);
     child.args(["run", "--only-build"]);
@@ -82,7 +82,7 @@ fn toolchain() -> Vec<PathBuf> {
     let chosen = |variable, default: &str| {
         std::env::var_os(variable).filter(|name| !name.is_empty()).unwrap_or_else(|| default.into())
     };
-    let names = [chosen("HALITE_CC", "cc"), chosen("HALITE_CXX", "c++"), "as".into()];
+    let names = [chosen("HALITE_CC", "cc"), chosen("HALITE_CXX", "c++"), chosen("HALITE_FC", "gfortran"), "as".into()];
     let programs: Vec<_> = names.iter().filter_map(|name| which::which(name).ok()?.canonicalize().ok()).collect();
 
     // A compiler that is installed elsewhere has its own files beside its `bin`. A wrapper in `~/bin` has none.
