@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 const IDLE_KEYWORDS: &str = "now lazy text notext textoff origin nodelete nodlopen nodump nodefaultlib separate-code \
     noseparate-code combreloc nocombreloc nocopyreloc pack-relative-relocs nopack-relative-relocs ibt ibtplt shstk \
     cet-report max-page-size common-page-size nostart-stop-gc mark-plt nomark-plt dynamic-undefined-weak \
-    nodynamic-undefined-weak x86-64-baseline x86-64-v2 x86-64-v3";
+    x86-64-baseline x86-64-v2 x86-64-v3";
 
 /// The error for an option, as it was `written`, whose name in the table is `name`.
 pub fn unsupported(written: &str, name: &str) -> Error {
@@ -59,7 +59,8 @@ impl CommandLine<'_> {
             "end-group" => self.add_input(Source::EndGroup),
             "version" => self.wants_version = true,
             "Bsymbolic" => options.binding.symbolic = Symbolic::Everything,
-            "Bsymbolic-functions" | "dynamic-list-data" => options.binding.symbolic = Symbolic::Functions,
+            "dynamic-list-data" => (options.binding.has_dynamic_list, options.binding.lists_variables) = (true, true),
+            "Bsymbolic-functions" => options.binding.symbolic = Symbolic::Functions,
             "Bno-symbolic" => options.binding.symbolic = Symbolic::Nothing,
             "dynamic-list-cpp-new" => self.add_dynamic_list("{ _Zn[wa]*; _Zd[la]*; };", name)?,
             "dynamic-list-cpp-typeinfo" => self.add_dynamic_list("{ _ZT[IS]*; };", name)?,

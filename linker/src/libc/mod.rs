@@ -71,25 +71,14 @@ pub fn package_of(file: &Path) -> Option<[&'static str; 3]> {
     })
 }
 
-/// Whether a function of the C library starts another process, and so always fails in a sandbox.
-pub fn starts_a_process(name: &[u8]) -> bool {
-    const NAMES: [&str; 16] = [
-        "fork",
-        "vfork",
-        "forkpty",
-        "daemon",
-        "system",
-        "popen",
-        "posix_spawn",
-        "posix_spawnp",
-        "execl",
-        "execle",
-        "execlp",
-        "execv",
-        "execve",
-        "execvp",
-        "execvpe",
-        "fexecve",
-    ];
-    NAMES.iter().any(|listed| listed.as_bytes() == name)
+/// What a sandbox lacks for a function of the C library, if that function can never work there.
+pub fn lacking_for(name: &[u8]) -> Option<&'static str> {
+    match name {
+        b"fork" | b"vfork" | b"forkpty" | b"daemon" | b"system" | b"popen" | b"posix_spawn" | b"posix_spawnp"
+        | b"execl" | b"execle" | b"execlp" | b"execv" | b"execve" | b"execvp" | b"execvpe" | b"fexecve" => {
+            Some("there are no other processes")
+        }
+        b"dlopen" | b"dlmopen" => Some("no code is loaded at run time, so link the library instead"),
+        _ => None,
+    }
 }

@@ -11,6 +11,8 @@ pub struct Binding {
     pub replaceable: VersionScript,
     /// There is a dynamic list, so the library keeps all that is not an exception.
     pub has_dynamic_list: bool,
+    /// Every variable is an exception.
+    pub lists_variables: bool,
 }
 
 /// The kinds of definition that a library keeps for its own use.
@@ -29,10 +31,11 @@ impl Binding {
     /// Whether the library's own references to a symbol always mean its own definition.
     pub(crate) fn keeps(&self, name: &[u8], is_variable: bool) -> bool {
         let by_kind = match self.symbolic {
-            Symbolic::Nothing => self.has_dynamic_list,
+            Symbolic::Nothing => false,
             Symbolic::Functions => !is_variable,
             Symbolic::Everything => true,
         };
-        by_kind && !self.replaceable.shows(name)
+        let is_exception = || (is_variable && self.lists_variables) || self.replaceable.shows(name);
+        (by_kind || self.has_dynamic_list) && !is_exception()
     }
 }

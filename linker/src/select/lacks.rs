@@ -15,7 +15,7 @@ pub fn warnings(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
     let stack = executable_stack(chosen, options)?;
     match stack {
         Some(problem) if options.fatal_warnings => Err(Error::Usage(format!("{problem} (--fatal-warnings)"))),
-        _ => Ok(stack.into_iter().chain(processes(chosen, options)?).collect()),
+        _ => Ok(stack.into_iter().chain(failing_functions(chosen, options)?).collect()),
     }
 }
 
@@ -36,7 +36,7 @@ fn executable_stack(chosen: &[Chosen], options: &Options) -> Result<Option<Strin
 }
 
 /// Only the user's own objects count: many libraries have a call of this kind that few programs reach.
-fn processes(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
+fn failing_functions(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
     if !options.default_libraries {
         return Ok(Vec::new());
     }
@@ -44,14 +44,14 @@ fn processes(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
     let mut users: IndexMap<&[u8], Option<&str>> = options.imports.iter().map(|name| (name.as_bytes(), None)).collect();
     for object in chosen.iter().filter(|object| matches!(object.reason, Reason::Named | Reason::Shared)) {
         each_global(&object.origin, object.bytes, |global| {
-            if libc::starts_a_process(global.name) {
+            if libc::lacking_for(global.name).is_some() {
                 let user = users.entry(global.name).or_insert(Some(&object.origin));
                 *user = user.filter(|_| !global.is_defined);
             }
         })?;
     }
     let warn = |(name, user): (&[u8], Option<&str>)| {
-        Some(format!("{} uses `{}`, which fails in a sandbox: there are no other processes", user?, printable(name)))
+        Some(format!("{} uses `{}`, which fails in a sandbox: {}", user?, printable(name), libc::lacking_for(name)?))
     };
     Ok(users.into_iter().filter_map(warn).collect())
 }

@@ -38,6 +38,7 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         suppliers: Vec::new(),
         pending: BTreeSet::new(),
         taken: FxHashSet::default(),
+        is_going_back: false,
         selection: Selection::default(),
     };
     for name in options.definitions.iter().map(|definition| &definition.name).chain(&options.imports) {
@@ -45,6 +46,7 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     }
     root_names(options).for_each(|name| selector.raise(name.as_bytes(), State::Wanted));
     selector.walk(&files.steps)?;
+    selector.is_going_back = true;
     while let Some(offer) = selector.pending.first() {
         selector.search(offer.supplier)?;
     }
@@ -104,6 +106,8 @@ struct Selector<'names, 'data> {
     /// Offers of symbols that were wanted at some time.
     pending: BTreeSet<Offer>,
     taken: FxHashSet<(u32, Option<MemberId>)>,
+    /// GNU ld would have ended by now, so only what is still undefined is taken.
+    is_going_back: bool,
     selection: Selection<'data>,
 }
 
@@ -219,7 +223,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         let (name, id) = archive.index[offer.entry as usize];
         let is_wanted = match self.names[name].state {
             State::Wanted => true,
-            State::Common => initialises(&archive.member(id)?, name)?,
+            State::Common => !self.is_going_back && initialises(&archive.member(id)?, name)?,
             State::Unused | State::Defined => false,
         };
         if !is_wanted || !self.taken.insert((offer.supplier, (!is_indivisible).then_some(id))) {
