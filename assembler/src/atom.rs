@@ -1,5 +1,6 @@
 //! Guarded code before layout: a list of atoms, each of which must lie within one bundle.
 
+use crate::elf::R_HALITE_ORIGIN;
 use crate::{Error, Label, Op, Reference};
 use iced_x86::{Encoder, Instruction, OpKind, Register};
 use object::elf;
@@ -88,6 +89,8 @@ pub struct Stream {
     pub starts_function: bool,
     /// Whether an empty bundle comes before the next atom.
     pub follows_gap: bool,
+    /// What a distance counts from, if not from its own field.
+    pub origin: Option<Reference>,
 }
 
 impl Stream {
@@ -102,6 +105,7 @@ impl Stream {
             align: 1,
             starts_function: false,
             follows_gap: false,
+            origin: None,
         }
     }
 
@@ -184,6 +188,14 @@ impl Stream {
     fn fix(&mut self, field: usize, usual_kind: u32, reference: Reference) {
         let kind = reference.relocation.unwrap_or(usual_kind);
         self.fixups.push(Fixup { atom: self.next_atom(), field: field as u8, kind, reference });
+        if let Some(origin) = self.origin.filter(|_| reference.relocation == Some(elf::R_X86_64_PC32)) {
+            self.fixups.push(Fixup {
+                atom: self.next_atom(),
+                field: field as u8,
+                kind: R_HALITE_ORIGIN,
+                reference: origin,
+            });
+        }
     }
 
     /// Closes the open atom.

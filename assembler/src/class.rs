@@ -61,6 +61,10 @@ fn classify(code: Code) -> Class {
         Bt_rm32_r32 | Bts_rm32_r32 | Btr_rm32_r32 | Btc_rm32_r32 => return Class::Emulated,
         Bt_rm64_r64 | Bts_rm64_r64 | Btr_rm64_r64 | Btc_rm64_r64 => return Class::Emulated,
         Bt_rm16_r16 | Bts_rm16_r16 | Btr_rm16_r16 | Btc_rm16_r16 => return Class::Emulated,
+        Clflush_m8 | Enterq_imm16_imm8 | Mov_rm16_Sreg | Mov_r32m16_Sreg | Mov_r64m16_Sreg => return Class::Emulated,
+        Push_r16 | Push_imm16 | Pushw_imm8 | Pop_r16 => return Class::Emulated,
+        Fnsave_m94byte | Fsave_m94byte | Frstor_m94byte => return Class::Forbidden,
+        _ if is_bulk_access(code.mnemonic()) || usual_form(code).is_some() => return Class::Emulated,
         Xgetbv | Leaved => return Class::Plain,
         // Aliases that ignore some bits.
         _ if matches!(code.mnemonic(), Mnemonic::Lfence | Mnemonic::Mfence | Mnemonic::Sfence) => {
@@ -80,6 +84,33 @@ fn classify(code: Code) -> Class {
         _ if code.is_string_instruction() => Class::String,
         _ => Class::Plain,
     }
+}
+
+/// Whether an instruction saves or restores whole register files, or stores through a mask.
+pub(crate) fn is_bulk_access(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(
+        mnemonic,
+        Fxsave | Fxsave64 | Fxrstor | Fxrstor64 | Xsave | Xsave64 | Xrstor | Xrstor64 | Fnsave | Fsave | Frstor
+    ) || matches!(mnemonic, Maskmovq | Maskmovdqu | Vmaskmovdqu)
+}
+
+/// The documented encoding of an instruction that has another, which the verifier refuses.
+#[rustfmt::skip]
+pub(crate) fn usual_form(code: Code) -> Option<Code> {
+    use Code::*;
+    Some(match code {
+        Sal_rm8_1 => Shl_rm8_1, Sal_rm8_CL => Shl_rm8_CL, Sal_rm8_imm8 => Shl_rm8_imm8,
+        Sal_rm16_1 => Shl_rm16_1, Sal_rm16_CL => Shl_rm16_CL, Sal_rm16_imm8 => Shl_rm16_imm8,
+        Sal_rm32_1 => Shl_rm32_1, Sal_rm32_CL => Shl_rm32_CL, Sal_rm32_imm8 => Shl_rm32_imm8,
+        Sal_rm64_1 => Shl_rm64_1, Sal_rm64_CL => Shl_rm64_CL, Sal_rm64_imm8 => Shl_rm64_imm8,
+        Test_rm8_imm8_F6r1 => Test_rm8_imm8, Test_rm16_imm16_F7r1 => Test_rm16_imm16,
+        Test_rm32_imm32_F7r1 => Test_rm32_imm32, Test_rm64_imm32_F7r1 => Test_rm64_imm32,
+        Fcom_st0_sti_DCD0 => Fcom_st0_sti, Fcomp_st0_sti_DCD8 | Fcomp_st0_sti_DED0 => Fcomp_st0_sti,
+        Fxch_st0_sti_DDC8 | Fxch_st0_sti_DFC8 => Fxch_st0_sti, Fstp_sti_DFD0 | Fstp_sti_DFD8 => Fstp_sti,
+        VEX_Vpextrb_r64m8_xmm_imm8 => VEX_Vpextrb_r32m8_xmm_imm8, VEX_Vpextrw_r64m16_xmm_imm8 => VEX_Vpextrw_r32m16_xmm_imm8,
+        _ => return None,
+    })
 }
 
 fn is_allowed(code: Code) -> bool {
@@ -145,10 +176,8 @@ fn is_banned(code: Code) -> bool {
 fn has_banned_mnemonic(code: Code) -> bool {
     use Mnemonic::*;
     let mnemonic = code.mnemonic();
-    matches!(
-        mnemonic,
-        Enter | Leave | Popf | Pushf | Maskmovq | Maskmovdqu | Vmaskmovdqu | Fnsave | Fsave | Frstor | Sal
-    ) || matches!(mnemonic, Lar | Lsl | Lfs | Lgs | Lss | Sgdt | Sidt | Sldt | Smsw | Str | Verr | Verw)
+    matches!(mnemonic, Enter | Leave | Popf | Pushf)
+        || matches!(mnemonic, Lar | Lsl | Lfs | Lgs | Lss | Sgdt | Sidt | Sldt | Smsw | Str | Verr | Verw)
 }
 
 #[rustfmt::skip]
@@ -156,14 +185,11 @@ fn is_banned_form(code: Code) -> bool {
     use Code::*;
     matches!(
         code,
-        Mov_rm16_Sreg | Mov_r32m16_Sreg | Mov_r64m16_Sreg | Mov_Sreg_rm16 | Mov_Sreg_r32m16 | Mov_Sreg_r64m16
+        Mov_Sreg_rm16 | Mov_Sreg_r32m16 | Mov_Sreg_r64m16
             | Pushw_FS | Pushq_FS | Popw_FS | Popq_FS | Pushw_GS | Pushq_GS | Popw_GS | Popq_GS
-            | Push_r16 | Push_rm16 | Push_imm16 | Pushw_imm8 | Pop_r16 | Pop_rm16
+            | Push_rm16 | Pop_rm16
             | Bswap_r16 | Movsxd_r16_rm16 | Fldenv_m14byte | Fnstenv_m14byte | Fneni | Fndisi | Fnsetpm
-            // Undocumented aliases.
-            | Test_rm8_imm8_F6r1 | Test_rm16_imm16_F7r1 | Test_rm32_imm32_F7r1 | Test_rm64_imm32_F7r1
-            | Fstpnce_sti | Fcom_st0_sti_DCD0 | Fcomp_st0_sti_DCD8 | Fxch_st0_sti_DDC8 | Fcomp_st0_sti_DED0
-            | Fxch_st0_sti_DFC8 | Fstp_sti_DFD0 | Fstp_sti_DFD8 | VEX_Vpextrb_r64m8_xmm_imm8 | VEX_Vpextrw_r64m16_xmm_imm8
+            | Fstpnce_sti
     )
 }
 

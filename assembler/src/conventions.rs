@@ -24,6 +24,15 @@ pub trait Conventions: Copy {
     /// The registers that no guard may borrow, besides `%rsp`.
     fn reserved(self) -> Live;
 
+    /// The scratch register, if some calling convention passes an argument in it.
+    fn argument_in_scratch(self) -> Live;
+
+    /// Whether a masked branch adds a base to its register. Otherwise a good target stays as it is.
+    fn adds_base(self) -> bool;
+
+    /// Whether a call may push a full address rather than an offset.
+    fn pushes_full_addresses(self) -> bool;
+
     /// The part of a general register that holds an address.
     fn word(self, register: Register) -> Register;
 }
@@ -44,6 +53,18 @@ impl Conventions for Target {
             Self::Nacl64 => Live::all_of([Register::R15, Register::RBP]),
             Self::Nacl32 => Live::EXTENDED,
         }
+    }
+
+    fn argument_in_scratch(self) -> Live {
+        if self == Self::Nacl32 { Live::of(Register::RCX) } else { Live::NONE }
+    }
+
+    fn adds_base(self) -> bool {
+        self != Self::Nacl32
+    }
+
+    fn pushes_full_addresses(self) -> bool {
+        self == Self::X86_64
     }
 
     fn word(self, register: Register) -> Register {

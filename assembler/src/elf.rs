@@ -8,6 +8,15 @@ use std::borrow::Cow;
 /// The section whose presence marks an object as sandboxed.
 pub const NOTE_SECTION: &str = ".note.halite";
 
+/// The sections that hold the original code which branches translate addresses in start with this name.
+pub const ORIGINAL_SECTION: &str = ".halite.original";
+/// Each of those has a table with this name, of the moved address of each of its bytes, in 32 bits, or zero.
+pub const TRANSLATION_SECTION: &str = ".halite.translation";
+/// The section that lists the symbols whose address, as a pointer, is not their value. `docs/abi.md` gives its format.
+pub const POINTER_SECTION: &str = ".halite.pointers";
+/// A relocation on the field of an `R_X86_64_PC32`, which makes that count from this symbol and addend instead.
+pub const R_HALITE_ORIGIN: u32 = 240;
+
 /// An index into [`Object::sections`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SectionId(pub u32);
@@ -127,6 +136,16 @@ impl<'a> Section<'a> {
         Self { name: name.as_bytes().into(), kind: elf::SHT_PROGBITS, flags: flags.into(), align, ..Self::default() }
     }
 
+    /// Whether the section has any of these `SHF_*` flags.
+    pub fn has(&self, flags: u32) -> bool {
+        self.flags & u64::from(flags) != 0
+    }
+
+    /// Its size in memory.
+    pub fn size(&self) -> u64 {
+        self.data.len() as u64 + self.zeroed
+    }
+
     /// Whether the section is loaded into memory.
     pub fn is_loaded(&self) -> bool {
         self.flags & u64::from(elf::SHF_ALLOC) != 0
@@ -193,6 +212,22 @@ index_by!(SectionId, sections, Section<'a>);
 index_by!(SymbolId, symbols, Symbol<'a>);
 
 impl<'a> Object<'a> {
+    /// Whether its code is sandboxed already.
+    pub fn is_sandboxed(&self) -> bool {
+        self.sections
+            .iter()
+            .rev()
+            .any(|section| section.kind == elf::SHT_NOTE && *section.name == *NOTE_SECTION.as_bytes())
+    }
+
+    /// Marks an object that has no ordinary code worth keeping as sandboxed.
+    pub fn into_sandboxed(mut self) -> Self {
+        if !self.is_sandboxed() {
+            self.add_section(Section::format_note(self.target));
+        }
+        self
+    }
+
     /// Appends a section.
     pub fn add_section(&mut self, section: Section<'a>) -> SectionId {
         self.sections.push(section);

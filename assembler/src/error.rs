@@ -26,8 +26,8 @@ pub enum Error {
     /// A pointer lies outside its data.
     #[error("a pointer at offset {0} lies outside its data")]
     Pointer(usize),
-    /// A section's code would not fit in a module.
-    #[error("a section has more code than a module can hold (2 GiB); split the program")]
+    /// An object's code might not fit in 32 bits of offsets.
+    #[error("with its guards and the most padding that they may need, the object has over 4 GiB of code; split it")]
     TooLarge,
 }
 

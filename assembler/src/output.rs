@@ -6,7 +6,7 @@ use crate::elf::{Object, Relocation, Section, SectionId};
 use crate::layout::{LONGEST_NOP, Placement, place_section};
 use crate::map::{AddressMap, CopiedInstruction, Entry, ReturnSequence};
 use crate::{Cause, Error, Growth, Label, Reference, Referent};
-use halite_verifier::layout::{BUNDLE_SIZE, IMAGE_LIMIT};
+use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
 use std::ops::Range;
 
@@ -44,8 +44,13 @@ impl<'a> Assembler<'a> {
             return Err(error);
         }
         self.end_section();
-        // No atom takes more than two bundles with its padding.
-        if self.stream.atoms.len() > (IMAGE_LIMIT / (2 * BUNDLE_SIZE)) as usize {
+        // Padding before an atom is less than its size, but for alignment, a gap and the end of a call's bundle.
+        let most = |atom: &Atom| match atom.shape {
+            _ if atom.align > 1 => u64::from(atom.align) + 3 * u64::from(BUNDLE_SIZE),
+            Shape::Call => 2 * u64::from(BUNDLE_SIZE),
+            _ => 2 * u64::from(atom.size.max(9)),
+        };
+        if self.stream.atoms.iter().map(most).sum::<u64>() > u32::MAX.into() {
             return Err(Error::TooLarge);
         }
         let placements = self.place()?;

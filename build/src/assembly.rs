@@ -60,7 +60,7 @@ pub fn assemble(source: &Path, options: &AssemblyOptions) -> Result<Assembled> {
              overwrites them; save them, or give both source files to `halite cc`"
         )
     };
-    let mut warnings: Vec<_> = rewritten.keeps_across.iter().take(MAX_WARNINGS).map(relies_on_callee).collect();
+    let mut warnings: Vec<_> = rewritten.report.keeps_across.iter().take(MAX_WARNINGS).map(relies_on_callee).collect();
     let traps = &rewritten.report.traps;
     if !traps.is_empty() {
         let with_lines = job.with_lines()?;

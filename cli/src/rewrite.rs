@@ -32,6 +32,9 @@ pub struct Args {
     /// Leave out DWARF
     #[arg(long, short = 'S')]
     strip_debug: bool,
+    /// Keep every address of code original, and translate it at each indirect branch
+    #[arg(long)]
+    original_addresses: bool,
     /// Make this function keep %r11 and the flags for callers in other objects
     #[arg(long, value_name = "NAME")]
     preserve: Vec<std::ffi::OsString>,
@@ -45,10 +48,14 @@ impl Args {
             target: self.target,
             strip_debug: self.strip_debug,
             list_traps: self.report,
+            original_addresses: self.original_addresses,
             preserve,
             ..Options::default()
         };
         let rewritten = rewrite(&self.input, &options).with_context(|| printable(self.input.as_os_str().as_bytes()))?;
+        for warning in &rewritten.report.warnings {
+            eprintln!("halite: warning: {}: {warning}", printable(self.input.as_os_str().as_bytes()));
+        }
         if let Some(output) = &self.output {
             write_file(output, &rewritten.bytes, FileMode::Data)?;
         }

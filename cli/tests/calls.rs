@@ -23,7 +23,8 @@ fn code_that_is_entered_at_the_start_of_its_section_gets_no_gap() {
 
 #[test]
 fn a_jump_pushes_an_offset_and_a_call_an_address() {
-    let source = "__attribute__((noinline)) int high(void) { return ((int *)__builtin_frame_address(0))[3] != 0; }
+    let source = "volatile int three = 3; // Hides from the rewriter that this reads a return address.
+                  __attribute__((noinline)) int high(void) { return ((int *)__builtin_frame_address(0))[three] != 0; }
                   int main(void) { return 4 + high(); }";
     let program = Program::c(source).build();
     let status = |how: &str| program.scratch.halite(&format!("run --no-zero-base --returns {how} program.sbx")).status;

@@ -152,7 +152,7 @@ fn an_instruction_outside_the_allow_list_traps_by_name() {
 fn code_that_cannot_be_kept_right_is_refused_with_its_place() {
     let cases = [
         ("jmp elsewhere + 5", "give the target a symbol"),
-        ("1: mov $elsewhere - 1b, %eax", "%rip-relative"),
+        ("1: movabs $elsewhere - 1b, %rax", "%rip-relative"),
         (".byte 0x48, 0xb8; .long 0, elsewhere", "not on an operand"),
     ];
     for (code, remedy) in cases {

@@ -22,7 +22,6 @@ mod libc;
 mod link;
 mod options;
 mod output;
-mod parallel;
 mod plan;
 mod resolve;
 mod rewrite;

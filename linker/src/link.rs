@@ -3,13 +3,12 @@
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::options::{Input, Options};
-use crate::plan::{Plan, reach};
-use crate::resolve::{Program, objects};
-use crate::rewrite::{self, unused};
+use crate::plan::Plan;
+use crate::resolve::Program;
 use crate::select::redirect::Redirects;
 use crate::select::{lacks, pack};
 use crate::write::{self, check, map};
-use crate::{input, select};
+use crate::{input, rewrite, select};
 use std::path::PathBuf;
 
 /// A module, and how it came about.
@@ -49,12 +48,12 @@ fn run(
     let files = input::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(&files, &mut redirects, options)?;
-    let warnings = lacks::warnings(chosen, options)?;
-    let unused = unused::find(chosen, &redirects, options)?;
-    let sandboxed = rewrite::rewrite(chosen, &unused, options)?;
-    let objects = objects::parse_all(chosen, &sandboxed, options.strip)?;
+    let mut warnings = lacks::warnings(chosen, options)?;
+    let mut rewritten = rewrite::rewrite(chosen, &redirects, options)?;
+    warnings.append(&mut rewritten.warnings);
+    let objects = rewritten.objects(chosen);
     let program = Program::resolve(&objects, &redirects, options)?;
-    let live = reach::mark(&program);
+    let live = rewritten.live(&objects, &program.symbols);
     let plan = Plan::new(&program, &live).map_err(|error| error.on(options.target))?;
     let layout = Layout::new(&plan)?;
     let carried = options.linkable.then(|| pack::pack(chosen, options)).transpose()?;

@@ -1,6 +1,9 @@
 //! Rewrites every member of an archive, in parallel.
 
-use crate::{Error, Options, Report, Rewritten, rewrite_object};
+use crate::error::Error;
+use crate::options::Options;
+use crate::report::Report;
+use crate::rewrite::{Rewritten, rewrite_object};
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream};
 use object::read::archive::ArchiveFile;
 use rayon::prelude::*;
@@ -62,5 +65,5 @@ pub fn rewrite_archive(members: &[Member], options: &Options, progress: impl Fn(
     }
     let mut file = std::io::Cursor::new(Vec::new());
     write_archive_to_stream(&mut file, &new_members, ArchiveKind::Gnu, false, None).map_err(Error::damaged)?;
-    Ok(Rewritten { bytes: file.into_inner(), report, keeps_across: Vec::new() })
+    Ok(Rewritten { bytes: file.into_inner(), report })
 }

@@ -32,9 +32,6 @@ pub enum Error {
     /// The file breaks the rules of its format.
     #[error("the file is truncated or damaged ({0}); rebuild it")]
     Damaged(String),
-    /// The file's debug data is in the 64-bit format.
-    #[error("its debug data is 64-bit DWARF; rebuild it without `-gdwarf64`, or strip it with `-S`")]
-    Dwarf64,
     /// The file is past a limit.
     #[error("{0}; split it into smaller objects")]
     TooLarge(&'static str),
@@ -69,7 +66,20 @@ pub enum Error {
     Assembler(#[from] halite_assembler::Error),
 }
 
+/// Why one object of a program could not be rewritten.
+#[derive(Debug)]
+pub struct InObject {
+    /// The index of the object.
+    pub object: usize,
+    /// What is wrong with it.
+    pub error: Error,
+}
+
 impl Error {
+    pub(crate) fn in_object(self, object: u32) -> InObject {
+        InObject { object: object as usize, error: self }
+    }
+
     pub(crate) fn damaged(what: impl ToString) -> Self {
         Self::Damaged(what.to_string())
     }

@@ -1,7 +1,7 @@
 //! What rewriting did to the code.
 
-use crate::discover::Code;
-use crate::text::{Names, Text};
+use crate::program::{Certainty, Code};
+use crate::read::{Names, Text};
 use halite_assembler::elf::Object;
 use halite_assembler::{Class, Growth, att_syntax};
 
@@ -16,6 +16,11 @@ pub struct Report {
     pub growth: Growth,
     /// The instructions that became traps, if [`Options::list_traps`](crate::Options::list_traps) is set.
     pub traps: Vec<ReplacedInstruction>,
+    /// Functions in other objects across which the code keeps `%r11` or the flags, against the calling convention.
+    /// If they are rewritten apart, they must be named in [`Options::preserve`](crate::Options::preserve).
+    pub keeps_across: Vec<Vec<u8>>,
+    /// What was left out.
+    pub warnings: Vec<String>,
 }
 
 /// An instruction outside the allow-list.
@@ -34,13 +39,24 @@ impl Report {
         self.growth += member.growth;
         let qualify =
             |trap: ReplacedInstruction| ReplacedInstruction { place: format!("{name}: {}", trap.place), ..trap };
+        self.warnings.extend(member.warnings.iter().map(|warning| format!("member {name}: {warning}")));
         self.traps.extend(member.traps.into_iter().map(qualify));
     }
 }
 
+/// The names of the functions that these direct branches lead to, in order and once each.
+pub(crate) fn callees(object: &Object, code: &Code, branches: impl Iterator<Item = usize>) -> Vec<Vec<u8>> {
+    let symbols = branches.filter_map(|branch| code.links[code.instructions[branch].address?].symbol);
+    let names: std::collections::BTreeSet<_> = symbols.map(|(symbol, _)| object[symbol].name.to_vec()).collect();
+    names.into_iter().collect()
+}
+
 pub(crate) fn list_traps(object: &Object, text: &Text, code: &Code) -> Vec<ReplacedInstruction> {
     let names = Names::new(object, text);
-    let forbidden = code.instructions.iter().filter(|lifted| lifted.class == Class::Forbidden);
+    let forbidden = code
+        .instructions
+        .iter()
+        .filter(|lifted| lifted.class == Class::Forbidden && lifted.certainty != Certainty::Overlapping);
     forbidden
         .map(|lifted| ReplacedInstruction {
             place: names.describe(lifted.start()),

@@ -4,10 +4,8 @@ use super::build::{known, load, low, memory_operand, truncate};
 use crate::atom::{JMP_SHORT, Shape};
 use crate::{Assembler, Class, Conventions, Error, Label, Live, Op, Reference, Referent, Target};
 use halite_verifier::layout::CALL_MARKER;
-use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, OpKind, Register};
+use iced_x86::{Code, ConditionCode, Instruction, OpKind, Register};
 use object::elf;
-
-const JB_SHORT: u8 = 0x72;
 
 impl Assembler<'_> {
     pub(super) fn jump(&mut self, op: &Op) -> Result<(), Error> {
@@ -93,25 +91,8 @@ impl Assembler<'_> {
         Ok(())
     }
 
-    /// Emits an indirect branch whose target may be an address in a copy of the original code that starts at `origin`.
-    /// `table` holds the new address, in 32 bits, of each byte of that copy, which lies above all code.
-    pub fn emit_translated(&mut self, op: &Op, origin: Reference, table: Reference) -> Result<(), Error> {
-        let register = self.load_branch_target(op)?;
-        let on_origin = |code| Op::with_immediate(known(Instruction::with2(code, low(register), 0)), origin);
-        let done = self.label();
-        self.put_safe(&on_origin(Code::Cmp_rm32_imm32))?;
-        self.jump_to(JB_SHORT, done);
-        self.put_safe(&on_origin(Code::Sub_rm32_imm32))?;
-        let entry =
-            MemoryOperand::with_index_scale_displ_size(self.target().word(register), 4, 0, self.target().bitness() / 8);
-        self.guard(&Op::with_address(load(low(register), entry), table))?;
-        self.bind(done);
-        self.and_then_jump(op, register);
-        Ok(())
-    }
-
     /// Gets the target of an indirect branch into a dead register.
-    fn load_branch_target(&mut self, op: &Op) -> Result<Register, Error> {
+    pub(super) fn load_branch_target(&mut self, op: &Op) -> Result<Register, Error> {
         let instruction = &op.instruction;
         let own = instruction.op0_register();
         let register = match (Live::of(own) - op.live).pick() {
@@ -129,7 +110,7 @@ impl Assembler<'_> {
         Ok(register)
     }
 
-    fn and_then_jump(&mut self, op: &Op, register: Register) {
+    pub(super) fn and_then_jump(&mut self, op: &Op, register: Register) {
         let jump = |assembler: &mut Self| {
             assembler.put_and_then_jump(register, false);
             assembler.end_branch(Shape::Barrier);
@@ -170,7 +151,7 @@ impl Assembler<'_> {
         Ok(())
     }
 
-    fn dead_register(&self, op: &Op) -> Result<Register, Error> {
+    pub(super) fn dead_register(&self, op: &Op) -> Result<Register, Error> {
         (Live::REGISTERS - op.live).pick().ok_or_else(|| {
             let remedy = if self.target() == Target::Nacl32 { "park %ecx" } else { "park %r11" };
             Error::refuse(&op.instruction, format_args!("its mask needs a register, and all are live; {remedy}"))

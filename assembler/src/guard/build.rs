@@ -2,7 +2,7 @@
 //!
 //! Those that the verifier wants exactly encoded are spelled out in bytes; the rest come from iced.
 
-use super::Fixed;
+use super::fixed::Fixed;
 use crate::{Assembler, Conventions, Error, Op, Target};
 use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
 use object::elf;

@@ -1,9 +1,10 @@
 //! Does the work of common instructions that the verifier refuses, using ones that it accepts.
 
-use super::Fixed;
 use super::build::{at, known, lea, load, low, memory_operand, sized};
+use super::fixed::Fixed;
 use super::scratch::Borrowed;
 use crate::atom::JNE_SHORT;
+use crate::class::is_bulk_access;
 use crate::{Assembler, Error, Live, Op};
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register, RflagsBits};
 
@@ -11,17 +12,29 @@ const JE_SHORT: u8 = 0x74;
 
 impl Assembler<'_> {
     pub(super) fn emulate(&mut self, op: &Op) -> Result<(), Error> {
+        use Mnemonic::*;
+        let is_thread_local = op.instruction.segment_prefix() == Register::FS;
         match op.instruction.mnemonic() {
-            Mnemonic::Syscall => self.enter_trampoline(Fixed::Syscall, Register::ECX),
-            Mnemonic::Cpuid => self.enter_trampoline(Fixed::Cpuid, Register::EDX),
-            Mnemonic::Leave => {
+            mnemonic if is_thread_local && is_bulk_access(mnemonic) => {
+                self.trap(&op.instruction);
+                Ok(())
+            }
+            Maskmovq | Maskmovdqu | Vmaskmovdqu => self.store_masked_bytes(op),
+            mnemonic if is_bulk_access(mnemonic) => self.save_or_restore_state(op),
+            Clflush => self.touch(op),
+            Enter => self.enter(op),
+            Push | Pop => self.push_or_pop_16_bits(op),
+            Mov if op.instruction.op1_register().is_segment_register() => self.read_segment(op),
+            Syscall => self.enter_trampoline(Fixed::Syscall, Register::ECX),
+            Cpuid => self.enter_trampoline(Fixed::Cpuid, Register::EDX),
+            Leave => {
                 let restore = known(Instruction::with2(Code::Mov_rm64_r64, Register::RSP, Register::RBP));
                 self.guard(&Op { live: op.live - Live::of(Register::RBP), ..restore.into() })?;
                 self.guard(&op.replace(known(Instruction::with1(Code::Pop_r64, Register::RBP)))).map(drop)
             }
-            Mnemonic::Popfq => self.pop_flags(),
-            Mnemonic::Xlatb => self.translate_byte(op),
-            Mnemonic::Mov => self.move_absolute(op),
+            Popfq => self.pop_flags(),
+            Xlatb => self.translate_byte(op),
+            Mov => self.move_absolute(op),
             _ if op.instruction.op0_kind() == OpKind::Register => self.guard_plain(op).map(drop),
             _ => self.test_bit_in_memory(op),
         }

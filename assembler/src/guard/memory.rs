@@ -1,7 +1,7 @@
 //! Masks memory operands, thread-local ones and string instructions included.
 
-use super::Fixed;
 use super::build::{known, lea, low, truncate};
+use super::fixed::Fixed;
 use super::scratch::Borrowed;
 use crate::atom::{ADDRESS_SIZE_PREFIX, GS_PREFIX, MAX_INSTRUCTION, Shape, has_narrow_address};
 use crate::{Assembler, Cause, Error, Live, Op, Reference, Target};

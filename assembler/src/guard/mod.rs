@@ -6,18 +6,23 @@
 mod branch;
 mod build;
 mod emulate;
+mod fixed;
 mod memory;
 mod nacl;
+mod rare;
 mod scratch;
 mod stack;
+mod state;
+mod translate;
+
+pub use fixed::{ORIGINAL_END, ORIGINAL_START, TRANSLATION};
 
 use crate::assembler::Trap;
 use crate::atom::Shape;
-use crate::elf::{Home, Symbol, SymbolId};
+use crate::class::usual_form;
+use crate::elf::SymbolId;
 use crate::{Assembler, Cause, Class, Effects, Error, Live, Op, Target, att_syntax};
-use halite_verifier::layout::{BASE_WORD, CPUID_SLOT, SYSCALL_SLOT};
 use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-use object::elf;
 
 /// What the guards remember from one instruction to the next.
 pub struct GuardState {
@@ -29,12 +34,12 @@ pub struct GuardState {
     last_pop: Option<(Register, u32)>,
     /// How many spill slots are in use.
     pub spilled: usize,
-    fixed: [Option<SymbolId>; 5],
+    fixed: [Option<SymbolId>; 8],
 }
 
 impl GuardState {
     pub fn new() -> Self {
-        Self { info: None, open_probe: None, last_pop: None, spilled: 0, fixed: [None; 5] }
+        Self { info: None, open_probe: None, last_pop: None, spilled: 0, fixed: [None; 8] }
     }
 
     /// Notes that control may leave, so that later accesses no longer vouch for an earlier step of `%rsp`.
@@ -43,21 +48,21 @@ impl GuardState {
     }
 }
 
-/// The symbols that guards refer to.
-#[derive(Clone, Copy)]
-enum Fixed {
-    Base,
-    Syscall,
-    Cpuid,
-    StackGuard,
-    PointerGuard,
-}
-
 impl Assembler<'_> {
     /// Emits the guarded form of `op`, and says what any growth is due to.
     pub(crate) fn guard(&mut self, op: &Op) -> Result<Cause, Error> {
         let instruction = &op.instruction;
         let class = Class::of(instruction.code());
+        if class == Class::Emulated
+            && let Some(code) = usual_form(instruction.code())
+        {
+            let mut usual = *instruction;
+            usual.set_code(code);
+            if instruction.op0_register().is_gpr64() && instruction.op1_register().is_xmm() {
+                usual.set_op0_register(instruction.op0_register().full_register32());
+            }
+            return self.guard(&op.replace(usual));
+        }
         if self.target() != Target::X86_64 {
             // Native Client refuses bits that the processor ignores, and encoding anew clears them.
             if !op.encoding.is_empty() && instruction.encoding() == EncodingKind::VEX {
@@ -157,30 +162,5 @@ impl Assembler<'_> {
 
     fn effects(&mut self, instruction: &Instruction) -> Effects {
         Effects::of(instruction, self.guards.info.get_or_insert_with(InstructionInfoFactory::new))
-    }
-
-    fn fixed(&mut self, which: Fixed) -> SymbolId {
-        let absolute = |name: &'static str, address: u32| Symbol {
-            binding: elf::STB_LOCAL,
-            home: Home::Absolute,
-            value: address.into(),
-            ..Symbol::named(name.as_bytes())
-        };
-        let word = |name: &'static str| Symbol {
-            kind: elf::STT_OBJECT,
-            home: Home::Common,
-            value: 8,
-            size: 8,
-            ..Symbol::named(name.as_bytes())
-        };
-        *self.guards.fixed[which as usize].get_or_insert_with(|| {
-            self.object.add_symbol(match which {
-                Fixed::Base => absolute("__halite_base", BASE_WORD),
-                Fixed::Syscall => absolute("__halite_syscall", SYSCALL_SLOT),
-                Fixed::Cpuid => absolute("__halite_cpuid", CPUID_SLOT),
-                Fixed::StackGuard => word("__halite_stack_guard"),
-                Fixed::PointerGuard => word("__halite_pointer_guard"),
-            })
-        })
     }
 }

@@ -92,6 +92,16 @@ fn slot(index: usize) -> i64 {
 }
 
 impl Assembler<'_> {
+    /// Sets so many bytes aside, after the spills so far, and returns their offset from `%rsp`.
+    pub(super) fn reserve_scratch(&mut self, bytes: usize) -> i64 {
+        self.guards.spilled += bytes / 8;
+        slot(self.guards.spilled - 1)
+    }
+
+    pub(super) fn release_scratch(&mut self, bytes: usize) {
+        self.guards.spilled -= bytes / 8;
+    }
+
     /// Saves the scratch register or the flags, as `state` says, so that the indirect branch or return which follows may overwrite them.
     /// `stack_change` is what that branch adds to `%rsp`. The code at the target calls [`Assembler::unpark`].
     pub fn park(&mut self, state: Live, stack_change: i64) -> Result<(), Error> {

@@ -15,7 +15,8 @@ const COMPILER_VALUES: &str = "-I -D -U -A -include -imacros -isystem -iquote -i
 /// Linker options of that kind, which the linker spells the same way.
 const LINKER_VALUES: &str = "-l -L -u -e -z -T --entry --export --export-list --import --import-list";
 /// Switches that the linker spells the same way.
-const LINKER_SWITCHES: &str = "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined";
+const LINKER_SWITCHES: &str =
+    "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined --original-addresses";
 /// Switches that ask for what a static module is anyway, or that mean nothing for one.
 const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -rdynamic -export-dynamic -static-libgcc -shared-libgcc \
     -static-libstdc++ -static-libgfortran -static-libquadmath -static-libubsan -fuse-linker-plugin -fno-use-linker-plugin -ffat-lto-objects -fno-fat-lto-objects";

@@ -3,7 +3,7 @@
 use crate::imports::Imports;
 
 /// The crates whose modules form no cycle.
-const CRATES: &[&str] = &["bench", "build", "cli", "linker"];
+const CRATES: &[&str] = &["bench", "build", "cli", "linker", "rewriter"];
 
 #[test]
 fn modules_form_no_cycle() {
@@ -18,8 +18,8 @@ fn a_phase_of_the_linker_uses_only_earlier_ones() {
         "error libc options output parallel target",
         "input",
         "select",
-        "rewrite",
         "resolve",
+        "rewrite",
         "plan",
         "layout",
         "write",
@@ -27,6 +27,24 @@ fn a_phase_of_the_linker_uses_only_earlier_ones() {
         "command_line",
     ];
     assert_eq!(Imports::of_crate("linker").against_layers(&layers), [""; 0]);
+}
+
+#[test]
+fn a_phase_of_the_rewriter_uses_only_earlier_ones() {
+    let layers = [
+        "error options parallel",
+        "read",
+        "map",
+        "unwind",
+        "program",
+        "lift",
+        "analyse",
+        "emit",
+        "metadata report",
+        "rewrite",
+        "archive",
+    ];
+    assert_eq!(Imports::of_crate("rewriter").against_layers(&layers), [""; 0]);
 }
 
 fn imports_of(files: &[(&str, &str)]) -> Imports {

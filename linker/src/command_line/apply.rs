@@ -44,6 +44,7 @@ impl CommandLine<'_> {
             "nodefaultlibs" => options.default_libraries = false,
             "gc-sections" => options.collect = Collect::Everything,
             "no-gc-sections" => options.collect = Collect::Nothing,
+            "original-addresses" => options.original_addresses = true,
             "allow-multiple-definition" => options.allow_multiple_definitions = true,
             "strip-all" => options.strip = Strip::All,
             "strip-debug" => options.strip = options.strip.max(Strip::Debug),

@@ -7,10 +7,11 @@ use crate::error::{Error, Result};
 use crate::plan::sections::{Class, Content, Table};
 use crate::plan::shortcuts::CHECK_SIZE;
 use crate::plan::{Plan, WORD};
-use crate::resolve::markers::Marker;
-use crate::resolve::objects::{PerSection, Role, SectionId};
+use crate::resolve::markers::{Marker, original_name};
+use crate::resolve::objects::{HasRole, PerSection, Role, SectionId};
 use crate::resolve::symbols::{GlobalId, Meaning, Place};
-use halite_verifier::layout::{PAGE_SIZE, TEXT_START};
+use halite_assembler::{ORIGINAL_SECTION, TRANSLATION_SECTION};
+use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE, TEXT_START};
 use object::elf;
 use rustc_hash::FxHashMap;
 use std::ops::{Range, RangeInclusive};
@@ -277,7 +278,7 @@ impl<'a> Layout<'a> {
         let program = self.plan.program;
         if let Some(pieces) = self.plan.merged.pieces.get(&id) {
             Some((self.pools[pieces.pool], pieces.translate(offset)))
-        } else if program.section(id).role == Role::Unwind {
+        } else if program.section(id).role() == Role::Unwind {
             // Start files mark the beginning of the unwind data this way.
             Some((self.table(Table::Frames), 0))
         } else {
@@ -322,15 +323,40 @@ impl<'a> Layout<'a> {
         self.table(Table::IfuncSlots).address + WORD * number as u64
     }
 
+    /// Where a branch ends up whose target is an original address at which no instruction starts.
+    pub fn miss(&self) -> u64 {
+        self.table(Table::Trap).address + u64::from(BUNDLE_SIZE)
+    }
+
+    /// The addresses of the original code of the input sections of this name, in order.
+    fn originals_of(&self, name: &[u8]) -> impl Iterator<Item = Range<u64>> {
+        let (name, sections) = (original_name(name), self.plan.sections.iter());
+        sections.filter(|it| it.name == ORIGINAL_SECTION.as_bytes()).flat_map(|it| &it.chunks).filter_map(
+            move |chunk| {
+                let address = self.chunk(chunk.content).address;
+                matches!(chunk.content, Content::Input(id) if *self.plan.program.section(id).name == *name)
+                    .then_some(address..address + chunk.size)
+            },
+        )
+    }
+
     fn marker_address(&self, marker: Marker) -> u64 {
         let names = || self.plan.sections.iter().map(|section| section.name.to_vec()).zip(0..).collect();
         let section = |name| self.by_name.get_or_init(names).get(name).map(|&index| self.sections[index]);
+        let original = || section(ORIGINAL_SECTION.as_bytes());
         match marker {
             Marker::Start(name) => section(name).map_or(self.read_only.address, |extent| extent.address),
             Marker::End(name) => section(name).map_or(self.read_only.address, |extent| extent.end()),
             Marker::Headers => self.read_only.address,
             Marker::TextStart => self.text.address,
-            Marker::TextEnd => self.text.end(),
+            Marker::TextEnd => original().map_or(self.text.end(), |original| original.end()),
+            Marker::OriginalStart(name) => self.originals_of(name).next().map_or(0, |range| range.start),
+            Marker::OriginalEnd(name) => self.originals_of(name).last().map_or(0, |range| range.end),
+            Marker::Translation => {
+                let [table, original] =
+                    [section(TRANSLATION_SECTION.as_bytes()), original()].map(|it| it.map_or(0, |it| it.address));
+                table.wrapping_sub(4 * original) as i32 as u64
+            }
             Marker::DataEnd => self.writable.address + self.writable.file_size,
             Marker::ImageEnd => self.writable.end(),
             Marker::ThreadPointer => self.thread_pointer(),

@@ -12,12 +12,21 @@ const BASELINES: &[&str] = &["_sse2_unaligned", "_sse2"];
 /// The SSE2 string comparisons are large, and the SSE4.2 ones do not depend on them, as some other functions do.
 const COMPARISON_BASELINES: &[&str] = &["_sse2_unaligned", "_sse42", "_sse2"];
 
+/// How the names end of the versions that are chosen on a processor with x86-64-v3.
+const LIKELY_VERSIONS: [&str; 6] =
+    ["_avx2", "_avx2_movbe", "_avx2_unaligned_erms", "_avx_unaligned_erms", "_fma", "_sse41"];
+
 /// An object with more references than this is no resolver of glibc's, and is not searched.
 const MAX_REFERENCES: usize = 64;
 
 /// Whether a member of the archive at `path` that defines an IFUNC, and has so many references, is one of glibc's.
 pub fn is_resolver(path: &str, references: usize) -> bool {
     path.ends_with("/libc.a") && references <= MAX_REFERENCES
+}
+
+/// Whether a resolver is likely to choose the function of this name, so that a shortcut to it pays.
+pub fn is_likely_version(name: &[u8]) -> bool {
+    name.starts_with(b"__") && LIKELY_VERSIONS.iter().any(|ending| name.ends_with(ending.as_bytes()))
 }
 
 /// The symbol to use in place of `name`, among the `references` of an object that defines an IFUNC.

@@ -56,6 +56,8 @@ pub struct Options {
     pub definitions: Vec<Definition>,
     /// Takes the first of several definitions instead of failing.
     pub allow_multiple_definitions: bool,
+    /// Keeps every address of code original, for a program that reads or adds to one in a way that cannot be followed.
+    pub original_addresses: bool,
     /// Which unreachable sections to drop.
     pub collect: Collect,
     /// What to leave out of the module.
@@ -104,6 +106,7 @@ impl Default for Options {
             wrap: Vec::new(),
             definitions: Vec::new(),
             allow_multiple_definitions: false,
+            original_addresses: false,
             collect: Collect::default(),
             strip: Strip::default(),
             discard_locals: false,

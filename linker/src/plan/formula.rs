@@ -1,6 +1,6 @@
 //! What each type of relocation computes.
 
-use crate::input::elf::{LE, Rela};
+use crate::resolve::objects::Relocation;
 use crate::resolve::symbols::Meaning;
 use object::elf;
 
@@ -60,9 +60,9 @@ impl Field {
 
 /// The psABI's table of relocation types.
 #[rustfmt::skip]
-pub fn formula(relocation: &Rela) -> Option<(Quantity, Origin, Field)> {
+pub fn formula(relocation: &Relocation) -> Option<(Quantity, Origin, Field)> {
     use {Field::*, Quantity::*, elf::*};
-    Some(match relocation.r_type(LE, false) {
+    Some(match relocation.kind {
         R_X86_64_64                         => (Address,           Origin::Zero,          Either(8)),
         R_X86_64_32                         => (Address,           Origin::Zero,          Unsigned(4)),
         R_X86_64_32S                        => (Address,           Origin::Zero,          Signed(4)),
@@ -94,7 +94,7 @@ pub fn formula(relocation: &Rela) -> Option<(Quantity, Origin, Field)> {
 }
 
 /// The entry of the global offset table that a relocation needs.
-pub fn got_entry<'data>(relocation: &Rela, meaning: Meaning<'data>) -> Option<GotEntry<'data>> {
+pub fn got_entry<'data>(relocation: &Relocation, meaning: Meaning<'data>) -> Option<GotEntry<'data>> {
     match formula(relocation)?.0 {
         Quantity::AddressEntry => Some(GotEntry::Address(meaning)),
         Quantity::ThreadOffsetEntry => Some(GotEntry::ThreadOffset(meaning)),

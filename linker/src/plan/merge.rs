@@ -1,10 +1,10 @@
 //! Stores each distinct string or constant of the mergeable sections once.
 
-use crate::parallel;
-use crate::plan::names::output_name;
-use crate::plan::reach::Live;
 use crate::resolve::Program;
-use crate::resolve::objects::{Section, SectionId, all_sections};
+use crate::resolve::names::output_name;
+use crate::resolve::objects::{HasRole, Section, SectionId, all_sections};
+use crate::rewrite::Live;
+use halite_rewriter::parallel;
 use indexmap::IndexMap;
 use object::elf;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -44,7 +44,7 @@ impl Merged {
         let mut groups: IndexMap<_, Vec<SectionId>, FxBuildHasher> = IndexMap::default();
         for (id, section) in all_sections(program.objects) {
             if live[id] && is_mergeable(section) {
-                groups.entry((output_name(section), section.role, section.alignment)).or_default().push(id);
+                groups.entry((output_name(section), section.role(), section.align)).or_default().push(id);
             }
         }
         let mut merged = Self::default();
@@ -69,11 +69,11 @@ fn is_mergeable(section: &Section) -> bool {
         && !section.has(elf::SHF_WRITE | elf::SHF_EXECINSTR | elf::SHF_TLS)
         && section.relocations.is_empty()
         && !section.data.is_empty()
-        && section.size.is_multiple_of(section.entry_size)
+        && section.size().is_multiple_of(section.entry_size)
 }
 
 fn fill_pool(program: &Program, members: &[SectionId]) -> (Pool, Vec<Vec<(u32, u32)>>) {
-    let alignment = program.section(members[0]).alignment;
+    let alignment = program.section(members[0]).align;
     let mut bytes = Vec::new();
     let mut known = FxHashMap::default();
     let mut all_offsets = Vec::with_capacity(members.len());

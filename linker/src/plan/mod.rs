@@ -2,10 +2,8 @@
 
 pub mod formula;
 pub mod merge;
-pub mod names;
 pub mod needs;
 pub mod notes;
-pub mod reach;
 pub mod sections;
 pub mod shortcuts;
 pub mod stub;
@@ -13,16 +11,17 @@ pub mod unwind;
 
 use crate::error::{Error, Result};
 use crate::plan::merge::Merged;
-use crate::plan::names::output_name;
 use crate::plan::needs::Needs;
-use crate::plan::reach::Live;
 use crate::plan::sections::{Gathering, OutputSection, Table};
 use crate::plan::shortcuts::Shortcuts;
 use crate::plan::stub::IfuncStub;
 use crate::plan::unwind::Unwind;
 use crate::resolve::Program;
+use crate::resolve::names::output_name;
 use crate::resolve::objects::all_sections;
 use crate::resolve::symbols::Place;
+use crate::rewrite::Live;
+use halite_assembler::TRANSLATION_SECTION;
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
 
@@ -37,6 +36,8 @@ pub struct Plan<'a> {
     pub merged: Merged,
     /// The code of every IFUNC stub, if there is any.
     pub stub: Option<IfuncStub>,
+    /// Whether the program has original code that branches translate addresses in.
+    pub translates: bool,
     pub shortcuts: Shortcuts<'a>,
     pub sections: Vec<OutputSection<'a>>,
 }
@@ -52,7 +53,9 @@ impl<'a> Plan<'a> {
             refuse_initialisers(program, live, &needs)?;
         }
         let merged = Merged::new(program, live);
-        let stub = (!needs.ifuncs.is_empty()).then(IfuncStub::assemble);
+        let translates = all_sections(program.objects)
+            .any(|(id, it)| live[id] && it.name.starts_with(TRANSLATION_SECTION.as_bytes()));
+        let stub = (!needs.ifuncs.is_empty()).then(|| IfuncStub::assemble(translates));
         let shortcuts = Shortcuts::find(program, &needs);
 
         let mut sections = Gathering::of_inputs(program, live, &merged);
@@ -71,7 +74,7 @@ impl<'a> Plan<'a> {
             sections.add_table(Table::IfuncSlots, WORD * count, WORD);
             sections.add_table(Table::IfuncRelocations, RELA_SIZE * count, WORD);
         }
-        sections.add_table(Table::Trap, BUNDLE_SIZE.into(), BUNDLE_SIZE.into());
+        sections.add_table(Table::Trap, u64::from(BUNDLE_SIZE) * (1 + u64::from(translates)), BUNDLE_SIZE.into());
         for &id in &needs.commons {
             let common = program.symbols.global(id).meaning;
             if let Place::Common { alignment, .. } = common.place {
@@ -84,6 +87,7 @@ impl<'a> Plan<'a> {
             needs,
             merged,
             stub,
+            translates,
             shortcuts,
             sections: sections.finish(program.options.has_relro()),
         })
@@ -107,7 +111,7 @@ fn refuse_what_needs_a_c_library(program: &Program, live: &Live, needs: &Needs) 
 /// Nothing runs at the start of a module with no entry point, so nothing may depend on that.
 fn refuse_initialisers(program: &Program, live: &Live, needs: &Needs) -> Result<()> {
     let constructors = all_sections(program.objects).filter(|&(id, section)| {
-        live[id] && section.size > 0 && matches!(output_name(section), b".init_array" | b".preinit_array")
+        live[id] && section.size() > 0 && matches!(output_name(section), b".init_array" | b".preinit_array")
     });
     match constructors.map(|(id, _)| id).chain(needs.resolvers()).next() {
         None => Ok(()),

@@ -2,17 +2,15 @@
 //! common symbols and import slots. Whatever is still undefined is reported here.
 
 use crate::error::{Error, Result, UndefinedSymbol, demangled, printable};
-use crate::input::elf::{LE, Rela};
 use crate::plan::formula::{GotEntry, got_entry};
-use crate::plan::reach::Live;
 use crate::plan::unwind::Unwind;
-use crate::resolve::Program;
 use crate::resolve::interface::check_name;
-use crate::resolve::objects::{Role, Section, SectionId, all_sections};
+use crate::resolve::objects::{HasRole, Role, SectionId, all_sections};
 use crate::resolve::symbols::{GlobalId, Meaning, Place};
+use crate::resolve::{Program, is_branch};
+use crate::rewrite::Live;
 use indexmap::{IndexMap, IndexSet};
 use object::elf;
-use object::read::elf::Sym;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 /// Each set is in order of first use, which is the order of its table.
@@ -43,9 +41,9 @@ impl<'data> Needs<'data> {
         let mut needs = Self::default();
         let mut undefined: IndexMap<GlobalId, Uses, FxBuildHasher> = IndexMap::default();
         program.interface.meanings().for_each(|meaning| needs.note(meaning));
-        let loaded = all_sections(program.objects).filter(|&(id, section)| live[id] && section.role == Role::Loaded);
-        let loaded = loaded.map(|(id, section)| (id, section.relocations));
-        let records = unwind.records().map(|record| (record.section, &record.relocations[..]));
+        let loaded = all_sections(program.objects).filter(|&(id, section)| live[id] && section.role() == Role::Loaded);
+        let loaded = loaded.map(|(id, section)| (id, &section.relocations[..]));
+        let records = unwind.records().map(|(id, record)| (id, record.relocations));
         for (id, relocations) in loaded.chain(records) {
             for relocation in relocations {
                 let meaning = program.meaning(id, relocation);
@@ -54,8 +52,8 @@ impl<'data> Needs<'data> {
                 if let Place::Undefined(global) = meaning.place {
                     let uses = undefined.entry(global).or_default();
                     uses.is_called |= is_branch(program.section(id), relocation);
-                    if !program.object(id).symbols()[relocation.r_sym(LE, false) as usize].is_weak() {
-                        uses.first_strong.get_or_insert((id, relocation.r_offset.get(LE)));
+                    if program.object(id).contents[relocation.symbol].binding != elf::STB_WEAK {
+                        uses.first_strong.get_or_insert((id, relocation.offset));
                     }
                 }
             }
@@ -133,15 +131,4 @@ fn named_imports(program: &Program) -> Result<FxHashSet<GlobalId>> {
         named.insert(id);
     }
     Ok(named)
-}
-
-/// Whether a relocation is the displacement of a direct call or jump.
-///
-/// The only other 32-bit relative field in code is a `%rip` displacement, and the ModRM byte
-/// before that is none of these opcodes.
-pub fn is_branch(section: &Section, relocation: &Rela) -> bool {
-    let before = section.data.get(..relocation.r_offset.get(LE) as usize);
-    section.has(elf::SHF_EXECINSTR)
-        && matches!(relocation.r_type(LE, false), elf::R_X86_64_PLT32 | elf::R_X86_64_PC32)
-        && matches!(before, Some([.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f]))
 }

@@ -1,11 +1,12 @@
 //! Gathers input sections and the linker's own tables into output sections, in their final order.
 
 use crate::plan::merge::Merged;
-use crate::plan::names::{is_relro, output_name, rank};
-use crate::plan::reach::Live;
 use crate::resolve::Program;
-use crate::resolve::objects::{Role, Section, SectionId, all_sections};
+use crate::resolve::names::{is_relro, output_name, rank};
+use crate::resolve::objects::{HasRole, Role, Section, SectionId, all_sections};
 use crate::resolve::symbols::GlobalId;
+use crate::rewrite::Live;
+use halite_assembler::ORIGINAL_SECTION;
 use object::elf;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
@@ -38,7 +39,8 @@ pub enum Table {
     IfuncStubs,
     IfuncSlots,
     IfuncRelocations,
-    /// The `hlt` that ends the text. A branch to an undefined weak symbol goes here.
+    /// The `hlt` that ends the text. A branch to an undefined weak symbol goes here. If there is original code, a
+    /// second bundle is the translation of each byte that starts no instruction.
     Trap,
     Frames,
     FrameIndex,
@@ -104,7 +106,7 @@ impl<'data> Gathering<'data> {
         let mut this = Self { sections: Vec::with_capacity(USUAL_COUNT), indices };
         for (id, section) in all_sections(program.objects) {
             if live[id] && !merged.pieces.contains_key(&id) {
-                let (size, alignment) = (section.size, section.alignment);
+                let (size, alignment) = (section.size(), section.align);
                 let rank = rank(section, program.object(id).tier);
                 this.add_like(section, Chunk { content: Content::Input(id), size, alignment, rank });
             }
@@ -117,14 +119,14 @@ impl<'data> Gathering<'data> {
         this
     }
 
-    fn add_like(&mut self, section: &Section<'data>, chunk: Chunk) {
+    fn add_like(&mut self, section: &'data Section, chunk: Chunk) {
         let name = output_name(section);
         let flags = section.flags as u32 & (elf::SHF_ALLOC | elf::SHF_WRITE | elf::SHF_EXECINSTR | elf::SHF_TLS);
         let kind = match name {
             b".preinit_array" => elf::SHT_PREINIT_ARRAY,
             b".init_array" => elf::SHT_INIT_ARRAY,
             b".fini_array" => elf::SHT_FINI_ARRAY,
-            _ if section.kind == elf::SHT_NOBITS && section.role == Role::Loaded && section.has(elf::SHF_WRITE) => {
+            _ if section.kind == elf::SHT_NOBITS && section.role() == Role::Loaded && section.has(elf::SHF_WRITE) => {
                 elf::SHT_NOBITS
             }
             _ => elf::SHT_PROGBITS,
@@ -181,7 +183,8 @@ impl<'data> Gathering<'data> {
         {
             section.class = Class::Relro;
         }
-        sections.sort_by_key(|section| section.class);
+        // Original code comes straight after the text, so that `etext` can take it in.
+        sections.sort_by_key(|section| (section.class, section.name != ORIGINAL_SECTION.as_bytes()));
         for section in &mut sections {
             section.chunks.sort_by_key(|chunk| chunk.rank);
         }

@@ -4,7 +4,6 @@
 //! gap falls into the function if the resolver did choose it, and goes to the stub otherwise. Direct branches go to the
 //! check, so a wrong guess costs only time. The function's address, as a pointer, stays that of its stub.
 
-use crate::input::elf::LE;
 use crate::plan::needs::Needs;
 use crate::resolve::Program;
 use crate::resolve::objects::SectionId;
@@ -48,15 +47,15 @@ impl<'data> Shortcuts<'data> {
 fn choices(program: &Program, resolver: Place, size: u64) -> impl Iterator<Item = (SectionId, u64)> {
     let code = if let Place::Section { id, offset } = resolver { Some((id, offset)) } else { None };
     code.into_iter().flat_map(move |(section, start)| {
-        let all = program.section(section).relocations;
-        let rest = &all[all.partition_point(|relocation| relocation.r_offset.get(LE) < start)..];
-        let own = rest.iter().take_while(move |relocation| relocation.r_offset.get(LE).wrapping_sub(start) < size);
+        let all = &program.section(section).relocations;
+        let rest = &all[all.partition_point(|relocation| relocation.offset < start)..];
+        let own = rest.iter().take_while(move |relocation| relocation.offset.wrapping_sub(start) < size);
         own.filter_map(move |relocation| {
             let meaning = program.meaning(section, relocation);
             let Place::Section { id, offset } = meaning.place else { return None };
-            let is_address = matches!(relocation.r_type(LE, false), elf::R_X86_64_32 | elf::R_X86_64_32S);
+            let is_address = matches!(relocation.kind, elf::R_X86_64_32 | elf::R_X86_64_32S);
             (is_address && meaning.kind != elf::STT_GNU_IFUNC && program.section(id).has(elf::SHF_EXECINSTR))
-                .then_some((id, offset.wrapping_add_signed(relocation.r_addend.get(LE))))
+                .then_some((id, offset.wrapping_add_signed(relocation.addend)))
         })
     })
 }

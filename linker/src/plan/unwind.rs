@@ -1,9 +1,9 @@
 //! Plans the module's `.eh_frame`, and `.eh_frame_hdr`, the sorted index that unwinders search.
 
-use crate::input::elf::LE;
-use crate::plan::reach::Live;
 use crate::resolve::Program;
-use crate::resolve::frames::Record;
+use crate::resolve::objects::SectionId;
+use crate::rewrite::Live;
+use halite_rewriter::Record;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -12,6 +12,7 @@ const INDEX_HEADER_SIZE: u64 = 12;
 const INDEX_ENTRY_SIZE: u64 = 8;
 
 pub struct Placed<'a> {
+    pub section: SectionId,
     pub record: &'a Record<'a>,
     pub offset: u64,
     /// For a frame description, the offset of its common entry.
@@ -29,38 +30,39 @@ impl<'a> Unwind<'a> {
     pub fn plan(program: &'a Program, live: &Live) -> Self {
         let mut unwind = Self { records: Vec::new(), records_size: 0, descriptions: 0 };
         let mut distinct = FxHashMap::default();
-        for frames in &program.frames {
+        for (number, frames) in program.frames.iter().enumerate() {
+            let id = |section: halite_assembler::elf::SectionId| SectionId::new(number, section.0 as usize);
             let mut offsets: SmallVec<[_; 4]> = smallvec![None; frames.commons.len()];
-            for description in frames.descriptions.iter().filter(|description| live[description.code]) {
+            for description in frames.descriptions.iter().filter(|description| live[id(description.code)]) {
                 let common = *offsets[description.common].get_or_insert_with(|| {
                     let common = &frames.commons[description.common];
                     // An object has each only once.
                     if program.frames.len() == 1 {
-                        return unwind.place(common, None);
+                        return unwind.place(id(common.section), common, None);
                     }
                     let meanings = common
                         .relocations
                         .iter()
-                        .map(|relocation| (program.meaning(common.section, relocation), relocation.r_addend.get(LE)));
+                        .map(|relocation| (program.meaning(id(common.section), relocation), relocation.addend));
                     let key = (common.bytes, meanings.collect::<Vec<_>>());
-                    *distinct.entry(key).or_insert_with(|| unwind.place(common, None))
+                    *distinct.entry(key).or_insert_with(|| unwind.place(id(common.section), common, None))
                 });
-                unwind.place(&description.record, Some(common));
+                unwind.place(id(description.record.section), &description.record, Some(common));
                 unwind.descriptions += 1;
             }
         }
         unwind
     }
 
-    fn place(&mut self, record: &'a Record<'a>, common: Option<u64>) -> u64 {
+    fn place(&mut self, section: SectionId, record: &'a Record<'a>, common: Option<u64>) -> u64 {
         let offset = self.records_size;
-        self.records.push(Placed { record, offset, common });
+        self.records.push(Placed { section, record, offset, common });
         self.records_size += record.bytes.len() as u64;
         offset
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &'a Record<'a>> {
-        self.records.iter().map(|placed| placed.record)
+    pub fn records(&self) -> impl Iterator<Item = (SectionId, &'a Record<'a>)> {
+        self.records.iter().map(|placed| (placed.section, placed.record))
     }
 
     pub fn frames_size(&self) -> u64 {

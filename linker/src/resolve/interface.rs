@@ -5,7 +5,7 @@ use crate::options::Options;
 use crate::resolve::objects::Object;
 use crate::resolve::symbols::{Meaning, Place, Symbols};
 use crate::select::Reason;
-use crate::select::roots::{entry_name, runtime_exports};
+use crate::select::roots::{TRANSLATOR, entry_name, runtime_exports};
 use object::elf;
 
 pub struct Interface<'data> {
@@ -77,7 +77,7 @@ fn exports<'data>(
             None => missing.push(UndefinedSymbol { name: printable(name), used_by: "the list of exports".to_owned() }),
         }
     }
-    for name in runtime_exports(options, true) {
+    for name in runtime_exports(options, true).chain([TRANSLATOR]) {
         exports.extend(symbols.defined(name).map(|meaning| (name.as_bytes(), meaning)));
     }
     exports.sort_unstable_by_key(|&(name, _)| name);

@@ -1,29 +1,29 @@
-//! Reads the chosen objects and resolves their symbols. The result is the [`Program`], which every later phase borrows.
+//! Resolves the symbols of the chosen objects. The result is the [`Program`], which every later phase borrows.
 
-pub mod frames;
 pub mod groups;
 pub mod interface;
 pub mod markers;
+pub mod names;
 pub mod objects;
 pub mod symbols;
 
-use crate::error::Result;
-use crate::input::elf::Rela;
+use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::parallel;
-use crate::resolve::frames::Frames;
 use crate::resolve::interface::Interface;
+use crate::resolve::objects::Relocation;
 use crate::resolve::objects::{Object, Section, SectionId};
 use crate::resolve::symbols::{Meaning, Symbols};
 use crate::select::redirect::Redirects;
 use crate::target::Descriptor;
+use halite_rewriter::Records;
+use object::elf;
 
 pub struct Program<'data> {
     pub options: &'data Options,
     pub descriptor: &'static Descriptor,
     pub objects: &'data [Object<'data>],
     /// For each object.
-    pub frames: Vec<Frames<'data>>,
+    pub frames: Vec<Records<'data>>,
     pub symbols: Symbols<'data>,
     pub interface: Interface<'data>,
 }
@@ -34,9 +34,10 @@ impl<'data> Program<'data> {
         redirects: &'data Redirects,
         options: &'data Options,
     ) -> Result<Self> {
-        let size = objects.iter().map(|object| object.size).sum();
-        let frames =
-            parallel::try_map(objects.iter().enumerate(), size, |(number, object)| Frames::split(number, object))?;
+        let split = |object: &Object<'data>| {
+            Records::split(object.contents).map_err(|error| Error::input(object.origin, error))
+        };
+        let frames = objects.iter().map(split).collect::<Result<_>>()?;
         let symbols = Symbols::resolve(objects, redirects, options)?;
         let interface = Interface::new(objects, &symbols, options)?;
         Ok(Self { options, descriptor: options.descriptor(), objects, frames, symbols, interface })
@@ -47,16 +48,33 @@ impl<'data> Program<'data> {
     }
 
     pub fn section(&self, id: SectionId) -> &'data Section<'data> {
-        &self.object(id).sections[id.index as usize]
+        &self.object(id).contents.sections[id.index as usize]
     }
 
-    /// What a relocation of section `id` refers to.
-    pub fn meaning(&self, id: SectionId, relocation: &Rela) -> Meaning<'data> {
-        self.symbols.meaning(self.objects, id.object, relocation)
+    /// What a relocation of section `id` refers to. Only a pointer to a function may mean its original code.
+    pub fn meaning(&self, id: SectionId, relocation: &Relocation) -> Meaning<'data> {
+        let meaning = self.symbols.meaning(self.objects, id.object, relocation.symbol);
+        match self.symbols.pointer(id.object, relocation.symbol) {
+            Some(place) if self.section(id).is_loaded() && !is_branch(self.section(id), relocation) => {
+                Meaning { place, ..meaning }
+            }
+            _ => meaning,
+        }
     }
 
     /// Names a place for a message.
     pub fn describe(&self, id: SectionId, offset: u64) -> String {
         self.object(id).describe(id.index as usize, offset)
     }
+}
+
+/// Whether a relocation is the displacement of a direct call or jump.
+///
+/// The only other 32-bit relative field in code is a `%rip` displacement, and the ModRM byte
+/// before that is none of these opcodes.
+pub fn is_branch(section: &Section, relocation: &Relocation) -> bool {
+    let before = section.data.get(..relocation.offset as usize);
+    section.has(elf::SHF_EXECINSTR)
+        && matches!(relocation.kind, elf::R_X86_64_PLT32 | elf::R_X86_64_PC32)
+        && matches!(before, Some([.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f]))
 }

@@ -3,17 +3,18 @@
 //! Places stay symbolic here. Only [`crate::layout`] knows addresses.
 
 use crate::error::{Error, Result, UndefinedSymbol, demangled, printable};
-use crate::input::elf::{LARGE_COMMON, LE, RawSymbol, Rela, is_hidden};
+use crate::input::elf::without_default_version;
 use crate::options::{Definition, Options};
 use crate::resolve::groups::Discarded;
 use crate::resolve::markers::{Marker, is_c_identifier};
-use crate::resolve::objects::{MAX_ALIGNMENT, Object, Role, SectionId, all_sections};
+use crate::resolve::objects::{HasRole, MAX_ALIGNMENT, Object, Role, SectionId, all_sections};
 use crate::select::redirect::{READY_SYMBOL, Redirects};
 use crate::select::{Reason, Scope, Tier};
+use halite_assembler::elf::{Home, SymbolId};
+use halite_assembler::{ORIGINAL_SECTION, POINTER_SECTION};
 use halite_verifier::Target;
 use halite_verifier::layout::IMAGE_LIMIT;
 use object::elf;
-use object::read::elf::Sym;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::LazyCell;
 
@@ -72,6 +73,8 @@ pub struct Global<'data> {
     pub object: Option<u32>,
     /// Some object gave it hidden or internal visibility.
     pub hidden: bool,
+    /// What a pointer to it holds, if that is not where a direct branch goes.
+    pointer: Option<Place<'data>>,
 }
 
 pub struct Symbols<'data> {
@@ -85,7 +88,7 @@ pub struct Symbols<'data> {
 
 impl<'data> Symbols<'data> {
     pub fn resolve(objects: &[Object<'data>], redirects: &'data Redirects, options: &'data Options) -> Result<Self> {
-        let expected = objects.iter().map(|object| object.symbols().len()).sum::<usize>() / 2;
+        let expected = objects.iter().map(|object| object.symbols.len()).sum::<usize>() / 2;
         let mut symbols = Self {
             globals: Vec::with_capacity(expected),
             by_name: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
@@ -104,7 +107,7 @@ impl<'data> Symbols<'data> {
         }
         symbols.define_markers(objects, options.target);
         for definition in &options.definitions {
-            symbols.force(definition)?;
+            symbols.force(objects, definition)?;
         }
         Ok(symbols)
     }
@@ -114,7 +117,14 @@ impl<'data> Symbols<'data> {
         *self.by_name.entry((library, name)).or_insert_with(|| {
             let id = GlobalId(self.globals.len() as u32);
             let meaning = Meaning::at(Place::Undefined(id));
-            self.globals.push(Global { name, meaning, strength: Strength::Undefined, object: None, hidden: false });
+            self.globals.push(Global {
+                name,
+                meaning,
+                strength: Strength::Undefined,
+                object: None,
+                hidden: false,
+                pointer: None,
+            });
             id
         })
     }
@@ -127,23 +137,27 @@ impl<'data> Symbols<'data> {
         options: &Options,
     ) -> Result<()> {
         let object = &objects[number];
-        let mut ids = vec![None; object.symbols().len()];
-        for global in object.tables.globals() {
-            let (index, name, symbol) = global.map_err(|cause| Error::damaged(object.origin, cause))?;
+        let mut ids = vec![None; object.symbols.len()];
+        let pointers = pointers(object, number);
+        for (index, symbol) in
+            object.contents.each_symbol().filter(|(_, it)| !it.is_local() && it.home != Home::Removed)
+        {
+            let name = without_default_version(&symbol.name);
             let id = self.intern(
                 object.scope,
-                if symbol.is_undefined(LE) { redirects.apply(object.reason, name) } else { name },
+                if symbol.home == Home::Undefined { redirects.apply(object.reason, name) } else { name },
             );
-            ids[index] = Some(id);
+            ids[index.0 as usize] = Some(id);
             let (meaning, strength) = self.candidate(object, number, index, id)?;
-            self.globals[id.0 as usize].hidden |= is_hidden(symbol);
-            self.offer(objects, number, id, meaning, strength, options)?;
+            self.globals[id.0 as usize].hidden |= matches!(symbol.other & 3, elf::STV_HIDDEN | elf::STV_INTERNAL);
+            let definition = (meaning, strength, pointers.get(&index).copied());
+            self.offer(objects, number, id, definition, options)?;
             // A library shows a definition that it keeps for its own use to the others as well.
             if strength != Strength::Undefined
                 && object.scope.is_some_and(|scope| scope.bindings.contains_key(name) && !scope.private.contains(name))
             {
                 let shown = self.intern(None, name);
-                self.offer(objects, number, shown, meaning, strength, options)?;
+                self.offer(objects, number, shown, definition, options)?;
             }
         }
         self.ids.push(ids);
@@ -156,8 +170,7 @@ impl<'data> Symbols<'data> {
         objects: &[Object],
         number: usize,
         id: GlobalId,
-        meaning: Meaning<'data>,
-        strength: Strength,
+        (meaning, strength, pointer): (Meaning<'data>, Strength, Option<Place<'data>>),
         options: &Options,
     ) -> Result<()> {
         let (global, object) = (&mut self.globals[id.0 as usize], &objects[number]);
@@ -186,6 +199,7 @@ impl<'data> Symbols<'data> {
             grow_common(&mut global.meaning, meaning);
         } else if prevails {
             (global.meaning, global.strength, global.object) = (meaning, strength, Some(number as u32));
+            global.pointer = pointer;
         }
         Ok(())
     }
@@ -195,18 +209,18 @@ impl<'data> Symbols<'data> {
         &self,
         object: &Object,
         number: usize,
-        index: usize,
+        index: SymbolId,
         id: GlobalId,
     ) -> Result<(Meaning<'data>, Strength)> {
-        let symbol = &object.symbols()[index];
-        if matches!(symbol.st_shndx(LE), elf::SHN_COMMON | LARGE_COMMON) {
+        let symbol = &object.contents[index];
+        if symbol.home == Home::Common {
             return Ok((common(object, index, id)?, Strength::Common));
         }
         let meaning = own_meaning(object, number, index);
         let is_discarded = matches!(meaning.place, Place::Section { id, .. } if self.discarded.contains(id));
-        let strength = if symbol.is_undefined(LE) || is_discarded {
+        let strength = if symbol.home == Home::Undefined || is_discarded {
             Strength::Undefined
-        } else if symbol.st_bind() != elf::STB_GLOBAL {
+        } else if symbol.binding != elf::STB_GLOBAL {
             Strength::Weak
         } else {
             Strength::Strong
@@ -217,8 +231,9 @@ impl<'data> Symbols<'data> {
     fn define_markers(&mut self, objects: &[Object<'data>], target: Target) {
         let sections = LazyCell::new(|| {
             all_sections(objects)
-                .filter(|(_, section)| section.role == Role::Loaded && is_c_identifier(section.name))
-                .map(|(_, section)| section.name)
+                .filter(|(_, section)| section.role() == Role::Loaded)
+                .map(|(_, section)| &*section.name)
+                .filter(|name| is_c_identifier(name) || name.starts_with(ORIGINAL_SECTION.as_bytes()))
                 .collect::<FxHashSet<_>>()
         });
         for global in self.globals.iter_mut().filter(|global| global.strength == Strength::Undefined) {
@@ -226,18 +241,28 @@ impl<'data> Symbols<'data> {
                 global.meaning = Meaning::at(Place::Absolute(target.ready_slot().into()));
             } else if let Some(marker) = Marker::named(global.name, |name| sections.contains(name)) {
                 global.meaning = Meaning::at(Place::Marker(marker));
+                global.pointer = marker.in_original(|name| sections.contains(name)).map(Place::Marker);
             }
         }
     }
 
-    fn force(&mut self, definition: &'data Definition) -> Result<()> {
-        let mut meaning = Meaning::at(Place::Absolute(0));
+    fn force(&mut self, objects: &[Object], definition: &'data Definition) -> Result<()> {
+        let (mut meaning, mut pointer) = (Meaning::at(Place::Absolute(0)), None);
         if let Some(base) = &definition.base {
             let used_by = format!("--defsym {}", printable(&definition.name));
             let missing = || Error::Undefined(vec![UndefinedSymbol { name: printable(base), used_by }]);
             meaning = self.defined(base).ok_or_else(missing)?;
+            pointer = self.find(base).and_then(|base| self.global(base).pointer);
         }
         match &mut meaning.place {
+            Place::Section { id, .. }
+                if definition.offset != 0 && objects[id.object as usize].sections[id.index as usize].is_code() =>
+            {
+                let name = printable(&definition.name);
+                return Err(Error::Usage(format!(
+                    "--defsym {name}: code moves, so it cannot take an offset; give the place a symbol"
+                )));
+            }
             Place::Absolute(offset) | Place::Section { offset, .. } => *offset = offset.wrapping_add(definition.offset),
             _ if definition.offset == 0 => {}
             _ => {
@@ -247,6 +272,7 @@ impl<'data> Symbols<'data> {
         }
         let id = self.intern(None, definition.name.as_bytes());
         self.globals[id.0 as usize].meaning = meaning;
+        self.globals[id.0 as usize].pointer = pointer;
         Ok(())
     }
 
@@ -264,31 +290,45 @@ impl<'data> Symbols<'data> {
         (!matches!(meaning.place, Place::Undefined(_))).then_some(meaning)
     }
 
-    /// What a relocation in object `number` refers to.
-    pub fn meaning(&self, objects: &[Object], number: u32, relocation: &Rela) -> Meaning<'data> {
-        let (number, index) = (number as usize, relocation.r_sym(LE, false) as usize);
-        match self.ids[number][index] {
+    /// What a symbol of object `number` means.
+    pub fn meaning(&self, objects: &[Object], number: u32, symbol: SymbolId) -> Meaning<'data> {
+        match self.ids[number as usize][symbol.0 as usize] {
             Some(id) => self.global(id).meaning,
-            None => own_meaning(&objects[number], number, index),
+            None => own_meaning(&objects[number as usize], number as usize, symbol),
         }
+    }
+
+    /// What a pointer to a symbol of object `number` holds, if that is not where a direct branch goes.
+    pub fn pointer(&self, number: u32, symbol: SymbolId) -> Option<Place<'data>> {
+        self.global(self.ids[number as usize][symbol.0 as usize]?).pointer
     }
 }
 
-/// A symbol as its own object defines it.
-pub fn own_meaning(object: &Object, number: usize, index: usize) -> Meaning<'static> {
-    let symbol: &RawSymbol = &object.symbols()[index];
-    let value = symbol.st_value(LE);
-    let place = match object.symbol_section(index) {
-        Some(section) => Place::Section { id: SectionId::new(number, section), offset: value },
-        None => Place::Absolute(value),
-    };
-    Meaning { place, kind: symbol.st_type(), size: symbol.st_size(LE) }
+/// The records of an object's [`POINTER_SECTION`].
+fn pointers(object: &Object, number: usize) -> FxHashMap<SymbolId, Place<'static>> {
+    let sections = object.sections.iter().filter(|section| *section.name == *POINTER_SECTION.as_bytes());
+    let records = sections.flat_map(|section| section.relocations.as_chunks().0).filter_map(|[symbol, pointer]| {
+        let Place::Section { id, offset } = own_meaning(object, number, pointer.symbol).place else { return None };
+        Some((symbol.symbol, Place::Section { id, offset: offset.wrapping_add_signed(pointer.addend) }))
+    });
+    records.collect()
 }
 
-fn common(object: &Object, index: usize, id: GlobalId) -> Result<Meaning<'static>> {
-    let symbol = &object.symbols()[index];
-    let (size, alignment) = (symbol.st_size(LE), symbol.st_value(LE).max(1));
-    let problem = if symbol.st_type() == elf::STT_TLS {
+/// A symbol as its own object defines it.
+pub fn own_meaning(object: &Object, number: usize, index: SymbolId) -> Meaning<'static> {
+    let symbol = &object.contents[index];
+    let value = symbol.value;
+    let place = match symbol.home {
+        Home::Section(section) => Place::Section { id: SectionId::new(number, section.0 as usize), offset: value },
+        _ => Place::Absolute(value),
+    };
+    Meaning { place, kind: symbol.kind, size: symbol.size }
+}
+
+fn common(object: &Object, index: SymbolId, id: GlobalId) -> Result<Meaning<'static>> {
+    let symbol = &object.contents[index];
+    let (size, alignment) = (symbol.size, symbol.value.max(1));
+    let problem = if symbol.kind == elf::STT_TLS {
         "is thread-local; compile with -fno-common"
     } else if size >= u64::from(IMAGE_LIMIT) {
         "is 2 GiB or larger; allocate it at run time"

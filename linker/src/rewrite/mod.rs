@@ -1,57 +1,96 @@
-//! Rewrites the chosen objects that are still ordinary.
+//! Has the rewriter sandbox the program as a whole, which also decides what of it is needed.
 
-pub mod unused;
+mod linkage;
 
 use crate::error::{Error, Result};
-use crate::input::elf::each_global;
+use crate::libc::{glibc, unwinder};
 use crate::options::{Options, Strip};
-use crate::parallel;
-use crate::select::Chosen;
-use halite_rewriter::{rewrite_object, target_of};
-use rustc_hash::FxHashSet;
-use std::borrow::Cow;
+use crate::resolve::objects::{self, HasRole, Object, PerSection, Role, SectionId};
+use crate::resolve::symbols::Symbols;
+use crate::select::redirect::Redirects;
+use crate::select::roots::TRANSLATOR;
+use crate::select::{Chosen, Reason};
+use halite_assembler::{Assembler, Conventions, Op, TRANSLATION_SECTION, Target, elf};
+use halite_rewriter::{Sandboxed, parallel, rewrite_program};
+use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
-/// The sandboxed form of each object, without its `unused` functions.
-///
-/// Assembly may keep a register across a call to another object, against the calling convention.
-/// The callee's object is then rewritten again to honour that, which may in turn bind its callees.
-pub fn rewrite<'data>(
-    chosen: &[Chosen<'data>],
-    unused: &[Vec<Vec<u8>>],
-    options: &Options,
-) -> Result<Vec<Cow<'data, [u8]>>> {
-    let (target, strip_debug) = (options.target, options.strip != Strip::Nothing);
-    let mut rewriting = halite_rewriter::Options { target, strip_debug, ..Default::default() };
-    let mut sandboxed: Vec<_> = chosen.iter().map(|object| Cow::Borrowed(object.bytes)).collect();
-    // The rewriter says what is wrong with an object of another target or format.
-    let is_done = |number: &usize| matches!(target_of(chosen[*number].bytes), Ok(Some(found)) if found == target);
-    let ordinary: Vec<_> = (0..chosen.len()).filter(|number| !is_done(number)).collect();
-    let mut preserved = FxHashSet::default();
-    let mut stale = ordinary.clone();
-    while !stale.is_empty() {
-        let size = stale.iter().map(|&number| chosen[number].bytes.len()).sum();
-        let results = parallel::try_map(&stale, size, |&number| {
-            let unused = unused.get(number).cloned().unwrap_or_default();
-            rewrite_object(chosen[number].bytes, &halite_rewriter::Options { unused, ..rewriting.clone() })
-                .map_err(|error| Error::input(&chosen[number].origin, error))
-        })?;
-        let known = rewriting.preserve.len();
-        for (&number, rewritten) in stale.iter().zip(results) {
-            sandboxed[number] = Cow::Owned(rewritten.bytes);
-            rewriting.preserve.extend(rewritten.keeps_across.into_iter().filter(|name| preserved.insert(name.clone())));
-        }
-        let fresh: FxHashSet<&[u8]> = rewriting.preserve[known..].iter().map(Vec::as_slice).collect();
-        stale = ordinary
-            .iter()
-            .copied()
-            .filter(|&number| !fresh.is_empty() && defines_any(&chosen[number], &fresh))
-            .collect();
-    }
-    Ok(sandboxed)
+/// For each section, whether it goes into the module.
+pub type Live = PerSection<bool>;
+
+/// The sandboxed objects: the chosen ones, and then any that the linker adds.
+pub struct Rewritten<'data> {
+    sandboxed: Vec<Sandboxed<'data>>,
+    pub warnings: Vec<String>,
 }
 
-fn defines_any(object: &Chosen, names: &FxHashSet<&[u8]>) -> bool {
-    let mut is_found = false;
-    each_global(&object.origin, object.bytes, |global| is_found |= global.is_defined && names.contains(global.name))
-        .is_ok_and(|()| is_found)
+pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, options: &Options) -> Result<Rewritten<'data>> {
+    let rewriting = halite_rewriter::Options {
+        target: options.target,
+        strip_debug: options.strip != Strip::Nothing,
+        original_addresses: options.original_addresses,
+        wants_gap: options.descriptor().has_system_libraries().then_some(glibc::is_likely_version),
+        ..Default::default()
+    };
+    let size = chosen.iter().map(|object| object.bytes.len()).sum();
+    let read = parallel::try_map(chosen, size, |object| objects::read(object, &rewriting))?;
+    let named: Vec<_> = chosen.iter().zip(&read).map(|(chosen, object)| Object::new(chosen, object)).collect();
+    let linkage = linkage::linkage(&named, redirects, options)?;
+    let mut sandboxed =
+        rewrite_program(read, &linkage, &rewriting).map_err(|it| Error::input(&chosen[it.object].origin, it.error))?;
+
+    let warnings = chosen.iter().zip(&sandboxed).flat_map(|(chosen, object)| {
+        object.report.warnings.iter().map(|warning| format!("{}: {warning}", chosen.origin))
+    });
+    let warnings = warnings.collect();
+    let mut sections = sandboxed.iter().flat_map(|object| &object.object.sections);
+    if options.library && sections.any(|section| section.name.starts_with(TRANSLATION_SECTION.as_bytes())) {
+        let object = translator(options.target).expect("the code is fixed and valid");
+        let is_needed = object.sections.iter().map(elf::Section::is_loaded).collect();
+        sandboxed.push(Sandboxed { object, is_needed, report: Default::default() });
+    }
+    Ok(Rewritten { sandboxed, warnings })
+}
+
+impl Rewritten<'_> {
+    pub fn objects<'a>(&'a self, chosen: &'a [Chosen]) -> Vec<Object<'a>> {
+        let object = |(number, sandboxed): (usize, &'a Sandboxed)| match chosen.get(number) {
+            Some(chosen) => Object::new(chosen, &sandboxed.object),
+            None => Object::of_linker(unwinder::ORIGIN, &sandboxed.object),
+        };
+        self.sandboxed.iter().enumerate().map(object).collect()
+    }
+
+    /// What the program reaches, and the debug sections of the objects that give something to it.
+    pub fn live(&self, objects: &[Object], symbols: &Symbols) -> Live {
+        let mut live = PerSection::new(objects, false);
+        for (number, (object, sandboxed)) in objects.iter().zip(&self.sandboxed).enumerate() {
+            let is_explained = object.reason == Reason::Named || sandboxed.is_needed.contains(&true);
+            for (index, section) in object.sections.iter().enumerate() {
+                let id = SectionId::new(number, index);
+                live[id] = match section.role() {
+                    Role::Loaded => sandboxed.is_needed[index],
+                    Role::Explanatory => is_explained && !symbols.discarded.contains(id),
+                    Role::Ignored | Role::Unwind => false,
+                };
+            }
+        }
+        live
+    }
+}
+
+/// The object that defines [`TRANSLATOR`].
+fn translator(target: Target) -> Result<elf::Object<'static>, Box<dyn std::error::Error>> {
+    let mut asm = Assembler::for_target(target);
+    asm.function(TRANSLATOR);
+    let (take, leave) = match target.bitness() {
+        32 => (
+            Instruction::with2(Code::Mov_r32_rm32, Register::EAX, MemoryOperand::with_base_displ(Register::ESP, 4))?,
+            Code::Retnd,
+        ),
+        _ => (Instruction::with2(Code::Mov_r32_rm32, Register::EAX, Register::EDI)?, Code::Retnq),
+    };
+    asm.emit(take)?;
+    asm.translate(Register::RAX)?;
+    asm.emit(Op { live: target.across_calls(), ..Instruction::with(leave).into() })?;
+    Ok(asm.assemble()?.object)
 }

@@ -27,8 +27,10 @@ pub fn select<'data>(
     chosen.sort_by_key(|object| object.position);
     stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
     if has_unwinder && options.descriptor().has_system_libraries() {
-        redirects.add(unwinder::FIND_FDE.as_bytes(), unwinder::FIND_FDE_WRAPPER.as_bytes());
-        redirects.add(unwinder::FIND_FDE_ORIGINAL.as_bytes(), unwinder::FIND_FDE.as_bytes());
+        for [function, wrapper, real] in unwinder::wrapped() {
+            redirects.add(function.as_bytes(), wrapper.as_bytes());
+            redirects.add(real.as_bytes(), function.as_bytes());
+        }
         chosen.push(Chosen::new(unwinder::ORIGIN.into(), unwinder::wrapper(), Reason::System));
     }
     libraries.finish(&mut chosen, options)?;

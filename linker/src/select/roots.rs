@@ -5,7 +5,9 @@ use crate::options::Options;
 /// The runtime calls these in a library module that has the C library.
 const ALLOCATOR: [&str; 2] = ["malloc", "free"];
 /// With this it gives each host thread a guest thread. It is exported whenever it is linked.
-pub const THREAD_STARTER: &str = "pthread_create";
+const THREAD_STARTER: &str = "pthread_create";
+/// This takes a function pointer that may be an original address to its code. A library has it if it has such addresses.
+pub const TRANSLATOR: &str = "__halite_translate";
 
 pub fn entry_name(options: &Options) -> &str {
     options.entry.as_deref().unwrap_or("_start")

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::parallel;
+use halite_rewriter::parallel;
 use halite_verifier::{Job, Module};
 
 /// How much text is worth handing to another thread.

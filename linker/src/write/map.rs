@@ -12,7 +12,7 @@ pub fn render(layout: &Layout) -> String {
         let _ = writeln!(map, "{:8x} {:8x} {}", extent.address, extent.memory_size, printable(section.name));
         for chunk in section.chunks.iter().filter(|chunk| chunk.size > 0) {
             let source = match chunk.content {
-                Content::Input(id) => format!("{} {}", program.object(id).origin, printable(program.section(id).name)),
+                Content::Input(id) => format!("{} {}", program.object(id).origin, printable(&program.section(id).name)),
                 Content::Pool(_) => "(merged constants)".to_owned(),
                 Content::Table(_) | Content::Common(_) => "(made by the linker)".to_owned(),
             };

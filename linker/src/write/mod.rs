@@ -13,13 +13,14 @@ use crate::error::{Error, Result};
 use crate::input::elf::{LE, Rela};
 use crate::layout::Layout;
 use crate::options::Strip;
-use crate::parallel;
-use crate::plan::names::is_reversed;
 use crate::plan::sections::{Content, Table};
 use crate::plan::shortcuts::{self, CHECK_SIZE};
+use crate::resolve::names::is_reversed;
 use crate::write::headers::Framing;
 use crate::write::relocate::Relocator;
 use crate::write::symtab::SymbolTable;
+use halite_assembler::TRANSLATION_SECTION;
+use halite_rewriter::parallel;
 use object::{I64, U64, elf, pod};
 
 const HLT: u8 = 0xf4;
@@ -81,7 +82,10 @@ impl Writer<'_> {
             Content::Input(id) => {
                 let section = plan.program.section(id);
                 output[..section.data.len()].copy_from_slice(&section.data);
-                self.relocator.apply(id, section.relocations, 0, address, output)?;
+                if section.name.starts_with(TRANSLATION_SECTION.as_bytes()) {
+                    output.as_chunks_mut().0.fill((self.layout.miss() as u32).to_le_bytes());
+                }
+                self.relocator.apply(id, &section.relocations, 0, address, output)?;
                 for &(offset, number) in plan.shortcuts.checks.get(&id).into_iter().flatten() {
                     let check = shortcuts::check(address + offset, self.layout.slot(number), self.layout.stub(number));
                     output[offset as usize - CHECK_SIZE..][..CHECK_SIZE].copy_from_slice(&check);
@@ -111,7 +115,7 @@ impl Writer<'_> {
             Table::IfuncStubs => {
                 let stub = plan.stub.as_ref().expect("the table exists only with its stub");
                 for (number, code) in output.chunks_mut(stub.size() as usize).enumerate() {
-                    stub.write(layout.stub(number), layout.slot(number), code);
+                    stub.write(layout.stub(number), layout.slot(number), |place| layout.place_address(place), code);
                 }
             }
             Table::IfuncRelocations => {

@@ -1,16 +1,17 @@
 //! Fills in relocations. No opcode changes here, so the guards stay as the assembler wrote them.
 
 use crate::error::{Error, Result, demangled};
-use crate::input::elf::{LE, Rela};
 use crate::layout::Layout;
 use crate::plan::WORD;
 use crate::plan::formula::{GotEntry, Origin, Quantity, formula, got_entry};
-use crate::plan::names::output_name;
-use crate::plan::needs::is_branch;
 use crate::plan::sections::Table;
+use crate::resolve::is_branch;
 use crate::resolve::markers::Marker;
-use crate::resolve::objects::{Role, Section, SectionId};
+use crate::resolve::names::output_name;
+use crate::resolve::objects::Relocation;
+use crate::resolve::objects::{HasRole, Role, Section, SectionId};
 use crate::resolve::symbols::{Meaning, Place};
+use halite_assembler::R_HALITE_ORIGIN;
 use object::elf;
 
 pub struct Relocator<'a> {
@@ -25,8 +26,8 @@ impl<'a> Relocator<'a> {
     }
 
     /// The symbol plus the addend, or `None` if the symbol is undefined or was dropped.
-    pub fn referent(&self, id: SectionId, relocation: &Rela) -> Option<u64> {
-        self.sum(self.layout.plan.program.meaning(id, relocation), relocation.r_addend.get(LE))
+    pub fn referent(&self, id: SectionId, relocation: &Relocation) -> Option<u64> {
+        self.sum(self.layout.plan.program.meaning(id, relocation), relocation.addend)
     }
 
     fn sum(&self, meaning: Meaning, addend: i64) -> Option<u64> {
@@ -53,36 +54,44 @@ impl<'a> Relocator<'a> {
     pub fn apply(
         &self,
         id: SectionId,
-        relocations: &[Rela],
+        relocations: &[Relocation],
         start: u64,
         address: u64,
         output: &mut [u8],
     ) -> Result<()> {
         let program = self.layout.plan.program;
         for relocation in relocations {
-            if relocation.r_type(LE, false) == elf::R_X86_64_NONE {
+            if relocation.kind == elf::R_X86_64_NONE {
                 continue;
             }
-            let offset = relocation.r_offset.get(LE).wrapping_sub(start);
+            let offset = relocation.offset.wrapping_sub(start);
             let rest = output.get_mut(offset as usize..).unwrap_or_default();
             if let Err(problem) = self.apply_one(id, relocation, address.wrapping_add(offset), rest) {
-                let name = program.object(id).symbol_name(relocation.r_sym(LE, false) as usize);
-                let place = program.describe(id, relocation.r_offset.get(LE));
+                let name = program.object(id).symbol_name(relocation.symbol);
+                let place = program.describe(id, relocation.offset);
                 return Err(Error::input(&place, format!("the reference to `{}` {problem}", demangled(name))));
             }
         }
         Ok(())
     }
 
-    fn apply_one(&self, id: SectionId, relocation: &Rela, address: u64, output: &mut [u8]) -> Result<(), String> {
+    fn apply_one(&self, id: SectionId, relocation: &Relocation, address: u64, output: &mut [u8]) -> Result<(), String> {
+        if relocation.kind == R_HALITE_ORIGIN {
+            let (field, origin) = output
+                .first_chunk_mut()
+                .zip(self.referent(id, relocation))
+                .ok_or("is malformed; rebuild the object")?;
+            *field = u32::from_le_bytes(*field).wrapping_add(address.wrapping_sub(origin) as u32).to_le_bytes();
+            return Ok(());
+        }
         let Some((quantity, origin, field)) = formula(relocation) else {
-            let kind = relocation.r_type(LE, false);
+            let kind = relocation.kind;
             return Err(format!("has relocation type {kind}, which a static x86-64 link cannot serve"));
         };
         let output = output.get_mut(..field.size()).ok_or("lies outside its section; rebuild the object")?;
         let section = self.layout.plan.program.section(id);
         let meaning = self.layout.plan.program.meaning(id, relocation);
-        let addend = relocation.r_addend.get(LE);
+        let addend = relocation.addend;
         let measured = match quantity {
             Quantity::Address
                 if let Some(check) = self.layout.shortcut(meaning)
@@ -100,7 +109,7 @@ impl<'a> Relocator<'a> {
                 entry.map(|entry| (self.got + WORD * entry as u64).wrapping_add_signed(addend))
             }
         };
-        if section.role == Role::Loaded {
+        if section.role() == Role::Loaded {
             let wants_thread_local = quantity == Quantity::ThreadOffsetEntry
                 || matches!(origin, Origin::ThreadPointer | Origin::ThreadBlock);
             if quantity != Quantity::Size && self.is_thread_local(meaning) == Some(!wants_thread_local) {
@@ -113,7 +122,7 @@ impl<'a> Relocator<'a> {
             Origin::Zero => 0,
             Origin::Field => address,
             Origin::Got => self.got,
-            Origin::ThreadBlock if section.role == Role::Explanatory => self.layout.writable.address,
+            Origin::ThreadBlock if section.role() == Role::Explanatory => self.layout.writable.address,
             Origin::ThreadPointer | Origin::ThreadBlock => self.thread_pointer,
         };
         let value = match (measured, meaning.place) {
@@ -150,9 +159,9 @@ impl<'a> Relocator<'a> {
 
 /// What a section that only describes code says of code that is not there.
 fn tombstone(section: &Section, meaning: Meaning) -> Option<u64> {
-    match section.role {
+    match section.role() {
         // A pair of zeros would end these lists early.
-        Role::Explanatory => Some(matches!(section.name, b".debug_ranges" | b".debug_loc").into()),
+        Role::Explanatory => Some(matches!(&*section.name, b".debug_ranges" | b".debug_loc").into()),
         _ if matches!(meaning.place, Place::Undefined(_)) => None,
         Role::Unwind => Some(0),
         _ => (output_name(section) == b".gcc_except_table").then_some(0),

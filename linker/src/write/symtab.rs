@@ -7,7 +7,6 @@ use crate::resolve::symbols::{Meaning, Place, Strength, own_meaning};
 use crate::write::fields::Fields;
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
-use object::read::elf::Sym;
 
 pub struct SymbolTable {
     pub symbols: Vec<Symbol>,
@@ -35,8 +34,8 @@ impl SymbolTable {
         table.push(&[], elf::STB_LOCAL, Entry::default());
         table.add_generated(layout);
         for (number, object) in program.objects.iter().enumerate().filter(|_| !program.options.discard_locals) {
-            for (index, symbol) in object.symbols().iter().enumerate() {
-                if !symbol.is_local() || symbol.st_type() == elf::STT_SECTION {
+            for (index, symbol) in object.each_symbol() {
+                if !symbol.is_local() || symbol.kind == elf::STT_SECTION {
                     continue;
                 }
                 let (name, meaning) = (object.symbol_name(index), own_meaning(object, number, index));
@@ -60,6 +59,10 @@ impl SymbolTable {
         let trap = layout.table(Table::Trap);
         let entry = Entry(trap.section as u16 + 1, trap.address, BUNDLE_SIZE.into(), elf::STT_FUNC);
         self.push(&[b"__halite_undefined_weak_function"], elf::STB_LOCAL, entry);
+        if plan.translates {
+            let entry = Entry(trap.section as u16 + 1, layout.miss(), BUNDLE_SIZE.into(), elf::STT_FUNC);
+            self.push(&[b"__halite_no_code_at_original_address"], elf::STB_LOCAL, entry);
+        }
         let Some(stub) = &plan.stub else { return };
         let stubs = layout.table(Table::IfuncStubs);
         // Of several aliases, the shortest is the one that people know.

@@ -7,13 +7,13 @@ use gimli::constants::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_
 use smallvec::SmallVec;
 
 pub fn write_frames(unwind: &Unwind, relocator: &Relocator, address: u64, output: &mut [u8]) -> Result<()> {
-    for &Placed { record, offset, common } in &unwind.records {
+    for &Placed { section, record, offset, common } in &unwind.records {
         let output = &mut output[offset as usize..][..record.bytes.len()];
         output.copy_from_slice(record.bytes);
         if let Some(common) = common {
             output[4..8].copy_from_slice(&((offset + 4 - common) as u32).to_le_bytes());
         }
-        relocator.apply(record.section, &record.relocations, record.offset, address + offset, output)?;
+        relocator.apply(section, record.relocations, record.offset, address + offset, output)?;
     }
     Ok(())
 }
@@ -22,7 +22,7 @@ pub fn write_index(unwind: &Unwind, relocator: &Relocator, frames_address: u64, 
     let descriptions = unwind.records.iter().filter(|placed| placed.common.is_some());
     let mut entries: SmallVec<[[u64; 2]; 4]> = descriptions
         .map(|placed| {
-            let code = relocator.referent(placed.record.section, &placed.record.relocations[0]);
+            let code = relocator.referent(placed.section, &placed.record.relocations[0]);
             [code.unwrap_or(0), frames_address + placed.offset]
         })
         .collect();

@@ -3,12 +3,13 @@
 //! A module is linked statically, so the GOT can be taken to lie at address zero. The code that finds it then loads zero,
 //! an offset from it is an address, and each of its slots is a word of read-only data in the object itself.
 
-use crate::Error;
+use super::text::beside;
+use crate::error::Error;
 use halite_assembler::elf::{Home, Object, Relocation, Section, SectionId, SymbolId};
 use object::elf;
 use rustc_hash::FxHashMap;
 
-/// Marks `lea symbol@GOTOFF(%base)`, which looks like a sum but only takes an address.
+/// Marks `symbol@GOTOFF` in a `lea` or a table. Adding the GOT to it looks like a sum, but only takes an address.
 pub const ADDRESS_FROM_GOT: u32 = elf::R_X86_64_32S;
 
 const LEA: u8 = 0x8d;
@@ -37,6 +38,7 @@ pub fn convert(object: &mut Object) -> Result<(), Error> {
                 {
                     ADDRESS_FROM_GOT
                 }
+                elf::R_386_GOTOFF if !object[id].is_code() => ADDRESS_FROM_GOT,
                 elf::R_386_32 | elf::R_386_GOTOFF => elf::R_X86_64_32,
                 elf::R_386_PC32 | elf::R_386_PLT32 if thunk_register(object, relocation).is_none() => {
                     elf::R_X86_64_PC32
@@ -134,9 +136,10 @@ struct Slots {
 
 impl Slots {
     fn redirect(&mut self, object: &mut Object, user: SectionId, relocation: &mut Relocation) {
-        let section = *self.sections.entry(user).or_insert_with(|| {
-            object.add_section(Section { align: 4, ..crate::originals::beside(object, user, b".rodata.got") })
-        });
+        let section = *self
+            .sections
+            .entry(user)
+            .or_insert_with(|| object.add_section(Section { align: 4, ..beside(object, user, ".rodata.got") }));
         let offset = *self.offsets.entry((section, relocation.symbol)).or_insert_with(|| {
             let offset = object[section].data.len() as u64;
             object[section].data.to_mut().extend([0; 4]);

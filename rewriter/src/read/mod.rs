@@ -1,17 +1,21 @@
 //! Reads an ELF file into the assembler's [`Object`]. Ids equal the file's indices.
 
 mod i386;
+mod text;
 
 pub use i386::ADDRESS_FROM_GOT;
+pub use text::{Address, Names, Place, Text, TextSection, beside};
 
-use crate::{Error, Options};
+use crate::error::Error;
+use crate::options::Options;
 use halite_assembler::Target;
 use halite_assembler::elf::{
     Group, GroupId, Home, NOTE_SECTION, Object, Relocation, Section, SectionId, Symbol, SymbolId,
 };
 use halite_verifier::layout::FORMAT_VERSION;
-use object::read::elf::{ElfFile, ElfFile32, ElfFile64, FileHeader, Rel, Rela, SectionHeader, Sym};
+use object::read::elf::{CompressionHeader, ElfFile, ElfFile32, ElfFile64, FileHeader, Rel, Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, Object as _, ObjectSection, elf};
+use std::borrow::Cow;
 
 /// The header of either class of file.
 trait Header: FileHeader<Endian = LE> {}
@@ -79,18 +83,17 @@ pub fn target_of(bytes: &[u8]) -> Result<Option<Target>, Error> {
     known.map(Some).ok_or(Error::UnknownFormat { version, target })
 }
 
-/// Reads an ordinary object. Returns `None` for one that is sandboxed already.
-pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Option<Object<'a>>, Error> {
+/// Reads an object, which may be ordinary or sandboxed already. Each section's relocations come out in order of offset.
+pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Object<'a>, Error> {
     let wanted = options.target;
     match target_of(bytes)? {
-        Some(found) if found == wanted => Ok(None),
-        Some(found) => Err(Error::OtherTarget { found, wanted }),
+        Some(found) if found != wanted => Err(Error::OtherTarget { found, wanted }),
         None if bitness(bytes)? != wanted.bitness() => Err(Error::OtherWidth(wanted)),
-        None if wanted.bitness() == 64 => read_file(&ElfFile64::<LE>::parse(bytes)?, options).map(Some),
-        None => {
+        None if wanted.bitness() == 32 => {
             let mut object = read_file(&ElfFile32::<LE>::parse(bytes)?, options)?;
-            i386::convert(&mut object).map(|()| Some(object))
+            i386::convert(&mut object).map(|()| object)
         }
+        _ => read_file(&ElfFile64::<LE>::parse(bytes)?, options),
     }
 }
 
@@ -130,8 +133,17 @@ fn read_sections<'a>(file: &ElfFile<'a, impl Header>, options: &Options, object:
         }
         let derived = matches!(
             kind,
-            elf::SHT_SYMTAB | elf::SHT_STRTAB | elf::SHT_REL | elf::SHT_RELA | elf::SHT_GROUP | elf::SHT_SYMTAB_SHNDX
+            elf::SHT_SYMTAB
+                | elf::SHT_STRTAB
+                | elf::SHT_REL
+                | elf::SHT_RELA
+                | elf::SHT_CREL
+                | elf::SHT_GROUP
+                | elf::SHT_SYMTAB_SHNDX
         );
+        // The old form of compression changes the name.
+        let name: Cow<[u8]> =
+            name.strip_prefix(b".zdebug_").map_or(name.into(), |rest| [b".debug_", rest].concat().into());
         let debug = name.starts_with(b".debug_") && options.strip_debug && flags & u64::from(elf::SHF_ALLOC) == 0;
         let mut dropped = DROPPED.iter().chain(if file.is_64() { &[][..] } else { &DROPPED_FROM_I386 });
         if derived || debug || dropped.any(|prefix| name.starts_with(prefix)) {
@@ -145,12 +157,14 @@ fn read_sections<'a>(file: &ElfFile<'a, impl Header>, options: &Options, object:
         if data.uncompressed_size > MAX_SECTION_SIZE {
             return Err(Error::TooLarge("a section is over 2 GiB"));
         }
-        let (align, link) = (section.align().max(1), header.sh_link(LE));
+        let compression = header.compression(LE, file.data())?;
+        let align = compression.map_or(section.align(), |(compression, ..)| compression.ch_addralign(LE).into());
+        let (align, link) = (align.max(1), header.sh_link(LE));
         if !align.is_power_of_two() || link as usize >= count {
             return Err(Error::damaged(format_args!("the header of section {}", name.escape_ascii())));
         }
         object.add_section(Section {
-            name: name.into(),
+            name,
             kind,
             flags: flags & !u64::from(elf::SHF_COMPRESSED | elf::SHF_GROUP),
             align,
@@ -212,7 +226,8 @@ fn symbol_id(index: u32, object: &Object) -> Result<SymbolId, Error> {
 fn read_relocations(header: &impl SectionHeader<Endian = LE>, bytes: &[u8], object: &mut Object) -> Result<(), Error> {
     let with_addends = header.rela(LE, bytes)?.map_or(&[][..], |(entries, _)| entries);
     let without = header.rel(LE, bytes)?.map_or(&[][..], |(entries, _)| entries);
-    if with_addends.is_empty() && without.is_empty() {
+    let compact = header.crel(LE, bytes)?.map(|(entries, _)| entries);
+    if with_addends.is_empty() && without.is_empty() && compact.is_none() {
         return Ok(());
     }
     let section = section_id(header.sh_info(LE), object)?;
@@ -233,6 +248,19 @@ fn read_relocations(header: &impl SectionHeader<Endian = LE>, bytes: &[u8], obje
     }
     for entry in without {
         add(entry.r_offset(LE).into(), entry.r_type(LE), entry.r_sym(LE), 0)?;
+    }
+    let has_addends = compact.as_ref().is_some_and(|entries| entries.is_rela());
+    let mut explicit = Vec::new();
+    for entry in compact.into_iter().flatten() {
+        let entry = entry?;
+        add(entry.r_offset, entry.r_type, entry.r_sym, entry.r_addend)?;
+        explicit.extend((has_addends && object.target.bitness() == 32).then_some(entry));
+    }
+    // An i386 object's addends are taken from its fields.
+    for entry in explicit.into_iter().filter(|entry| entry.r_type != elf::R_386_NONE) {
+        if let Some(field) = object[section].data.to_mut()[entry.r_offset as usize..].first_chunk_mut() {
+            *field = (entry.r_addend as i32).to_le_bytes();
+        }
     }
     relocations.sort_by_key(|relocation| relocation.offset);
     object[section].relocations = relocations;

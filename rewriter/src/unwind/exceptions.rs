@@ -2,11 +2,11 @@
 //!
 //! Only the call-site table holds code offsets. What follows it, up to the next table, is position-independent and is copied.
 
+use super::bytes::{Reader, copy_range, is_exception_table, put_uleb, reader, relocations_in};
 use super::frames::{FrameSection, encoded_size};
-use super::{Reader, copy_range, is_exception_table, put_uleb, reader, relocations_in};
-use crate::Error;
-use crate::relocate::Maps;
-use crate::text::{Address, Text};
+use crate::error::Error;
+use crate::map::Maps;
+use crate::read::{Address, Text};
 use gimli::{DwEhPe, Reader as _};
 use halite_assembler::elf::{Home, Object, Relocation, Section, SectionId};
 use object::elf;

@@ -1,10 +1,10 @@
 //! The records of `.eh_frame` and `.debug_frame`.
 
+use super::bytes::{copy_range, reader, relocations_in};
 use super::program::{Frame, State, Step, Writer};
-use super::{copy_range, reader, relocations_in};
-use crate::Error;
-use crate::relocate::Maps;
-use crate::text::{Address, Text};
+use crate::error::Error;
+use crate::map::Maps;
+use crate::read::{Address, Text};
 use gimli::{DwEhPe, Reader as _};
 use halite_assembler::elf::{Object, Relocation, Section, SectionId};
 use rustc_hash::FxHashMap;
@@ -128,7 +128,7 @@ impl FrameSection {
         self.each_function().filter_map(|function| Some((function.code.start, function.exception_table?)))
     }
 
-    pub fn rebuild(&self, object: &mut Object, maps: &Maps) {
+    pub fn rebuild(&self, object: &mut Object, maps: &Maps, is_kept: &dyn Fn(Range<Address>) -> bool) {
         let section = &object[self.id];
         let mut output = Section::default();
         let mut commons = FxHashMap::default();
@@ -139,6 +139,7 @@ impl FrameSection {
                     commons.insert(range.start, output.data.len());
                     copy_range(section, range.clone(), &mut output);
                 }
+                Record::Function(function) if !is_kept(function.code.clone()) => {}
                 Record::Function(function) => {
                     starts.push((output.data.len() + PREAMBLE) as u64);
                     self.write_function(function, section, commons[&function.common], maps, &mut output);

@@ -1,7 +1,7 @@
 //! Call-frame programs. Only their advances change, so everything else is carried over as bytes.
 
-use super::{Reader, reader};
-use crate::Error;
+use super::bytes::{Reader, reader};
+use crate::error::Error;
 use gimli::{DwCfa, Reader as _, X86_64};
 use halite_assembler::ReturnSequence;
 use iced_x86::Register;

@@ -5,10 +5,11 @@ mod cpuid;
 mod masks;
 mod refused;
 
-use super::Fixed;
 use super::build::{at, known, lea};
+use super::fixed::Fixed;
 use super::memory::{STACK_GUARD, plain_string, without_hints};
 use crate::atom::Shape;
+use crate::class::is_bulk_access;
 use crate::{Assembler, Cause, Class, Error, Live, Op, Target};
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 
@@ -37,7 +38,10 @@ impl Assembler<'_> {
             self.trap(instruction);
         } else if instruction.code() == Code::Cpuid {
             self.filtered_cpuid(op)?;
-        } else if self.target() == Target::Nacl64 {
+        } else if self.target() == Target::Nacl64
+            || is_bulk_access(instruction.mnemonic())
+            || instruction.mnemonic() == Mnemonic::Clflush
+        {
             return Ok(None);
         } else if instruction.is_loop() {
             self.count_down(op)?;

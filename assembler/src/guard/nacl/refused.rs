@@ -25,6 +25,9 @@ pub fn is_refused(instruction: &Instruction, target: Target) -> bool {
         Vpcmpestri64 | Vpcmpestrm64 => true,
         Vpsrldq | Vpslldq => instruction.op0_register().is_ymm(),
         Lodsb | Lodsw | Lodsd | Lodsq | Pushfq | Popfq | Syscall | Xgetbv | Ffreep | Vcmpsd => true,
+        Xsave | Xsave64 | Xrstor | Xrstor64 | Enter => true,
+        Mov if instruction.op1_register().is_segment_register() => true,
+        Push | Pop if instruction.stack_pointer_increment().abs() == 2 => true,
         Xlatb => target == Target::Nacl32,
         Lea => target == Target::Nacl64 && has_narrow_address(instruction),
         // Its address would be worked out before %rsp moves.

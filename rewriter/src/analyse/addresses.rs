@@ -1,0 +1,344 @@
+//! Decides which addresses of code are moved, and which stay original.
+//!
+//! A moved address is a bundle of the text, and only means something to a branch. An original one lies in a read-only
+//! copy of the input, where every byte and distance is as a native link would leave it. So an address is moved only on
+//! evidence that the program just stores, compares and branches to it. Whatever else happens to an original address is
+//! right without being understood, and a branch that may receive one translates it.
+//!
+//! A mistake in the other direction is never silent: a branch to an original address that is not translated traps.
+
+use super::reach::Reach;
+use super::survey::{Finding, Survey, Usage};
+use crate::error::{Error, InObject};
+use crate::options::Options;
+use crate::program::{Binding, Company, Location, Marks, Operand, Program, Requests, Role, Unit};
+use crate::read::{Address, Place};
+use halite_assembler::{Class, ORIGINAL_SECTION};
+use iced_x86::Register;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+/// The verdicts on the addresses of a whole program.
+pub struct Addresses {
+    /// For each object.
+    pub units: Vec<Verdicts>,
+    /// Whether an original address may reach a branch outside its own functions, so that any branch must translate.
+    pub escape: bool,
+}
+
+/// The verdicts on the addresses of one object.
+#[derive(Default)]
+pub struct Verdicts {
+    /// The functions whose addresses are original, by their starts.
+    entries: FxHashSet<Address>,
+    /// The groups whose labels are original.
+    groups: FxHashSet<usize>,
+    /// The code sections, by index, that need a table of translations.
+    pub translated: BTreeSet<usize>,
+    /// The functions whose addresses are taken, by their starts.
+    pub taken: BTreeSet<Address>,
+    /// Whether the object has a table of distances that stays original, so that its dispatches prove nothing.
+    pub has_original_tables: bool,
+    /// The instructions that fetch a return address, which lies at this offset from this register.
+    pub fetches: FxHashMap<usize, (Register, i32)>,
+    /// The groups that may be called with an original return address.
+    pub original_returns: FxHashSet<usize>,
+    /// What the object must be lifted with.
+    pub requests: Requests,
+}
+
+impl Verdicts {
+    /// Whether a pointer to `place` holds its original address.
+    pub fn is_original(&self, unit: &Unit, place: Place) -> bool {
+        let address = place.address;
+        let is_label = || {
+            let group = unit.group_at(address);
+            !unit.code.outline.has(address, Marks::ENTRY)
+                && (self.groups.contains(&group) || unit.graph.groups[group].is_open)
+        };
+        let sections = &self.requests.original_sections;
+        unit.code.at_place(place).is_none()
+            || (!sections.is_empty() && sections.contains(&unit.text.index_at(address)))
+            || self.entries.contains(&address)
+            || is_label()
+    }
+
+    /// Makes every address in a section original.
+    fn keep_layout(&mut self, section: usize) {
+        self.requests.original_sections.insert(section);
+    }
+
+    fn open_section(&mut self, unit: &Unit, section: usize) {
+        self.keep_layout(section);
+        self.translated.insert(section);
+        self.requests.open.extend(unit.code.outline.functions_in(&unit.text, section));
+    }
+}
+
+impl Addresses {
+    pub fn decide(program: Program, reach: &Reach, surveys: &[Survey], options: &Options) -> Result<Self, InObject> {
+        let verdicts = |unit: &Option<Unit>| Verdicts {
+            requests: unit.as_ref().map(|unit| unit.requests.clone()).unwrap_or_default(),
+            ..Verdicts::default()
+        };
+        let addresses =
+            Self { units: program.units.iter().map(verdicts).collect(), escape: options.original_addresses };
+        let mut judge =
+            Judge { program, options, addresses, tidy: FxHashMap::default(), accounted: FxHashMap::default() };
+        let findings = findings(program, surveys, options);
+        for (number, survey) in surveys.iter().enumerate() {
+            judge.distances(number, survey);
+        }
+        for finding in &findings {
+            judge.choose_address(finding)?;
+        }
+        findings.iter().for_each(|finding| judge.provide_for_branches(finding));
+        judge.provide_for_company(reach);
+        Ok(judge.addresses)
+    }
+
+    /// Whether the indirect branch or return at `index` translates its target.
+    pub fn translates(&self, unit: &Unit, index: usize) -> bool {
+        if !self.escape && unit.code.open.is_empty() {
+            return false;
+        }
+        let (lifted, verdicts) = (&unit.code.instructions[index], &self.units[unit.number as usize]);
+        let group = unit.group_at(lifted.start());
+        let is_exposed = self.escape || unit.graph.groups[group].is_open;
+        match lifted.class {
+            Class::IndirectCall => is_exposed,
+            Class::IndirectJump => {
+                let stays = unit.code.outline.is_compiled(lifted.start())
+                    && !verdicts.has_original_tables
+                    && lifted.role != Role::JumpsToSum
+                    && !unit.graph.may_leave(&unit.code, &unit.unwind, index);
+                is_exposed && !stays
+            }
+            Class::Return => {
+                let is_irregular = unit.stack.irregular_return(index).is_some();
+                verdicts.original_returns.contains(&group) || (is_exposed && is_irregular)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// What the surveys found, with what follows from two of them together, and what unknown objects might do.
+fn findings(program: Program, surveys: &[Survey], options: &Options) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = surveys.iter().flat_map(|survey| &survey.findings).copied().collect();
+    let minuends: FxHashSet<_> = surveys.iter().flat_map(|survey| &survey.minuends).collect();
+    for &(point, target) in surveys.iter().flat_map(|survey| &survey.subtrahends).filter(|it| minuends.contains(&it.0))
+    {
+        findings.push(Finding { target, usage: Usage { computes: true, ..Usage::default() }, point: Some(point) });
+    }
+    for (number, unit) in program.each_unit().filter(|_| program.linkage.company == Company::Unknown) {
+        let object = &program.objects[number as usize];
+        let globals = object.each_symbol().filter(|(_, symbol)| !symbol.is_local());
+        let places = globals.filter_map(|(id, _)| unit.text.target(object, id, 0));
+        let code = places.filter(|&place| unit.code.at_place(place).is_some());
+        let doubtful = code.filter(|place| options.original_addresses || !unit.code.outline.in_extent(place.address));
+        findings.extend(doubtful.map(|place| Finding { target: unit.locate(place), usage: Usage::LOST, point: None }));
+    }
+    findings
+}
+
+struct Judge<'p> {
+    program: Program<'p>,
+    options: &'p Options,
+    addresses: Addresses,
+    /// Whether a group of a unit is one whose labels may move.
+    tidy: FxHashMap<(u32, usize), bool>,
+    /// Whether each function of a section of a unit is referred to.
+    accounted: FxHashMap<(u32, usize), bool>,
+}
+
+impl<'p> Judge<'p> {
+    fn locate(&self, target: Location) -> Option<(&'p Unit, Place, usize)> {
+        let (unit, place) = (self.program.unit_of(target)?, self.program.place(target)?);
+        Some((unit, place, unit.text.index_at(place.address)))
+    }
+
+    fn verdicts(&mut self, unit: &Unit) -> &mut Verdicts {
+        &mut self.addresses.units[unit.number as usize]
+    }
+
+    /// A distance with an unknown base may lead anywhere in its section, and any code may add it up.
+    fn distances(&mut self, number: usize, survey: &Survey) {
+        let mut opened = FxHashSet::default();
+        for &target in &survey.distances {
+            if let Some((unit, _, section)) =
+                self.locate(target).filter(|_| opened.insert((target.object, target.section)))
+            {
+                self.verdicts(unit).open_section(unit, section);
+                self.addresses.units[number].has_original_tables = true;
+                self.addresses.escape = true;
+            }
+        }
+        survey.measured_sections.iter().for_each(|&section| self.addresses.units[number].keep_layout(section));
+    }
+
+    fn choose_address(&mut self, finding: &Finding) -> Result<(), InObject> {
+        let Some((unit, place, section)) = self.locate(finding.target) else { return self.check_sandboxed(finding) };
+        let (usage, address, outline) = (finding.usage, place.address, &unit.code.outline);
+        let is_dispatched = finding.point.is_none() && !usage.is_lost && !usage.branches_afar;
+        let is_misused = usage.reads || usage.computes || self.options.original_addresses;
+        if unit.code.at_place(place).is_none() || !outline.has(address, Marks::FUNCTION) {
+            if is_misused
+                || unit.code.at_place(place).is_none()
+                || !self.is_tidy(unit, address)
+                || !(is_dispatched || outline.is_compiled(address))
+            {
+                self.verdicts(unit).groups.insert(unit.group_at(address));
+            }
+            return Ok(());
+        }
+
+        self.verdicts(unit).taken.insert(address);
+        let company = self.program.linkage.company;
+        // Code that the rewriter does not see translates nothing, so with such company it takes more to doubt an entry.
+        let is_unsized = !outline.in_extent(address);
+        let is_hand_written = usage.is_lost && (is_unsized || !outline.is_compiled(address));
+        let hides_code = is_hand_written && company == Company::None && {
+            let section = &unit.text.sections[section];
+            unit.code.has_gap(section.start..section.end)
+        };
+        let has_unnamed_functions =
+            is_hand_written && (is_unsized || company == Company::None) && !self.is_accounted(unit, section);
+        if (usage.strays && is_misused) || hides_code {
+            self.verdicts(unit).open_section(unit, section);
+        } else if has_unnamed_functions
+            || (is_hand_written && is_unsized && company == Company::None)
+            || self.options.original_addresses
+        {
+            self.verdicts(unit).keep_layout(section);
+        } else if is_misused || (company != Company::Unknown && unit.code.after_data.binary_search(&address).is_ok()) {
+            self.verdicts(unit).entries.insert(address);
+        }
+        Ok(())
+    }
+
+    /// Refuses to compute with the address of code whose original is gone.
+    fn check_sandboxed(&self, finding: &Finding) -> Result<(), InObject> {
+        let Usage { reads, computes, strays, .. } = finding.usage;
+        let object = &self.program.objects[finding.target.object as usize];
+        let has_original =
+            || object.sections.iter().any(|section| section.name.starts_with(ORIGINAL_SECTION.as_bytes()));
+        match finding.point {
+            Some(point)
+                if (strays || (reads && !computes))
+                    && self.program.unit_of(finding.target).is_none()
+                    && !has_original() =>
+            {
+                let reason = "this reads or adds to the address of code that is sandboxed already; link that code's original object";
+                let (user, text) = (&self.program.objects[point.unit as usize], &self.program.unit(point.unit).text);
+                Err(Error::in_object(text.refuse(user, self.program.instruction(point).start(), reason), point.unit))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the function at `address` jumps through pointers, computes none and hides no code. If a compiler made it,
+    /// its labels are then those of a `switch` or a computed `goto`.
+    fn is_tidy(&mut self, unit: &Unit, address: Address) -> bool {
+        let (code, group) = (&unit.code, unit.group_at(address));
+        *self.tidy.entry((unit.number, group)).or_insert_with(|| {
+            let branches = unit.graph.groups[group].branches.iter().map(|&index| &code.instructions[index]);
+            let mut jumps = branches.filter(|branch| branch.class == Class::IndirectJump);
+            let is_whole = |function| !code.has_gap(code.outline.span(&unit.text, function));
+            jumps.clone().any(|jump| jump.role == Role::Ordinary || code.target.bitness() == 32)
+                && jumps.all(|jump| jump.role != Role::JumpsToSum)
+                && unit.graph.functions_of(group).all(is_whole)
+        })
+    }
+
+    /// Whether something refers to each local function of a section. One that nothing names is reached by arithmetic.
+    fn is_accounted(&mut self, unit: &Unit, section: usize) -> bool {
+        *self.accounted.entry((unit.number, section)).or_insert_with(|| {
+            let named: FxHashSet<Binding> = unit.uses.iter().map(|used| used.target).collect();
+            let outline = &unit.code.outline;
+            outline.functions_in(&unit.text, section).map(|function| outline.functions[function]).all(|start| {
+                !outline.has(start, Marks::ENTRY)
+                    || outline.has(start, Marks::GLOBAL | Marks::TAKEN)
+                    || named.contains(&Binding::At(unit.locate(start.into())))
+            })
+        })
+    }
+
+    /// Sees to it that a branch which receives an original address, or one computed from it, finds code there.
+    fn provide_for_branches(&mut self, finding: &Finding) {
+        let Some((unit, place, section)) = self.locate(finding.target) else { return };
+        let (usage, address, outline) = (finding.usage, place.address, &unit.code.outline);
+        let is_decoded = unit.code.at_place(place).is_some();
+        let is_data = !is_decoded && !usage.adds_entry && (usage.reads || outline.has(address, Marks::DATA));
+        if !(usage.branches || (usage.is_lost && !is_data)) || !self.verdicts(unit).is_original(unit, place) {
+            return;
+        }
+        let (group, leaves) = (unit.group_at(address), usage.is_lost || usage.branches_afar);
+        let is_entry = is_decoded && outline.has(address, Marks::FUNCTION);
+        self.addresses.escape |= leaves || is_entry;
+        let verdicts = self.verdicts(unit);
+        verdicts.translated.insert(section);
+        if is_entry {
+            return;
+        }
+        if place.overshoot != 0 || !outline.in_extent(address) {
+            return verdicts.open_section(unit, section);
+        }
+        for function in unit.graph.functions_of(group) {
+            let start = outline.functions[function];
+            verdicts.requests.open.insert(function);
+            verdicts.translated.insert(unit.text.index_at(start));
+            // The way from a label to its function's own address is out of sight, as when a tag is taken off.
+            verdicts.entries.extend(leaves.then_some(start));
+        }
+    }
+
+    fn provide_for_company(&mut self, reach: &Reach) {
+        let program = self.program;
+        for (number, object) in (0..).zip(program.objects) {
+            let Some(unit) = &program.units[number as usize] else {
+                let mut sections = object.each_section().filter(|&(id, _)| reach.has_section(number, id));
+                self.addresses.escape |=
+                    sections.any(|(_, it)| it.name.starts_with(halite_assembler::TRANSLATION_SECTION.as_bytes()));
+                continue;
+            };
+            let verdicts = &mut self.addresses.units[number as usize];
+            let open = verdicts.requests.open.iter().map(|&function| unit.code.outline.functions[function]);
+            verdicts.translated.extend(open.map(|start| unit.text.index_at(start)).collect::<Vec<_>>());
+            // Where addresses are computed with, code that nothing is seen to reach may be what they lead to.
+            let hides_code =
+                |&&index: &&usize| unit.code.has_gap(unit.text.sections[index].start..unit.text.sections[index].end);
+            let hiding: Vec<_> = verdicts
+                .translated
+                .intersection(&verdicts.requests.original_sections)
+                .filter(hides_code)
+                .copied()
+                .collect();
+            hiding.into_iter().for_each(|section| verdicts.open_section(unit, section));
+            // A sandboxed object may take the address of any global function.
+            let is_global =
+                |&start: &Address| unit.code.outline.has(start, Marks::GLOBAL) && unit.code.at(start).is_some();
+            let globals = unit.code.outline.functions.iter().copied().filter(is_global);
+            for start in globals.take_while(|_| program.linkage.company >= Company::SandboxedObjects) {
+                if verdicts.is_original(unit, start.into()) {
+                    verdicts.translated.insert(unit.text.index_at(start));
+                    self.addresses.escape = true;
+                }
+            }
+            for used in unit.uses.iter().filter(|used| matches!(used.operand, Operand::Callee | Operand::Successor)) {
+                if let Binding::At(target) = used.target
+                    && target.object != number
+                    && let Some((callee, place, _)) = self.locate(target)
+                    && callee.code.at(place.address).is_none()
+                {
+                    self.verdicts(callee).requests.entries.insert(place.address);
+                }
+            }
+        }
+        if let Some((unit, place, _)) = program.linkage.entry.and_then(|entry| self.locate(entry))
+            && unit.code.at(place.address).is_none()
+        {
+            self.verdicts(unit).requests.entries.insert(place.address);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Finds the private calling conventions of the whole program.
+//!
+//! Hand-written code may pass `%r11` or the flags to a function of another object, or expect it to keep them. Liveness
+//! is solved for one object at a time, and solved again for those few of which another turns out to need something.
+
+use super::addresses::Addresses;
+use super::liveness::{Liveness, Outside};
+use super::parking::Parking;
+use super::reach::Reach;
+use super::references::References;
+use crate::options::Options;
+use crate::parallel;
+use crate::program::{Binding, Marks, Operand, Point, Program, Unit, Use};
+use halite_assembler::{Conventions as _, Live};
+
+pub struct Conventions {
+    /// For each object that has live ordinary code.
+    pub units: Vec<Option<State>>,
+    /// What some target of a branch from another object reloads on arrival.
+    pub reloaded: Live,
+}
+
+/// What is live where in one object, and how it gets across indirect branches.
+pub struct State {
+    pub liveness: Liveness,
+    pub parking: Parking,
+}
+
+impl Conventions {
+    pub fn new(
+        program: Program,
+        reach: &Reach,
+        references: &References,
+        addresses: &Addresses,
+        options: &Options,
+    ) -> Self {
+        let mut units: Vec<Option<State>> = program.units.iter().map(|_| None).collect();
+        let mut outside = vec![Outside::default(); units.len()];
+        let live: Vec<&Unit> = program.each_unit().filter(|it| reach.has_code(it.0)).map(|it| it.1).collect();
+        for unit in live.iter().filter(|_| !options.preserve.is_empty()) {
+            let object = &program.objects[unit.number as usize];
+            let named = object.each_symbol().filter(|(_, it)| options.preserve.iter().any(|name| **name == *it.name));
+            for entry in named.filter_map(|(id, _)| unit.code.at(unit.text.target(object, id, 0)?.address)) {
+                outside[unit.number as usize].keep(entry, unit.code.target.scratch());
+            }
+        }
+
+        let (mut stale, mut kept_by_hand, mut kept_by_all) = (live.clone(), Live::NONE, Live::NONE);
+        while !stale.is_empty() {
+            let size = stale.iter().map(|unit| unit.text.bytes.len()).sum();
+            let solved = parallel::map(&stale, size, |unit| {
+                let liveness = Liveness::new(unit, reach, addresses, &outside[unit.number as usize]);
+                State { parking: Parking::new(unit, &liveness, addresses, program.linkage.company), liveness }
+            });
+            let mut is_stale = vec![false; units.len()];
+            for (unit, state) in stale.iter().zip(solved) {
+                let mut tell = |point: Point, news: &dyn Fn(&mut Outside, usize) -> bool| {
+                    is_stale[point.unit as usize] |= news(&mut outside[point.unit as usize], point.index as usize);
+                };
+                for &(branch, kept) in &state.liveness.kept_by_callees {
+                    let link = unit.code.instructions[branch]
+                        .address
+                        .map(|link| program.resolve(unit.number, &unit.code.links[link]));
+                    if let Some(Binding::At(callee)) = link
+                        && let Some(callee) = program.point(callee)
+                    {
+                        tell(callee, &|outside, entry| outside.keep(entry, kept));
+                    }
+                }
+                for (entry, read) in read_on_entry(unit, &state.liveness) {
+                    let branches = references.to(program.location(entry)).iter();
+                    for branch in branches.filter(|it| {
+                        matches!(it.operand, Operand::Callee | Operand::Successor) && it.from.unit != unit.number
+                    }) {
+                        tell(branch.from, &|outside, branch| outside.pass(branch, read));
+                    }
+                }
+                kept_by_hand |= state.liveness.kept_through_pointers[0];
+                kept_by_all |= state.liveness.kept_through_pointers[1];
+                units[unit.number as usize] = Some(state);
+            }
+            for unit in live.iter().filter(|_| !kept_by_hand.is_empty()) {
+                let number = unit.number as usize;
+                for entry in addresses.units[number].taken.iter().filter_map(|&start| unit.code.at(start)) {
+                    let start = unit.code.instructions[entry].start();
+                    // A compiler's function that calls into another object could not keep them.
+                    let calls_out = |used: &Use| {
+                        used.operand == Operand::Callee
+                            && !matches!(used.target, Binding::At(it) if it.object == unit.number)
+                    };
+                    let kept = match unit.code.outline.is_compiled(start) {
+                        true if unit.uses_of(unit.group_at(start)).iter().any(calls_out) => continue,
+                        true => kept_by_all,
+                        false => kept_by_hand,
+                    };
+                    is_stale[number] |= outside[number].keep(entry, kept);
+                }
+            }
+            stale = live.iter().copied().filter(|unit| is_stale[unit.number as usize]).collect();
+        }
+        let reloaded = units.iter().flatten().fold(Live::NONE, |all, state| all | state.parking.reloaded);
+        Self { units, reloaded }
+    }
+}
+
+/// The global functions of a unit that take `%r11` or the flags as arguments.
+fn read_on_entry(unit: &Unit, liveness: &Liveness) -> impl Iterator<Item = (Point, Live)> {
+    let outline = &unit.code.outline;
+    outline.functions.iter().filter(|&&start| outline.has(start, Marks::GLOBAL)).filter_map(|&start| {
+        let entry = unit.code.at(start)?;
+        let read = liveness.plainly_read(unit.graph.block_of(entry)) - unit.code.target.argument_in_scratch();
+        (!read.is_empty()).then_some((Point::new(unit.number, entry), read))
+    })
+}

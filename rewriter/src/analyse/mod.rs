@@ -1,0 +1,49 @@
+//! What the program does, seen whole: what it reaches, what its addresses mean, and what is live where.
+
+mod addresses;
+mod conventions;
+pub mod dispatch;
+mod liveness;
+mod parking;
+mod reach;
+mod references;
+mod refusals;
+mod returns;
+mod survey;
+mod trace;
+
+pub use addresses::{Addresses, Verdicts};
+pub use conventions::{Conventions, State};
+pub use parking::{needed_at, parkable};
+pub use reach::Reach;
+pub use refusals::check;
+
+use crate::error::InObject;
+use crate::options::Options;
+use crate::program::Program;
+use crate::unwind::Records;
+use references::References;
+
+/// What the program reaches, and what it does with addresses.
+pub struct Analysis {
+    pub reach: Reach,
+    pub addresses: Addresses,
+    references: References,
+}
+
+impl Analysis {
+    /// Analyses the program as it is lifted. The result holds if it requests nothing new of any unit.
+    pub fn new(program: Program, records: &[Records], options: &Options) -> Result<Self, InObject> {
+        let reach = Reach::new(program, records);
+        let references = References::new(program, &reach);
+        let surveys = survey::survey(program, &reach, &references);
+        let mut addresses = Addresses::decide(program, &reach, &surveys, options)?;
+        returns::provide(program, &reach, &references, &surveys, &mut addresses)?;
+        Ok(Self { reach, addresses, references })
+    }
+
+    /// Works out how `%r11` and the flags get across branches.
+    pub fn conventions(&self, program: Program, options: &Options) -> Conventions {
+        Conventions::new(program, &self.reach, &self.references, &self.addresses, options)
+    }
+}

@@ -1,0 +1,50 @@
+//! An index of the live code's references, by what they refer to.
+
+use super::reach::Reach;
+use crate::parallel;
+use crate::program::{Binding, Location, Operand, Point, Program, Use};
+use object::elf;
+
+#[derive(Clone, Copy)]
+pub struct Reference {
+    pub target: Location,
+    pub from: Point,
+    pub operand: Operand,
+}
+
+/// The references to code and to variables, in order of target.
+pub struct References(Vec<Reference>);
+
+impl References {
+    pub fn new(program: Program, reach: &Reach) -> Self {
+        let of_units = parallel::map(program.each_unit(), program.size(), |(number, unit)| {
+            let reference = |used: &Use| {
+                let Binding::At(target) = used.target else { return None };
+                let is_wanted = program.section(target).flags & u64::from(elf::SHF_WRITE | elf::SHF_EXECINSTR) != 0;
+                let from = Point { unit: number, index: used.instruction };
+                is_wanted.then_some(Reference { target, from, operand: used.operand })
+            };
+            let live = unit.uses.iter().filter(|used| reach.has_group(number, used.group as usize));
+            live.filter_map(reference).collect::<Vec<_>>()
+        });
+        let mut all = of_units.concat();
+        all.sort_by_key(|reference| reference.target);
+        Self(all)
+    }
+
+    pub fn to(&self, target: Location) -> &[Reference] {
+        let rest = &self.0[self.0.partition_point(|reference| reference.target < target)..];
+        &rest[..rest.partition_point(|reference| reference.target == target)]
+    }
+
+    /// The first place after `location`, in its section, whose address the code takes.
+    pub fn next_taken(&self, program: Program, location: Location) -> Option<i64> {
+        let rest = self.0[self.0.partition_point(|reference| reference.target <= location)..].iter();
+        let mut rest =
+            rest.take_while(|it| (it.target.object, it.target.section) == (location.object, location.section));
+        let takes = |it: &&Reference| {
+            it.operand == Operand::Immediate || program.instruction(it.from).class == halite_assembler::Class::Lea
+        };
+        rest.find(takes).map(|reference| reference.target.offset)
+    }
+}

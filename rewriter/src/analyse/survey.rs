@@ -1,0 +1,423 @@
+//! Finds every address of code that the live program makes, and follows each to see what it is used for.
+
+use super::reach::Reach;
+use super::references::References;
+use super::trace::{Action, Event, Form, Holder, Origin, Tracer};
+use crate::parallel;
+use crate::program::{
+    Binding, Link, Location, Operand, Point, Program, Role, Unit, Use, holds_program_data, relative_size,
+};
+use crate::read::ADDRESS_FROM_GOT;
+use halite_assembler::elf::{Home, Relocation, SectionId, SymbolId};
+use iced_x86::Register;
+use object::elf;
+use std::collections::BTreeMap;
+
+/// What the program does with one address of code.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub reads: bool,
+    /// It does arithmetic on it.
+    pub computes: bool,
+    /// It branches to it, or to something computed from it.
+    pub branches: bool,
+    /// It branches to something computed from it.
+    pub branches_to_sum: bool,
+    /// A branch is outside the functions that hold the address.
+    pub branches_afar: bool,
+    /// It, or something computed from it, goes where it cannot be followed.
+    pub is_lost: bool,
+    /// What is branched to or lost may be any other place in the section.
+    pub strays: bool,
+    /// That place is the address plus a number that was read through it.
+    pub adds_entry: bool,
+}
+
+impl Usage {
+    pub const LOST: Self = Self {
+        reads: false,
+        computes: false,
+        branches: false,
+        branches_to_sum: false,
+        branches_afar: false,
+        is_lost: true,
+        strays: false,
+        adds_entry: false,
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Finding {
+    pub target: Location,
+    pub usage: Usage,
+    /// The instruction that makes the address or loads it, if one is known.
+    pub point: Option<Point>,
+}
+
+/// What a function does with its own return address.
+pub struct ReturnUse {
+    pub point: Point,
+    pub usage: Usage,
+    /// Whether it is certain that the word is the return address.
+    pub is_sure: bool,
+}
+
+/// What one object's live code and data do with addresses.
+#[derive(Default)]
+pub struct Survey {
+    pub findings: Vec<Finding>,
+    /// The code sections, as places in them, that a distance with an unknown base leads into.
+    pub distances: Vec<Location>,
+    /// The code sections of this object, by index, in which an operand counts from a place in the code.
+    pub measured_sections: Vec<usize>,
+    pub return_uses: Vec<ReturnUse>,
+    /// The instructions that fetch a return address, which lies at this offset from this register.
+    pub fetches: Vec<(Point, Register, i32)>,
+    /// The instructions that subtract something from an address of code.
+    pub minuends: Vec<Point>,
+    /// The instructions that subtract an address of code, with that address.
+    pub subtrahends: Vec<(Point, Location)>,
+}
+
+/// How the code uses one candidate for a jump table.
+#[derive(Default)]
+struct TableUse {
+    /// For each reference, the sums of an entry that it leads to a branch from, and the sums that it is a term of.
+    references: Vec<(Vec<u32>, Vec<u32>)>,
+    is_misused: bool,
+}
+
+struct Surveyor<'p> {
+    program: Program<'p>,
+    references: &'p References,
+    /// For each section of each object, whether it is data with pointers to code.
+    has_pointers: &'p [Vec<bool>],
+    number: u32,
+    tables: BTreeMap<usize, TableUse>,
+    survey: Survey,
+}
+
+pub fn survey(program: Program, reach: &Reach, references: &References) -> Vec<Survey> {
+    let numbers = 0..program.objects.len() as u32;
+    let has_pointers = &parallel::map(numbers.clone(), program.size(), |number| {
+        let is_code =
+            |field| matches!(program.binding(number, field), Binding::At(it) if program.section(it).is_code());
+        let sections = program.objects[number as usize].each_section();
+        let has_pointers = sections.map(|(id, it)| {
+            reach.has_section(number, id) && holds_program_data(it) && it.relocations.iter().any(is_code)
+        });
+        has_pointers.collect::<Vec<_>>()
+    });
+    parallel::map(numbers, program.size(), |number| {
+        let mut surveyor =
+            Surveyor { program, references, has_pointers, number, tables: BTreeMap::new(), survey: Survey::default() };
+        surveyor.fields();
+        if let Some(unit) = &program.units[number as usize] {
+            surveyor.code(unit, reach);
+        }
+        surveyor.survey
+    })
+}
+
+impl Surveyor<'_> {
+    /// Notes the pointers in data. Where they are loaded, they are followed from the code that does so.
+    fn fields(&mut self) {
+        let (program, number) = (self.program, self.number);
+        let sections = program.objects[number as usize].each_section();
+        for (id, section) in sections.filter(|(id, _)| self.has_pointers[number as usize][id.0 as usize]) {
+            let is_case = |field: &&Relocation| self.table_at(id, field.offset as i64).is_some();
+            let fields: Vec<_> = section.relocations.iter().filter(|field| !is_case(field)).collect();
+            // Constructors are only ever called.
+            let is_called = matches!(section.kind, elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY);
+            let usage =
+                if is_called { Usage { branches: true, branches_afar: true, ..Usage::default() } } else { Usage::LOST };
+            for field in fields {
+                let code = program.units[number as usize].as_ref().map(|unit| &unit.code);
+                let is_dispatched =
+                    code.and_then(|code| code.pointer_at(id, field.offset)).is_some_and(|it| it.is_dispatched);
+                self.field(field, if is_dispatched { Usage { branches: true, ..Usage::default() } } else { usage });
+            }
+        }
+    }
+
+    fn table_at(&self, section: SectionId, offset: i64) -> Option<usize> {
+        self.program.units[self.number as usize].as_ref()?.code.table_at(section, offset)
+    }
+
+    fn field(&mut self, field: &Relocation, usage: Usage) {
+        let Binding::At(symbol) = self.program.binding(self.number, field) else { return };
+        if self.program.place(symbol).is_none()
+            || matches!(field.kind, elf::R_X86_64_NONE | elf::R_X86_64_SIZE32 | elf::R_X86_64_SIZE64)
+        {
+            return;
+        }
+        if relative_size(field.kind).is_some() {
+            return self.survey.distances.push(symbol);
+        }
+        self.survey.findings.push(Finding { target: symbol.plus(field.addend), usage, point: None });
+        self.note_offset(field.symbol, field.addend);
+    }
+
+    /// An offset from a global symbol is added by the linker, so the symbol's own address must be original.
+    fn note_offset(&mut self, symbol: SymbolId, offset: i64) {
+        let number = self.number as usize;
+        if let Binding::At(target) = self.program.linkage.parts[number].bindings[symbol.0 as usize]
+            && offset != 0
+            && !self.program.objects[number][symbol].is_local()
+        {
+            self.survey.findings.push(Finding {
+                target,
+                usage: Usage { computes: true, ..Usage::default() },
+                point: None,
+            });
+        }
+    }
+
+    fn code(&mut self, unit: &Unit, reach: &Reach) {
+        let (number, mut tracer) = (self.number, Tracer::new(self.program, self.references));
+        let is_live = |index: usize| reach.has_group(number, unit.group_at(unit.code.instructions[index].start()));
+        for used in unit.uses.iter().filter(|used| reach.has_group(number, used.group as usize)) {
+            if let Some(link) = unit.link(used) {
+                self.operand(&mut tracer, unit, used, link);
+            }
+        }
+        for index in
+            (0..unit.text.sections.len()).filter(|&index| reach.has_section(number, unit.text.sections[index].id))
+        {
+            unit.data_relocations_in(index).iter().for_each(|field| self.field(field, Usage::LOST));
+        }
+        for (&index, uses) in &self.tables {
+            let table = &unit.code.tables[index];
+            if !table.is_sound || !uses.establish_table() {
+                let targets = unit.code.pointers[table.entries.clone()].iter().map(|entry| entry.target.address);
+                self.survey.distances.extend(targets.chain([table.user]).map(|address| unit.locate(address.into())));
+            }
+        }
+
+        for slot in unit.stack.slot_uses.iter().filter(|slot| is_live(slot.instruction)) {
+            let (point, holder) = (Point::new(number, slot.instruction), Holder::Slot(slot.base, slot.displacement));
+            let (events, _) = tracer.follow(point, holder, Origin::ReturnAddress, Form::Exact(0));
+            // Copies come from this one, and from the slot itself only in this function.
+            let is_own = |event: &&Event| {
+                event.point == point || !unit.code.outline.is_compiled(unit.code.instructions[slot.instruction].start())
+            };
+            self.note_fetches(events.iter().filter(|event| event.point.unit == number).filter(is_own));
+            self.survey.return_uses.push(ReturnUse {
+                point,
+                usage: usage(self.program, events, 0, None),
+                is_sure: slot.is_sure,
+            });
+        }
+        for &index in unit.stack.frame_uses.iter().filter(|&&index| is_live(index)) {
+            let (events, _) = tracer.follow(
+                Point::new(number, index),
+                Holder::Register(Register::RBP),
+                Origin::Frame,
+                Form::Exact(0),
+            );
+            self.note_fetches(
+                events.iter().filter(|event| matches!(event.action, Action::Fetch(base, _) if base != Register::RSP)),
+            );
+        }
+    }
+
+    fn note_fetches<'e>(&mut self, events: impl Iterator<Item = &'e Event>) {
+        self.survey.fetches.extend(events.filter_map(|event| match event.action {
+            Action::Fetch(base, offset) if matches!(event.value.form, Form::Exact(_)) => {
+                Some((event.point, base, offset))
+            }
+            _ => None,
+        }));
+    }
+
+    fn operand(&mut self, tracer: &mut Tracer, unit: &Unit, used: &Use, link: &Link) {
+        let (program, point) = (self.program, Point { unit: self.number, index: used.instruction });
+        let lifted = program.instruction(point);
+        if link.distance_from.is_some() {
+            self.survey.measured_sections.push(unit.text.index_at(lifted.start()));
+        }
+        let target = match used.target {
+            Binding::At(target) => target,
+            Binding::Sections(list) => {
+                let starts = program.linkage.section_lists[list as usize].iter();
+                return self.survey.distances.extend(starts.filter(|&&start| program.place(start).is_some()));
+            }
+            _ => return,
+        };
+        let is_code = program.section(target).is_code();
+        if !is_code && !self.has_pointers[target.object as usize][target.section.0 as usize] {
+            return;
+        }
+        let is_from_got = matches!(link.relocation, Some(elf::R_X86_64_GOTOFF64 | elf::R_X86_64_PLTOFF64))
+            || (unit.code.target.bitness() == 32
+                && unit
+                    .text
+                    .relocations_in(lifted.start()..lifted.end())
+                    .iter()
+                    .any(|field| field.kind == ADDRESS_FROM_GOT));
+        let form = if is_from_got { Form::FromGot } else { Form::Exact(0) };
+        let holder = match (used.operand, link.relocation) {
+            (Operand::Immediate, None) => Some(Holder::Immediate),
+            (Operand::Immediate, _) => is_from_got.then_some(Holder::Immediate),
+            (_, None) => Some(Holder::Displacement),
+            (_, Some(_)) => lifted.instruction.is_ip_rel_memory_operand().then_some(Holder::Memory),
+        };
+
+        if is_code {
+            link.symbol.into_iter().for_each(|(symbol, offset)| self.note_offset(symbol, offset));
+            let mut add = |usage| self.survey.findings.push(Finding { target, usage, point: Some(point) });
+            match holder {
+                _ if link.distance_from.is_some() => self.survey.distances.push(target),
+                _ if lifted.role == Role::CallsWithOriginal => {
+                    add(Usage { reads: true, branches: true, strays: true, ..Usage::LOST })
+                }
+                // The object's own bytes are read from the copy, whatever their address is.
+                Some(Holder::Displacement) if lifted.accesses(link) && link.place.is_some() => {}
+                Some(holder) => {
+                    let (events, origins) = tracer.follow(point, holder, Origin::Code(target), form);
+                    self.note_trace(point, events, origins);
+                }
+                None => add(Usage::LOST),
+            }
+        } else if let Some(table) =
+            self.table_at(target.section, target.offset).filter(|_| target.object == self.number)
+        {
+            let uses = self.tables.entry(table).or_default();
+            let is_start = target.offset == unit.code.tables[table].offsets.start;
+            match holder {
+                Some(holder) if is_start || lifted.accesses(link) => {
+                    uses.add(tracer.follow(point, holder, Origin::Table, form).0)
+                }
+                _ => uses.is_misused = true,
+            }
+        } else if let Some(holder) = holder {
+            let (events, origins) = tracer.follow(point, holder, Origin::Data(target), form);
+            self.note_trace(point, events, origins);
+        }
+    }
+
+    fn note_trace(&mut self, point: Point, events: &[Event], origins: &[Origin]) {
+        let program = self.program;
+        for (index, &origin) in (0..).zip(origins) {
+            let mut targets = Vec::new();
+            match origin {
+                Origin::Code(target) => targets.push(target),
+                Origin::Field { field, is_indexed } => {
+                    // A pointer in data counts as lost in any case, so only worse is news.
+                    let Usage { reads, computes, .. } = usage(program, events, index, None);
+                    if !reads
+                        && !computes
+                        && !events.iter().any(|it| (it.value.origin, it.action) == (index, Action::Subtract))
+                    {
+                        continue;
+                    }
+                    if matches!(origins[0], Origin::Data(data) if data.offset < field.offset && self.end_of_symbol(data).is_some_and(|end| end <= field.offset))
+                    {
+                        continue;
+                    }
+                    let end = if is_indexed { self.end_of_array(field) } else { field.offset + 1 };
+                    let fields = &program.section(field).relocations;
+                    let fields = fields[fields.partition_point(|it| (it.offset as i64) < field.offset)..].iter();
+                    let fields =
+                        fields.take_while(|it| (it.offset as i64) < end).filter(|it| relative_size(it.kind).is_none());
+                    targets.extend(fields.filter_map(|it| match program.binding(field.object, it).plus(it.addend) {
+                        Binding::At(target) if program.section(target).is_code() => Some(target),
+                        _ => None,
+                    }));
+                }
+                _ => {}
+            }
+            for target in targets {
+                self.survey.findings.push(Finding {
+                    target,
+                    usage: usage(program, events, index, Some(target)),
+                    point: Some(point),
+                });
+                for event in events.iter().filter(|event| event.value.origin == index) {
+                    match (event.action, event.value.form) {
+                        (Action::SubtractFrom, _) => self.survey.minuends.push(event.point),
+                        (Action::Subtract, Form::Exact(_)) => self.survey.subtrahends.push((event.point, target)),
+                        (Action::Branch | Action::Lose, Form::Exact(offset)) if offset != 0 => {
+                            let derived = target.plus(offset.into());
+                            let usage = Usage { computes: true, ..usage(program, &[*event], index, Some(derived)) };
+                            self.survey.findings.push(Finding { target: derived, usage, point: Some(point) });
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+
+    /// Where the array that holds `field` ends: with its symbol, or else where the next thing that is pointed at starts.
+    fn end_of_array(&self, field: Location) -> i64 {
+        self.end_of_symbol(field).or_else(|| self.references.next_taken(self.program, field)).unwrap_or(i64::MAX)
+    }
+
+    fn end_of_symbol(&self, data: Location) -> Option<i64> {
+        let symbols = self.program.objects[data.object as usize]
+            .symbols
+            .iter()
+            .filter(|it| it.home == Home::Section(data.section));
+        let mut extents = symbols.map(|it| it.value as i64..it.value.saturating_add(it.size) as i64);
+        extents.find(|extent| extent.contains(&data.offset)).map(|extent| extent.end)
+    }
+}
+
+/// Sums up the events of the value with this `origin`, which is the address of `target` if that is known.
+fn usage(program: Program, events: &[Event], origin: u32, target: Option<Location>) -> Usage {
+    let events = || events.iter().filter(|event| event.value.origin == origin);
+    let home = target.and_then(|it| Some((it.object, program.unit_of(it)?.group_at(program.place(it)?.address))));
+    let mut usage = Usage::default();
+    for event in events() {
+        let is_term =
+            |at| events().any(|it| it.action == Action::Add && it.point == Point { index: at, ..event.point });
+        let adds_entry = match event.value.form {
+            Form::Case(at) if is_term(at) => true,
+            Form::Entry | Form::Case(_) => continue,
+            _ => false,
+        };
+        match event.action {
+            Action::Read => usage.reads = true,
+            Action::Add | Action::SubtractFrom => usage.computes = true,
+            Action::Lose => usage.is_lost = true,
+            Action::Branch => {
+                usage.branches = true;
+                usage.branches_to_sum |= event.value.form != Form::Exact(0);
+                usage.branches_afar |= home != Some((event.point.unit, program.group(event.point)));
+            }
+            Action::Subtract | Action::Fetch(..) => {}
+        }
+        if matches!(event.action, Action::Branch | Action::Lose) {
+            usage.computes |= matches!(event.value.form, Form::Exact(offset) if offset != 0);
+            usage.strays |= event.value.form == Form::Sum || adds_entry;
+            usage.adds_entry |= adds_entry;
+        }
+    }
+    usage
+}
+
+impl TableUse {
+    fn add(&mut self, events: &[Event]) {
+        let (mut cases, mut sums) = (Vec::new(), Vec::new());
+        for event in events {
+            match (event.action, event.value.form) {
+                (Action::Branch, Form::Case(at)) => cases.push(at),
+                (Action::Add, Form::Exact(0)) => sums.push(event.point.index),
+                (Action::Read | Action::Add, Form::Case(_)) => self.is_misused = true,
+                _ => {}
+            }
+        }
+        self.references.push((cases, sums));
+    }
+
+    /// Whether every reference serves a branch to the table's start plus one of its entries.
+    fn establish_table(&self) -> bool {
+        let dispatches: Vec<u32> = self.references.iter().flat_map(|(cases, _)| cases).copied().collect();
+        let adds_start = |at: &u32| self.references.iter().any(|(_, sums)| sums.contains(at));
+        let serves = |(cases, sums): &(Vec<u32>, Vec<u32>)| {
+            cases.iter().any(adds_start) || sums.iter().any(|at| dispatches.contains(at))
+        };
+        !self.is_misused && self.references.iter().all(serves)
+    }
+}

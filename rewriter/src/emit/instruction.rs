@@ -1,0 +1,99 @@
+//! Emits one instruction.
+
+use super::emitter::Emitter;
+use crate::analyse::parkable;
+use crate::program::{Lifted, Marks, Role};
+use halite_assembler::{Class, Error, Live, Op};
+use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
+
+impl Emitter<'_, '_> {
+    /// Emits the instruction at `index`, keeping `live` intact.
+    pub fn instruction(&mut self, index: usize, lifted: &Lifted, live: Live) -> Result<(), Error> {
+        let found = self.found;
+        let (unit, code) = (found.unit, &found.unit.code);
+        let mut op = Op {
+            instruction: lifted.instruction,
+            encoding: if lifted.changed {
+                &[]
+            } else {
+                &unit.text.bytes[lifted.start() as usize..lifted.end() as usize]
+            },
+            address: None,
+            immediate: None,
+            live,
+        };
+        let mut distance_from = None;
+        if let Some(link) = lifted.address.map(|link| &code.links[link]) {
+            op.address = Some(if lifted.is_direct() {
+                self.branch_target(link)
+            } else {
+                self.operand(link, lifted.accesses(link))
+            });
+            distance_from = link.distance_from;
+        }
+        if let Some(link) = lifted.immediate.map(|link| &code.links[link]) {
+            op.immediate = Some(self.operand(link, lifted.role == Role::CallsWithOriginal));
+            distance_from = distance_from.or(link.distance_from);
+        }
+        if self.in_tls_sequence {
+            return self.tls_sequence(lifted, &op);
+        }
+        let fetches = &found.verdicts().fetches;
+        if let Some(&(base, offset)) = Some(fetches).filter(|it| !it.is_empty()).and_then(|it| it.get(&index)) {
+            let hidden = if lifted.class == Class::Plain { Live::NONE } else { Live::ALL };
+            self.asm.make_return_address_an_offset(base, offset, code.effects[index].before(live) | hidden)?;
+        }
+
+        match (lifted.class, lifted.role) {
+            (_, Role::TlsArgument) => self.in_tls_sequence = true,
+            (_, Role::PushesAddress | Role::CallsWithOriginal) => {
+                let opcode = if code.target.bitness() == 32 { Opcode::Pushd_imm32 } else { Opcode::Pushq_imm32 };
+                let push = Instruction::with1(opcode, 0).expect("the operand suits the opcode");
+                self.asm.emit(Op { immediate: op.immediate.take(), ..push.into() })?;
+            }
+            // Compilers put a `nop` before a landing pad that would start its function, as offset zero means "none".
+            (Class::Nop, Role::Ordinary) if self.precedes_first_landing_pad(lifted) => self.asm.keep_nop(),
+            (Class::IndirectJump | Class::IndirectCall | Class::Return, _) => {
+                let parked;
+                (parked, op.live) =
+                    found.state.parking.at_branch(unit, &found.state.liveness, found.addresses, found.reloaded, index);
+                self.asm.park_for(&lifted.instruction, parked)?;
+            }
+            _ => {}
+        }
+        let origin = distance_from.map(|field| self.original(field.into()));
+        self.asm.count_distance_from(origin);
+        if (lifted.is_indirect() || lifted.class == Class::Return) && found.addresses.translates(unit, index) {
+            self.asm.emit_translated(&op)?;
+        } else {
+            self.asm.emit_ref(&op)?;
+        }
+        if lifted.is_call() {
+            self.asm.unpark(parkable(code, found.state.liveness.kept_across_call(unit, unit.graph.block_of(index))))?;
+        }
+        Ok(())
+    }
+
+    fn precedes_first_landing_pad(&self, nop: &Lifted) -> bool {
+        let outline = &self.found.unit.code.outline;
+        outline.has(nop.end(), Marks::LANDING) && !outline.has(nop.end(), Marks::FUNCTION)
+    }
+
+    /// Emits the part of a TLS sequence after its argument: nothing for the callee's address, and a sum for the call.
+    fn tls_sequence(&mut self, lifted: &Lifted, op: &Op) -> Result<(), Error> {
+        if !lifted.is_call() {
+            return if op.immediate.is_some() && lifted.instruction.mnemonic() == Mnemonic::Mov {
+                Ok(())
+            } else {
+                self.asm.emit(*op)
+            };
+        }
+        self.in_tls_sequence = false;
+        let thread_pointer = MemoryOperand { segment_prefix: Register::FS, ..MemoryOperand::with_displ(0, 8) };
+        let sum = MemoryOperand::with_base_index(Register::RAX, Register::RDI);
+        for (opcode, operand) in [(Opcode::Mov_r64_rm64, thread_pointer), (Opcode::Lea_r64_m, sum)] {
+            self.asm.emit(Instruction::with2(opcode, Register::RAX, operand).expect("the operands suit the opcode"))?;
+        }
+        Ok(())
+    }
+}

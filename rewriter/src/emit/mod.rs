@@ -1,0 +1,84 @@
+//! Feeds the live code of one object to the assembler, which guards it and lays it out.
+
+mod blocks;
+mod data;
+mod emitter;
+mod instruction;
+mod originals;
+mod translation;
+
+pub use emitter::Found;
+
+use crate::analyse::dispatch;
+use crate::error::Error;
+use crate::options::Options;
+use crate::read::{Address, Text};
+use emitter::Emitter;
+use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
+use halite_assembler::{Assembled, Assembler, Cause};
+use object::elf;
+
+/// An object whose code is sandboxed, and whose symbols and metadata are yet to follow it.
+pub struct Emitted<'o> {
+    pub assembled: Assembled<'o>,
+    /// For each code section, its read-only copy if it has one.
+    pub copies: Vec<Option<SectionId>>,
+    /// The global symbols that name data among the code, in order.
+    pub data_symbols: Vec<SymbolId>,
+}
+
+pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<Emitted<'o>, Error> {
+    let (unit, text) = (found.unit, &found.unit.text);
+    let (markers, after_gaps) = (marker_relocations(&object, text), functions_after_gaps(&object, text, options));
+    let copies = dispatch::find(unit);
+    let mut asm = Assembler::extending(object);
+    asm.reserve(unit.code.instructions.len());
+    let mut emitter = Emitter::new(found, asm, after_gaps);
+
+    let mut first = 0;
+    for (index, section) in text.sections.iter().enumerate() {
+        let start_of = |block| unit.code.instructions[unit.graph.instructions(block).start].start();
+        let end = (first..unit.graph.block_count())
+            .find(|&block| start_of(block) > section.end)
+            .unwrap_or(unit.graph.block_count());
+        emitter.asm.fill(section.id);
+        if found.reach.has_section(unit.number, section.id) {
+            emitter.blocks(section, first..end, &copies)?;
+            if found.verdicts().translated.contains(&index) {
+                emitter.originals.copy(emitter.asm.object(), index);
+                emitter.translations(index)?;
+            }
+        }
+        first = end;
+    }
+    emitter.pointers();
+    let data_symbols = emitter.global_pointers();
+    emitter.relocate_copies();
+
+    let Emitter { asm, originals, .. } = emitter;
+    let mut assembled = asm.assemble()?;
+    markers.into_iter().for_each(|(section, marker)| assembled.object[section].relocations.push(marker));
+    assembled.growth[Cause::IndirectBranches] += dispatch::growth(&unit.code, &unit.graph, &copies);
+    let copies = (0..text.sections.len()).map(|index| originals.get(&assembled.object, index)).collect();
+    Ok(Emitted { assembled, copies, data_symbols })
+}
+
+fn functions_after_gaps(object: &Object, text: &Text, options: &Options) -> Vec<Address> {
+    let Some(wants_gap) = options.wants_gap else { return Vec::new() };
+    let named = object.each_symbol().filter(|(_, symbol)| !symbol.is_local() && wants_gap(&symbol.name));
+    let starts = named.filter_map(|(id, _)| Some(text.place(object, id, 0)?.address));
+    // Code in another kind of section may be entered at `__start_NAME`.
+    let mut starts: Vec<_> =
+        starts.filter(|&start| object[text.section_at(start).id].name.starts_with(b".text")).collect();
+    starts.sort_unstable();
+    starts
+}
+
+/// Relocations in the code that only keep another section from being dropped.
+fn marker_relocations(object: &Object, text: &Text) -> Vec<(SectionId, Relocation)> {
+    let of = |id: SectionId| {
+        let markers = object[id].relocations.iter().filter(|relocation| relocation.kind == elf::R_X86_64_NONE);
+        markers.map(move |marker| (id, Relocation { offset: 0, addend: 0, ..*marker }))
+    };
+    text.sections.iter().flat_map(|section| of(section.id)).collect()
+}

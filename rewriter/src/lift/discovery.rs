@@ -1,0 +1,250 @@
+//! Decodes an object's code by following its control flow.
+//!
+//! It starts from what is surely code: function symbols, unwind entries, landing pads and jump tables. A place that is
+//! only pointed at is decoded if it looks like code. Decoding data by mistake does no harm, since whatever reads it is
+//! given the original bytes.
+
+use super::decode::Lifter;
+use super::kinds::is_unsupported;
+use crate::program::{Certainty, Index, Lifted, Marks, Outline, Pointer, Requests, Role, relative_size};
+use crate::read::{Address, Place, Text};
+use halite_assembler::Class;
+use halite_assembler::elf::{Object, Relocation};
+use iced_x86::{Code as Opcode, InstructionInfoFactory};
+use object::elf;
+use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+pub struct Discovery<'a> {
+    pub object: &'a Object<'a>,
+    pub text: &'a Text,
+    pub requests: &'a Requests,
+    pub lifter: Lifter<'a>,
+    pub info: InstructionInfoFactory,
+    pub outline: Outline,
+    pub instructions: Vec<Lifted>,
+    pub index: Index,
+    pub ties: Vec<(Address, Address)>,
+    /// Code still to decode, lowest first so that instructions come out nearly sorted.
+    pending: BinaryHeap<Reverse<Address>>,
+    /// The places that are pointed at and yet to be judged.
+    candidates: VecDeque<Address>,
+    pub pointed_at: FxHashSet<Address>,
+    /// Places from which a search for code, vouched for or not, has come to nothing.
+    pub dead_ends: FxHashSet<(Address, bool)>,
+    /// The functions with unsupported instructions. Decoding stops at each, so much of their code is unreached.
+    pub cut_short: FxHashSet<usize>,
+}
+
+impl<'a> Discovery<'a> {
+    pub fn new(object: &'a Object<'a>, text: &'a Text, outline: Outline, requests: &'a Requests) -> Self {
+        Self {
+            object,
+            text,
+            requests,
+            lifter: Lifter::new(object, text),
+            info: InstructionInfoFactory::new(),
+            pending: outline.roots.iter().copied().map(Reverse).collect(),
+            outline,
+            instructions: Vec::with_capacity(text.bytes.len() / 3),
+            index: Index::new(text),
+            ties: Vec::new(),
+            candidates: VecDeque::new(),
+            pointed_at: FxHashSet::default(),
+            dead_ends: FxHashSet::default(),
+            cut_short: FxHashSet::default(),
+        }
+    }
+
+    pub fn run(&mut self, pointers: &[Pointer]) {
+        self.requests.entries.iter().for_each(|&entry| self.branch_to(entry));
+        for pointer in pointers.iter().filter(|pointer| pointer.target.overshoot == 0) {
+            match pointer.table {
+                Some(_) => self.take_address(pointer.target.address),
+                None if relative_size(pointer.kind).is_none() => self.point_at(pointer.target),
+                None => {}
+            }
+        }
+        self.descend(Certainty::Sure);
+        self.explore();
+        for address in std::mem::take(&mut self.outline.untyped) {
+            if self.is_code(address) {
+                self.branch_to(address);
+                self.descend(if self.outline.has(address, Marks::GLOBAL) {
+                    Certainty::Sure
+                } else {
+                    Certainty::Possible
+                });
+                self.explore();
+            }
+        }
+        for relocation in self.data_relocations().iter().filter(|field| relative_size(field.kind).is_none()) {
+            self.text
+                .target(self.object, relocation.symbol, relocation.addend)
+                .into_iter()
+                .for_each(|it| self.point_at(it));
+        }
+        self.explore();
+    }
+
+    /// Decodes the places that are pointed at and look like code, and whatever they lead to.
+    pub fn explore(&mut self) {
+        while let Some(address) = self.candidates.pop_front() {
+            if self.is_code(address) {
+                self.take_address(address);
+                self.descend(Certainty::Possible);
+            }
+        }
+    }
+
+    /// Decodes all pending code.
+    pub fn descend(&mut self, certainty: Certainty) {
+        while let Some(Reverse(mut address)) = self.pending.pop() {
+            if self.index.get(address).is_some() {
+                continue;
+            }
+            let section = self.text.section_at(address);
+            self.lifter.seek(address);
+            loop {
+                let number = self.instructions.len();
+                let certainty = if certainty == Certainty::Possible && self.overlaps(address) {
+                    Certainty::Overlapping
+                } else {
+                    certainty
+                };
+                self.index.set(address, number);
+                self.lifter.lift(section, address, certainty, &mut self.instructions);
+                let lifted = &self.instructions[number];
+                let (may_not_return, start) = (lifted.may_not_return(), address);
+                address = lifted.end();
+                if lifted.address.is_some() || lifted.immediate.is_some() || lifted.is_indirect() {
+                    self.follow_operands(number);
+                } else if lifted.class == Class::Forbidden && is_unsupported(&lifted.instruction) {
+                    self.cut_short.insert(self.outline.function_at(start));
+                }
+                // Hand-written code puts data straight after a call that does not return.
+                if may_not_return && self.pointed_at.contains(&address) && !self.is_code(address) {
+                    self.outline.set(address, Marks::END);
+                }
+                if !self.outline.continues_after(&self.instructions[number]) {
+                    break;
+                }
+                if self.index.get(address).is_some() {
+                    self.outline.set(address, Marks::LEADER);
+                    break;
+                }
+            }
+        }
+    }
+
+    fn follow_operands(&mut self, index: usize) {
+        let lifted = self.instructions[index];
+        if lifted.is_indirect() {
+            self.instructions[index].role = self.role_of_branch(index);
+        }
+        if let Some(place) = lifted.immediate.and_then(|link| self.lifter.links[link].place) {
+            self.point_at(place);
+        }
+        let Some(link) = lifted.address.map(|link| self.lifter.links[link]) else { return };
+        // What starts inside another instruction is hardly ever meant, and must not draw other functions in.
+        let is_stray = |place: Place| {
+            let is_own = self.outline.function_at(place.address) == self.outline.function_at(lifted.start());
+            !is_own && !self.outline.has(place.address, Marks::FUNCTION)
+        };
+        if lifted.certainty == Certainty::Overlapping && link.place.is_some_and(is_stray) {
+            return self.instructions[index].become_trap();
+        }
+        match link.place {
+            Some(place) if lifted.is_direct() => self.branch_to(place.address),
+            Some(place) if lifted.accesses(&link) => self.note_read(place.address),
+            Some(place) => self.point_at(place),
+            None => {}
+        }
+        if lifted.class == Class::Call {
+            if self.requests.original_calls.contains(&lifted.start()) {
+                self.push_instead_of_call(index, Role::CallsWithOriginal);
+            } else if link.place.is_some_and(|callee| self.pops_return_address(callee.address)) {
+                self.push_instead_of_call(index, Role::PushesAddress);
+            }
+        }
+    }
+
+    fn point_at(&mut self, place: Place) {
+        if place.overshoot == 0 && self.pointed_at.insert(place.address) {
+            self.candidates.push_back(place.address);
+        }
+    }
+
+    fn note_read(&mut self, address: Address) {
+        self.outline.set(address, Marks::DATA);
+    }
+
+    /// Whether a call to `address` only serves to get the address after the call, which need not be code.
+    fn pops_return_address(&mut self, address: Address) -> bool {
+        !self.outline.has(address, Marks::ENTRY)
+            && matches!(self.lifter.peek(address).code(), Opcode::Pop_r64 | Opcode::Pop_r32)
+    }
+
+    fn push_instead_of_call(&mut self, index: usize, role: Role) {
+        let call = &mut self.instructions[index];
+        let back = Place::from(call.end());
+        call.change(Opcode::Jmp_rel32_64);
+        (call.role, call.immediate) = (role, Some(self.lifter.links.add(back.into())));
+        self.point_at(back);
+    }
+
+    pub fn branch_to(&mut self, address: Address) {
+        self.outline.set(address, Marks::LEADER);
+        if self.index.get(address).is_none() {
+            self.pending.push(Reverse(address));
+        }
+    }
+
+    pub fn take_address(&mut self, address: Address) {
+        self.outline.set(address, Marks::TAKEN);
+        self.branch_to(address);
+    }
+
+    /// Whether an instruction holds the byte at `address`.
+    pub fn covers(&self, address: Address) -> bool {
+        self.index.get(address).is_some() || self.index.around(&self.instructions, address).next().is_some()
+    }
+
+    /// Whether an instruction at `address` would share bytes with one that is decoded already.
+    fn overlaps(&mut self, address: Address) -> bool {
+        let end = (self.lifter.peek(address).next_ip() as Address).min(self.text.section_at(address).end);
+        self.covers(address) || (address..end).any(|inside| self.index.get(inside).is_some())
+    }
+
+    /// The relocations of the code sections that no lifted instruction accounts for, and that data could have.
+    pub fn data_relocations(&self) -> Vec<Relocation> {
+        use elf::{R_X86_64_32, R_X86_64_32S, R_X86_64_64};
+        let is_data = |relocation: &Relocation| match relative_size(relocation.kind) {
+            None => matches!(relocation.kind, R_X86_64_64 | R_X86_64_32 | R_X86_64_32S),
+            // In code that is cut short, only a run of distances is taken for a table.
+            Some(size) => {
+                let (field, size) = (relocation.offset as Address, size as Address);
+                !self.cut_short.contains(&self.outline.function_at(field))
+                    || self.text.relocations_in(field.saturating_sub(size)..field + size + 1).len() > 1
+            }
+        };
+        let all = self.text.relocations.iter().zip(&self.lifter.is_operand);
+        all.filter(|&(relocation, &is_operand)| !is_operand && is_data(relocation)).map(|(&it, _)| it).collect()
+    }
+
+    /// Puts the instructions in address order.
+    pub fn sort(&mut self) {
+        if self.instructions.is_sorted_by_key(Lifted::start) {
+            return;
+        }
+        // They were decoded in runs, which only rarely overlap.
+        let mut runs: Vec<_> = self.instructions.chunk_by(|one, next| one.end() == next.start()).collect();
+        runs.sort_unstable_by_key(|run| run[0].start());
+        self.instructions = runs.concat();
+        if !self.instructions.is_sorted_by_key(Lifted::start) {
+            self.instructions.sort_by_key(Lifted::start);
+        }
+        self.instructions.iter().enumerate().for_each(|(number, lifted)| self.index.set(lifted.start(), number));
+    }
+}

@@ -1,0 +1,268 @@
+//! Follows the depth of the stack through each function, to find the code that touches return addresses.
+
+use crate::program::{
+    Certainty, Code, EdgeKind, Graph, Irregular, Lifted, Marks, Node, Role, SlotUse, Stack, is_jump_by_return,
+};
+use crate::read::Address;
+use crate::unwind::{Frame, Unwind};
+use halite_assembler::{Class, Live};
+use iced_x86::{Mnemonic, OpKind, Register};
+use rustc_hash::FxHashSet;
+
+/// How far `%rsp` and `%rbp` are below the function's return address, where that is known.
+#[derive(Clone, Copy, Default)]
+struct Depths {
+    stack: Option<i32>,
+    frame: Option<i32>,
+    /// Whether `%rbp` is as the caller left it.
+    has_callers_frame: bool,
+    /// Whether a computed jump was taken to lead here, which may really lead elsewhere.
+    is_doubtful: bool,
+}
+
+impl Depths {
+    const ON_ENTRY: Self = Self { stack: Some(0), frame: None, has_callers_frame: true, is_doubtful: false };
+}
+
+struct Follower<'a> {
+    code: &'a Code,
+    graph: &'a Graph,
+    unwind: &'a Unwind,
+    word: i32,
+    is_visited: Vec<bool>,
+    work: Vec<(Node, Depths)>,
+    /// The code after calls. A call may not return, so any other way there is believed first.
+    later: Vec<(Node, Depths)>,
+    /// The hubs that have been followed, each with the function if its group is open.
+    jumped: FxHashSet<(Node, Option<usize>)>,
+    /// The returns at which the depth is known, with that depth.
+    returns: Vec<(usize, i32)>,
+    /// The groups that overwrite a return address.
+    overwriting: Vec<usize>,
+    result: Stack,
+}
+
+pub fn follow(code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
+    let mut follower = Follower {
+        code,
+        graph,
+        unwind,
+        word: code.target.bitness() as i32 / 8,
+        is_visited: vec![false; graph.node_count()],
+        work: Vec::new(),
+        later: Vec::new(),
+        jumped: FxHashSet::default(),
+        returns: Vec::new(),
+        overwriting: Vec::new(),
+        result: Stack::default(),
+    };
+    let start = |block| code.instructions[graph.instructions(block).start].start();
+    let mut is_called = vec![false; graph.node_count()];
+    for block in 0..graph.block_count() {
+        let last = &code.instructions[graph.last(block)];
+        if let Some(callee) =
+            code.target(last.address).filter(|_| last.is_call() || last.role == Role::CallsWithOriginal)
+        {
+            is_called[graph.block_of(callee) as usize] = true;
+        }
+    }
+    for block in 0..graph.block_count() {
+        if !follower.is_visited[block as usize]
+            && (is_called[block as usize] || code.outline.has(start(block), Marks::ENTRY))
+        {
+            let declared = follower.declared(start(block)).filter(|_| !is_called[block as usize]);
+            follower.run(block, declared.unwrap_or(Depths::ON_ENTRY));
+        }
+    }
+    for block in 0..graph.block_count() {
+        if !follower.is_visited[block as usize] && code.outline.has(start(block), Marks::FUNCTION | Marks::LANDING) {
+            follower.run(block, follower.declared(start(block)).unwrap_or_default());
+        }
+    }
+
+    let Follower { mut result, mut returns, mut overwriting, .. } = follower;
+    returns.sort_unstable();
+    overwriting.sort_unstable();
+    let all = (0..graph.block_count())
+        .map(|block| graph.last(block))
+        .filter(|&it| code.instructions[it].class == Class::Return);
+    result.irregular_returns.extend(all.filter_map(|index| {
+        let is_overwritten =
+            || overwriting.binary_search(&graph.group_at(code, code.instructions[index].start())).is_ok();
+        match returns.binary_search_by_key(&index, |&(index, _)| index).map(|found| returns[found].1) {
+            _ if is_jump_by_return(code, index) || (!overwriting.is_empty() && is_overwritten()) => {
+                Some((index, Irregular::Jump))
+            }
+            Ok(0) => None,
+            Ok(_) => Some((index, Irregular::Jump)),
+            Err(_) => Some((index, Irregular::Unknown)),
+        }
+    }));
+    result
+}
+
+impl Follower<'_> {
+    /// What the unwind data says.
+    fn declared(&self, address: Address) -> Option<Depths> {
+        let depth = |offset: i64| i32::try_from(offset).ok()?.checked_sub(self.word);
+        Some(match self.unwind.frame_at(address)? {
+            Frame::Stack(offset) => {
+                Depths { stack: depth(offset), has_callers_frame: offset == 8, ..Depths::default() }
+            }
+            Frame::Pointer(offset) => Depths { frame: depth(offset), ..Depths::default() },
+            Frame::Other => Depths::default(),
+        })
+    }
+
+    fn run(&mut self, entry: Node, depths: Depths) {
+        self.work.push((entry, depths));
+        while let Some((node, mut depths)) = self.work.pop().or_else(|| self.later.pop()) {
+            if std::mem::replace(&mut self.is_visited[node as usize], true) {
+                continue;
+            }
+            let pointers = Live::all_of([Register::RSP, Register::RBP]);
+            for index in self.graph.instructions(node) {
+                let effects = self.code.effects[index];
+                if (effects.reads | effects.writes).meets(pointers) {
+                    self.note_use(index, depths);
+                    depths = self.after(index, depths);
+                }
+            }
+            self.leave(node, &mut depths);
+            for edge in self.graph.edges_from(node) {
+                match edge.kind {
+                    _ if edge.to == self.graph.function_hub() => {}
+                    _ if edge.to >= self.graph.block_count() => self.jump_through_hub(node, edge.to, depths),
+                    EdgeKind::Flow => self.work.push((edge.to, depths)),
+                    EdgeKind::Callee | EdgeKind::Hidden => {}
+                    _ => self.later.push((edge.to, depths)),
+                }
+            }
+        }
+    }
+
+    /// Takes the jump that ends `block` to lead to the labels of its group or, if that is open, of its own function.
+    fn jump_through_hub(&mut self, block: Node, hub: Node, depths: Depths) {
+        let (code, graph) = (self.code, self.graph);
+        let jump = &code.instructions[graph.last(block)];
+        let (group, function) =
+            (&graph.groups[graph.group_at(code, jump.start())], code.outline.function_at(jump.start()));
+        let start = |block: Node| code.instructions[graph.instructions(block).start].start();
+        let mut targets = &group.targets[..];
+        if group.is_open {
+            targets = &targets[targets.partition_point(|&it| code.outline.function_at(start(it)) < function)..];
+            targets = &targets[..targets.partition_point(|&it| code.outline.function_at(start(it)) == function)];
+        }
+        if jump.class == Class::IndirectJump && self.jumped.insert((hub, group.is_open.then_some(function))) {
+            let labels = targets.iter().filter(|&&target| !code.outline.has(start(target), Marks::ENTRY));
+            self.later.extend(
+                labels.map(|&label| (label, Depths { is_doubtful: depths.is_doubtful || group.is_open, ..depths })),
+            );
+        }
+    }
+
+    fn leave(&mut self, block: Node, depths: &mut Depths) {
+        let last = &self.code.instructions[self.graph.last(block)];
+        if last.role == Role::PushesAddress {
+            depths.stack = depths.stack.and_then(|depth| depth.checked_add(self.word));
+        } else if last.role == Role::CallsWithOriginal {
+            self.later.extend(self.code.at(last.end()).map(|back| (self.graph.block_of(back), *depths)));
+            *depths = Depths::ON_ENTRY;
+        } else if last.is_call() && self.word == 4 {
+            // A 32-bit callee may pop arguments.
+            depths.stack = None;
+        }
+    }
+
+    fn note_use(&mut self, index: usize, depths: Depths) {
+        let lifted = &self.code.instructions[index];
+        let instruction = &lifted.instruction;
+        if lifted.class == Class::Return {
+            self.returns.extend(depths.stack.map(|depth| (index, depth)));
+            return;
+        }
+        let copied = if instruction.op0_register().full_register() == Register::RSP {
+            Register::None
+        } else {
+            instruction.op1_register().full_register()
+        };
+        let (base, displacement) = match instruction.mnemonic() {
+            Mnemonic::Pop | Mnemonic::Popfq if depths.stack == Some(0) => (Register::RSP, 0),
+            Mnemonic::Mov if copied == Register::RSP && depths.stack == Some(0) => (Register::RSP, 0),
+            _ if instruction.memory_index() != Register::None || lifted.address.is_some() => (Register::None, 0),
+            _ => (instruction.memory_base().full_register(), instruction.memory_displacement32() as i32),
+        };
+        let is_own_frame = depths.frame == Some(self.word);
+        let is_load = lifted.class != Class::Lea && base == Register::RBP;
+        let reads_link = is_load && (displacement == 0 || (displacement == self.word && !is_own_frame));
+        if (reads_link || copied == Register::RBP)
+            && (is_own_frame || (depths.has_callers_frame && !self.code.outline.is_compiled(lifted.start())))
+        {
+            self.result.frame_uses.push(index);
+        }
+
+        let depth = match base {
+            Register::RSP => depths.stack,
+            Register::RBP => depths.frame,
+            _ => None,
+        };
+        let Some(depth) = depth.filter(|&depth| (0..self.word).contains(&displacement.wrapping_sub(depth))) else {
+            return;
+        };
+        // The end of an array may have the same address, and the unwind data knows the depth better.
+        let is_end = lifted.class == Class::Lea
+            && (instruction.op0_register().full_register() == Register::RSP
+                || self.code.outline.is_compiled(lifted.start()));
+        let declared = self.declared(lifted.start()).filter(|it| !it.has_callers_frame);
+        let declared = declared.and_then(|it| if base == Register::RSP { it.stack } else { it.frame });
+        if is_end || declared.is_some_and(|declared| declared != depth) {
+            return;
+        }
+        self.result.slot_uses.push(SlotUse {
+            instruction: index,
+            base,
+            displacement: depth,
+            is_sure: !depths.is_doubtful && lifted.certainty != Certainty::Overlapping,
+        });
+        let only_reads = matches!(instruction.mnemonic(), Mnemonic::Push | Mnemonic::Cmp);
+        if instruction.mnemonic() == Mnemonic::Pop || (instruction.op0_kind() == OpKind::Memory && !only_reads) {
+            self.overwriting.push(self.graph.group_at(self.code, lifted.start()));
+        }
+    }
+
+    fn after(&mut self, index: usize, before: Depths) -> Depths {
+        let (lifted, writes) = (&self.code.instructions[index], self.code.effects[index].writes);
+        let mut after = before;
+        if lifted.instruction.mnemonic() == Mnemonic::Leave {
+            return Depths {
+                stack: before.frame.and_then(|it| it.checked_sub(self.word)),
+                is_doubtful: before.is_doubtful,
+                ..Depths::default()
+            };
+        }
+        if writes.has(Register::RBP) {
+            (after.frame, after.has_callers_frame) = (copied_depth(lifted, before), false);
+            if after.frame.is_some() {
+                self.result.framed_groups.insert(self.graph.group_at(self.code, lifted.start()));
+            }
+        }
+        if writes.has(Register::RSP) && !lifted.is_call() && !lifted.pushes_and_jumps() {
+            after.stack = match lifted.stack_change() {
+                Some(change) => before.stack.and_then(|depth| depth.checked_sub(change)),
+                None => copied_depth(lifted, before),
+            };
+        }
+        after
+    }
+}
+
+/// The depth of the pointer that a `mov` or `lea` makes of `%rsp` or `%rbp`.
+fn copied_depth(lifted: &Lifted, depths: Depths) -> Option<i32> {
+    let (source, offset) = lifted.copies_pointer()?;
+    let depth = match source {
+        Register::RSP => depths.stack,
+        Register::RBP => depths.frame,
+        _ => None,
+    };
+    depth?.checked_sub(offset)
+}

@@ -1,0 +1,41 @@
+//! Makes what describes the code follow it: unwind data, exception tables, debug data and symbols.
+
+mod debug;
+mod symbols;
+
+use crate::emit::{Emitted, Found};
+use crate::map::Maps;
+use crate::unwind::is_unwind_data;
+use halite_assembler::elf::{Object, Section, SectionId};
+
+/// The sections of an ordinary object that only describe its code.
+pub fn descriptive_sections(object: &Object) -> Vec<SectionId> {
+    object.each_section().filter(|(_, it)| !it.is_loaded() && !is_unwind_data(it)).map(|(id, _)| id).collect()
+}
+
+/// Updates the metadata of an object whose code has moved. Returns a warning if its debug data had to be dropped.
+pub fn follow(emitted: &mut Emitted, found: Found, descriptive: Vec<SectionId>) -> Option<String> {
+    let unit = found.unit;
+    let (object, maps) = (&mut emitted.assembled.object, &Maps { text: &unit.text, maps: &emitted.assembled.maps });
+    unit.unwind.rebuild(object, maps, &|code| {
+        found.is_live(code.start) || found.is_live(code.end.saturating_sub(1).max(code.start))
+    });
+    let problem = debug::rewrite(object, maps)
+        .err()
+        .or_else(|| unit.unwind.debug_problem.clone().map(crate::error::Error::Damaged));
+    if problem.is_some() {
+        let is_debug = |section: &&mut Section| section.name.starts_with(b".debug_") && !section.is_loaded();
+        object
+            .sections
+            .iter_mut()
+            .filter(is_debug)
+            .for_each(|section| *section = Section { symbol: section.symbol, ..Section::default() });
+    }
+    descriptive.into_iter().for_each(|section| maps.follow_all(object, section));
+    symbols::move_symbols(emitted, unit);
+    symbols::remove_tls_resolver(&mut emitted.assembled.object);
+    problem.map(|problem| {
+        let cause = if let crate::error::Error::Damaged(cause) = problem { cause } else { problem.to_string() };
+        format!("its debug data cannot be rewritten, and is dropped ({cause})")
+    })
+}

@@ -1,0 +1,180 @@
+//! The instructions of one object, and the data that points at them.
+
+use super::instruction::{Lifted, LinkId, Links};
+use super::outline::Outline;
+use crate::read::{Address, Place, Text};
+use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
+use halite_assembler::{Effects, Target};
+use object::elf;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+/// The code of an object.
+pub struct Code {
+    pub target: Target,
+    /// In address order. They can overlap, as where a branch skips a `lock` prefix.
+    pub instructions: Vec<Lifted>,
+    /// What each instruction does to the registers and flags.
+    pub effects: Vec<Effects>,
+    pub links: Links,
+    pub pointers: Vec<Pointer>,
+    pub tables: Vec<Table>,
+    /// The relocations in the code sections that belong to data rather than to an instruction, in order.
+    pub data_relocations: Vec<Relocation>,
+    pub outline: Outline,
+    /// The open functions: those in which a computed branch may arrive at any instruction.
+    pub open: BTreeSet<usize>,
+    /// Pairs of addresses whose functions share labels.
+    pub ties: Vec<(Address, Address)>,
+    /// The bytes, in order, that are neither padding nor reached as code.
+    pub gaps: Vec<Range<Address>>,
+    /// The functions that have what may be data just before them, by their starts, in order.
+    pub after_data: Vec<Address>,
+    /// Why instructions cannot be kept right.
+    pub refusals: Vec<(Address, String)>,
+    pub index: Index,
+}
+
+/// The number of the instruction that starts at each address.
+pub struct Index(Vec<u32>);
+
+impl Index {
+    pub fn new(text: &Text) -> Self {
+        Self(vec![0; text.bytes.len()])
+    }
+
+    pub fn get(&self, address: Address) -> Option<usize> {
+        (self.0[address as usize] as usize).checked_sub(1)
+    }
+
+    pub fn set(&mut self, address: Address, index: usize) {
+        self.0[address as usize] = index as u32 + 1;
+    }
+
+    /// The instructions that start before `address` and hold the byte there.
+    pub fn around<'a>(&'a self, instructions: &'a [Lifted], address: Address) -> impl Iterator<Item = &'a Lifted> {
+        let earlier = (address.saturating_sub(14)..address).filter_map(|start| self.get(start));
+        earlier.map(|index| &instructions[index]).filter(move |lifted| lifted.end() > address)
+    }
+}
+
+impl Code {
+    /// The index of the instruction that starts at `address`.
+    pub fn at(&self, address: Address) -> Option<usize> {
+        self.index.get(address)
+    }
+
+    /// The index of the instruction at `place`.
+    pub fn at_place(&self, place: Place) -> Option<usize> {
+        self.at(place.address).filter(|_| place.overshoot == 0)
+    }
+
+    /// The index of the instruction that a link points at.
+    pub fn target(&self, link: Option<LinkId>) -> Option<usize> {
+        self.at(self.links[link?].place?.address)
+    }
+
+    /// The index of the instruction that the one at `index` falls into.
+    pub fn next(&self, index: usize) -> Option<usize> {
+        let lifted = &self.instructions[index];
+        if self.outline.continues_after(lifted) { self.at(lifted.end()) } else { None }
+    }
+
+    /// Whether some of these bytes are neither padding nor reached as code.
+    pub fn has_gap(&self, range: Range<Address>) -> bool {
+        self.gaps.get(self.gaps.partition_point(|gap| gap.end <= range.start)).is_some_and(|gap| gap.start < range.end)
+    }
+
+    pub fn pointer_at(&self, section: SectionId, offset: u64) -> Option<&Pointer> {
+        self.pointers
+            .binary_search_by_key(&(section, offset), |it| (it.section, it.offset))
+            .ok()
+            .map(|found| &self.pointers[found])
+    }
+
+    /// The index of the table that holds a place in a data section.
+    pub fn table_at(&self, section: SectionId, offset: i64) -> Option<usize> {
+        let index = self.tables.partition_point(|table| (table.section, table.offsets.end) <= (section, offset));
+        self.tables
+            .get(index)
+            .filter(|table| table.section == section && table.offsets.contains(&offset))
+            .map(|_| index)
+    }
+
+    /// Whether the byte at `address`, which does not start an instruction, is in none that has operands.
+    pub fn is_unreached(&self, address: Address) -> bool {
+        !self.index.around(&self.instructions, address).any(|it| it.address.is_some() || it.immediate.is_some())
+    }
+
+    pub fn is_open(&self, address: Address) -> bool {
+        !self.open.is_empty() && self.open.contains(&self.outline.function_at(address))
+    }
+}
+
+/// A field of a data section that points into the object's own code.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer {
+    pub section: SectionId,
+    pub offset: u64,
+    /// The relocation type.
+    pub kind: u32,
+    /// For a relative field, this is what it means only if it is in an established table.
+    pub target: Place,
+    /// The global symbol that names the target exactly, which another object might define instead.
+    pub global: Option<SymbolId>,
+    /// The field's distance from the start of its table.
+    pub distance: i64,
+    /// The index of that table in [`Code::tables`].
+    pub table: Option<u32>,
+    /// Whether it is a label in a table that only serves as the operand of jumps in the label's own function.
+    pub is_dispatched: bool,
+}
+
+impl Pointer {
+    /// The pointer that `relocation` makes, taking it to be `distance` bytes into a relative table.
+    pub fn new(
+        object: &Object,
+        text: &Text,
+        section: SectionId,
+        relocation: &Relocation,
+        distance: i64,
+    ) -> Option<Self> {
+        let addend = relocation.addend.wrapping_sub(distance);
+        let target = text.target(object, relocation.symbol, addend)?;
+        let global = (addend == 0 && !object[relocation.symbol].is_local()).then_some(relocation.symbol);
+        Some(Self {
+            section,
+            offset: relocation.offset,
+            kind: relocation.kind,
+            target,
+            global,
+            distance,
+            table: None,
+            is_dispatched: false,
+        })
+    }
+}
+
+/// The size of a relocation's field, if that holds a distance from itself.
+pub fn relative_size(kind: u32) -> Option<u64> {
+    match kind {
+        elf::R_X86_64_PC8 => Some(1),
+        elf::R_X86_64_PC16 => Some(2),
+        elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 => Some(4),
+        elf::R_X86_64_PC64 => Some(8),
+        _ => None,
+    }
+}
+
+/// What looks like a compiler's jump table: a run of fields `label - table`, whose start the code refers to.
+/// It is established only once its use has been followed to a branch.
+pub struct Table {
+    pub section: SectionId,
+    pub offsets: Range<i64>,
+    /// Its entries in [`Code::pointers`].
+    pub entries: Range<usize>,
+    /// An instruction that refers to it.
+    pub user: Address,
+    /// Whether its entries lead where a compiler's would, and could not belong to the table before it.
+    pub is_sound: bool,
+}

@@ -1,0 +1,127 @@
+//! The phases of rewriting, in order.
+
+use crate::analyse::{self, Analysis};
+use crate::emit::{self, Found};
+use crate::error::{Error, InObject};
+use crate::options::Options;
+use crate::program::{Linkage, Program, Requests, Unit};
+use crate::report::{self, Report};
+use crate::unwind::Records;
+use crate::{lift, metadata, parallel, read};
+use halite_assembler::elf::Object;
+
+/// A sandboxed file.
+#[derive(Clone, Debug, Default)]
+pub struct Rewritten {
+    /// The ELF object or archive.
+    pub bytes: Vec<u8>,
+    /// What was done to the code.
+    pub report: Report,
+}
+
+/// A sandboxed object in memory.
+pub struct Sandboxed<'a> {
+    /// The object. The ids of the input's sections and symbols still hold.
+    pub object: Object<'a>,
+    /// For each section, whether it is a loaded one that the program needs. The code of the others is gone.
+    pub is_needed: Vec<bool>,
+    /// What was done to the code.
+    pub report: Report,
+}
+
+/// Rewrites an ELF object, with the rest of its program unknown. One that is sandboxed already comes back unchanged.
+pub fn rewrite_object(bytes: &[u8], options: &Options) -> Result<Rewritten, Error> {
+    let object = read::read(bytes, options)?;
+    if object.is_sandboxed() {
+        return Ok(Rewritten { bytes: bytes.to_vec(), ..Rewritten::default() });
+    }
+    let Sandboxed { object, report, .. } = rewrite(object, options)?;
+    Ok(Rewritten { bytes: object.write()?, report })
+}
+
+/// Like [`rewrite_object`], in memory. Each section's relocations must be in order of offset.
+pub fn rewrite<'a>(object: Object<'a>, options: &Options) -> Result<Sandboxed<'a>, Error> {
+    let linkage = Linkage::alone(&object);
+    Ok(rewrite_program(vec![object], &linkage, options).map_err(|failure| failure.error)?.remove(0))
+}
+
+/// Rewrites what a program reaches of its ordinary objects. Those that are sandboxed already come back as they are.
+pub fn rewrite_program<'a>(
+    objects: Vec<Object<'a>>,
+    linkage: &Linkage,
+    options: &Options,
+) -> Result<Vec<Sandboxed<'a>>, InObject> {
+    let (units, analysis) = lift_and_analyse(&objects, linkage, options)?;
+    let program = Program { objects: &objects, linkage, units: &units };
+    let conventions = analysis.conventions(program, options);
+
+    let size = program.size();
+    let jobs = objects.into_iter().zip(units).zip(conventions.units).zip(0..);
+    parallel::try_map(jobs, size, |(((object, unit), state), number)| {
+        let Analysis { reach, addresses, .. } = &analysis;
+        let (part, reloaded) = (&linkage.parts[number as usize], conventions.reloaded);
+        let is_needed = reach.sections[number as usize].clone();
+        let (Some(unit), Some(state)) = (&unit, &state) else {
+            return Ok(Sandboxed { object: object.into_sandboxed(), is_needed, report: Report::default() });
+        };
+        let found = Found { unit, part, reach, addresses, state, reloaded };
+        sandbox(object, found, is_needed, options).map_err(|error| error.in_object(number))
+    })
+}
+
+/// Lifts the ordinary objects, and lifts again those of which the analysis requests more, until it is content.
+fn lift_and_analyse(
+    objects: &[Object],
+    linkage: &Linkage,
+    options: &Options,
+) -> Result<(Vec<Option<Unit>>, Analysis), InObject> {
+    let records =
+        (0..).zip(objects).map(|(number, object)| Records::split(object).map_err(|error| error.in_object(number)));
+    let records = records.collect::<Result<Vec<_>, _>>()?;
+    let mut units: Vec<Option<Unit>> = objects.iter().map(|_| None).collect();
+    let ordinary = (0..).zip(objects).filter(|(_, object)| !object.is_sandboxed());
+    let mut stale: Vec<(u32, Requests)> = ordinary.map(|(number, _)| (number, Requests::default())).collect();
+    loop {
+        let sections = stale.iter().flat_map(|&(number, _)| &objects[number as usize].sections);
+        let size = sections.map(|section| section.data.len()).sum();
+        let lifted = parallel::try_map(stale, size, |(number, requests)| {
+            let (object, part) = (&objects[number as usize], &linkage.parts[number as usize]);
+            lift::lift(object, number, part, requests).map_err(|error| error.in_object(number))
+        })?;
+        for unit in lifted {
+            let number = unit.number as usize;
+            units[number] = Some(unit);
+        }
+
+        let program = Program { objects, linkage, units: &units };
+        let analysis = Analysis::new(program, &records, options)?;
+        let requests = |unit: &Unit| &analysis.addresses.units[unit.number as usize].requests;
+        let changed = program.each_unit().filter(|(_, unit)| *requests(unit) != unit.requests);
+        stale = changed.map(|(number, unit)| (number, requests(unit).clone())).collect();
+        if stale.is_empty() {
+            return Ok((units, analysis));
+        }
+    }
+}
+
+/// Guards and lays out the live code of one object, and makes its metadata follow.
+fn sandbox<'a>(
+    object: Object<'a>,
+    found: Found,
+    mut is_needed: Vec<bool>,
+    options: &Options,
+) -> Result<Sandboxed<'a>, Error> {
+    let Unit { text, code, .. } = found.unit;
+    analyse::check(&object, found.unit, found.reach)?;
+    let traps = if options.list_traps { report::list_traps(&object, text, code) } else { Vec::new() };
+    let keeps_across = report::callees(&object, code, found.state.liveness.kept_by_callees.iter().map(|it| it.0));
+    let descriptive = metadata::descriptive_sections(&object);
+    let mut emitted = emit::emit(object, found, options)?;
+    let warnings = metadata::follow(&mut emitted, found, descriptive).into_iter().collect();
+
+    let (object, growth) = (emitted.assembled.object, emitted.assembled.growth);
+    is_needed.extend(object.sections[is_needed.len()..].iter().map(|section| section.is_loaded()));
+    let original_size = text.sections.iter().map(|section| u64::from(section.end - section.start)).sum();
+    let size = text.sections.iter().map(|section| object[section.id].data.len() as u64).sum();
+    Ok(Sandboxed { object, is_needed, report: Report { original_size, size, growth, traps, keeps_across, warnings } })
+}
