@@ -2,7 +2,7 @@
 
 use crate::error::halite_error;
 use crate::instance::halite_instance;
-use crate::{HostData, halite_finalizer, produce, slice, status};
+use crate::{HostData, halite_finalizer, produce, slice, status, unwinding};
 use halite_runtime::{Argument, Callback, Error, Guest, Incoming, Result, Returned, Target, Value};
 use std::ffi::{CStr, c_char, c_void};
 
@@ -94,10 +94,17 @@ pub(crate) unsafe fn host_function(
                 incoming.take::<usize>(guest)?.into_bits()
             };
         }
-        // SAFETY: the host gave the function and its data together.
-        let call = |caller: &_| unsafe { function(data.pointer(), caller, arguments.as_ptr(), values.as_mut_ptr()) };
-        if let Some(failure) = halite_instance::lend(guest, call) {
-            return Err(failure.error);
+        let call = |caller: &halite_instance| {
+            let caller = std::ptr::from_ref(caller).cast();
+            let pointers = (data.pointer(), caller, arguments.as_ptr().cast(), values.as_mut_ptr().cast());
+            // SAFETY: the host gave the function and its data together.
+            unsafe { unwinding::call(function as usize, pointers) }
+        };
+        let failure =
+            halite_instance::lend(guest, call).ok_or_else(|| Error::host("a host function did not return"))?;
+        if !failure.is_null() {
+            // SAFETY: this is the function's result, which is a box if it is not null.
+            return Err(unsafe { Box::from_raw(failure.cast::<halite_error>()) }.error);
         }
         let mut returned = Returned::default();
         for (index, &letter) in results.iter().enumerate() {
@@ -114,7 +121,7 @@ pub(crate) unsafe fn host_function(
 /// result, if any: `"lid:i"` is `int (char *, int, double)`. Two letters stand for a struct whose
 /// two members each have eight bytes to themselves. An array that would be empty is optional.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn halite_call(
+pub unsafe extern "C-unwind" fn halite_call(
     instance: &halite_instance,
     function: u64,
     signature: *const c_char,

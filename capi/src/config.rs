@@ -124,6 +124,13 @@ pub extern "C" fn halite_config_return_by_jump(config: &mut halite_config, wante
     config.change(|config| config.return_by_jump(wanted));
 }
 
+/// Says that the process exists only to run this guest, so that no descriptors, mappings or threads
+/// are kept in reserve for a host.
+#[unsafe(no_mangle)]
+pub extern "C" fn halite_config_dedicated(config: &mut halite_config, dedicated: bool) {
+    config.change(|config| config.dedicated(dedicated));
+}
+
 /// Prints each system call on standard error.
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_config_trace(config: &mut halite_config, wanted: bool) {

@@ -58,7 +58,7 @@ pub extern "C" fn halite_error_get_kind(error: &halite_error) -> halite_error_ki
         Error::Trap(_) => Kind::Trap,
         Error::Exit(_) => Kind::Exit,
         Error::Host(_) => Kind::Host,
-        Error::Poisoned => Kind::Poisoned,
+        Error::Poisoned | Error::Forked => Kind::Poisoned,
         Error::Unwound => Kind::Unwound,
         Error::Access { .. } | Error::Unterminated { .. } | Error::BadHandle(_) | Error::BadFunction(_) => {
             Kind::BadValue

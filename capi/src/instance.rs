@@ -89,7 +89,7 @@ pub unsafe extern "C" fn halite_module_export(
 
 /// Runs a program on this thread, and gives its exit status.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn halite_run(
+pub unsafe extern "C-unwind" fn halite_run(
     module: &halite_module,
     config: &halite_config,
     status: *mut c_int,
@@ -106,7 +106,7 @@ pub extern "C" fn halite_module_free(module: Option<Box<halite_module>>) {
 
 /// Runs a library's constructors, once for all the instances that are made from the result.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn halite_template_new(
+pub unsafe extern "C-unwind" fn halite_template_new(
     module: &halite_module,
     config: &halite_config,
     result: *mut Box<halite_template>,
@@ -117,7 +117,7 @@ pub unsafe extern "C" fn halite_template_new(
 
 /// A new instance.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn halite_template_instantiate(
+pub unsafe extern "C-unwind" fn halite_template_instantiate(
     source: &halite_template,
     instance: *mut Box<halite_instance>,
 ) -> Option<Box<halite_error>> {
@@ -133,7 +133,7 @@ pub extern "C" fn halite_template_free(source: Option<Box<halite_template>>) {
 
 /// Loads a library into a new sandbox and runs its constructors.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn halite_instance_new(
+pub unsafe extern "C-unwind" fn halite_instance_new(
     module: &halite_module,
     config: &halite_config,
     instance: *mut Box<halite_instance>,
@@ -144,7 +144,7 @@ pub unsafe extern "C" fn halite_instance_new(
 
 /// Another way into the same sandbox, for another thread. The library must be linked with -pthread.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn halite_instance_share(
+pub unsafe extern "C-unwind" fn halite_instance_share(
     instance: &halite_instance,
     other: *mut Box<halite_instance>,
 ) -> Option<Box<halite_error>> {
@@ -154,7 +154,7 @@ pub unsafe extern "C" fn halite_instance_share(
 
 /// Returns to the state after the constructors. Buffers, handles and callbacks become void.
 #[unsafe(no_mangle)]
-pub extern "C" fn halite_instance_reset(instance: &halite_instance) -> Option<Box<halite_error>> {
+pub extern "C-unwind" fn halite_instance_reset(instance: &halite_instance) -> Option<Box<halite_error>> {
     status(|| instance.with_instance(Instance::reset))
 }
 

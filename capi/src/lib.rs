@@ -8,6 +8,7 @@ mod calls;
 mod config;
 mod error;
 mod instance;
+mod unwinding;
 
 use error::halite_error;
 use std::ffi::{CStr, OsStr, c_char, c_void};
@@ -43,7 +44,7 @@ impl Drop for HostData {
 type Status = Option<Box<halite_error>>;
 
 fn status(work: impl FnOnce() -> halite_runtime::Result<()>) -> Status {
-    work().err().map(halite_error::new)
+    work().err().map(unwinding::resume_or).map(halite_error::new)
 }
 
 /// Runs `work` and stores its value through `out`.
@@ -63,8 +64,8 @@ unsafe fn slice<'a, T>(start: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, count) } }
 }
 
-/// Moves every signal handler to the alternate stack. A host that loads this library with dlopen
-/// calls it after installing a handler.
+/// Takes account of signal handlers that were installed by a raw system call. Those that the C
+/// library installs need nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_secure_signal_handlers() {
     halite_runtime::secure_signal_handlers();

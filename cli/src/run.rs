@@ -117,6 +117,7 @@ impl Args {
         // The guest has the process to itself, so it gets nearly all of the usual limits.
         let mut config = Config::new()
             .args(&self.command)
+            .dedicated(true)
             .inherit_stdio()
             .max_descriptors(1024)
             .max_mappings(60_000)

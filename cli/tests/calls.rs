@@ -9,7 +9,15 @@ use halite_verifier::{Calls, Mode, Module, verify};
 fn every_call_of_a_linked_program_can_jump() {
     let bytes = Program::cpp(include_str!("hard-inputs/unwinding.cpp")).build().scratch.read("program.sbx");
     let text = Module::parse(&bytes).unwrap().text;
-    assert!(Calls::find(text, &verify(text, Mode::Module).unwrap()).can_all_jump());
+    let mut jumping = text.to_vec();
+    Calls::find(text, &verify(text, Mode::Module).unwrap()).make_jumps(&mut jumping);
+    let calls = |text| {
+        iced_x86::Decoder::new(64, text, 0)
+            .into_iter()
+            .filter(|each| each.mnemonic() == iced_x86::Mnemonic::Call)
+            .count()
+    };
+    assert!(calls(text) > 1000 && calls(&jumping) == 0);
 }
 
 #[test]

@@ -25,7 +25,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(verify_in_parallel(&text, Mode::Module, 3, |_| {}), verdict);
     let Ok(verified) = verdict else { return };
     oracle::Oracle::new(Mode::Module).audit(&text, &verified).unwrap();
-    halite_verifier::dormant_image(&text);
     let calls = halite_verifier::Calls::find(&text, &verified);
     for mode in [Mode::Fast, Mode::FastAtZero, Mode::Module, THREADED] {
         let mut image = text.clone();

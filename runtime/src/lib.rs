@@ -17,51 +17,36 @@
 //! ```
 //!
 //! `docs/embedding.md` is the guide, and `docs/runtime.md` explains the inside.
+//!
+//! The features `nacl` and `diagnostics` are on by default. The first adds Native Client's targets, and the second
+//! names, lines and backtraces.
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("the Halite runtime needs x86-64 Linux with glibc");
 
-mod cage;
-mod config;
-mod control;
-mod cpuid;
-mod crossing;
+mod api;
+mod core;
+#[cfg(feature = "diagnostics")]
+mod diagnostics;
 mod error;
-mod explain;
-mod functions;
-mod guest;
-mod image;
-mod instance;
-mod linux;
-mod machine;
-mod module;
-mod sandbox;
-mod signals;
-mod start;
-mod sys;
-mod thread;
-mod trap;
-mod values;
-mod wall;
-mod watchdog;
+mod services;
 
-pub use cage::{Buffer, Cage, CodePtr, Functions, Handle, Handles, Ptr, Slice, Usage};
-pub use config::Config;
-pub use control::Canceller;
-pub use error::{Error, Result};
-pub use explain::{Frame, TrapSite};
-pub use functions::{Callback, Func};
-pub use guest::Guest;
+pub use crate::core::crossing::{Cdecl, Returned};
+pub use api::{Argument, Buffer, Cage, Callback, Canceller, CodePtr, Config, Func, Functions, Guest, Handle, Handles};
+pub use api::{Incoming, Instance, Module, Params, Ptr, Results, Slice, Template, Usage, Value, Wall};
+pub use api::{confine_process, run};
+pub use error::{Error, Frame, Result, Trap, TrapKind, TrapSite};
 pub use halite_verifier::Target;
-pub use instance::{Instance, Template};
-pub use module::Module;
-pub use signals::secure_signal_handlers;
-pub use start::run;
-pub use trap::{Trap, TrapKind};
-pub use values::{Argument, Cdecl, Incoming, Params, Results, Returned, Value};
-pub use wall::{Wall, confine_process};
 /// The traits and derives that let a struct be copied to and from a cage.
 pub use zerocopy;
+
+/// Takes account of signal handlers that were installed by a raw system call.
+///
+/// The runtime sees those that the C library installs, wherever it is linked or loaded. This moves the others to the
+/// alternate stack, and puts the runtime's own handler back in front of them.
+pub fn secure_signal_handlers() {
+    crate::core::signals::secure_handlers();
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]

@@ -156,13 +156,10 @@ fn with_host(host: impl Fn() + Send + Sync + 'static) -> Config {
     })
 }
 
-/// Runs `check` at both bases, with the fast image, the dormant one and the threaded one.
+/// Runs `check` at both bases, with the code for one thread and the threaded code.
 fn in_every_setting(config: &Config, mut check: impl FnMut(&mut Instance)) {
-    for (is_dormant, is_threaded) in [(false, false), (true, false), (true, true)] {
+    for is_threaded in [false, true] {
         at_both_bases(&GUEST, config, |mut guest| {
-            if is_dormant {
-                common::make_dormant(&mut guest, "seven", "forge_x87_status");
-            }
             let _other = is_threaded.then(|| guest.share().unwrap());
             check(&mut guest);
         });
@@ -253,7 +250,7 @@ fn the_host_gets_its_state_back_on_every_way_out() {
         assert_eq!(host_state(), CLEAN);
         CALLS.fetch_add(1, SeqCst);
     });
-    for name in ["mess_and_return", "mess_and_fault", "mess_and_call", "mess_and_exit", "forge_x87_status"] {
+    for name in ["mess_and_return", "mess_and_fault", "mess_and_call", "mess_and_exit"] {
         in_every_setting(&config, |guest| {
             let result = guest.call::<(), u64>(name, ());
             assert_eq!(host_state(), CLEAN, "{name}");
@@ -263,7 +260,15 @@ fn the_host_gets_its_state_back_on_every_way_out() {
             }
         });
     }
-    assert_eq!(CALLS.load(SeqCst), 12);
+    assert_eq!(CALLS.load(SeqCst), 8);
+}
+
+#[test]
+fn a_forged_x87_status_raises_nothing_in_the_host() {
+    in_every_setting(&with_host(|| {}), |guest| {
+        guest.call::<(), u64>("forge_x87_status", ()).unwrap();
+        assert_eq!(host_state(), CLEAN);
+    });
 }
 
 #[test]
@@ -348,7 +353,7 @@ fn a_signal_storm_stays_off_the_guests_stack() {
         std::hint::black_box([SECRET; 64]);
         RECEIVED.fetch_add(1, SeqCst);
     }
-    // SIGURG goes through the runtime's handler, and SIGUSR1 does not.
+    // The runtime needs SIGURG itself, and SIGUSR1 only passes through.
     for signal in [libc::SIGUSR1, libc::SIGURG] {
         // SAFETY: the handler is async-signal-safe.
         unsafe { libc::signal(signal, count as *const () as usize) };

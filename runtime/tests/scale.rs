@@ -35,10 +35,6 @@ fn cycles_leak_nothing(template: &Template) {
         assert_eq!(trap_kind(guest.call::<_, ()>("misbehave", size)), TrapKind::MemoryAccess);
         guest.reset().unwrap();
     };
-    // The dormant text is made once for a module, after many calls.
-    let mut guest = template.instantiate().unwrap();
-    (0..40_000).for_each(|_| guest.call("next", ()).unwrap());
-    drop(guest);
     (0..100).for_each(cycle);
     let before = resources();
     (0..std::env::var("HALITE_CYCLES").map_or(20_000, |count| count.parse().unwrap())).for_each(cycle);

@@ -136,14 +136,14 @@ fn each_instance_of_a_module_has_its_own_kind_of_return() {
 }
 
 #[test]
-fn by_default_returns_jump_only_on_zen_5_and_if_every_call_can() {
+fn by_default_returns_jump_only_on_zen_5() {
     let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap();
     let is_zen_5 = processor.contains("AuthenticAMD") && processor.contains("cpu family\t: 26\n");
-    for (lead, by_jump) in [(".byte 0x0f,0x1f,0x44,0,1", is_zen_5), (".nops 5", false)] {
+    for lead in [".byte 0x0f,0x1f,0x44,0,1", ".nops 5"] {
         let module = assemble(&format!("function outer\n.nops 22\n{lead}\ncall outer\nreturn"), &[]);
         let guest = Instance::new(&module, &Config::new()).unwrap();
         let last = guest.read(Ptr::<u8>::new(module.export("outer").unwrap() + 47)).unwrap();
-        assert_eq!(last != 0xc3, by_jump, "{lead}");
+        assert_eq!(last != 0xc3, is_zen_5, "{lead}");
     }
 }
 
@@ -261,8 +261,8 @@ fn a_threaded_guest_runs_with_asynchronous_signals_blocked() {
         let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap();
         u64::from_str_radix(mask, 16).unwrap()
     };
-    // 32 and 33 are the two that glibc's wrapper leaves open.
-    let wanted = [SIGINT, SIGALRM, SIGUSR1, SIGPROF, 32, 33, 64].map(|signal| 1 << (signal - 1)).iter().sum::<u64>();
+    // 32 is glibc's own, for cancellation. 33 stays open, since `setuid` waits until every thread has taken it.
+    let wanted = [SIGINT, SIGALRM, SIGUSR1, SIGPROF, 32, 64].map(|signal| 1 << (signal - 1)).iter().sum::<u64>();
     at_both_bases(&GUEST, &config(), |mut guest| {
         // SAFETY: this only reads the thread's id.
         let (_other, canceller, id) = (guest.share().unwrap(), guest.canceller(), unsafe { gettid() });
@@ -270,7 +270,7 @@ fn a_threaded_guest_runs_with_asynchronous_signals_blocked() {
         std::thread::scope(|scope| {
             let watcher = scope.spawn(|| {
                 let pause = || std::thread::sleep(Duration::from_millis(1));
-                let is_blocked = |mask| mask & wanted == wanted && mask & 1 << (SIGSEGV - 1) == 0;
+                let is_blocked = |mask| mask & wanted == wanted && mask & (1 << (SIGSEGV - 1) | 1 << 32) == 0;
                 let was_seen = (0..10_000).inspect(|_| pause()).any(|_| is_blocked(blocked(id)));
                 canceller.cancel();
                 was_seen

@@ -18,7 +18,6 @@ const SHORTEST_INDIRECT: usize = 12;
 pub struct Calls {
     /// The offset of each marker, in order.
     markers: Vec<u32>,
-    has_unmarked: bool,
 }
 
 impl Calls {
@@ -36,18 +35,12 @@ impl Calls {
             let (before, last) = bundles[index].split_at(landings.checked_ilog2().unwrap_or(0) as usize);
             let is_indirect = matches!(last, [0x83, .., 0xff, 0xd0..=0xd7] | [0x41, 0x83, .., 0xff, 0xd0..=0xd7]);
             if matches!(last, [CALL, _, _, _, _]) || (is_indirect && last.len() >= SHORTEST_INDIRECT) {
-                match before.strip_suffix(&CALL_MARKER).map(<[u8]>::len) {
-                    Some(marker) if landings >> marker & 1 == 1 => calls.markers.push((index * BUNDLE + marker) as u32),
-                    _ => calls.has_unmarked = true,
-                }
+                let marker =
+                    before.strip_suffix(&CALL_MARKER).map(<[u8]>::len).filter(|marker| landings >> marker & 1 == 1);
+                calls.markers.extend(marker.map(|marker| (index * BUNDLE + marker) as u32));
             }
         }
         calls
-    }
-
-    /// Whether [`Calls::make_jumps`] leaves no call.
-    pub fn can_all_jump(&self) -> bool {
-        !self.has_unmarked
     }
 
     /// Turns the marked calls into jumps, in a copy of the text or of any of its images.

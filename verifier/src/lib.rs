@@ -25,7 +25,6 @@ extern crate std;
 mod allow_list;
 mod calls;
 mod decode;
-mod dormant;
 mod elf;
 mod guard;
 pub mod layout;
@@ -47,7 +46,6 @@ mod x86_64;
 mod second_opinion;
 
 pub use calls::Calls;
-pub use dormant::dormant_image;
 pub use module::{Export, Module, ModuleError, Segment, Tls};
 pub use rule::{Rejection, Rule, Violation};
 pub use target::{Target, UnknownTarget};

@@ -38,10 +38,9 @@ fn marked(lead: impl Fn(u32) -> String, branch: &str, rest: &str) -> Vec<u8> {
 fn marked_calls_become_jumps() {
     let lookalikes = format!("at 118; {MARKER}; mov $0xd0ff0000,%eax; at 153; addl $0xd0ff0000,(%rsp)");
     let unmarked = ["at 118; nopl 0x2(%rax,%rax,1); call start", "at 113; movabs $0x0100441f0f000000,%rax; call start"];
-    for (rest, is_all) in [(&*lookalikes, true), (unmarked[0], false), (unmarked[1], false)] {
+    for rest in [&*lookalikes, unmarked[0], unmarked[1]] {
         let jumps = marked(|address| format!("push ${address}"), "jmp", rest);
         let calls = patches(&marked(|_| MARKER.into(), "call", rest), &jumps);
-        assert_eq!(calls.can_all_jump(), is_all, "{rest}");
         let is_past = [22, 27, 32, 52].map(|offset| calls.is_past_marker(TEXT_START + offset));
         assert_eq!(is_past, [false, true, false, true]);
     }

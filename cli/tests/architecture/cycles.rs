@@ -3,7 +3,7 @@
 use crate::imports::Imports;
 
 /// The crates whose modules form no cycle.
-const CRATES: &[&str] = &["bench", "build", "cli", "linker", "rewriter"];
+const CRATES: &[&str] = &["bench", "build", "cli", "linker", "rewriter", "runtime"];
 
 #[test]
 fn modules_form_no_cycle() {

@@ -50,7 +50,8 @@ impl Imports {
         let layer = |path: &ModulePath| {
             let has = |name: &str| path.starts_with(&name.split("::").map(str::to_owned).collect::<Vec<_>>());
             let found = layers.iter().position(|names| names.split_whitespace().any(has));
-            assert!(found.is_some() || path.len() != 1, "`{}` is in no layer", path[0]);
+            let is_split = || layers.iter().any(|names| names.contains(&format!("{}::", path[0])));
+            assert!(found.is_some() || path.len() != 1 || is_split(), "`{}` is in no layer", path[0]);
             found
         };
         self.edges()

@@ -2,6 +2,7 @@
 
 mod cycles;
 mod imports;
+mod runtime;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -4,7 +4,7 @@
 #![allow(dead_code)]
 
 use halite_build::Build;
-use halite_runtime::{Config, Error, Guest, Instance, Module, Ptr, TrapKind};
+use halite_runtime::{Config, Error, Guest, Instance, Module, TrapKind};
 use halite_verifier::layout::*;
 use std::fmt::Debug;
 use std::process::Command;
@@ -97,18 +97,6 @@ pub fn at_both_bases(module: &Module, config: &Config, mut check: impl FnMut(Ins
         assert_eq!(instance.base() == 0, is_zero);
         check(instance);
     }
-}
-
-/// Whether the export `name`, which starts with a floating-point instruction, is now `hlt`.
-pub fn is_dormant(guest: &Guest, name: &str) -> bool {
-    guest.read(Ptr::<u8>::new(guest.module().export(name).unwrap())).unwrap() == 0xf4
-}
-
-/// Calls the export `harmless` until [`is_dormant`] holds of `witness`.
-pub fn make_dormant(guest: &mut Guest, harmless: &str, witness: &str) {
-    let harmless = guest.func::<(), ()>(harmless).unwrap();
-    (0..40_000).for_each(|_| harmless.call(guest, ()).unwrap());
-    assert!(is_dormant(guest, witness));
 }
 
 /// Has the guest make a system call, through the `linux_function` of `prelude.s`.

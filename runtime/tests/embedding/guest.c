@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 // Tells the constructor what to do, and counts its runs.
@@ -41,6 +42,7 @@ int add(int a, int b) { return a + b; }
 char *get_greeting(void) { return greeting; }
 char *get_table(void) { return table; }
 const char *get_constant(void) { return "constant"; }
+int own_id(void) { return syscall(SYS_gettid); }
 int bump_local(void) { return ++local; }
 void leave(int status) { exit(status); }
 void give_up(void) { abort(); }

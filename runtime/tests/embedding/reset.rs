@@ -15,8 +15,12 @@ fn pages(guest: &mut Instance) -> Vec<Ptr<Page>> {
     ranges.into_iter().flat_map(|range| range.step_by(4096)).map(Ptr::new).collect()
 }
 
-fn contents(guest: &Instance, pages: &[Ptr<Page>]) -> Vec<Option<Page>> {
-    pages.iter().map(|&page| guest.read(page).ok()).collect()
+fn contents(guest: &mut Instance, pages: &[Ptr<Page>]) -> Vec<Option<Page>> {
+    let contents: Vec<_> = pages.iter().map(|&page| guest.read(page).ok()).collect();
+    // Each instance has its own thread id, which the C library keeps in the low half of a word.
+    let id = guest.call::<_, u32>("own_id", ()).unwrap();
+    let without_id = |page: Page| page.map(|word| if word as u32 == id { word ^ u64::from(id) } else { word });
+    contents.into_iter().map(|page| page.map(without_id)).collect()
 }
 
 #[test]
@@ -36,8 +40,8 @@ fn nothing_of_the_last_use_is_left() {
     for start in [Start::Plainly, Start::FillingTable] {
         at_both_bases(&GUEST, &starting(start).stack_size(1 << 20), |mut guest| {
             let (template, pages) = (guest.template(), pages(&mut guest));
-            let fresh = template.instantiate().unwrap();
-            let (expected, usage) = (contents(&fresh, &pages), fresh.usage());
+            let mut fresh = template.instantiate().unwrap();
+            let (expected, usage) = (contents(&mut fresh, &pages), fresh.usage());
             for (index, dirty) in uses.into_iter().enumerate() {
                 guest.reset().unwrap();
                 assert_eq!(guest.call::<_, i32>("open_pipe", ()).unwrap(), 1);
@@ -50,7 +54,7 @@ fn nothing_of_the_last_use_is_left() {
                     drop(guest);
                     guest = template.instantiate().unwrap();
                 }
-                assert!(contents(&guest, &pages) == expected, "after use {index}");
+                assert!(contents(&mut guest, &pages) == expected, "after use {index}");
                 assert!(guest.handles().get(handle).is_err() && !guest.is_threaded());
                 assert_eq!((guest.usage(), guest.call::<_, i32>("bump_local", ()).unwrap()), (usage, 6));
             }

@@ -62,7 +62,8 @@ pub fn judge(code: &[u8], random: &mut Random, tally: &mut Tally) {
         return;
     }
 
-    let (module, config) = (Module::new(library(&text)).unwrap(), Config::new().stack_size(64 << 10));
+    let (module, config) =
+        (Module::new(library(&text)).unwrap(), Config::new().stack_size(64 << 10).return_by_jump(false));
     let mut row = Vec::new();
     let (below, mut middle, above) = loop {
         row.push(Instance::new(&module, &config).unwrap());

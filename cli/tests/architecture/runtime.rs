@@ -1,0 +1,54 @@
+//! The runtime's layers: what each may use, where `unsafe` lives, and how large each is.
+
+use crate::imports::Imports;
+use std::path::PathBuf;
+
+#[test]
+fn a_layer_uses_only_lower_ones() {
+    let imports = Imports::of_crate("runtime");
+    assert_eq!(imports.against_layers(&["error", "core", "services", "diagnostics", "api"]), [""; 0]);
+    assert_eq!(imports.against_layers(&["error", "core", "diagnostics", "services", "api"]), [""; 0]);
+}
+
+#[test]
+fn a_part_of_the_core_uses_only_earlier_ones() {
+    let parts =
+        ["os", "crossing", "signals", "memory", "code", "stopping", "sandbox"].map(|part| format!("core::{part}"));
+    let layers = ["error"].into_iter().chain(parts.iter().map(String::as_str)).chain(["services diagnostics api"]);
+    assert_eq!(Imports::of_crate("runtime").against_layers(&Vec::from_iter(layers)), [""; 0]);
+}
+
+/// Each file in a folder of `runtime/src`, with its lines that are neither blank, comments nor tests.
+fn code_of(folder: &str) -> Vec<(PathBuf, Vec<String>)> {
+    let source = crate::root().join("runtime/src");
+    let (mut paths, mut files) = (vec![source.join(folder)], Vec::new());
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if !path.ends_with("backstops.rs") {
+            let text = std::fs::read_to_string(&path).unwrap();
+            let text = text.split("#[cfg(test)]\nmod tests").next().unwrap().lines().map(str::trim);
+            let is_code =
+                |line: &&str| !(line.is_empty() || line.starts_with("//") || *line == "#" || line.starts_with("# "));
+            files.push((path.strip_prefix(&source).unwrap().into(), text.filter(is_code).map(Into::into).collect()));
+        }
+    }
+    files
+}
+
+#[test]
+fn only_the_core_and_the_debuggers_list_are_unsafe() {
+    let is_unsafe = |line: &String| line.contains("unsafe ") || line.contains("unsafe(") || line.contains("asm!");
+    let files =
+        code_of("").into_iter().filter(|(path, lines)| !path.starts_with("core") && lines.iter().any(is_unsafe));
+    assert_eq!(Vec::from_iter(files.map(|(path, _)| path)), [PathBuf::from("diagnostics/debugger.rs")]);
+}
+
+#[test]
+fn a_host_can_leave_the_diagnostics_out() {
+    let arguments = "tree --offline --edges normal --prefix none --no-default-features --package halite-runtime";
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    let output = cargo.current_dir(crate::root()).args(arguments.split(' ')).output().unwrap();
+    let packages = String::from_utf8(output.stdout).unwrap();
+    assert!(packages.contains("rustix") && !packages.contains("gimli") && !packages.contains("object"), "{packages}");
+}

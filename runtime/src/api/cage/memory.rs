@@ -1,0 +1,217 @@
+//! The cage itself: typed copies to and from its memory, and buffers in it.
+
+use super::code_table::Functions;
+use super::handles::{Handles, MAX_HANDLES};
+use super::heap::{Buffer, CHUNK, Heap};
+use super::pointer::{Ptr, Slice, byte_size};
+use crate::core::memory::{Limits, Memory, Space};
+use crate::core::os::fork::Pass;
+use crate::core::os::{Lock, PAGE};
+use crate::core::sandbox::mapping_failed;
+use crate::error::{Error, Result};
+use std::ffi::CString;
+use std::ops::Range;
+use std::sync::Arc;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A guarded range of memory that is addressed by offsets and never executable.
+///
+/// Every sandbox has one of 4 GiB, and [`crate::Instance`] dereferences to it. [`Cage::new`]
+/// makes one that stands alone, for the heap of a virtual machine.
+///
+/// ```
+/// use halite_runtime::{Cage, Ptr};
+///
+/// let cage = Cage::new(1 << 40)?;
+/// let numbers = cage.alloc_slice(&[1_u32, 2, 3])?;
+/// assert_eq!(cage.read(numbers.ptr().at(2))?, 3);
+/// assert!(cage.read(Ptr::<u32>::new(u64::MAX)).is_err());
+/// # Ok::<(), halite_runtime::Error>(())
+/// ```
+pub struct Cage {
+    memory: Arc<Memory>,
+    heap: Arc<Lock<Heap>>,
+    handles: Handles,
+    functions: Functions,
+}
+
+/// How much of a cage is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The bytes that count against the memory limit.
+    pub committed: u64,
+    /// The bytes in live [`Buffer`]s.
+    pub allocated: u64,
+    /// The number of live handles.
+    pub handles: usize,
+}
+
+impl Cage {
+    /// The size of the smallest cage: 1 MiB.
+    pub const MIN_SIZE: u64 = 1 << 20;
+    /// The size of the largest cage, which takes 40-bit offsets: 1 TiB.
+    pub const MAX_SIZE: u64 = 1 << 40;
+    /// The size of the guard on each side of a cage that stands alone: 32 GiB.
+    pub const GUARD_SIZE: u64 = 32 << 30;
+
+    /// Reserves a cage of `size` bytes, a power of two, at a multiple of its size.
+    ///
+    /// If this fails with [`Error::AddressSpace`], a smaller size may work. The guards never shrink.
+    pub fn new(size: u64) -> Result<Self> {
+        if !size.is_power_of_two() || !(Self::MIN_SIZE..=Self::MAX_SIZE).contains(&size) {
+            return Err(Error::Usage("a cage's size is a power of two from 1 MiB to 1 TiB"));
+        }
+        let limits = Limits { charged: u64::MAX, regions: usize::MAX, leaves_reserve: true };
+        let memory = Memory::new(Space::guarded(size, Self::GUARD_SIZE)?, c"halite-cage", 0..0, limits);
+        Ok(Self::around(memory.into(), 0..0, MAX_HANDLES))
+    }
+
+    /// A cage of `memory`, in which the pages of `arena` are mapped in advance for buffers.
+    pub(crate) fn around(memory: Arc<Memory>, arena: Range<u64>, max_handles: usize) -> Self {
+        let heap = Arc::new(Lock::new(Heap::new(arena)));
+        Self { memory, heap, handles: Handles::new(max_handles), functions: Functions::new() }
+    }
+
+    /// Limits the bytes that may be committed from now on.
+    pub fn set_max_memory(&mut self, bytes: u64) {
+        self.memory.pages().limits.charged = bytes;
+    }
+
+    /// Limits the number of live handles.
+    pub fn set_max_handles(&mut self, count: usize) {
+        self.handles.limit = count;
+    }
+
+    /// The host address of offset zero.
+    #[inline]
+    pub fn base(&self) -> u64 {
+        self.memory.base()
+    }
+
+    /// The size in bytes, without guards.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.memory.size()
+    }
+
+    /// The table of host objects.
+    pub fn handles(&self) -> &Handles {
+        &self.handles
+    }
+
+    /// The table of host functions, for a cage that stands alone.
+    pub fn functions(&self) -> &Functions {
+        &self.functions
+    }
+
+    /// How much is in use. This also returns freed large buffers to the kernel.
+    pub fn usage(&self) -> Usage {
+        let (mut heap, mut pages) = (self.heap.lock(), self.memory.pages());
+        heap.trim(&mut pages);
+        Usage { committed: pages.charged(), allocated: heap.allocated, handles: self.handles.count() }
+    }
+
+    /// Copies a value out.
+    #[inline]
+    pub fn read<T: FromBytes>(&self, pointer: Ptr<T>) -> Result<T> {
+        self.memory.read(pointer.offset())
+    }
+
+    /// Copies elements out, enough to fill `into`.
+    #[inline]
+    pub fn read_into<T: FromBytes>(&self, start: Ptr<T>, into: &mut [T]) -> Result<()> {
+        self.memory.read_into(start.offset(), into)
+    }
+
+    /// Copies elements out into a new vector.
+    pub fn read_slice<T: FromBytes>(&self, slice: Slice<T>) -> Result<Vec<T>> {
+        self.memory.read_vector(slice.ptr().offset(), slice.len())
+    }
+
+    /// Copies out a zero-terminated string of at most `limit` bytes.
+    pub fn read_c_string(&self, start: Ptr<u8>, limit: usize) -> Result<CString> {
+        self.memory.read_c_string(start.offset(), limit)
+    }
+
+    /// Copies a value in. [`IntoBytes`] rules out padding, which could leak host data.
+    #[inline]
+    pub fn write<T: IntoBytes + Immutable>(&self, pointer: Ptr<T>, value: T) -> Result<()> {
+        self.write_slice(pointer, &[value])
+    }
+
+    /// Copies elements in. After an error, some may have been written.
+    #[inline]
+    pub fn write_slice<T: IntoBytes + Immutable>(&self, start: Ptr<T>, values: &[T]) -> Result<()> {
+        self.memory.write(start.offset(), values)
+    }
+
+    /// Allocates `len` zeroed elements.
+    pub fn alloc<T>(&self, len: usize) -> Result<Buffer<T>> {
+        let buffer = self.alloc_dirty(len)?;
+        if buffer.block.end - buffer.block.start < CHUNK {
+            self.memory.zero(buffer.block.clone())?;
+        }
+        Ok(buffer)
+    }
+
+    /// Allocates a copy of `values`.
+    pub fn alloc_slice<T: IntoBytes + Immutable>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.alloc_dirty(values.len())?;
+        self.write_slice(buffer.ptr(), values)?;
+        Ok(buffer)
+    }
+
+    /// Allocates a copy of `value`.
+    pub fn alloc_value<T: IntoBytes + Immutable>(&self, value: T) -> Result<Buffer<T>> {
+        self.alloc_slice(&[value])
+    }
+
+    /// Allocates a copy of `text` with a zero byte after it.
+    pub fn alloc_c_string(&self, text: impl AsRef<[u8]>) -> Result<Buffer<u8>> {
+        self.alloc_slice(&[text.as_ref(), &[0]].concat())
+    }
+
+    /// Borrows elements in place.
+    pub fn view<T: FromBytes + IntoBytes + Immutable>(&mut self, slice: Slice<T>) -> Result<&[T]> {
+        self.exclusive()?.view(slice.ptr().offset(), slice.len())
+    }
+
+    /// Borrows elements in place, to change them.
+    pub fn view_mut<T: FromBytes + IntoBytes>(&mut self, slice: Slice<T>) -> Result<&mut [T]> {
+        self.exclusive()?.view_mut(slice.ptr().offset(), slice.len())
+    }
+
+    /// Whether the host has buffers, handles or functions here, which a snapshot cannot hold.
+    pub(crate) fn has_host_state(&self) -> bool {
+        self.heap.lock().is_used() || self.handles.count() + self.functions.count() != 0
+    }
+
+    /// Forgets all buffers, handles and functions.
+    pub(crate) fn clear_host_state(&self) {
+        // One pass serves all three locks. The host's destructors run once it is gone.
+        let pass = Pass::new();
+        self.heap.lock().clear();
+        let _objects = (self.handles.take_all(), self.functions.take_all());
+        drop(pass);
+    }
+
+    /// A sandbox shares its memory with its threads, and never lends its cage this way.
+    fn exclusive(&mut self) -> Result<&mut Memory> {
+        Arc::get_mut(&mut self.memory).ok_or(Error::Usage("the cage is in use"))
+    }
+
+    fn alloc_dirty<T>(&self, len: usize) -> Result<Buffer<T>> {
+        const { assert!(align_of::<T>() as u64 <= PAGE) };
+        let mut heap = self.heap.lock();
+        let block = heap.allocate(&self.memory, byte_size::<T>(len), align_of::<T>() as u64).map_err(mapping_failed)?;
+        let elements = Ptr::new(block.start).slice(len);
+        Ok(Buffer { heap: Arc::downgrade(&self.heap), epoch: heap.epoch, elements, block })
+    }
+}
+
+impl std::fmt::Debug for Cage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Cage({:#x} bytes at {:#x})", self.size(), self.base())
+    }
+}

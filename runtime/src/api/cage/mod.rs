@@ -1,0 +1,16 @@
+//! A cage: memory whose content is never trusted, and the tables that stand outside it.
+
+mod code_table;
+mod handles;
+mod heap;
+mod memory;
+mod pointer;
+
+pub(crate) use code_table::CodeTable;
+pub use code_table::{CodePtr, Functions};
+pub(crate) use handles::MAX_HANDLES;
+pub use handles::{Handle, Handles};
+pub use heap::Buffer;
+pub use memory::{Cage, Usage};
+pub(crate) use pointer::plain_value;
+pub use pointer::{Ptr, Slice};

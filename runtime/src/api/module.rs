@@ -1,0 +1,144 @@
+//! A verified module: its code, and what the API needs to know to start and call it.
+
+use crate::core::code::{Code, Form};
+use crate::core::os::threads;
+#[cfg(feature = "diagnostics")]
+use crate::diagnostics::{Explainer, Source};
+use crate::error::{Error, Result};
+use halite_verifier::{ModuleError, Target};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+/// The most that is read of any file.
+const MAX_SIZE: u64 = 4 << 30;
+
+/// A program or library that the verifier has accepted. Clones share everything.
+#[derive(Clone)]
+pub struct Module(pub(crate) Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    pub code: Arc<Code>,
+    /// What the data starts with. The rest is zero.
+    pub initial_data: Vec<u8>,
+    pub tls: Tls,
+    pub entry: Option<u32>,
+    /// The program headers' address and number.
+    pub program_headers: (u32, u16),
+    exports: Option<BTreeMap<Box<str>, u32>>,
+    imports: Vec<Box<str>>,
+}
+
+/// The template of a thread's local storage.
+#[derive(Default)]
+pub(crate) struct Tls {
+    pub bytes: Vec<u8>,
+    pub size: u64,
+    pub align: u64,
+}
+
+/// The choices of a configuration that decide which form of the code its instances start with.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Preference {
+    pub return_by_jump: Option<bool>,
+    pub zero_base: bool,
+}
+
+impl Module {
+    /// Verifies the module in `bytes`.
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::load(&bytes.into(), None, Preference::default())
+    }
+
+    /// Reads and verifies a module file. A later change to the file can only spoil backtraces.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path.as_ref(), Preference::default())
+    }
+
+    pub(crate) fn open_with(path: &Path, preference: Preference) -> Result<Self> {
+        let unreadable = |cause: io::Error| Error::Read(io::Error::new(cause.kind(), format!("{path:?}: {cause}")));
+        threads::uncancellable(|| {
+            let file = File::open(path).map_err(unreadable)?;
+            let is_regular = file.metadata().map_err(unreadable)?.is_file();
+            let bytes = read_loadable(&file, is_regular).map_err(unreadable)?;
+            Self::load(&bytes, is_regular.then_some((file, path)), preference)
+        })
+    }
+
+    /// Verifies a private copy of the module. Diagnostics read the rest from its `file`, if it has one.
+    fn load(bytes: &[u8], file: Option<(File, &Path)>, preference: Preference) -> Result<Self> {
+        let module = halite_verifier::Module::parse(bytes)?;
+        #[cfg(feature = "diagnostics")]
+        let observer = {
+            let source = file.map_or_else(|| Source::memory(bytes.into()), |(file, path)| Source::file(file, path));
+            Some(Arc::new(Explainer::new(source, module.target)) as _)
+        };
+        #[cfg(not(feature = "diagnostics"))]
+        let observer = file.and(None);
+        let form = Form::for_one_thread(module.target, preference.return_by_jump, preference.zero_base);
+        let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
+        Ok(Self(Arc::new(Loaded {
+            code: Code::new(&module, form, observer)?.into(),
+            initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
+            tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
+            entry: module.entry,
+            program_headers: (module.program_headers, module.program_header_count),
+            exports: module.exports.map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
+            imports: module.imports.iter().map(|&name| name.into()).collect(),
+        })))
+    }
+
+    /// The target that it was built for.
+    pub fn target(&self) -> Target {
+        self.0.code.target
+    }
+
+    /// Whether it is a library. Otherwise it is a program, for [`crate::run`].
+    pub fn is_library(&self) -> bool {
+        self.0.exports.is_some()
+    }
+
+    /// The names of its exports, in sorted order.
+    pub fn exports(&self) -> impl Iterator<Item = &str> {
+        self.0.exports.iter().flatten().map(|(name, _)| &**name)
+    }
+
+    /// The names of the functions that the host must define.
+    pub fn imports(&self) -> impl Iterator<Item = &str> {
+        self.0.imports.iter().map(|name| &**name)
+    }
+
+    /// The offset of the export `name`, for [`crate::Guest::call_raw`].
+    pub fn export(&self, name: &str) -> Result<u64> {
+        let exports = self.0.exports.as_ref().ok_or(Error::NotALibrary)?;
+        let address = exports.get(name).map(|&address| address.into());
+        address.ok_or_else(|| Error::MissingExport(name.into()))
+    }
+}
+
+impl std::fmt::Debug for Module {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Module({} bytes of code)", self.0.code.text_size())
+    }
+}
+
+/// Reads until the verifier has all that it needs, which leaves most symbols and debug data unread. A device or a pipe
+/// cannot be read again later, so it is read to its end if it holds a module.
+fn read_loadable(file: &File, is_regular: bool) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut rest) = (Vec::new(), file.take(MAX_SIZE));
+    // Room that is never written costs nothing, and saves moving the bytes.
+    let _ = bytes.try_reserve_exact(file.metadata()?.len().min(MAX_SIZE) as usize);
+    loop {
+        let step = (bytes.len() as u64 / 8).max(64 << 10);
+        let count = (&mut rest).take(step).read_to_end(&mut bytes)?;
+        let wants_more = match halite_verifier::Module::parse(&bytes) {
+            Ok(_) => !is_regular,
+            Err(error) => error == ModuleError::Truncated,
+        };
+        if count == 0 || !wants_more {
+            return Ok(bytes);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The state of a library after its constructors, to copy into new and used sandboxes.
+//!
+//! A reset must be quick and must leave nothing behind. A page fault costs as much as copying
+//! dozens of pages, so the pages that every use touches stay resident and are overwritten. The
+//! kernel drops the rest, which is cheap where they were never touched.
+//!
+//! Invariant: the steps cover every accessible page of the snapshot's regions.
+
+use super::local::Local;
+use crate::core::memory::{Backing, Kind, Memory, Pages};
+use crate::core::os::{Errno, Fd, PAGE, READ_WRITE, sealed};
+use crate::core::sandbox::{Owned, Parked, Waiting, mapping_failed};
+use crate::error::Result;
+use crate::services::{ProcessState, TaskState};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+/// Zeros up to this size are always overwritten.
+const MAX_OVERWRITTEN_ZEROS: u64 = 64 << 10;
+/// Of more zeros, this much next to data is overwritten: the stack's top and the heap's start.
+const WARM_EDGE: u64 = 8 << 10;
+/// The most data that is copied into each instance. The rest is mapped copy-on-write.
+const MAX_COPIED: u64 = 512 << 10;
+/// The most pieces that data is mapped in, each of which takes up to two of the process's mappings.
+const MAX_ISLANDS: usize = 16;
+
+/// How to restore a run of pages.
+enum Step {
+    Copy(u64, Vec<u8>),
+    Zero(Range<u64>),
+    /// Has the kernel drop the pages.
+    Revert(Range<u64>),
+}
+
+/// An initialised library.
+pub(super) struct Snapshot {
+    /// The regions in order.
+    regions: Vec<(Range<u64>, Kind)>,
+    steps: Vec<Step>,
+    /// It holds the data that is mapped, at the same offsets as the sandbox does.
+    file: Option<Fd>,
+    process: ProcessState,
+    task: TaskState,
+    thread: Parked,
+}
+
+/// Pages of one kind that all hold data, or all zeros.
+struct Run {
+    pages: Range<u64>,
+    kind: Kind,
+    data: Vec<u8>,
+}
+
+impl Snapshot {
+    /// Captures the sandbox of `guest`, unless it has state that a snapshot cannot hold.
+    pub fn capture(guest: &Waiting<Local>) -> Result<Option<Self>> {
+        let (thread, Local { shared, task, .. }) = (guest.thread(), guest.host());
+        let regions: Vec<_> = thread.memory().pages().within(0..u64::MAX).collect();
+        let is_plain = regions.iter().all(|&(_, kind)| kind.protection == READ_WRITE || kind == Kind::EMPTY);
+        let is_possible = is_plain && !thread.is_threaded() && !shared.has_host_state();
+        let Some(process) = shared.process.capture().filter(|_| is_possible) else { return Ok(None) };
+        let Some(runs) = thread.memory().batch(|| scan(guest, regions))? else { return Ok(None) };
+
+        let mut islands = choose_islands(&runs);
+        let is_in = |islands: &[Range<u64>], run: &Run| islands.iter().any(|island| island.contains(&run.pages.start));
+        let mapped = runs.iter().filter(|run| is_in(&islands, run)).map(|run| (run.pages.start, &run.data[..]));
+        let mapped: Vec<_> = mapped.collect();
+        let file = (!mapped.is_empty()).then(|| sealed::file(c"halite-snapshot", &mapped)).flatten();
+        islands.retain(|_| file.is_some());
+
+        let steps = islands.iter().cloned().map(Step::Revert).collect();
+        let mut snapshot =
+            Self { regions: Vec::new(), steps, file, process, task: task.state(), thread: thread.parked() };
+        let is_data: Vec<_> = runs.iter().map(|run| (!run.data.is_empty()).then_some(run.kind)).collect();
+        for (index, run) in runs.into_iter().enumerate() {
+            let backing = if is_in(&islands, &run) { Backing::Snapshot } else { Backing::Zeros };
+            snapshot.add_region(run.pages.clone(), Kind { backing, ..run.kind });
+            if backing == Backing::Zeros && run.kind != Kind::EMPTY {
+                let is_warm = [index.wrapping_sub(1), index + 1].map(|next| is_data.get(next) == Some(&Some(run.kind)));
+                snapshot.add_steps(run, is_warm);
+            }
+        }
+        Ok(Some(snapshot))
+    }
+
+    fn add_region(&mut self, pages: Range<u64>, kind: Kind) {
+        match self.regions.last_mut() {
+            Some((last, last_kind)) if last.end == pages.start && *last_kind == kind => last.end = pages.end,
+            _ => self.regions.push((pages, kind)),
+        }
+    }
+
+    /// Plans a run that is not mapped. `is_warm` says whether each end lies next to data.
+    fn add_steps(&mut self, Run { pages, data, .. }: Run, is_warm: [bool; 2]) {
+        if !data.is_empty() {
+            self.steps.push(Step::Copy(pages.start, data));
+        } else if pages.end - pages.start <= MAX_OVERWRITTEN_ZEROS {
+            self.steps.push(Step::Zero(pages));
+        } else {
+            let [low, high] = is_warm.map(|is_warm| u64::from(is_warm) * WARM_EDGE);
+            let cold = pages.start + low..pages.end - high;
+            let edges = [pages.start..cold.start, cold.end..pages.end];
+            self.steps.extend(edges.into_iter().filter(|edge| !edge.is_empty()).map(Step::Zero));
+            self.steps.push(Step::Revert(cold));
+        }
+    }
+
+    /// Makes the sandbox of its only `thread`, which is empty or has been cleared, the same as the snapshot.
+    pub fn restore(&self, thread: &mut Owned<Local>) -> Result<()> {
+        let sandbox = &thread.thread().sandbox;
+        sandbox.memory.batch(|| self.restore_memory(&sandbox.memory, sandbox.stack.start..sandbox.arena().end))?;
+        thread.host().task.restore(self.task);
+        thread.host().shared.process.restore(self.process.clone());
+        thread.revive(self.thread)
+    }
+
+    fn restore_memory(&self, memory: &Memory, top: Range<u64>) -> Result<()> {
+        let mut pages = memory.pages();
+        let is_fresh = self.lay_out(&mut pages).map_err(mapping_failed)?;
+        if is_fresh {
+            pages.avoid_huge_pages(top);
+        }
+        self.steps.iter().try_for_each(|step| match step {
+            Step::Copy(start, data) => memory.write(*start, &data[..]),
+            _ if is_fresh => Ok(()),
+            Step::Zero(range) => memory.zero(range.clone()),
+            Step::Revert(range) => pages.revert(range.clone()).map_err(mapping_failed),
+        })
+    }
+
+    /// Leaves exactly the snapshot's regions mapped. Returns whether they are all new.
+    fn lay_out(&self, pages: &mut Pages) -> Result<bool, Errno> {
+        let bounds = pages.bounds();
+        if pages.within(bounds.clone()).eq(self.regions.iter().cloned()) {
+            return Ok(false);
+        } else if self.regions.iter().all(|(range, kind)| pages.covers(range.clone(), |actual| actual == *kind)) {
+            let ends = [bounds.start].into_iter().chain(self.regions.iter().map(|(range, _)| range.end));
+            let starts = self.regions.iter().map(|(range, _)| range.start).chain([bounds.end]);
+            let mut gaps = ends.zip(starts).map(|(start, end)| start..end).filter(|gap| !gap.is_empty());
+            // Near a limit, cutting the rest away may be refused where starting afresh is not.
+            if gaps.try_for_each(|gap| pages.unmap(gap)).is_ok() {
+                return Ok(false);
+            }
+        }
+        pages.unmap(bounds)?;
+        for (range, kind) in self.regions.iter().cloned() {
+            match (kind.backing, &self.file) {
+                (Backing::Snapshot, Some(file)) => pages.map_file(range.clone(), kind, (file.as_fd(), range.start))?,
+                _ => pages.map(range, kind)?,
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Splits the `regions` into runs of data and of zeros. It gives up if the host cannot hold the data, or if that takes
+/// longer than the timeout and a second.
+fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>) -> Result<Option<Vec<Run>>> {
+    let (thread, setup) = (guest.thread(), &guest.host().shared.setup);
+    let (sandbox, module) = (&thread.sandbox, &setup.module.0);
+    let (began, patience) = (Instant::now(), setup.settings.timeout.map(|time| time.max(Duration::from_secs(1))));
+    // Pages that hold nothing of value are not read, which would fault them all in.
+    let home = u64::from(thread.home.get());
+    let dead_stack = if sandbox.stack.contains(&home) { sandbox.stack.start..home / PAGE * PAGE } else { 0..0 };
+    let untouched_data = match module.entry {
+        None => {
+            (module.code.data.start + module.initial_data.len() as u64).next_multiple_of(PAGE)..module.code.data.end
+        }
+        Some(_) => 0..0,
+    };
+    let mut runs: Vec<Run> = Vec::new();
+    for (region, kind) in regions {
+        let (mut start, kind) = (region.start, Kind { backing: Backing::Zeros, ..kind });
+        let empty = if kind == Kind::EMPTY { region.clone() } else { 0..0 };
+        let skipped = [dead_stack.clone(), untouched_data.clone(), sandbox.arena(), empty];
+        while start < region.end {
+            let mut page = [0; PAGE as usize];
+            let skip = skipped.iter().find(|range| range.contains(&start));
+            if skip.is_none() {
+                sandbox.memory.read_into(start, &mut page)?;
+            }
+            let end = skip.map_or(start + PAGE, |range| range.end.min(region.end));
+            let data: &[u8] = if page == [0; _] { &[] } else { &page };
+            let continues =
+                |run: &Run| (run.pages.end, run.kind, run.data.is_empty()) == (start, kind, data.is_empty());
+            if !runs.last().is_some_and(continues) {
+                runs.push(Run { pages: start..end, kind, data: Vec::new() });
+            }
+            let run = runs.last_mut().expect("there is a run to add to");
+            if run.data.try_reserve(data.len()).is_err() || patience.is_some_and(|patience| began.elapsed() > patience)
+            {
+                return Ok(None);
+            }
+            run.data.extend_from_slice(data);
+            (run.pages.end, start) = (end, end);
+        }
+    }
+    Ok(Some(runs))
+}
+
+/// The ranges to map instead of copying. Each is an *island*: runs of data, with the shorter gaps between them.
+fn choose_islands(runs: &[Run]) -> Vec<Range<u64>> {
+    let join = |longest_gap: u64| {
+        let mut islands: Vec<(Range<u64>, u64)> = Vec::new();
+        for region in runs.chunk_by(|low, high| low.pages.end == high.pages.start && low.kind == high.kind) {
+            let first = islands.len();
+            for run in region.iter().filter(|run| !run.data.is_empty()) {
+                match islands[first..].last_mut().filter(|(island, _)| run.pages.start - island.end <= longest_gap) {
+                    Some((island, size)) => (island.end, *size) = (run.pages.end, *size + run.data.len() as u64),
+                    None => islands.push((run.pages.clone(), run.data.len() as u64)),
+                }
+            }
+        }
+        islands
+    };
+    let gaps = (MAX_OVERWRITTEN_ZEROS.ilog2()..32).map(|bits| 1 << bits);
+    let mut islands = gaps.map(join).find(|islands| islands.len() <= MAX_ISLANDS).unwrap_or_else(|| join(u64::MAX));
+    // The smallest are copied, as far as the allowance goes.
+    islands.sort_by_key(|&(_, size)| size);
+    let mut copied = 0;
+    let is_too_much = |(_, size): &(Range<u64>, u64)| {
+        copied += size;
+        copied > MAX_COPIED
+    };
+    islands.into_iter().filter(is_too_much).map(|(island, _)| island).collect()
+}

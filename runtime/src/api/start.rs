@@ -1,0 +1,117 @@
+//! Starting a guest: a program, a library's constructors, or one more thread for the host.
+
+use super::config::Config;
+use super::first_stack;
+use super::guest::Guest;
+use super::local::{Capture, Local};
+use super::module::Module;
+use super::values::Argument;
+use crate::core::memory::Kind;
+use crate::core::os::{PAGE, READ_WRITE};
+use crate::core::sandbox::{Ending, Owned, Parked, Sandbox, mapping_failed};
+use crate::error::{Error, Result};
+use crate::services::TaskState;
+
+/// Room above the thread pointer for the words that compilers expect there.
+const CONTROL_BLOCK: u64 = 64;
+
+/// Runs a program on this thread, and returns its exit status.
+///
+/// A trap, timeout or cancellation ends all its threads and is returned as [`Error::Trap`].
+pub fn run(module: &Module, config: &Config) -> Result<i32> {
+    if module.is_library() {
+        return Err(Error::NotAProgram);
+    }
+    // No other process or program has the id of this thread while it runs.
+    let (setup, id) = (config.set_up(module)?, rustix::thread::gettid().as_raw_pid() as u32);
+    let mut first = Local::first_thread(&setup, Some(id))?;
+    setup.canceller.iter().for_each(|canceller| first.host().shared.attach(canceller));
+    first.thread().sandbox.load(&module.0.initial_data)?;
+    let registers = first_stack::build(&first.thread().sandbox, &setup)?;
+    first.thread().home.set(registers.rsp as u32);
+    // A first thread that exits alone leaves the others to finish.
+    let ending = first.run(registers, Ending::AwaitsExit, |thread| thread.sandbox.control.join_workers(false))?;
+    match (first.thread().outcome(), ending) {
+        (Err(Error::Exit(status)), _) | (Ok(()), Ending::Exited(status)) => Ok(status),
+        (Err(error), _) => Err(error),
+        (Ok(()), _) => unreachable!("a program ends by exiting or being stopped"),
+    }
+}
+
+/// Loads a library into the empty sandbox of its `first` thread, which gets ready to run its constructors.
+pub(super) fn load(first: &mut Owned<Local>) -> Result<()> {
+    let (sandbox, module) = (&first.thread().sandbox, &first.host().shared.setup.module);
+    sandbox.load(&module.0.initial_data)?;
+    first.host().task.restore(TaskState::new());
+    let parked = if module.0.entry.is_none() { bare_thread(sandbox, module, sandbox.stack.end)? } else { Parked::NEW };
+    first.revive(parked)
+}
+
+/// Runs a library that has just been loaded until it is ready for calls.
+pub(super) fn construct(first: &mut Owned<Local>) -> Result<()> {
+    let setup = &first.host().shared.setup;
+    if setup.module.0.entry.is_none() {
+        return Ok(());
+    }
+    let registers = first_stack::build(&first.thread().sandbox, setup)?;
+    first.thread().home.set(registers.rsp as u32);
+    first.run(registers, Ending::AwaitsReady, |_| {})?;
+    first.thread().outcome()
+}
+
+/// Makes another thread in the sandbox of `guest`, for the host to call.
+pub(super) fn another_thread(guest: &mut Guest) -> Result<Owned<Local>> {
+    let (thread, local) = (guest.thread(), guest.0.host());
+    if !thread.sandbox.control.has_room() {
+        return Err(Error::Limit("threads"));
+    }
+    thread.outcome()?;
+    let spare = local.shared.tenancy.lock().spares.pop();
+    if let Some((parked, state)) = spare {
+        return local.another_thread(thread, parked, state, false);
+    } else if guest.module().0.entry.is_none() {
+        let parked = bare_thread(&thread.sandbox, guest.module(), map_stack(&thread.sandbox)?)?;
+        return local.another_thread(thread, parked, TaskState::new(), false);
+    }
+
+    // Only the guest's C library can set a thread up. It makes one that starts at the ready slot,
+    // and the runtime keeps that one instead of running it on a host thread of its own.
+    let create = (guest.module().export("pthread_create"))
+        .map_err(|_| Error::Usage("only a library that is linked with `-pthread` can be shared"))?;
+    let id = guest.alloc::<u64>(1)?;
+    let arguments = [id.ptr().offset(), 0, thread.target().ready_slot().into(), 0].map(Argument::Integer);
+    local.capture.set(Capture::Waiting);
+    let called = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| guest.call_raw(create, arguments)));
+    let captured = guest.0.host().capture.take();
+    called.unwrap_or_else(|payload| std::panic::resume_unwind(payload))?;
+    let Capture::Caught(caught) = captured else { return Err(Error::Limit("memory or threads")) };
+    let (mut thread, registers) = *caught;
+    thread.run(registers, Ending::AwaitsReady, |_| {})?;
+    thread.thread().outcome().map(|()| thread)
+}
+
+/// Maps a stack above a guard, and returns its top.
+fn map_stack(sandbox: &Sandbox) -> Result<u64> {
+    const GUARD: u64 = 16 * PAGE;
+    let mut pages = sandbox.memory.pages();
+    let range = pages.find_free(GUARD + sandbox.stack.end - sandbox.stack.start).map_err(mapping_failed)?;
+    let bottom = range.start + GUARD;
+    (pages.map(bottom..range.end, Kind::zeros(READ_WRITE)))
+        .and_then(|()| pages.map(range.start..bottom, Kind::EMPTY))
+        .map_err(mapping_failed)?;
+    Ok(range.end)
+}
+
+/// A thread for a library without a C library. Its local storage goes at the `top` of its stack.
+fn bare_thread(sandbox: &Sandbox, module: &Module, top: u64) -> Result<Parked> {
+    let tls = &module.0.tls;
+    let align = tls.align.max(CONTROL_BLOCK);
+    if tls.size + 2 * align > (sandbox.stack.end - sandbox.stack.start) / 2 {
+        return Err(Error::Limit("thread-local storage (half the stack size)"));
+    }
+    let pointer = (top - CONTROL_BLOCK) / align * align;
+    let block = pointer - tls.size.next_multiple_of(tls.align);
+    sandbox.memory.write(block, &tls.bytes[..])?;
+    sandbox.memory.write(pointer, &pointer)?;
+    Ok(Parked { home: block as u32, pointer: pointer as u32, ..Parked::NEW })
+}

@@ -1,0 +1,177 @@
+//! A module's verified code, in each of its forms.
+//!
+//! The loader works on a private copy of the file. Each form is patched from that, verified and sealed, and sandboxes
+//! map only what is sealed. So the bytes that run are the bytes that were checked.
+
+use super::crossing::{HostThread, Position, Touches};
+use super::memory::Memory;
+use super::os::machine::Machine;
+use super::os::reserve::{self, Need};
+use super::os::sealed::Sealed;
+use super::os::{Lock, threads};
+use crate::error::{Error, Explain, Result};
+use halite_verifier::layout::TEXT_START;
+use halite_verifier::{Calls, Job, Mode, Module, Segment, Target, Verified, verify_in_parallel};
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A form of the text. All forms agree at the start of each bundle, so a guest that waits there can change over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Returns use `ret`, so nothing but one thread may write the sandbox's memory.
+    Fast,
+    /// Like `Fast`, and quicker still, but safe only at base zero.
+    FastAtZero,
+    /// Calls and returns jump.
+    Jumping,
+    /// Like `Jumping`, and the thread pointer is a host thread-local.
+    Threaded,
+}
+
+impl Form {
+    /// The form for a sandbox with one thread. `by_jump` overrides what suits the processor.
+    pub fn for_one_thread(target: Target, by_jump: Option<bool>, is_at_zero: bool) -> Self {
+        match target != Target::X86_64 || by_jump.unwrap_or_else(|| Machine::get().prefers_jumps) {
+            true => Self::Jumping,
+            false if is_at_zero => Self::FastAtZero,
+            false => Self::Fast,
+        }
+    }
+
+    /// The rules that it must obey.
+    fn mode(self) -> Mode {
+        match self {
+            Self::Fast => Mode::Fast,
+            Self::FastAtZero => Mode::FastAtZero,
+            Self::Jumping => Mode::Module,
+            Self::Threaded => {
+                Mode::Threaded { fs_offset: HostThread::fs_offset(offset_of!(HostThread, thread_pointer)) }
+            }
+        }
+    }
+
+    /// Turns a copy of the text, whose calls are still the module's own, into this form.
+    fn patch(self, text: &mut [u8], verified: &Verified, calls: &Calls) {
+        verified.patch(text, self.mode());
+        if matches!(self, Self::Jumping | Self::Threaded) {
+            calls.make_jumps(text);
+        }
+    }
+}
+
+/// The diagnostics of a module. Nothing that they answer takes part in confinement.
+pub(crate) trait Observer: Explain {
+    /// An address inside the current instruction of each frame, innermost first.
+    fn unwind(&self, start: Position, memory: &Memory, word_size: u32) -> Vec<u32>;
+    /// Whether a profiler is watching, which looks names up only for code in anonymous memory.
+    fn is_profiled(&self) -> bool;
+    /// Tells debuggers and profilers that the text is mapped at `base`, until the result is dropped.
+    fn announce(&self, base: u64) -> Option<Box<dyn Send>>;
+}
+
+/// What a sandbox maps of a module and never changes.
+pub(crate) struct Code {
+    pub target: Target,
+    /// The pages of each segment.
+    pub text: Range<u64>,
+    pub constants: Range<u64>,
+    pub data: Range<u64>,
+    /// The text in the form `first`, and then the first `stored_constants` bytes of the read-only data.
+    pub(super) sealed: Arc<Sealed>,
+    pub(super) stored_constants: u64,
+    first: Form,
+    /// The other forms, which are made on first use.
+    later: Lock<[Option<Arc<Sealed>>; Form::Threaded as usize + 1]>,
+    verified: Verified,
+    pub(super) calls: Calls,
+    pub(super) touches: Touches,
+    pub(super) observer: Option<Arc<dyn Observer>>,
+}
+
+impl Code {
+    /// Verifies the code of `module`, and makes its `first` form.
+    pub fn new(module: &Module, first: Form, observer: Option<Arc<dyn Observer>>) -> Result<Self> {
+        let (target, text) = (module.target, module.text);
+        Machine::get().check()?;
+        match target {
+            Target::X86_64 => {}
+            #[cfg(feature = "nacl")]
+            Target::Nacl32 => super::crossing::segments::install()?,
+            _ if cfg!(feature = "nacl") => {}
+            _ => return Err(Error::Usage("the module is for Native Client; build the host with the feature `nacl`")),
+        }
+        let verified = module.verify(jobs_for(text), run_jobs)?;
+        // Native Client's code is never patched.
+        let (mut patched, mut calls) = (None, Calls::default());
+        if target == Target::X86_64 {
+            calls = Calls::find(text, &verified);
+            let patched = patched.insert(text.to_vec());
+            first.patch(patched, &verified, &calls);
+            verified.verify_patched(text, patched, first.mode())?;
+        }
+        let pages = |segment: Segment| segment.address.into()..segment.end().into();
+        Ok(Self {
+            target,
+            text: TEXT_START.into()..u64::from(TEXT_START) + text.len() as u64,
+            constants: pages(module.rodata),
+            data: module.data.map_or(module.end().into()..module.end().into(), pages),
+            sealed: Sealed::new(c"halite-code", &[patched.as_deref().unwrap_or(text), module.rodata.bytes]).into(),
+            stored_constants: module.rodata.bytes.len() as u64,
+            first,
+            later: Lock::default(),
+            touches: Touches::new(verified.state(), target),
+            verified,
+            calls,
+            observer,
+        })
+    }
+
+    /// The size of the text in bytes.
+    pub fn text_size(&self) -> u64 {
+        self.text.end - self.text.start
+    }
+
+    /// Bytes that start with this `form` of the text.
+    pub(super) fn form(&self, form: Form) -> Result<Arc<Sealed>> {
+        if form == self.first || self.target != Target::X86_64 {
+            return Ok(self.sealed.clone());
+        } else if let Some(made) = &self.later.lock()[form as usize] {
+            return Ok(made.clone());
+        }
+        let text = self.sealed.read(0..self.text_size() as usize).map_err(Error::system("read the module's code"))?;
+        let mut text = text.into_owned();
+        self.calls.restore(&mut text);
+        form.patch(&mut text, &self.verified, &self.calls);
+        let state = verify_in_parallel(&text, form.mode(), jobs_for(&text), run_jobs)?.state();
+        assert!(state == self.verified.state(), "all forms touch the same machine state");
+        let name = if form == Form::Threaded { c"halite-code-threaded" } else { c"halite-code" };
+        let made = Arc::new(Sealed::new(name, &[&text]));
+        Ok(self.later.lock()[form as usize].get_or_insert(made).clone())
+    }
+}
+
+/// How many threads pay for verifying `text`. Each gets a millisecond of work at least.
+fn jobs_for(text: &[u8]) -> usize {
+    match text.len() / (768 << 10) {
+        0 | 1 => 1,
+        shares => rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize).clamp(1, shares),
+    }
+}
+
+/// Runs each job on a thread of its own, as far as there are any. The verifier does what is left.
+fn run_jobs(jobs: &mut [Job<'_>]) {
+    let [own, others @ ..] = jobs else { return };
+    if !others.is_empty() && reserve::take_mappings(4 * others.len(), Need::Thread).is_ok() {
+        threads::uncancellable(|| {
+            std::thread::scope(|scope| {
+                let helpers: Vec<_> = (others.iter_mut())
+                    .filter_map(|job| std::thread::Builder::new().spawn_scoped(scope, || job.run()).ok())
+                    .collect();
+                own.run();
+                // Only joining waits until they are gone, as `confine_process` needs.
+                helpers.into_iter().for_each(|helper| _ = helper.join());
+            });
+        });
+    }
+}

@@ -1,0 +1,268 @@
+//! Changing the pages of a cage, within its limits.
+//!
+//! Invariants: regions are whole pages within `bounds`, never executable, and the kernel gives at least the access that
+//! they record. Whatever lies outside `bounds` (guards, trampolines, the base word, text and read-only data) cannot be
+//! reached through this type at all.
+
+use super::regions::{Backing, Kind, Regions, widen};
+use super::reservation::Reservation;
+use crate::core::os::reserve::{self, Need};
+use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE};
+use rustix::mm::{MapFlags, ProtFlags};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+/// A cage with more regions than this is the first to be refused when the process runs short of mappings.
+const MODEST_REGIONS: usize = 64;
+
+/// How much a cage may have.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub charged: u64,
+    pub regions: usize,
+    /// Whether the host needs some of the process's mappings for itself.
+    pub leaves_reserve: bool,
+}
+
+/// How moving pages failed.
+pub(crate) enum Relocation {
+    /// Nothing has changed.
+    Refused(Errno),
+    /// Some of the content is gone, so the guest must not go on.
+    Lost(Errno),
+}
+
+/// The changeable pages of a cage. It dereferences to their record.
+pub(crate) struct Pages {
+    reservation: Arc<Reservation>,
+    bounds: Range<u64>,
+    regions: Regions,
+    pub limits: Limits,
+    /// Whether files that others can write may be mapped. In a sandbox, they may only while it is threaded.
+    pub(in crate::core) may_share: bool,
+}
+
+impl std::ops::Deref for Pages {
+    type Target = Regions;
+
+    fn deref(&self) -> &Regions {
+        &self.regions
+    }
+}
+
+impl Pages {
+    /// Manages the interior of `reservation` from the offset `floor` up.
+    pub(super) fn new(reservation: Arc<Reservation>, floor: u64, limits: Limits) -> Self {
+        let bounds = floor..reservation.interior().end;
+        Self { bounds, reservation, regions: Regions::default(), limits, may_share: false }
+    }
+
+    /// The offsets that this table manages.
+    pub fn bounds(&self) -> Range<u64> {
+        self.bounds.clone()
+    }
+
+    /// Whether `range` is within bounds and unused.
+    pub fn is_free(&self, range: Range<u64>) -> bool {
+        self.check(&range).is_ok() && self.within(range).next().is_none()
+    }
+
+    /// The highest unused run of `size` bytes.
+    pub fn find_free(&self, size: u64) -> Result<Range<u64>, Errno> {
+        let mut top = self.bounds.end;
+        for (region, _) in self.within(self.bounds()).rev() {
+            if top - region.end >= size {
+                break;
+            }
+            top = region.start;
+        }
+        if top - self.bounds.start >= size { Ok(top - size..top) } else { Err(Errno::NOMEM) }
+    }
+
+    /// Puts zeroed pages in place of whatever is in `range`.
+    pub fn map(&mut self, range: Range<u64>, kind: Kind) -> Result<(), Errno> {
+        self.admit(&range, kind, &(0..0))?;
+        self.put_zeros(range, kind)
+    }
+
+    /// Puts part of a file in place of whatever is in `range`. A snapshot's file must be sealed.
+    pub fn map_file(&mut self, range: Range<u64>, kind: Kind, file: (BorrowedFd, u64)) -> Result<(), Errno> {
+        self.admit(&range, kind, &(0..0))?;
+        let sharing = match kind.backing {
+            Backing::Shared if self.may_share => MapFlags::SHARED,
+            Backing::Snapshot => MapFlags::PRIVATE | MapFlags::NORESERVE,
+            _ => return Err(Errno::PERM),
+        };
+        self.clear(range.clone())?;
+        self.reservation.map_file(range.clone(), kind.protection, sharing, file)?;
+        self.regions.record(range, Some(kind));
+        Ok(())
+    }
+
+    /// Makes `range` unused.
+    pub fn unmap(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        self.check(&range)?;
+        if self.within(range.clone()).next().is_none() {
+            return Ok(());
+        }
+        match self.covers(range.start - 1..range.end + 1, |_| true) {
+            true => self.admit(&range, Kind::EMPTY, &(0..0))?,
+            false => self.take_mappings(Need::Freeing)?,
+        }
+        self.clear(range)
+    }
+
+    /// Changes the protection of `range`, all of which must be in use.
+    pub fn protect(&mut self, range: Range<u64>, protection: ProtFlags) -> Result<(), Errno> {
+        for (part, old) in self.parts(range)?.into_iter().filter(|(_, kind)| kind.protection != protection) {
+            let kind = Kind { protection, charged: true, ..old };
+            self.admit(&part, kind, &(0..0))?;
+            let protected = self.reservation.protect(part.clone(), protection);
+            self.record_outcome(part, Some(kind), protected)?;
+        }
+        Ok(())
+    }
+
+    /// Zeroes the anonymous pages of `range`, all of which must be in use, and frees their memory. Those that are
+    /// inaccessible cannot fill again unasked, so they are no longer charged.
+    pub fn discard(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        for (part, kind) in self.parts(range)? {
+            match kind.backing {
+                Backing::Copy | Backing::Shared => {}
+                _ if kind.protection == NO_ACCESS => self.map(part, Kind::EMPTY)?,
+                Backing::Zeros => self.reservation.discard(part)?,
+                Backing::Snapshot => self.map(part, Kind { backing: Backing::Zeros, ..kind })?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the pages of `range` back as they were first mapped: zeros, or those of their snapshot.
+    pub fn revert(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        self.check(&range)?;
+        self.reservation.discard(range)
+    }
+
+    /// Keeps a touch of `range` from making 2 MiB resident, where huge pages are the default.
+    pub fn avoid_huge_pages(&mut self, range: Range<u64>) {
+        if self.check(&range).is_ok() {
+            self.reservation.avoid_huge_pages(range);
+        }
+    }
+
+    /// Moves the writable pages of `old` to the start of the unused `new`, and frees `old`. Only the growth is charged.
+    ///
+    /// `copy` gets each part that the kernel cannot move, with the offset where it belongs.
+    pub fn relocate(
+        &mut self,
+        old: Range<u64>,
+        new: Range<u64>,
+        mut copy: impl FnMut(Range<u64>, u64) -> Result<(), Errno>,
+    ) -> Result<(), Relocation> {
+        /// Less than this is copied sooner than it is moved.
+        const SMALL: u64 = 16 * PAGE;
+        let (kind, mut parts) = (Kind::zeros(READ_WRITE), self.parts(old.clone()).map_err(Relocation::Refused)?);
+        let is_writable = parts.iter().all(|(_, part)| part.protection == READ_WRITE);
+        if !is_writable || !self.is_free(new.clone()) || new.end - new.start < old.end - old.start {
+            return Err(Relocation::Refused(Errno::INVAL));
+        }
+        self.admit(&new, kind, &old).and_then(|()| self.put_zeros(new.clone(), kind)).map_err(Relocation::Refused)?;
+        let mut transfer = || {
+            while let Some((part, part_kind)) = parts.pop() {
+                let to = new.start + (part.start - old.start);
+                self.take_mappings(Need::Freeing)?;
+                if part.end - part.start <= SMALL || part_kind != kind {
+                    copy(part, to)?;
+                } else if !self.reservation.move_pages(part.clone(), to)? {
+                    // It spans several of the kernel's mappings, and halving finds where they meet.
+                    let middle = part.start.midpoint(part.end) / PAGE * PAGE;
+                    parts.extend([(part.start..middle, kind), (middle..part.end, kind)]);
+                }
+            }
+            Ok(())
+        };
+        transfer().map_err(Relocation::Lost)?;
+        // The data has arrived, so this succeeds even if the old pages must stay.
+        let _ = self.clear(old);
+        Ok(())
+    }
+
+    fn put_zeros(&mut self, range: Range<u64>, kind: Kind) -> Result<(), Errno> {
+        self.clear(range.clone())?;
+        let protected = match kind.protection {
+            NO_ACCESS => Ok(()),
+            protection => self.reservation.protect(range.clone(), protection),
+        };
+        self.regions.record(range.clone(), Some(kind));
+        protected.inspect_err(|_| _ = self.clear(range))
+    }
+
+    /// Makes `range` unused. The kernel frees a page table only if all that it describes is replaced at once, so the
+    /// pages around `range` that hold nothing are replaced too.
+    fn clear(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        let holds = |(_, kind): &(Range<u64>, Kind)| *kind != Kind::EMPTY;
+        let (span, before) = (widen(&range), self.count());
+        let mut released = Ok(());
+        if self.within(range.clone()).any(|part| holds(&part)) {
+            let start = self.within(span.start..range.start).rfind(holds).map_or(span.start, |(part, _)| part.end);
+            let end = self.within(range.end..span.end).find(holds).map_or(span.end, |(part, _)| part.start);
+            released = self.reservation.release(start.max(self.bounds.start)..end.min(self.bounds.end));
+        }
+        self.record_outcome(range, None, released)?;
+        if before > self.count() + MODEST_REGIONS {
+            reserve::note_freed_mappings();
+        }
+        Ok(())
+    }
+
+    /// Records a change. If the kernel refused, it may have changed some pages. Those then claim no access, but count.
+    fn record_outcome(
+        &mut self,
+        range: Range<u64>,
+        kind: Option<Kind>,
+        outcome: Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        match outcome {
+            Ok(()) => self.regions.record(range, kind),
+            Err(_) => Vec::from_iter(self.within(range)).into_iter().for_each(|(part, old)| {
+                self.regions.record(part, Some(Kind { protection: NO_ACCESS, charged: true, ..old }));
+            }),
+        }
+        outcome
+    }
+
+    /// The regions of `range`, if all of it is in use.
+    fn parts(&self, range: Range<u64>) -> Result<Vec<(Range<u64>, Kind)>, Errno> {
+        self.check(&range)?;
+        if self.covers(range.clone(), |_| true) { Ok(self.within(range).collect()) } else { Err(Errno::NOMEM) }
+    }
+
+    fn check(&self, range: &Range<u64>) -> Result<(), Errno> {
+        if range.is_empty() || !(range.start | range.end).is_multiple_of(PAGE) {
+            Err(Errno::INVAL)
+        } else if range.start < self.bounds.start || range.end > self.bounds.end {
+            Err(Errno::PERM)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Checks that the limits allow `range` to become of this `kind`, if `freed` is given back for it.
+    fn admit(&self, range: &Range<u64>, kind: Kind, freed: &Range<u64>) -> Result<(), Errno> {
+        self.check(range)?;
+        if !READ_WRITE.contains(kind.protection) {
+            return Err(Errno::PERM);
+        }
+        let is_too_much = kind.charged && self.charged_after(range, freed) > self.limits.charged.max(self.charged());
+        if is_too_much || self.count() >= self.limits.regions {
+            return Err(Errno::NOMEM);
+        }
+        self.take_mappings(if self.count() > MODEST_REGIONS { Need::Greedy } else { Need::Modest })
+    }
+
+    /// A change can cut one of the kernel's mappings at each of its ends.
+    fn take_mappings(&self, need: Need) -> Result<(), Errno> {
+        if self.limits.leaves_reserve { reserve::take_mappings(2, need) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,97 @@
+//! Bytes that can never change, for sandboxes to map.
+
+use super::fd::Fd;
+use super::reserve;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Resource, getrlimit};
+use std::borrow::Cow;
+use std::ffi::CStr;
+use std::ops::Range;
+
+/// Bytes that can never change.
+pub(crate) enum Sealed {
+    /// An in-memory file, whose pages all sandboxes share.
+    File(Fd),
+    /// The runtime's own memory, which each sandbox copies.
+    Memory(Vec<u8>),
+}
+
+impl Sealed {
+    /// Holds `parts` end to end, in a file if the process can spare one.
+    pub fn new(name: &CStr, parts: &[&[u8]]) -> Self {
+        let offset = |index: usize| parts[..index].iter().map(|part| part.len() as u64).sum();
+        let placed: Vec<_> = parts.iter().enumerate().map(|(index, &part)| (offset(index), part)).collect();
+        file(name, &placed).map_or_else(|| Self::Memory(parts.concat()), Self::File)
+    }
+
+    /// The bytes in `range`, which lies within them.
+    pub fn read(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>, Errno> {
+        match self {
+            Self::Memory(bytes) => Ok(bytes[range].into()),
+            Self::File(file) => {
+                let (mut bytes, mut done) = (vec![0; range.len()], 0);
+                while done < bytes.len() {
+                    match retry_on_intr(|| rustix::io::pread(file, &mut bytes[done..], (range.start + done) as u64))? {
+                        0 => return Err(Errno::IO),
+                        count => done += count,
+                    }
+                }
+                Ok(bytes.into())
+            }
+        }
+    }
+}
+
+/// A sealed in-memory file with each of `parts` at its offset, in order. There is none if it would take a descriptor that
+/// the host may need, or pass `ulimit -f`.
+pub(crate) fn file(name: &CStr, parts: &[(u64, &[u8])]) -> Option<Fd> {
+    let size = parts.last().map_or(0, |(offset, part)| offset + part.len() as u64);
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < size) {
+        return None;
+    }
+    let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+        .ok()
+        .map(Fd::from)
+        .filter(is_worth_keeping)?;
+    for (mut offset, mut rest) in parts.iter().copied() {
+        while !rest.is_empty() {
+            let count = retry_on_intr(|| rustix::io::pwrite(&file, rest, offset)).ok()?;
+            (offset, rest) = (offset + count as u64, &rest[count..]);
+        }
+    }
+    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL).ok()?;
+    Some(file)
+}
+
+/// Whether the process can spare `file`, which only saves time or memory.
+pub(crate) fn is_worth_keeping(file: &Fd) -> bool {
+    reserve::is_within(file, 2)
+}
+
+/// A read-only mapping of a file, which only a debugger reads.
+#[cfg(feature = "diagnostics")]
+pub(crate) struct Exhibit(Range<u64>);
+
+#[cfg(feature = "diagnostics")]
+impl Exhibit {
+    pub fn new(file: &Fd) -> Option<Self> {
+        let (size, flags) = (rustix::fs::fstat(file).ok()?.st_size as u64, rustix::mm::MapFlags::PRIVATE);
+        // SAFETY: the kernel chooses the address.
+        let start = unsafe { rustix::mm::mmap(std::ptr::null_mut(), size as usize, super::READ, flags, file, 0) };
+        start.ok().map(|start| Self(start as u64..start as u64 + size))
+    }
+
+    /// Where the file lies.
+    pub fn addresses(&self) -> Range<u64> {
+        self.0.clone()
+    }
+}
+
+#[cfg(feature = "diagnostics")]
+impl Drop for Exhibit {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own.
+        let _ = unsafe { rustix::mm::munmap(self.0.start as *mut _, (self.0.end - self.0.start) as usize) };
+    }
+}

@@ -1,0 +1,194 @@
+//! Making, starting and resetting guest threads.
+
+use super::exits::{dispatch, serve};
+use super::hosted::{Host, Hosted, Imports};
+use super::layout::{Sandbox, mapping_failed};
+use super::thread::{Ending, Parked, Thread};
+use super::waiting::{Pause, Waiting};
+use crate::core::crossing::slots::{RESUME_SPRINGBOARD, RETURN_SLOT, X87_WIPER};
+use crate::core::crossing::{self, Attention, Context, Position, Registers};
+use crate::core::os::reserve::{self, Need};
+use crate::core::os::{address_of, fork};
+use crate::core::{code::Form, memory::Backing};
+use crate::error::{Error, Result, TrapKind};
+use halite_verifier::Target;
+use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+/// A guest thread that is not running. It dereferences to [`Waiting`].
+pub(crate) struct Owned<H: Host>(Pause<H>);
+
+// SAFETY: a thread that is not running has no tie to any host thread, and all that it shares with others is `Sync`.
+unsafe impl<H: Host> Send for Owned<H> {}
+
+impl<H: Host> Owned<H> {
+    /// The first thread of a new `sandbox`.
+    pub fn first(sandbox: Sandbox, imports: Arc<Imports<H>>, host: H) -> Result<Self> {
+        Self::new(sandbox.into(), imports, Parked::NEW, false, host)
+    }
+
+    /// Another thread beside `other`, whose sandbox becomes threaded. One that `is_worker` is for [`Self::spawn`].
+    pub fn beside(other: &Thread, imports: Arc<Imports<H>>, parked: Parked, is_worker: bool, host: H) -> Result<Self> {
+        other.become_threaded()?;
+        Self::new(other.sandbox.clone(), imports, parked, is_worker, host)
+    }
+
+    fn new(sandbox: Arc<Sandbox>, imports: Arc<Imports<H>>, parked: Parked, is_worker: bool, host: H) -> Result<Self> {
+        let (base, target) = (sandbox.memory.base(), sandbox.code.target);
+        let calls_by_jump = sandbox.lone_form == Form::Jumping;
+        let attention = if sandbox.is_threaded() { Attention::THREADED } else { 0 };
+        let context = Context {
+            status: sandbox.control.add_thread(attention, is_worker)?,
+            origin: crossing::origin(target, base),
+            call_springboard: base + u64::from(crossing::call_springboard(target, calls_by_jump)),
+            resume_springboard: base + u64::from(RESUME_SPRINGBOARD),
+            x87_wiper: base + u64::from(X87_WIPER),
+            imports: address_of(&*imports.callees),
+            // Only `dispatch` knows how to return to 32-bit code.
+            import_count: if target == Target::Nacl32 { 0 } else { imports.callees.len() as u32 },
+            touches: sandbox.code.touches,
+            target,
+            floats: Cell::new(parked.floats),
+            outer_start: Cell::new(u64::MAX),
+            outer_end: Cell::new(0),
+            dispatch: dispatch::<H>,
+            serve: serve::<H>,
+            cached_indices: std::array::from_fn(|way| Cell::new(way as u32 + 1)),
+            cached: Default::default(),
+            addresses: base..base + sandbox.memory.size(),
+            is_serving: Cell::new(false),
+            host_mask: Cell::new(0),
+            interruption: Cell::new(None),
+            registers: Default::default(),
+        };
+        let thread = Thread {
+            context,
+            text_size: sandbox.code.text_size(),
+            calls_by_jump,
+            home: Cell::new(parked.home),
+            pointer: Cell::new(parked.pointer),
+            position: Cell::new(None),
+            ending: Cell::new(Ending::Never),
+            depth: Cell::new(0),
+            has_reported: Cell::new(false),
+            generation: Cell::new(fork::generation()),
+            sandbox,
+        };
+        let hosted = NonNull::from(Box::leak(Box::new(Hosted { thread, host, imports, cache: Default::default() })));
+        hosted.expose_provenance();
+        Ok(Self(Pause { hosted, outer: None }))
+    }
+
+    /// Runs the guest from `registers` until it ends as `ending` allows, or is stopped, and says how it ended.
+    ///
+    /// The timeout covers `then` too, which runs after the guest.
+    pub fn run(&mut self, mut registers: Registers, ending: Ending, then: impl FnOnce(&Thread)) -> Result<Ending> {
+        let (hosted, thread) = (self.hosted(), self.thread());
+        if thread.target() == Target::Nacl64 {
+            // The verifier takes these two to be in the sandbox at all times.
+            let base = thread.memory().base();
+            (registers.r12_to_r15[3], registers.rbp) = (base, base + u64::from(registers.rbp as u32));
+        }
+        thread.ending.set(ending);
+        let run = || {
+            // SAFETY: `self` is exclusive, so the thread is not running, and `activate` establishes the conditions.
+            let entered = hosted.activate(|host| unsafe {
+                thread.context.registers.get().write(registers);
+                crossing::resume(host, &thread.context);
+            });
+            if entered.is_ok() && thread.ending.get() == ending && !thread.is_stopped() {
+                // It jumped to the return slot, though nothing had called it.
+                thread.trap(TrapKind::Protection, Position::new(RETURN_SLOT.into(), 0, 0));
+            }
+            entered.map(|()| then(thread))
+        };
+        thread.sandbox.control.timed(&thread.context.status, run)??;
+        Ok(thread.ending.get())
+    }
+
+    /// Runs the guest from `registers` on a host thread of its own, which keeps `permit` while it lives.
+    pub fn spawn(mut self, registers: Registers, permit: impl Send + 'static) -> Result<()> {
+        // A stack and a signal stack, each with a guard, and what the allocator maps for a thread.
+        if self.thread().memory().pages().limits.leaves_reserve {
+            reserve::take_mappings(6, Need::Thread).map_err(reserve::explain("start a thread"))?;
+        }
+        let (control, status) = (self.thread().sandbox.control.clone(), self.thread().context.status.clone());
+        control.start_worker(c"halite-guest", status, move || {
+            // SAFETY: this host thread has inherited a guest's x87 state, and no value of Rust's is in that unit.
+            unsafe { std::arch::asm!("fninit", clobber_abi("C")) };
+            if let Err(error) = self.run(registers, Ending::AwaitsExit, |_| {}) {
+                self.thread().fail(error);
+            }
+            drop((self, permit));
+        })
+    }
+
+    /// Makes this the sandbox's only thread, and its code that for one thread. It stays stopped until [`Self::revive`].
+    ///
+    /// Fails if the sandbox has another thread that the host calls.
+    pub fn isolate(&mut self) -> Result<()> {
+        let (thread, sandbox) = (self.thread(), &self.thread().sandbox);
+        if thread.is_threaded() {
+            sandbox.control.join_workers(true);
+            if !sandbox.control.is_alone() {
+                return Err(Error::Usage("an instance cannot be reset from one of its own threads"));
+            }
+        }
+        // Until it is whole again, the sandbox must not run, even if a destructor of the host's panics.
+        thread.has_reported.set(true);
+        thread.context.status.raise(Attention::STOPPED);
+        if thread.is_threaded() {
+            let mut pages = sandbox.memory.pages();
+            let shared =
+                Vec::from_iter(pages.within(pages.bounds()).filter(|(_, kind)| kind.backing == Backing::Shared));
+            shared.into_iter().try_for_each(|(range, _)| pages.unmap(range)).map_err(mapping_failed)?;
+            drop(pages);
+            sandbox.map_text(sandbox.lone_form)?;
+            thread.context.status.lower(Attention::THREADED);
+        }
+        Ok(())
+    }
+
+    /// Forgets everything since the thread was `parked`, and lets the sandbox run again. It must not be threaded.
+    pub fn revive(&mut self, parked: Parked) -> Result<()> {
+        let thread = self.thread();
+        if thread.is_threaded() {
+            return Err(Error::Poisoned);
+        }
+        thread.set_pointer(parked.pointer)?;
+        thread.home.set(parked.home);
+        thread.context.floats.set(parked.floats);
+        thread.ending.set(Ending::Never);
+        thread.position.set(None);
+        thread.has_reported.set(false);
+        thread.generation.set(fork::generation());
+        let _dropped_after_the_lock = thread.sandbox.control.revive();
+        Ok(())
+    }
+}
+
+impl<H: Host> std::ops::Deref for Owned<H> {
+    type Target = Waiting<H>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Waiting<H> {
+        // SAFETY: `self` keeps the thread alive, and is the only way to it.
+        unsafe { Waiting::from_ref(&self.0) }
+    }
+}
+
+impl<H: Host> std::ops::DerefMut for Owned<H> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Waiting<H> {
+        // SAFETY: as in `deref`.
+        unsafe { Waiting::from_mut(&mut self.0) }
+    }
+}
+
+impl<H: Host> Drop for Owned<H> {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from a box, which only this frees.
+        drop(unsafe { Box::from_raw(self.0.hosted.as_ptr()) });
+    }
+}

@@ -1,0 +1,108 @@
+//! Exclusive use of a guest thread that is not running.
+
+use super::hosted::{Host, Hosted, Outer};
+use super::thread::Thread;
+use crate::core::crossing::{Arguments, Cdecl, Returned};
+use crate::core::os::{READ, READ_WRITE};
+use crate::error::{Error, Result};
+use rustix::mm::ProtFlags;
+use std::ptr::NonNull;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A guest thread, and where it waits if it is in a call to the host.
+pub(super) struct Pause<H> {
+    pub hosted: NonNull<Hosted<H>>,
+    pub outer: Option<Outer>,
+}
+
+/// A guest thread that is waiting for the host: between calls, or in a call to a host function.
+///
+/// Running the guest takes `&mut Waiting`, so nothing can borrow its memory meanwhile. That is what makes returns by
+/// `ret` and views safe, as long as the layers above reach the memory of a sandbox that is not threaded through this
+/// alone. The type is unsized so that two cannot be swapped.
+#[repr(transparent)]
+pub(crate) struct Waiting<H>([Pause<H>]);
+
+impl<H: Host> Waiting<H> {
+    /// # Safety
+    ///
+    /// The thread stays valid, and nothing else uses it, while `pause` is borrowed.
+    #[inline(always)]
+    pub(super) unsafe fn from_ref(pause: &Pause<H>) -> &Self {
+        // SAFETY: the type is transparent.
+        unsafe { &*(std::ptr::from_ref(std::slice::from_ref(pause)) as *const Self) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::from_ref`].
+    #[inline(always)]
+    pub(super) unsafe fn from_mut(pause: &mut Pause<H>) -> &mut Self {
+        // SAFETY: the type is transparent.
+        unsafe { &mut *(std::ptr::from_mut(std::slice::from_mut(pause)) as *mut Self) }
+    }
+
+    #[inline(always)]
+    fn pause(&self) -> &Pause<H> {
+        // SAFETY: both constructors make a slice of one.
+        unsafe { self.0.get_unchecked(0) }
+    }
+
+    #[inline(always)]
+    pub(super) fn hosted(&self) -> &Hosted<H> {
+        // SAFETY: the constructors' caller promised it.
+        unsafe { self.pause().hosted.as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn thread(&self) -> &Thread {
+        &self.hosted().thread
+    }
+
+    /// What the layers above keep for the thread.
+    #[inline(always)]
+    pub fn host(&self) -> &H {
+        &self.hosted().host
+    }
+
+    /// Calls the function at `target`, with these arguments in registers and on the `stack`. Any target is safe.
+    #[inline(always)]
+    pub fn call(&mut self, target: u32, arguments: Arguments, stack: &[u8]) -> Result<Returned> {
+        // SAFETY: `self` is borrowed exclusively.
+        unsafe { self.hosted().call(self.pause().outer, target, arguments, stack) }
+    }
+
+    /// Like [`Self::call`], for a `nacl32` guest. The `result` is left where a 64-bit guest would have put it.
+    pub fn call_cdecl(&mut self, target: u32, stack: &[u8], result: Cdecl) -> Result<Returned> {
+        #[cfg(feature = "nacl")]
+        let return_slot = Some(crate::core::crossing::nacl::return_slot(result));
+        #[cfg(not(feature = "nacl"))]
+        let return_slot = None;
+        // SAFETY: `self` is borrowed exclusively.
+        let returned = unsafe {
+            self.hosted().call_slowly(self.pause().outer, target, &Arguments::default(), stack, return_slot)
+        }?;
+        let [eax, edx] = returned.integers.map(|register| u64::from(register as u32));
+        let bits = result.extend(edx << 32 | eax);
+        Ok(Returned { integers: [bits, edx], floats: [bits, 0] })
+    }
+
+    /// Borrows elements in place. This fails in a threaded sandbox, where they could change.
+    pub fn view<T: FromBytes + Immutable>(&mut self, offset: u64, count: usize) -> Result<&[T]> {
+        // SAFETY: `self` is the only way to the memory, and is borrowed for as long as the view.
+        Ok(unsafe { &*self.elements(offset, count, READ)? })
+    }
+
+    /// Like [`Self::view`], to change the elements.
+    pub fn view_mut<T: FromBytes + IntoBytes>(&mut self, offset: u64, count: usize) -> Result<&mut [T]> {
+        // SAFETY: as in `view`.
+        Ok(unsafe { &mut *self.elements(offset, count, READ_WRITE)? })
+    }
+
+    fn elements<T>(&self, offset: u64, count: usize, protection: ProtFlags) -> Result<*mut [T]> {
+        match self.thread().is_threaded() {
+            true => Err(Error::Usage("a threaded instance has no views; copy instead")),
+            false => self.thread().memory().elements(offset, count, protection),
+        }
+    }
+}

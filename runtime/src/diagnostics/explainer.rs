@@ -1,0 +1,61 @@
+//! The diagnostics of one module, as the core asks for them.
+
+use super::debugger::DebugEntry;
+use super::profiler;
+use super::source::{Source, cached};
+use super::symbols::Symbols;
+use super::unwind::Sections;
+use crate::core::code::Observer;
+use crate::core::crossing::Position;
+use crate::core::memory::Memory;
+use crate::error::{Explain, Frame, TrapSite};
+use halite_verifier::Target;
+use std::sync::{Arc, OnceLock};
+
+/// Answers questions about a module's addresses.
+pub(crate) struct Explainer {
+    target: Target,
+    symbols: Arc<Symbols>,
+    unwind_data: OnceLock<Option<Sections>>,
+    is_profiled: bool,
+}
+
+impl Explainer {
+    pub fn new(source: Source, target: Target) -> Self {
+        let symbols = Arc::new(Symbols::new(source));
+        Self { target, symbols, unwind_data: OnceLock::new(), is_profiled: profiler::prepare() }
+    }
+}
+
+impl Explain for Explainer {
+    fn function(&self, address: u32) -> Option<String> {
+        self.symbols.function(address)
+    }
+
+    fn trap_site(&self, address: u32) -> Option<TrapSite> {
+        self.symbols.trap_site(address)
+    }
+
+    fn frames(&self, addresses: &[u32]) -> Vec<Frame> {
+        self.symbols.frames(addresses)
+    }
+}
+
+impl Observer for Explainer {
+    fn unwind(&self, start: Position, memory: &Memory, word_size: u32) -> Vec<u32> {
+        let sections = cached(&self.unwind_data, || self.symbols.find_unwind_data());
+        memory.batch(|| self.symbols.unwind(sections.as_ref(), start, memory, word_size))
+    }
+
+    fn is_profiled(&self) -> bool {
+        self.is_profiled
+    }
+
+    fn announce(&self, base: u64) -> Option<Box<dyn Send>> {
+        if self.is_profiled {
+            profiler::announce(&self.symbols, base);
+        }
+        // The module's symbols and debug data describe this base alone.
+        (base == 0 && self.target == Target::X86_64).then(|| Box::new(DebugEntry::new(self.symbols.clone())) as _)
+    }
+}

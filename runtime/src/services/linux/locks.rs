@@ -1,0 +1,83 @@
+//! File locks.
+//!
+//! POSIX locks belong to a process, so sandboxes in one host would not exclude each other. Each
+//! sandbox therefore takes its locks on a file through one open file description of its own, the *holder*. As in
+//! POSIX, all its descriptors for the file share them, closing any one releases them, and a child of `fork` has none.
+
+use crate::core::memory::{RangeLock, lock_range};
+use crate::services::call::{Call, Reply, fail, refusal, refuse};
+use crate::services::state::OpenFile;
+use rustix::fs::{self, FlockOperation, Mode, OFlags};
+use std::ffi::c_int;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+impl Call<'_> {
+    pub(super) fn flock(&self, fd: u64, operation: c_int) -> Reply {
+        use FlockOperation::*;
+        let file = self.lockable(fd)?;
+        let all =
+            [LockShared, LockExclusive, Unlock, NonBlockingLockShared, NonBlockingLockExclusive, NonBlockingUnlock];
+        let Some(operation) = all.into_iter().find(|&each| each as c_int == operation) else {
+            return fail(libc::EINVAL);
+        };
+        file.note_lock();
+        self.command(|| fs::flock(&file, operation))
+    }
+
+    /// The locking operations of `fcntl`.
+    pub(super) fn lock_range(&self, fd: u64, operation: c_int, argument: u64) -> Reply {
+        let (file, mut request) = (self.lockable(fd)?, self.load::<RangeLock>(argument)?);
+        let (holder, operation) = match operation {
+            libc::F_GETLK => (self.holder(&file)?, libc::F_OFD_GETLK),
+            libc::F_SETLK => (self.holder(&file)?, libc::F_OFD_SETLK),
+            libc::F_SETLKW => (self.holder(&file)?, libc::F_OFD_SETLKW),
+            _ => (file.clone(), operation),
+        };
+        if request.whence == libc::SEEK_CUR as i16 {
+            let position = fs::tell(&file)? as i64;
+            (request.whence, request.start) = (libc::SEEK_SET as i16, request.start.saturating_add(position));
+        }
+        request.process = 0;
+        holder.note_lock();
+        self.kernel(|| lock_range(holder.as_fd(), operation, &mut request))?;
+        if operation == libc::F_OFD_GETLK { self.store(argument, &request) } else { Ok(0) }
+    }
+
+    /// Releases the sandbox's POSIX locks on a file, one of whose descriptors has been closed.
+    pub(super) fn release_locks(&self, file: &OpenFile) -> Reply {
+        if let Ok(status) = fs::fstat(file) {
+            let _dropped_after_the_lock =
+                self.process.mutable.lock().lock_holders.remove(&(status.st_dev, status.st_ino));
+        }
+        Ok(0)
+    }
+
+    fn holder(&self, file: &Arc<OpenFile>) -> Reply<Arc<OpenFile>> {
+        let key = fs::fstat(file).map(|status| (status.st_dev, status.st_ino))?;
+        let is_own = |holder: &Arc<OpenFile>| !holder.has_inherited_locks();
+        if let Some(holder) = self.process.mutable.lock().lock_holders.get(&key).cloned().filter(is_own) {
+            return Ok(holder);
+        }
+        // A later descriptor may need a lock that this one's mode does not allow.
+        let mode = if file.is_writable() { OFlags::RDWR } else { OFlags::RDONLY };
+        let flags = mode | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let new =
+            match fs::openat(fs::CWD, file.alias(), flags, Mode::empty()).map(|holder| OpenFile::new(holder, None)) {
+                Ok(holder) => self.charge().and_then(|charge| self.keep(holder, charge)),
+                Err(_) => Ok(file.clone()),
+            };
+        let new =
+            new.map_err(|_| refusal(libc::ENOLCK, "a locked file takes a second descriptor, and none is left"))?;
+        let holders = &mut self.process.mutable.lock().lock_holders;
+        let holder = holders.get(&key).cloned().filter(is_own).unwrap_or_else(|| new.clone());
+        holders.insert(key, holder.clone());
+        Ok(holder)
+    }
+
+    /// A lock on a descriptor that the host granted would outlive the guest.
+    fn lockable(&self, fd: u64) -> Reply<Arc<OpenFile>> {
+        let file = self.file(fd)?;
+        if file.origin.is_some() { Ok(file) } else { refuse(libc::ENOLCK, "a guest locks only files that it opened") }
+    }
+}

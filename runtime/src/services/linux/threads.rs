@@ -1,0 +1,142 @@
+//! Making, ending and synchronising guest threads. Each runs on a host thread of its own.
+
+use crate::core::crossing::Registers;
+use crate::core::memory::Backing;
+use crate::core::os::Errno;
+use crate::core::sandbox::Parked;
+use crate::services::call::{Call, Reply, fail, refuse};
+use crate::services::state::TaskState;
+use libc::*;
+
+const ARCH_SET_FS: c_int = 0x1002;
+const ARCH_GET_FS: c_int = 0x1003;
+
+impl Call<'_> {
+    pub(super) fn change_thread(&self, change: impl FnOnce(&mut TaskState)) {
+        let mut state = self.task.state();
+        change(&mut state);
+        self.task.state.set(state);
+    }
+
+    /// Gives up returns by `ret`, and all else that takes one thread for granted.
+    pub(super) fn become_threaded(&self) -> Reply<()> {
+        self.task.forget_file();
+        Ok(self.thread.become_threaded()?)
+    }
+
+    pub(super) fn clone_thread(&self, flags: u64, stack: u64, ids: [u64; 2], pointer: u64) -> Reply {
+        const REQUIRED: c_int = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
+        const OPTIONAL: c_int = CLONE_SYSVSEM
+            | CLONE_SETTLS
+            | CLONE_PARENT_SETTID
+            | CLONE_CHILD_SETTID
+            | CLONE_CHILD_CLEARTID
+            | CLONE_DETACHED;
+        let has = |flag: c_int| flags as c_int & flag != 0;
+        if flags as c_int & !OPTIONAL != REQUIRED || stack == 0 {
+            return refuse(EPERM, "a guest can make threads, but not processes");
+        }
+        let state = TaskState {
+            id: self.admit_thread()?.id,
+            id_address: if has(CLONE_CHILD_CLEARTID) { ids[1] } else { 0 },
+            pending: 0,
+            ..self.task.state()
+        };
+        for (flag, address) in [CLONE_PARENT_SETTID, CLONE_CHILD_SETTID].into_iter().zip(ids) {
+            if has(flag) {
+                self.store(address, &state.id)?;
+            }
+        }
+        let pointer = if has(CLONE_SETTLS) { pointer as u32 } else { self.thread.parked().pointer };
+        self.start_thread(state, pointer, Registers { rax: 0, rsp: stack, ..*self.registers })
+    }
+
+    /// Gets the sandbox ready for one more thread, and returns that thread's first state.
+    pub(in crate::services) fn admit_thread(&self) -> Reply<TaskState> {
+        if !self.thread.sandbox.control.has_room() {
+            return refuse(EAGAIN, "the limit on threads was reached");
+        }
+        self.become_threaded().map(|()| TaskState::new())
+    }
+
+    /// Starts a thread that [`Self::admit_thread`] has allowed, with this thread's floating-point controls. Returns its id.
+    pub(in crate::services) fn start_thread(&self, state: TaskState, pointer: u32, registers: Registers) -> Reply {
+        let parked = Parked { home: registers.rsp as u32, pointer, ..self.thread.parked() };
+        self.spawner.spawn(self.thread, parked, state, registers)?;
+        Ok(state.id.into())
+    }
+
+    pub(in crate::services) fn exit_thread(&self, status: c_int) -> Reply {
+        if !self.thread.exit(status & 0xff) {
+            return self.exit(status);
+        }
+        let address = self.task.state().id_address;
+        if address != 0 && self.store(address, &0_u32).is_ok() {
+            self.futex(address, FUTEX_WAKE, [1, 0, 0, 0])?;
+        }
+        Ok(0)
+    }
+
+    /// Only a futex in a shared mapping is shared. Otherwise sandboxes could meet on the pages of their module.
+    #[inline(always)]
+    pub(in crate::services) fn futex(&self, address: u64, operation: c_int, rest: [u64; 4]) -> Reply {
+        let is_shared = |word: u64| {
+            let word = word..word.saturating_add(4);
+            !word.is_empty() && self.memory().pages().covers(word, |kind| kind.backing == Backing::Shared)
+        };
+        let has_two = matches!(operation & FUTEX_CMD_MASK, FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP);
+        let may_share = operation & FUTEX_PRIVATE_FLAG == 0 && is_shared(address) && (!has_two || is_shared(rest[2]));
+        match self.memory().futex(address, if may_share { operation } else { operation | FUTEX_PRIVATE_FLAG }, rest) {
+            // Repeating it would restart its timeout, and every waiter expects spurious wake-ups.
+            Err(Errno::INTR) => Ok(0),
+            Err(Errno::NOSYS) => refuse(ENOSYS, "the sandbox has no priority-inheriting futexes"),
+            result => Ok(result?),
+        }
+    }
+
+    pub(super) fn arch_prctl(&self, request: c_int, address: u64) -> Reply {
+        match request {
+            ARCH_GET_FS => self.store(address, &u64::from(self.thread.parked().pointer)),
+            ARCH_SET_FS => self.set_thread_pointer(address),
+            _ => refuse(EINVAL, "a guest can only set its thread pointer"),
+        }
+    }
+
+    pub(in crate::services) fn set_thread_pointer(&self, pointer: u64) -> Reply {
+        self.thread.set_pointer(u32::try_from(pointer).or(fail(EPERM))?)?;
+        Ok(0)
+    }
+
+    pub(in crate::services) fn set_id_address(&self, address: u64) -> Reply {
+        self.change_thread(|state| state.id_address = address);
+        Ok(self.task.state().id.into())
+    }
+
+    pub(super) fn prctl(&self, operation: c_int, argument: u64) -> Reply {
+        match operation {
+            PR_GET_NAME => self.store(argument, &self.task.state().name),
+            PR_SET_NAME => {
+                let mut name = [0; 16];
+                for (index, byte) in name[..15].iter_mut().enumerate() {
+                    *byte = self.load(argument.saturating_add(index as u64))?;
+                    if *byte == 0 {
+                        break;
+                    }
+                }
+                self.change_thread(|state| state.name = name);
+                Ok(0)
+            }
+            _ => refuse(EINVAL, "a guest can only name its threads"),
+        }
+    }
+
+    pub(in crate::services) fn yield_processor(&self) -> Reply {
+        rustix::thread::sched_yield();
+        Ok(0)
+    }
+
+    pub(super) fn processor(&self, processor: u64, node: u64) -> Reply {
+        self.store_optional(node, &0_u32)?;
+        self.store_optional(processor, &(rustix::thread::sched_getcpu() as u32))
+    }
+}

@@ -1,0 +1,31 @@
+//! The services: the system calls of Linux and of Native Client, and `cpuid`.
+//!
+//! This layer is safe Rust. No call is passed on as it comes. Each has a handler, and a guest's argument reaches the
+//! kernel only as one of these:
+//! - a range that the core has bounded to the cage;
+//! - a descriptor from the guest's own table;
+//! - a copy, for whatever steers the call: paths, vectors of pointers, sets of descriptors;
+//! - a number or flag that the handler has vetted, or that can only affect the above.
+
+#![forbid(unsafe_code)]
+
+mod call;
+pub(crate) mod cpuid;
+mod linux;
+#[cfg(feature = "nacl")]
+mod nacl;
+mod state;
+mod trace;
+
+pub(crate) use call::{Call, Spawn};
+pub(crate) use state::{DEVICES, Grants, Policy, Process, ProcessState, Task, TaskState, ThreadPermit};
+
+/// Serves the system call, and returns its result.
+#[inline(always)]
+pub(crate) fn serve(call: &Call) -> u64 {
+    #[cfg(feature = "nacl")]
+    if call.thread.target() != halite_verifier::Target::X86_64 {
+        return nacl::serve(call);
+    }
+    linux::serve(call)
+}
