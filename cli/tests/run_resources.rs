@@ -1,0 +1,86 @@
+//! `halite run`: limits that are neither too tight nor too loose, and a working directory that loses no data.
+
+mod common;
+
+use common::{HALITE, Program, Scratch};
+use std::io::Read;
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+static GUEST: LazyLock<Vec<u8>> =
+    LazyLock::new(|| Program::c(include_str!("run/resources.c")).flags("-w").build().scratch.read("program.sbx"));
+
+fn stage() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("guest.sbx", &*GUEST);
+    scratch
+}
+
+#[track_caller]
+fn check(options: &str, case: &str) {
+    assert_eq!(stage().run(&format!("{options} guest.sbx {case}")).succeeded().stdout, "ok\n");
+}
+
+#[test]
+fn buffers_double_by_realloc() {
+    check("", "double_buffers");
+}
+
+#[test]
+fn a_mapping_that_was_made_in_pieces_can_grow() {
+    check("", "remap_patchwork");
+}
+
+#[test]
+fn a_buffer_that_grows_is_charged_once() {
+    check("--max-memory 16M", "grow_near_the_limit");
+}
+
+#[test]
+fn memory_that_is_given_back_is_no_longer_charged() {
+    check("--max-memory 16M", "decommit");
+}
+
+#[test]
+fn memory_that_is_only_protected_is_still_charged() {
+    check("--max-memory 16M", "hoard");
+}
+
+#[test]
+fn select_takes_every_descriptor_in_every_set() {
+    // The kernel refuses to poll more entries than this limit, which is the usual one.
+    assert_eq!(stage().tool(&format!("prlimit --nofile=1024 {HALITE} run guest.sbx wait_for_many")).stdout, "ok\n");
+}
+
+#[test]
+fn a_timeout_holds_when_nobody_reads_the_output() {
+    let scratch = stage();
+    for (arguments, statuses) in [
+        ("guest.sbx flood", &[124][..]),
+        ("--trace guest.sbx flood", &[124]),
+        ("guest.sbx flood_then_trap", &[124, 134]),
+    ] {
+        let (_reader, writer) = std::io::pipe().unwrap();
+        let mut command = scratch.command("timeout", "--signal=KILL 60");
+        command.args([HALITE, "run", "--timeout", "300ms"]).args(arguments.split(' '));
+        let status = command.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
+        assert!(status.code().is_some_and(|code| statuses.contains(&code)), "{arguments}: {status}");
+    }
+}
+
+#[test]
+fn the_working_directory_follows_the_directory() {
+    let program = Program::c(include_str!("run/directories.c")).flags("-w").link("-pthread");
+    assert_eq!(program.run_options("--dir .").compare().stdout.lines().last(), Some("done"));
+}
+
+#[test]
+fn a_working_directory_that_is_moved_out_of_its_grant_leads_nowhere() {
+    let scratch = stage();
+    scratch.write("granted/inner/file", "").write("private/secret", "");
+    let mut command = scratch.command(HALITE, "run --no-second-wall --dir granted guest.sbx be_moved");
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    std::fs::rename(scratch.path("granted/inner"), scratch.path("private/inner")).unwrap();
+    assert_eq!(String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout), "ok\n");
+}
