@@ -1,4 +1,4 @@
-//! Compiles `support/`, the support library of the NaCl targets, for the linker to embed.
+//! Compiles `support/`, the support library of the NaCl targets and the code behind plugins, for the linker to embed.
 
 #[path = "src/target/flags.rs"]
 mod flags;
@@ -16,22 +16,32 @@ const LIBRARY_FLAGS: &str = "-c -O2 -std=gnu11 -Wall -Wextra -ffreestanding -fno
 fn main() -> Result {
     println!("cargo::rerun-if-changed=support");
     let output = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("Cargo sets OUT_DIR")?);
-    let mut sources = Vec::new();
-    for entry in std::env::current_dir()?.join("support").read_dir()? {
-        sources.extend(Some(entry?.path()).filter(|path| path.extension() == Some("c".as_ref())));
-    }
-    sources.sort();
-    for (target, flags) in [("nacl64", flags::NACL64), ("nacl32", flags::NACL32)] {
-        let directory = output.join(target);
+    let support = std::env::current_dir()?.join("support");
+    let [nacl64, nacl32] = [flags::NACL64, flags::NACL32].map(|own| [own, flags::BOTH].concat());
+    for (name, sources, flags) in [
+        ("nacl64", &support, &*nacl64),
+        ("nacl32", &support, &nacl32),
+        ("plugins", &support.join("plugins"), &["-fno-pic", "-U_FORTIFY_SOURCE"]),
+    ] {
+        let directory = output.join(name);
         let _ = std::fs::remove_dir_all(&directory);
         std::fs::create_dir(&directory)?;
-        // The default target does not need GCC, so Halite builds without it. A NaCl link then says what is missing.
-        if let Err(problem) = compile(&sources, flags, &directory) {
-            println!("cargo::warning=there will be no support library for {target}: {problem}");
+        // Most links need none of this, so Halite builds without GCC. A link that does then says what is missing.
+        if let Err(problem) = compile(&c_files(sources)?, flags, &directory) {
+            println!("cargo::warning=there will be no support library for {name}: {problem}");
             ["start.o", "library.a"].iter().try_for_each(|name| std::fs::write(directory.join(name), []))?;
         }
     }
     Ok(())
+}
+
+fn c_files(directory: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in directory.read_dir()? {
+        files.extend(Some(entry?.path()).filter(|path| path.extension() == Some("c".as_ref())));
+    }
+    files.sort();
+    Ok(files)
 }
 
 fn compile(sources: &[PathBuf], target_flags: &[&str], directory: &Path) -> Result {
@@ -40,7 +50,7 @@ fn compile(sources: &[PathBuf], target_flags: &[&str], directory: &Path) -> Resu
         let status = command.current_dir(directory).status().map_err(|cause| format!("cannot run {name}: {cause}"))?;
         if status.success() { Ok(()) } else { Err(format!("{name} failed ({status})").into()) }
     };
-    run(Command::new("gcc").args(LIBRARY_FLAGS.split(' ')).args(target_flags).args(flags::BOTH).args(sources))?;
+    run(Command::new("gcc").args(LIBRARY_FLAGS.split(' ')).args(target_flags).args(sources))?;
     let objects = sources.iter().filter_map(|source| Some(Path::new(source.file_name()?).with_extension("o")));
     run(Command::new("ar").args(["rcsD", "library.a"]).args(objects.filter(|object| object != "start.o")))
 }

@@ -8,6 +8,7 @@ mod ports;
 mod process;
 mod relocated;
 mod schemes;
+mod shared_sweep;
 mod start_up;
 mod statistics;
 mod sweep;
@@ -23,6 +24,7 @@ enum Command {
     StartUp(start_up::Args),
     Toolchain(toolchain::Args),
     Sweep(sweep::Args),
+    SharedSweep(shared_sweep::Args),
     Csmith(csmith::Args),
 }
 
@@ -32,6 +34,7 @@ fn main() -> anyhow::Result<()> {
         Command::StartUp(args) => args.run(),
         Command::Toolchain(args) => args.run(),
         Command::Sweep(args) => args.run(),
+        Command::SharedSweep(args) => args.run(),
         Command::Csmith(args) => args.run(),
     }
 }

@@ -61,7 +61,7 @@ impl Build {
         self
     }
 
-    /// Adds a source file (`.c`, `.cpp`, `.cc`, `.f90`, `.s`, `.S`, `.clif`), an object or an archive.
+    /// Adds a source file (`.c`, `.cpp`, `.cc`, `.f90`, `.s`, `.S`, `.clif`), an object, an archive or a shared library.
     pub fn file(&mut self, path: impl AsRef<Path>) -> &mut Self {
         self.inputs.push(Input::file(path.as_ref()));
         self
@@ -73,9 +73,15 @@ impl Build {
         self
     }
 
-    /// Links the static library `libNAME.a`, as `-lNAME` does.
+    /// Links `libNAME.a`, or else `libNAME.so`, as `-lNAME` does.
     pub fn archive(&mut self, name: impl AsRef<OsStr>) -> &mut Self {
         self.inputs.push(Input::library(name.as_ref()));
+        self
+    }
+
+    /// Links a shared library, or all those in a directory, for the guest to open with `dlopen`.
+    pub fn plugin(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.options.plugins.push(path.as_ref().to_owned());
         self
     }
 

@@ -8,7 +8,9 @@ const OPTIONS: &str = "\
 Linker options:
   -o FILE                  Where the module goes
   --target TARGET          x86_64, nacl64 or nacl32 [default: x86_64]
-  -l NAME, -L DIR          Link libNAME.a; look for libraries in DIR
+  -l NAME, -L DIR          Link libNAME.a, or else libNAME.so; look for libraries in DIR
+  --plugin PATH            Link a shared library, or a directory of them, for dlopen
+  --charsets NAME,...      Give iconv only these character sets, or `none` [default: all]
   --library                Link a library module: exports, and no `main`
   --export NAME,...        Export these [default: the visible functions of the named objects]
   --export-list FILE       The same, from a file with one name on each line
@@ -36,12 +38,13 @@ docs/linker.md lists the rest of GNU ld's options that are honoured or accepted.
 
 Examples:
   halite link main.o -lz -o main.sbx
-  halite link --library --export compress,uncompress -lz -o zlib.sbx";
+  halite link --library --export compress,uncompress -lz -o zlib.sbx
+  halite link /usr/bin/jq -o jq.sbx";
 
 #[derive(clap::Args)]
 #[command(override_usage = "halite link [OPTIONS] <INPUTS>... -o <FILE>", after_help = OPTIONS)]
 pub struct Args {
-    /// Objects, archives and options, in order
+    /// Objects, archives, shared libraries, a program, and options, in order
     #[arg(value_name = "INPUTS", required = true, allow_hyphen_values = true, trailing_var_arg = true)]
     arguments: Vec<OsString>,
 }

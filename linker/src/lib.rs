@@ -33,7 +33,7 @@ pub use command_line::{CommandLine, ResponseFiles, expand_response_files, read_s
 pub use error::{Error, Result, UndefinedSymbol, printable};
 pub use halite_verifier::Target;
 pub use input::carried::is_shared_library_name;
-pub use input::system_directories;
+pub use input::{is_linked, system_directories};
 pub use link::{Linked, link, link_unverified, link_with_details};
 pub use options::{
     Binding, BuildId, Collect, CompilerFiles, Definition, Input, Options, Source, Strip, Symbolic, VersionScript,

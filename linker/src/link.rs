@@ -48,7 +48,7 @@ fn run(
     let files = input::open(inputs, options)?;
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(&files, &mut redirects, options)?;
-    let mut warnings = lacks::warnings(chosen, options)?;
+    let mut warnings = lacks::warnings(&files, chosen, options)?;
     let mut rewritten = rewrite::rewrite(chosen, &redirects, options)?;
     warnings.append(&mut rewritten.warnings);
     let objects = rewritten.objects(chosen);

@@ -13,7 +13,8 @@ const COMPILER_VALUES: &str = "-I -D -U -A -include -imacros -isystem -iquote -i
     -iwithprefixbefore -isysroot -imultilib -MF -MT -MQ -MJ -Xassembler -Xpreprocessor -Xclang -mllvm --param \
     -target -aux-info -dumpbase -dumpbase-ext -dumpdir -specs -J --std";
 /// Linker options of that kind, which the linker spells the same way.
-const LINKER_VALUES: &str = "-l -L -u -e -z -T --entry --export --export-list --import --import-list";
+const LINKER_VALUES: &str =
+    "-l -L -u -e -z -T --entry --export --export-list --import --import-list --plugin --charsets";
 /// Switches that the linker spells the same way.
 const LINKER_SWITCHES: &str =
     "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined --original-addresses";

@@ -91,6 +91,12 @@ impl CommandLine<'_> {
             "Map" => self.map_file = Some(value.into()),
             "l" | "library" => self.add_input(Source::Library(value)),
             "library-path" => options.search_directories.push(value.into()),
+            // With a directory, `-R` means `-rpath`.
+            "rpath" | "rpath-link" | "just-symbols" if !Path::new(&value).is_file() => {
+                options.dependency_directories.extend(std::env::split_paths(&value));
+            }
+            "plugin" => options.plugins.push(value.into()),
+            "charsets" => options.charsets.get_or_insert_default().extend(names().filter(|name| name != "none")),
             "target" => options.target = text.parse().map_err(|error| Error::Usage(format!("{error}")))?,
             "sysroot" => options.sysroot = if text.is_empty() { "/".into() } else { value.into() },
             "entry" => options.entry = Some(text),
@@ -119,8 +125,6 @@ impl CommandLine<'_> {
             "oformat" if text == options.descriptor().format => {}
             "icf" if text == "none" || text == "safe" => {}
             "unresolved-symbols" if text == "report-all" || text == "ignore-in-shared-libs" => {}
-            // With a directory, `-R` means `-rpath`.
-            "just-symbols" if !Path::new(&value).is_file() => {}
             _ if name.len() == 1 => return Err(unsupported(&format!("-{name} {}", printable(&text)), name)),
             _ => return Err(unsupported(&format!("--{name}={}", printable(&text)), name)),
         }

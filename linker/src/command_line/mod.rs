@@ -79,6 +79,8 @@ impl<'data> CommandLine<'data> {
             }
             match syntax::parse(&argument, &mut arguments)? {
                 Some(Parsed { effect: Effect::None, .. }) => {}
+                // Compilers name the linker's own plugin, for LTO, with one dash.
+                Some(Parsed { name: "plugin", .. }) if !argument.as_bytes().starts_with(b"--") => {}
                 Some(Parsed { effect: Effect::Honoured, name, value: None }) => self.set_switch(name)?,
                 Some(Parsed { effect: Effect::Honoured, name, value: Some(value) }) => self.set_value(name, value)?,
                 other => {

@@ -43,7 +43,7 @@ const OPTIONS: [(Effect, Takes, &str); 8] = [
         Takes::Value,
         "output|o l library-path|L entry|e undefined|u require-defined wrap defsym z m sysroot target export export-list \
          import import-list version-script dependency-file Map format|b oformat dynamic-list export-dynamic-symbol \
-         export-dynamic-symbol-list exclude-libs unresolved-symbols just-symbols|R",
+         export-dynamic-symbol-list exclude-libs unresolved-symbols just-symbols|R rpath rpath-link plugin charsets",
     ),
     (
         Effect::None,
@@ -66,7 +66,7 @@ const OPTIONS: [(Effect, Takes, &str); 8] = [
     (
         Effect::None,
         Takes::Value,
-        "rpath rpath-link soname|h dynamic-linker|I hash-style hash-size plugin plugin-opt O thread-count max-cache-size \
+        "soname|h dynamic-linker|I hash-style hash-size plugin-opt O thread-count max-cache-size \
          spare-dynamic-tags",
     ),
     (

@@ -27,6 +27,8 @@ pub struct Library<'data> {
     pub objects: Vec<Member<'data>>,
     /// What it took from archives that stand for other shared libraries.
     pub on_demand: Vec<Member<'data>>,
+    /// For a native library, its place in the order in which the dynamic linker would search.
+    pub load_order: Option<usize>,
 }
 
 /// Whether a file is named as shared libraries are: `libfoo.so` or `libfoo.so.1.2`.
@@ -52,8 +54,12 @@ pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Vec<Library
         let record = take_record(&mut packed);
         let (identity, name, bytes) = record.ok_or_else(|| Error::damaged(&file.name, "its objects are cut short"))?;
         let member = Member { origin: format!("{}({})", file.name, printable(name)).into(), bytes };
-        let library =
-            libraries.entry(identity).or_insert(Library { identity, objects: Vec::new(), on_demand: Vec::new() });
+        let library = libraries.entry(identity).or_insert(Library {
+            identity,
+            objects: Vec::new(),
+            on_demand: Vec::new(),
+            load_order: None,
+        });
         if is_on_demand == 1 { &mut library.on_demand } else { &mut library.objects }.push(member);
     }
     Ok(libraries.into_values().collect())

@@ -27,7 +27,7 @@ pub struct Tables<'data, H: FileHeader = Header> {
 impl<'data, H: FileHeader<Endian = LittleEndian>> Tables<'data, H> {
     /// Reads the tables, or says what kind of file this is instead.
     pub fn parse(origin: &str, bytes: &'data [u8]) -> Result<Self> {
-        if let Some(problem) = why_foreign(origin, bytes) {
+        if let Some(problem) = why_foreign(bytes) {
             return Err(Error::input(origin, problem));
         }
         let damaged = |cause| Error::damaged(origin, cause);
@@ -133,7 +133,7 @@ pub fn without_default_version(name: &[u8]) -> &[u8] {
 pub const LTO_PROBLEM: &str = "it holds LTO bitcode and no machine code; compile it without -flto, \
                                or with -ffat-lto-objects";
 
-fn why_foreign(origin: &str, bytes: &[u8]) -> Option<String> {
+fn why_foreign(bytes: &[u8]) -> Option<String> {
     if bytes.starts_with(b"BC\xc0\xde") {
         return Some(LTO_PROBLEM.to_owned());
     }
@@ -157,14 +157,12 @@ fn why_foreign(origin: &str, bytes: &[u8]) -> Option<String> {
     }
     match header.e_type(LE) {
         elf::ET_REL => None,
-        elf::ET_DYN => {
-            let file = origin.rsplit('/').next().unwrap_or(origin);
-            let archive = file.split_once(".so").map(|(stem, _)| format!(", {stem}.a"));
-            Some(format!(
-                "a shared library or executable cannot be sandboxed; link the static library{}",
-                archive.unwrap_or_default()
-            ))
-        }
-        _ => Some("already linked; link the objects or static library that it was made from".to_owned()),
+        elf::ET_DYN => Some(
+            "a shared library is taken only by its path, and for the default target; link its static library"
+                .to_owned(),
+        ),
+        _ => Some(
+            "already linked, at fixed addresses; link the objects or static library that it was made from".to_owned(),
+        ),
     }
 }

@@ -5,7 +5,7 @@ use object::archive::{MAGIC, THIN_MAGIC};
 use rustc_hash::FxHashMap;
 use std::io::Read;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Smaller files are read: that is as fast, and a process may have only so many mappings.
 const MAP_THRESHOLD: u64 = 64 * 1024;
@@ -35,6 +35,8 @@ impl Deref for Bytes<'_> {
 pub struct File<'data> {
     /// What messages call it.
     pub name: String,
+    /// Empty unless it was read from a file.
+    pub path: PathBuf,
     pub bytes: Bytes<'data>,
     pub whole_archive: bool,
     pub as_needed: bool,
@@ -42,6 +44,8 @@ pub struct File<'data> {
     pub is_system: bool,
     /// A native link would have taken a shared library in its place.
     pub stands_for_shared: bool,
+    /// If it is a shared library or a program, its index among those. Its bytes are then not kept here.
+    pub linked: Option<usize>,
     /// The members of a thin archive, by name.
     pub thin_members: FxHashMap<Vec<u8>, Bytes<'data>>,
 }

@@ -3,11 +3,14 @@
 pub mod archive;
 mod binary;
 pub mod carried;
+pub mod converters;
 pub mod elf;
 pub mod file;
+mod linked;
 mod open;
 mod script;
 mod search;
 
+pub use linked::is_linked;
 pub use open::{Files, Step, open};
 pub use search::system_directories;

@@ -2,7 +2,10 @@
 
 use crate::error::{Error, Result, printable, printable_path};
 use crate::input::binary;
+use crate::input::carried::is_shared_library_name;
+use crate::input::converters::Converters;
 use crate::input::file::{Bytes, File, read};
+use crate::input::linked::{Converted, Loader, is_linked};
 use crate::input::script::{self, Entry};
 use crate::input::search::SearchPath;
 use crate::libc;
@@ -14,6 +17,7 @@ use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// How many linker scripts one input may lead to.
 const MAX_SCRIPTS: usize = 64;
@@ -24,6 +28,10 @@ pub struct Files<'data> {
     pub files: Vec<File<'data>>,
     /// The order in which the link meets them. An archive may come up several times.
     pub steps: Vec<Step>,
+    /// The shared libraries and programs among them, and then the libraries that those need.
+    pub linked: Vec<Converted>,
+    /// Read only if the link turns out to need them.
+    pub converters: OnceLock<Converters>,
     /// Every path that was read.
     pub paths: Vec<PathBuf>,
 }
@@ -42,6 +50,7 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'
         search: SearchPath::new(options),
         opened: Files::default(),
         archives: FxHashMap::default(),
+        loader: Loader::default(),
         scripts: 0,
     };
     let support = options.descriptor().support.as_ref();
@@ -57,12 +66,16 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'
         opener.scripts = 0;
         opener.add(input, Kind::default())?;
     }
+    opener.add_dependencies()?;
+    opener.add_plugins()?;
     system.iter().flat_map(|system| &system.after).try_for_each(|input| opener.add_from_system(input))?;
     if options.default_libraries {
         // A compiler leaves it to the user to ask for the maths library, but a module always has it.
         opener.add(&Input::library("m"), Kind::SYSTEM)?;
     }
-    Ok(opener.opened)
+    // A library that the compiler names may be a shared one too.
+    opener.add_dependencies()?;
+    Ok(Files { linked: opener.loader.convert()?, ..opener.opened })
 }
 
 /// What an input passes on to the files that it leads to. [`File`] explains the fields.
@@ -82,6 +95,7 @@ struct Opener<'a, 'data> {
     opened: Files<'data>,
     /// The archives that are open, by path and by whether they are taken whole.
     archives: FxHashMap<(PathBuf, bool), usize>,
+    loader: Loader<'data>,
     scripts: usize,
 }
 
@@ -104,10 +118,61 @@ impl<'data> Opener<'_, 'data> {
         }
     }
 
+    /// Adds the plugins, and the `dlopen` that finds them and the other shared libraries.
+    fn add_plugins(&mut self) -> Result<()> {
+        self.loader.takes_plugins = true;
+        let mut paths: Vec<_> = self.options.plugins.iter().rev().map(|path| (path.clone(), true)).collect();
+        while let Some((path, is_named)) = paths.pop() {
+            if path.is_dir() && (is_named || !path.is_symlink()) {
+                let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+                let mut entries: Vec<_> = entries.map_err(|cause| Error::reading(&path, cause))?;
+                entries.sort();
+                paths.extend(entries.into_iter().rev().map(|entry| (entry, false)));
+            } else if is_named || is_shared_library_name(&path) {
+                let bytes = self.read(&path)?;
+                if !is_linked(&bytes) || !self.options.descriptor().has_system_libraries() {
+                    let problem =
+                        "a plugin is a native shared library, and needs the default target; build it with `cc -shared`";
+                    return Err(Error::input(&printable_path(&path), problem));
+                }
+                self.add_linked(&path, file(printable_path(&path), bytes, &Input::file(&path), Kind::default()))?;
+            }
+        }
+        self.add_dependencies()?;
+        self.loader.takes_plugins = false;
+        let wants_dlopen = !self.options.plugins.is_empty() || (!self.loader.is_empty() && !libc::DLOPEN.is_empty());
+        if wants_dlopen && self.options.default_libraries {
+            self.add_support("Halite's dlopen", libc::DLOPEN)?;
+        }
+        Ok(())
+    }
+
+    fn add_linked(&mut self, path: &Path, mut file: File<'data>) -> Result<()> {
+        file.linked = self.loader.add(path, std::mem::replace(&mut file.bytes, Bytes::Borrowed(&[])))?;
+        if file.linked.is_some() {
+            self.push(file);
+        }
+        Ok(())
+    }
+
+    /// Adds what the shared libraries so far need.
+    fn add_dependencies(&mut self) -> Result<()> {
+        // Of the compilers that bring their own C library, musl's keep the system's directories out.
+        let has_glibc = !self.options.compiler_files.as_ref().is_some_and(|files| files.is_self_contained);
+        self.opened.paths.extend(self.loader.load_dependencies(&self.search, has_glibc)?);
+        for input in std::mem::take(&mut self.loader.archives).into_iter().map(Input::library) {
+            // Those that every link has come later, after whatever replaces parts of them.
+            if !["c", "m", "gcc_eh"].map(Input::library).contains(&input) {
+                self.add(&input, Kind { is_system: libc::is_base(&input.source), ..Kind::SYSTEM })?;
+            }
+        }
+        Ok(())
+    }
+
     fn add_support(&mut self, name: &str, bytes: &'static [u8]) -> Result<()> {
         if bytes.is_empty() {
             let remedy = "this Halite was built without GCC; install gcc, and then Halite again".to_owned();
-            return Err(Error::NotFound { name: format!("the support library for {}", self.options.target), remedy });
+            return Err(Error::NotFound { name: format!("{name} for {}", self.options.target), remedy });
         }
         self.add(&Input::memory(name, bytes), Kind::SYSTEM)
     }
@@ -154,10 +219,12 @@ impl<'data> Opener<'_, 'data> {
             self.opened.steps.push(Step::File(index));
             return Ok(());
         }
-        let mut file = file(printable_path(path), self.read(path)?, input, kind);
+        let mut file = File { path: path.into(), ..file(printable_path(path), self.read(path)?, input, kind) };
         if file.is_archive() {
             self.read_thin_members(&mut file, path.parent().unwrap_or(Path::new("")))?;
             self.archives.insert(key, self.opened.files.len());
+        } else if is_linked(&file.bytes) && self.options.descriptor().has_system_libraries() {
+            return self.add_linked(path, file);
         } else if script::is_script(&file.bytes) {
             return self.expand_script(&file, path, kind);
         }
@@ -217,5 +284,15 @@ impl<'data> Opener<'_, 'data> {
 
 fn file<'data>(name: String, bytes: Bytes<'data>, input: &Input, kind: Kind) -> File<'data> {
     let (&Input { whole_archive, as_needed, .. }, Kind { is_system, stands_for_shared }) = (input, kind);
-    File { name, bytes, whole_archive, as_needed, is_system, stands_for_shared, thin_members: FxHashMap::default() }
+    File {
+        name,
+        path: PathBuf::new(),
+        bytes,
+        whole_archive,
+        as_needed,
+        is_system,
+        stands_for_shared,
+        linked: None,
+        thin_members: FxHashMap::default(),
+    }
 }

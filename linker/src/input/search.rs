@@ -76,12 +76,27 @@ impl<'a> SearchPath<'a> {
             return self.find(exact.as_ref()).ok_or_else(|| self.not_found(exact.as_ref()));
         }
         let archive = library_file(libc::static_name(name.as_bytes()), "a");
-        let in_directory = |directory: &PathBuf| {
+        let shared = archive.with_extension("so");
+        let usable = |directory: &PathBuf| {
             let is_module = |path: &PathBuf| file::read(path).is_ok_and(|bytes| carried::find(&bytes).is_some());
-            find_in([directory], &archive)
-                .or_else(|| Some(directory.join(&archive).with_extension("so")).filter(is_module))
+            let takes_native = self.options.descriptor().has_system_libraries();
+            find_in([directory], &shared).filter(|path| takes_native || is_module(path))
         };
-        self.all().find_map(in_directory).ok_or_else(|| self.not_found(&archive))
+        // A library in a directory of the user's is the one that is meant. Among the system's, an archive is better.
+        let named =
+            self.named.iter().find_map(|directory| find_in([directory], &archive).or_else(|| usable(directory)));
+        named
+            .or_else(|| self.find(&archive))
+            .or_else(|| self.all().find_map(usable))
+            .ok_or_else(|| self.not_found(&archive))
+    }
+
+    /// The library that a file needs under `name`. It lists its `own` directories to look in, and lies in `beside`.
+    pub fn dependency(&self, name: &Path, own: &[PathBuf], beside: &PathBuf) -> Option<PathBuf> {
+        if name.components().count() > 1 {
+            return name.is_file().then(|| name.into());
+        }
+        find_in(self.options.dependency_directories.iter().chain(own).chain(self.all()).chain([beside]), name)
     }
 
     /// Whether a native link would find a shared library for `-lNAME`.
@@ -111,11 +126,6 @@ impl<'a> SearchPath<'a> {
                 .to_owned()
         } else if let Some([what, debian, fedora]) = libc::package_of(file) {
             format!("install {what} (Debian and Ubuntu: {debian}; Fedora: {fedora})")
-        } else if let Some(shared) = self.find(&file.with_extension("so")) {
-            let shared = printable_path(&shared);
-            format!(
-                "there is only the shared library {shared}, which cannot be sandboxed; install or build the static one"
-            )
         } else {
             "install its -dev package, or name its directory with -L".to_owned()
         };

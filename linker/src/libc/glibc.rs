@@ -1,7 +1,12 @@
-//! All that the toolchain knows about glibc in particular: how the versions of its IFUNCs are named.
+//! All that the toolchain knows about glibc in particular: its shared libraries, its `iconv`, and how
+//! the versions of its IFUNCs are named.
 //!
 //! Some versions of its string functions are not worth their room in a sandbox. An IFUNC's resolver refers to one version for each family of processors, as `__NAME_FAMILY`, and they all compute
 //! the same. So a reference to any of them may go to an SSE one, which every processor with AVX runs.
+
+mod iconv;
+
+pub use iconv::*;
 
 /// `cpuid` hides AVX-512 and transactional memory. The other two serve only processors that have no AVX2.
 const LEFT_OUT: [&str; 5] = ["evex", "avx512", "rtm", "ssse3", "sse42"];
@@ -27,6 +32,22 @@ pub fn is_resolver(path: &str, references: usize) -> bool {
 /// Whether a resolver is likely to choose the function of this name, so that a shortcut to it pays.
 pub fn is_likely_version(name: &[u8]) -> bool {
     name.starts_with(b"__") && LIKELY_VERSIONS.iter().any(|ending| name.ends_with(ending.as_bytes()))
+}
+
+/// The value of `-l` for the archive that has what one of glibc's shared libraries has.
+pub fn archive_for(soname: &[u8]) -> Option<&'static str> {
+    Some(match soname {
+        b"libc.so.6" | b"ld-linux-x86-64.so.2" => "c",
+        b"libm.so.6" => "m",
+        b"libmvec.so.1" => "mvec",
+        b"libpthread.so.0" => "pthread",
+        b"libdl.so.2" => "dl",
+        b"librt.so.1" => "rt",
+        b"libutil.so.1" => "util",
+        b"libresolv.so.2" => "resolv",
+        b"libanl.so.1" => "anl",
+        _ => return None,
+    })
 }
 
 /// The symbol to use in place of `name`, among the `references` of an object that defines an IFUNC.

@@ -14,6 +14,9 @@ const LAST_START_FILES: [&str; 2] = ["crtend.o", "crtn.o"];
 /// The libraries that every program has.
 const BASE_LIBRARIES: [&str; 4] = ["gcc", "gcc_eh", "c", "m"];
 
+/// An archive with a `dlopen` for the shared libraries that are linked in. It is empty if Halite was built without GCC.
+pub const DLOPEN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugins/library.a"));
+
 /// What GCC would add to a static link. The start files are bare names, to be found in the system's directories.
 pub fn usual_files() -> CompilerFiles {
     let libraries = BASE_LIBRARIES.map(Input::library);
@@ -58,6 +61,21 @@ pub fn static_name(name: &[u8]) -> &[u8] {
     if name == b"gcc_s" { b"gcc_eh" } else { name }
 }
 
+/// The value of `-l` for the archive that is linked in place of one of the system's shared libraries.
+pub fn archive_for(soname: &[u8]) -> Option<&'static str> {
+    match soname {
+        b"libgcc_s.so.1" => Some("gcc_eh"),
+        b"libstdc++.so.6" => Some("stdc++"),
+        _ if is_c_library(soname) => Some("c"),
+        _ => glibc::archive_for(soname),
+    }
+}
+
+/// Whether a shared library of this name is glibc or musl.
+pub fn is_c_library(soname: &[u8]) -> bool {
+    matches!(soname, b"libc.so.6" | b"libc.so" | b"libc.musl-x86_64.so.1")
+}
+
 /// What to install to get one of the system's files: its description, and its package on Debian and on Fedora.
 pub fn package_of(file: &Path) -> Option<[&'static str; 3]> {
     Some(match file.to_str()? {
@@ -71,6 +89,14 @@ pub fn package_of(file: &Path) -> Option<[&'static str; 3]> {
     })
 }
 
+/// Whether a weak reference by the archive at `path`, which stands for a shared library, takes a member all the same.
+///
+/// GCC's libraries refer weakly to the thread functions, and assume that all are there if one is. That holds for a
+/// shared C library, and not for an archive.
+pub fn needs_despite_weak(path: &str, name: &[u8]) -> bool {
+    (name.starts_with(b"pthread_") || name.starts_with(b"__pthread_")) && !path.ends_with("/libc.a")
+}
+
 /// What a sandbox lacks for a function of the C library, if that function can never work there.
 pub fn lacking_for(name: &[u8]) -> Option<&'static str> {
     match name {
@@ -78,7 +104,7 @@ pub fn lacking_for(name: &[u8]) -> Option<&'static str> {
         | b"execl" | b"execle" | b"execlp" | b"execv" | b"execve" | b"execvp" | b"execvpe" | b"fexecve" => {
             Some("there are no other processes")
         }
-        b"dlopen" | b"dlmopen" => Some("no code is loaded at run time, so link the library instead"),
+        b"dlopen" => Some("no code is loaded at run time, so name the libraries with --plugin"),
         _ => None,
     }
 }

@@ -38,6 +38,12 @@ pub struct Options {
     pub default_libraries: bool,
     /// Where to look for libraries, before the system's directories.
     pub search_directories: Vec<PathBuf>,
+    /// Shared libraries, or directories of them, that the guest may open with `dlopen`.
+    pub plugins: Vec<PathBuf>,
+    /// The character sets for glibc's `iconv`, besides Unicode and ASCII. `None` means all that are installed.
+    pub charsets: Option<Vec<String>>,
+    /// Where to look first for the libraries that shared libraries need.
+    pub dependency_directories: Vec<PathBuf>,
     /// Where to look for start files and libraries, before the usual system directories.
     pub system_directories: Vec<PathBuf>,
     /// The root of the usual system directories.
@@ -97,6 +103,9 @@ impl Default for Options {
             start_files: true,
             default_libraries: true,
             search_directories: Vec::new(),
+            plugins: Vec::new(),
+            charsets: None,
+            dependency_directories: Vec::new(),
             system_directories: Vec::new(),
             sysroot: PathBuf::from("/"),
             compiler_files: None,

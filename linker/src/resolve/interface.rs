@@ -50,7 +50,10 @@ fn exports<'data>(
     let mut exports = Vec::new();
     if options.exports.is_empty() {
         let visible = symbols.globals.iter().filter(|global| {
-            let is_named = global.object.is_some_and(|number| objects[number as usize].reason == Reason::Named);
+            let is_named = global.object.is_some_and(|number| {
+                objects[number as usize].reason == Reason::Named
+                    || objects[number as usize].scope.is_some_and(|scope| scope.is_exported)
+            });
             (is_named || (global.object.is_some() && options.version_script.names(global.name)))
                 && !global.hidden
                 && !options.version_script.hides(global.name)

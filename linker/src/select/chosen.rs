@@ -34,6 +34,8 @@ impl Tier {
 pub struct Scope<'data> {
     /// The same for every copy of the library.
     pub identity: u64,
+    /// The module shows its functions to the host.
+    pub is_exported: bool,
     /// The symbols that it defines and nothing else can see.
     pub private: FxHashSet<&'data [u8]>,
     /// The names that do not mean what they do to the program, each with the library whose definition it means.

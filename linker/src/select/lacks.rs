@@ -3,6 +3,7 @@
 //! These are warnings, since the code may never run.
 
 use crate::error::{Error, Result, printable};
+use crate::input::Files;
 use crate::input::elf::{each_global, wants_executable_stack};
 use crate::libc;
 use crate::options::Options;
@@ -11,11 +12,13 @@ use indexmap::IndexMap;
 
 const NO_EXECUTABLE_STACK: &str = "which a sandbox never has, so code that runs there traps";
 
-pub fn warnings(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
+pub fn warnings(files: &Files, chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
     let stack = executable_stack(chosen, options)?;
+    let converters = files.converters.get().map(|converters| &converters.warning);
+    let of_files = files.linked.iter().map(|file| &file.warning).chain(converters).flatten().cloned();
     match stack {
         Some(problem) if options.fatal_warnings => Err(Error::Usage(format!("{problem} (--fatal-warnings)"))),
-        _ => Ok(stack.into_iter().chain(failing_functions(chosen, options)?).collect()),
+        _ => Ok(stack.into_iter().chain(of_files).chain(failing_functions(chosen, options)?).collect()),
     }
 }
 
@@ -49,6 +52,9 @@ fn failing_functions(chosen: &[Chosen], options: &Options) -> Result<Vec<String>
                 *user = user.filter(|_| !global.is_defined);
             }
         })?;
+    }
+    if !options.plugins.is_empty() {
+        users.shift_remove(&b"dlopen"[..]);
     }
     let warn = |(name, user): (&[u8], Option<&str>)| {
         Some(format!("{} uses `{}`, which fails in a sandbox: {}", user?, printable(name), libc::lacking_for(name)?))

@@ -7,10 +7,12 @@
 
 use crate::error::{Error, Result};
 use crate::input::archive::{Archive, Member, MemberId, all_members};
+use crate::input::carried::Library;
+use crate::input::converters::Converters;
 use crate::input::elf::{LTO_PROBLEM, each_global};
 use crate::input::file::File;
 use crate::input::{Files, Step, carried};
-use crate::libc::{glibc, unwinder};
+use crate::libc::{self, glibc, unwinder};
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason};
 use crate::select::redirect::Redirects;
@@ -24,21 +26,26 @@ use std::collections::BTreeSet;
 pub struct Selection<'data> {
     pub chosen: Vec<Chosen<'data>>,
     pub libraries: Libraries<'data>,
-    /// Versions of indirect functions that are left out, each with what replaces it.
+    /// Names in the C library that are replaced, such as versions of indirect functions, each with its replacement.
     pub stand_ins: Vec<(&'data [u8], &'data [u8])>,
     pub has_unwinder: bool,
 }
 
 pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options: &Options) -> Result<Selection<'data>> {
+    let has_objects =
+        |file: &File| !file.is_system && file.linked.is_none() && (file.whole_archive || !file.is_archive());
     let mut selector = Selector {
-        files: &files.files,
+        files,
         redirects,
         options,
         names: FxHashMap::default(),
         suppliers: Vec::new(),
         pending: BTreeSet::new(),
         taken: FxHashSet::default(),
+        dependencies: Vec::new(),
+        iconv: None,
         is_going_back: false,
+        wraps_libraries: options.library && !files.files.iter().any(has_objects),
         selection: Selection::default(),
     };
     for name in options.definitions.iter().map(|definition| &definition.name).chain(&options.imports) {
@@ -47,7 +54,10 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     root_names(options).for_each(|name| selector.raise(name.as_bytes(), State::Wanted));
     selector.walk(&files.steps)?;
     selector.is_going_back = true;
-    while let Some(offer) = selector.pending.first() {
+    loop {
+        selector.take_dependencies()?;
+        selector.take_converters()?;
+        let Some(offer) = selector.pending.first() else { break };
         selector.search(offer.supplier)?;
     }
     let unwinder = selector.names.get(unwinder::FIND_FDE.as_bytes());
@@ -98,7 +108,7 @@ struct Supplier<'data> {
 }
 
 struct Selector<'names, 'data> {
-    files: &'data [File<'data>],
+    files: &'data Files<'data>,
     redirects: &'names Redirects,
     options: &'names Options,
     names: FxHashMap<&'names [u8], Name>,
@@ -106,8 +116,13 @@ struct Selector<'names, 'data> {
     /// Offers of symbols that were wanted at some time.
     pending: BTreeSet<Offer>,
     taken: FxHashSet<(u32, Option<MemberId>)>,
+    /// The libraries that shared libraries need, until they are taken.
+    dependencies: Vec<(Source, Library<'data>)>,
+    /// Where glibc's `iconv_open` came from, until its converters are taken.
+    iconv: Option<Source>,
     /// GNU ld would have ended by now, so only what is still undefined is taken.
     is_going_back: bool,
+    wraps_libraries: bool,
     selection: Selection<'data>,
 }
 
@@ -146,34 +161,89 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
     }
 
     fn add_file(&mut self, source: Source) -> Result<()> {
-        let file = &self.files[source.file];
-        if let Some(packed) = carried::find(&file.bytes) {
-            if !file.as_needed {
+        let file = &self.files.files[source.file];
+        if let Some(libraries) = self.libraries_in(source)? {
+            if !file.as_needed || self.is_exported(source) {
                 return self.add_libraries(source);
             }
-            let objects = carried::unpack(file, packed)?.into_iter().flat_map(|library| library.objects);
+            let objects = libraries.into_iter().take(1).flat_map(|library| library.objects);
             self.add_supplier(source, Archive::of_visible(objects.collect())?, true);
         } else if !file.is_archive() {
             self.take(source, Member { origin: file.name.as_str().into(), bytes: &file.bytes }, Reason::Named)?;
         } else if file.whole_archive {
             all_members(file)?.into_iter().try_for_each(|member| self.take(source, member, Reason::Named))?;
         } else {
+            if file.is_system {
+                self.take_dependencies()?;
+            }
             self.add_supplier(source, Archive::parse(file)?, false);
         }
         Ok(())
     }
 
-    /// Takes the libraries that a module carries.
+    /// The libraries that a file brings, if it is a shared library or a module that carries some.
+    fn libraries_in(&self, source: Source) -> Result<Option<Vec<Library<'data>>>> {
+        let Files { files, linked, .. } = self.files;
+        let file = &files[source.file];
+        let Some(index) = file.linked else {
+            return carried::find(&file.bytes).map(|packed| carried::unpack(file, packed)).transpose();
+        };
+        let library = |&index: &usize| {
+            let objects = vec![Member { origin: linked[index].name.as_str().into(), bytes: &linked[index].object }];
+            Library { identity: linked[index].identity, objects, on_demand: Vec::new(), load_order: Some(index) }
+        };
+        Ok(Some(linked[index].closure.iter().map(library).collect()))
+    }
+
+    /// A library module that is made of shared libraries and no objects exports what they do.
+    fn is_exported(&self, source: Source) -> bool {
+        self.wraps_libraries && self.files.files[source.file].linked.is_some_and(|it| !self.files.linked[it].is_plugin)
+    }
+
+    /// Takes a shared library. As in GNU ld, what it needs has no say until the user's inputs are done.
     fn add_libraries(&mut self, source: Source) -> Result<()> {
-        let file = &self.files[source.file];
-        let first_supplier = self.suppliers.len() as u32;
-        for library in carried::unpack(file, carried::find(&file.bytes).unwrap_or_default())? {
-            let Some(index) = self.selection.libraries.add(&library)? else { continue };
-            let source = Source { library: Some(index), ..source };
-            library.objects.into_iter().try_for_each(|member| self.take(source, member, Reason::Shared))?;
-            self.add_supplier(source, Archive::of_members(library.on_demand)?, false);
+        let libraries = self.libraries_in(source)?.unwrap_or_default();
+        self.selection.libraries.mention(&libraries);
+        let mut libraries = libraries.into_iter();
+        libraries.next().map_or(Ok(()), |first| self.take_library(source, first, self.is_exported(source)))?;
+        self.dependencies
+            .extend(libraries.map(|library| (Source { position: self.files.steps.len(), ..source }, library)));
+        Ok(())
+    }
+
+    fn take_dependencies(&mut self) -> Result<()> {
+        let dependencies = std::mem::take(&mut self.dependencies);
+        dependencies.into_iter().try_for_each(|(source, library)| self.take_library(source, library, false))
+    }
+
+    /// Gives glibc's `iconv` its converters, once it is in the link.
+    fn take_converters(&mut self) -> Result<()> {
+        let is_wanted = self.options.charsets.as_ref().is_none_or(|charsets| !charsets.is_empty());
+        let Some(source) = self.iconv.take().filter(|_| is_wanted) else { return Ok(()) };
+        let converters = Converters::read(&self.files.files[source.file].path, self.files.linked.len(), self.options)?;
+        let converters = self.files.converters.get_or_init(|| converters);
+        if converters.list.is_empty() {
+            return Ok(());
         }
-        self.search_group(&Vec::from_iter(first_supplier..self.suppliers.len() as u32))
+        let libraries = converters.libraries.iter().map(|library| (library.name.as_str(), &library.object));
+        for (origin, bytes) in libraries.chain([("the list of iconv's converters", &converters.list)]) {
+            self.take(source, Member { origin: origin.into(), bytes }, Reason::System)?;
+        }
+        self.add_supplier(source, Archive::built_in("Halite's dlopen", libc::DLOPEN)?, false);
+        for (name, replacement) in glibc::CONVERTER_CALLS {
+            self.selection.stand_ins.push((name, replacement));
+            self.raise(replacement, State::Wanted);
+        }
+        Ok(())
+    }
+
+    fn take_library(&mut self, source: Source, library: Library<'data>, is_exported: bool) -> Result<()> {
+        let Some(index) = self.selection.libraries.add(&library, is_exported)? else { return Ok(()) };
+        let position = library.load_order.map_or(source.position, |order| self.files.steps.len() + order);
+        let source = Source { library: Some(index), position, ..source };
+        library.objects.into_iter().try_for_each(|member| self.take(source, member, Reason::Shared))?;
+        self.add_supplier(source, Archive::of_members(library.on_demand)?, false);
+        self.search(self.suppliers.len() as u32 - 1)
     }
 
     fn add_supplier(&mut self, source: Source, archive: Archive<'data>, is_indivisible: bool) {
@@ -233,11 +303,13 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
     }
 
     fn take(&mut self, source: Source, member: Member<'data>, reason: Reason) -> Result<()> {
-        let (Member { origin, bytes }, file) = (member, &self.files[source.file]);
+        let (Member { origin, bytes }, file) = (member, &self.files.files[source.file]);
         let (mut is_bitcode, mut has_ifunc, mut references) = (false, false, SmallVec::<[_; 16]>::new());
+        let mut opens_iconv = false;
         each_global(&origin, bytes, |global| {
             is_bitcode |= global.name == b"__gnu_lto_slim";
             has_ifunc |= global.is_ifunc;
+            opens_iconv |= global.is_defined && global.name == glibc::ICONV_OPEN[0];
             let scope = source.library.map(|library| &self.selection.libraries.scopes[library]);
             if scope.is_some_and(|scope| scope.private.contains(global.name)) {
                 return;
@@ -245,12 +317,15 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             if global.is_defined {
                 let is_tentative = global.is_common && reason != Reason::Shared;
                 self.raise(global.name, if is_tentative { State::Common } else { State::Defined });
-            } else if !global.is_weak {
+            } else if !global.is_weak || (file.stands_for_shared && libc::needs_despite_weak(&file.name, global.name)) {
                 references.push(global.name);
             }
         })?;
         if is_bitcode {
             return Err(Error::input(&origin, LTO_PROBLEM));
+        }
+        if opens_iconv && references.contains(&glibc::ICONV_OPEN[1]) {
+            self.iconv = Some(source);
         }
         let has_versions = has_ifunc && reason == Reason::Needed && glibc::is_resolver(&file.name, references.len());
         for &name in &references {

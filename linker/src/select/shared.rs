@@ -1,4 +1,4 @@
-//! Gives the libraries that modules carry the meaning that the dynamic linker would.
+//! Gives shared libraries, native or carried by modules, the meaning that the dynamic linker would.
 
 use crate::error::Result;
 use crate::input::carried::Library;
@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-/// The carried libraries of a link.
+/// The shared libraries of a link.
 #[derive(Default)]
 pub struct Libraries<'data> {
     /// In the order that they were taken.
@@ -22,14 +22,18 @@ pub struct Libraries<'data> {
 }
 
 impl<'data> Libraries<'data> {
+    /// Notes the libraries of a file that is linked.
+    pub fn mention(&mut self, libraries: &[Library]) {
+        self.mentions.extend(libraries.iter().map(|library| library.identity));
+    }
+
     /// Returns the library's index, or `None` if the link has it already.
-    pub fn add(&mut self, library: &Library<'data>) -> Result<Option<usize>> {
+    pub fn add(&mut self, library: &Library<'data>, is_exported: bool) -> Result<Option<usize>> {
         let identity = library.identity;
-        self.mentions.push(identity);
         if !self.identities.insert(identity) {
             return Ok(None);
         }
-        let (mut scope, mut defined) = (Scope { identity, ..Scope::default() }, Vec::new());
+        let (mut scope, mut defined) = (Scope { identity, is_exported, ..Scope::default() }, Vec::new());
         // One declaration with a visibility gives it to the definition.
         let (mut hidden, mut protected) = (FxHashSet::default(), FxHashSet::default());
         for object in &library.objects {

@@ -77,6 +77,17 @@ fn only_an_initialised_variable_is_taken_for_a_tentative_definition() {
 }
 
 #[test]
+fn an_archive_that_stands_for_a_shared_library_gets_its_weak_thread_functions() {
+    let probe = "int pthread_detach() __attribute__((weak)); int probe(void) { return pthread_detach != 0; }";
+    let project =
+        Project::new("-fPIC", &[("main.c", "int probe(void); int main(void) { return probe(); }"), ("probe.c", probe)]);
+    project.tool("ar rc libprobe.a probe.o");
+    assert_eq!(project.compare("main.o -L. -lprobe").0, 0);
+    project.tool("cc -shared probe.o -o libprobe.so");
+    assert_eq!(project.run("main.o -L. -lprobe").0, 1);
+}
+
+#[test]
 fn scripts_name_files_as_for_gnu_ld() {
     let project = Project::new(
         "",

@@ -15,7 +15,6 @@ fn foreign_and_damaged_files_are_named() {
     project.write("cut.o", &project.read("f.o")[..200]).write("empty.o", "");
     project.tool("ar rc libf.a f.o");
     project.write("libcut.a", &project.read("libf.a")[..400]);
-    project.tool("cc -shared -fPIC f.c -o libshared.so");
     project.tool("cc -flto -c f.c -o lto.o");
     project.tool("ar rc liblto.a lto.o");
     project.tool("cc -m32 -c f.c -o narrow.o");
@@ -27,8 +26,6 @@ fn foreign_and_damaged_files_are_named() {
         ("empty.o", &["empty.o", "empty"]),
         ("libcut.a", &["libcut.a(f.o)", "truncated"]),
         ("f.c", &["f.c", "not an ELF object", "halite cc"]),
-        ("libshared.so", &["libshared.so", "shared library", "libshared.a"]),
-        ("-L. -lshared", &["libshared.a", "only the shared library"]),
         ("-lnowhere", &["libnowhere.a", "-L"]),
         ("liblto.a", &["liblto.a(lto.o)", "LTO", "-flto"]),
         ("llvm.o", &["llvm.o", "LTO"]),

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 /// A program's exit status, or 128 plus its signal, and its standard output.
 pub type Outcome = (i32, String);
 
-/// A temporary directory of source files and objects.
+/// A temporary directory of source files and objects. Shared libraries go into its `native` and `sandboxed`.
 pub struct Project(TempDir);
 
 impl Project {
@@ -21,6 +21,7 @@ impl Project {
     #[track_caller]
     pub fn new(flags: &str, sources: &[(&str, &str)]) -> Self {
         let project = Self(TempDir::new().unwrap());
+        ["native", "sandboxed"].iter().for_each(|side| std::fs::create_dir(project.path(side)).unwrap());
         for (name, text) in sources {
             project.write(name, text).tool(&format!("cc -O1 {flags} -c {name}"));
         }
@@ -128,9 +129,11 @@ impl Project {
         self.tool(&format!("cc {driver_flags} -Wl,--no-as-needed {passed}"));
     }
 
+    /// Runs the native `program`, and a module that is linked with `arguments`.
     #[track_caller]
-    fn assert_same_as_native(&self, arguments: &str) -> Outcome {
-        let output = Command::new(self.path("program")).env("LD_LIBRARY_PATH", self.path("native")).output().unwrap();
+    pub fn assert_same_as_native(&self, arguments: &str) -> Outcome {
+        let output =
+            Command::new(self.path("program")).current_dir(&self.0).env("LD_LIBRARY_PATH", "native").output().unwrap();
         let status = output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap());
         let native = (status, String::from_utf8(output.stdout).unwrap());
         assert_eq!(native, self.run(arguments), "{arguments}: the native outcome is on the left");
@@ -147,7 +150,6 @@ impl Project {
     /// Makes `libNAME.so` twice: as a native shared library, and as a module that carries its objects.
     #[track_caller]
     pub fn shared(&self, name: &str, arguments: &str) -> &Self {
-        ["native", "sandboxed"].iter().for_each(|side| std::fs::create_dir_all(self.path(side)).unwrap());
         self.link_natively(&format!("-shared -Lnative -o native/lib{name}.so"), arguments);
         self.link(&format!("--library --import-undefined -Lsandboxed {arguments} -o sandboxed/lib{name}.so"));
         self

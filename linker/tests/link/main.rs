@@ -6,5 +6,6 @@ mod errors;
 mod harness;
 mod image;
 mod libraries;
+mod linked;
 mod shared;
 mod symbols;

@@ -1,0 +1,87 @@
+//! The converters of glibc's `iconv`, which are shared libraries that it would load on demand.
+//!
+//! They are linked as plugins, along with the list that tells glibc which one serves which character set. Without them
+//! `iconv` would know only Unicode and ASCII, and programs would quietly read other text wrongly.
+
+use crate::error::{Error, Result, printable, printable_path};
+use crate::input::binary;
+use crate::input::file::read;
+use crate::input::linked::{Converted, Loader};
+use crate::input::search::SearchPath;
+use crate::libc::glibc::{self, ConverterLine};
+use crate::options::Options;
+use indexmap::IndexSet;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Converters {
+    pub libraries: Vec<Converted>,
+    /// An object that holds the list.
+    pub list: Vec<u8>,
+    pub warning: Option<String>,
+}
+
+impl Converters {
+    /// Reads those that go with the C library at `archive`. The link has `others` linked files already.
+    pub fn read(archive: &Path, others: usize, options: &Options) -> Result<Self> {
+        let directory = archive.with_file_name(glibc::CONVERTER_DIRECTORY);
+        let text = read_lists(&directory)?;
+        if text.is_empty() || crate::libc::DLOPEN.is_empty() {
+            let warning = format!(
+                "`iconv` will know only Unicode and ASCII, since {} has no converters or Halite was built without GCC; \
+                 install them (Fedora: glibc-gconv-extra), or pass --charsets=none",
+                printable_path(&directory)
+            );
+            return Ok(Self { warning: Some(warning), ..Self::default() });
+        }
+        let mut lines: Vec<_> = text.lines().filter_map(|line| Some((ConverterLine::parse(line)?, line))).collect();
+        if let Some(wanted) = &options.charsets {
+            narrow(&mut lines, wanted)?;
+        }
+        let mut loader = Loader::for_plugins(others);
+        for file in lines.iter().filter_map(|(line, _)| line.file()).collect::<IndexSet<_>>() {
+            let path = directory.join(file);
+            // A distribution may ship the list whole, and some of the converters in another package.
+            if path.is_file() {
+                loader.add(&path, read(&path).map_err(|cause| Error::reading(&path, cause))?)?;
+            }
+        }
+        loader.load_dependencies(&SearchPath::new(options), true)?;
+        let kept: String = lines.iter().flat_map(|&(_, line)| [line, "\n"]).collect();
+        let list = binary::object_of("halite_converters".as_ref(), format!("{kept}\n").as_bytes(), options.target);
+        let list = list.map_err(|problem| Error::input(&printable_path(&directory), problem))?;
+        Ok(Self { libraries: loader.convert()?, list, warning: None })
+    }
+}
+
+/// The text of all the lists in `directory`.
+fn read_lists(directory: &Path) -> Result<String> {
+    let [main, more] = glibc::CONVERTER_LISTS.map(|name| directory.join(name));
+    let mut paths: Vec<PathBuf> = more.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.retain(|path| path.extension() == Some("conf".as_ref()));
+    paths.sort();
+    let read = |path: &PathBuf| {
+        Ok(String::from_utf8_lossy(&read(path).map_err(|cause| Error::reading(path, cause))?).into_owned() + "\n")
+    };
+    [main].iter().filter(|main| main.is_file()).chain(&paths).map(read).collect()
+}
+
+/// Keeps the lines that concern only the `wanted` character sets.
+fn narrow(lines: &mut Vec<(ConverterLine, &str)>, wanted: &[String]) -> Result<()> {
+    let mut kept = vec![glibc::INTERNAL_CHARSET.to_owned()];
+    for name in wanted {
+        let name = name.to_ascii_uppercase();
+        match lines.iter().find_map(|(line, _)| line.charset_called(&name)) {
+            Some(charset) => kept.push(charset.to_owned()),
+            None if glibc::is_built_in(&name) => {}
+            None => {
+                return Err(Error::Usage(format!(
+                    "--charsets: `{}` is not among those that `iconv -l` lists",
+                    printable(name)
+                )));
+            }
+        }
+    }
+    lines.retain(|(line, _)| line.charsets().iter().all(|charset| kept.iter().any(|kept| kept == charset)));
+    Ok(())
+}
