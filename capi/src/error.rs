@@ -63,6 +63,7 @@ pub extern "C" fn halite_error_get_kind(error: &halite_error) -> halite_error_ki
         Error::Access { .. } | Error::Unterminated { .. } | Error::BadHandle(_) | Error::BadFunction(_) => {
             Kind::BadValue
         }
+        Error::Foreign(_) => Kind::BadValue,
         Error::Limit(_) | Error::AddressSpace(_) | Error::MapCount(_) => Kind::Limit,
         _ => Kind::Other,
     }

@@ -46,6 +46,7 @@ fn run(
     verify: fn(&[u8], &Layout) -> Result<()>,
 ) -> Result<Linked> {
     let files = input::open(inputs, options)?;
+    let options = &*input::interface::add_declarations(&files, options);
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(&files, &mut redirects, options)?;
     let mut warnings = lacks::warnings(&files, chosen, options)?;
@@ -55,6 +56,7 @@ fn run(
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = rewritten.live(&objects, &program.symbols);
     let plan = Plan::new(&program, &live).map_err(|error| error.on(options.target))?;
+    warnings.extend(plan.needs.describe_inferred_imports(&program));
     let layout = Layout::new(&plan)?;
     let carried = options.linkable.then(|| pack::pack(chosen, options)).transpose()?;
     let module = write::write(&layout, carried.as_deref())?;

@@ -1,13 +1,13 @@
 //! A virtual machine's heap in a cage: a bug that corrupts the heap cannot reach the rest of the process.
 
 use halite_runtime::zerocopy::{FromBytes, Immutable, IntoBytes};
-use halite_runtime::{Cage, CodePtr, Error, Handle, Ptr, Result};
+use halite_runtime::{Cage, CodePtr, Error, Handle, Ptr, Raw, Result};
 
 /// An object of the machine. It holds no host address: only offsets and table indices.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Node {
-    next: Ptr<Node>,
+    next: Raw<Ptr<Node>>,
     value: i64,
     name: Handle<String>,
     method: CodePtr<i64, i64>,
@@ -19,7 +19,7 @@ fn describe(cage: &Cage, list: Ptr<Node>) -> Result<Vec<String>> {
         let node = cage.read(next)?;
         let (name, result) = (cage.handles().get(node.name)?, cage.functions().call(node.method, node.value)?);
         lines.push(format!("{name}: {result}"));
-        next = node.next;
+        next = node.next.get(cage);
     }
     Ok(lines)
 }
@@ -33,7 +33,7 @@ fn main() -> Result<()> {
     let mut list = Ptr::NULL;
     for (value, name) in [(3, "three"), (2, "two")] {
         let name = cage.handles().insert(name.to_owned())?;
-        list = cage.alloc_value(Node { next: list, value, name, method })?.leak().ptr();
+        list = cage.alloc_value(Node { next: Raw::new(list, &cage)?, value, name, method })?.leak().ptr();
     }
     println!("{cage:?}: {:?}, {:?}", describe(&cage, list)?, cage.usage());
     assert_eq!(describe(&cage, list)?, ["two: 4", "three: 9"]);

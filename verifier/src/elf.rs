@@ -96,6 +96,7 @@ pub(crate) struct Notes<'a> {
     format: Option<&'a [u8]>,
     pub(crate) exports: Option<&'a [u8]>,
     pub(crate) imports: Option<&'a [u8]>,
+    pub(crate) interface: Option<&'a [u8]>,
 }
 
 impl<'a> Notes<'a> {
@@ -121,6 +122,7 @@ impl<'a> Notes<'a> {
                     NOTE_FORMAT => &mut notes.format,
                     NOTE_EXPORTS => &mut notes.exports,
                     NOTE_IMPORTS => &mut notes.imports,
+                    NOTE_INTERFACE => &mut notes.interface,
                     _ => continue,
                 };
                 if note.replace(content).is_some() {

@@ -120,6 +120,8 @@ pub struct Module<'a> {
     /// The imports, in slot order from [`FIRST_IMPORT_SLOT`] or [`NACL_FIRST_IMPORT_SLOT`]. They
     /// fit in the trampoline area.
     pub imports: Vec<&'a str>,
+    /// The text in which a library declares its functions, unchecked. It may be empty.
+    pub interface: &'a [u8],
 }
 
 impl<'a> Module<'a> {
@@ -161,6 +163,7 @@ impl<'a> Module<'a> {
             program_header_count: elf.headers.len() as u16,
             exports,
             imports: imports(elf.notes.imports.unwrap_or_default(), target)?,
+            interface: elf.notes.interface.unwrap_or_default(),
         })
     }
 

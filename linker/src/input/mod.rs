@@ -6,6 +6,7 @@ pub mod carried;
 pub mod converters;
 pub mod elf;
 pub mod file;
+pub mod interface;
 mod linked;
 mod open;
 mod script;

@@ -22,6 +22,8 @@ pub struct Options {
     /// What a library exports. If empty, every visible function of the objects that are not taken
     /// from an archive on demand.
     pub exports: Vec<String>,
+    /// The text of the interface note. The functions that it declares are exported too, if they are defined.
+    pub interface: String,
     /// Narrows that default, and adds the archive members' symbols that it names exactly.
     pub version_script: VersionScript,
     /// Lets host threads share an instance of the library, by exporting `pthread_create`.
@@ -98,6 +100,7 @@ impl Default for Options {
             version_script: VersionScript::default(),
             threads: false,
             linkable: false,
+            interface: String::new(),
             imports: Vec::new(),
             import_undefined: false,
             start_files: true,

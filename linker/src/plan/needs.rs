@@ -109,6 +109,16 @@ impl<'data> Needs<'data> {
         Ok(())
     }
 
+    /// Names the functions that became imports only because nothing defines them.
+    pub fn describe_inferred_imports(&self, program: &Program) -> Option<String> {
+        let names = self.imports.iter().map(|&id| program.symbols.global(id).name);
+        let inferred = names.filter(|&name| !program.options.imports.iter().any(|named| named.as_bytes() == name));
+        let list = Vec::from_iter(inferred.map(|name| format!("`{}`", printable(name)))).join(", ");
+        let remedy = "link the library that has them, or name them with --import";
+        (!list.is_empty())
+            .then(|| format!("these functions are left as imports for the host to define: {list}; {remedy}"))
+    }
+
     /// The sections of the indirect functions' resolvers.
     pub fn resolvers(&self) -> impl Iterator<Item = SectionId> {
         self.ifuncs.keys().filter_map(|place| match place {

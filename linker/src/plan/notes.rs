@@ -4,7 +4,7 @@ use crate::options::{BuildId, Options};
 use crate::plan::needs::Needs;
 use crate::plan::sections::Table;
 use crate::resolve::Program;
-use halite_verifier::layout::{NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_NAME};
+use halite_verifier::layout::{NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_INTERFACE, NOTE_NAME};
 use object::elf;
 
 pub const ALIGNMENT: usize = 4;
@@ -17,7 +17,8 @@ pub fn list(program: &Program, needs: &Needs) -> impl Iterator<Item = (u32, usiz
         program.interface.exports.as_ref().map(|exports| exports.iter().map(|(name, _)| name.len() + 5).sum());
     let imports =
         needs.imports.iter().map(|&id| program.symbols.global(id).name.len() + 1).reduce(|sum, size| sum + size);
-    let notes = [(NOTE_FORMAT, Some(8)), (NOTE_EXPORTS, exports), (NOTE_IMPORTS, imports)];
+    let interface = Some(program.options.interface.len()).filter(|&size| size != 0);
+    let notes = [(NOTE_FORMAT, Some(8)), (NOTE_EXPORTS, exports), (NOTE_IMPORTS, imports), (NOTE_INTERFACE, interface)];
     notes.into_iter().filter_map(|(kind, size)| Some((kind, size?)))
 }
 

@@ -5,7 +5,7 @@ use crate::options::Options;
 use crate::resolve::objects::Object;
 use crate::resolve::symbols::{Meaning, Place, Symbols};
 use crate::select::Reason;
-use crate::select::roots::{TRANSLATOR, entry_name, runtime_exports};
+use crate::select::roots::{TRANSLATOR, declared, entry_name, runtime_exports};
 use object::elf;
 
 pub struct Interface<'data> {
@@ -79,6 +79,10 @@ fn exports<'data>(
             Some(meaning) => exports.push((name.as_bytes(), meaning)),
             None => missing.push(UndefinedSymbol { name: printable(name), used_by: "the list of exports".to_owned() }),
         }
+    }
+    for name in declared(options, "function") {
+        let meaning = symbols.defined(name).filter(|&meaning| is_code(objects, meaning));
+        exports.extend(meaning.map(|meaning| (name.as_bytes(), meaning)));
     }
     for name in runtime_exports(options, true).chain([TRANSLATOR]) {
         exports.extend(symbols.defined(name).map(|meaning| (name.as_bytes(), meaning)));

@@ -18,9 +18,15 @@ pub fn runtime_exports<'a>(options: &Options, threads: bool) -> impl Iterator<It
     names.filter(|_| options.library && options.start_files)
 }
 
+/// The names of each `kind` of thing, such as `"function"`, that the interface declares.
+pub fn declared<'a>(options: &'a Options, kind: &'static str) -> impl Iterator<Item = &'a str> {
+    options.interface.lines().filter_map(move |line| line.strip_prefix(kind)?.split(' ').nth(1))
+}
+
 /// The symbols that the options ask for, whether or not an object uses them.
 pub fn root_names(options: &Options) -> impl Iterator<Item = &str> {
     let bases = options.definitions.iter().filter_map(|definition| definition.base.as_ref());
     let named = options.exports.iter().chain(&options.keep).chain(&options.required).chain(bases).map(String::as_str);
+    let named = named.chain(declared(options, "function")).chain(declared(options, "variable"));
     named.chain([entry_name(options)]).chain(runtime_exports(options, options.threads))
 }

@@ -5,7 +5,7 @@ use crate::options::BuildId;
 use crate::plan::notes::{ALIGNMENT, BUILD_ID_OFFSET, foreign, list};
 use crate::plan::sections::Table;
 use crate::write::fields::Fields;
-use halite_verifier::layout::{FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_NAME};
+use halite_verifier::layout::{FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_INTERFACE, NOTE_NAME};
 
 pub fn write(layout: &Layout, output: &mut [u8]) {
     let (program, needs) = (layout.plan.program, &layout.plan.needs);
@@ -19,6 +19,7 @@ pub fn write(layout: &Layout, output: &mut [u8]) {
                     fields.u32(layout.address(meaning).unwrap_or(0) as u32).string(name);
                 }
             }
+            NOTE_INTERFACE => _ = fields.bytes(program.options.interface.as_bytes()),
             _ => needs.imports.iter().for_each(|&id| _ = fields.string(program.symbols.global(id).name)),
         }
         fields.align(ALIGNMENT);

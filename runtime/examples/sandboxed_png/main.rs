@@ -3,7 +3,7 @@
 //! It needs Debian's `libpng-dev`. Pass a PNG file to decode that instead of the built-in picture.
 
 use halite_runtime::zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
-use halite_runtime::{Config, Error, Instance, Module, Ptr, Result};
+use halite_runtime::{Config, Error, Instance, Module, Ptr, Raw, Result};
 use std::time::Duration;
 
 const EXPORTS: [&str; 3] = ["png_image_begin_read_from_memory", "png_image_finish_read", "png_image_write_to_memory"];
@@ -14,7 +14,7 @@ const NULL: Ptr<u8> = Ptr::NULL;
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct PngImage {
-    opaque: Ptr<u8>,
+    opaque: Raw<Ptr<u8>>,
     version: u32,
     width: u32,
     height: u32,

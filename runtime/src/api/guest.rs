@@ -135,12 +135,12 @@ impl Guest {
 
     /// Borrows elements in place. This fails in a threaded instance, where they could change.
     pub fn view<T: FromBytes + Immutable>(&mut self, slice: Slice<T>) -> Result<&[T]> {
-        self.0.view(slice.ptr().offset(), slice.len())
+        self.0.view(self.offset_of(slice.ptr())?, slice.len())
     }
 
     /// Like [`Guest::view`], to change the elements.
     pub fn view_mut<T: FromBytes + IntoBytes>(&mut self, slice: Slice<T>) -> Result<&mut [T]> {
-        self.0.view_mut(slice.ptr().offset(), slice.len())
+        self.0.view_mut(self.offset_of(slice.ptr())?, slice.len())
     }
 
     /// Where to enter the guest for the function pointer `offset`.
@@ -174,7 +174,8 @@ impl Guest {
         let mut table = callbacks.table.lock();
         let index = table.insert(function)?;
         let slot = self.thread().target().slot_address(setup.imports.len() as u32 + index);
-        Ok(Callback { table: Arc::downgrade(callbacks), epoch: table.epoch, index, func: Func::at(slot.into()) })
+        let func = Func::with_origin(slot.into(), self.own_origin());
+        Ok(Callback { table: Arc::downgrade(callbacks), epoch: table.epoch, index, func })
     }
 }
 
@@ -182,7 +183,12 @@ impl<P: Params, R: Results> Func<P, R> {
     /// Calls it in `guest`: an [`crate::Instance`], or the argument of a host function.
     #[inline(always)]
     pub fn call(self, guest: &mut Guest, params: P) -> Result<R> {
-        let target = guest.check_function(self.offset(), Some(TypeId::of::<Self>()))?;
+        // The verifier has checked each export.
+        let target = match self.1 == guest.module_origin {
+            true => self.offset() as u32,
+            false => guest.check_function(guest.check_origin(self.1, self.offset())?, Some(TypeId::of::<Self>()))?,
+        };
+        params.check_each(guest)?;
         if cfg!(feature = "nacl") && guest.thread().target() == Target::Nacl32 {
             return Self::call_cdecl(guest, target, params);
         }
@@ -193,7 +199,8 @@ impl<P: Params, R: Results> Func<P, R> {
                 (stack[count], count) = (bits, count + 1);
             }
         });
-        guest.0.call(target, arguments.registers, stack[..count].as_bytes()).map(R::from_returned)
+        let returned = guest.0.call(target, arguments.registers, stack[..count].as_bytes())?;
+        Ok(R::from_returned(returned).adopt_results(guest))
     }
 
     #[cold]
@@ -203,7 +210,8 @@ impl<P: Params, R: Results> Func<P, R> {
         params.each(|(Argument::Integer(bits) | Argument::Float(bits))| {
             stack.extend(&bits.to_le_bytes()[..kinds.next().unwrap_or(Cdecl::Word).size()]);
         });
-        guest.0.call_cdecl(target, &stack, R::CDECL).map(R::from_returned)
+        let returned = guest.0.call_cdecl(target, &stack, R::CDECL)?;
+        Ok(R::from_returned(returned).adopt_results(guest))
     }
 }
 
@@ -214,7 +222,8 @@ impl HostFunction {
             move |waiting: &mut Waiting<Local>, received: Received| {
                 let guest = Guest::from_mut(waiting);
                 let params = P::take(guest, &mut Incoming::new(received))?;
-                function(guest, params).map(R::into_returned)
+                let results = function(guest, params)?;
+                results.check_results(guest).map(|()| results.into_returned())
             },
             R::CDECL,
         );

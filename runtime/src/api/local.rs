@@ -127,7 +127,8 @@ impl Local {
         let table = CodeTable::new(setup.module.target().slot_count() as usize - setup.imports.len());
         let shared = Arc::new(Shared {
             setup: setup.clone(),
-            cage: Cage::around(sandbox.memory.clone(), sandbox.arena(), setup.max_handles),
+            cage: Cage::around(sandbox.memory.clone(), sandbox.arena(), setup.max_handles)
+                .of_module(setup.module.0.origin),
             process: Process::new(setup.policy.clone(), setup.new_process(), id),
             callbacks: Arc::new(Callbacks { table: Lock::new(table), control: sandbox.control.clone() }),
             tenancy: Lock::default(),

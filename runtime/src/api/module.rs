@@ -1,5 +1,7 @@
 //! A verified module: its code, and what the API needs to know to start and call it.
 
+use super::cage::Origin;
+use super::interface::Interface;
 use crate::core::code::{Code, Form};
 use crate::core::os::threads;
 #[cfg(feature = "diagnostics")]
@@ -29,6 +31,8 @@ pub(crate) struct Loaded {
     pub program_headers: (u32, u16),
     exports: Option<BTreeMap<Box<str>, u32>>,
     imports: Vec<Box<str>>,
+    pub interface: Interface,
+    pub origin: Origin,
 }
 
 /// The template of a thread's local storage.
@@ -87,6 +91,8 @@ impl Module {
             program_headers: (module.program_headers, module.program_header_count),
             exports: module.exports.map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
             imports: module.imports.iter().map(|&name| name.into()).collect(),
+            interface: Interface::parse(module.interface),
+            origin: Origin::of_new_module(),
         })))
     }
 

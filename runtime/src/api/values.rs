@@ -13,14 +13,35 @@ pub trait Value: Copy + 'static {
     const IS_FLOAT: bool = false;
     /// How a `nacl32` guest holds it.
     const CDECL: Cdecl = if Self::IS_FLOAT { Cdecl::Double } else { Cdecl::Word };
+    /// Its letter in a signature, which gives its kind and size.
+    const LETTER: u8 = match (Self::IS_FLOAT, size_of::<Self>()) {
+        (true, 4) => b'f',
+        (true, _) => b'd',
+        (false, 1) => b'b',
+        (false, 2) => b'h',
+        (false, 4) => b'i',
+        (false, _) => b'l',
+    };
     /// The register's content.
     fn into_bits(self) -> u64;
     /// The value in a register.
     fn from_bits(bits: u64) -> Self;
+
+    /// Checks that it may be given to the guest in `cage`.
+    #[inline(always)]
+    fn check(self, _cage: &Cage) -> Result<()> {
+        Ok(())
+    }
+
+    /// Marks it as having come from the guest in `cage`.
+    #[inline(always)]
+    fn adopt(self, _cage: &Cage) -> Self {
+        self
+    }
 }
 
 macro_rules! value {
-    ($(impl[$($generics:tt)*])? for $type:ty, $cdecl:ident, $into:expr, $from:expr) => {
+    ($(impl[$($generics:tt)*])? for $type:ty, $cdecl:ident, $into:expr, $from:expr $(; $($more:item)*)?) => {
         impl$(<$($generics)*>)? Value for $type {
             const IS_FLOAT: bool = matches!(Cdecl::$cdecl, Cdecl::Float | Cdecl::Double);
             const CDECL: Cdecl = Cdecl::$cdecl;
@@ -34,6 +55,8 @@ macro_rules! value {
             fn from_bits(bits: u64) -> Self {
                 $from(bits)
             }
+
+            $($($more)*)?
         }
     };
 }
@@ -48,8 +71,21 @@ integers!(Wide: i64, u64);
 value!(for bool, Word, u64::from, |bits| bits as u8 != 0);
 value!(for f64, Double, f64::to_bits, f64::from_bits);
 value!(for f32, Float, |value: f32| value.to_bits().into(), |bits| f32::from_bits(bits as u32));
-value!(impl[T: 'static] for Ptr<T>, Word, Ptr::offset, Ptr::new);
-value!(impl[T: 'static] for Handle<T>, Word, |handle: Self| handle.bits().into(), |bits| Handle::new(bits as u32));
+value!(impl[T: 'static] for Ptr<T>, Word, Ptr::offset, Ptr::new;
+    #[inline(always)]
+    fn check(self, cage: &Cage) -> Result<()> {
+        cage.offset_of(self).map(drop)
+    }
+
+    #[inline(always)]
+    fn adopt(self, cage: &Cage) -> Self {
+        Self::with_origin(self.offset(), cage.own_origin())
+    }
+);
+value!(impl[T: 'static] for Handle<T>, Word, |handle: Self| handle.bits().into(), |bits| Handle::new(bits as u32);
+    // A guest may keep a handle in an `int` or in a pointer.
+    const LETTER: u8 = b'*';
+);
 
 /// One argument of a call whose signature is known only at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,15 +152,16 @@ impl<'a> Incoming<'a> {
     pub fn take<T: Value>(&mut self, cage: &Cage) -> Result<T> {
         let registers = if T::IS_FLOAT { &mut self.floats } else { &mut self.integers };
         if let Some(&bits) = registers.split_off_first() {
-            return Ok(T::from_bits(bits));
+            return Ok(T::from_bits(bits).adopt(cage));
         }
         let slot = self.stack;
         if self.is_cdecl && <T as Value>::CDECL.size() == 4 {
             self.stack = slot.cast::<u32>().at(1).cast();
-            return cage.read(slot.cast::<u32>()).map(|word| T::from_bits(<T as Value>::CDECL.extend(word.into())));
+            let word = cage.read(slot.cast::<u32>())?;
+            return Ok(T::from_bits(<T as Value>::CDECL.extend(word.into())).adopt(cage));
         }
         self.stack = slot.at(1);
-        cage.read(slot).map(T::from_bits)
+        cage.read(slot).map(|bits| T::from_bits(bits).adopt(cage))
     }
 }
 
@@ -135,14 +172,28 @@ pub(crate) const MAX_PARAMS: usize = 16;
 pub trait Params: Sized + 'static {
     /// How a `nacl32` guest holds each. Any beyond these are words.
     const CDECL: &'static [Cdecl] = &[];
+    /// The [`Value::LETTER`] of each. Without them, a call by name is not checked.
+    const LETTERS: Option<&'static [u8]> = None;
     /// Passes each argument to `push`, in order.
     fn each(self, push: impl FnMut(Argument));
     /// Reads the arguments of a call from the guest.
     fn take(cage: &Cage, incoming: &mut Incoming<'_>) -> Result<Self>;
+
+    /// Does [`Value::check`] for each.
+    #[inline(always)]
+    fn check_each(&self, _cage: &Cage) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl<T: Value> Params for T {
     const CDECL: &'static [Cdecl] = &[<T as Value>::CDECL];
+    const LETTERS: Option<&'static [u8]> = Some(&[T::LETTER]);
+
+    #[inline(always)]
+    fn check_each(&self, cage: &Cage) -> Result<()> {
+        self.check(cage)
+    }
 
     #[inline(always)]
     fn each(self, mut push: impl FnMut(Argument)) {
@@ -162,6 +213,14 @@ macro_rules! tuples {
         #[allow(non_snake_case, unused_mut, unused_variables)]
         impl<$($name: Value),*> Params for ($($name,)*) {
             const CDECL: &'static [Cdecl] = &[$(<$name as Value>::CDECL),*];
+            const LETTERS: Option<&'static [u8]> = Some(&[$($name::LETTER),*]);
+
+            #[inline(always)]
+            fn check_each(&self, cage: &Cage) -> Result<()> {
+                let ($($name,)*) = *self;
+                $($name.check(cage)?;)*
+                Ok(())
+            }
 
             #[inline(always)]
             fn each(self, mut push: impl FnMut(Argument)) {
@@ -184,10 +243,24 @@ tuples!(A B C D E F G H I J K L M N O P);
 pub trait Results: Sized + 'static {
     /// How a `nacl32` guest returns it.
     const CDECL: Cdecl = Cdecl::Word;
+    /// The [`Value::LETTER`] of each value. Without them, a call by name is not checked.
+    const LETTERS: Option<&'static [u8]> = None;
     /// Reads the result from its registers.
     fn from_returned(returned: Returned) -> Self;
     /// Puts the result in its registers. The others are zero.
     fn into_returned(self) -> Returned;
+
+    /// Does [`Value::check`] for each value.
+    #[inline(always)]
+    fn check_results(&self, _cage: &Cage) -> Result<()> {
+        Ok(())
+    }
+
+    /// Does [`Value::adopt`] for each value.
+    #[inline(always)]
+    fn adopt_results(self, _cage: &Cage) -> Self {
+        self
+    }
 }
 
 impl Returned {
@@ -201,6 +274,8 @@ impl Returned {
 }
 
 impl Results for () {
+    const LETTERS: Option<&'static [u8]> = Some(&[]);
+
     #[inline(always)]
     fn from_returned(_: Returned) {}
 
@@ -212,6 +287,17 @@ impl Results for () {
 
 impl<T: Value> Results for T {
     const CDECL: Cdecl = <T as Value>::CDECL;
+    const LETTERS: Option<&'static [u8]> = Some(&[T::LETTER]);
+
+    #[inline(always)]
+    fn check_results(&self, cage: &Cage) -> Result<()> {
+        self.check(cage)
+    }
+
+    #[inline(always)]
+    fn adopt_results(self, cage: &Cage) -> Self {
+        self.adopt(cage)
+    }
 
     #[inline(always)]
     fn from_returned(mut returned: Returned) -> Self {
@@ -227,6 +313,18 @@ impl<T: Value> Results for T {
 }
 
 impl<A: Value, B: Value> Results for (A, B) {
+    const LETTERS: Option<&'static [u8]> = Some(&[A::LETTER, B::LETTER]);
+
+    #[inline(always)]
+    fn check_results(&self, cage: &Cage) -> Result<()> {
+        self.check_each(cage)
+    }
+
+    #[inline(always)]
+    fn adopt_results(self, cage: &Cage) -> Self {
+        (self.0.adopt(cage), self.1.adopt(cage))
+    }
+
     #[inline(always)]
     fn from_returned(mut returned: Returned) -> Self {
         let second = *returned.register::<B>((A::IS_FLOAT == B::IS_FLOAT).into());

@@ -56,6 +56,9 @@ pub enum Error {
     /// The module has no export of this name.
     #[error("the module does not export {0:?}")]
     MissingExport(String),
+    /// A call or a set of bindings does not agree with the module's interface.
+    #[error("{0}")]
+    Interface(String),
     /// A directory cannot be granted.
     #[error("cannot grant the directory {path:?}: {reason}")]
     Grant {
@@ -81,6 +84,9 @@ pub enum Error {
         /// The greatest length that was allowed.
         limit: usize,
     },
+    /// A pointer or function has outlived its buffer or a reset, or belongs to another instance or module.
+    #[error("the pointer {0:#x} has outlived its buffer or a reset, or belongs to another instance")]
+    Foreign(u64),
     /// A handle is forged, stale, of another type or from another cage.
     #[error("{0:#x} is not a live handle of this type in this cage")]
     BadHandle(u32),

@@ -7,6 +7,7 @@ mod cage;
 mod calls;
 mod control;
 mod memory;
+mod mistakes;
 mod reset;
 mod scribble;
 mod threads;

@@ -4,6 +4,7 @@
 //! cage's memory nor its mappings, because a buffer may be dropped on any thread while the guest
 //! runs. Large blocks are therefore unmapped by the next allocation.
 
+use super::origin::Origins;
 use super::pointer::{Ptr, Slice};
 use crate::core::memory::{Kind, Memory, Pages};
 use crate::core::os::{Errno, Lock, PAGE, READ_WRITE};
@@ -17,7 +18,6 @@ const GRAIN: u64 = 16;
 pub(super) const CHUNK: u64 = 1 << 20;
 
 /// A best-fit allocator that merges free neighbours.
-#[derive(Default)]
 pub(super) struct Heap {
     /// Each free run's end, by its start.
     free: BTreeMap<u64, u64>,
@@ -27,13 +27,14 @@ pub(super) struct Heap {
     pub allocated: u64,
     /// The pages that are mapped in advance, and whether they have been added to the free space yet.
     arena: (Range<u64>, bool),
-    /// How often the heap has been cleared. A buffer from an earlier epoch frees nothing.
-    pub epoch: u64,
+    /// The live buffers. One from before the heap was last cleared frees nothing.
+    pub origins: Origins,
 }
 
 impl Heap {
     pub fn new(arena: Range<u64>) -> Self {
-        Self { arena: (arena, false), ..Self::default() }
+        let (free, by_size, to_unmap) = Default::default();
+        Self { free, by_size, to_unmap, allocated: 0, arena: (arena, false), origins: Origins::new() }
     }
 
     /// Whether anything has been allocated since it was last cleared.
@@ -43,7 +44,8 @@ impl Heap {
 
     /// Forgets every block.
     pub fn clear(&mut self) {
-        *self = Self { epoch: self.epoch + 1, ..Self::new(self.arena.0.clone()) };
+        (self.free, self.by_size, self.to_unmap, self.allocated, self.arena.1) = Default::default();
+        self.origins.renew();
     }
 
     /// Allocates `size` bytes, aligned to at most a page. A block of [`CHUNK`] or more is zeroed.
@@ -124,12 +126,11 @@ impl Heap {
 
 /// Elements that the host allocated in a cage. Dropping it frees them.
 ///
-/// It does not keep the cage alive, and means nothing once its instance is reset. A guest may
-/// change the elements but must not pass them to its own `free`.
+/// It does not keep the cage alive, and its pointers are refused once it is dropped or its instance is reset. A guest
+/// may change the elements but must not pass them to its own `free`.
 #[derive(Debug)]
 pub struct Buffer<T> {
     pub(super) heap: Weak<Lock<Heap>>,
-    pub(super) epoch: u64,
     pub(super) block: Range<u64>,
     pub(super) elements: Slice<T>,
 }
@@ -166,8 +167,9 @@ impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         if let Some(heap) = self.heap.upgrade()
             && let mut heap = heap.lock()
-            && heap.epoch == self.epoch
+            && heap.origins.holds(self.ptr().1)
         {
+            heap.origins.end(self.ptr().1);
             heap.release(self.block.clone());
         }
     }

@@ -3,12 +3,15 @@
 use super::code_table::Functions;
 use super::handles::{Handles, MAX_HANDLES};
 use super::heap::{Buffer, CHUNK, Heap};
-use super::pointer::{Ptr, Slice, byte_size};
+use super::origin::{Near, Origin};
+use super::pointer::{Ptr, Slice};
+use super::stored::{FromCage, IntoCage};
 use crate::core::memory::{Limits, Memory, Space};
 use crate::core::os::fork::Pass;
 use crate::core::os::{Lock, PAGE};
 use crate::core::sandbox::mapping_failed;
 use crate::error::{Error, Result};
+use std::borrow::Borrow;
 use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,6 +34,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub struct Cage {
     memory: Arc<Memory>,
     heap: Arc<Lock<Heap>>,
+    origins: Arc<Near>,
+    /// The origin of the functions of the module that runs here, if one does.
+    pub(crate) module_origin: Origin,
     handles: Handles,
     functions: Functions,
 }
@@ -69,8 +75,14 @@ impl Cage {
 
     /// A cage of `memory`, in which the pages of `arena` are mapped in advance for buffers.
     pub(crate) fn around(memory: Arc<Memory>, arena: Range<u64>, max_handles: usize) -> Self {
-        let heap = Arc::new(Lock::new(Heap::new(arena)));
-        Self { memory, heap, handles: Handles::new(max_handles), functions: Functions::new() }
+        let heap = Heap::new(arena);
+        let (origins, heap, module_origin) = (heap.origins.near.clone(), Arc::new(Lock::new(heap)), Origin::NONE);
+        Self { memory, heap, origins, module_origin, handles: Handles::new(max_handles), functions: Functions::new() }
+    }
+
+    /// The cage of an instance of the module with this origin.
+    pub(crate) fn of_module(self, module_origin: Origin) -> Self {
+        Self { module_origin, ..self }
     }
 
     /// Limits the bytes that may be committed from now on.
@@ -114,41 +126,54 @@ impl Cage {
 
     /// Copies a value out.
     #[inline]
-    pub fn read<T: FromBytes>(&self, pointer: Ptr<T>) -> Result<T> {
-        self.memory.read(pointer.offset())
+    pub fn read<T: FromCage>(&self, pointer: Ptr<T>) -> Result<T> {
+        self.memory.read(self.offset_of(pointer)?).map(|raw| T::from_raw(raw, self))
     }
 
     /// Copies elements out, enough to fill `into`.
     #[inline]
     pub fn read_into<T: FromBytes>(&self, start: Ptr<T>, into: &mut [T]) -> Result<()> {
-        self.memory.read_into(start.offset(), into)
+        self.memory.read_into(self.offset_of(start)?, into)
     }
 
     /// Copies elements out into a new vector.
-    pub fn read_slice<T: FromBytes>(&self, slice: Slice<T>) -> Result<Vec<T>> {
-        self.memory.read_vector(slice.ptr().offset(), slice.len())
+    pub fn read_slice<T: FromCage>(&self, slice: Slice<T>) -> Result<Vec<T>> {
+        self.memory.read_vector(self.offset_of(slice.ptr())?, slice.len()).map(|raw| T::from_raw_vector(raw, self))
     }
 
     /// Copies out a zero-terminated string of at most `limit` bytes.
     pub fn read_c_string(&self, start: Ptr<u8>, limit: usize) -> Result<CString> {
-        self.memory.read_c_string(start.offset(), limit)
+        self.memory.read_c_string(self.offset_of(start)?, limit)
     }
 
-    /// Copies a value in. [`IntoBytes`] rules out padding, which could leak host data.
+    /// Copies a value in.
     #[inline]
-    pub fn write<T: IntoBytes + Immutable>(&self, pointer: Ptr<T>, value: T) -> Result<()> {
+    pub fn write<T: IntoCage>(&self, pointer: Ptr<T>, value: T) -> Result<()> {
         self.write_slice(pointer, &[value])
     }
 
     /// Copies elements in. After an error, some may have been written.
     #[inline]
-    pub fn write_slice<T: IntoBytes + Immutable>(&self, start: Ptr<T>, values: &[T]) -> Result<()> {
-        self.memory.write(start.offset(), values)
+    pub fn write_slice<T: IntoCage>(&self, start: Ptr<T>, values: &[T]) -> Result<()> {
+        let start = self.offset_of(start)?;
+        if let Some(raw) = T::as_raw_slice(values) {
+            return self.memory.write(start, raw);
+        }
+        values.iter().enumerate().try_for_each(|(index, value)| {
+            let offset = start.saturating_add((index * size_of::<T::Raw>()) as u64);
+            self.memory.write::<T::Raw>(offset, value.to_raw(self)?.borrow())
+        })
+    }
+
+    /// Runs `work`, whose copies share one look at the thread's signals. That saves system calls where the runtime was
+    /// loaded by `dlopen`. It must not change the signal mask or handlers.
+    pub fn batch<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.memory.batch(work)
     }
 
     /// Allocates `len` zeroed elements.
-    pub fn alloc<T>(&self, len: usize) -> Result<Buffer<T>> {
-        let buffer = self.alloc_dirty(len)?;
+    pub fn alloc<T: FromCage>(&self, len: usize) -> Result<Buffer<T>> {
+        let buffer = self.alloc_dirty(len, T::SIZE, T::ALIGN)?;
         if buffer.block.end - buffer.block.start < CHUNK {
             self.memory.zero(buffer.block.clone())?;
         }
@@ -156,14 +181,14 @@ impl Cage {
     }
 
     /// Allocates a copy of `values`.
-    pub fn alloc_slice<T: IntoBytes + Immutable>(&self, values: &[T]) -> Result<Buffer<T>> {
-        let buffer = self.alloc_dirty(values.len())?;
+    pub fn alloc_slice<T: IntoCage>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.alloc_dirty(values.len(), size_of::<T::Raw>(), T::ALIGN)?;
         self.write_slice(buffer.ptr(), values)?;
         Ok(buffer)
     }
 
     /// Allocates a copy of `value`.
-    pub fn alloc_value<T: IntoBytes + Immutable>(&self, value: T) -> Result<Buffer<T>> {
+    pub fn alloc_value<T: IntoCage>(&self, value: T) -> Result<Buffer<T>> {
         self.alloc_slice(&[value])
     }
 
@@ -174,12 +199,37 @@ impl Cage {
 
     /// Borrows elements in place.
     pub fn view<T: FromBytes + IntoBytes + Immutable>(&mut self, slice: Slice<T>) -> Result<&[T]> {
-        self.exclusive()?.view(slice.ptr().offset(), slice.len())
+        let offset = self.offset_of(slice.ptr())?;
+        self.exclusive()?.view(offset, slice.len())
     }
 
     /// Borrows elements in place, to change them.
     pub fn view_mut<T: FromBytes + IntoBytes>(&mut self, slice: Slice<T>) -> Result<&mut [T]> {
-        self.exclusive()?.view_mut(slice.ptr().offset(), slice.len())
+        let offset = self.offset_of(slice.ptr())?;
+        self.exclusive()?.view_mut(offset, slice.len())
+    }
+
+    /// The offset of `pointer`, if it is valid here.
+    #[inline(always)]
+    pub(crate) fn offset_of<T>(&self, pointer: Ptr<T>) -> Result<u64> {
+        self.check_origin(pointer.1, pointer.offset())
+    }
+
+    /// Returns `offset` if what came from `origin` is valid here.
+    #[inline(always)]
+    pub(crate) fn check_origin(&self, origin: Origin, offset: u64) -> Result<u64> {
+        if self.origins.holds(origin) || self.holds_far(origin) { Ok(offset) } else { Err(Error::Foreign(offset)) }
+    }
+
+    #[cold]
+    fn holds_far(&self, origin: Origin) -> bool {
+        origin == self.module_origin || self.heap.lock().origins.holds(origin)
+    }
+
+    /// The origin of what the guest hands over.
+    #[inline(always)]
+    pub(crate) fn own_origin(&self) -> Origin {
+        self.origins.own()
     }
 
     /// Whether the host has buffers, handles or functions here, which a snapshot cannot hold.
@@ -201,12 +251,15 @@ impl Cage {
         Arc::get_mut(&mut self.memory).ok_or(Error::Usage("the cage is in use"))
     }
 
-    fn alloc_dirty<T>(&self, len: usize) -> Result<Buffer<T>> {
-        const { assert!(align_of::<T>() as u64 <= PAGE) };
+    fn alloc_dirty<T>(&self, len: usize, size: usize, align: usize) -> Result<Buffer<T>> {
+        if align as u64 > PAGE {
+            return Err(Error::Usage("a buffer is aligned to a page at most"));
+        }
         let mut heap = self.heap.lock();
-        let block = heap.allocate(&self.memory, byte_size::<T>(len), align_of::<T>() as u64).map_err(mapping_failed)?;
-        let elements = Ptr::new(block.start).slice(len);
-        Ok(Buffer { heap: Arc::downgrade(&self.heap), epoch: heap.epoch, elements, block })
+        let block =
+            heap.allocate(&self.memory, len.saturating_mul(size) as u64, align as u64).map_err(mapping_failed)?;
+        let elements = Ptr::with_origin(block.start, heap.origins.begin()).slice(len);
+        Ok(Buffer { heap: Arc::downgrade(&self.heap), elements, block })
     }
 }
 

@@ -4,7 +4,9 @@ mod code_table;
 mod handles;
 mod heap;
 mod memory;
+mod origin;
 mod pointer;
+mod stored;
 
 pub(crate) use code_table::CodeTable;
 pub use code_table::{CodePtr, Functions};
@@ -12,5 +14,7 @@ pub(crate) use handles::MAX_HANDLES;
 pub use handles::{Handle, Handles};
 pub use heap::Buffer;
 pub use memory::{Cage, Usage};
+pub(crate) use origin::Origin;
 pub(crate) use pointer::plain_value;
 pub use pointer::{Ptr, Slice};
+pub use stored::{FromCage, IntoCage, Raw};

@@ -1,23 +1,27 @@
 //! Pointers that can only ever mean a place in a cage.
 
+use super::origin::Origin;
+use super::stored::FromCage;
 use std::fmt;
 use std::marker::PhantomData;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// A pointer to a `T` in a cage: an offset from its base, laid out like a guest's `T *`.
+/// A pointer to a `T` in a cage: an offset from its base, and where the host got it.
 ///
-/// Any bits are safe, because each access checks them against the cage.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(transparent)]
-pub struct Ptr<T>(u64, PhantomData<fn() -> T>);
+/// Any offset is safe, because each access checks it against the cage. Using the pointer in another instance, after a
+/// reset, or after its [`crate::Buffer`] is dropped gives [`crate::Error::Foreign`].
+pub struct Ptr<T>(u64, pub(crate) Origin, PhantomData<fn() -> T>);
 
 impl<T> Ptr<T> {
     /// The null pointer, which is never accessible.
     pub const NULL: Self = Self::new(0);
 
-    /// The pointer with this offset.
+    /// The pointer with this offset, in whichever cage it is used.
     pub const fn new(offset: u64) -> Self {
-        Self(offset, PhantomData)
+        Self::with_origin(offset, Origin::NONE)
+    }
+
+    pub(crate) const fn with_origin(offset: u64, origin: Origin) -> Self {
+        Self(offset, origin, PhantomData)
     }
 
     /// The offset from the cage's base.
@@ -32,12 +36,15 @@ impl<T> Ptr<T> {
 
     /// The same place, as another type.
     pub const fn cast<U>(self) -> Ptr<U> {
-        Ptr::new(self.0)
+        Ptr::with_origin(self.0, self.1)
     }
 
     /// The element `index` places on. Overflow gives a pointer that is never accessible.
-    pub const fn at(self, index: usize) -> Self {
-        Self::new(self.0.saturating_add(byte_size::<T>(index)))
+    pub const fn at(self, index: usize) -> Self
+    where
+        T: FromCage,
+    {
+        Self::with_origin(self.0.saturating_add(index.saturating_mul(T::SIZE) as u64), self.1)
     }
 
     /// The `len` elements that start here.
@@ -67,7 +74,9 @@ impl<T> Slice<T> {
     pub const fn is_empty(self) -> bool {
         self.len == 0
     }
+}
 
+impl<T: FromCage> Slice<T> {
     /// The element at `index`, if there is one.
     pub fn get(self, index: usize) -> Option<Ptr<T>> {
         (index < self.len).then(|| self.start.at(index))
@@ -79,9 +88,10 @@ impl<T> Slice<T> {
     }
 }
 
-/// The size of `count` elements, saturating at a size that no cage holds.
-pub(crate) const fn byte_size<T>(count: usize) -> u64 {
-    count.saturating_mul(size_of::<T>()) as u64
+impl<T> Default for Ptr<T> {
+    fn default() -> Self {
+        Self::NULL
+    }
 }
 
 /// Implements the traits of a plain value for a wrapper, without `derive`'s bounds on its type
