@@ -95,6 +95,13 @@ impl Verified {
         MachineState::new(self.traits, self.prefixes)
     }
 
+    /// Whether this text touches the same machine state as the one that `other` is of, and keeps its landing places.
+    pub fn upholds(&self, other: &Self) -> bool {
+        let keeps = |(own, others): (&u32, &u32)| others & !own == 0;
+        let is_as_long = self.landings.len() == other.landings.len();
+        self.state() == other.state() && is_as_long && self.landings.iter().zip(&other.landings).all(keeps)
+    }
+
     /// Whether a branch may land at `address`: on an instruction of the text that is not inside a
     /// guard sequence, or on a trampoline slot.
     #[inline]

@@ -95,7 +95,8 @@ static void hoard(void) {
     for (char *chunk; hoarded <= LIMIT && (chunk = map(NULL, MEBIBYTE, WRITABLE)) != MAP_FAILED; hoarded += MEBIBYTE) {
         CHECK(!drop(chunk));
         fill(chunk, MEBIBYTE);
-        CHECK(!protect(chunk) && !mprotect(chunk, MEBIBYTE, PROT_READ) && is_filled(chunk, MEBIBYTE) && !protect(chunk));
+        CHECK(!protect(chunk) && !mprotect(chunk, MEBIBYTE, PROT_READ) && is_filled(chunk, MEBIBYTE));
+        CHECK(!protect(chunk));
     }
     CHECK(hoarded > LIMIT / 2 && hoarded <= LIMIT);
 }

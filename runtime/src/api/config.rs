@@ -3,14 +3,15 @@
 use super::cage::MAX_HANDLES;
 use super::canceller::Canceller;
 use super::guest::Guest;
+use super::layout::Layout;
 use super::local::{HostFunction, Setup};
 use super::module::{Module, Preference};
 use super::values::{Incoming, Params, Results};
 use crate::core::crossing::Returned;
-use crate::core::memory::Limits;
 use crate::core::os::Fd;
-use crate::core::sandbox::{Imports, Settings};
+use crate::core::sandbox::Imports;
 use crate::error::{Error, Result};
+use crate::services::memory::Limits;
 use crate::services::{Grants, Policy};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -224,13 +225,16 @@ impl Config {
         let resolve = |name: &str| self.imports.get(name).cloned().ok_or_else(|| Error::MissingImport(name.into()));
         let imports: Box<[HostFunction]> = module.imports().map(resolve).collect::<Result<_>>()?;
         let &Self { timeout, max_memory, max_threads, max_descriptors, stack_size, trace, .. } = self;
-        let (Preference { zero_base, return_by_jump }, leaves_reserve) = (self.preference, !self.is_dedicated);
+        let leaves_reserve = !self.is_dedicated;
         let limits = Limits { charged: max_memory, regions: self.max_mappings, leaves_reserve };
         let grants = Grants::open(&self.directories, &self.descriptors, self.inherits_stdio, leaves_reserve)?;
         let variable = |(name, value): (&OsString, &OsString)| [&**name, value].join("=".as_ref());
         Ok(Arc::new(Setup {
             module: module.clone(),
-            settings: Settings { timeout, max_threads, limits, stack_size, zero_base, return_by_jump },
+            layout: Layout::new(module, stack_size)?,
+            preference: self.preference,
+            timeout,
+            limits,
             policy: Arc::new(Policy { grants, max_descriptors, max_memory, max_threads, stack_size, trace }),
             import_table: Arc::new(Imports::new(imports.iter().map(|import| import.function.clone()).collect())),
             imports,

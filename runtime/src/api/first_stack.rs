@@ -2,8 +2,8 @@
 
 use super::local::Setup;
 use crate::core::crossing::Registers;
+use crate::core::memory::Memory;
 use crate::core::os::PAGE;
-use crate::core::sandbox::Sandbox;
 use crate::error::{Error, Result};
 use halite_verifier::Target;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -11,8 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use zerocopy::IntoBytes;
 
 /// Builds the stack, and returns the registers that start the module's entry on it.
-pub(super) fn build(sandbox: &Sandbox, setup: &Setup) -> Result<Registers> {
-    let mut stack = FirstStack { sandbox, setup, rsp: sandbox.stack.end };
+pub(super) fn build(memory: &Memory, setup: &Setup) -> Result<Registers> {
+    let mut stack = FirstStack { memory, setup, rsp: setup.layout.stack.end };
     let (arguments, variables) = stack.push_strings()?;
     let rdi = match setup.module.target() {
         Target::X86_64 => stack.push_linux_vectors(&arguments, &variables).map(|()| 0)?,
@@ -23,7 +23,7 @@ pub(super) fn build(sandbox: &Sandbox, setup: &Setup) -> Result<Registers> {
 
 /// The first thread's stack, while it is being filled.
 struct FirstStack<'a> {
-    sandbox: &'a Sandbox,
+    memory: &'a Memory,
     setup: &'a Setup,
     rsp: u64,
 }
@@ -31,10 +31,10 @@ struct FirstStack<'a> {
 impl FirstStack<'_> {
     fn push(&mut self, bytes: &[u8], align: u64) -> Result<u64> {
         self.rsp = self.rsp.saturating_sub(bytes.len() as u64) / align * align;
-        if self.rsp < self.sandbox.stack.start.midpoint(self.sandbox.stack.end) {
+        if self.rsp < self.setup.layout.stack.start.midpoint(self.setup.layout.stack.end) {
             return Err(Error::Limit("arguments (half the stack size)"));
         }
-        self.sandbox.memory.write(self.rsp, bytes).map(|()| self.rsp)
+        self.memory.write(self.rsp, bytes).map(|()| self.rsp)
     }
 
     /// Pushes the arguments and then the environment, end to end as on Linux. Returns where each is.

@@ -166,7 +166,7 @@ impl<P, R> Drop for Callback<P, R> {
             let mut table = callbacks.table.lock();
             let removed = (table.epoch == self.epoch).then(|| table.remove(self.index));
             drop(table);
-            removed.inspect(|_| callbacks.control.alert(Attention::REVOKED));
+            removed.inspect(|_| callbacks.control.raise(Attention::REVOKED));
         }
     }
 }

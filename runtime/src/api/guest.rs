@@ -7,6 +7,7 @@ use super::local::{HostFunction, Local, Shared};
 use super::module::Module;
 use super::values::{Argument, Incoming, MAX_PARAMS, Outgoing, Params, Results};
 use crate::core::crossing::{Cdecl, Returned};
+use crate::core::os::{READ, READ_WRITE};
 use crate::core::sandbox::{Function, Received, Thread, Waiting};
 use crate::error::{Error, Result};
 use halite_verifier::Target;
@@ -76,7 +77,7 @@ impl Guest {
             };
             let stack = values.into_iter().map(|value| word(*value.borrow())).collect::<Result<Vec<_>>>()?;
             let target = self.check_function(offset, None)?;
-            return self.0.call_cdecl(target, stack.as_bytes(), Cdecl::Word);
+            return self.call_cdecl(target, stack.as_bytes(), Cdecl::Word);
         }
         let mut arguments = Outgoing::default();
         let spilled = values.into_iter().filter_map(|value| arguments.push(*value.borrow()));
@@ -135,12 +136,25 @@ impl Guest {
 
     /// Borrows elements in place. This fails in a threaded instance, where they could change.
     pub fn view<T: FromBytes + Immutable>(&mut self, slice: Slice<T>) -> Result<&[T]> {
-        self.0.view(self.offset_of(slice.ptr())?, slice.len())
+        self.0.host().memory().require::<T>(self.offset_of(slice.ptr())?, slice.len(), READ)?;
+        self.0.view(slice.ptr().offset(), slice.len())
     }
 
     /// Like [`Guest::view`], to change the elements.
     pub fn view_mut<T: FromBytes + IntoBytes>(&mut self, slice: Slice<T>) -> Result<&mut [T]> {
-        self.0.view_mut(self.offset_of(slice.ptr())?, slice.len())
+        self.0.host().memory().require::<T>(self.offset_of(slice.ptr())?, slice.len(), READ_WRITE)?;
+        self.0.view_mut(slice.ptr().offset(), slice.len())
+    }
+
+    /// Calls a `nacl32` guest, and leaves the `result` where a 64-bit guest would have put it.
+    fn call_cdecl(&mut self, target: u32, stack: &[u8], result: Cdecl) -> Result<Returned> {
+        #[cfg(feature = "nacl")]
+        let return_slot = crate::core::crossing::nacl::return_slot(result);
+        #[cfg(not(feature = "nacl"))]
+        let return_slot = crate::core::crossing::slots::RETURN_SLOT;
+        let [eax, edx] = self.0.call_cdecl(target, stack, return_slot)?.integers.map(|word| u64::from(word as u32));
+        let bits = result.extend(edx << 32 | eax);
+        Ok(Returned { integers: [bits, edx], floats: [bits, 0] })
     }
 
     /// Where to enter the guest for the function pointer `offset`.
@@ -210,7 +224,7 @@ impl<P: Params, R: Results> Func<P, R> {
         params.each(|(Argument::Integer(bits) | Argument::Float(bits))| {
             stack.extend(&bits.to_le_bytes()[..kinds.next().unwrap_or(Cdecl::Word).size()]);
         });
-        let returned = guest.0.call_cdecl(target, &stack, R::CDECL)?;
+        let returned = guest.call_cdecl(target, &stack, R::CDECL)?;
         Ok(R::from_returned(returned).adopt_results(guest))
     }
 }

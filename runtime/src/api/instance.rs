@@ -7,8 +7,9 @@ use super::module::Module;
 use super::snapshot::Snapshot;
 use super::start;
 use crate::core::os::Lock;
-use crate::core::sandbox::{Owned, mapping_failed};
+use crate::core::sandbox::Owned;
 use crate::error::{Error, Result};
+use crate::services::memory::mapping_failed;
 use std::sync::Arc;
 
 /// How many dropped instances a template keeps, reset and ready.
@@ -61,8 +62,18 @@ impl Template {
 
 /// Ends the other threads of a sandbox, and forgets all that the host has put there. It stays stopped.
 fn clear(thread: &mut Owned<Local>) -> Result<()> {
+    if thread.thread().is_threaded() {
+        thread.thread().sandbox.control.join_workers(true);
+        let memory = thread.host().memory();
+        if memory.data.is_sharing() && thread.thread().sandbox.control.is_alone() {
+            thread.thread().fail(Error::Poisoned);
+            memory.pages().unmap_all().map_err(mapping_failed)?;
+        }
+    }
     thread.isolate()?;
-    thread.host().shared.clear_host_state();
+    let Local { shared, task, .. } = thread.host();
+    shared.process.supervisor.reset(&task.ward);
+    shared.clear_host_state();
     Ok(())
 }
 
@@ -134,10 +145,7 @@ impl Instance {
             thread.host().task.renumber(thread.thread().memory());
             return Ok(());
         }
-        let mut pages = thread.thread().memory().pages();
-        let bounds = pages.bounds();
-        pages.unmap(bounds).map_err(mapping_failed)?;
-        drop(pages);
+        thread.host().memory().pages().unmap_all().map_err(mapping_failed)?;
         thread.host().shared.process.restore(template.0.setup.new_process());
         start::load(thread)?;
         start::construct(thread).inspect_err(|_| thread.thread().fail(Error::Poisoned))

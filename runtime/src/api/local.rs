@@ -2,18 +2,23 @@
 
 use super::cage::{Cage, CodeTable};
 use super::canceller::{Canceller, Lease};
-use super::module::Module;
+use super::layout::Layout;
+use super::module::{Module, Preference};
 use crate::core::crossing::Registers;
 use crate::core::os::Lock;
 use crate::core::os::fork::Pass;
-use crate::core::sandbox::{Function, Host, Imports, Owned, Parked, Sandbox, Settings, Thread};
+use crate::core::sandbox::{Ending, Function, Host, Imports, Owned, Parked, Sandbox, Thread};
 use crate::core::stopping::Control;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Position, Result};
+use crate::services::memory::census::{self, Need};
+use crate::services::memory::{Limits, PagedMemory, mapping_failed};
+use crate::services::supervisor::Supervisor;
 use crate::services::{self, Call, Policy, Process, ProcessState, Spawn, Task, TaskState, ThreadPermit};
 use std::any::{Any, TypeId};
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// An import or a callback.
 #[derive(Clone)]
@@ -26,7 +31,10 @@ pub(crate) struct HostFunction {
 /// A module and a configuration, with the imports and grants resolved.
 pub(crate) struct Setup {
     pub module: Module,
-    pub settings: Settings,
+    pub layout: Layout,
+    pub preference: Preference,
+    pub timeout: Option<Duration>,
+    pub limits: Limits,
     pub policy: Arc<Policy>,
     pub imports: Box<[HostFunction]>,
     /// The same, as the core calls them.
@@ -123,18 +131,21 @@ pub(crate) enum Capture {
 impl Local {
     /// The first thread of a new, empty sandbox. A program's has the `id` of its process.
     pub fn first_thread(setup: &Arc<Setup>, id: Option<u32>) -> Result<Owned<Self>> {
-        let sandbox = Sandbox::new(&setup.module.0.code, &setup.settings)?;
+        let (code, Preference { zero_base, return_by_jump }) = (&setup.module.0.code, setup.preference);
+        let sandbox = census::make_cage(|| Sandbox::new(code, zero_base, return_by_jump))?;
+        let memory = Arc::new(PagedMemory::new(sandbox.memory.clone(), code.constants.clone(), setup.limits));
+        let supervisor = Arc::new(Supervisor::new(sandbox.control.clone(), setup.timeout));
         let table = CodeTable::new(setup.module.target().slot_count() as usize - setup.imports.len());
         let shared = Arc::new(Shared {
             setup: setup.clone(),
-            cage: Cage::around(sandbox.memory.clone(), sandbox.arena(), setup.max_handles)
+            cage: Cage::around(memory.clone(), setup.layout.arena.clone(), setup.max_handles)
                 .of_module(setup.module.0.origin),
-            process: Process::new(setup.policy.clone(), setup.new_process(), id),
+            process: Process::new(setup.policy.clone(), memory, supervisor, setup.new_process(), id),
             callbacks: Arc::new(Callbacks { table: Lock::new(table), control: sandbox.control.clone() }),
             tenancy: Lock::default(),
         });
-        let task = Task::new(TaskState::with_id(id.unwrap_or(0)));
-        Owned::first(sandbox, setup.import_table.clone(), Self { shared, task, capture: Cell::default() })
+        let local = |thread: &Thread| Self::new(shared, thread, TaskState::with_id(id.unwrap_or(0)), false);
+        Ok(Owned::first(sandbox, setup.import_table.clone(), local))
     }
 
     /// Another thread beside `own`, which is the one that this belongs to.
@@ -146,15 +157,48 @@ impl Local {
         is_worker: bool,
     ) -> Result<Owned<Self>> {
         self.task.forget_file();
-        let local = Self { shared: self.shared.clone(), task: Task::new(state), capture: Cell::default() };
-        Owned::beside(own, self.shared.setup.import_table.clone(), parked, is_worker, local)
+        let Shared { setup, process, .. } = &*self.shared;
+        let local = |thread: &Thread| Self::new(self.shared.clone(), thread, state, is_worker);
+        let thread = Owned::beside(own, setup.import_table.clone(), parked, is_worker, local)?;
+        // Two threads may each have seen room for one more.
+        let is_within_limit = process.supervisor.thread_count() <= setup.policy.max_threads;
+        is_within_limit.then_some(thread).ok_or(Error::Limit("threads"))
+    }
+
+    fn new(shared: Arc<Shared>, thread: &Thread, state: TaskState, is_worker: bool) -> Self {
+        let ward = shared.process.supervisor.add_thread(thread.status(), is_worker);
+        Self { shared, task: Task::new(ward, state), capture: Cell::default() }
+    }
+
+    pub fn memory(&self) -> &PagedMemory {
+        &self.shared.process.memory
+    }
+
+    #[inline(always)]
+    fn call<'a>(&'a self, thread: &'a Thread, registers: &'a Registers) -> Call<'a> {
+        Call { thread, registers, process: &self.shared.process, task: &self.task, spawner: self }
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.shared.process.supervisor.remove_thread(&self.task.ward);
     }
 }
 
 impl Host for Local {
     #[inline(always)]
-    fn syscall(&self, thread: &Thread, registers: &Registers) -> u64 {
-        services::serve(&Call { thread, registers, process: &self.shared.process, task: &self.task, spawner: self })
+    fn syscall(&self, thread: &Thread, registers: &mut Registers) {
+        registers.rax = services::serve(&self.call(thread, registers));
+    }
+
+    fn interrupted(&self, thread: &Thread, registers: &mut Registers, fault: Option<Fault>) {
+        thread.halt_at(Position::new(registers.pc, registers.rsp, registers.rbp), fault);
+    }
+
+    #[inline(always)]
+    fn supervise<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        self.shared.process.supervisor.supervise(&self.task.ward, work)
     }
 
     fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
@@ -166,7 +210,10 @@ impl Host for Local {
     }
 
     fn forked(&self, thread: &Thread) {
-        self.task.renumber(thread.memory());
+        // Asking makes the control notice.
+        if !thread.sandbox.control.is_stopped() {
+            self.task.renumber(thread.memory());
+        }
     }
 }
 
@@ -180,9 +227,19 @@ impl Spawn for Local {
             }
             other => {
                 self.capture.set(other);
-                let permit = ThreadPermit::new(self.shared.setup.settings.limits.leaves_reserve);
-                let permit = permit.ok_or(Error::Limit("threads"))?;
-                self.another_thread(parent, parked, state, true)?.spawn(registers, permit)
+                let leaves_reserve = self.shared.setup.limits.leaves_reserve;
+                let permit = ThreadPermit::new(leaves_reserve).ok_or(Error::Limit("threads"))?;
+                if leaves_reserve {
+                    // A stack and a signal stack, each with a guard, and what the allocator maps for a thread.
+                    census::take_mappings(6, Need::Thread).map_err(mapping_failed)?;
+                }
+                let mut worker = self.another_thread(parent, parked, state, true)?;
+                parent.sandbox.control.start_worker(move || {
+                    if let Err(error) = worker.run(registers, Ending::AwaitsExit, |_| {}) {
+                        worker.thread().fail(error);
+                    }
+                    drop((worker, permit));
+                })
             }
         }
     }

@@ -10,6 +10,7 @@ mod functions;
 mod guest;
 mod instance;
 mod interface;
+mod layout;
 mod local;
 mod module;
 mod signature;
@@ -18,6 +19,7 @@ mod start;
 mod values;
 mod wall;
 
+pub use crate::services::supervisor::Budget;
 pub use cage::{Buffer, Cage, CodePtr, FromCage, Functions, Handle, Handles, IntoCage, Ptr, Raw, Slice, Usage};
 pub use canceller::Canceller;
 pub use config::Config;

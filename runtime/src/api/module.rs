@@ -7,7 +7,8 @@ use crate::core::os::threads;
 #[cfg(feature = "diagnostics")]
 use crate::diagnostics::{Explainer, Source};
 use crate::error::{Error, Result};
-use halite_verifier::{ModuleError, Target};
+use crate::services::memory::census::{self, Need};
+use halite_verifier::{Job, ModuleError, Target};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
@@ -84,7 +85,7 @@ impl Module {
         let form = Form::for_one_thread(module.target, preference.return_by_jump, preference.zero_base);
         let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
         Ok(Self(Arc::new(Loaded {
-            code: Code::new(&module, form, observer)?.into(),
+            code: Code::new(&module, form, (jobs_for(module.text), run_jobs), observer)?.into(),
             initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
@@ -146,5 +147,30 @@ fn read_loadable(file: &File, is_regular: bool) -> io::Result<Vec<u8>> {
         if count == 0 || !wants_more {
             return Ok(bytes);
         }
+    }
+}
+
+/// How many threads pay for verifying `text`. Each gets a millisecond of work at least.
+fn jobs_for(text: &[u8]) -> usize {
+    match text.len() / (768 << 10) {
+        0 | 1 => 1,
+        shares => rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize).clamp(1, shares),
+    }
+}
+
+/// Runs each job on a thread of its own, as far as there are any.
+fn run_jobs(jobs: &mut [Job<'_>]) {
+    let [own, others @ ..] = jobs else { return };
+    if !others.is_empty() && census::take_mappings(4 * others.len(), Need::Thread).is_ok() {
+        threads::uncancellable(|| {
+            std::thread::scope(|scope| {
+                let helpers: Vec<_> = (others.iter_mut())
+                    .filter_map(|job| std::thread::Builder::new().spawn_scoped(scope, || job.run()).ok())
+                    .collect();
+                own.run();
+                // Only joining waits until they are gone, as `confine_process` needs.
+                helpers.into_iter().for_each(|helper| _ = helper.join());
+            });
+        });
     }
 }

@@ -7,13 +7,12 @@
 //! Invariant: the steps cover every accessible page of the snapshot's regions.
 
 use super::local::Local;
-use crate::core::memory::{Backing, Kind, Memory, Pages};
 use crate::core::os::{Errno, Fd, PAGE, READ_WRITE, sealed};
-use crate::core::sandbox::{Owned, Parked, Waiting, mapping_failed};
+use crate::core::sandbox::{Owned, Parked, Waiting};
 use crate::error::Result;
+use crate::services::memory::{Backing, Kind, PagedMemory, Pages, mapping_failed};
 use crate::services::{ProcessState, TaskState};
 use std::ops::Range;
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 /// Zeros up to this size are always overwritten.
@@ -56,7 +55,7 @@ impl Snapshot {
     /// Captures the sandbox of `guest`, unless it has state that a snapshot cannot hold.
     pub fn capture(guest: &Waiting<Local>) -> Result<Option<Self>> {
         let (thread, Local { shared, task, .. }) = (guest.thread(), guest.host());
-        let regions: Vec<_> = thread.memory().pages().within(0..u64::MAX).collect();
+        let regions: Vec<_> = guest.host().memory().pages().within(0..u64::MAX).collect();
         let is_plain = regions.iter().all(|&(_, kind)| kind.protection == READ_WRITE || kind == Kind::EMPTY);
         let is_possible = is_plain && !thread.is_threaded() && !shared.has_host_state();
         let Some(process) = shared.process.capture().filter(|_| is_possible) else { return Ok(None) };
@@ -108,24 +107,24 @@ impl Snapshot {
 
     /// Makes the sandbox of its only `thread`, which is empty or has been cleared, the same as the snapshot.
     pub fn restore(&self, thread: &mut Owned<Local>) -> Result<()> {
-        let sandbox = &thread.thread().sandbox;
-        sandbox.memory.batch(|| self.restore_memory(&sandbox.memory, sandbox.stack.start..sandbox.arena().end))?;
+        let (memory, top) = (thread.host().memory(), thread.host().shared.setup.layout.top());
+        memory.batch(|| self.restore_memory(memory, top))?;
         thread.host().task.restore(self.task);
         thread.host().shared.process.restore(self.process.clone());
         thread.revive(self.thread)
     }
 
-    fn restore_memory(&self, memory: &Memory, top: Range<u64>) -> Result<()> {
+    fn restore_memory(&self, memory: &PagedMemory, top: Range<u64>) -> Result<()> {
         let mut pages = memory.pages();
         let is_fresh = self.lay_out(&mut pages).map_err(mapping_failed)?;
         if is_fresh {
-            pages.avoid_huge_pages(top);
+            memory.data.avoid_huge_pages(top);
         }
         self.steps.iter().try_for_each(|step| match step {
             Step::Copy(start, data) => memory.write(*start, &data[..]),
             _ if is_fresh => Ok(()),
             Step::Zero(range) => memory.zero(range.clone()),
-            Step::Revert(range) => pages.revert(range.clone()).map_err(mapping_failed),
+            Step::Revert(range) => memory.data.discard(range.clone()).map_err(mapping_failed),
         })
     }
 
@@ -143,10 +142,10 @@ impl Snapshot {
                 return Ok(false);
             }
         }
-        pages.unmap(bounds)?;
+        pages.unmap_all()?;
         for (range, kind) in self.regions.iter().cloned() {
             match (kind.backing, &self.file) {
-                (Backing::Snapshot, Some(file)) => pages.map_file(range.clone(), kind, (file.as_fd(), range.start))?,
+                (Backing::Snapshot, Some(file)) => pages.map_file(range.clone(), kind, file, range.start)?,
                 _ => pages.map(range, kind)?,
             }
         }
@@ -158,11 +157,11 @@ impl Snapshot {
 /// longer than the timeout and a second.
 fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>) -> Result<Option<Vec<Run>>> {
     let (thread, setup) = (guest.thread(), &guest.host().shared.setup);
-    let (sandbox, module) = (&thread.sandbox, &setup.module.0);
-    let (began, patience) = (Instant::now(), setup.settings.timeout.map(|time| time.max(Duration::from_secs(1))));
+    let (layout, module) = (&setup.layout, &setup.module.0);
+    let (began, patience) = (Instant::now(), setup.timeout.map(|time| time.max(Duration::from_secs(1))));
     // Pages that hold nothing of value are not read, which would fault them all in.
     let home = u64::from(thread.home.get());
-    let dead_stack = if sandbox.stack.contains(&home) { sandbox.stack.start..home / PAGE * PAGE } else { 0..0 };
+    let dead_stack = if layout.stack.contains(&home) { layout.stack.start..home / PAGE * PAGE } else { 0..0 };
     let untouched_data = match module.entry {
         None => {
             (module.code.data.start + module.initial_data.len() as u64).next_multiple_of(PAGE)..module.code.data.end
@@ -173,12 +172,12 @@ fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>) -> Result<Opti
     for (region, kind) in regions {
         let (mut start, kind) = (region.start, Kind { backing: Backing::Zeros, ..kind });
         let empty = if kind == Kind::EMPTY { region.clone() } else { 0..0 };
-        let skipped = [dead_stack.clone(), untouched_data.clone(), sandbox.arena(), empty];
+        let skipped = [dead_stack.clone(), untouched_data.clone(), layout.arena.clone(), empty];
         while start < region.end {
             let mut page = [0; PAGE as usize];
             let skip = skipped.iter().find(|range| range.contains(&start));
             if skip.is_none() {
-                sandbox.memory.read_into(start, &mut page)?;
+                thread.memory().read_into(start, &mut page)?;
             }
             let end = skip.map_or(start + PAGE, |range| range.end.min(region.end));
             let data: &[u8] = if page == [0; _] { &[] } else { &page };

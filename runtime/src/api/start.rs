@@ -3,14 +3,14 @@
 use super::config::Config;
 use super::first_stack;
 use super::guest::Guest;
-use super::local::{Capture, Local};
+use super::local::{Capture, Local, Setup};
 use super::module::Module;
 use super::values::Argument;
-use crate::core::memory::Kind;
 use crate::core::os::{PAGE, READ_WRITE};
-use crate::core::sandbox::{Ending, Owned, Parked, Sandbox, mapping_failed};
+use crate::core::sandbox::{Ending, Owned, Parked};
 use crate::error::{Error, Result};
 use crate::services::TaskState;
+use crate::services::memory::{Kind, mapping_failed};
 
 /// Room above the thread pointer for the words that compilers expect there.
 const CONTROL_BLOCK: u64 = 64;
@@ -26,8 +26,8 @@ pub fn run(module: &Module, config: &Config) -> Result<i32> {
     let (setup, id) = (config.set_up(module)?, rustix::thread::gettid().as_raw_pid() as u32);
     let mut first = Local::first_thread(&setup, Some(id))?;
     setup.canceller.iter().for_each(|canceller| first.host().shared.attach(canceller));
-    first.thread().sandbox.load(&module.0.initial_data)?;
-    let registers = first_stack::build(&first.thread().sandbox, &setup)?;
+    setup.layout.load(first.host().memory(), module)?;
+    let registers = first_stack::build(first.thread().memory(), &setup)?;
     first.thread().home.set(registers.rsp as u32);
     // A first thread that exits alone leaves the others to finish.
     let ending = first.run(registers, Ending::AwaitsExit, |thread| thread.sandbox.control.join_workers(false))?;
@@ -40,10 +40,10 @@ pub fn run(module: &Module, config: &Config) -> Result<i32> {
 
 /// Loads a library into the empty sandbox of its `first` thread, which gets ready to run its constructors.
 pub(super) fn load(first: &mut Owned<Local>) -> Result<()> {
-    let (sandbox, module) = (&first.thread().sandbox, &first.host().shared.setup.module);
-    sandbox.load(&module.0.initial_data)?;
+    let Setup { module, layout, .. } = &*first.host().shared.setup;
+    layout.load(first.host().memory(), module)?;
     first.host().task.restore(TaskState::new());
-    let parked = if module.0.entry.is_none() { bare_thread(sandbox, module, sandbox.stack.end)? } else { Parked::NEW };
+    let parked = if module.0.entry.is_none() { bare_thread(first.host(), layout.stack.end)? } else { Parked::NEW };
     first.revive(parked)
 }
 
@@ -53,7 +53,7 @@ pub(super) fn construct(first: &mut Owned<Local>) -> Result<()> {
     if setup.module.0.entry.is_none() {
         return Ok(());
     }
-    let registers = first_stack::build(&first.thread().sandbox, setup)?;
+    let registers = first_stack::build(first.thread().memory(), setup)?;
     first.thread().home.set(registers.rsp as u32);
     first.run(registers, Ending::AwaitsReady, |_| {})?;
     first.thread().outcome()
@@ -62,7 +62,7 @@ pub(super) fn construct(first: &mut Owned<Local>) -> Result<()> {
 /// Makes another thread in the sandbox of `guest`, for the host to call.
 pub(super) fn another_thread(guest: &mut Guest) -> Result<Owned<Local>> {
     let (thread, local) = (guest.thread(), guest.0.host());
-    if !thread.sandbox.control.has_room() {
+    if !local.shared.process.has_room() {
         return Err(Error::Limit("threads"));
     }
     thread.outcome()?;
@@ -70,7 +70,7 @@ pub(super) fn another_thread(guest: &mut Guest) -> Result<Owned<Local>> {
     if let Some((parked, state)) = spare {
         return local.another_thread(thread, parked, state, false);
     } else if guest.module().0.entry.is_none() {
-        let parked = bare_thread(&thread.sandbox, guest.module(), map_stack(&thread.sandbox)?)?;
+        let parked = bare_thread(local, map_stack(local)?)?;
         return local.another_thread(thread, parked, TaskState::new(), false);
     }
 
@@ -91,10 +91,10 @@ pub(super) fn another_thread(guest: &mut Guest) -> Result<Owned<Local>> {
 }
 
 /// Maps a stack above a guard, and returns its top.
-fn map_stack(sandbox: &Sandbox) -> Result<u64> {
+fn map_stack(local: &Local) -> Result<u64> {
     const GUARD: u64 = 16 * PAGE;
-    let mut pages = sandbox.memory.pages();
-    let range = pages.find_free(GUARD + sandbox.stack.end - sandbox.stack.start).map_err(mapping_failed)?;
+    let (mut pages, stack) = (local.memory().pages(), &local.shared.setup.layout.stack);
+    let range = pages.find_free(GUARD + stack.end - stack.start).map_err(mapping_failed)?;
     let bottom = range.start + GUARD;
     (pages.map(bottom..range.end, Kind::zeros(READ_WRITE)))
         .and_then(|()| pages.map(range.start..bottom, Kind::EMPTY))
@@ -103,15 +103,15 @@ fn map_stack(sandbox: &Sandbox) -> Result<u64> {
 }
 
 /// A thread for a library without a C library. Its local storage goes at the `top` of its stack.
-fn bare_thread(sandbox: &Sandbox, module: &Module, top: u64) -> Result<Parked> {
-    let tls = &module.0.tls;
+fn bare_thread(local: &Local, top: u64) -> Result<Parked> {
+    let (tls, stack) = (&local.shared.setup.module.0.tls, &local.shared.setup.layout.stack);
     let align = tls.align.max(CONTROL_BLOCK);
-    if tls.size + 2 * align > (sandbox.stack.end - sandbox.stack.start) / 2 {
+    if tls.size + 2 * align > (stack.end - stack.start) / 2 {
         return Err(Error::Limit("thread-local storage (half the stack size)"));
     }
     let pointer = (top - CONTROL_BLOCK) / align * align;
     let block = pointer - tls.size.next_multiple_of(tls.align);
-    sandbox.memory.write(block, &tls.bytes[..])?;
-    sandbox.memory.write(pointer, &pointer)?;
+    local.memory().write(block, &tls.bytes[..])?;
+    local.memory().write(pointer, &pointer)?;
     Ok(Parked { home: block as u32, pointer: pointer as u32, ..Parked::NEW })
 }

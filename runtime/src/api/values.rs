@@ -338,3 +338,14 @@ impl<A: Value, B: Value> Results for (A, B) {
         returned
     }
 }
+
+impl Cdecl {
+    /// What a 64-bit register would hold for the value that starts at the low end of `bits`.
+    pub(super) fn extend(self, bits: u64) -> u64 {
+        match self {
+            Self::Word | Self::Float => (bits as u32).into(),
+            Self::SignedWord => bits as i32 as u64,
+            Self::Wide | Self::Double => bits,
+        }
+    }
+}

@@ -101,14 +101,15 @@ fn filter(config: &Config) -> Result<BpfProgram, BackendError> {
     // The calls that depend on one argument, with the test that it must pass against some value.
     let (process, thread) = ([std::process::id() as c_int], SeccompCmpOp::MaskedEq(CLONE_THREAD as u64));
     let requests = [TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO].map(|request| request as c_int);
-    let operations =
-        [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_ADD_SEALS, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW];
+    let operations = [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_ADD_SEALS, F_GET_SEALS];
+    let operations = [&operations[..], &[F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW]].concat();
     for (call, argument, test, values) in [
         (SYS_clone, 0, thread, &[CLONE_THREAD][..]),
         (SYS_tgkill, 0, SeccompCmpOp::Eq, &process),
         (SYS_rt_tgsigqueueinfo, 0, SeccompCmpOp::Eq, &process),
         (SYS_prlimit64, 0, SeccompCmpOp::Eq, &[0]),
         (SYS_sched_setaffinity, 0, SeccompCmpOp::Eq, &[0]),
+        (SYS_sched_getscheduler, 0, SeccompCmpOp::Eq, &[0]),
         (SYS_sched_setscheduler, 0, SeccompCmpOp::Eq, &[0]),
         (SYS_prctl, 0, SeccompCmpOp::Eq, &[PR_SET_NAME, PR_SET_VMA]),
         (SYS_ioctl, 1, SeccompCmpOp::Eq, &requests),

@@ -3,15 +3,14 @@
 //! The loader works on a private copy of the file. Each form is patched from that, verified and sealed, and sandboxes
 //! map only what is sealed. So the bytes that run are the bytes that were checked.
 
-use super::crossing::{HostThread, Position, Touches};
+use super::crossing::{HostThread, Proof, Touches};
 use super::memory::Memory;
+use super::os::Lock;
 use super::os::machine::Machine;
-use super::os::reserve::{self, Need};
 use super::os::sealed::Sealed;
-use super::os::{Lock, threads};
-use crate::error::{Error, Explain, Result};
+use crate::error::{Error, Explain, Position, Result};
 use halite_verifier::layout::TEXT_START;
-use halite_verifier::{Calls, Job, Mode, Module, Segment, Target, Verified, verify_in_parallel};
+use halite_verifier::{Calls, Job, Mode, Module, Segment, Target, verify_in_parallel};
 use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::Arc;
@@ -52,7 +51,7 @@ impl Form {
     }
 
     /// Turns a copy of the text, whose calls are still the module's own, into this form.
-    fn patch(self, text: &mut [u8], verified: &Verified, calls: &Calls) {
+    fn patch(self, text: &mut [u8], Proof { verified, calls }: &Proof) {
         verified.patch(text, self.mode());
         if matches!(self, Self::Jumping | Self::Threaded) {
             calls.make_jumps(text);
@@ -70,6 +69,9 @@ pub(crate) trait Observer: Explain {
     fn announce(&self, base: u64) -> Option<Box<dyn Send>>;
 }
 
+/// How many threads are to verify a text, and a function that may run its jobs on them. The verifier does what is left.
+pub(crate) type Spread = (usize, fn(&mut [Job<'_>]));
+
 /// What a sandbox maps of a module and never changes.
 pub(crate) struct Code {
     pub target: Target,
@@ -83,15 +85,15 @@ pub(crate) struct Code {
     first: Form,
     /// The other forms, which are made on first use.
     later: Lock<[Option<Arc<Sealed>>; Form::Threaded as usize + 1]>,
-    verified: Verified,
-    pub(super) calls: Calls,
-    pub(super) touches: Touches,
+    pub proof: Arc<Proof>,
+    spread: Spread,
+    pub touches: Touches,
     pub(super) observer: Option<Arc<dyn Observer>>,
 }
 
 impl Code {
     /// Verifies the code of `module`, and makes its `first` form.
-    pub fn new(module: &Module, first: Form, observer: Option<Arc<dyn Observer>>) -> Result<Self> {
+    pub fn new(module: &Module, first: Form, spread: Spread, observer: Option<Arc<dyn Observer>>) -> Result<Self> {
         let (target, text) = (module.target, module.text);
         Machine::get().check()?;
         match target {
@@ -101,14 +103,14 @@ impl Code {
             _ if cfg!(feature = "nacl") => {}
             _ => return Err(Error::Usage("the module is for Native Client; build the host with the feature `nacl`")),
         }
-        let verified = module.verify(jobs_for(text), run_jobs)?;
+        let mut proof = Proof { verified: module.verify(spread.0, spread.1)?, calls: Calls::default() };
         // Native Client's code is never patched.
-        let (mut patched, mut calls) = (None, Calls::default());
+        let mut patched = None;
         if target == Target::X86_64 {
-            calls = Calls::find(text, &verified);
+            proof.calls = Calls::find(text, &proof.verified);
             let patched = patched.insert(text.to_vec());
-            first.patch(patched, &verified, &calls);
-            verified.verify_patched(text, patched, first.mode())?;
+            first.patch(patched, &proof);
+            proof.verified.verify_patched(text, patched, first.mode())?;
         }
         let pages = |segment: Segment| segment.address.into()..segment.end().into();
         Ok(Self {
@@ -120,9 +122,9 @@ impl Code {
             stored_constants: module.rodata.bytes.len() as u64,
             first,
             later: Lock::default(),
-            touches: Touches::new(verified.state(), target),
-            verified,
-            calls,
+            touches: Touches::new(proof.verified.state(), target),
+            proof: proof.into(),
+            spread,
             observer,
         })
     }
@@ -141,37 +143,12 @@ impl Code {
         }
         let text = self.sealed.read(0..self.text_size() as usize).map_err(Error::system("read the module's code"))?;
         let mut text = text.into_owned();
-        self.calls.restore(&mut text);
-        form.patch(&mut text, &self.verified, &self.calls);
-        let state = verify_in_parallel(&text, form.mode(), jobs_for(&text), run_jobs)?.state();
-        assert!(state == self.verified.state(), "all forms touch the same machine state");
+        self.proof.calls.restore(&mut text);
+        form.patch(&mut text, &self.proof);
+        let verified = verify_in_parallel(&text, form.mode(), self.spread.0, self.spread.1)?;
+        assert!(verified.upholds(&self.proof.verified), "one proof holds for all forms");
         let name = if form == Form::Threaded { c"halite-code-threaded" } else { c"halite-code" };
         let made = Arc::new(Sealed::new(name, &[&text]));
         Ok(self.later.lock()[form as usize].get_or_insert(made).clone())
-    }
-}
-
-/// How many threads pay for verifying `text`. Each gets a millisecond of work at least.
-fn jobs_for(text: &[u8]) -> usize {
-    match text.len() / (768 << 10) {
-        0 | 1 => 1,
-        shares => rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize).clamp(1, shares),
-    }
-}
-
-/// Runs each job on a thread of its own, as far as there are any. The verifier does what is left.
-fn run_jobs(jobs: &mut [Job<'_>]) {
-    let [own, others @ ..] = jobs else { return };
-    if !others.is_empty() && reserve::take_mappings(4 * others.len(), Need::Thread).is_ok() {
-        threads::uncancellable(|| {
-            std::thread::scope(|scope| {
-                let helpers: Vec<_> = (others.iter_mut())
-                    .filter_map(|job| std::thread::Builder::new().spawn_scoped(scope, || job.run()).ok())
-                    .collect();
-                own.run();
-                // Only joining waits until they are gone, as `confine_process` needs.
-                helpers.into_iter().for_each(|helper| _ = helper.join());
-            });
-        });
     }
 }

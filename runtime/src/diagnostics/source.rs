@@ -1,7 +1,7 @@
 //! Where a module's symbols and debug data come from. They are often most of a file, and are read only when needed.
 
 use crate::core::os::fork::Pass;
-use crate::core::os::{Fd, sealed, threads};
+use crate::core::os::{Fd, threads};
 use std::fs::{File, Metadata};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -32,7 +32,7 @@ impl Source {
     /// The regular `file` at `path`.
     pub fn file(file: File, path: &Path) -> Self {
         let named = Place::Named(std::path::absolute(path).unwrap_or_default(), file.metadata().ok().map(identity));
-        let open = Some(Fd::from(OwnedFd::from(file))).filter(sealed::is_worth_keeping);
+        let open = Some(Fd::from(OwnedFd::from(file))).filter(Fd::is_worth_keeping);
         Self { place: open.map_or(named, Place::Open), bytes: OnceLock::new() }
     }
 

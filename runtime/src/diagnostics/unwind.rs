@@ -2,8 +2,8 @@
 
 use super::names::survive;
 use super::symbols::{Reader, Symbols};
-use crate::core::crossing::Position;
 use crate::core::memory::Memory;
+use crate::error::Position;
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, RegisterRule, UnwindSection, X86_64};
 use halite_verifier::layout::TEXT_START;
 use object::{Object, ObjectSection};

@@ -1,7 +1,9 @@
 //! Everything that can go wrong, in the words that all layers share.
 
+mod fault;
 mod trap;
 
+pub(crate) use fault::{Fault, Position};
 pub(crate) use trap::Explain;
 pub use trap::{Frame, Trap, TrapKind, TrapSite};
 

@@ -149,6 +149,7 @@ struct Details {
     accessed: Option<u32>,
     /// An address inside the current instruction of each frame, innermost first.
     addresses: Vec<u32>,
+    stderr: Vec<u8>,
     /// Absent without the `diagnostics` feature.
     module: Option<Arc<dyn Explain>>,
 }
@@ -158,9 +159,10 @@ impl Trap {
         kind: TrapKind,
         accessed: Option<u32>,
         addresses: Vec<u32>,
+        stderr: &[u8],
         module: Option<Arc<dyn Explain>>,
     ) -> Self {
-        Self(Arc::new(Details { kind, accessed, addresses, module }))
+        Self(Arc::new(Details { kind, accessed, addresses, stderr: stderr.into(), module }))
     }
 
     /// The reason.
@@ -188,6 +190,11 @@ impl Trap {
         let was_interrupted = matches!(self.kind(), TrapKind::Timeout | TrapKind::Cancelled);
         let address = self.address().filter(|_| !was_interrupted)?;
         self.0.module.as_ref()?.trap_site(address)
+    }
+
+    /// The last 1,024 bytes that the guest wrote to its standard error, whether or not that was granted.
+    pub fn stderr(&self) -> &[u8] {
+        &self.0.stderr
     }
 
     /// The guest's frames, innermost first, with inlined calls as frames of their own.

@@ -1,10 +1,12 @@
 //! A system call in progress, and how it fails.
 
+use super::memory::PagedMemory;
 use super::state::{Policy, Process, Task, TaskState};
-use crate::core::crossing::{Position, Registers};
-use crate::core::memory::{Memory, Query};
+use crate::core::crossing::Registers;
+use crate::core::memory::Query;
 use crate::core::os::Errno;
 use crate::core::sandbox::{Parked, Thread};
+use crate::core::signals::absorb_write_signal;
 use crate::error::{Error, Result, TrapKind};
 use std::ffi::c_int;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -65,8 +67,8 @@ pub(crate) struct Call<'a> {
 
 impl Call<'_> {
     #[inline(always)]
-    pub(super) fn memory(&self) -> &Memory {
-        self.thread.memory()
+    pub(super) fn memory(&self) -> &PagedMemory {
+        &self.process.memory
     }
 
     #[inline(always)]
@@ -95,7 +97,22 @@ impl Call<'_> {
     /// Asks the kernel, again if it is interrupted, unless the sandbox has stopped.
     #[inline(always)]
     pub(super) fn kernel<T>(&self, call: impl FnMut() -> Result<T, Errno>) -> Reply<T> {
-        Ok(self.thread.retry(call)?)
+        Ok(self.retry(call)?)
+    }
+
+    /// Like [`Self::kernel`], with the kernel's own error.
+    #[inline(always)]
+    pub(super) fn retry<T>(&self, mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+        loop {
+            match call() {
+                Err(Errno::INTR) if !self.thread.is_stopped() => {}
+                Err(errno @ (Errno::PIPE | Errno::FBIG)) => {
+                    absorb_write_signal();
+                    return Err(errno);
+                }
+                result => return result,
+            }
+        }
     }
 
     /// Like [`Self::kernel`], for a call that succeeds with zero.
@@ -127,7 +144,7 @@ impl Call<'_> {
 
     /// Stops the sandbox with a trap at this call.
     pub(super) fn trap(&self, kind: TrapKind) -> Reply {
-        self.thread.trap(kind, Position::of(self.registers));
+        self.thread.trap(kind, self.registers.caller());
         Ok(0)
     }
 }

@@ -12,9 +12,11 @@
 mod call;
 pub(crate) mod cpuid;
 mod linux;
+pub(crate) mod memory;
 #[cfg(feature = "nacl")]
 mod nacl;
 mod state;
+pub(crate) mod supervisor;
 mod trace;
 
 pub(crate) use call::{Call, Spawn};

@@ -58,7 +58,7 @@ static volatile char *in_heap, *in_mapping;
 // Counts its calls in every kind of memory. It returns the count, or -1 if they disagree.
 long count(long unused) {
     if (!in_heap) in_heap = calloc(1, 100), in_mapping = map(NULL, MEBIBYTE, PROT_READ | PROT_WRITE);
-    long counts[] = {in_data++, ++in_thread, in_large_data[0]++, ++in_zeroed_data[MEBIBYTE / 2], ++*in_heap, ++*in_mapping};
+    long counts[] = {in_data++, ++in_thread, in_large_data[0]++, ++in_zeroed_data[PAGE], ++*in_heap, ++*in_mapping};
     for (int i = 1; i < 6; i++)
         if (counts[i] != counts[0]) return -1;
     return counts[0];
@@ -174,6 +174,18 @@ long take_mappings_by_splitting(long unused) {
     char *region = map(NULL, 64 * MEBIBYTE, PROT_READ | PROT_WRITE);
     long taken = 0;
     while (region != MAP_FAILED && !mprotect(region + taken * PAGE, PAGE, PROT_READ)) taken += 2;
+    return taken;
+}
+
+// The kernel does not merge neighbours that were first written while they lay apart.
+long take_mappings_by_joining(long wanted) {
+    char *region = map(NULL, 2 * wanted * PAGE, PROT_NONE);
+    long taken = 0;
+    for (char *island = region + PAGE; taken < wanted; island += 2 * PAGE, taken++) {
+        if (mprotect(island, PAGE, PROT_READ | PROT_WRITE)) break;
+        *(volatile char *)island = 1;
+        if (mprotect(island - PAGE, PAGE, PROT_READ | PROT_WRITE)) break;
+    }
     return taken;
 }
 

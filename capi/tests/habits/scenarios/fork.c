@@ -21,7 +21,8 @@ static void check_that_no_writable_mapping_is_shared(void) {
     char line[512], access[5];
     FILE *maps = fopen("/proc/self/maps", "r");
     while (fgets(line, sizeof line, maps))
-        if (sscanf(line, "%*s %4s", access) == 1 && access[1] == 'w' && access[3] == 's') fail(__FILE__, __LINE__, "%s", line);
+        if (sscanf(line, "%*s %4s", access) == 1 && access[1] == 'w' && access[3] == 's')
+            fail(__FILE__, __LINE__, "%s", line);
     fclose(maps);
 }
 
@@ -120,6 +121,20 @@ SCENARIO(a_call_that_forks_times_out_in_both_processes) {
     guest hasty = hasty_guest();
     for (; forked < 0; reset(hasty))
         EQUAL(call(hasty, "call_back_then_spin", callback(hasty, fork_here, NULL)), TIMED_OUT);
+    if (forked) reap(forked);
+}
+
+static halite_error *fork_then_call(void *other, const halite_instance *caller, const halite_value *arguments,
+                                    halite_value *results) {
+    forked = fork_child();
+    EQUAL(call(*(guest *)other, "increment", 1), 2);
+    return NULL;
+}
+
+SCENARIO(a_call_that_forks_times_out_after_the_child_has_called_another_guest) {
+    guest hasty = hasty_guest(), patient = patient_guest();
+    for (; forked < 0; reset(hasty))
+        EQUAL(call(hasty, "call_back_then_spin", callback(hasty, fork_then_call, &patient)), TIMED_OUT);
     if (forked) reap(forked);
 }
 

@@ -22,6 +22,16 @@ SCENARIO(descriptors_that_are_closed_under_poll_still_count) { check_closed_desc
 
 SCENARIO(descriptors_that_are_closed_under_read_still_count) { check_closed_descriptors("close_under_read", 60); }
 
+SCENARIO(mappings_that_only_the_kernel_tells_apart_still_count) {
+    halite_config *config = patient_config();
+    halite_config_limit(config, HALITE_LIMIT_MAPPINGS, 100);
+    guest greedy = guest_of(library(), config);
+    long before = count_mappings();
+    COMPARE(call(greedy, "take_mappings_by_joining", 2000), >, 20);
+    // A gap between two of the guest's mappings is one of the kernel's too.
+    COMPARE(count_mappings() - before, <=, 2 * 100);
+}
+
 // Without a limit, each of these guests would have 7.4 MiB of page tables.
 static void check_page_tables(const char *function) {
     enum { LIMIT = 4 * MEBIBYTE };

@@ -120,6 +120,13 @@ SCENARIO(running_out_of_threads_is_an_error) {
     check_recovery(patient, hasty);
 }
 
+// The limit is for all of a user's processes. Past it, the kernel drops what a signal says of itself.
+SCENARIO(timeouts_arrive_when_no_more_signals_can_be_queued) {
+    check_that_guests_work();
+    set_limit(RLIMIT_SIGPENDING, 0);
+    check_that_guests_work();
+}
+
 // With no thread or timer to be had, a guest with a timeout must not be let in.
 SCENARIO(a_timeout_that_cannot_be_kept_is_an_error) {
     library();

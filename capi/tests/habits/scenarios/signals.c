@@ -165,6 +165,42 @@ SCENARIO(a_timeout_interrupts_none_of_the_hosts_system_calls) {
     }
 }
 
+static void outsleep_in_handler(int number) {
+    usleep(3 * HASTE_NANOSECONDS / 1000);
+    handled++;
+}
+
+SCENARIO(a_timeout_that_passes_during_a_slow_handler_still_ends_the_call) {
+    guest hasty = hasty_guest();
+    CHECK(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = outsleep_in_handler, .sa_flags = SA_RESTART}, NULL));
+    const char *functions[] = {"spin", "fill_pipe"};
+    for (int i = 0; i < COUNT(functions); i++, reset(hasty)) {
+        ualarm(HASTE_NANOSECONDS / 1000 / 5, 0);
+        EQUAL(call(hasty, functions[i], 0), TIMED_OUT);
+        while (handled == i) usleep(1000);
+    }
+}
+
+static void *spin_in(void *target) {
+    guest *busy = target;
+    return (void *)call(*busy, "call_back_then_spin", callback(*busy, post, &has_entered));
+}
+
+// Garbage collectors stop the world like this, and wait until every thread has answered.
+SCENARIO(a_signal_for_one_thread_arrives_during_a_long_call) {
+    static guest guests[2];
+    guests[0] = patient_guest(), guests[1] = patient_guest();
+    EQUAL(call(guests[1], "start_sleepers", 1), 1);
+    handle(SIGUSR1, count_signal);
+    for (int i = 0; i < COUNT(guests); i++) {
+        pthread_t thread = start_thread(spin_in, &guests[i]);
+        sem_wait(&has_entered);
+        usleep(10000);
+        pthread_kill(thread, SIGUSR1);
+        while (handled == i) usleep(1000);
+    }
+}
+
 SCENARIO(the_host_may_replace_or_remove_its_signal_stack) {
     static char stack[64 << 10];
     guest patient = patient_guest();

@@ -103,7 +103,9 @@ static void load_a_module(guest unused, unsigned *seed) {
 
 // Keeps its last few instances, so that what one greedy guest took is missing for the next.
 static void *work(void *first_seed) {
-    request *kinds[] = {compute, trap, be_greedy, be_greedy, time_out, nest, fork_a_worker, use_a_new_thread, load_a_module};
+    request *kinds[] = {
+        compute, trap, be_greedy, be_greedy, time_out, nest, fork_a_worker, use_a_new_thread, load_a_module,
+    };
     unsigned seed = (uintptr_t)first_seed;
     guest held[HELD] = {0};
     for (int round = 0; round < COUNT(kinds) || !is_over; round++, requests++) {
@@ -159,8 +161,9 @@ static usage measure(const char *when) {
     usage now = {count_descriptors(), count_mappings(), process_status("Threads"), count_timers(),
                  (heap.uordblks + heap.hblkhd) / 1024, process_status("RssAnon") + process_status("RssShmem"),
                  process_status("VmPTE")};
-    dprintf(1, "%s: %ld descriptors, %ld mappings, %ld threads, %ld timers; KiB: %ld heap, %ld resident, %ld page tables\n",
-            when, now.descriptors, now.mappings, now.threads, now.timers, now.heap, now.resident, now.page_tables);
+    dprintf(1, "%s: %ld descriptors, %ld mappings, %ld threads, %ld timers; ", when, now.descriptors, now.mappings,
+            now.threads, now.timers);
+    dprintf(1, "KiB: %ld heap, %ld resident, %ld page tables\n", now.heap, now.resident, now.page_tables);
     return now;
 }
 
@@ -189,8 +192,8 @@ SCENARIO(nothing_leaks) {
     usage before = measure("warm");
     soak(seconds - seconds / 10, 200);
     usage after = measure("end ");
-    dprintf(1, "%ld requests, %ld refusals, %ld timeouts, %ld forks, %ld samples\n", requests, refusals, timeouts, forks,
-            samples);
+    dprintf(1, "%ld requests, %ld refusals, %ld timeouts, %ld forks, %ld samples\n", requests, refusals, timeouts,
+            forks, samples);
     COMPARE(after.descriptors, <=, before.descriptors);
     COMPARE(after.mappings, <=, before.mappings + 4);
     COMPARE(after.threads, <=, before.threads);

@@ -6,8 +6,8 @@
 
 use super::origin::Origins;
 use super::pointer::{Ptr, Slice};
-use crate::core::memory::{Kind, Memory, Pages};
 use crate::core::os::{Errno, Lock, PAGE, READ_WRITE};
+use crate::services::memory::{Kind, PagedMemory, Pages};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Weak;
@@ -49,7 +49,7 @@ impl Heap {
     }
 
     /// Allocates `size` bytes, aligned to at most a page. A block of [`CHUNK`] or more is zeroed.
-    pub fn allocate(&mut self, memory: &Memory, size: u64, align: u64) -> Result<Range<u64>, Errno> {
+    pub fn allocate(&mut self, memory: &PagedMemory, size: u64, align: u64) -> Result<Range<u64>, Errno> {
         if !std::mem::replace(&mut self.arena.1, true) {
             self.donate(self.arena.0.clone());
         }

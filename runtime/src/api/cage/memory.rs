@@ -6,11 +6,11 @@ use super::heap::{Buffer, CHUNK, Heap};
 use super::origin::{Near, Origin};
 use super::pointer::{Ptr, Slice};
 use super::stored::{FromCage, IntoCage};
-use crate::core::memory::{Limits, Memory, Space};
+use crate::core::memory::{Memory, Space};
 use crate::core::os::fork::Pass;
-use crate::core::os::{Lock, PAGE};
-use crate::core::sandbox::mapping_failed;
+use crate::core::os::{Lock, PAGE, READ, READ_WRITE};
 use crate::error::{Error, Result};
+use crate::services::memory::{Limits, PagedMemory, census, mapping_failed};
 use std::borrow::Borrow;
 use std::ffi::CString;
 use std::ops::Range;
@@ -32,7 +32,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// # Ok::<(), halite_runtime::Error>(())
 /// ```
 pub struct Cage {
-    memory: Arc<Memory>,
+    memory: Arc<PagedMemory>,
     heap: Arc<Lock<Heap>>,
     origins: Arc<Near>,
     /// The origin of the functions of the module that runs here, if one does.
@@ -69,12 +69,12 @@ impl Cage {
             return Err(Error::Usage("a cage's size is a power of two from 1 MiB to 1 TiB"));
         }
         let limits = Limits { charged: u64::MAX, regions: usize::MAX, leaves_reserve: true };
-        let memory = Memory::new(Space::guarded(size, Self::GUARD_SIZE)?, c"halite-cage", 0..0, limits);
-        Ok(Self::around(memory.into(), 0..0, MAX_HANDLES))
+        let memory = census::make_cage(|| Memory::new(Space::guarded(size, Self::GUARD_SIZE)?, c"halite-cage", 0))?;
+        Ok(Self::around(PagedMemory::new(memory.into(), 0..0, limits).into(), 0..0, MAX_HANDLES))
     }
 
     /// A cage of `memory`, in which the pages of `arena` are mapped in advance for buffers.
-    pub(crate) fn around(memory: Arc<Memory>, arena: Range<u64>, max_handles: usize) -> Self {
+    pub(crate) fn around(memory: Arc<PagedMemory>, arena: Range<u64>, max_handles: usize) -> Self {
         let heap = Heap::new(arena);
         let (origins, heap, module_origin) = (heap.origins.near.clone(), Arc::new(Lock::new(heap)), Origin::NONE);
         Self { memory, heap, origins, module_origin, handles: Handles::new(max_handles), functions: Functions::new() }
@@ -87,7 +87,7 @@ impl Cage {
 
     /// Limits the bytes that may be committed from now on.
     pub fn set_max_memory(&mut self, bytes: u64) {
-        self.memory.pages().limits.charged = bytes;
+        self.memory.pages().limits().charged = bytes;
     }
 
     /// Limits the number of live handles.
@@ -200,13 +200,13 @@ impl Cage {
     /// Borrows elements in place.
     pub fn view<T: FromBytes + IntoBytes + Immutable>(&mut self, slice: Slice<T>) -> Result<&[T]> {
         let offset = self.offset_of(slice.ptr())?;
-        self.exclusive()?.view(offset, slice.len())
+        Ok(self.exclusive()?.view(offset, slice.len(), READ)?)
     }
 
     /// Borrows elements in place, to change them.
     pub fn view_mut<T: FromBytes + IntoBytes>(&mut self, slice: Slice<T>) -> Result<&mut [T]> {
         let offset = self.offset_of(slice.ptr())?;
-        self.exclusive()?.view_mut(offset, slice.len())
+        self.exclusive()?.view(offset, slice.len(), READ_WRITE)
     }
 
     /// The offset of `pointer`, if it is valid here.
@@ -247,7 +247,7 @@ impl Cage {
     }
 
     /// A sandbox shares its memory with its threads, and never lends its cage this way.
-    fn exclusive(&mut self) -> Result<&mut Memory> {
+    fn exclusive(&mut self) -> Result<&mut PagedMemory> {
         Arc::get_mut(&mut self.memory).ok_or(Error::Usage("the cage is in use"))
     }
 

@@ -1,11 +1,11 @@
 //! What `switch.s` and the signal handler know of a guest thread.
 
 use super::status::Status;
-use super::values::{FloatControls, Position, Registers, Returned};
+use super::values::{FloatControls, Registers, Returned};
 use crate::core::os::machine::Machine;
-use halite_verifier::{MachineState, Target};
+use crate::error::{Fault, Position};
+use halite_verifier::{Calls, MachineState, Target, Verified};
 use std::cell::{Cell, UnsafeCell};
-use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -41,6 +41,9 @@ pub(crate) struct Context {
     /// The slot number of each callback that `switch.s` may call directly, at that number modulo the size.
     pub cached_indices: [Cell<u32>; CACHE_SIZE],
     pub cached: [Cell<Option<Callee>>; CACHE_SIZE],
+    /// What the next resumption masks the program counter with. Each puts back the mask that leaves a bundle.
+    pub pc_mask: Cell<i32>,
+    pub proof: Arc<Proof>,
     /// The host addresses of the sandbox.
     pub addresses: Range<u64>,
     /// Whether the runtime is serving a system call.
@@ -53,13 +56,19 @@ pub(crate) struct Context {
     pub registers: UnsafeCell<Registers>,
 }
 
-/// What the kernel said of a fault.
-#[derive(Clone, Copy)]
-pub(crate) struct Fault {
-    pub signal: c_int,
-    pub code: c_int,
-    /// The address less the base.
-    pub address: u64,
+/// What the verifier proved of a module's text. It holds for every form.
+pub(crate) struct Proof {
+    pub verified: Verified,
+    pub calls: Calls,
+}
+
+impl Proof {
+    /// Whether a thread may go on from `pc` with any registers, in any form.
+    ///
+    /// A direct branch could land there, so that is no more than the guest could do by itself.
+    pub fn may_resume(&self, pc: u32) -> bool {
+        self.verified.may_land(pc) && !self.calls.is_past_marker(pc)
+    }
 }
 
 /// The machine state that a module's code can touch, as the bits that `switch.s` tests.
@@ -69,12 +78,16 @@ pub(crate) struct Touches(u8);
 
 impl Touches {
     /// Vector registers, and with them MXCSR, which their arithmetic obeys.
-    pub(super) const VECTORS: u8 = 1;
+    pub const VECTORS: u8 = 1;
     /// MXCSR's control bits.
     pub(super) const MXCSR_CONTROLS: u8 = 2;
-    pub(super) const X87: u8 = 4;
+    pub const X87: u8 = 4;
     /// An x87 data pointer that only `fninit` clears.
     pub(super) const X87_DATA_POINTER: u8 = 8;
+
+    pub fn has(self, bit: u8) -> bool {
+        self.0 & bit != 0
+    }
 
     /// From what the verifier proved. On `nacl32`, the trampolines use the x87 unit too.
     pub fn new(state: MachineState, target: Target) -> Self {
@@ -146,6 +159,8 @@ pub(crate) enum Request {
     /// A system call of Linux, or Native Client's service `%eax`.
     Syscall,
     Cpuid,
+    /// A fault or an alert took it out of its code.
+    Interruption,
     /// It returned from an outer activation's call, having left this one by `longjmp`.
     UnwoundReturn,
     /// It called host function `%eax` from an outer activation's frames.

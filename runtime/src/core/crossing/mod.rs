@@ -6,7 +6,8 @@
 //!
 //! Invariants:
 //! - Each address and stack pointer that goes into the guest is masked in `switch.s`, at the last
-//!   moment. The one exception is a stack pointer that the guest itself just had.
+//!   moment. The exceptions are a stack pointer that the guest itself just had, and an address that
+//!   [`Proof::may_resume`] has allowed.
 //! - A register that goes into the guest holds an argument, a result, the guest's own value, an
 //!   address in the sandbox or zero.
 //! - An activation ends only when no Rust frame lies above its own, so no destructor is skipped.
@@ -24,10 +25,12 @@ mod switch;
 mod trampolines;
 mod values;
 
-pub(crate) use context::{CACHE_SIZE, Callee, Context, Fault, HostCall, Next, Reply, Request, Touches};
+pub(crate) use context::{CACHE_SIZE, Callee, Context, HostCall, Next, Proof, Reply, Request, Touches};
 pub(crate) use host_thread::{HostThread, stack_pointer};
 pub(crate) use status::{Attention, Status};
-pub(crate) use switch::{call, finish_serving, is_guest_push, leave_address, link, resume, set_base};
+pub(crate) use switch::{
+    call, finish_serving, interruption_address, is_guest_push, leave_address, link, resume, set_base,
+};
 pub(crate) use trampolines::{call_springboard, origin, trampolines};
-pub(crate) use values::{Arguments, FloatControls, Position, Registers};
+pub(crate) use values::{Arguments, FloatControls, Registers};
 pub use values::{Cdecl, Returned};

@@ -8,6 +8,9 @@ use halite_verifier::Target;
 use halite_verifier::layout::*;
 use std::mem::offset_of;
 
+/// The offsets of the slots, and of the runtime's words after them.
+pub(crate) const RANGE: std::ops::Range<u32> = TRAMPOLINE_START..TEXT_START;
+
 // Native Client has no service in these slots, so they are the same on every target.
 /// Resumes a thread, with the stack pointer and program counter that its [`HostThread`] names.
 pub(crate) const RESUME_SPRINGBOARD: u32 = TRAMPOLINE_START + 3 * BUNDLE_SIZE + 1;

@@ -35,6 +35,7 @@ global_asm!(
     GENERAL = const offset_of!(Context, registers) + offset_of!(Registers, rax),
     FLAGS = const offset_of!(Context, registers) + offset_of!(Registers, flags),
     PC = const offset_of!(Context, registers) + offset_of!(Registers, pc),
+    PC_MASK = const offset_of!(Context, pc_mask),
     CALLEE_SHIFT = const size_of::<Option<Callee>>().ilog2(),
     CALLEE_ENTRY = const offset_of!(Callee, entry),
     CALLEE_CLOSURE = const offset_of!(Callee, closure),
@@ -54,6 +55,7 @@ global_asm!(
     X87_DEFAULT = const FloatControls::DEFAULT.x87,
     SYSCALL = const Request::Syscall as u32,
     CPUID = const Request::Cpuid as u32,
+    INTERRUPTION = const Request::Interruption as u32,
     UNWOUND_RETURN = const Request::UnwoundReturn as u32,
     UNWOUND_CALL = const Request::UnwoundCall as u32,
     RETURN_INTEGER = const Next::ReturnInteger as u64,
@@ -75,6 +77,7 @@ unsafe extern "C" {
     fn halite_return();
     fn halite_host_call();
     fn halite_cpuid();
+    fn halite_interruption();
     fn halite_syscall();
     fn halite_served();
     fn halite_leave();
@@ -102,6 +105,11 @@ pub(crate) fn leave_address(context: &Context) -> u64 {
         halite_verifier::Target::Nacl32 => halite_leave_32 as *const () as u64,
         _ => halite_leave as *const () as u64,
     }
+}
+
+/// Where a signal handler resumes, on the activation's frame, to have the guest served.
+pub(crate) fn interruption_address() -> u64 {
+    halite_interruption as *const () as u64
 }
 
 /// Whether `pc` is the host instruction that writes the guest's stack for a return by `ret`.

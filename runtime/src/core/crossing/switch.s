@@ -177,7 +177,8 @@ halite_function halite_resume
     mov {ORIGIN}(%rax), %rbx
     mov {GENERAL} + 8 * 4(%rax), %ecx
     mov {PC}(%rax), %edx
-    and $-32, %edx
+    and {PC_MASK}(%rax), %edx
+    movl $-32, {PC_MASK}(%rax)
     add %rbx, %rcx
     add %rbx, %rdx
     mov %rcx, %fs:{LOCAL_RESUME_RSP}(%rsi)
@@ -351,6 +352,14 @@ halite_function halite_cpuid
     push ${CPUID}
     jmp .Lsave
 halite_end halite_cpuid
+
+# The signal handler resumes here, with the guest's registers. It has noted the stack pointer.
+halite_function halite_interruption
+    halite_frame_at 0
+    push $0
+    push ${INTERRUPTION}
+    jmp .Lsave
+halite_end halite_interruption
 
 # The guest wants a system call or one of Native Client's services, with its stack pointer in %r11.
 halite_function halite_syscall

@@ -1,5 +1,7 @@
 //! The registers that carry values across.
 
+use crate::error::Position;
+
 /// All of a guest thread's registers. The general ones are in the order of their encodings.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(32))]
@@ -20,6 +22,13 @@ pub(crate) struct Registers {
     pub r12_to_r15: [u64; 4],
     pub flags: u64,
     pub pc: u64,
+}
+
+impl Registers {
+    /// The position of a thread in a system call: just before its return address.
+    pub fn caller(&self) -> Position {
+        Position::new(self.pc.wrapping_sub(1), self.rsp, self.rbp)
+    }
 }
 
 /// The register arguments of a call.
@@ -61,22 +70,13 @@ impl Cdecl {
     pub(crate) fn size(self) -> usize {
         if matches!(self, Self::Wide | Self::Double) { 8 } else { 4 }
     }
-
-    /// What a 64-bit register would hold for the value that starts at the low end of `bits`.
-    pub(crate) fn extend(self, bits: u64) -> u64 {
-        match self {
-            Self::Word | Self::Float => (bits as u32).into(),
-            Self::SignedWord => bits as i32 as u64,
-            Self::Wide | Self::Double => bits,
-        }
-    }
 }
 
 /// The floating-point controls of a guest thread.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct FloatControls {
-    // Host code loads both, so only the processor's own values may get here.
+    // Host code loads both, so no reserved bit of MXCSR may get here.
     pub(super) mxcsr: u32,
     pub(super) x87: u16,
 }
@@ -84,25 +84,13 @@ pub(crate) struct FloatControls {
 impl FloatControls {
     /// Those of a new process: every exception masked, rounding to nearest, full precision.
     pub const DEFAULT: Self = Self { mxcsr: 0x1f80, x87: 0x37f };
-}
 
-/// Where a guest thread was: the offsets that a backtrace starts from.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "diagnostics"), allow(dead_code))]
-pub(crate) struct Position {
-    pub pc: u32,
-    pub rsp: u32,
-    pub rbp: u32,
-}
-
-impl Position {
-    pub fn new(pc: u64, rsp: u64, rbp: u64) -> Self {
-        let [pc, rsp, rbp] = [pc, rsp, rbp].map(|address| address as u32);
-        Self { pc, rsp, rbp }
+    pub fn mxcsr(self) -> u32 {
+        self.mxcsr
     }
 
-    /// The position of a thread in a system call: just before its return address.
-    pub fn of(registers: &Registers) -> Self {
-        Self::new(registers.pc.wrapping_sub(1), registers.rsp, registers.rbp)
+    /// The same with another MXCSR, less the reserved bits, on which loading it would fault.
+    pub fn with_mxcsr(self, mxcsr: u32) -> Self {
+        Self { mxcsr: mxcsr & 0xffff, ..self }
     }
 }

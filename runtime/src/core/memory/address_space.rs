@@ -1,6 +1,5 @@
 //! Finding address space for sandboxes and cages, and taking it back.
 
-use crate::core::os::reserve::{self, Need};
 use crate::core::os::{Errno, Lock, NO_ACCESS, PAGE, sealed};
 use crate::error::{Error, Result};
 use halite_verifier::layout::{GUARD_SIZE, REGION_SIZE};
@@ -39,7 +38,6 @@ static SLOTS: Lock<Slots> = Lock::new(Slots { free: Vec::new(), reserved: 0, zer
 impl Space {
     /// A 4 GiB slot for a sandbox: at base zero, if that is wanted and free.
     pub fn slot(prefer_zero: bool) -> Result<Self> {
-        take_mappings()?;
         let mut slots = SLOTS.lock();
         let base = if prefer_zero && slots.take_zero() { 0 } else { slots.take()? };
         Ok(Self { base, size: REGION_SIZE, guard: None })
@@ -48,7 +46,6 @@ impl Space {
     /// 256 MiB below 4 GiB, for a sandbox that segments confine, so that it needs no outer guards.
     /// At base zero it keeps all 4 GiB reserved, because its code segment spans them.
     pub fn low(prefer_zero: bool) -> Result<Self> {
-        take_mappings()?;
         let size = halite_verifier::layout::NACL32_REGION_SIZE.into();
         let mut slots = SLOTS.lock();
         if prefer_zero && slots.take_zero() {
@@ -66,14 +63,13 @@ impl Space {
 
     /// `size` bytes between two guards of `guard` bytes.
     pub fn guarded(size: u64, guard: u64) -> Result<Self> {
-        take_mappings()?;
         let base = reserve(size, size, guard)?;
         // Every kernel shows a file's name in /proc/self/maps, but few can name anonymous memory.
         if let Some(label) = sealed::file(c"halite-cage-guard", &[]) {
             for start in [base - guard, base + size] {
                 // SAFETY: the guard is ours, and stays inaccessible. After a failure nothing here is used or unmapped.
                 unsafe { mmap(start as _, guard as usize, NO_ACCESS, UNCOMMITTED | MapFlags::FIXED, &label, 0) }
-                    .map_err(reserve::explain("map a guard"))?;
+                    .map_err(Error::system("map a guard"))?;
             }
         }
         Ok(Self { base, size, guard: Some(guard) })
@@ -92,13 +88,7 @@ impl Space {
             (None, 0) => SLOTS.lock().zero = ZeroSlot::Free,
             (None, base) => SLOTS.lock().free.push(base),
         }
-        reserve::note_freed_mappings();
     }
-}
-
-/// Asks for the mappings of a sandbox's fixed parts.
-fn take_mappings() -> Result<()> {
-    reserve::take_mappings(6, Need::Host).map_err(reserve::explain("map a sandbox"))
 }
 
 impl Slots {
@@ -156,10 +146,7 @@ fn reserve(size: u64, align: u64, guard: u64) -> Result<u64> {
     let total = size + 2 * guard + align;
     // SAFETY: the kernel chooses the address.
     let start = unsafe { mmap_anonymous(std::ptr::null_mut(), total as usize, NO_ACCESS, UNCOMMITTED) };
-    let start = start.map_err(|errno| match reserve::explain("reserve address space")(errno) {
-        Error::System { .. } => Error::AddressSpace(total),
-        error => error,
-    })? as u64;
+    let start = start.or(Err(Error::AddressSpace(total)))? as u64;
     let base = (start + guard).next_multiple_of(align);
     // SAFETY: both ends are new, and lie outside the guards.
     unsafe {

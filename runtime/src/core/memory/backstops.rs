@@ -1,45 +1,43 @@
 //! Tests of the checks that stand behind other checks, so that no guest or host can reach them.
 
-use super::{Backing, Kind, Limits, Memory, Space};
-use crate::core::os::{Errno, PAGE, READ_WRITE};
+use super::{Memory, Space};
+use crate::core::os::{Errno, Fd, PAGE, READ_WRITE, sealed};
 use rustix::mm::ProtFlags;
 use std::ops::Range;
-use std::os::fd::AsFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::SeqCst;
+
+const FLOOR: u64 = 1 << 19;
 
 fn memory() -> Memory {
-    let limits = Limits { charged: u64::MAX, regions: usize::MAX, leaves_reserve: true };
-    Memory::new(Space::guarded(1 << 20, 1 << 20).unwrap(), c"test", 0..0, limits)
+    Memory::new(Space::guarded(1 << 20, 1 << 20).unwrap(), c"test", FLOOR).unwrap()
 }
 
 #[test]
-fn a_reservation_acts_only_on_its_interior() {
-    let reservation = memory().reservation;
-    let Range { start, end } = reservation.interior();
-    let panic = |(start, end)| catch_unwind(AssertUnwindSafe(|| reservation.discard(start..end))).err();
-    assert!(panic((start, end)).is_none());
-    for pages in [(start - PAGE, end), (start, end + PAGE), (start + PAGE, start)] {
-        let panic = panic(pages).expect("the range is refused");
-        assert!(panic.downcast_ref::<&str>().is_some_and(|text| text.starts_with("assertion failed")), "{pages:x?}");
-    }
-}
-
-#[test]
-fn pages_are_whole_and_never_executable() {
+fn an_area_acts_only_on_whole_pages_within_its_bounds() {
     let memory = memory();
-    let mut pages = memory.pages();
-    let start = pages.bounds().start;
-    assert_eq!(pages.map(start..start + 1, Kind::zeros(READ_WRITE)), Err(Errno::INVAL));
-    assert_eq!(pages.map(start..start + PAGE, Kind::zeros(ProtFlags::EXEC)), Err(Errno::PERM));
+    let Range { start, end } = memory.data.bounds();
+    let discard = |(start, end)| memory.data.discard(start..end).err();
+    let pages = [(FLOOR, end), (start - PAGE, end), (start, end + PAGE), (start + PAGE, start), (start, start + 1)];
+    let [outside, malformed] = [Errno::PERM, Errno::INVAL].map(Some);
+    assert_eq!(pages.map(discard), [None, outside, outside, malformed, malformed]);
+    assert_eq!(memory.data.move_pages(start..start + 2 * PAGE, end - PAGE), Err(Errno::PERM));
 }
 
 #[test]
-fn a_shared_file_is_mapped_only_within_bounds_and_when_allowed() {
-    let (memory, file) = (memory(), tempfile::tempfile().unwrap());
-    let mut pages = memory.pages();
-    let (start, shared) = (pages.bounds().start, Kind { backing: Backing::Shared, ..Kind::zeros(READ_WRITE) });
-    assert_eq!(pages.map_file(start..start + PAGE, shared, (file.as_fd(), 0)), Err(Errno::PERM));
-    pages.may_share = true;
-    assert_eq!(pages.map_file(start..start + PAGE, shared, (file.as_fd(), 0)), Ok(()));
-    assert_eq!(pages.map_file(start - PAGE..start, shared, (file.as_fd(), 0)), Err(Errno::PERM));
+fn data_is_never_executable() {
+    let (memory, file) = (memory(), sealed::file(c"test", &[(0, &[0xc3])]).unwrap());
+    assert_eq!(memory.data.protect(FLOOR..FLOOR + PAGE, ProtFlags::EXEC), Err(Errno::PERM));
+    assert_eq!(memory.data.map_file(FLOOR..FLOOR + PAGE, ProtFlags::EXEC, &file, 0), Err(Errno::PERM));
+}
+
+#[test]
+fn a_file_that_can_change_is_mapped_only_when_allowed_and_is_remembered() {
+    let (memory, file) = (memory(), Fd::from(OwnedFd::from(tempfile::tempfile().unwrap())));
+    let map = || memory.data.map_file(FLOOR..FLOOR + PAGE, READ_WRITE, &file, 0);
+    assert_eq!(map(), Err(Errno::PERM));
+    memory.data.may_share.store(true, SeqCst);
+    assert_eq!(map(), Ok(()));
+    let is_sharing_after = |pages| memory.data.release(pages).map(|()| memory.data.is_sharing());
+    assert_eq!([FLOOR + PAGE..FLOOR + 2 * PAGE, memory.data.bounds()].map(is_sharing_after), [Ok(true), Ok(false)]);
 }

@@ -5,15 +5,11 @@
 
 mod access;
 mod address_space;
+mod area;
 #[cfg(test)]
 mod backstops;
-mod pages;
-mod regions;
-mod reservation;
 mod syscalls;
 
 pub(crate) use access::Memory;
 pub(crate) use address_space::Space;
-pub(crate) use pages::{Limits, Pages, Relocation};
-pub(crate) use regions::{Backing, Kind};
 pub(crate) use syscalls::{Query, RangeLock, Transfer, check_access, lock_range};

@@ -6,8 +6,8 @@
 std::arch::global_asm!(
     r#"
     .pushsection .text.halite_copy, "ax", @progbits
-    .globl halite_copy, halite_zero, halite_copy_failed
-    .hidden halite_copy, halite_zero, halite_copy_failed
+    .globl halite_copy, halite_zero, halite_swap, halite_copy_failed
+    .hidden halite_copy, halite_zero, halite_swap, halite_copy_failed
     .type halite_copy, @function
     .p2align 5
 halite_copy:
@@ -36,6 +36,11 @@ halite_zero:
     xor %eax, %eax
     rep stosb
     jmp 4b
+halite_swap:
+    mov (%rsi), %eax
+    lock cmpxchg %edx, (%rdi)
+    mov %eax, (%rsi)
+    jmp 4b
 halite_copy_failed:
     xor %eax, %eax
     ret
@@ -51,6 +56,8 @@ unsafe extern "C" {
     pub(in crate::core) fn halite_copy(to: u64, from: u64, size: u64) -> bool;
     /// Zeroes memory at a host address. Returns false after a fault.
     pub(in crate::core) fn halite_zero(address: u64, size: u64) -> bool;
+    /// Stores `new` at a host address if that holds `old`, and leaves in `old` what it held. Returns false after a fault.
+    pub(in crate::core) fn halite_swap(address: u64, old: &mut u32, new: u32) -> bool;
     fn halite_copy_failed();
 }
 

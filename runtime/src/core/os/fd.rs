@@ -1,5 +1,6 @@
 //! Descriptors that the runtime owns.
 
+use rustix::process::{Resource, getrlimit};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -10,6 +11,18 @@ pub(crate) struct Fd(ManuallyDrop<OwnedFd>);
 impl Fd {
     pub fn number(&self) -> i32 {
         self.0.as_raw_fd()
+    }
+
+    /// Whether it lies within the lowest `eighths` of the numbers that the process may use.
+    ///
+    /// The kernel always gives out the lowest free number. So if the runtime keeps no higher one, those stay the host's.
+    pub fn is_within(&self, eighths: u64) -> bool {
+        (self.number() as u64) < getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8 * eighths
+    }
+
+    /// Whether the process can spare it, if it only saves time or memory.
+    pub fn is_worth_keeping(&self) -> bool {
+        self.is_within(2)
     }
 }
 

@@ -83,9 +83,15 @@ static REGISTER: extern "C" fn() = {
 
 /// Threads that fork take turns. Each holds a pass throughout, so that the host's own fork handlers can use the runtime.
 extern "C" fn before_fork() {
-    let turn = || Some(Pass::new()).filter(|_| !IS_FORKING.swap(true, SeqCst));
-    std::mem::forget(std::iter::repeat_with(turn).flatten().next());
-    while HOLDERS.iter().map(|holders| holders.0.load(SeqCst)).sum::<u32>() > 1 {
+    let is_alone = || HOLDERS.iter().map(|holders| holders.0.load(SeqCst)).sum::<u32>() == 1;
+    loop {
+        let turn = || Some(Pass::new()).filter(|_| !IS_FORKING.swap(true, SeqCst));
+        std::mem::forget(std::iter::repeat_with(turn).flatten().next());
+        if std::iter::once(()).chain(std::iter::repeat_with(pause).take(100)).any(|()| is_alone()) {
+            return;
+        }
+        // Some long work holds a pass. It may be the watchdog that has to end it.
+        in_parent();
         pause();
     }
 }

@@ -4,7 +4,6 @@ pub(crate) mod copy;
 mod fd;
 pub(crate) mod fork;
 pub(crate) mod machine;
-pub(crate) mod reserve;
 pub(crate) mod sealed;
 mod syscall;
 pub(crate) mod threads;

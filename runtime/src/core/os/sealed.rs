@@ -1,13 +1,15 @@
 //! Bytes that can never change, for sandboxes to map.
 
 use super::fd::Fd;
-use super::reserve;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
 use std::borrow::Cow;
 use std::ffi::CStr;
 use std::ops::Range;
+
+/// What keeps a file from ever changing.
+pub(crate) const SEALS: SealFlags = SealFlags::WRITE.union(SealFlags::GROW).union(SealFlags::SHRINK);
 
 /// Bytes that can never change.
 pub(crate) enum Sealed {
@@ -50,23 +52,16 @@ pub(crate) fn file(name: &CStr, parts: &[(u64, &[u8])]) -> Option<Fd> {
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < size) {
         return None;
     }
-    let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
-        .ok()
-        .map(Fd::from)
-        .filter(is_worth_keeping)?;
+    let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).map(Fd::from);
+    let file = file.ok().filter(Fd::is_worth_keeping)?;
     for (mut offset, mut rest) in parts.iter().copied() {
         while !rest.is_empty() {
             let count = retry_on_intr(|| rustix::io::pwrite(&file, rest, offset)).ok()?;
             (offset, rest) = (offset + count as u64, &rest[count..]);
         }
     }
-    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL).ok()?;
+    fcntl_add_seals(&file, SEALS).ok()?;
     Some(file)
-}
-
-/// Whether the process can spare `file`, which only saves time or memory.
-pub(crate) fn is_worth_keeping(file: &Fd) -> bool {
-    reserve::is_within(file, 2)
 }
 
 /// A read-only mapping of a file, which only a debugger reads.

@@ -25,6 +25,8 @@ impl Joinable {
             null_mut()
         }
         let start: *mut Start = Box::into_raw(Box::new(Box::new(move || {
+            // SAFETY: the thread may have inherited a guest's x87 state, and no value of Rust's is in that unit.
+            unsafe { std::arch::asm!("fninit", clobber_abi("C")) };
             change_mask(libc::SIG_SETMASK, blocked);
             let _ = rustix::thread::set_name(name);
             work();
@@ -65,7 +67,13 @@ impl Joinable {
 }
 
 /// Lets this thread run on any processor and ahead of any other thread, as far as the process is allowed to.
+///
+/// An ordinary thread stays as it is. The kernel gives it time anyway, and service managers may punish the attempt.
 pub(crate) fn become_urgent() {
+    // SAFETY: this only asks.
+    if unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER {
+        return;
+    }
     let allowed = rustix::process::getrlimit(rustix::process::Resource::Rtprio).current.unwrap_or(0) as c_int;
     let (everywhere, choices) =
         ([u64::MAX; 16], [(libc::SCHED_FIFO, 99), (libc::SCHED_FIFO, allowed), (libc::SCHED_OTHER, 0)]);
@@ -78,26 +86,13 @@ pub(crate) fn become_urgent() {
     }
 }
 
-/// The clock of one thread's processor time, which any thread of the process can read.
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadClock(libc::clockid_t);
-
-impl ThreadClock {
-    /// This thread's.
-    pub fn current() -> Self {
-        let mut clock = 0;
-        // SAFETY: this only writes `clock`.
-        unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
-        Self(clock)
-    }
-
-    /// The nanoseconds that the thread has run.
-    pub fn read(self) -> u64 {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: this only writes `time`.
-        unsafe { libc::clock_gettime(self.0, &mut time) };
-        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-    }
+/// The nanoseconds that the thread `id` of this process has run, or zero if it has ended.
+pub(crate) fn processor_time(id: i32) -> u64 {
+    // This is how Linux names a thread's clock.
+    let (clock, mut time) = (!id << 3 | 6, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: this only writes `time`.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 unsafe extern "C" {
@@ -126,7 +121,7 @@ pub(crate) fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
 ///
 /// It does so when a thread is started and cancelled. That loads the unwinder, which this thread does first, since it
 /// may hold the dynamic linker's lock. Without an unwinder, no thread can ever be cancelled.
-pub(crate) fn provoke_internal_handlers() {
+pub(crate) fn provoke_internal_handlers(blocked: u64) -> Result<(), Errno> {
     // SAFETY: there is room for the one address that is asked for.
     if unsafe { libc::backtrace(&mut null_mut(), 1) } != 0 {
         // SAFETY: the thread never acts on its cancellation.
@@ -134,6 +129,7 @@ pub(crate) fn provoke_internal_handlers() {
             pthread_setcancelstate(CANCEL_DISABLE, &mut 0);
             libc::pthread_cancel(libc::pthread_self());
         };
-        Joinable::spawn(c"halite-start", !0, cancel_itself).map(Joinable::join).ok();
+        Joinable::spawn(c"halite-start", blocked, cancel_itself)?.join();
     }
+    Ok(())
 }

@@ -4,17 +4,16 @@ use super::hosted::{Function, Host, Hosted, Outer};
 use super::thread::{Ending, Thread};
 use super::waiting::{Pause, Waiting};
 use crate::core::crossing::slots::RETURN_SLOT;
-use crate::core::crossing::{self, Arguments, Attention, Callee, Cdecl, Context, HostCall, HostThread, Next, Position};
+use crate::core::crossing::{self, Arguments, Attention, Callee, Cdecl, Context, HostCall, HostThread, Next};
 use crate::core::crossing::{Reply, Request, Returned};
-use crate::core::stopping::Cause;
-use crate::error::{Error, Result, TrapKind};
+use crate::error::{Error, Position, Result, TrapKind};
 use halite_verifier::Target;
+use halite_verifier::layout::BUNDLE_SIZE;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// What a call to the host must attend to.
-const CALL_ATTENTION: u8 = !(Attention::TIMED | Attention::CACHED);
+const CALL_ATTENTION: u16 = !(Attention::SUPERVISED | Attention::CACHED);
 
 /// The arguments of a call from the guest.
 pub(crate) struct Received<'a> {
@@ -105,7 +104,7 @@ pub(super) unsafe extern "C" fn dispatch<H: Host>(
     HostThread::current().frame.set(HostThread::IN_HOST_FUNCTION);
     thread.depart();
     if thread.context.status.has(Attention::REVOKED) {
-        hosted.drop_callbacks();
+        thread.catching_panics(|| hosted.drop_callbacks());
     }
     let (mut returned, function) = (Returned::default(), hosted.function(call.index));
     let floats = [s, t, u, v, w, x, y, z].map(f64::to_bits);
@@ -122,7 +121,7 @@ pub(super) unsafe extern "C" fn dispatch<H: Host>(
         None => thread.trap(TrapKind::BadCallback, caller(call)),
     }
     // Dropping the function may run the host's code, so it comes first.
-    let _result = function.map_or(Cdecl::Word, |function| function.result);
+    let _result = thread.catching_panics(|| Some(function?).map(|function| function.result)).flatten().unwrap_or(Cdecl::Word);
     match go_on(hosted, call, &returned) {
         #[cfg(feature = "nacl")]
         Reply(_, Next::Jump) if target == Target::Nacl32 => return_to_32_bits(thread, call, [a, b, c], &returned, _result),
@@ -144,8 +143,7 @@ unsafe fn invoke<H: Host, F: Body<H>>(closure: usize, call: &mut HostCall, regis
         (&hosted::<H>(call).thread, Waiting::from_mut(&mut pause), &*std::ptr::with_exposed_provenance::<F>(closure))
     };
     let run = || body(waiting, Received { registers, stack }).map_err(|error| fail(thread, error));
-    let result = catch_unwind(AssertUnwindSafe(run));
-    result.map_err(|payload| thread.sandbox.control.stop(Cause::Panic(payload))).flatten().unwrap_or_default()
+    thread.catching_panics(run).and_then(Result::ok).unwrap_or_default()
 }
 
 #[cold]
@@ -211,20 +209,21 @@ fn answer<H: Host>(hosted: &Hosted<H>, request: Request) -> Next {
     let (thread, target) = (&hosted.thread, hosted.thread.target());
     // SAFETY: `switch.s` has just filled them in, and nothing below reaches them another way.
     let registers = unsafe { &mut *thread.context.registers.get() };
+    let was_threaded = thread.is_threaded();
     match request {
         Request::Syscall => {
-            let was_threaded = thread.is_threaded();
-            registers.pc = (registers.rcx as u32).into();
-            registers.rax = hosted.host.syscall(thread, registers);
-            if thread.is_threaded() && !was_threaded {
-                thread.arrive().unwrap_or_else(|error| thread.fail(error));
-            }
-            HostThread::current().thread_pointer.set(thread.pointer.get().into());
+            registers.pc = (registers.rcx as u32 & !(BUNDLE_SIZE - 1)).into();
+            hosted.host.syscall(thread, registers);
         }
         Request::Cpuid => {
-            registers.pc = (registers.rdx as u32).into();
+            registers.pc = (registers.rdx as u32 & !(BUNDLE_SIZE - 1)).into();
             let answer = hosted.host.cpuid(registers.rax as u32, registers.rcx as u32).map(u64::from);
             [registers.rax, registers.rbx, registers.rcx, registers.rdx] = answer;
+        }
+        Request::Interruption => {
+            let (position, fault) = thread.take_interruption().expect("the signal handler has left a note");
+            (registers.pc, registers.rsp) = (position.pc.into(), position.rsp.into());
+            hosted.host.interrupted(thread, registers, fault);
         }
         // The guest will enter the same slot again, from the activation that it belongs to.
         Request::UnwoundReturn | Request::UnwoundCall => {
@@ -239,9 +238,21 @@ fn answer<H: Host>(hosted: &Hosted<H>, request: Request) -> Next {
             return Next::Leave;
         }
     }
+    if thread.is_threaded() && !was_threaded {
+        thread.arrive().unwrap_or_else(|error| thread.fail(error));
+    }
+    HostThread::current().thread_pointer.set(thread.pointer.get().into());
     if thread.is_stopped() {
-        thread.position.set(Some(Position::of(registers)));
+        thread.position.set(Some(registers.caller()));
         return Next::Leave;
     }
-    if matches!(thread.ending.get(), Ending::Exited(_)) { Next::Leave } else { Next::Restore }
+    if matches!(thread.ending.get(), Ending::Exited(_)) {
+        return Next::Leave;
+    }
+    // This is the one way to an address that is not a bundle's. Only a guest's signals lead to one.
+    let pc = registers.pc as u32;
+    if !pc.is_multiple_of(BUNDLE_SIZE) && target == Target::X86_64 && thread.context.proof.may_resume(pc) {
+        thread.context.pc_mask.set(!0);
+    }
+    Next::Restore
 }

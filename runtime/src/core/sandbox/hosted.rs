@@ -7,7 +7,7 @@ use super::thread::Thread;
 use crate::core::crossing::{self, Arguments, Attention, CACHE_SIZE, Callee, Cdecl, HostThread, Registers, Returned};
 use crate::core::os::{PAGE, address_of_mut, copy, fork};
 use crate::core::signals;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use std::any::Any;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -22,13 +22,17 @@ const STACK_ROOM: u64 = 20 << 10;
 
 /// What the layers above keep for each guest thread, and do for it.
 pub(crate) trait Host: Sized + Send + 'static {
-    /// Serves the system call in `registers`, and returns its result.
-    fn syscall(&self, thread: &Thread, registers: &Registers) -> u64;
+    /// Serves the system call in `registers`, and leaves those with which the guest goes on.
+    fn syscall(&self, thread: &Thread, registers: &mut Registers);
+    /// The same, for a guest that has made a `fault` or been alerted.
+    fn interrupted(&self, thread: &Thread, registers: &mut Registers, fault: Option<Fault>);
+    /// Runs `work`, which is a call that is not nested, under whatever limits its time.
+    fn supervise<T>(&self, work: impl FnOnce() -> T) -> Result<T>;
     /// `%eax`, `%ebx`, `%ecx` and `%edx` for this leaf.
     fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4];
     /// The live callback in the slot with this number. Revoking one must alert the sandbox's threads.
     fn callback(&self, index: u32) -> Option<Function<Self>>;
-    /// Called before the first call in a child of `fork`.
+    /// Called before the first call in a child of `fork`, which may have cost the sandbox its other threads.
     fn forked(&self, thread: &Thread);
 }
 
@@ -137,7 +141,6 @@ impl<H: Host> Hosted<H> {
     ) -> Result<Returned> {
         let (thread, context) = (&self.thread, &self.thread.context);
         if outer.is_none() && thread.generation.replace(fork::generation()) != fork::generation() {
-            thread.sandbox.control.notice_fork();
             self.host.forked(thread);
         }
         self.admit(outer)?;
@@ -161,7 +164,7 @@ impl<H: Host> Hosted<H> {
             context.outer_start.set(start);
             returned?
         } else {
-            thread.sandbox.control.timed(&context.status, || self.activate(enter))??
+            self.host.supervise(|| self.activate(enter))??
         };
         thread.outcome().map(|()| returned)
     }
@@ -199,13 +202,13 @@ impl<H: Host> Hosted<H> {
     #[inline(never)]
     fn settle(&self) {
         self.thread.depart();
-        self.thread.account_for_interruption();
+        self.thread.take_interruption().inspect(|&(position, fault)| self.thread.halt_at(position, fault));
         self.drop_callbacks();
     }
 
     /// Lets go of the cached callbacks, unless one of them may be running further up the stack.
     pub fn drop_callbacks(&self) {
-        const CACHING: u8 = Attention::CACHED | Attention::REVOKED;
+        const CACHING: u16 = Attention::CACHED | Attention::REVOKED;
         let context = &self.thread.context;
         if context.status.has(CACHING) && self.thread.depth.get() == 0 {
             context.status.lower(CACHING);

@@ -13,7 +13,7 @@ mod waiting;
 
 pub(crate) use exits::Received;
 pub(crate) use hosted::{Function, Host, Imports};
-pub(crate) use layout::{Sandbox, Settings, mapping_failed};
+pub(crate) use layout::Sandbox;
 pub(crate) use owned::Owned;
-pub(crate) use thread::{Ending, Parked, Thread};
+pub(crate) use thread::{Ending, Parked, Thread, X87, empty_x87};
 pub(crate) use waiting::Waiting;

@@ -2,15 +2,14 @@
 
 use super::exits::{dispatch, serve};
 use super::hosted::{Host, Hosted, Imports};
-use super::layout::{Sandbox, mapping_failed};
+use super::layout::Sandbox;
 use super::thread::{Ending, Parked, Thread};
 use super::waiting::{Pause, Waiting};
+use crate::core::code::Form;
 use crate::core::crossing::slots::{RESUME_SPRINGBOARD, RETURN_SLOT, X87_WIPER};
-use crate::core::crossing::{self, Attention, Context, Position, Registers};
-use crate::core::os::reserve::{self, Need};
+use crate::core::crossing::{self, Attention, Context, Registers};
 use crate::core::os::{address_of, fork};
-use crate::core::{code::Form, memory::Backing};
-use crate::error::{Error, Result, TrapKind};
+use crate::error::{Error, Position, Result, TrapKind};
 use halite_verifier::Target;
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -24,22 +23,29 @@ unsafe impl<H: Host> Send for Owned<H> {}
 
 impl<H: Host> Owned<H> {
     /// The first thread of a new `sandbox`.
-    pub fn first(sandbox: Sandbox, imports: Arc<Imports<H>>, host: H) -> Result<Self> {
-        Self::new(sandbox.into(), imports, Parked::NEW, false, host)
+    pub fn first(sandbox: Sandbox, imports: Arc<Imports<H>>, host: impl FnOnce(&Thread) -> H) -> Self {
+        Self::new(sandbox.into(), imports, false, host)
     }
 
-    /// Another thread beside `other`, whose sandbox becomes threaded. One that `is_worker` is for [`Self::spawn`].
-    pub fn beside(other: &Thread, imports: Arc<Imports<H>>, parked: Parked, is_worker: bool, host: H) -> Result<Self> {
+    /// Another thread beside `other`, whose sandbox becomes threaded. One that `is_worker` runs by itself.
+    pub fn beside(
+        other: &Thread,
+        imports: Arc<Imports<H>>,
+        parked: Parked,
+        is_worker: bool,
+        host: impl FnOnce(&Thread) -> H,
+    ) -> Result<Self> {
         other.become_threaded()?;
-        Self::new(other.sandbox.clone(), imports, parked, is_worker, host)
+        let new = Self::new(other.sandbox.clone(), imports, is_worker, host);
+        new.thread().unpark(parked).map(|()| new)
     }
 
-    fn new(sandbox: Arc<Sandbox>, imports: Arc<Imports<H>>, parked: Parked, is_worker: bool, host: H) -> Result<Self> {
+    fn new(sandbox: Arc<Sandbox>, imports: Arc<Imports<H>>, is_worker: bool, host: impl FnOnce(&Thread) -> H) -> Self {
         let (base, target) = (sandbox.memory.base(), sandbox.code.target);
         let calls_by_jump = sandbox.lone_form == Form::Jumping;
         let attention = if sandbox.is_threaded() { Attention::THREADED } else { 0 };
         let context = Context {
-            status: sandbox.control.add_thread(attention, is_worker)?,
+            status: sandbox.control.add_thread(attention, is_worker),
             origin: crossing::origin(target, base),
             call_springboard: base + u64::from(crossing::call_springboard(target, calls_by_jump)),
             resume_springboard: base + u64::from(RESUME_SPRINGBOARD),
@@ -49,13 +55,15 @@ impl<H: Host> Owned<H> {
             import_count: if target == Target::Nacl32 { 0 } else { imports.callees.len() as u32 },
             touches: sandbox.code.touches,
             target,
-            floats: Cell::new(parked.floats),
+            floats: Cell::new(Parked::NEW.floats),
             outer_start: Cell::new(u64::MAX),
             outer_end: Cell::new(0),
             dispatch: dispatch::<H>,
             serve: serve::<H>,
             cached_indices: std::array::from_fn(|way| Cell::new(way as u32 + 1)),
             cached: Default::default(),
+            pc_mask: Cell::new(-32),
+            proof: sandbox.code.proof.clone(),
             addresses: base..base + sandbox.memory.size(),
             is_serving: Cell::new(false),
             host_mask: Cell::new(0),
@@ -66,8 +74,8 @@ impl<H: Host> Owned<H> {
             context,
             text_size: sandbox.code.text_size(),
             calls_by_jump,
-            home: Cell::new(parked.home),
-            pointer: Cell::new(parked.pointer),
+            home: Cell::new(0),
+            pointer: Cell::new(0),
             position: Cell::new(None),
             ending: Cell::new(Ending::Never),
             depth: Cell::new(0),
@@ -75,14 +83,15 @@ impl<H: Host> Owned<H> {
             generation: Cell::new(fork::generation()),
             sandbox,
         };
-        let hosted = NonNull::from(Box::leak(Box::new(Hosted { thread, host, imports, cache: Default::default() })));
+        let hosted = Hosted { host: host(&thread), thread, imports, cache: Default::default() };
+        let hosted = NonNull::from(Box::leak(Box::new(hosted)));
         hosted.expose_provenance();
-        Ok(Self(Pause { hosted, outer: None }))
+        Self(Pause { hosted, outer: None })
     }
 
     /// Runs the guest from `registers` until it ends as `ending` allows, or is stopped, and says how it ended.
     ///
-    /// The timeout covers `then` too, which runs after the guest.
+    /// The supervision covers `then` too, which runs after the guest.
     pub fn run(&mut self, mut registers: Registers, ending: Ending, then: impl FnOnce(&Thread)) -> Result<Ending> {
         let (hosted, thread) = (self.hosted(), self.thread());
         if thread.target() == Target::Nacl64 {
@@ -103,47 +112,25 @@ impl<H: Host> Owned<H> {
             }
             entered.map(|()| then(thread))
         };
-        thread.sandbox.control.timed(&thread.context.status, run)??;
+        hosted.host.supervise(run)??;
         Ok(thread.ending.get())
     }
 
-    /// Runs the guest from `registers` on a host thread of its own, which keeps `permit` while it lives.
-    pub fn spawn(mut self, registers: Registers, permit: impl Send + 'static) -> Result<()> {
-        // A stack and a signal stack, each with a guard, and what the allocator maps for a thread.
-        if self.thread().memory().pages().limits.leaves_reserve {
-            reserve::take_mappings(6, Need::Thread).map_err(reserve::explain("start a thread"))?;
-        }
-        let (control, status) = (self.thread().sandbox.control.clone(), self.thread().context.status.clone());
-        control.start_worker(c"halite-guest", status, move || {
-            // SAFETY: this host thread has inherited a guest's x87 state, and no value of Rust's is in that unit.
-            unsafe { std::arch::asm!("fninit", clobber_abi("C")) };
-            if let Err(error) = self.run(registers, Ending::AwaitsExit, |_| {}) {
-                self.thread().fail(error);
-            }
-            drop((self, permit));
-        })
-    }
-
-    /// Makes this the sandbox's only thread, and its code that for one thread. It stays stopped until [`Self::revive`].
+    /// Gives the sandbox the form of its code for one thread. It stays stopped until [`Self::revive`].
     ///
-    /// Fails if the sandbox has another thread that the host calls.
+    /// Fails if the sandbox has another thread, or memory that others can write.
     pub fn isolate(&mut self) -> Result<()> {
         let (thread, sandbox) = (self.thread(), &self.thread().sandbox);
-        if thread.is_threaded() {
-            sandbox.control.join_workers(true);
-            if !sandbox.control.is_alone() {
-                return Err(Error::Usage("an instance cannot be reset from one of its own threads"));
-            }
+        if thread.is_threaded() && !sandbox.control.is_alone() {
+            return Err(Error::Usage("an instance cannot be reset from one of its own threads"));
         }
         // Until it is whole again, the sandbox must not run, even if a destructor of the host's panics.
         thread.has_reported.set(true);
         thread.context.status.raise(Attention::STOPPED);
         if thread.is_threaded() {
-            let mut pages = sandbox.memory.pages();
-            let shared =
-                Vec::from_iter(pages.within(pages.bounds()).filter(|(_, kind)| kind.backing == Backing::Shared));
-            shared.into_iter().try_for_each(|(range, _)| pages.unmap(range)).map_err(mapping_failed)?;
-            drop(pages);
+            if sandbox.memory.data.is_sharing() {
+                return Err(Error::Poisoned);
+            }
             sandbox.map_text(sandbox.lone_form)?;
             thread.context.status.lower(Attention::THREADED);
         }
@@ -156,9 +143,7 @@ impl<H: Host> Owned<H> {
         if thread.is_threaded() {
             return Err(Error::Poisoned);
         }
-        thread.set_pointer(parked.pointer)?;
-        thread.home.set(parked.home);
-        thread.context.floats.set(parked.floats);
+        thread.unpark(parked)?;
         thread.ending.set(Ending::Never);
         thread.position.set(None);
         thread.has_reported.set(false);

@@ -4,17 +4,23 @@
 
 use super::layout::Sandbox;
 use crate::core::code::Form;
-use crate::core::crossing::{self, Attention, Context, Fault, FloatControls, HostThread, Position};
+use crate::core::crossing::{self, Attention, Context, FloatControls, HostThread, Status, Touches};
 use crate::core::memory::Memory;
-use crate::core::os::{Errno, change_mask, fork, threads};
+use crate::core::os::{fork, threads};
 use crate::core::signals;
 use crate::core::stopping::Cause;
-use crate::error::{Error, Explain, Result, Trap, TrapKind};
+use crate::error::{Error, Explain, Fault, Position, Result, Trap, TrapKind};
 use halite_verifier::Target;
-use halite_verifier::layout::{GUARD_SIZE, REGION_SIZE};
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+
+/// The x87 unit, as `fnsave` stores it.
+pub(crate) type X87 = [u16; 54];
+
+/// An x87 unit that holds nothing, with this `control` word.
+pub(crate) fn empty_x87(control: u16) -> X87 {
+    std::array::from_fn(|index| [control, 0, 0, 0, !0].get(index).copied().unwrap_or(0))
+}
 
 /// A guest thread.
 #[repr(C)]
@@ -91,6 +97,12 @@ impl Thread {
         Parked { home: self.home.get(), pointer: self.pointer.get(), floats: self.context.floats.get() }
     }
 
+    pub(super) fn unpark(&self, parked: Parked) -> Result<()> {
+        self.home.set(parked.home);
+        self.context.floats.set(parked.floats);
+        self.set_pointer(parked.pointer)
+    }
+
     /// Sets the thread pointer. After a failure the sandbox is stopped.
     pub fn set_pointer(&self, pointer: u32) -> Result<()> {
         self.pointer.set(pointer);
@@ -123,7 +135,7 @@ impl Thread {
         let may_exit = self.may_end(Ending::AwaitsExit);
         if may_exit {
             self.ending.set(Ending::Exited(status));
-            self.sandbox.control.note_exit(&self.context.status);
+            self.context.status.raise(Attention::EXITED);
         }
         may_exit
     }
@@ -132,20 +144,54 @@ impl Thread {
         self.ending.get() == ending && self.depth.get() == 0
     }
 
-    /// Makes a system call for the guest. It has no signal handlers, so an interrupted call is repeated unless the
-    /// sandbox has stopped.
+    /// The part of the thread that other threads may see.
     #[inline(always)]
-    pub fn retry<T>(&self, mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
-        loop {
-            match call() {
-                Err(Errno::INTR) if !self.is_stopped() => {}
-                Err(errno @ (Errno::PIPE | Errno::FBIG)) => {
-                    signals::absorb_write_signal();
-                    return Err(errno);
-                }
-                result => return result,
-            }
+    pub fn status(&self) -> &Arc<Status> {
+        &self.context.status
+    }
+
+    /// How many activations are nested in the outermost one.
+    pub fn depth(&self) -> u32 {
+        self.depth.get()
+    }
+
+    /// The floating-point controls that the guest goes on with.
+    pub fn floats(&self) -> &Cell<FloatControls> {
+        &self.context.floats
+    }
+
+    /// Gives the guest that is being served a `new` x87 unit, and returns the old one. Both are as `fnsave` stores them.
+    pub fn exchange_x87(&self, new: &X87) -> X87 {
+        let mut old = *new;
+        if self.context.is_serving.get() && self.sandbox.code.touches.has(Touches::X87) {
+            // SAFETY: each operand has the size of the state, and while the guest is served the unit is its own.
+            unsafe { std::arch::asm!("fnsave [{}]", "frstor [{}]", in(reg) &raw mut old, in(reg) new) };
+            // The addresses of the last instruction and operand may still be the host's.
+            old[6..14].fill(0);
         }
+        old
+    }
+
+    /// Runs the host's own code while the guest is being served. As a host function may, it may switch fibers.
+    pub fn as_host(&self, work: impl FnOnce()) {
+        let frame = HostThread::current().frame.replace(HostThread::IN_HOST_FUNCTION);
+        // SAFETY: the guest is being served, so this is its activation's frame, with the host's x87 control word.
+        let x87 = self.exchange_x87(&empty_x87(unsafe { *std::ptr::with_exposed_provenance(frame as usize + 12) }));
+        self.context.is_serving.set(false);
+        self.context.status.set_runner(0);
+        self.depart();
+        self.catching_panics(work);
+        self.arrive().unwrap_or_else(|error| self.fail(error));
+        self.context.is_serving.set(true);
+        HostThread::current().frame.set(frame);
+        self.exchange_x87(&x87);
+    }
+
+    /// Runs the host's own code. If that panics, the sandbox stops, and the host's call carries the panic on.
+    #[inline(always)]
+    pub(super) fn catching_panics<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        result.map_err(|payload| self.sandbox.control.stop(Cause::Panic(payload))).ok()
     }
 
     /// Stops the sandbox with a trap at `position`.
@@ -178,29 +224,27 @@ impl Thread {
     /// Gets this host thread ready to run the guest's code. The caller must then look whether it has been stopped.
     #[inline(always)]
     pub(super) fn arrive(&self) -> Result<()> {
-        let host = HostThread::current();
-        if !host.is_ready() || self.is_threaded() {
-            self.arrive_with_care(host)?;
-        }
+        let (host, status) = (HostThread::current(), &self.context.status);
         crossing::set_base(self.context.origin);
-        self.context.status.set_runner(host.id.get());
-        Ok(())
+        status.set_runner(host.id.get());
+        if host.is_ready() && !status.has(Attention::THREADED | Attention::ALERTED) {
+            return Ok(());
+        }
+        self.arrive_with_care(host)
     }
 
     #[inline(never)]
     fn arrive_with_care(&self, host: &HostThread) -> Result<()> {
         let status = &self.context.status;
-        if let Some(mask) = signals::admit(host, self.is_threaded())? {
-            if !status.has(Attention::MASKED) {
-                self.context.host_mask.set(mask);
-                status.raise(Attention::MASKED);
-            }
-            status.withheld.store(signals::WITHHELD & !self.context.host_mask.get(), SeqCst);
+        status.set_runner(0);
+        if let Some(mask) = signals::admit(host, self.is_threaded())?.filter(|_| !status.has(Attention::MASKED)) {
+            self.context.host_mask.set(mask);
+            status.raise(Attention::MASKED);
         }
         host.thread_pointer.set(self.pointer.get().into());
-        if self.generation.get() != fork::generation() {
-            self.sandbox.control.notice_fork();
-        }
+        // Asking makes the control notice what a `fork` has cost it.
+        let _ = self.generation.get() != fork::generation() && self.sandbox.control.is_stopped();
+        status.set_runner(host.id.get());
         self.sandbox.control.watch(status)
     }
 
@@ -208,27 +252,28 @@ impl Thread {
     #[inline(always)]
     pub(super) fn depart(&self) {
         let status = &self.context.status;
-        if status.has(Attention::MASKED) {
-            let host = HostThread::current();
-            status.lower(Attention::MASKED);
-            status.withheld.store(0, SeqCst);
-            host.catches_faults.set(host.is_ready());
-            change_mask(libc::SIG_SETMASK, self.context.host_mask.get());
-        }
-        if status.has(Attention::STOPPED) {
-            self.sandbox.control.absorb_interrupts();
+        if status.has(Attention::STOPPED | Attention::ALERTED | Attention::MASKED) {
+            let is_masked = status.has(Attention::MASKED);
+            if is_masked {
+                status.lower(Attention::MASKED);
+                HostThread::current().catches_faults.set(HostThread::current().is_ready());
+            }
+            self.sandbox.control.absorb_interrupts(is_masked.then_some(self.context.host_mask.get()));
         }
     }
 
-    /// Notes where a signal made the guest leave, and turns a fault into the sandbox's cause.
-    pub(super) fn account_for_interruption(&self) {
-        let Some((mut position, fault)) = self.context.interruption.take() else { return };
-        self.context.status.lower(Attention::INTERRUPTED);
+    /// Takes the note of where a signal made the guest leave, with the fault if it was one.
+    pub(super) fn take_interruption(&self) -> Option<(Position, Option<Fault>)> {
+        self.context.interruption.take().inspect(|_| self.context.status.lower(Attention::INTERRUPTED))
+    }
+
+    /// Notes where a stopped guest was interrupted, or stops it for the `fault` there.
+    pub fn halt_at(&self, mut position: Position, fault: Option<Fault>) {
         // No unwind data describes the push of a call by jump that has got no further.
-        if (self.calls_by_jump || self.is_threaded()) && self.sandbox.code.calls.is_past_marker(position.pc) {
+        if (self.calls_by_jump || self.is_threaded()) && self.context.proof.calls.is_past_marker(position.pc) {
             position.rsp = position.rsp.wrapping_add(8);
         }
-        match fault.map(|fault| classify(fault, position)) {
+        match fault.map(|fault| fault.classify(position)) {
             Some((kind, accessed)) => self.fail(Error::Trap(self.describe(kind, accessed, Some(position)))),
             None => self.position.set(Some(position)),
         }
@@ -243,7 +288,13 @@ impl Thread {
             None => vec![start.pc],
         };
         let addresses = position.map(unwind).unwrap_or_default();
-        Trap::new(kind, accessed, addresses, observer.map(|observer| observer as Arc<dyn Explain>))
+        Trap::new(
+            kind,
+            accessed,
+            addresses,
+            &self.sandbox.last_words.lock(),
+            observer.map(|observer| observer as Arc<dyn Explain>),
+        )
     }
 }
 
@@ -251,20 +302,4 @@ impl Drop for Thread {
     fn drop(&mut self) {
         self.sandbox.control.remove_thread(&self.context.status);
     }
-}
-
-/// The kind of trap that a `fault` is, and the offset that could not be accessed.
-fn classify(fault: Fault, Position { pc, rsp, .. }: Position) -> (TrapKind, Option<u32>) {
-    let near_stack = fault.address.abs_diff(rsp.into()) < GUARD_SIZE.into();
-    let kind = match fault.signal {
-        libc::SIGILL => return (TrapKind::IllegalInstruction, None),
-        libc::SIGFPE => return (TrapKind::Arithmetic, None),
-        libc::SIGTRAP => return (TrapKind::Breakpoint, None),
-        _ if fault.code == libc::SI_KERNEL => return (TrapKind::Protection, None),
-        libc::SIGBUS => TrapKind::Bus,
-        _ if near_stack && fault.address == pc.into() => TrapKind::CodeOnStack,
-        _ if near_stack => TrapKind::StackOverflow,
-        _ => TrapKind::MemoryAccess,
-    };
-    (kind, Some((fault.address % REGION_SIZE) as u32))
 }

@@ -2,10 +2,8 @@
 
 use super::hosted::{Host, Hosted, Outer};
 use super::thread::Thread;
-use crate::core::crossing::{Arguments, Cdecl, Returned};
-use crate::core::os::{READ, READ_WRITE};
+use crate::core::crossing::{Arguments, Returned};
 use crate::error::{Error, Result};
-use rustix::mm::ProtFlags;
 use std::ptr::NonNull;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -72,37 +70,31 @@ impl<H: Host> Waiting<H> {
         unsafe { self.hosted().call(self.pause().outer, target, arguments, stack) }
     }
 
-    /// Like [`Self::call`], for a `nacl32` guest. The `result` is left where a 64-bit guest would have put it.
-    pub fn call_cdecl(&mut self, target: u32, stack: &[u8], result: Cdecl) -> Result<Returned> {
-        #[cfg(feature = "nacl")]
-        let return_slot = Some(crate::core::crossing::nacl::return_slot(result));
-        #[cfg(not(feature = "nacl"))]
-        let return_slot = None;
+    /// Like [`Self::call`], for a `nacl32` guest, whose function is to return to `return_slot`.
+    pub fn call_cdecl(&mut self, target: u32, stack: &[u8], return_slot: u32) -> Result<Returned> {
         // SAFETY: `self` is borrowed exclusively.
-        let returned = unsafe {
-            self.hosted().call_slowly(self.pause().outer, target, &Arguments::default(), stack, return_slot)
-        }?;
-        let [eax, edx] = returned.integers.map(|register| u64::from(register as u32));
-        let bits = result.extend(edx << 32 | eax);
-        Ok(Returned { integers: [bits, edx], floats: [bits, 0] })
+        unsafe {
+            self.hosted().call_slowly(self.pause().outer, target, &Arguments::default(), stack, Some(return_slot))
+        }
     }
 
-    /// Borrows elements in place. This fails in a threaded sandbox, where they could change.
+    /// Borrows elements in place. This fails in a threaded sandbox, where they could change. Unless their pages
+    /// allow it, using them faults.
     pub fn view<T: FromBytes + Immutable>(&mut self, offset: u64, count: usize) -> Result<&[T]> {
         // SAFETY: `self` is the only way to the memory, and is borrowed for as long as the view.
-        Ok(unsafe { &*self.elements(offset, count, READ)? })
+        Ok(unsafe { &*self.elements(offset, count)? })
     }
 
     /// Like [`Self::view`], to change the elements.
     pub fn view_mut<T: FromBytes + IntoBytes>(&mut self, offset: u64, count: usize) -> Result<&mut [T]> {
         // SAFETY: as in `view`.
-        Ok(unsafe { &mut *self.elements(offset, count, READ_WRITE)? })
+        Ok(unsafe { &mut *self.elements(offset, count)? })
     }
 
-    fn elements<T>(&self, offset: u64, count: usize, protection: ProtFlags) -> Result<*mut [T]> {
+    fn elements<T>(&self, offset: u64, count: usize) -> Result<*mut [T]> {
         match self.thread().is_threaded() {
             true => Err(Error::Usage("a threaded instance has no views; copy instead")),
-            false => self.thread().memory().elements(offset, count, protection),
+            false => self.thread().memory().elements(offset, count),
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Putting the runtime's handler in front of the host's.
 
 use super::handler::{Action, DISPLACED, ENTRIES, Handler};
-use super::protocol::{Envelope, INTERNAL, INTERRUPT, Message, SHARED, WRITE_ERRORS, members};
+use super::protocol::{BACKGROUND, Envelope, INTERNAL, INTERRUPT, Message, SHARED, WRITE_ERRORS, members};
 use super::stack;
 use crate::core::os::{Lock, address_of, address_of_mut, mask, syscall, threads};
+use crate::error::{Error, Result};
 use libc::{SA_NOCLDSTOP, SA_NOCLDWAIT, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SIG_IGN};
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -23,19 +24,19 @@ pub(super) fn is_interposing() -> bool {
 }
 
 /// Takes the signals that the runtime needs, once for the process.
-pub(crate) fn install() {
+pub(crate) fn install() -> Result<()> {
     static INSTALLING: Lock<()> = Lock::new(());
     extern "C" fn in_child() {
         INTERPOSED.store(if is_bypassed() { 0 } else { std::process::id() }, SeqCst);
         stack::forget_other_threads();
     }
     if IS_INSTALLED.load(SeqCst) {
-        return;
+        return Ok(());
     }
     // These two take the dynamic linker's lock, so they must not wait under one of the runtime's.
     let is_interposed = inspect_linkage();
-    if raw_action(INTERNAL[0], None)[0] == libc::SIG_DFL as u64 {
-        threads::provoke_internal_handlers();
+    if raw_action(INTERNAL[0], None)[0] <= SIG_IGN as u64 {
+        threads::provoke_internal_handlers(BACKGROUND).map_err(Error::system("start a thread"))?;
     }
     let alone = INSTALLING.lock();
     let is_first = !IS_INSTALLED.load(SeqCst);
@@ -50,6 +51,7 @@ pub(crate) fn install() {
         // SAFETY: the function only stores to atomics and thread-locals.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
+    Ok(())
 }
 
 /// Whether the process's `sigaction` is this copy's. This also keeps a library that holds the runtime from being
@@ -74,8 +76,10 @@ fn inspect_linkage() -> bool {
 
 /// Catches up with handlers that were installed by a raw system call.
 pub(crate) fn secure_handlers() {
-    install();
-    secure();
+    // Before the first cage there is nothing to catch up with, so a failure can wait to be reported there.
+    if install().is_ok() {
+        secure();
+    }
 }
 
 fn secure() {

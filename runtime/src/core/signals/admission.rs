@@ -1,7 +1,7 @@
 //! Making a host thread fit to run a guest, or to touch a guest's memory.
 
 use super::actions::{is_bypassed, take};
-use super::protocol::{INTERNAL, SHARED, URGENT, WRITE_ERRORS, members};
+use super::protocol::{BACKGROUND, SHARED, URGENT, WRITE_ERRORS, members};
 use super::stack;
 use crate::core::crossing::{self, HostThread};
 use crate::core::os::machine::Machine;
@@ -10,7 +10,7 @@ use crate::error::Result;
 use libc::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK};
 
 /// The signals that a thread does not take while it runs a guest that is threaded, or while the runtime is bypassed.
-pub(crate) const WITHHELD: u64 = !(SHARED | mask(&[INTERNAL[1]]));
+pub(crate) const WITHHELD: u64 = BACKGROUND & !SHARED;
 
 /// Makes this thread fit to run a guest now. Returns the signal mask to put back afterwards, if it was changed.
 ///

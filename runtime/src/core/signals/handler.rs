@@ -1,16 +1,17 @@
 //! The signal handler, which decides whose signal it is. It locks nothing, allocates nothing and maps nothing.
 //!
 //! A fault is the guest's only if the thread is in an activation and the program counter is in that sandbox. The
-//! handler then ends the activation. It resumes at a fixed host address, on a frame named by a host thread-local:
-//! never at anything that the guest could write.
+//! handler then takes the thread out of the guest, to be served or to end the activation. It resumes at a fixed host
+//! address, on a frame named by a host thread-local: never at anything that the guest could write.
 //!
 //! Any other signal goes on to the action that the handler took the place of. The handler has several *entries*, each
 //! with its own record of that action. So a handler of the host's that chains to the entry that it found, or puts it
 //! back, reaches what came before it and never itself.
 
 use super::protocol::{Envelope, FAULTS, INTERRUPT, Message, WRITE_ERRORS};
-use crate::core::crossing::{self, Attention, Context, Fault, HostThread, Position};
+use crate::core::crossing::{self, Attention, Context, HostThread};
 use crate::core::os::{change_mask, copy, mask};
+use crate::error::{Fault, Position};
 use libc::{REG_RBP, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, siginfo_t, ucontext_t};
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -106,24 +107,29 @@ unsafe extern "C" fn handle<const ENTRY: usize>(signal: c_int, info: *mut siginf
                 next if next.is_marked() => std::mem::transmute::<usize, Handler>(next.handler)(signal, info, context),
                 _ => {}
             }
-        } else if signal == INTERRUPT && envelope.holds(Message::Interrupt) && envelope.is_ours() {
+        } else if signal == INTERRUPT {
+            // An interrupt may have merged with another signal of this number, or lost its envelope to a limit.
             attend(&mut *context);
+            if !(envelope.holds(Message::Interrupt) && envelope.is_ours()) {
+                forward(displaced, signal, info, context);
+            }
         } else if !claim(signal, &*info, &mut *context) {
             forward(displaced, signal, info, context);
         }
     }
 }
 
-/// Answers the watchdog, which interrupts a thread to stop it or to let it take the signals that were withheld.
+/// Answers an interrupt, which is sent to stop a thread, to alert it, or to let it take the signals that were withheld.
 fn attend(context: &mut ucontext_t) {
     // SAFETY: the activation lasts until this handler returns.
     let Some(guest) = (unsafe { HostThread::current().running() }) else { return };
-    if guest.status.has(Attention::STOPPED) {
-        leave(guest, context, None);
-    } else if guest.status.has(Attention::MASKED) {
+    if guest.status.has(Attention::MASKED) && !guest.status.has(Attention::STOPPED) {
         // The kernel delivers them here, on the signal stack, whatever the flags of their handlers.
         // SAFETY: the context is the kernel's.
         unsafe { as_host(context, guest.host_mask.get(), || {}) };
+    }
+    if guest.status.has(Attention::STOPPED | Attention::ALERTED) {
+        leave(guest, context, None);
     }
 }
 
@@ -149,7 +155,7 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) -> bool {
     recovery.inspect(|&address| *pc = address as i64).is_some()
 }
 
-/// Ends the activation, if the thread was running the guest's code. Returns whether it was.
+/// Takes the thread out of the guest's code, if it was running that. Returns whether it did.
 fn leave(guest: &Context, context: &mut ucontext_t, fault: Option<Fault>) -> bool {
     let registers = &mut context.uc_mcontext.gregs;
     let [pc, rsp, rbp] = [REG_RIP, REG_RSP, REG_RBP].map(|name| registers[name as usize] as u64);
@@ -165,9 +171,18 @@ fn leave(guest: &Context, context: &mut ucontext_t, fault: Option<Fault>) -> boo
         _ if guest.addresses.contains(&pc) => pc - guest.addresses.start,
         _ => return false,
     };
+    let is_in_module = guest.addresses.contains(&pc) && !crossing::slots::RANGE.contains(&(offset as u32));
+    let is_served = guest.target == halite_verifier::Target::X86_64 && is_in_module;
+    let exit = match fault {
+        None if guest.status.has(Attention::STOPPED) => crossing::leave_address(guest),
+        // An alert waits for the next interrupt, unless the guest could go on from here.
+        None if !(is_served && guest.proof.may_resume(offset as u32)) => return false,
+        _ if is_served => crossing::interruption_address(),
+        _ => crossing::leave_address(guest),
+    };
     guest.interruption.set(Some((Position::new(offset, rsp, rbp), fault)));
     guest.status.raise(Attention::INTERRUPTED);
-    registers[REG_RIP as usize] = crossing::leave_address(guest) as i64;
+    registers[REG_RIP as usize] = exit as i64;
     registers[REG_RSP as usize] = HostThread::current().frame.get() as i64;
     #[cfg(feature = "nacl")]
     if guest.target.bitness() == 32 {
@@ -238,7 +253,7 @@ unsafe fn as_host(context: *mut ucontext_t, blocked: u64, work: impl FnOnce()) {
             (*registers)[REG_RBP as usize] = 0;
         }
         if let Some(guest) = guest {
-            guest.status.set_runner(0);
+            guest.status.set_runner(-runner);
             host.frame.set(HostThread::IN_HOST_FUNCTION);
         }
         host.doubt();

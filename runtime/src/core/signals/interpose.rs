@@ -59,7 +59,8 @@ unsafe extern "C" fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_
     if unsafe { sigaction(signal, if is_held { std::ptr::null() } else { &new }, &mut old) } != 0 {
         return SIG_ERR;
     }
-    let blocked = change_host_mask(if is_held { SIG_BLOCK } else { SIG_UNBLOCK }, mask(&[signal]));
+    let how = if is_held { SIG_BLOCK } else { SIG_UNBLOCK };
+    let blocked = change_mask(how, vet_mask(how, mask(&[signal])));
     if blocked & mask(&[signal]) != 0 { SIG_HOLD } else { old.sa_sigaction }
 }
 
@@ -89,26 +90,6 @@ unsafe extern "C" fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sig
         }
         -c_int::from(error != 0)
     }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sigblock(set: c_int) -> c_int {
-    change_host_mask(SIG_BLOCK, (set as u32).into()) as c_int
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sigsetmask(set: c_int) -> c_int {
-    change_host_mask(libc::SIG_SETMASK, (set as u32).into()) as c_int
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sighold(signal: c_int) -> c_int {
-    // SAFETY: this value changes no handler.
-    -c_int::from(unsafe { sigset(signal, SIG_HOLD) } == SIG_ERR)
-}
-
-fn change_host_mask(how: c_int, set: u64) -> u64 {
-    change_mask(how, vet_mask(how, set))
 }
 
 /// Notes a change of the mask, and leaves glibc's own signals out of it, as glibc does.

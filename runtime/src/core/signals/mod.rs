@@ -17,5 +17,5 @@ mod stack;
 
 pub(crate) use actions::{install, secure_handlers};
 pub(crate) use admission::{WITHHELD, absorb_write_signal, admit, catching_faults};
-pub(crate) use protocol::{INTERNAL, exists, interrupt, pending};
+pub(crate) use protocol::{BACKGROUND, exists, interrupt};
 pub(crate) use stack::{IN_HANDLER, admitted_threads};

@@ -1,6 +1,6 @@
 //! Which signals the runtime uses, and how it knows its own.
 
-use crate::core::os::{address_of, address_of_mut, mask, syscall};
+use crate::core::os::{address_of, mask, syscall};
 use libc::siginfo_t;
 use std::ffi::c_int;
 
@@ -15,7 +15,9 @@ pub(super) const URGENT: u64 = FAULTS | mask(&[INTERRUPT]);
 /// The signals that the runtime must see before the host does.
 pub(super) const SHARED: u64 = URGENT | WRITE_ERRORS;
 /// glibc's own signals, for `pthread_cancel` and for `setuid`, which waits until every thread has taken it.
-pub(crate) const INTERNAL: [c_int; 2] = [32, 33];
+pub(super) const INTERNAL: [c_int; 2] = [32, 33];
+/// The signals that the runtime's own threads block.
+pub(crate) const BACKGROUND: u64 = !mask(&[INTERNAL[1]]);
 
 /// The signals in `set`.
 pub(super) fn members(set: u64) -> impl Iterator<Item = c_int> {
@@ -77,12 +79,4 @@ pub(crate) fn interrupt(id: i32) {
 pub(crate) fn exists(id: i32) -> bool {
     // SAFETY: signal zero is never sent.
     unsafe { syscall(libc::SYS_tgkill, [std::process::id().into(), id as u64, 0]) }.is_ok()
-}
-
-/// The signals that wait for this thread or for the process, of those that this thread blocks.
-pub(crate) fn pending() -> u64 {
-    let mut set = 0_u64;
-    // SAFETY: the set has the kernel's size.
-    let _ = unsafe { syscall(libc::SYS_rt_sigpending, [address_of_mut(&mut set), 8]) };
-    set
 }

@@ -4,7 +4,7 @@
 //! a guest from `atexit`, or from a destructor of its own.
 
 use crate::core::crossing::HostThread;
-use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE, address_of, address_of_mut, reserve, syscall};
+use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE, address_of, address_of_mut, syscall};
 use crate::error::{Error, Result};
 use halite_verifier::layout::REGION_SIZE;
 use libc::stack_t;
@@ -65,7 +65,7 @@ pub(super) fn establish(host: &HostThread) -> Result<()> {
     // A Native Client guest can put any 32-bit value in its stack pointer. If that lay in this
     // stack, the kernel would take the thread to be on it already, and build its frame there.
     if stack.ss_flags != 0 || stack.ss_size < MINIMUM || (stack.ss_sp as u64) < REGION_SIZE {
-        stack = own().and_then(|own| install(&own).map(|()| own)).map_err(reserve::explain("set up a signal stack"))?;
+        stack = own().and_then(|own| install(&own).map(|()| own)).map_err(Error::system("set up a signal stack"))?;
     }
     host.set_signal_stack(Some(stack.ss_sp as u64..stack.ss_sp as u64 + stack.ss_size as u64));
     Ok(())

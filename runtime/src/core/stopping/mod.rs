@@ -1,6 +1,6 @@
 //! Stopping a sandbox from any thread: on a timeout, a cancellation or another thread's trap.
 
 mod control;
-mod watchdog;
+pub(crate) mod watchdog;
 
 pub(crate) use control::{Cause, Control};

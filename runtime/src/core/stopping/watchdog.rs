@@ -3,9 +3,9 @@
 //! It takes none of the host's signals and runs ahead of the host's threads if it may. It starts when it is first
 //! needed, in a child of `fork` too, and ends once no thread is left that has run a guest.
 
+use crate::core::os::Lock;
 use crate::core::os::fork::{self, Pass};
 use crate::core::os::threads::{self, Joinable};
-use crate::core::os::{Lock, mask};
 use crate::core::signals;
 use crate::error::{Error, Result};
 use rustix::thread::{Timespec, futex};
@@ -18,7 +18,7 @@ use std::sync::{Arc, Weak};
 const SECOND: u64 = 1_000_000_000;
 
 /// Something that the watchdog visits.
-pub(super) trait Watched: Send + Sync {
+pub(crate) trait Watched: Send + Sync {
     fn appointment(&self) -> &Appointment;
     /// Does what is due, and says when to come again.
     fn visit(&self, now: u64) -> Option<u64>;
@@ -26,7 +26,7 @@ pub(super) trait Watched: Send + Sync {
 
 /// The time of the next visit, or zero if none is planned.
 #[derive(Default)]
-pub(super) struct Appointment(AtomicU64);
+pub(crate) struct Appointment(AtomicU64);
 
 struct Agenda {
     /// The visits by their time, and a serial number to tell them apart.
@@ -42,13 +42,13 @@ static RUNNING_IN: AtomicU32 = AtomicU32::new(0);
 static BELL: AtomicU32 = AtomicU32::new(0);
 
 /// The time in nanoseconds. It is never zero.
-pub(super) fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64 + 1
 }
 
 /// Has `watched` visited at `time` or sooner. This is cheap if it will be already.
-pub(super) fn watch<W: Watched + 'static>(watched: &Arc<W>, now: u64, time: u64) -> Result<()> {
+pub(crate) fn watch<W: Watched + 'static>(watched: &Arc<W>, now: u64, time: u64) -> Result<()> {
     let time = time.min(now + SECOND);
     if (1..=time).contains(&watched.appointment().0.load(SeqCst)) && is_running() {
         return Ok(());
@@ -58,9 +58,17 @@ pub(super) fn watch<W: Watched + 'static>(watched: &Arc<W>, now: u64, time: u64)
         BELL.fetch_add(1, SeqCst);
         let _ = futex::wake(&BELL, futex::Flags::PRIVATE, 1);
     }
+    start(&mut agenda)
+}
+
+/// Starts the thread again in a child of `fork`, if it was running in the parent.
+pub(crate) fn resume() -> Result<()> {
+    if RUNNING_IN.load(SeqCst) == 0 || is_running() { Ok(()) } else { start(&mut AGENDA.lock()) }
+}
+
+fn start(agenda: &mut Agenda) -> Result<()> {
     if !is_running() {
-        // `setuid` waits until every thread has taken its signal.
-        let thread = Joinable::spawn(c"halite-watchdog", !mask(&[signals::INTERNAL[1]]), run);
+        let thread = Joinable::spawn(c"halite-watchdog", signals::BACKGROUND, run);
         agenda.thread = Some(thread.map_err(Error::system("start the watchdog thread"))?);
         // It starts with this thread's processors and priority, and so might never run unless this one waits.
         while let earlier = RUNNING_IN.load(SeqCst)

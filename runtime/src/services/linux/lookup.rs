@@ -130,7 +130,7 @@ impl Call<'_> {
             // A file must not be made or emptied for a descriptor that the guest cannot keep.
             self.check_reserve(&rustix::io::fcntl_dupfd_cloexec(directory, 0)?.into())?;
         }
-        let file = self.thread.retry(|| open_beneath(directory, path, access, ResolveFlags::empty()));
+        let file = self.retry(|| open_beneath(directory, path, access, ResolveFlags::empty()));
         let file = file.map_err(|errno| match errno {
             Errno::XDEV => refusal(libc::EACCES, "the path leaves its granted directory, or leads into /proc"),
             errno => errno.into(),

@@ -1,16 +1,16 @@
 //! The guest's heap and mappings. [`Pages`] keeps them off everything that must not change.
 
-use crate::core::memory::{Backing, Kind, Pages, Relocation, Transfer};
+use crate::core::memory::Transfer;
 use crate::core::os::{Errno, NO_ACCESS, PAGE, READ, READ_WRITE};
 use crate::error::Error;
 use crate::services::call::{Call, Failure, Reply, fail, refusal, refuse};
+use crate::services::memory::{Backing, Kind, Pages, Relocation};
 use crate::services::state::OpenFile;
 use libc::{EINVAL, ENOMEM, EPERM, MAP_FIXED, MAP_FIXED_NOREPLACE};
 use rustix::fs::{FileType, fstat};
 use rustix::mm::ProtFlags;
 use std::ffi::c_int;
 use std::ops::Range;
-use std::os::fd::AsFd;
 
 /// How many bytes the runtime copies or compares at once.
 const STEP: usize = 64 << 10;
@@ -102,8 +102,7 @@ impl Call<'_> {
         let range = self.choose(&pages, address, size, flags)?;
         let kind = |protection, backing| Kind { protection, backing, charged: true };
         if is_shared {
-            let (kind, file) = (kind(access, Backing::Shared), (file.as_fd(), offset));
-            pages.map_file(range.clone(), kind, file).map_err(explain)?;
+            pages.map_file(range.clone(), kind(access, Backing::Shared), &file.host, offset).map_err(explain)?;
         } else {
             // A private mapping would still show others' writes to pages not yet copied.
             pages.map(range.clone(), kind(READ_WRITE, Backing::Copy)).map_err(explain)?;

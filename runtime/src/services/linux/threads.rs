@@ -1,10 +1,10 @@
 //! Making, ending and synchronising guest threads. Each runs on a host thread of its own.
 
 use crate::core::crossing::Registers;
-use crate::core::memory::Backing;
 use crate::core::os::Errno;
 use crate::core::sandbox::Parked;
 use crate::services::call::{Call, Reply, fail, refuse};
+use crate::services::memory::Backing;
 use crate::services::state::TaskState;
 use libc::*;
 
@@ -53,7 +53,7 @@ impl Call<'_> {
 
     /// Gets the sandbox ready for one more thread, and returns that thread's first state.
     pub(in crate::services) fn admit_thread(&self) -> Reply<TaskState> {
-        if !self.thread.sandbox.control.has_room() {
+        if !self.process.has_room() {
             return refuse(EAGAIN, "the limit on threads was reached");
         }
         self.become_threaded().map(|()| TaskState::new())

@@ -6,7 +6,7 @@
 
 use super::file::{Descriptor, Directory, OpenFile, Origin, Table, entry};
 use super::path::GuestPath;
-use crate::core::os::{Errno, Fd, reserve};
+use crate::core::os::{Errno, Fd};
 use crate::error::{Error, Result};
 use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat, openat2};
 use std::collections::BTreeMap;
@@ -80,13 +80,13 @@ impl Grants {
 
     /// Whether guests may keep `descriptor` open. They leave the host the top quarter of the process's numbers.
     pub(in crate::services) fn may_keep(&self, descriptor: &Fd) -> bool {
-        !self.leaves_reserve || reserve::is_within(descriptor, 6)
+        !self.leaves_reserve || descriptor.is_within(6)
     }
 
     /// Grants are the host's own choice, so they may take half of what guests leave.
     fn keep(&self, descriptor: impl Into<Fd>) -> Result<Fd, Errno> {
         let descriptor = descriptor.into();
-        if !self.leaves_reserve || reserve::is_within(&descriptor, 7) { Ok(descriptor) } else { Err(Errno::MFILE) }
+        if !self.leaves_reserve || descriptor.is_within(7) { Ok(descriptor) } else { Err(Errno::MFILE) }
     }
 
     fn add_descriptor(&mut self, number: usize, host: Arc<Fd>) {

@@ -3,6 +3,8 @@
 use super::file::{Directory, OpenFile, Table};
 use super::grants::Grants;
 use crate::core::os::Lock;
+use crate::services::memory::PagedMemory;
+use crate::services::supervisor::Supervisor;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -24,6 +26,8 @@ pub(crate) type SignalAction = [u64; 4];
 /// The guest as a process.
 pub(crate) struct Process {
     pub policy: Arc<Policy>,
+    pub memory: Arc<PagedMemory>,
+    pub supervisor: Arc<Supervisor>,
     /// A program's id, which is that of its first thread. A library has the host's.
     pub(in crate::services) id: Option<u32>,
     /// How many of the host's descriptors it keeps open.
@@ -64,8 +68,20 @@ impl ProcessState {
 
 impl Process {
     /// A process in this `state`, with the granted descriptors. A program has an `id` of its own.
-    pub fn new(policy: Arc<Policy>, state: ProcessState, id: Option<u32>) -> Self {
-        Self { mutable: Lock::new(Mutable::new(&policy, state)), policy, id, charges: Arc::default() }
+    pub fn new(
+        policy: Arc<Policy>,
+        memory: Arc<PagedMemory>,
+        supervisor: Arc<Supervisor>,
+        state: ProcessState,
+        id: Option<u32>,
+    ) -> Self {
+        let mutable = Lock::new(Mutable::new(&policy, state));
+        Self { policy, memory, supervisor, id, charges: Arc::default(), mutable }
+    }
+
+    /// Whether the limit allows one more thread.
+    pub fn has_room(&self) -> bool {
+        self.supervisor.thread_count() < self.policy.max_threads
     }
 
     /// Closes all that the guest has opened, and returns to `state`.

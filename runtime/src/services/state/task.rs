@@ -3,6 +3,7 @@
 use super::file::OpenFile;
 use crate::core::memory::Memory;
 use crate::core::os::{Lock, fork, threads};
+use crate::services::supervisor::Ward;
 use rustix::process::{Resource, getrlimit};
 use std::cell::Cell;
 use std::path::Path;
@@ -11,8 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// What the services keep for each thread.
-#[derive(Default)]
 pub(crate) struct Task {
+    pub ward: Arc<Ward>,
     pub(in crate::services) state: Cell<TaskState>,
     /// The descriptor that a lone thread used last, which saves a lock if the next is the same.
     pub(in crate::services) last_file: Cell<Option<(u32, Arc<OpenFile>)>>,
@@ -41,8 +42,8 @@ impl TaskState {
 }
 
 impl Task {
-    pub fn new(state: TaskState) -> Self {
-        Self { state: state.into(), last_file: Cell::new(None) }
+    pub fn new(ward: Arc<Ward>, state: TaskState) -> Self {
+        Self { ward, state: state.into(), last_file: Cell::new(None) }
     }
 
     pub fn state(&self) -> TaskState {

@@ -1,17 +1,15 @@
 //! Changing the pages of a cage, within its limits.
 //!
-//! Invariants: regions are whole pages within `bounds`, never executable, and the kernel gives at least the access that
-//! they record. Whatever lies outside `bounds` (guards, trampolines, the base word, text and read-only data) cannot be
-//! reached through this type at all.
+//! Invariant: the kernel gives at least the access that the regions record. The core sees to it that they are whole pages
+//! above the module's constants, and never executable.
 
+use super::census::{self, Need};
 use super::regions::{Backing, Kind, Regions, widen};
-use super::reservation::Reservation;
-use crate::core::os::reserve::{self, Need};
-use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE};
-use rustix::mm::{MapFlags, ProtFlags};
+use crate::core::memory::Memory;
+use crate::core::os::{Errno, Fd, Locked, NO_ACCESS, PAGE, READ_WRITE};
+use rustix::mm::ProtFlags;
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 
 /// A cage with more regions than this is the first to be refused when the process runs short of mappings.
 const MODEST_REGIONS: usize = 64;
@@ -33,34 +31,47 @@ pub(crate) enum Relocation {
     Lost(Errno),
 }
 
-/// The changeable pages of a cage. It dereferences to their record.
-pub(crate) struct Pages {
-    reservation: Arc<Reservation>,
-    bounds: Range<u64>,
+/// All that is known of a cage's pages.
+pub(super) struct Ledger {
     regions: Regions,
-    pub limits: Limits,
-    /// Whether files that others can write may be mapped. In a sandbox, they may only while it is threaded.
-    pub(in crate::core) may_share: bool,
+    /// The offsets inside regions at which two of the kernel's mappings may meet. It does not merge neighbours that were
+    /// first written while they lay apart.
+    seams: BTreeSet<u64>,
+    limits: Limits,
 }
 
-impl std::ops::Deref for Pages {
+impl Ledger {
+    pub fn new(limits: Limits) -> Self {
+        Self { regions: Regions::default(), seams: BTreeSet::new(), limits }
+    }
+}
+
+/// The right to change a cage's pages. It dereferences to their record.
+pub(crate) struct Pages<'a> {
+    memory: &'a Memory,
+    ledger: Locked<'a, Ledger>,
+}
+
+impl std::ops::Deref for Pages<'_> {
     type Target = Regions;
 
     fn deref(&self) -> &Regions {
-        &self.regions
+        &self.ledger.regions
     }
 }
 
-impl Pages {
-    /// Manages the interior of `reservation` from the offset `floor` up.
-    pub(super) fn new(reservation: Arc<Reservation>, floor: u64, limits: Limits) -> Self {
-        let bounds = floor..reservation.interior().end;
-        Self { bounds, reservation, regions: Regions::default(), limits, may_share: false }
+impl<'a> Pages<'a> {
+    pub(super) fn new(memory: &'a Memory, ledger: Locked<'a, Ledger>) -> Self {
+        Self { memory, ledger }
     }
 
-    /// The offsets that this table manages.
+    /// The offsets that can be changed.
     pub fn bounds(&self) -> Range<u64> {
-        self.bounds.clone()
+        self.memory.data.bounds()
+    }
+
+    pub fn limits(&mut self) -> &mut Limits {
+        &mut self.ledger.limits
     }
 
     /// Whether `range` is within bounds and unused.
@@ -70,14 +81,14 @@ impl Pages {
 
     /// The highest unused run of `size` bytes.
     pub fn find_free(&self, size: u64) -> Result<Range<u64>, Errno> {
-        let mut top = self.bounds.end;
+        let mut top = self.bounds().end;
         for (region, _) in self.within(self.bounds()).rev() {
             if top - region.end >= size {
                 break;
             }
             top = region.start;
         }
-        if top - self.bounds.start >= size { Ok(top - size..top) } else { Err(Errno::NOMEM) }
+        if top - self.bounds().start >= size { Ok(top - size..top) } else { Err(Errno::NOMEM) }
     }
 
     /// Puts zeroed pages in place of whatever is in `range`.
@@ -86,18 +97,18 @@ impl Pages {
         self.put_zeros(range, kind)
     }
 
-    /// Puts part of a file in place of whatever is in `range`. A snapshot's file must be sealed.
-    pub fn map_file(&mut self, range: Range<u64>, kind: Kind, file: (BorrowedFd, u64)) -> Result<(), Errno> {
+    /// Puts part of a file in place of whatever is in `range`. Unless it is sealed, the sandbox must be threaded.
+    pub fn map_file(&mut self, range: Range<u64>, kind: Kind, file: &Fd, offset: u64) -> Result<(), Errno> {
         self.admit(&range, kind, &(0..0))?;
-        let sharing = match kind.backing {
-            Backing::Shared if self.may_share => MapFlags::SHARED,
-            Backing::Snapshot => MapFlags::PRIVATE | MapFlags::NORESERVE,
-            _ => return Err(Errno::PERM),
-        };
-        self.clear(range.clone())?;
-        self.reservation.map_file(range.clone(), kind.protection, sharing, file)?;
-        self.regions.record(range, Some(kind));
+        self.memory.data.map_file(range.clone(), kind.protection, file, offset)?;
+        self.record(range, Some(kind));
         Ok(())
+    }
+
+    /// Makes every page unused.
+    pub fn unmap_all(&mut self) -> Result<(), Errno> {
+        self.clear(self.bounds())?;
+        if self.memory.data.is_sharing() { self.memory.data.release(self.bounds()) } else { Ok(()) }
     }
 
     /// Makes `range` unused.
@@ -118,7 +129,7 @@ impl Pages {
         for (part, old) in self.parts(range)?.into_iter().filter(|(_, kind)| kind.protection != protection) {
             let kind = Kind { protection, charged: true, ..old };
             self.admit(&part, kind, &(0..0))?;
-            let protected = self.reservation.protect(part.clone(), protection);
+            let protected = self.memory.data.protect(part.clone(), protection);
             self.record_outcome(part, Some(kind), protected)?;
         }
         Ok(())
@@ -131,24 +142,11 @@ impl Pages {
             match kind.backing {
                 Backing::Copy | Backing::Shared => {}
                 _ if kind.protection == NO_ACCESS => self.map(part, Kind::EMPTY)?,
-                Backing::Zeros => self.reservation.discard(part)?,
+                Backing::Zeros => self.memory.data.discard(part)?,
                 Backing::Snapshot => self.map(part, Kind { backing: Backing::Zeros, ..kind })?,
             }
         }
         Ok(())
-    }
-
-    /// Puts the pages of `range` back as they were first mapped: zeros, or those of their snapshot.
-    pub fn revert(&mut self, range: Range<u64>) -> Result<(), Errno> {
-        self.check(&range)?;
-        self.reservation.discard(range)
-    }
-
-    /// Keeps a touch of `range` from making 2 MiB resident, where huge pages are the default.
-    pub fn avoid_huge_pages(&mut self, range: Range<u64>) {
-        if self.check(&range).is_ok() {
-            self.reservation.avoid_huge_pages(range);
-        }
     }
 
     /// Moves the writable pages of `old` to the start of the unused `new`, and frees `old`. Only the growth is charged.
@@ -174,10 +172,12 @@ impl Pages {
                 self.take_mappings(Need::Freeing)?;
                 if part.end - part.start <= SMALL || part_kind != kind {
                     copy(part, to)?;
-                } else if !self.reservation.move_pages(part.clone(), to)? {
+                } else if !self.memory.data.move_pages(part.clone(), to)? {
                     // It spans several of the kernel's mappings, and halving finds where they meet.
                     let middle = part.start.midpoint(part.end) / PAGE * PAGE;
                     parts.extend([(part.start..middle, kind), (middle..part.end, kind)]);
+                } else {
+                    self.ledger.seams.extend([to, to + (part.end - part.start)]);
                 }
             }
             Ok(())
@@ -192,9 +192,9 @@ impl Pages {
         self.clear(range.clone())?;
         let protected = match kind.protection {
             NO_ACCESS => Ok(()),
-            protection => self.reservation.protect(range.clone(), protection),
+            protection => self.memory.data.protect(range.clone(), protection),
         };
-        self.regions.record(range.clone(), Some(kind));
+        self.record(range.clone(), Some(kind));
         protected.inspect_err(|_| _ = self.clear(range))
     }
 
@@ -207,11 +207,11 @@ impl Pages {
         if self.within(range.clone()).any(|part| holds(&part)) {
             let start = self.within(span.start..range.start).rfind(holds).map_or(span.start, |(part, _)| part.end);
             let end = self.within(range.end..span.end).find(holds).map_or(span.end, |(part, _)| part.start);
-            released = self.reservation.release(start.max(self.bounds.start)..end.min(self.bounds.end));
+            released = self.memory.data.release(start.max(self.bounds().start)..end.min(self.bounds().end));
         }
         self.record_outcome(range, None, released)?;
         if before > self.count() + MODEST_REGIONS {
-            reserve::note_freed_mappings();
+            census::note_freed_mappings();
         }
         Ok(())
     }
@@ -224,9 +224,9 @@ impl Pages {
         outcome: Result<(), Errno>,
     ) -> Result<(), Errno> {
         match outcome {
-            Ok(()) => self.regions.record(range, kind),
+            Ok(()) => self.record(range, kind),
             Err(_) => Vec::from_iter(self.within(range)).into_iter().for_each(|(part, old)| {
-                self.regions.record(part, Some(Kind { protection: NO_ACCESS, charged: true, ..old }));
+                self.record(part, Some(Kind { protection: NO_ACCESS, charged: true, ..old }));
             }),
         }
         outcome
@@ -239,30 +239,42 @@ impl Pages {
     }
 
     fn check(&self, range: &Range<u64>) -> Result<(), Errno> {
-        if range.is_empty() || !(range.start | range.end).is_multiple_of(PAGE) {
-            Err(Errno::INVAL)
-        } else if range.start < self.bounds.start || range.end > self.bounds.end {
-            Err(Errno::PERM)
-        } else {
-            Ok(())
+        self.memory.data.check(range, NO_ACCESS).map(drop)
+    }
+
+    /// Notes that `range` is now of this `kind`, or unused.
+    fn record(&mut self, range: Range<u64>, kind: Option<Kind>) {
+        let Ledger { regions, seams, .. } = &mut *self.ledger;
+        let is_fresh = !regions.within(range.clone()).any(|(_, old)| old.charged);
+        if is_fresh || kind.is_none() {
+            seams.extract_if(range.start..=range.end, |_| true).count();
         }
+        let is_alike = |edge| kind.is_some_and(|kind| kind.charged && regions.covers(edge, |next| next == kind));
+        // Pages that held nothing join one neighbour, but may not join both.
+        if is_fresh && is_alike(range.start - 1..range.start) && is_alike(range.end..range.end + 1) {
+            seams.insert(range.end);
+        }
+        regions.record(range, kind);
+    }
+
+    /// How many of the kernel's mappings it may have, without the gaps.
+    fn mappings(&self) -> usize {
+        self.count() + self.ledger.seams.len()
     }
 
     /// Checks that the limits allow `range` to become of this `kind`, if `freed` is given back for it.
     fn admit(&self, range: &Range<u64>, kind: Kind, freed: &Range<u64>) -> Result<(), Errno> {
-        self.check(range)?;
-        if !READ_WRITE.contains(kind.protection) {
-            return Err(Errno::PERM);
-        }
-        let is_too_much = kind.charged && self.charged_after(range, freed) > self.limits.charged.max(self.charged());
-        if is_too_much || self.count() >= self.limits.regions {
+        self.memory.data.check(range, kind.protection)?;
+        let is_too_much =
+            kind.charged && self.charged_after(range, freed) > self.ledger.limits.charged.max(self.charged());
+        if is_too_much || self.mappings() >= self.ledger.limits.regions {
             return Err(Errno::NOMEM);
         }
-        self.take_mappings(if self.count() > MODEST_REGIONS { Need::Greedy } else { Need::Modest })
+        self.take_mappings(if self.mappings() > MODEST_REGIONS { Need::Greedy } else { Need::Modest })
     }
 
     /// A change can cut one of the kernel's mappings at each of its ends.
     fn take_mappings(&self, need: Need) -> Result<(), Errno> {
-        if self.limits.leaves_reserve { reserve::take_mappings(2, need) } else { Ok(()) }
+        if self.ledger.limits.leaves_reserve { census::take_mappings(2, need) } else { Ok(()) }
     }
 }

@@ -1,20 +1,10 @@
-//! The descriptors and mappings that all guests together leave to the host.
+//! The mappings that all guests together leave to the host.
 
-use super::fd::Fd;
-use super::fork::Lock;
+use crate::core::os::{Fd, Lock};
 use crate::error::Error;
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Resource, getrlimit};
 use std::time::Instant;
-
-/// Whether `descriptor` lies within the lowest `eighths` of the numbers that the process may use.
-///
-/// The kernel always gives out the lowest free number. So if the runtime keeps no higher one, those stay the host's.
-pub(crate) fn is_within(descriptor: &Fd, eighths: u64) -> bool {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (descriptor.number() as u64) < limit / 8 * eighths
-}
 
 /// Who wants more mappings.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,14 +65,30 @@ pub(crate) fn note_freed_mappings() {
     }
 }
 
-/// Explains a failure to do `action`, naming the kernel's limit if the process is near it.
-pub(crate) fn explain(action: &'static str) -> impl FnOnce(Errno) -> Error {
-    move |errno| {
-        if errno == Errno::NOMEM && take_mappings(usize::MAX, Need::Host).is_err() {
-            return Error::MapCount(CENSUS.lock().limit);
+/// Asks for the mappings of a new cage's fixed parts, and makes it with `new`.
+pub(crate) fn make_cage<T>(new: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    take_mappings(6, Need::Host).map_err(mapping_failed)?;
+    new().map_err(|error| match &error {
+        Error::System { action: "map a sandbox" | "map a guard", reason } => {
+            Errno::from_io_error(reason).map_or(error, mapping_failed)
         }
-        Error::system(action)(errno)
+        Error::AddressSpace(_) => near_limit().unwrap_or(error),
+        _ => error,
+    })
+}
+
+/// Explains a failure to map something in a cage for the host.
+pub(crate) fn mapping_failed(errno: Errno) -> Error {
+    match errno {
+        Errno::NOMEM => near_limit().unwrap_or(Error::Limit("memory")),
+        Errno::AGAIN => Error::Limit("locked memory (after mlockall, raise `ulimit -l`)"),
+        _ => Error::system("map a sandbox")(errno),
     }
+}
+
+/// The error that names the kernel's limit, if the process is near it.
+fn near_limit() -> Option<Error> {
+    take_mappings(usize::MAX, Need::Host).err().map(|_| Error::MapCount(CENSUS.lock().limit))
 }
 
 impl Census {

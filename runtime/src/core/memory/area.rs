@@ -1,0 +1,157 @@
+//! Changing the pages of a cage.
+//!
+//! Invariant: from creation to drop, every page of a cage and of its guards is mapped. Unused pages are inaccessible and
+//! zero. A hole would be reused by the host, within the guest's reach, so pages are only ever replaced, never unmapped.
+//!
+//! A call that replaces pages may fail after it has removed the old ones. So whatever the kernel might refuse is first
+//! *staged* at an address of its own choosing, and only a whole new mapping is moved into place.
+
+use super::address_space::{UNCOMMITTED, reserve_at, unmap};
+use crate::core::os::{Errno, Fd, NO_ACCESS, PAGE, syscall};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, MsyncFlags, ProtFlags};
+use std::ffi::{CStr, c_void};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// Some of a cage's pages, and the right to change them. Nothing outside its bounds can be reached through it.
+///
+/// Its methods are safe because Rust holds no reference into it, but for a view, which borrows the cage exclusively.
+pub(crate) struct Area {
+    base: u64,
+    bounds: Range<u64>,
+    /// The most access that its pages may be given.
+    allowed: ProtFlags,
+    name: &'static CStr,
+    /// Whether files that others can write may be mapped. In a sandbox, they may only while it is threaded.
+    pub(in crate::core) may_share: AtomicBool,
+    is_sharing: AtomicBool,
+}
+
+impl Area {
+    /// The offsets in `bounds` from `base`. The kernel shows them under `name`, if it can.
+    pub(super) fn new(base: u64, bounds: Range<u64>, allowed: ProtFlags, name: &'static CStr) -> Self {
+        Self { base, bounds, allowed, name, may_share: false.into(), is_sharing: false.into() }
+    }
+
+    pub fn bounds(&self) -> Range<u64> {
+        self.bounds.clone()
+    }
+
+    /// Whether a file that others can write has been mapped since the whole area was last released.
+    pub fn is_sharing(&self) -> bool {
+        self.is_sharing.load(SeqCst)
+    }
+
+    /// The host address and size of `pages`, if they may have this `protection`. This is the last check before the
+    /// kernel acts.
+    pub fn check(&self, pages: &Range<u64>, protection: ProtFlags) -> Result<(*mut c_void, usize), Errno> {
+        if pages.is_empty() || !(pages.start | pages.end).is_multiple_of(PAGE) {
+            Err(Errno::INVAL)
+        } else if pages.start < self.bounds.start || pages.end > self.bounds.end || !self.allowed.contains(protection) {
+            Err(Errno::PERM)
+        } else {
+            Ok(((self.base + pages.start) as *mut c_void, (pages.end - pages.start) as usize))
+        }
+    }
+
+    /// Sets the protection of `pages`.
+    pub fn protect(&self, pages: Range<u64>, protection: ProtFlags) -> Result<(), Errno> {
+        let (address, size) = self.check(&pages, protection)?;
+        // SAFETY: the pages are ours.
+        unsafe { mm::mprotect(address, size, MprotectFlags::from_bits_retain(protection.bits())) }
+    }
+
+    /// Drops the private content of `pages`, leaving zeros or the content of their file.
+    pub fn discard(&self, pages: Range<u64>) -> Result<(), Errno> {
+        let (address, size) = self.check(&pages, NO_ACCESS)?;
+        // SAFETY: the pages are ours. The kernel refuses locked ones, as all are after the host's `mlockall`.
+        unsafe {
+            let discard = || mm::madvise(address, size, Advice::LinuxDontNeed);
+            discard().or_else(|_| mm::munlock(address, size).and_then(|()| discard()))
+        }
+    }
+
+    /// Keeps a touch of `pages` from making 2 MiB resident, where huge pages are the default.
+    pub fn avoid_huge_pages(&self, pages: Range<u64>) {
+        // SAFETY: this changes no content.
+        let advise = |(address, size)| unsafe { mm::madvise(address, size, Advice::LinuxNoHugepage) };
+        let _ = self.check(&pages, NO_ACCESS).and_then(advise);
+    }
+
+    /// Makes `pages` unused again.
+    pub fn release(&self, pages: Range<u64>) -> Result<(), Errno> {
+        let (address, size) = self.check(&pages, NO_ACCESS)?;
+        // SAFETY: the pages are ours.
+        unsafe { mm::mmap_anonymous(address, size, NO_ACCESS, UNCOMMITTED | MapFlags::FIXED) }
+            .inspect_err(|_| mend(address, size))?;
+        self.is_sharing.fetch_and(pages != self.bounds, SeqCst);
+        self.label(pages);
+        Ok(())
+    }
+
+    /// Replaces `pages` with part of a file. It is shared, unless it is sealed against every change.
+    pub fn map_file(&self, pages: Range<u64>, protection: ProtFlags, file: &Fd, offset: u64) -> Result<(), Errno> {
+        let (address, size) = self.check(&pages, protection)?;
+        let sharing = match rustix::fs::fcntl_get_seals(file) {
+            Ok(seals) if seals.contains(crate::core::os::sealed::SEALS) => UNCOMMITTED,
+            // The kernel would round the size of a mapping of huge pages up.
+            _ if rustix::fs::fstatfs(file)?.f_type == libc::HUGETLBFS_MAGIC => return Err(Errno::NODEV),
+            _ if self.may_share.load(SeqCst) => MapFlags::SHARED,
+            _ => return Err(Errno::PERM),
+        };
+        self.is_sharing.fetch_or(sharing == MapFlags::SHARED, SeqCst);
+        // SAFETY: the kernel chooses the address, and nothing else knows of the mapping.
+        unsafe { move_in(mm::mmap(std::ptr::null_mut(), size, protection, sharing, file, offset)?, address, size) }
+    }
+
+    /// Moves anonymous pages to the offset `to`, without copying them. The source stays mapped, and is empty.
+    ///
+    /// The kernel moves only within one of its mappings, and only it knows where those end. If it refuses, nothing has
+    /// changed, and this returns false. After an error the content is lost.
+    pub fn move_pages(&self, from: Range<u64>, to: u64) -> Result<bool, Errno> {
+        let (source, size) = self.check(&from, NO_ACCESS)?;
+        let (target, _) = self.check(&(to..to.wrapping_add(size as u64)), NO_ACCESS)?;
+        // With these flags the kernel reads a fifth argument too, which `rustix` would not pass.
+        let keep_source = (MremapFlags::MAYMOVE | MremapFlags::DONTUNMAP).bits().into();
+        // SAFETY: the pages are ours, and nothing else knows where the kernel stages them.
+        unsafe {
+            let staged = syscall(libc::SYS_mremap, [source as u64, size as u64, size as u64, keep_source, 0]);
+            staged.map_or(Ok(false), |staged| move_in(staged as _, target, size).map(|()| true))
+        }
+    }
+
+    /// Names `pages` in `/proc/self/maps`, on kernels that can.
+    pub(super) fn label(&self, pages: Range<u64>) {
+        static IS_SUPPORTED: AtomicBool = AtomicBool::new(true);
+        let [option, kind] = [libc::PR_SET_VMA, libc::PR_SET_VMA_ANON_NAME].map(|number| number as u64);
+        let arguments = [option, kind, self.base + pages.start, pages.end - pages.start, self.name.as_ptr() as u64];
+        // SAFETY: the kernel only reads the name.
+        if IS_SUPPORTED.load(SeqCst) && unsafe { syscall(libc::SYS_prctl, arguments) } == Err(Errno::INVAL) {
+            IS_SUPPORTED.store(false, SeqCst);
+        }
+    }
+}
+
+/// # Safety
+///
+/// `staged` is a whole mapping of this `size`, which nothing else uses, and `target` is as much of an area.
+unsafe fn move_in(staged: *mut c_void, target: *mut c_void, size: usize) -> Result<(), Errno> {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        mm::mremap_fixed(staged, size, size, MremapFlags::MAYMOVE, target).map(drop).inspect_err(|_| {
+            unmap(staged as u64..staged as u64 + size as u64);
+            mend(target, size);
+        })
+    }
+}
+
+/// Fills the hole that a failed replacement leaves if the kernel has run out of memory for itself. If something
+/// else has been mapped there already, a guest could reach it, and nothing is safe but to end the process.
+fn mend(address: *mut c_void, size: usize) {
+    // SAFETY: an asynchronous `msync` does nothing but check that the range is mapped.
+    let is_mapped = unsafe { mm::msync(address, size, MsyncFlags::ASYNC) }.is_ok();
+    if !is_mapped && !reserve_at(address as u64..address as u64 + size as u64) {
+        eprintln!("halite: the kernel left a hole in a sandbox");
+        std::process::abort();
+    }
+}

@@ -1,0 +1,103 @@
+//! A cage's memory as a kernel would manage it: which pages are in use, what they cost, and the limits on both.
+
+pub(crate) mod census;
+mod pages;
+mod regions;
+
+pub(crate) use census::mapping_failed;
+pub(crate) use pages::{Limits, Pages, Relocation};
+pub(crate) use regions::{Backing, Kind};
+
+use crate::core::memory::Memory;
+use crate::core::os::{Lock, READ};
+use crate::error::{Error, Result};
+use pages::Ledger;
+use rustix::mm::ProtFlags;
+use std::ffi::CStr;
+use std::ops::Range;
+use std::sync::Arc;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// A cage's memory with the record of its pages. It dereferences to the [`Memory`].
+pub(crate) struct PagedMemory {
+    memory: Arc<Memory>,
+    ledger: Lock<Ledger>,
+    /// A sandbox's read-only data, which never changes and so is not in the record.
+    constants: Range<u64>,
+}
+
+impl PagedMemory {
+    pub fn new(memory: Arc<Memory>, constants: Range<u64>, limits: Limits) -> Self {
+        Self { memory, ledger: Lock::new(Ledger::new(limits)), constants }
+    }
+
+    /// The right to change the pages.
+    pub fn pages(&self) -> Pages<'_> {
+        Pages::new(&self.memory, self.ledger.lock())
+    }
+
+    /// Checks that `count` elements at `offset` are mapped with at least this `protection`.
+    pub fn require<T>(&self, offset: u64, count: usize, protection: ProtFlags) -> Result<()> {
+        let size = count.saturating_mul(size_of::<T>()) as u64;
+        let is_mapped = |&end: &u64| {
+            let is_constant = self.constants.start <= offset && end <= self.constants.end;
+            let allows = |kind: Kind| kind.protection.contains(protection);
+            end <= self.size() && ((is_constant && protection == READ) || self.pages().covers(offset..end, allows))
+        };
+        offset.checked_add(size).filter(is_mapped).map(drop).ok_or(Error::Access { offset, size })
+    }
+
+    /// Copies elements out into a new vector. The `count` may be the guest's, so this allocates only for memory that is
+    /// really there.
+    pub fn read_vector<T: FromBytes>(&self, offset: u64, count: usize) -> Result<Vec<T>> {
+        self.require::<T>(offset, count, READ)?;
+        self.memory.read_vector(offset, count)
+    }
+
+    /// Copies out a zero-terminated string of at most `limit` bytes.
+    pub fn read_c_string(&self, offset: u64, limit: usize) -> Result<std::ffi::CString> {
+        let mut bytes = Vec::new();
+        while bytes.len() <= limit {
+            // Aligned pieces never reach into a page that the string does not touch.
+            let next = offset.saturating_add(bytes.len() as u64);
+            let piece = &mut [0; 64][next as usize % 64..];
+            self.read_into(next, piece)?;
+            match CStr::from_bytes_until_nul(piece) {
+                Err(_) => bytes.extend_from_slice(piece),
+                Ok(last) if bytes.len() + last.count_bytes() > limit => break,
+                Ok(whole) if bytes.is_empty() => return Ok(whole.into()),
+                Ok(last) => {
+                    bytes.extend_from_slice(last.to_bytes_with_nul());
+                    return Ok(std::ffi::CString::from_vec_with_nul(bytes).expect("the bytes stop at the first zero"));
+                }
+            }
+        }
+        Err(Error::Unterminated { offset, limit })
+    }
+
+    /// Borrows elements that are mapped with this `protection`, if nothing else holds the memory.
+    pub fn view<T: FromBytes + IntoBytes>(
+        &mut self,
+        offset: u64,
+        count: usize,
+        protection: ProtFlags,
+    ) -> Result<&mut [T]> {
+        self.require::<T>(offset, count, protection)?;
+        Arc::get_mut(&mut self.memory).ok_or(Error::Usage("the cage is in use"))?.view(offset, count)
+    }
+}
+
+impl std::ops::Deref for PagedMemory {
+    type Target = Memory;
+
+    #[inline(always)]
+    fn deref(&self) -> &Memory {
+        &self.memory
+    }
+}
+
+impl Drop for PagedMemory {
+    fn drop(&mut self) {
+        census::note_freed_mappings();
+    }
+}
