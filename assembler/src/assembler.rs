@@ -17,6 +17,8 @@ pub struct Assembler<'a> {
     pub(crate) sections: Vec<CodeSection>,
     /// The atom that each label is bound to.
     pub(crate) labels: Vec<Option<u32>>,
+    /// The atom of the latest label.
+    last_bound: Option<u32>,
     /// Symbols made by [`Assembler::function`], with their first atoms.
     pub(crate) functions: Vec<(SymbolId, u32)>,
     pub(crate) pointers: Vec<Pointer>,
@@ -87,6 +89,7 @@ impl<'a> Assembler<'a> {
             guards: GuardState::new(),
             sections: Vec::new(),
             labels: Vec::new(),
+            last_bound: None,
             functions: Vec::new(),
             pointers: Vec::new(),
             traps: Vec::new(),
@@ -223,6 +226,7 @@ impl<'a> Assembler<'a> {
     /// Binds a label to the next instruction, as a target for direct branches.
     #[inline]
     pub fn bind(&mut self, label: Label) {
+        self.last_bound = Some(self.stream.next_atom());
         match self.labels.get_mut(label.0 as usize) {
             Some(place @ None) => *place = Some(self.stream.next_atom()),
             _ => _ = self.misuse.get_or_insert(Error::Label(label.0)),
@@ -292,9 +296,10 @@ impl<'a> Assembler<'a> {
         self.stream.end(Shape::Exact);
     }
 
-    /// Whether control can fall into the next instruction.
+    /// Whether control can arrive at the next instruction, from the one before or by a label that is bound to it.
     pub fn falls_through(&self) -> bool {
-        self.stream.atoms.last().is_some_and(|atom| !atom.is_barrier())
+        self.last_bound == Some(self.stream.next_atom())
+            || self.stream.atoms.last().is_some_and(|atom| !atom.is_barrier())
     }
 
     /// Lays the code out and returns the ELF file.

@@ -29,6 +29,11 @@ pub enum Shape {
     Jump { opcode: u8, long: bool },
 }
 
+// The opcodes of short jumps.
+pub const JAE_SHORT: u8 = 0x73;
+pub const JB_SHORT: u8 = 0x72;
+pub const JE_SHORT: u8 = 0x74;
+pub const JRCXZ_SHORT: u8 = 0xe3;
 pub const JMP_SHORT: u8 = 0xeb;
 pub const JNE_SHORT: u8 = 0x75;
 

@@ -49,6 +49,7 @@ fn classify(code: Code) -> Class {
         Jmp_rel8_64 | Jmp_rel32_64 | Jrcxz_rel8_64 | Loop_rel8_64_RCX | Loope_rel8_64_RCX | Loopne_rel8_64_RCX => {
             return Class::Jump;
         }
+        Jecxz_rel8_64 | Loop_rel8_64_ECX | Loope_rel8_64_ECX | Loopne_rel8_64_ECX => return Class::Jump,
         Jmp_rel8_32 | Jmp_rel32_32 | Jecxz_rel8_32 | Loop_rel8_32_ECX => return Class::Jump,
         Call_rel32_64 | Call_rel32_32 => return Class::Call,
         Jmp_rm64 | Jmp_rm32 => return Class::IndirectJump,
@@ -62,7 +63,7 @@ fn classify(code: Code) -> Class {
         Bt_rm64_r64 | Bts_rm64_r64 | Btr_rm64_r64 | Btc_rm64_r64 => return Class::Emulated,
         Bt_rm16_r16 | Bts_rm16_r16 | Btr_rm16_r16 | Btc_rm16_r16 => return Class::Emulated,
         Clflush_m8 | Enterq_imm16_imm8 | Mov_rm16_Sreg | Mov_r32m16_Sreg | Mov_r64m16_Sreg => return Class::Emulated,
-        Push_r16 | Push_imm16 | Pushw_imm8 | Pop_r16 => return Class::Emulated,
+        Push_r16 | Push_imm16 | Pushw_imm8 | Pop_r16 | Pushfq => return Class::Emulated,
         Fnsave_m94byte | Fsave_m94byte | Frstor_m94byte => return Class::Forbidden,
         _ if is_bulk_access(code.mnemonic()) || usual_form(code).is_some() => return Class::Emulated,
         Xgetbv | Leaved => return Class::Plain,

@@ -94,12 +94,12 @@ fn lift_and_analyse(
         }
 
         let program = Program { objects, linkage, units: &units };
-        let analysis = Analysis::new(program, &records, options)?;
+        let mut analysis = Analysis::new(program, &records, options)?;
         let requests = |unit: &Unit| &analysis.addresses.units[unit.number as usize].requests;
         let changed = program.each_unit().filter(|(_, unit)| *requests(unit) != unit.requests);
         stale = changed.map(|(number, unit)| (number, requests(unit).clone())).collect();
         if stale.is_empty() {
-            return Ok((units, analysis));
+            return analysis.refusal.take().map_or(Ok((units, analysis)), Err);
         }
     }
 }

@@ -11,6 +11,9 @@ impl Assembler<'_> {
     pub(super) fn jump(&mut self, op: &Op) -> Result<(), Error> {
         let target = direct_target(op)?;
         let opcode = match op.instruction.code() {
+            Code::Jecxz_rel8_64 | Code::Loop_rel8_64_ECX | Code::Loope_rel8_64_ECX | Code::Loopne_rel8_64_ECX => {
+                return self.jump_on_ecx(op);
+            }
             code if code.is_jmp_short_or_near() => JMP_SHORT,
             Code::Loopne_rel8_64_RCX => 0xe0,
             Code::Loope_rel8_64_RCX => 0xe1,

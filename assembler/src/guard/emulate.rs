@@ -3,12 +3,10 @@
 use super::build::{at, known, lea, load, low, memory_operand, sized};
 use super::fixed::Fixed;
 use super::scratch::Borrowed;
-use crate::atom::JNE_SHORT;
+use crate::atom::{JE_SHORT, JNE_SHORT};
 use crate::class::is_bulk_access;
 use crate::{Assembler, Error, Live, Op};
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register, RflagsBits};
-
-const JE_SHORT: u8 = 0x74;
 
 impl Assembler<'_> {
     pub(super) fn emulate(&mut self, op: &Op) -> Result<(), Error> {
@@ -33,6 +31,7 @@ impl Assembler<'_> {
                 self.guard(&op.replace(known(Instruction::with1(Code::Pop_r64, Register::RBP)))).map(drop)
             }
             Popfq => self.pop_flags(),
+            Pushfq => self.push_flags(op),
             Xlatb => self.translate_byte(op),
             Mov => self.move_absolute(op),
             _ if op.instruction.op0_kind() == OpKind::Register => self.guard_plain(op).map(drop),
@@ -68,7 +67,26 @@ impl Assembler<'_> {
             assembler.put_guarded(known(Instruction::with2(Code::And_AL_imm8, Register::AL, OVERFLOW_IN_HIGH_BYTE)))?;
             assembler.restore_flags_from_ax(OVERFLOW_IN_HIGH_BYTE)
         })?;
-        self.put_guarded(lea(Register::RSP, at(Register::RSP, 8)))
+        self.put_guarded(lea(Register::RSP, at(Register::RSP, 8)))?;
+        self.guards.after_popf = Some(self.stream.next_atom());
+        Ok(())
+    }
+
+    /// Programs probe for `cpuid` by changing a flag with `popf` and reading it straight back, so there it is kept.
+    fn push_flags(&mut self, op: &Op) -> Result<(), Error> {
+        const ALIGNMENT_CHECK_AND_ID: i32 = (1 << 18 | 1 << 21) >> 16;
+        if self.guards.after_popf != Some(self.stream.next_atom()) {
+            return self.guard_plain(op).map(drop);
+        }
+        self.park(Live::FLAGS, -8)?;
+        let mut borrowed = Borrowed::new(self, Live::ALL, Live::NONE);
+        borrowed.take_this(self, Register::RAX)?;
+        self.put_guarded(known(Instruction::with2(Code::Mov_r8_rm8, Register::AL, at(Register::RSP, -6))))?;
+        self.guard_plain(op)?;
+        self.put_guarded(known(Instruction::with2(Code::And_AL_imm8, Register::AL, ALIGNMENT_CHECK_AND_ID)))?;
+        self.put_guarded(known(Instruction::with2(Code::Or_rm8_r8, at(Register::RSP, 2), Register::AL)))?;
+        borrowed.give_back(self, -8)?;
+        self.unpark(Live::FLAGS)
     }
 
     fn translate_byte(&mut self, op: &Op) -> Result<(), Error> {

@@ -32,6 +32,8 @@ pub struct GuardState {
     open_probe: Option<u32>,
     /// The latest `pop` of a register, and the atom after it.
     last_pop: Option<(Register, u32)>,
+    /// The atom after the latest `popf`.
+    after_popf: Option<u32>,
     /// How many spill slots are in use.
     pub spilled: usize,
     fixed: [Option<SymbolId>; 8],
@@ -39,7 +41,7 @@ pub struct GuardState {
 
 impl GuardState {
     pub fn new() -> Self {
-        Self { info: None, open_probe: None, last_pop: None, spilled: 0, fixed: [None; 8] }
+        Self { info: None, open_probe: None, last_pop: None, after_popf: None, spilled: 0, fixed: [None; 8] }
     }
 
     /// Notes that control may leave, so that later accesses no longer vouch for an earlier step of `%rsp`.

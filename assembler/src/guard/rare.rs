@@ -1,13 +1,11 @@
 //! Stand-ins for instructions that `cpuid` announces, that compilers hardly emit and that the verifier refuses.
 
-use super::build::{at, known, lea, low, memory_operand, sized};
+use super::build::{at, known, lea, low, memory_operand, sized, truncate};
 use super::scratch::Borrowed;
-use crate::atom::JNE_SHORT;
+use crate::atom::{JAE_SHORT, JMP_SHORT, JNE_SHORT, JRCXZ_SHORT};
 use crate::{Assembler, Conventions, Error, Live, Op};
-use iced_x86::Register::{AL, EAX, RAX, RBP, RDI, RSP};
+use iced_x86::Register::{AL, EAX, RAX, RBP, RCX, RDI, RSP};
 use iced_x86::{Code, Instruction, MemoryOperand, OpKind, Register};
-
-const JAE_SHORT: u8 = 0x73;
 
 impl Assembler<'_> {
     /// `maskmovdqu` and `maskmovq`: stores the selected bytes one at a time, so that no other is touched.
@@ -85,6 +83,34 @@ impl Assembler<'_> {
             (false, _) => Instruction::with2(Code::Mov_rm16_r16, at(RSP, -2), register),
         }))?;
         self.guard(&op.replace(lea(RSP, at(RSP, change.into())))).map(drop)
+    }
+
+    /// `jecxz`, or a `loop` that counts in `%ecx`, in 64-bit code.
+    pub(super) fn jump_on_ecx(&mut self, op: &Op) -> Result<(), Error> {
+        let jump = |code| op.replace(known(Instruction::with_branch(code, 0)));
+        let wide = match op.instruction.code() {
+            Code::Loop_rel8_64_ECX => Code::Loop_rel8_64_RCX,
+            Code::Loope_rel8_64_ECX => Code::Loope_rel8_64_RCX,
+            Code::Loopne_rel8_64_ECX => Code::Loopne_rel8_64_RCX,
+            _ => {
+                let (zero, done, slot) = (self.label(), self.label(), self.reserve_scratch(8));
+                self.save(RCX, RSP, slot)?;
+                self.put_guarded(truncate(RCX, RCX))?;
+                self.jump_to(JRCXZ_SHORT, zero);
+                self.reload(RCX, RSP, slot)?;
+                self.jump_to(JMP_SHORT, done);
+                self.bind(zero);
+                self.reload(RCX, RSP, slot)?;
+                self.jump(&jump(Code::Jmp_rel32_64))?;
+                self.bind(done);
+                self.release_scratch(8);
+                return Ok(());
+            }
+        };
+        // This leaves one more in `%rcx` than the count will be, even if that wraps round.
+        self.put_guarded(lea(low(RCX), at(RCX, -1)))?;
+        self.put_guarded(lea(RCX, at(RCX, 1)))?;
+        self.jump(&jump(wide))
     }
 
     /// Reads a segment register, which in a 64-bit Linux process always has the same value.

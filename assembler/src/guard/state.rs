@@ -6,12 +6,10 @@
 
 use super::build::{at, known, lea, load, low, memory_operand, store};
 use super::scratch::Borrowed;
+use crate::atom::{JE_SHORT, JMP_SHORT};
 use crate::{Assembler, Conventions, Error, Label, Live, Op};
 use iced_x86::Register::{AL, AX, EAX, ECX, EDX, RAX, RCX, RDX, RSP, XMM0, YMM0};
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, Register};
-
-const JE_SHORT: u8 = 0x74;
-const JMP_SHORT: u8 = 0xeb;
 
 /// Offsets in the environment of `fnstenv`, and its size.
 const STATUS: i64 = 4;

@@ -3,14 +3,10 @@
 use super::build::{at, known, load, low, store};
 use super::fixed::Fixed;
 use super::scratch::Borrowed;
-use crate::atom::JNE_SHORT;
+use crate::atom::{JAE_SHORT, JB_SHORT, JE_SHORT, JNE_SHORT};
 use crate::{Assembler, Class, Conventions, Error, Live, Op};
 use halite_verifier::layout::BUNDLE_SIZE;
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
-
-const JB_SHORT: u8 = 0x72;
-const JAE_SHORT: u8 = 0x73;
-const JE_SHORT: u8 = 0x74;
 
 impl Assembler<'_> {
     /// Emits an indirect branch or a return whose target may be an original address.

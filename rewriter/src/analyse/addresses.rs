@@ -11,7 +11,7 @@ use super::reach::Reach;
 use super::survey::{Finding, Survey, Usage};
 use crate::error::{Error, InObject};
 use crate::options::Options;
-use crate::program::{Binding, Company, Location, Marks, Operand, Program, Requests, Role, Unit};
+use crate::program::{Binding, Certainty, Company, Location, Marks, Operand, Program, Requests, Role, Unit};
 use crate::read::{Address, Place};
 use halite_assembler::{Class, ORIGINAL_SECTION};
 use iced_x86::Register;
@@ -31,12 +31,17 @@ pub struct Addresses {
 pub struct Verdicts {
     /// The functions whose addresses are original, by their starts.
     entries: FxHashSet<Address>,
+    /// The code sections, by index, in which so are those of all functions that may be hand-written.
+    /// Such code compares them with each other, whereas a compiler's compares them with return addresses, which move.
+    function_sections: FxHashSet<usize>,
     /// The groups whose labels are original.
     groups: FxHashSet<usize>,
     /// The code sections, by index, that need a table of translations.
     pub translated: BTreeSet<usize>,
     /// The functions whose addresses are taken, by their starts.
     pub taken: BTreeSet<Address>,
+    /// The other places whose addresses may be branched to.
+    pub taken_labels: FxHashSet<Address>,
     /// Whether the object has a table of distances that stays original, so that its dispatches prove nothing.
     pub has_original_tables: bool,
     /// The instructions that fetch a return address, which lies at this offset from this register.
@@ -60,6 +65,10 @@ impl Verdicts {
         unit.code.at_place(place).is_none()
             || (!sections.is_empty() && sections.contains(&unit.text.index_at(address)))
             || self.entries.contains(&address)
+            || (!self.function_sections.is_empty()
+                && unit.code.outline.has(address, Marks::FUNCTION)
+                && !(unit.code.outline.is_signed && unit.code.outline.is_compiled(address))
+                && self.function_sections.contains(&unit.text.index_at(address)))
             || is_label()
     }
 
@@ -83,8 +92,9 @@ impl Addresses {
         };
         let addresses =
             Self { units: program.units.iter().map(verdicts).collect(), escape: options.original_addresses };
-        let mut judge =
-            Judge { program, options, addresses, tidy: FxHashMap::default(), accounted: FxHashMap::default() };
+        let (tidy, accounted, has_unknown_base) =
+            (FxHashMap::default(), FxHashMap::default(), has_unknown_base(surveys));
+        let mut judge = Judge { program, options, addresses, has_unknown_base, tidy, accounted };
         let findings = findings(program, surveys, options);
         for (number, survey) in surveys.iter().enumerate() {
             judge.distances(number, survey);
@@ -110,7 +120,7 @@ impl Addresses {
             Class::IndirectJump => {
                 let stays = unit.code.outline.is_compiled(lifted.start())
                     && !verdicts.has_original_tables
-                    && lifted.role != Role::JumpsToSum
+                    && !lifted.jumps_to_sum()
                     && !unit.graph.may_leave(&unit.code, &unit.unwind, index);
                 is_exposed && !stays
             }
@@ -142,14 +152,42 @@ fn findings(program: Program, surveys: &[Survey], options: &Options) -> Vec<Find
     findings
 }
 
+/// Whether some branch adds an offset to an address that no trace led to. That may be any address which was lost.
+fn has_unknown_base(surveys: &[Survey]) -> bool {
+    let mut branches = surveys.iter().flat_map(|survey| &survey.branches_to_offsets).peekable();
+    branches.peek().is_some() && {
+        let explained: FxHashSet<_> = surveys.iter().flat_map(|survey| &survey.explained_branches).collect();
+        branches.any(|branch| !explained.contains(branch))
+    }
+}
+
 struct Judge<'p> {
     program: Program<'p>,
     options: &'p Options,
     addresses: Addresses,
+    has_unknown_base: bool,
     /// Whether a group of a unit is one whose labels may move.
     tidy: FxHashMap<(u32, usize), bool>,
     /// Whether each function of a section of a unit is referred to.
     accounted: FxHashMap<(u32, usize), bool>,
+}
+
+/// Whether control goes from some label of a group to its indirect jumps, or to code that is surely its own.
+/// Data that happens to decode leads to neither.
+fn labels_lead_back(unit: &Unit, group: usize) -> bool {
+    let Unit { code, graph, .. } = unit;
+    let mut work = graph.groups[group].targets.clone();
+    let mut seen: FxHashSet<_> = work.iter().copied().collect();
+    while let Some(block) = work.pop() {
+        let last = &code.instructions[graph.last(block)];
+        if last.certainty == Certainty::Sure || last.class == Class::IndirectJump || last.is_call() {
+            return true;
+        }
+        let onward = graph.edges_from(block).iter().map(|edge| edge.to);
+        work.extend(onward.filter(|&to| to < graph.block_count() && seen.insert(to)));
+    }
+    // A `switch` whose cases all return has no other use for its labels.
+    graph.groups[group].targets.len() > 2
 }
 
 impl<'p> Judge<'p> {
@@ -183,6 +221,13 @@ impl<'p> Judge<'p> {
         let is_dispatched = finding.point.is_none() && !usage.is_lost && !usage.branches_afar;
         let is_misused = usage.reads || usage.computes || self.options.original_addresses;
         if unit.code.at_place(place).is_none() || !outline.has(address, Marks::FUNCTION) {
+            let decoded = unit.code.at_place(place).map(|index| &unit.code.instructions[index]);
+            let follows_call = finding.point.is_some_and(|it| self.program.instruction(it).pushes_and_jumps());
+            if usage.reads && !follows_call && decoded.is_some_and(|it| it.certainty != Certainty::Sure) {
+                self.verdicts(unit).requests.data.insert(address);
+            } else if !usage.reads && (usage.is_lost || usage.branches) {
+                self.verdicts(unit).taken_labels.insert(address);
+            }
             if is_misused
                 || unit.code.at_place(place).is_none()
                 || !self.is_tidy(unit, address)
@@ -196,23 +241,29 @@ impl<'p> Judge<'p> {
         self.verdicts(unit).taken.insert(address);
         let company = self.program.linkage.company;
         // Code that the rewriter does not see translates nothing, so with such company it takes more to doubt an entry.
+        let sees_all = company <= Company::Host;
         let is_unsized = !outline.in_extent(address);
         let is_hand_written = usage.is_lost && (is_unsized || !outline.is_compiled(address));
-        let hides_code = is_hand_written && company == Company::None && {
+        let hides_code = is_hand_written && sees_all && {
             let section = &unit.text.sections[section];
             unit.code.has_gap(section.start..section.end)
         };
-        let has_unnamed_functions =
-            is_hand_written && (is_unsized || company == Company::None) && !self.is_accounted(unit, section);
-        if (usage.strays && is_misused) || hides_code {
+        let has_unnamed_functions = is_hand_written && (is_unsized || sees_all) && !self.is_accounted(unit, section);
+        let may_be_base = usage.is_lost && self.has_unknown_base && {
+            unit.code.has_gap(outline.span(&unit.text, outline.function_at(address)))
+        };
+        if (usage.strays && is_misused) || hides_code || may_be_base {
             self.verdicts(unit).open_section(unit, section);
         } else if has_unnamed_functions
-            || (is_hand_written && is_unsized && company == Company::None)
+            || (is_hand_written && is_unsized && sees_all)
             || self.options.original_addresses
+            || (usage.is_lost && self.has_unknown_base)
         {
             self.verdicts(unit).keep_layout(section);
         } else if is_misused || (company != Company::Unknown && unit.code.after_data.binary_search(&address).is_ok()) {
             self.verdicts(unit).entries.insert(address);
+            self.verdicts(unit).function_sections.insert(section);
+            self.verdicts(unit).translated.insert(section);
         }
         Ok(())
     }
@@ -246,8 +297,9 @@ impl<'p> Judge<'p> {
             let mut jumps = branches.filter(|branch| branch.class == Class::IndirectJump);
             let is_whole = |function| !code.has_gap(code.outline.span(&unit.text, function));
             jumps.clone().any(|jump| jump.role == Role::Ordinary || code.target.bitness() == 32)
-                && jumps.all(|jump| jump.role != Role::JumpsToSum)
+                && jumps.all(|jump| !jump.jumps_to_sum())
                 && unit.graph.functions_of(group).all(is_whole)
+                && labels_lead_back(unit, group)
         })
     }
 
@@ -281,7 +333,9 @@ impl<'p> Judge<'p> {
         if is_entry {
             return;
         }
-        if place.overshoot != 0 || !outline.in_extent(address) {
+        // Only a compiler keeps the sums that it branches to within their function.
+        let may_leave = usage.branches && usage.strays && (usage.adds_entry || !outline.is_compiled(address));
+        if place.overshoot != 0 || !outline.in_extent(address) || may_leave {
             return verdicts.open_section(unit, section);
         }
         for function in unit.graph.functions_of(group) {

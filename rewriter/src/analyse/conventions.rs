@@ -4,7 +4,7 @@
 //! is solved for one object at a time, and solved again for those few of which another turns out to need something.
 
 use super::addresses::Addresses;
-use super::liveness::{Liveness, Outside};
+use super::liveness::{Liveness, Outside, is_branch_by_hand};
 use super::parking::Parking;
 use super::reach::Reach;
 use super::references::References;
@@ -46,6 +46,7 @@ impl Conventions {
         }
 
         let (mut stale, mut kept_by_hand, mut kept_by_all) = (live.clone(), Live::NONE, Live::NONE);
+        let mut arguments = Live::NONE;
         while !stale.is_empty() {
             let size = stale.iter().map(|unit| unit.text.bytes.len()).sum();
             let solved = parallel::map(&stale, size, |unit| {
@@ -75,13 +76,22 @@ impl Conventions {
                         tell(branch.from, &|outside, branch| outside.pass(branch, read));
                     }
                 }
+                arguments |= state.parking.arguments;
                 kept_by_hand |= state.liveness.kept_through_pointers[0];
                 kept_by_all |= state.liveness.kept_through_pointers[1];
                 units[unit.number as usize] = Some(state);
             }
+            for unit in live.iter().filter(|_| !arguments.is_empty()) {
+                let number = unit.number as usize;
+                is_stale[number] |= outside[number].pass_through_pointers(arguments)
+                    && (0..unit.graph.block_count()).any(|block| is_branch_by_hand(unit, unit.graph.last(block)));
+            }
             for unit in live.iter().filter(|_| !kept_by_hand.is_empty()) {
                 let number = unit.number as usize;
-                for entry in addresses.units[number].taken.iter().filter_map(|&start| unit.code.at(start)) {
+                let taken = addresses.units[number].taken.iter().filter_map(|&start| unit.code.at(start));
+                let open = unit.graph.groups.iter().filter(|group| group.is_open && addresses.escape);
+                let labels = open.flat_map(|group| &group.targets).map(|&block| unit.graph.instructions(block).start);
+                for entry in taken.chain(labels) {
                     let start = unit.code.instructions[entry].start();
                     // A compiler's function that calls into another object could not keep them.
                     let calls_out = |used: &Use| {

@@ -15,7 +15,7 @@
 
 use super::addresses::Addresses;
 use super::reach::Reach;
-use crate::program::{Adjacency, Certainty, Code, EdgeKind, Graph, Node, Role, Unit, is_join};
+use crate::program::{Adjacency, Certainty, Code, EdgeKind, Graph, Irregular, Node, Role, Unit, is_join};
 use halite_assembler::{Class, Conventions, Effects, Live};
 use iced_x86::Register;
 use std::collections::BTreeMap;
@@ -59,12 +59,19 @@ pub struct Outside {
     kept: BTreeMap<usize, Live>,
     /// The direct branches whose targets read something on entry.
     passed: BTreeMap<usize, Live>,
+    /// What some function that a pointer may lead to reads on entry.
+    passed_through_pointers: Live,
 }
 
 impl Outside {
     /// Notes that the function at `entry` must keep `live`. Returns whether that is news.
     pub fn keep(&mut self, entry: usize, live: Live) -> bool {
         widen(self.kept.entry(entry).or_default(), live)
+    }
+
+    /// Notes that hand-written indirect branches may pass `live`. Returns whether that is news.
+    pub fn pass_through_pointers(&mut self, live: Live) -> bool {
+        widen(&mut self.passed_through_pointers, live)
     }
 
     /// Notes that `branch` passes `live`. Returns whether that is news.
@@ -137,7 +144,11 @@ impl Liveness {
         solver.solve(true);
         // What a function must keep, a branch to it must hand over.
         outside.kept.iter().for_each(|(&entry, &kept)| solver.result.plain[graph.block_of(entry) as usize] |= kept);
-        solver.serve_callers(outside.kept.iter().map(|(&entry, &kept)| (graph.block_of(entry), kept)).collect());
+        let of_outside = outside.kept.iter().map(|(&entry, &kept)| (graph.block_of(entry), kept));
+        // No edge shows where a call with an original return address comes back to, or what is read there.
+        let original_calls = unit.requests.original_calls.iter().filter_map(|&call| code.at(call));
+        let kept = code.target.scratch() - code.target.argument_in_scratch();
+        solver.serve_callers(of_outside.chain(original_calls.map(|call| (graph.block_of(call), kept))).collect());
         solver.result
     }
 
@@ -171,6 +182,13 @@ fn is_by_hand(code: &Code, index: usize) -> bool {
     code.target.bitness() == 64 && !code.outline.is_compiled(code.instructions[index].start()) && !is_join(code, index)
 }
 
+/// Whether the instruction at `index` is a hand-written branch through a pointer.
+pub fn is_branch_by_hand(unit: &Unit, index: usize) -> bool {
+    let lifted = &unit.code.instructions[index];
+    let jumps = lifted.class == Class::Return && unit.stack.irregular_return(index) == Some(Irregular::Jump);
+    (lifted.is_indirect() || jumps) && !unit.code.outline.is_compiled(lifted.start())
+}
+
 impl Solver<'_> {
     /// Combines the effects of each block, and sets what is assumed where control leaves the graph.
     fn summarise(&mut self, addresses: &Addresses, outside: &Outside) {
@@ -179,7 +197,9 @@ impl Solver<'_> {
         for &block in &self.work {
             let range = self.graph.instructions(block);
             let summary = &mut self.summaries[block as usize];
-            if let Some(&passed) = outside.passed.get(&(range.end - 1)) {
+            let through_pointer = Some(outside.passed_through_pointers)
+                .filter(|passed| !passed.is_empty() && is_branch_by_hand(self.unit, range.end - 1));
+            if let Some(passed) = outside.passed.get(&(range.end - 1)).copied().or(through_pointer) {
                 let is_compiled = self.code.outline.is_compiled(self.code.instructions[range.start].start());
                 let after = &mut self.result.after[block as usize];
                 *(if is_compiled { &mut after.assumed } else { &mut after.read }) |= passed;
@@ -316,16 +336,24 @@ impl Solver<'_> {
                 let stays = |to: Node, kind| kind != EdgeKind::Callee && !(is_call && to >= graph.block_count());
                 demands.extend(edges.iter().filter(|edge| stays(edge.to, edge.kind)).map(|edge| (edge.to, kept)));
                 if node >= graph.block_count() {
+                    let group = (node - graph.block_count()) as usize;
+                    if graph.groups.get(group).is_some_and(|group| group.is_open) {
+                        demands.extend(self.unit.blocks_of(group).map(|block| (block, kept)));
+                    }
                     continue;
+                }
+                if last(node).role == Role::CallsWithOriginal {
+                    demands.push((graph.hub(self.unit.group_at(last(node).start())), kept));
                 }
                 let leaves = last(node).class == Class::Jump && code.target(last(node).address).is_none();
                 if leaves {
                     self.note_callee(node, kept);
                 }
-                if last(node).class == Class::IndirectJump && !code.outline.is_compiled(last(node).start()) {
+                let may_leave = !is_call && is_branch_by_hand(self.unit, graph.last(node));
+                if may_leave {
                     self.note_pointer_callees(node, kept);
                 }
-                if leaves || last(node).class == Class::Return {
+                if leaves || may_leave || last(node).class == Class::Return {
                     self.result.after[node as usize].read |= kept;
                     self.work.push(node);
                 }

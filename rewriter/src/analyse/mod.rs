@@ -28,6 +28,8 @@ use references::References;
 pub struct Analysis {
     pub reach: Reach,
     pub addresses: Addresses,
+    /// Why the program cannot be kept right.
+    pub refusal: Option<InObject>,
     references: References,
 }
 
@@ -38,8 +40,8 @@ impl Analysis {
         let references = References::new(program, &reach);
         let surveys = survey::survey(program, &reach, &references);
         let mut addresses = Addresses::decide(program, &reach, &surveys, options)?;
-        returns::provide(program, &reach, &references, &surveys, &mut addresses)?;
-        Ok(Self { reach, addresses, references })
+        let refusal = returns::provide(program, &reach, &references, &surveys, &mut addresses);
+        Ok(Self { reach, addresses, references, refusal })
     }
 
     /// Works out how `%r11` and the flags get across branches.

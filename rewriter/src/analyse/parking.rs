@@ -12,7 +12,7 @@ use super::addresses::Addresses;
 use super::liveness::Liveness;
 use crate::program::{Code, Company, Irregular, Marks, Node, Role, Unit};
 use halite_assembler::{Class, Conventions, Live};
-use iced_x86::{Mnemonic, OpKind, Register};
+use iced_x86::{Mnemonic, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How far before a branch to look for what it passes, in instructions.
@@ -32,6 +32,8 @@ pub struct Parking {
     /// What the stubs restore that a branch from another object may arrive at, and `%rax` if a function there may
     /// expect its own address in it.
     pub reloaded: Live,
+    /// What the functions whose addresses are taken read of `%r11` and the flags.
+    pub arguments: Live,
 }
 
 /// The hidden state in `live`, rounded up to what is parked as one.
@@ -69,8 +71,9 @@ impl Parking {
         let is_known = |block| company < Company::SandboxedObjects || code.outline.has(start(block), Marks::TAKEN);
         let entries =
             entries.filter(|&(block, live)| !live.is_empty() && is_known(block) && is_pointed_at(start(block)));
-        let mut reloaded = Live::NONE;
-        stubs.extend(entries.inspect(|&(_, live)| reloaded |= live));
+        let mut arguments = Live::NONE;
+        stubs.extend(entries.inspect(|&(_, live)| arguments |= live));
+        let mut reloaded = arguments;
         let by_hand = verdicts
             .taken
             .iter()
@@ -114,7 +117,15 @@ impl Parking {
         }
         let checks = |&block: &Node| hidden(block).meets(argument) && is_callable(block) && !stubs.contains_key(&block);
         let checking = (0..graph.block_count()).take_while(|_| !argument.is_empty()).filter(checks).collect();
-        Self { by_group, by_hand, for_functions: hidden(graph.function_hub()) - argument, stubs, checking, reloaded }
+        Self {
+            by_group,
+            by_hand,
+            for_functions: hidden(graph.function_hub()) - argument,
+            stubs,
+            checking,
+            reloaded,
+            arguments,
+        }
     }
 
     /// Whether pointers to `block` lead to an entry that reloads the scratch register if that holds its own address.
@@ -182,7 +193,8 @@ fn may_pass(unit: &Unit, index: usize) -> Live {
     let (code, lifted) = (&unit.code, &unit.code.instructions[index]);
     if !code.outline.is_compiled(lifted.start()) {
         // An interpreter's dispatch does arithmetic and jumps through its table, and is too hot to park the flags for nothing.
-        let is_dispatch = (lifted.class, lifted.instruction.op0_kind()) == (Class::IndirectJump, OpKind::Memory)
+        let is_dispatch = lifted.class == Class::IndirectJump
+            && lifted.instruction.memory_index() != Register::None
             && straight_line_before(code, index).any(|earlier| code.effects[earlier].kills.meets(Live::FLAGS))
             && !follows_comparison(unit, index);
         return code.target.scratch() - if is_dispatch { Live::FLAGS } else { Live::NONE };
@@ -214,12 +226,13 @@ fn live_on_arrival(unit: &Unit, liveness: &Liveness, addresses: &Addresses, inde
     let lifted = &code.instructions[index];
     let need = liveness.after[unit.graph.block_of(index) as usize];
     let own = lifted.instruction.op0_register();
+    let returns = unit.stack.returns_by_jump.binary_search(&index).is_ok();
     // No convention passes a function its own address in %rax, and a table's sum is no argument at all.
     let spent = match lifted.class {
         _ if addresses.translates(unit, index) => false,
         _ if !code.target.adds_base() && own.is_gpr() && own != Register::ESP => true,
         Class::IndirectCall => own == Register::RAX,
-        _ => !need.read.has(own) && (lifted.role == Role::Dispatch || own == Register::RAX),
+        _ => !need.read.has(own) && (lifted.role == Role::Dispatch || (own == Register::RAX && !returns)),
     };
     let assumed = need.assumed - (code.target.scratch() - code.target.argument_in_scratch());
     ((need.read | assumed) - if spent { Live::of(own) } else { Live::NONE }) | code.target.reserved()

@@ -8,46 +8,66 @@ use super::addresses::Addresses;
 use super::reach::Reach;
 use super::references::References;
 use super::survey::{ReturnUse, Survey};
-use crate::error::{Error, InObject};
-use crate::program::{Adjacency, Binding, Company, EdgeKind, Marks, Node, Operand, Point, Program, Role};
+use crate::error::InObject;
+use crate::program::{Adjacency, Binding, Certainty, Company, EdgeKind, Marks, Node, Operand, Point, Program, Unit};
+use halite_assembler::Class;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// Returns why the program must be refused, if nothing changes when it is lifted again.
 pub fn provide(
     program: Program,
     reach: &Reach,
     references: &References,
     surveys: &[Survey],
     addresses: &mut Addresses,
-) -> Result<(), InObject> {
+) -> Option<InObject> {
     for &(point, base, offset) in surveys.iter().flat_map(|survey| &survey.fetches) {
         addresses.units[point.unit as usize].fetches.insert(point.index as usize, (base, offset));
     }
-    let mut callers = Callers { program, references, into: FxHashMap::default() };
-    for used in surveys.iter().flat_map(|survey| &survey.return_uses) {
-        callers.convert(used, addresses)?;
-    }
+    let mut callers = Callers { program, references, into: FxHashMap::default(), refusal: None };
+    surveys.iter().flat_map(|survey| &survey.return_uses).for_each(|used| callers.convert(used, addresses));
+    translate_returns(program, reach, addresses);
+    callers.refusal
+}
 
+/// Finds the groups that may be entered with an original address on top of the stack.
+fn translate_returns(program: Program, reach: &Reach, addresses: &mut Addresses) {
+    let group_of = |target| match target {
+        Binding::At(location) => program.point(location).map(|point| (point.unit, program.group(point))),
+        _ => None,
+    };
     let mut work = Vec::new();
-    for (number, unit) in program.each_unit().filter(|(_, unit)| !unit.requests.original_calls.is_empty()) {
-        let calls = unit
-            .uses
-            .iter()
-            .filter(|used| used.operand == Operand::Callee && reach.has_group(number, used.group as usize));
-        let original =
-            calls.filter(|used| unit.code.instructions[used.instruction as usize].role == Role::CallsWithOriginal);
-        work.extend(original.map(|used| used.target));
+    for (number, unit) in program.each_unit() {
+        let original_calls = unit.requests.original_calls.iter().filter_map(|&call| unit.code.at(call));
+        let is_exposed = addresses.escape || !unit.code.open.is_empty();
+        let jumps = unit.stack.irregular_jumps.iter().copied().filter(|_| is_exposed);
+        let by_hand = jumps.filter(|&jump| !unit.code.outline.is_compiled(unit.code.instructions[jump].start()));
+        let branches = original_calls.chain(by_hand).map(|index| &unit.code.instructions[index]);
+        let live = branches.filter(|branch| reach.has_group(number, unit.group_at(branch.start())));
+        work.extend(live.filter_map(|branch| group_of(program.resolve(number, &unit.code.links[branch.address?]))));
     }
-    while let Some(callee) = work.pop() {
-        let Binding::At(location) = callee else { continue };
-        let Some(point) = program.point(location) else { continue };
-        let group = program.group(point);
-        if addresses.units[point.unit as usize].original_returns.insert(group) {
-            let jumps =
-                program.unit(point.unit).uses_of(group).iter().filter(|used| used.operand == Operand::Successor);
-            work.extend(jumps.map(|used| used.target));
+    let mut reaches_any = false;
+    while let Some((number, group)) = work.pop() {
+        let unit = program.unit(number);
+        if !addresses.units[number as usize].original_returns.insert(group) {
+            continue;
+        }
+        let jumps = unit.uses_of(group).iter().filter(|used| used.operand == Operand::Successor);
+        work.extend(jumps.filter_map(|used| group_of(used.target)));
+        let is_tail_call = |index: &usize| {
+            unit.code.instructions[*index].class == Class::IndirectJump
+                && unit.stack.returns_by_jump.binary_search(index).is_err()
+                && unit.graph.may_leave(&unit.code, &unit.unwind, *index)
+        };
+        if !reaches_any && unit.graph.groups[group].branches.iter().any(is_tail_call) {
+            reaches_any = true;
+            for (number, unit) in program.each_unit() {
+                let taken = addresses.units[number as usize].taken.iter().map(|&start| unit.group_at(start));
+                let open = unit.code.open.iter().map(|&function| unit.graph.group_of(function));
+                work.extend(taken.chain(open).map(|group| (number, group)));
+            }
         }
     }
-    Ok(())
 }
 
 struct Callers<'p> {
@@ -55,34 +75,38 @@ struct Callers<'p> {
     references: &'p References,
     /// The edges of some units, by where they lead.
     into: FxHashMap<u32, Adjacency>,
+    refusal: Option<InObject>,
 }
 
 impl Callers<'_> {
     /// Makes the calls that lead to a use of a return address push the original one, where the use needs that.
-    fn convert(&mut self, used: &ReturnUse, addresses: &mut Addresses) -> Result<(), InObject> {
+    fn convert(&mut self, used: &ReturnUse, addresses: &mut Addresses) {
         let (program, usage) = (self.program, used.usage);
         let (unit, start) = (program.unit(used.point.unit), program.instruction(used.point).start());
         let is_hand_written = !unit.code.outline.is_compiled(start);
         let needs_original = usage.reads || usage.branches_to_sum || (usage.computes && is_hand_written);
         // What is on the stack when a pointer is jumped to need not be a return address, unless it is returned to.
-        let is_sure = used.is_sure && (usage.branches_to_sum || (usage.reads && usage.branches));
+        let is_sure = used.slot.is_sure && (usage.branches_to_sum || (usage.reads && usage.branches));
+        if let Some(label) = used.slot.label {
+            let verdicts = &addresses.units[used.point.unit as usize];
+            if is_sure && verdicts.taken_labels.contains(&label) && !verdicts.requests.data.contains(&label) {
+                self.refuse(used.point);
+            }
+            return;
+        }
         // No unwinder ever sees the frame of a function that calls nothing.
-        let is_leaf =
-            unit.uses_of(program.group(used.point)).iter().all(|used| !matches!(used.operand, Operand::Callee));
+        let span = unit.code.outline.span(&unit.text, unit.code.outline.function_at(start));
+        let mut calls = unit.uses_of(program.group(used.point)).iter().filter(|it| it.operand == Operand::Callee);
+        let is_leaf = calls.all(|call| !span.contains(&unit.code.instructions[call.instruction as usize].start()));
 
-        let (mut work, mut seen) = (vec![used.point], FxHashSet::default());
-        while let Some(point) = work.pop() {
-            for entry in self.entries(point).into_iter().filter(|&entry| seen.insert(entry)) {
+        let (mut work, mut seen) = (vec![(used.point, true)], FxHashSet::default());
+        while let Some((point, is_direct)) = work.pop() {
+            for (entry, leads_there) in self.entries(point).into_iter().filter(|&entry| seen.insert(entry)) {
                 let (callee, address) = (program.unit(entry.unit), program.instruction(entry).start());
                 let is_exposed = addresses.units[entry.unit as usize].taken.contains(&address)
                     || (program.linkage.company == Company::Unknown && callee.code.outline.has(address, Marks::GLOBAL));
-                if is_sure && is_exposed {
-                    let reason = "this reads or changes what its return address points to, so every call to its function must \
-                                  be a direct one from an object that is rewritten in the same link; pass the data as an argument";
-                    return Err(Error::in_object(
-                        unit.text.refuse(&program.objects[used.point.unit as usize], start, reason),
-                        used.point.unit,
-                    ));
+                if is_sure && is_direct && leads_there && is_exposed {
+                    self.refuse(used.point);
                 }
                 for reference in self.references.to(program.location(entry)) {
                     let (caller, call) = (program.unit(reference.from.unit), program.instruction(reference.from));
@@ -99,41 +123,48 @@ impl Callers<'_> {
                             addresses.units[reference.from.unit as usize].requests.original_calls.insert(call.start());
                         }
                         Operand::Successor if reference.from.unit != entry.unit && !call.pushes_and_jumps() => {
-                            work.push(reference.from)
+                            work.push((reference.from, is_direct && leads_there && call.certainty == Certainty::Sure))
                         }
                         _ => {}
                     }
                 }
             }
         }
-        Ok(())
+    }
+
+    fn refuse(&mut self, point: Point) {
+        let reason = "this reads or changes what its return address points to, so every call to its function must be a \
+                      direct one from an object that is rewritten in the same link; pass the data as an argument";
+        let (object, text) = (&self.program.objects[point.unit as usize], &self.program.unit(point.unit).text);
+        let start = self.program.instruction(point).start();
+        self.refusal.get_or_insert_with(|| text.refuse(object, start, reason).in_object(point.unit));
     }
 
     /// The starts of the blocks from which control comes to `point` with the same return address on the stack.
-    fn entries(&mut self, point: Point) -> Vec<Point> {
-        let unit = self.program.unit(point.unit);
-        let graph = &unit.graph;
+    /// Each comes with whether that is sure, rather than by way of bytes that may be data.
+    fn entries(&mut self, point: Point) -> Vec<(Point, bool)> {
+        let Unit { code, graph, .. } = self.program.unit(point.unit);
         let into = self.into.entry(point.unit).or_insert_with(|| Adjacency::new(graph, |edge| edge.to));
-        let mut nodes: Vec<Node> = vec![graph.block_of(point.index as usize)];
-        let mut seen: FxHashSet<Node> = nodes.iter().copied().collect();
-        let mut next = 0;
-        while let Some(&node) = nodes.get(next) {
-            next += 1;
+        let first =
+            |node: Node| (node < graph.block_count()).then(|| &code.instructions[graph.instructions(node).start]);
+        let mut work = vec![(graph.block_of(point.index as usize), true)];
+        let (mut seen, mut entries) = (FxHashSet::from_iter(work.clone()), Vec::new());
+        while let Some((node, is_sure)) = work.pop() {
+            entries.extend(first(node).map(|_| (Point::new(point.unit, graph.instructions(node).start), is_sure)));
+            let is_entry = first(node).is_some_and(|it| code.outline.has(it.start(), Marks::ENTRY));
+            let is_code = first(node).is_some_and(|it| it.certainty == Certainty::Sure);
             for edge in into.of(node).iter().filter(|edge| !matches!(edge.kind, EdgeKind::Callee | EdgeKind::Hidden)) {
-                let is_call =
-                    edge.from < graph.block_count() && unit.code.instructions[graph.last(edge.from)].pushes_and_jumps();
-                let crosses_functions = edge.from >= graph.block_count()
-                    && node < graph.block_count()
-                    && unit
-                        .code
-                        .outline
-                        .has(unit.code.instructions[graph.instructions(node).start].start(), Marks::ENTRY);
-                if !is_call && !crosses_functions && seen.insert(edge.from) {
-                    nodes.push(edge.from);
+                let stays_sure = match first(edge.from).map(|_| &code.instructions[graph.last(edge.from)]) {
+                    Some(last) if last.pushes_and_jumps() => continue,
+                    Some(last) => last.certainty == Certainty::Sure || !is_code,
+                    None if is_entry => continue,
+                    None => !(is_code && first(node).is_some_and(|it| code.is_open(it.start()))),
+                };
+                if seen.insert((edge.from, is_sure && stays_sure)) {
+                    work.push((edge.from, is_sure && stays_sure));
                 }
             }
         }
-        let blocks = nodes.into_iter().filter(|&node| node < graph.block_count());
-        blocks.map(|block| Point::new(point.unit, graph.instructions(block).start)).collect()
+        entries
     }
 }

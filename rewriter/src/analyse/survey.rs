@@ -5,11 +5,12 @@ use super::references::References;
 use super::trace::{Action, Event, Form, Holder, Origin, Tracer};
 use crate::parallel;
 use crate::program::{
-    Binding, Link, Location, Operand, Point, Program, Role, Unit, Use, holds_program_data, relative_size,
+    Binding, Certainty, Link, Location, Operand, Point, Program, Role, SlotUse, Unit, Use, holds_program_data,
+    relative_size,
 };
 use crate::read::ADDRESS_FROM_GOT;
 use halite_assembler::elf::{Home, Relocation, SectionId, SymbolId};
-use iced_x86::Register;
+use iced_x86::{Mnemonic, Register};
 use object::elf;
 use std::collections::BTreeMap;
 
@@ -58,8 +59,7 @@ pub struct Finding {
 pub struct ReturnUse {
     pub point: Point,
     pub usage: Usage,
-    /// Whether it is certain that the word is the return address.
-    pub is_sure: bool,
+    pub slot: SlotUse,
 }
 
 /// What one object's live code and data do with addresses.
@@ -70,6 +70,10 @@ pub struct Survey {
     pub distances: Vec<Location>,
     /// The code sections of this object, by index, in which an operand counts from a place in the code.
     pub measured_sections: Vec<usize>,
+    /// The branches that may lead to another function, at an offset from some pointer.
+    pub branches_to_offsets: Vec<Point>,
+    /// The branches to a sum of which a trace has followed the address.
+    pub explained_branches: Vec<Point>,
     pub return_uses: Vec<ReturnUse>,
     /// The instructions that fetch a return address, which lies at this offset from this register.
     pub fetches: Vec<(Point, Register, i32)>,
@@ -194,19 +198,31 @@ impl Surveyor<'_> {
             }
         }
 
+        let branches = (0..unit.graph.block_count()).map(|block| unit.graph.last(block)).filter(|&index| {
+            let branch = &unit.code.instructions[index];
+            branch.role == Role::BranchesToOffset
+                && branch.certainty == Certainty::Sure
+                && (branch.is_call() || unit.graph.groups[unit.group_at(branch.start())].targets.is_empty())
+                && is_live(index)
+        });
+        self.survey.branches_to_offsets.extend(branches.map(|index| Point::new(number, index)));
+
         for slot in unit.stack.slot_uses.iter().filter(|slot| is_live(slot.instruction)) {
             let (point, holder) = (Point::new(number, slot.instruction), Holder::Slot(slot.base, slot.displacement));
             let (events, _) = tracer.follow(point, holder, Origin::ReturnAddress, Form::Exact(0));
             // Copies come from this one, and from the slot itself only in this function.
+            // A compiler's push only copies it into a realigned frame.
+            let lifted = &unit.code.instructions[slot.instruction];
             let is_own = |event: &&Event| {
-                event.point == point || !unit.code.outline.is_compiled(unit.code.instructions[slot.instruction].start())
+                (event.point == point) != (lifted.instruction.mnemonic() == Mnemonic::Push)
+                    || !unit.code.outline.is_compiled(lifted.start())
             };
+            self.note_branches(events);
             self.note_fetches(events.iter().filter(|event| event.point.unit == number).filter(is_own));
-            self.survey.return_uses.push(ReturnUse {
-                point,
-                usage: usage(self.program, events, 0, None),
-                is_sure: slot.is_sure,
-            });
+            self.survey.return_uses.push(ReturnUse { point, usage: usage(self.program, events, 0, None), slot: *slot });
+        }
+        for slot in unit.stack.slot_pointers.iter().filter(|slot| is_live(slot.instruction)) {
+            self.survey.fetches.push((Point::new(number, slot.instruction), slot.base, slot.displacement));
         }
         for &index in unit.stack.frame_uses.iter().filter(|&&index| is_live(index)) {
             let (events, _) = tracer.follow(
@@ -219,6 +235,11 @@ impl Surveyor<'_> {
                 events.iter().filter(|event| matches!(event.action, Action::Fetch(base, _) if base != Register::RSP)),
             );
         }
+    }
+
+    fn note_branches(&mut self, events: &[Event]) {
+        let to_sums = events.iter().filter(|it| it.action == Action::Branch && it.value.form != Form::Exact(0));
+        self.survey.explained_branches.extend(to_sums.map(|event| event.point));
     }
 
     fn note_fetches<'e>(&mut self, events: impl Iterator<Item = &'e Event>) {
@@ -298,6 +319,7 @@ impl Surveyor<'_> {
 
     fn note_trace(&mut self, point: Point, events: &[Event], origins: &[Origin]) {
         let program = self.program;
+        self.note_branches(events);
         for (index, &origin) in (0..).zip(origins) {
             let mut targets = Vec::new();
             match origin {

@@ -68,10 +68,15 @@ impl<'o> Emitter<'_, 'o> {
 
         let Some(copied) = copies.get(&block) else {
             self.body(block, range.len(), section_start, mark)?;
-            if let Some(next) =
-                unit.code.next(last).map(|next| unit.graph.block_of(next)).filter(|&next| Some(next) != following)
-            {
-                self.asm.emit(jump(self.labels[next as usize]))?;
+            match unit.code.next(last).map(|next| unit.graph.block_of(next)) {
+                Some(next) if Some(next) != following => self.asm.emit(jump(self.labels[next as usize]))?,
+                // That this call does not return was a guess.
+                None if unit.code.instructions[last].may_not_return()
+                    && !unit.code.outline.is_compiled(first.start()) =>
+                {
+                    self.end_flow()?
+                }
+                _ => {}
             }
             return Ok(());
         };

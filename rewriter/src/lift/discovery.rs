@@ -26,6 +26,8 @@ pub struct Discovery<'a> {
     pub instructions: Vec<Lifted>,
     pub index: Index,
     pub ties: Vec<(Address, Address)>,
+    /// The places after calls that were taken for data.
+    guessed_ends: Vec<Address>,
     /// Code still to decode, lowest first so that instructions come out nearly sorted.
     pending: BinaryHeap<Reverse<Address>>,
     /// The places that are pointed at and yet to be judged.
@@ -50,6 +52,7 @@ impl<'a> Discovery<'a> {
             instructions: Vec::with_capacity(text.bytes.len() / 3),
             index: Index::new(text),
             ties: Vec::new(),
+            guessed_ends: Vec::new(),
             candidates: VecDeque::new(),
             pointed_at: FxHashSet::default(),
             dead_ends: FxHashSet::default(),
@@ -58,6 +61,7 @@ impl<'a> Discovery<'a> {
     }
 
     pub fn run(&mut self, pointers: &[Pointer]) {
+        self.requests.data.iter().for_each(|&address| self.note_read(address));
         self.requests.entries.iter().for_each(|&entry| self.branch_to(entry));
         for pointer in pointers.iter().filter(|pointer| pointer.target.overshoot == 0) {
             match pointer.table {
@@ -67,15 +71,18 @@ impl<'a> Discovery<'a> {
             }
         }
         self.descend(Certainty::Sure);
+        let untyped = std::mem::take(&mut self.outline.untyped);
+        for &address in &untyped {
+            if self.outline.has(address, Marks::GLOBAL) && self.is_code(address) {
+                self.branch_to(address);
+                self.descend(Certainty::Sure);
+            }
+        }
         self.explore();
-        for address in std::mem::take(&mut self.outline.untyped) {
+        for address in untyped {
             if self.is_code(address) {
                 self.branch_to(address);
-                self.descend(if self.outline.has(address, Marks::GLOBAL) {
-                    Certainty::Sure
-                } else {
-                    Certainty::Possible
-                });
+                self.descend(Certainty::Possible);
                 self.explore();
             }
         }
@@ -125,7 +132,8 @@ impl<'a> Discovery<'a> {
                 }
                 // Hand-written code puts data straight after a call that does not return.
                 if may_not_return && self.pointed_at.contains(&address) && !self.is_code(address) {
-                    self.outline.set(address, Marks::END);
+                    self.outline.set(address, Marks::END | Marks::DATA);
+                    self.guessed_ends.push(address);
                 }
                 if !self.outline.continues_after(&self.instructions[number]) {
                     break;
@@ -231,6 +239,26 @@ impl<'a> Discovery<'a> {
         };
         let all = self.text.relocations.iter().zip(&self.lifter.is_operand);
         all.filter(|&(relocation, &is_operand)| !is_operand && is_data(relocation)).map(|(&it, _)| it).collect()
+    }
+
+    /// Lets a call return after all, if the data that follows it has been decoded as code too.
+    pub fn reconsider_ends(&mut self) {
+        for &address in self.guessed_ends.iter().filter(|&&address| self.index.get(address).is_some()) {
+            self.outline.clear(address, Marks::END);
+            self.outline.set(address, Marks::LEADER);
+        }
+    }
+
+    /// Why instructions cannot be kept right. Data that ran on into a real instruction's operand is no reason.
+    pub fn refusals(&mut self) -> Vec<(Address, String)> {
+        let mut refusals = std::mem::take(&mut self.lifter.refusals);
+        refusals.retain(|&(address, _)| {
+            let lifted = &self.instructions[self.index.get(address).expect("the instruction was decoded")];
+            let field = self.text.relocations_from(address)[0].offset as Address;
+            let has_owner = |other: &Lifted| other.address.is_some() || other.immediate.is_some();
+            lifted.certainty == Certainty::Sure || !self.index.around(&self.instructions, field).any(has_owner)
+        });
+        refusals
     }
 
     /// Puts the instructions in address order.

@@ -123,7 +123,19 @@ impl Discovery<'_> {
                 return Role::Dispatch;
             }
         }
-        if self.instructions[index].is_call() { Role::Ordinary } else { Role::JumpsToSum }
+        let makes_offset = |(_, term): (usize, Lifted)| {
+            use Mnemonic::{Cdqe, Imul, Movsx, Movsxd, Movzx, Shl};
+            let term = &term.instruction;
+            matches!(term.mnemonic(), Movsx | Movsxd | Movzx | Cdqe | Shl | Imul) || term.op0_register().is_gpr32()
+        };
+        let is_scaled = sum.mnemonic() == Mnemonic::Lea && sum.memory_index_scale() > 1;
+        let has_offset =
+            is_scaled || terms.into_iter().any(|it| self.definition(sum_index, it).is_some_and(makes_offset));
+        match (has_offset && self.object.target.bitness() == 64, self.instructions[index].is_call()) {
+            (true, _) => Role::BranchesToOffset,
+            (false, true) => Role::Ordinary,
+            (false, false) => Role::JumpsToSum,
+        }
     }
 
     /// Whether 32-bit code reads a table of `label@GOTOFF`. The GOT that it then adds is zero.

@@ -17,7 +17,14 @@ impl Discovery<'_> {
         let requests = self.requests;
         let spans: Vec<_> = requests.open.iter().map(|&function| self.outline.span(self.text, function)).collect();
         let gaps: Vec<_> = spans.iter().flat_map(|span| self.unreached(span.clone())).collect();
-        let doubtful: Vec<_> = gaps.into_iter().flat_map(|gap| self.sweep(gap)).collect();
+        let mut doubtful: Vec<_> = gaps.into_iter().flat_map(|gap| self.sweep(gap)).collect();
+        // A callee that takes data from after its call returns to some byte past it.
+        for &call in
+            requests.original_calls.iter().filter(|&&call| requests.open.contains(&self.outline.function_at(call)))
+        {
+            doubtful
+                .extend(call + 1..(call + DOUBT).min(self.outline.span(self.text, self.outline.function_at(call)).end));
+        }
         for address in doubtful {
             if self.index.get(address).is_none() && self.may_be_code(address) {
                 self.branch_to(address);
@@ -112,7 +119,11 @@ impl Discovery<'_> {
             if is_senseless(&instruction) || address > end || !self.lifter.fits_relocations(&instruction) {
                 return false;
             }
-            if stops(&instruction) || instruction.is_call_near() || instruction.is_call_near_indirect() {
+            if stops(&instruction)
+                || instruction.is_jcc_short_or_near()
+                || instruction.is_call_near()
+                || instruction.is_call_near_indirect()
+            {
                 break;
             }
         }

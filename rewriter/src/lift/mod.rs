@@ -3,6 +3,7 @@
 //! This phase decides what to decode, but never what an address means. That takes the whole program, and is left to
 //! `analyse`, which may ask for an object to be lifted again with more of it decoded.
 
+mod authorship;
 mod decode;
 mod discovery;
 mod evidence;
@@ -27,23 +28,26 @@ pub fn lift(object: &Object, number: u32, part: &Part, requests: Requests) -> Re
     });
     let text = Text::new(object, &part.discarded, overridden.map(|(id, _)| id).collect())?;
     let unwind = Unwind::read(object, &text)?;
-    let code = discover(object, &text, &unwind, &requests);
+    let code = discover(object, &text, &unwind, &requests, &[]);
     let graph = Graph::new(&code, &unwind);
     let stack = stack::follow(&code, &graph, &unwind);
     let unit = Unit { number, text, unwind, code, graph, stack, uses: Vec::new(), requests };
     Ok(Unit { uses: uses(&unit, part), ..unit })
 }
 
-fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests) -> Code {
-    let outline = Outline::new(object, text, unwind);
+/// Decodes the code, given some functions that are known to be hand-written.
+fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, by_hand: &[(usize, bool)]) -> Code {
+    let mut outline = Outline::new(object, text, unwind);
+    by_hand.iter().for_each(|&(function, _)| outline.mark_hand_written(function));
     let mut found = pointers::find(object, text, &outline, requests);
     let mut discovery = Discovery::new(object, text, outline, requests);
     discovery.run(&found.pointers);
     discovery.open_functions();
+    discovery.reconsider_ends();
     discovery.sort();
     let (gaps, after_data) = discovery.find_gaps();
     found.ties.append(&mut discovery.ties);
-    let data_relocations = discovery.data_relocations();
+    let (data_relocations, refusals) = (discovery.data_relocations(), discovery.refusals());
 
     let Discovery { instructions, index, lifter, outline, .. } = discovery;
     let mut info = InstructionInfoFactory::new();
@@ -64,9 +68,14 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests) 
         ties: found.ties,
         gaps,
         after_data,
-        refusals: lifter.refusals,
+        refusals,
         index,
     };
+    let more = authorship::find_hand_written(&code, text, unwind);
+    if more.iter().any(|&(_, ends_in_call)| ends_in_call) {
+        return discover(object, text, unwind, requests, &[by_hand, &more].concat());
+    }
+    more.iter().for_each(|&(function, _)| code.outline.mark_hand_written(function));
     pointers::check_tables(text, &mut code, &found.label_tables);
     code
 }

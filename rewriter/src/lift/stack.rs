@@ -14,6 +14,8 @@ use rustc_hash::FxHashSet;
 struct Depths {
     stack: Option<i32>,
     frame: Option<i32>,
+    /// The other register that was last made of one of them, and its depth.
+    alias: Option<(Register, i32)>,
     /// Whether `%rbp` is as the caller left it.
     has_callers_frame: bool,
     /// Whether a computed jump was taken to lead here, which may really lead elsewhere.
@@ -21,7 +23,16 @@ struct Depths {
 }
 
 impl Depths {
-    const ON_ENTRY: Self = Self { stack: Some(0), frame: None, has_callers_frame: true, is_doubtful: false };
+    const ON_ENTRY: Self =
+        Self { stack: Some(0), frame: None, alias: None, has_callers_frame: true, is_doubtful: false };
+
+    fn of(self, register: Register) -> Option<i32> {
+        match register {
+            Register::RSP => self.stack,
+            Register::RBP => self.frame,
+            _ => self.alias.filter(|&(alias, _)| alias == register).map(|(_, depth)| depth),
+        }
+    }
 }
 
 struct Follower<'a> {
@@ -30,6 +41,10 @@ struct Follower<'a> {
     unwind: &'a Unwind,
     word: i32,
     is_visited: Vec<bool>,
+    /// Whether each block is surely entered by calls, whatever else falls into it.
+    is_called: Vec<bool>,
+    /// The label that is being followed as if it were a function.
+    label: Option<Address>,
     work: Vec<(Node, Depths)>,
     /// The code after calls. A call may not return, so any other way there is believed first.
     later: Vec<(Node, Depths)>,
@@ -49,6 +64,8 @@ pub fn follow(code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
         unwind,
         word: code.target.bitness() as i32 / 8,
         is_visited: vec![false; graph.node_count()],
+        is_called: called_blocks(code, graph),
+        label: None,
         work: Vec::new(),
         later: Vec::new(),
         jumped: FxHashSet::default(),
@@ -57,20 +74,11 @@ pub fn follow(code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
         result: Stack::default(),
     };
     let start = |block| code.instructions[graph.instructions(block).start].start();
-    let mut is_called = vec![false; graph.node_count()];
-    for block in 0..graph.block_count() {
-        let last = &code.instructions[graph.last(block)];
-        if let Some(callee) =
-            code.target(last.address).filter(|_| last.is_call() || last.role == Role::CallsWithOriginal)
-        {
-            is_called[graph.block_of(callee) as usize] = true;
-        }
-    }
     for block in 0..graph.block_count() {
         if !follower.is_visited[block as usize]
-            && (is_called[block as usize] || code.outline.has(start(block), Marks::ENTRY))
+            && (follower.is_called[block as usize] || code.outline.has(start(block), Marks::ENTRY))
         {
-            let declared = follower.declared(start(block)).filter(|_| !is_called[block as usize]);
+            let declared = follower.declared(start(block)).filter(|_| !follower.is_called[block as usize]);
             follower.run(block, declared.unwrap_or(Depths::ON_ENTRY));
         }
     }
@@ -80,7 +88,18 @@ pub fn follow(code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
         }
     }
 
+    // No jump leads to the labels that are left, so a call through a pointer may. Their returns stay in doubt.
+    let known_returns = follower.returns.len();
+    for block in (0..graph.block_count()).filter(|&block| code.outline.has(start(block), Marks::TAKEN)) {
+        if !follower.is_visited[block as usize] {
+            follower.label = Some(start(block));
+            follower.run(block, Depths::ON_ENTRY);
+        }
+    }
+    follower.returns.truncate(known_returns);
+
     let Follower { mut result, mut returns, mut overwriting, .. } = follower;
+    result.returns_by_jump.sort_unstable();
     returns.sort_unstable();
     overwriting.sort_unstable();
     let all = (0..graph.block_count())
@@ -101,7 +120,24 @@ pub fn follow(code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
     result
 }
 
+fn called_blocks(code: &Code, graph: &Graph) -> Vec<bool> {
+    let mut is_called = vec![false; graph.node_count()];
+    let ends = (0..graph.block_count()).map(|block| &code.instructions[graph.last(block)]);
+    let calls = ends.filter(|it| it.is_call() || it.role == Role::CallsWithOriginal);
+    for callee in calls.filter(|it| it.certainty != Certainty::Overlapping).filter_map(|it| code.target(it.address)) {
+        is_called[graph.block_of(callee) as usize] = true;
+    }
+    is_called
+}
+
 impl Follower<'_> {
+    /// Whether a block starts a function, so that the depth of what falls into it says nothing about its callers.
+    fn is_function(&self, block: Node) -> bool {
+        let start = self.code.instructions[self.graph.instructions(block).start].start();
+        self.is_called[block as usize]
+            || (self.code.outline.has(start, Marks::ENTRY) && self.code.outline.starts_extent(start))
+    }
+
     /// What the unwind data says.
     fn declared(&self, address: Address) -> Option<Depths> {
         let depth = |offset: i64| i32::try_from(offset).ok()?.checked_sub(self.word);
@@ -123,7 +159,8 @@ impl Follower<'_> {
             let pointers = Live::all_of([Register::RSP, Register::RBP]);
             for index in self.graph.instructions(node) {
                 let effects = self.code.effects[index];
-                if (effects.reads | effects.writes).meets(pointers) {
+                let alias = depths.alias.map_or(Live::NONE, |(register, _)| Live::of(register));
+                if (effects.reads | effects.writes).meets(pointers | alias) {
                     self.note_use(index, depths);
                     depths = self.after(index, depths);
                 }
@@ -133,8 +170,9 @@ impl Follower<'_> {
                 match edge.kind {
                     _ if edge.to == self.graph.function_hub() => {}
                     _ if edge.to >= self.graph.block_count() => self.jump_through_hub(node, edge.to, depths),
-                    EdgeKind::Flow => self.work.push((edge.to, depths)),
                     EdgeKind::Callee | EdgeKind::Hidden => {}
+                    _ if depths.stack != Some(0) && self.is_function(edge.to) => {}
+                    EdgeKind::Flow => self.work.push((edge.to, depths)),
                     _ => self.later.push((edge.to, depths)),
                 }
             }
@@ -163,6 +201,18 @@ impl Follower<'_> {
 
     fn leave(&mut self, block: Node, depths: &mut Depths) {
         let last = &self.code.instructions[self.graph.last(block)];
+        if last.is_call() || last.pushes_and_jumps() {
+            depths.alias = None;
+        }
+        if last.class == Class::IndirectJump && depths.stack.is_some_and(|depth| depth < 0) {
+            self.result.returns_by_jump.push(self.graph.last(block));
+        }
+        if last.class == Class::Jump && !last.pushes_and_jumps() && depths.stack != Some(0) {
+            let target = last.address.and_then(|link| self.code.links[link].place);
+            if target.is_none_or(|place| self.code.outline.has(place.address, Marks::ENTRY)) {
+                self.result.irregular_jumps.push(self.graph.last(block));
+            }
+        }
         if last.role == Role::PushesAddress {
             depths.stack = depths.stack.and_then(|depth| depth.checked_add(self.word));
         } else if last.role == Role::CallsWithOriginal {
@@ -201,29 +251,29 @@ impl Follower<'_> {
             self.result.frame_uses.push(index);
         }
 
-        let depth = match base {
-            Register::RSP => depths.stack,
-            Register::RBP => depths.frame,
-            _ => None,
-        };
+        let depth = depths.of(base);
         let Some(depth) = depth.filter(|&depth| (0..self.word).contains(&displacement.wrapping_sub(depth))) else {
             return;
         };
-        // The end of an array may have the same address, and the unwind data knows the depth better.
-        let is_end = lifted.class == Class::Lea
-            && (instruction.op0_register().full_register() == Register::RSP
-                || self.code.outline.is_compiled(lifted.start()));
+        // The unwind data knows the depth better.
         let declared = self.declared(lifted.start()).filter(|it| !it.has_callers_frame);
         let declared = declared.and_then(|it| if base == Register::RSP { it.stack } else { it.frame });
-        if is_end || declared.is_some_and(|declared| declared != depth) {
+        let is_lea = lifted.class == Class::Lea;
+        if (is_lea && instruction.op0_register().full_register() == Register::RSP)
+            || (matches!(base, Register::RSP | Register::RBP) && declared.is_some_and(|declared| declared != depth))
+        {
             return;
         }
-        self.result.slot_uses.push(SlotUse {
-            instruction: index,
-            base,
-            displacement: depth,
-            is_sure: !depths.is_doubtful && lifted.certainty != Certainty::Overlapping,
-        });
+        let is_sure = !depths.is_doubtful && lifted.certainty != Certainty::Overlapping;
+        let slot = SlotUse { instruction: index, base, displacement: depth, is_sure, label: self.label };
+        if is_lea {
+            self.result.slot_pointers.push(slot);
+            // The end of a compiler's array may have the same address, unless a frame pointer lies between.
+            if base == Register::RSP && self.code.outline.is_compiled(lifted.start()) {
+                return;
+            }
+        }
+        self.result.slot_uses.push(slot);
         let only_reads = matches!(instruction.mnemonic(), Mnemonic::Push | Mnemonic::Cmp);
         if instruction.mnemonic() == Mnemonic::Pop || (instruction.op0_kind() == OpKind::Memory && !only_reads) {
             self.overwriting.push(self.graph.group_at(self.code, lifted.start()));
@@ -240,6 +290,11 @@ impl Follower<'_> {
                 ..Depths::default()
             };
         }
+        let written = lifted.instruction.op0_register().full_register();
+        after.alias = match copied_depth(lifted, before) {
+            Some(depth) if !matches!(written, Register::RSP | Register::RBP) => Some((written, depth)),
+            _ => before.alias.filter(|&(register, _)| !writes.has(register)),
+        };
         if writes.has(Register::RBP) {
             (after.frame, after.has_callers_frame) = (copied_depth(lifted, before), false);
             if after.frame.is_some() {
@@ -259,10 +314,5 @@ impl Follower<'_> {
 /// The depth of the pointer that a `mov` or `lea` makes of `%rsp` or `%rbp`.
 fn copied_depth(lifted: &Lifted, depths: Depths) -> Option<i32> {
     let (source, offset) = lifted.copies_pointer()?;
-    let depth = match source {
-        Register::RSP => depths.stack,
-        Register::RBP => depths.frame,
-        _ => None,
-    };
-    depth?.checked_sub(offset)
+    depths.of(source)?.checked_sub(offset)
 }

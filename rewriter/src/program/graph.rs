@@ -271,13 +271,11 @@ impl Graph {
 /// Whether the code after the instruction at `index`, padding aside, is also reached from elsewhere, in code that
 /// looks like a compiler's. That is how it looks when a call does not return.
 pub fn is_join(code: &Code, index: usize) -> bool {
-    let mut next = code.next(index);
+    let (mut next, is_compiled) = (code.next(index), code.outline.is_compiled(code.instructions[index].start()));
     while let Some(index) = next {
         let lifted = &code.instructions[index];
         if code.outline.has(lifted.start(), Marks::LEADER) {
-            return code.outline.is_compiled(lifted.start())
-                || code.outline.has(lifted.start(), Marks::FUNCTION)
-                || code.target.bitness() == 32;
+            return is_compiled || code.target.bitness() == 32;
         }
         next = code.next(index).filter(|_| lifted.class == Class::Nop);
     }

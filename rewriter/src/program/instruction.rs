@@ -45,6 +45,8 @@ pub enum Role {
     Dispatch,
     /// An indirect jump to some other sum.
     JumpsToSum,
+    /// An indirect call or jump to a pointer plus a small or scaled number.
+    BranchesToOffset,
     /// Stands for the end of a section, where a label or the flow of control can arrive.
     SectionEnd,
 }
@@ -127,6 +129,10 @@ impl Lifted {
     /// Whether it is a direct jump or call.
     pub fn is_direct(&self) -> bool {
         matches!(self.class, Class::Jump | Class::Call)
+    }
+
+    pub fn jumps_to_sum(&self) -> bool {
+        self.class == Class::IndirectJump && matches!(self.role, Role::JumpsToSum | Role::BranchesToOffset)
     }
 
     /// Whether it is a call that has become a push and a jump.

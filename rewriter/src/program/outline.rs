@@ -46,6 +46,8 @@ pub struct Outline {
     extents: Vec<Range<Address>>,
     /// For each function, whether it looks like a compiler's work.
     compiled: Vec<bool>,
+    /// Whether a compiler has left its name in the object. Distributions strip it.
+    pub is_signed: bool,
     /// What is surely code.
     pub roots: Vec<Address>,
     /// Global symbols of no type, then section starts: what may be code though nothing here refers to it.
@@ -102,6 +104,9 @@ impl Outline {
             merged.end = if overlaps { merged.end.max(next.end) } else { merged.end };
             overlaps
         });
+        outline.is_signed = object.sections.iter().filter(|section| *section.name == *b".comment").any(|section| {
+            ["GCC", "clang", "rustc"].iter().any(|name| String::from_utf8_lossy(&section.data).contains(name))
+        });
         outline.compiled = outline.find_compiled(object, text, unwind);
         outline
     }
@@ -112,14 +117,11 @@ impl Outline {
         let mut compiled = vec![false; self.functions.len()];
         unwind.functions().for_each(|extent| compiled[self.function_at(extent.start)] = true);
         if !compiled.contains(&true) {
-            let is_signed = object.sections.iter().filter(|section| *section.name == *b".comment").any(|section| {
-                ["GCC", "clang", "rustc"].iter().any(|name| String::from_utf8_lossy(&section.data).contains(name))
-            });
             for extent in &self.extents {
                 let section = text.section_at(extent.start);
                 let is_alone =
                     *extent == (section.start..section.end) && object[section.id].name.starts_with(b".text.");
-                compiled[self.function_at(extent.start)] = is_signed || is_alone;
+                compiled[self.function_at(extent.start)] = self.is_signed || is_alone;
             }
         }
         compiled
@@ -129,6 +131,10 @@ impl Outline {
     /// hand-written code can look the same.
     pub fn is_compiled(&self, address: Address) -> bool {
         self.compiled[self.function_at(address)]
+    }
+
+    pub fn mark_hand_written(&mut self, function: usize) {
+        self.compiled[function] = false;
     }
 
     /// The functions of one of [`Text::sections`].
@@ -156,9 +162,18 @@ impl Outline {
         self.marks[address as usize].0 |= marks.0;
     }
 
-    /// Whether control can go on to the bytes after an instruction. A call that ends its function does not return.
+    pub fn clear(&mut self, address: Address, marks: Marks) {
+        self.marks[address as usize].0 &= !marks.0;
+    }
+
+    /// Whether control can go on to the bytes after an instruction. A call does not return if it ends a compiler's
+    /// function, or is followed by data that belongs to none.
     pub fn continues_after(&self, lifted: &Lifted) -> bool {
-        lifted.falls_through() && !(lifted.may_not_return() && self.has(lifted.end(), Marks::END))
+        let is_last = || {
+            self.has(lifted.end(), Marks::END)
+                && (self.has(lifted.end(), Marks::DATA) || self.is_compiled(lifted.start()))
+        };
+        lifted.falls_through() && !(lifted.may_not_return() && is_last())
     }
 
     /// The index of the function that holds `address`.
@@ -171,6 +186,10 @@ impl Outline {
         let start = self.functions[function];
         let section_end = text.section_at(start).end;
         start..self.functions.get(function + 1).map_or(section_end, |&next| next.min(section_end))
+    }
+
+    pub fn starts_extent(&self, address: Address) -> bool {
+        self.extents.binary_search_by_key(&address, |extent| extent.start).is_ok()
     }
 
     /// Whether `address` is inside what a symbol or unwind entry declares to be a function.

@@ -1,7 +1,7 @@
 //! The lifted code of one object.
 
 use super::code::Code;
-use super::graph::Graph;
+use super::graph::{Graph, Node};
 use super::instruction::Link;
 use super::linkage::{Binding, Location, Part};
 use crate::read::{Address, Place, Text};
@@ -33,6 +33,8 @@ pub struct Requests {
     pub original_sections: BTreeSet<usize>,
     /// The places that other objects branch to.
     pub entries: BTreeSet<Address>,
+    /// The places that looked like code, and that the program turns out to read.
+    pub data: BTreeSet<Address>,
     /// The calls that push their original return address.
     pub original_calls: BTreeSet<Address>,
 }
@@ -61,6 +63,12 @@ pub enum Operand {
 pub struct Stack {
     /// The instructions that access their function's return address, or take its address.
     pub slot_uses: Vec<SlotUse>,
+    /// Those that take its address, which any code might then read it by.
+    pub slot_pointers: Vec<SlotUse>,
+    /// The jumps to other functions that leave them something other than the return address to return to.
+    pub irregular_jumps: Vec<usize>,
+    /// The indirect jumps, in order, before which the return address has been popped.
+    pub returns_by_jump: Vec<usize>,
     /// The instructions that read a frame pointer, by which the callers' return addresses can be found.
     pub frame_uses: Vec<usize>,
     /// The returns, in order, that are not known to pop what the call to their function pushed.
@@ -92,11 +100,19 @@ pub struct SlotUse {
     pub displacement: i32,
     /// Whether the depth of the stack is certain there.
     pub is_sure: bool,
+    /// The label that it is reached from, if that is no function's entry and only a call through a pointer could enter it.
+    pub label: Option<Address>,
 }
 
 impl Unit {
     pub fn group_at(&self, address: Address) -> usize {
         self.graph.group_at(&self.code, address)
+    }
+
+    pub fn blocks_of(&self, group: usize) -> impl Iterator<Item = Node> {
+        let first_at = |address| self.code.instructions.partition_point(|lifted| lifted.start() < address);
+        let spans = self.graph.functions_of(group).map(|function| self.code.outline.span(&self.text, function));
+        spans.flat_map(move |span| first_at(span.start)..first_at(span.end)).map(|index| self.graph.block_of(index))
     }
 
     pub fn uses_of(&self, group: usize) -> &[Use] {

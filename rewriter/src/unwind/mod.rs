@@ -67,6 +67,13 @@ impl Unwind {
         matches!(self.frame_at(address), Some(Frame::Stack(16..) | Frame::Pointer(16..)))
     }
 
+    /// Whether `code` has rules, and they all say that the stack holds only the return address.
+    pub fn declares_no_frame(&self, code: Range<Address>) -> bool {
+        let rest = &self.frames[self.frames.partition_point(|(range, _)| range.start < code.start)..];
+        let mut rules = rest.iter().take_while(|(range, _)| range.start < code.end).peekable();
+        rules.peek().is_some() && rules.all(|&(_, frame)| frame == Frame::Stack(8))
+    }
+
     /// Rewrites the unwind data of the functions that are kept. Call it before the symbols move.
     pub fn rebuild(&self, object: &mut Object, maps: &Maps, is_kept: &dyn Fn(Range<Address>) -> bool) {
         self.sections.iter().for_each(|section| section.rebuild(object, maps, is_kept));

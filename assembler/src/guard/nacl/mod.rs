@@ -8,12 +8,10 @@ mod refused;
 use super::build::{at, known, lea};
 use super::fixed::Fixed;
 use super::memory::{STACK_GUARD, plain_string, without_hints};
-use crate::atom::Shape;
+use crate::atom::{JRCXZ_SHORT, Shape};
 use crate::class::is_bulk_access;
 use crate::{Assembler, Cause, Class, Error, Live, Op, Target};
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
-
-const JECXZ_SHORT: u8 = 0xe3;
 
 impl Assembler<'_> {
     /// Guards `op` if Native Client needs something of its own for it.
@@ -92,7 +90,7 @@ impl Assembler<'_> {
     fn count_down(&mut self, op: &Op) -> Result<(), Error> {
         let done = self.label();
         self.put_safe(&lea(Register::ECX, at(Register::ECX, -1)).into())?;
-        self.jump_to(JECXZ_SHORT, done);
+        self.jump_to(JRCXZ_SHORT, done);
         self.jump(&op.replace(known(Instruction::with_branch(Code::Jmp_rel32_32, 0))))?;
         self.bind(done);
         Ok(())

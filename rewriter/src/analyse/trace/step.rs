@@ -2,7 +2,7 @@
 
 use super::value::{Action, Event, Fact, Form, Holder, Origin, Value};
 use crate::analyse::references::References;
-use crate::program::{Binding, Lifted, Location, Operand, Point, Program, Unit, relative_size};
+use crate::program::{Binding, Lifted, LinkId, Location, Operand, Point, Program, Unit, relative_size};
 use crate::read::ADDRESS_FROM_GOT;
 use halite_assembler::elf::Home;
 use halite_assembler::{Class, Live};
@@ -302,7 +302,8 @@ impl<'a> Step<'a> {
         match self.origin(value) {
             Origin::Data(data) => {
                 let is_indexed = constant.is_none() || offset.is_none();
-                self.load_field(data.plus(offset.unwrap_or(displacement).into()), is_indexed);
+                let within = if let Form::Indexed(within) = value.form { within } else { 0 };
+                self.load_field(data.plus(offset.unwrap_or(within.wrapping_add(displacement)).into()), is_indexed);
             }
             Origin::Frame if constant.is_some() && offset == Some(0) => {
                 self.on_memory(Value { form: Form::Exact(0), ..value })
@@ -349,6 +350,7 @@ impl<'a> Step<'a> {
 
     /// The value with a constant, or something unknown, added to it.
     fn add(&mut self, value: Value, constant: Option<i32>) -> Option<Value> {
+        let is_data = matches!(self.origin(value), Origin::Data(_));
         let form = match (value.form, constant) {
             (_, Some(0)) => return Some(value),
             (Form::FromGot, None) => return Some(Value { form: Form::Exact(0), ..value }),
@@ -356,6 +358,8 @@ impl<'a> Step<'a> {
             (Form::Entry, None) => return Some(Value { form: Form::Case(self.fact.next), ..value }),
             (Form::Exact(0), Some(constant)) => Form::Exact(constant),
             (Form::Exact(offset), Some(constant)) if offset.wrapping_add(constant) == 0 => Form::Exact(0),
+            (Form::Exact(offset), None) if is_data => Form::Indexed(offset),
+            (Form::Indexed(0), Some(offset)) => Form::Indexed(offset),
             _ => Form::Sum,
         };
         // A constant is often added only to compare a pointer with a range of special values.
@@ -390,6 +394,10 @@ impl<'a> Step<'a> {
                 Some(value)
             }
             Operation::Mangle => return self.report(value, Action::Lose),
+            // The jump that follows moves every slot, as a call would.
+            Operation::Push if self.lifted.pushes_and_jumps() => {
+                return self.spawn(Holder::Slot(Register::RSP, -(self.unit.code.target.bitness() as i32 / 8)), value);
+            }
             Operation::Push => return self.spawn(Holder::Slot(Register::RSP, 0), value),
             Operation::Branch => return self.report(value, Action::Branch),
             _ => None,
@@ -423,14 +431,24 @@ impl<'a> Step<'a> {
         {
             return;
         }
-        match self.lifted.address.map(|link| self.program.resolve(self.fact.unit, &self.unit.code.links[link])) {
-            Some(Binding::At(variable)) if is_plain && !base.is_gpr() => {
+        let named = self.lifted.address.filter(|_| !base.is_gpr()).or_else(|| self.address_in(base));
+        match named.map(|link| self.program.resolve(self.fact.unit, &self.unit.code.links[link])) {
+            Some(Binding::At(variable)) if is_plain => {
                 return self.store_in_variable(value, variable);
             }
-            None if is_plain && base.is_gpr() => self.spawn(slot, value),
+            None if is_plain && self.lifted.address.is_none() && base.is_gpr() => self.spawn(slot, value),
             _ => {}
         }
         self.report(value, Action::Lose);
+    }
+
+    /// What the memory operand names, if it is just `base` and that was loaded in this block, as from the GOT.
+    fn address_in(&self, base: Register) -> Option<LinkId> {
+        let code = &self.unit.code;
+        let mut earlier = (self.unit.graph.instructions(self.fact.block).start..self.fact.next as usize).rev().take(8);
+        let load = &code.instructions[earlier.find(|&index| code.effects[index].writes.has(base))?];
+        let is_whole = self.lifted.address.is_none() && self.instruction.memory_displacement32() == 0;
+        load.address.filter(|_| is_whole && load.class == Class::Lea && load.instruction.is_ip_rel_memory_operand())
     }
 
     fn store_in_variable(&mut self, value: Value, variable: Location) {
@@ -454,6 +472,12 @@ impl<'a> Step<'a> {
                 });
             } else {
                 is_lost = true;
+                let taker = self.program.instruction(reference.from);
+                if taker.class == Class::Lea && taker.instruction.is_ip_rel_memory_operand() {
+                    let holder = Holder::Slot(taker.instruction.op0_register().full_register(), 0);
+                    let fact = Fact::at(self.program, reference.from, holder, value);
+                    self.trace.facts.push_back(Fact { next: fact.next + 1, joins: Some(0), ..fact });
+                }
             }
         }
         if is_lost || references.len() > OBJECT_SIZE as usize {

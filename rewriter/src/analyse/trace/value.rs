@@ -27,6 +27,8 @@ pub enum Form {
     Exact(i32),
     /// Something unknown was added to it.
     Sum,
+    /// An index and this constant were added to it, and it points to data.
+    Indexed(i32),
     /// It is an offset from the GOT, which one addition will make exact.
     FromGot,
     /// It is a number that was loaded through the value.

@@ -1,0 +1,47 @@
+//! Finds the functions that are declared as a compiler's would be, but that no compiler wrote.
+//!
+//! Later phases assume less of hand-written code: it may pass anything in any register, and compute with any address.
+//! So a false alarm here costs a little speed, and nothing else.
+
+use super::kinds::is_padding;
+use crate::program::{Certainty, Code, Lifted, Marks, Role};
+use crate::read::Text;
+use crate::unwind::Unwind;
+use halite_assembler::{Class, Conventions};
+
+/// Those functions, each with whether it ends in a call, which was taken not to return.
+pub fn find_hand_written(code: &Code, text: &Text, unwind: &Unwind) -> Vec<(usize, bool)> {
+    let (mut found, mut end) = (Vec::new(), 0);
+    for function in 0..code.outline.functions.len() {
+        let (first, span) = (end, code.outline.span(text, function));
+        let next = code.outline.functions.get(function + 1);
+        end += code.instructions[first..].partition_point(|it| next.is_none_or(|&next| it.start() < next));
+        if !code.outline.is_compiled(span.start) {
+            continue;
+        }
+        let is_meant = |&index: &usize| {
+            let lifted = &code.instructions[index];
+            lifted.certainty != Certainty::Overlapping && !is_padding(&lifted.instruction)
+        };
+        let last = (first..end).rev().find(is_meant).map(|index| &code.instructions[index]);
+        let outruns_its_size =
+            last.is_some_and(|it| it.role != Role::SectionEnd && !code.outline.in_extent(it.start()));
+        let needs_frame = |index: usize| {
+            let is_branch = code.instructions[index].is_call() || code.instructions[index].class == Class::Return;
+            code.effects[index].writes.meets(code.target.callee_saved()) && !is_branch
+        };
+        let hides_its_frame = unwind.declares_no_frame(span) && (first..end).filter(is_meant).any(needs_frame);
+        let calls_a_label = |index: &usize| {
+            let lifted = &code.instructions[*index];
+            let is_call = lifted.class == Class::Call || lifted.pushes_and_jumps();
+            let callee = lifted.address.filter(|_| is_call).and_then(|link| code.links[link].place);
+            callee
+                .is_some_and(|it| code.outline.in_extent(it.address) && !code.outline.has(it.address, Marks::FUNCTION))
+        };
+        if outruns_its_size || hides_its_frame || (first..end).filter(calls_a_label).any(|index| is_meant(&index)) {
+            let ends_in_call = |lifted: &Lifted| lifted.may_not_return() && !code.outline.continues_after(lifted);
+            found.push((function, code.instructions[first..end].iter().any(ends_in_call)));
+        }
+    }
+    found
+}

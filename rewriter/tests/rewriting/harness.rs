@@ -1,0 +1,102 @@
+//! Builds objects, and runs what they link to natively and in a sandbox.
+
+use halite_linker::{Input, Options, link_unverified};
+use halite_runtime::{Config, Error, Module};
+use std::io::{Read, Seek};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use tempfile::TempDir;
+
+/// A program's exit status, or 128 plus its signal, and its standard output.
+pub type Outcome = (i32, String);
+
+/// A temporary directory of objects, and how to link them.
+pub struct Project {
+    directory: TempDir,
+    pub inputs: Vec<String>,
+    pub libraries: Vec<&'static str>,
+    pub options: Options,
+}
+
+impl Project {
+    /// Compiles each `(name, text)` with `compiler`, which includes its flags. A name that ends in `.asm` is NASM's.
+    #[track_caller]
+    pub fn new(compiler: &str, sources: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> Self {
+        let directory = TempDir::new().unwrap();
+        let mut project = Self { directory, inputs: Vec::new(), libraries: Vec::new(), options: Options::default() };
+        for (name, text) in sources {
+            let name = name.as_ref();
+            let (tool, ending) = match name.rsplit('.').next() {
+                Some("asm") => ("nasm -f elf64", "\nsection .note.GNU-stack noalloc noexec\n"),
+                Some("s") => ("as --noexecstack", "\n"),
+                _ => (&*format!("{compiler} -c"), "\n"),
+            };
+            std::fs::write(project.path(name), text + ending).unwrap();
+            project.tool(&format!("{tool} {name} -o {name}.o"));
+            project.inputs.push(format!("{name}.o"));
+        }
+        project
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// Runs one of the system's tools, asserts that it succeeds, and returns its standard output.
+    #[track_caller]
+    pub fn tool(&self, line: &str) -> String {
+        let mut words = line.split_whitespace();
+        let output = Command::new(words.next().unwrap()).args(words).current_dir(&self.directory).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// The module, or why there is none.
+    pub fn link(&self) -> Result<Vec<u8>, String> {
+        let files = self.inputs.iter().map(|name| Input::file(self.path(name)));
+        let inputs: Vec<_> = files.chain(self.libraries.iter().map(Input::library)).collect();
+        link_unverified(&inputs, &self.options).map_err(|error| error.to_string())
+    }
+
+    /// Runs the module at both bases with both kinds of return.
+    pub fn run_in_each_mode(&self) -> Result<[Outcome; 4], String> {
+        // The process has one address zero.
+        static TURN: Mutex<()> = Mutex::new(());
+        let module = Module::new(self.link()?).map_err(|error| error.to_string())?;
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok([(true, false), (true, true), (false, false), (false, true)].map(|(zero_base, by_jump)| {
+            let (mut file, mut output) = (tempfile::tempfile().unwrap(), Vec::new());
+            let config = Config::new().args(["program"]).descriptor(1, file.try_clone().unwrap());
+            let config =
+                config.zero_base(zero_base).return_by_jump(by_jump).timeout(std::time::Duration::from_secs(20));
+            let (status, trap) = match halite_runtime::run(&module, &config) {
+                Err(Error::Trap(trap)) => (128 + trap.kind().signal(), trap.to_string()),
+                result => (result.unwrap(), String::new()),
+            };
+            file.rewind().and_then(|()| file.read_to_end(&mut output)).unwrap();
+            (status, printable(&output) + &trap)
+        }))
+    }
+
+    /// Says what is wrong, unless every mode has the `native` outcome.
+    pub fn matches(&self, native: &Outcome) -> Result<(), String> {
+        match self.run_in_each_mode()?.iter().enumerate().find(|(_, outcome)| *outcome != native) {
+            Some((mode, outcome)) => Err(format!("natively {native:?}, and in mode {mode} {outcome:?}")),
+            None => Ok(()),
+        }
+    }
+
+    /// Links the inputs with `linker`, and runs the result.
+    #[track_caller]
+    pub fn run_natively(&self, linker: &str) -> Outcome {
+        self.tool(&format!("{linker} {} -o program", self.inputs.join(" ")));
+        let output = Command::new(self.path("program")).output().unwrap();
+        (output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()), printable(&output.stdout))
+    }
+}
+
+fn printable(output: &[u8]) -> String {
+    str::from_utf8(output).map_or_else(|_| output.iter().map(|byte| format!("{byte:02x}")).collect(), str::to_owned)
+}

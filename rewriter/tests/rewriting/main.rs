@@ -1,0 +1,6 @@
+//! Whole programs, each run natively and in all four modes.
+
+mod cases;
+mod generate;
+mod harness;
+mod random;
