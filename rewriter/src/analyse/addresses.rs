@@ -102,7 +102,9 @@ impl Addresses {
         for finding in &findings {
             judge.choose_address(finding)?;
         }
-        findings.iter().for_each(|finding| judge.provide_for_branches(finding));
+        for finding in &findings {
+            judge.provide_for_branches(finding);
+        }
         judge.provide_for_company(reach);
         Ok(judge.addresses)
     }
@@ -334,7 +336,7 @@ impl<'p> Judge<'p> {
             return;
         }
         // Only a compiler keeps the sums that it branches to within their function.
-        let may_leave = usage.branches && usage.strays && (usage.adds_entry || !outline.is_compiled(address));
+        let may_leave = usage.branches && usage.strays && !(is_decoded && outline.is_compiled(address));
         if place.overshoot != 0 || !outline.in_extent(address) || may_leave {
             return verdicts.open_section(unit, section);
         }

@@ -5,7 +5,7 @@
 
 use super::kinds::is_padding;
 use crate::program::{Certainty, Code, Lifted, Marks, Role};
-use crate::read::Text;
+use crate::read::{Place, Text};
 use crate::unwind::Unwind;
 use halite_assembler::{Class, Conventions};
 
@@ -35,8 +35,13 @@ pub fn find_hand_written(code: &Code, text: &Text, unwind: &Unwind) -> Vec<(usiz
             let lifted = &code.instructions[*index];
             let is_call = lifted.class == Class::Call || lifted.pushes_and_jumps();
             let callee = lifted.address.filter(|_| is_call).and_then(|link| code.links[link].place);
-            callee
-                .is_some_and(|it| code.outline.in_extent(it.address) && !code.outline.has(it.address, Marks::FUNCTION))
+            // An inline retpoline is called too, and has become a jump.
+            let is_thunk = |address| {
+                code.at(address).is_some_and(|it| code.instructions[it].changed && code.instructions[it].is_indirect())
+            };
+            callee.is_some_and(|Place { address, .. }| {
+                code.outline.in_extent(address) && !code.outline.has(address, Marks::FUNCTION) && !is_thunk(address)
+            })
         };
         if outruns_its_size || hides_its_frame || (first..end).filter(calls_a_label).any(|index| is_meant(&index)) {
             let ends_in_call = |lifted: &Lifted| lifted.may_not_return() && !code.outline.continues_after(lifted);

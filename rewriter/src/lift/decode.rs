@@ -128,10 +128,8 @@ impl<'a> Lifter<'a> {
             // What starts inside another instruction takes no relocation from it, or from data.
             if certainty != Certainty::Overlapping {
                 self.is_operand[first..][..count].fill(true);
-            } else if [lifted.address, lifted.immediate]
-                .iter()
-                .flatten()
-                .any(|&it| self.links[it].distance_from.is_some())
+            } else if !relocations.iter().all(|field| self.stands_alone(field))
+                || [lifted.address, lifted.immediate].iter().flatten().any(|&it| self.links[it].distance_from.is_some())
             {
                 return lifted.become_trap();
             }
@@ -148,6 +146,12 @@ impl<'a> Lifter<'a> {
         if let (Some(link), true) = (lifted.address, lifted.is_direct()) {
             self.check_branch(lifted, link);
         }
+    }
+
+    /// Whether a field means something outside a TLS sequence, which is only ever relaxed whole.
+    fn stands_alone(&self, field: &Relocation) -> bool {
+        !matches!(field.kind, elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD | elf::R_X86_64_GOTPC32_TLSDESC)
+            && *self.object[field.symbol].name != *b"__tls_get_addr"
     }
 
     fn link_fields(&mut self, lifted: &mut Lifted, relocations: &[Relocation]) -> Result<(), &'static str> {
