@@ -1,9 +1,10 @@
 //! `halite run`.
 
+mod signals;
 mod source;
 
 use anyhow::{Context, Result};
-use halite_runtime::{Config, Error, Module, TrapKind};
+use halite_runtime::{Config, Error, Module, Program, TrapKind};
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -91,17 +92,23 @@ impl Args {
             Error::Read(_) => anyhow::Error::from(error),
             _ => anyhow::Error::from(error).context(name()),
         })?;
+        let forwarded = signals::wanted();
         if !self.no_second_wall {
             halite_runtime::confine_process(&config)?;
         }
-        let start = Instant::now();
-        let status = match halite_runtime::run(&module, &config) {
-            Ok(status) => status as u8,
+        let (start, mut program) = (Instant::now(), Program::new(&module, &config).with_context(name)?);
+        signals::forward(forwarded, program.canceller())?;
+        let status = match program.run() {
+            Ok(status) => {
+                self.warn_of_lost_files(&program);
+                status as u8
+            }
             Err(Error::Trap(trap)) => {
+                signals::die_if_forwarded(trap.kind().signal());
                 // A native program dies silently when its reader goes away.
                 if trap.kind() != TrapKind::BrokenPipe {
                     let left = self.timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-                    report(&format!("halite: {}: {trap:#}\n", name()), left);
+                    report(&format!("halite: {}: {:#}\n", name(), trap.without_stderr()), left);
                 }
                 match trap.kind() {
                     TrapKind::Timeout => TIMEOUT_STATUS,
@@ -111,6 +118,20 @@ impl Args {
             Err(error) => return Err(error).with_context(name),
         };
         Ok(status.into())
+    }
+
+    /// Names the files in the guest's private `/tmp` that the user is likely to look for in the real one.
+    fn warn_of_lost_files(&self, program: &Program) {
+        let is_wanted = |path: &PathBuf| {
+            let is_here = std::env::current_dir().is_ok_and(|here| path.parent() == Some(&here));
+            let top = PathBuf::from_iter(path.components().take(3));
+            is_here || self.command[1..].iter().any(|word| word.to_string_lossy().contains(&*top.to_string_lossy()))
+        };
+        if let Some(path) = program.files().into_iter().find(is_wanted) {
+            eprintln!(
+                "halite: warning: {path:?} was only in the guest's memory, and is gone; grant its directory with --dir"
+            );
+        }
     }
 
     fn config(&self) -> Config {

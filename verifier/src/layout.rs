@@ -36,6 +36,8 @@ pub const IMAGE_LIMIT: u32 = 1 << 31;
 pub const MAX_STACK_DISPLACEMENT: u32 = 32 * 1024;
 /// The largest unmasked constant change of `%rsp`, either way.
 pub const MAX_STACK_STEP: u32 = 16 * 1024;
+/// How far below the stack pointer a guest may keep values: the red zone, and what guards spill below that.
+pub const STACK_RESERVE: u32 = 512;
 
 /// At base zero, this turns any word into the address of a bundle in the region.
 pub const ZERO_BASE_MASK: u32 = IMAGE_LIMIT - BUNDLE_SIZE;

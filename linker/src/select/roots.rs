@@ -2,8 +2,8 @@
 
 use crate::options::Options;
 
-/// The runtime calls these in a library module that has the C library.
-const ALLOCATOR: [&str; 2] = ["malloc", "free"];
+/// A host or the runtime calls these in a library module that has the C library.
+const C_FUNCTIONS: [&str; 4] = ["malloc", "free", "fflush", "setenv"];
 /// With this it gives each host thread a guest thread. It is exported whenever it is linked.
 const THREAD_STARTER: &str = "pthread_create";
 /// This takes a function pointer that may be an original address to its code. A library has it if it has such addresses.
@@ -14,7 +14,7 @@ pub fn entry_name(options: &Options) -> &str {
 }
 
 pub fn runtime_exports<'a>(options: &Options, threads: bool) -> impl Iterator<Item = &'a str> {
-    let names = ALLOCATOR.into_iter().chain(threads.then_some(THREAD_STARTER));
+    let names = C_FUNCTIONS.into_iter().chain(threads.then_some(THREAD_STARTER));
     names.filter(|_| options.library && options.start_files)
 }
 

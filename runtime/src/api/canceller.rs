@@ -1,16 +1,17 @@
 //! Stopping instances from any thread.
 
 use crate::core::os::Lock;
-use crate::core::stopping::{Cause, Control};
-use crate::error::TrapKind;
+use crate::error::{Error, Result, TrapKind};
+use crate::services::supervisor::Supervisor;
+use std::ffi::c_int;
 use std::sync::{Arc, Weak};
 
 /// The right to stop a sandbox. It ends when its instance does, since a template gives the sandbox to another.
-pub(crate) struct Lease(Lock<Option<Arc<Control>>>);
+pub(crate) struct Lease(Lock<Option<Arc<Supervisor>>>);
 
 impl Lease {
-    pub fn new(control: &Arc<Control>) -> Arc<Self> {
-        Arc::new(Self(Lock::new(Some(control.clone()))))
+    pub fn new(supervisor: &Arc<Supervisor>) -> Arc<Self> {
+        Arc::new(Self(Lock::new(Some(supervisor.clone()))))
     }
 
     /// Once this returns, no canceller reaches the sandbox.
@@ -19,7 +20,11 @@ impl Lease {
     }
 
     fn cancel(&self) {
-        self.0.lock().iter().for_each(|control| control.stop(Cause::Interrupt(TrapKind::Cancelled)));
+        self.0.lock().iter().for_each(|supervisor| supervisor.interrupt(TrapKind::Cancelled));
+    }
+
+    fn signal(&self, signal: c_int) {
+        self.0.lock().iter().for_each(|supervisor| supervisor.send_from_outside(signal));
     }
 }
 
@@ -50,6 +55,19 @@ impl Canceller {
         let live: Vec<_> = leases.all.iter().filter_map(Weak::upgrade).collect();
         drop(leases);
         live.iter().for_each(|lease| lease.cancel());
+    }
+
+    /// Sends each of the instances a `signal`, as `kill` would send one to a process.
+    ///
+    /// A guest's handler for it runs during its present or next call. If the guest neither handles, ignores nor blocks
+    /// it, the guest stops with a trap of the kind [`TrapKind::Signal`].
+    pub fn signal(&self, signal: c_int) -> Result<()> {
+        if !(1..=64).contains(&signal) {
+            return Err(Error::Usage("a signal is a number from 1 to 64"));
+        }
+        let live: Vec<_> = self.0.lock().all.iter().filter_map(Weak::upgrade).collect();
+        live.iter().for_each(|lease| lease.signal(signal));
+        Ok(())
     }
 
     pub(crate) fn attach(&self, lease: &Arc<Lease>) {

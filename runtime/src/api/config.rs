@@ -4,7 +4,7 @@ use super::cage::MAX_HANDLES;
 use super::canceller::Canceller;
 use super::guest::Guest;
 use super::layout::Layout;
-use super::local::{HostFunction, Setup};
+use super::local::{HostFunction, Setup, Tracer};
 use super::module::{Module, Preference};
 use super::values::{Incoming, Params, Results};
 use crate::core::crossing::Returned;
@@ -12,7 +12,7 @@ use crate::core::os::Fd;
 use crate::core::sandbox::Imports;
 use crate::error::{Error, Result};
 use crate::services::memory::Limits;
-use crate::services::{Grants, Policy};
+use crate::services::{Grants, Policy, ProcessImage, Settings};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -22,8 +22,8 @@ use std::time::Duration;
 
 /// What a guest is granted, and its limits.
 ///
-/// By default it has memory, threads, clocks and randomness, and nothing else: no descriptor,
-/// file or environment.
+/// By default it has memory, threads, clocks, randomness and a private `/tmp` in its memory, and nothing else: no
+/// descriptor, file or environment.
 #[derive(Clone)]
 #[must_use]
 pub struct Config {
@@ -45,6 +45,7 @@ pub struct Config {
     preference: Preference,
     is_dedicated: bool,
     trace: bool,
+    tracer: Option<Tracer>,
 }
 
 impl Default for Config {
@@ -67,6 +68,7 @@ impl Default for Config {
             preference: Preference::default(),
             is_dedicated: false,
             trace: false,
+            tracer: None,
         }
     }
 }
@@ -109,7 +111,10 @@ impl Config {
     }
 
     /// Grants a file, pipe or socket as the guest's descriptor `number`, to read and write as far
-    /// as it was opened for. Every instance shares it.
+    /// as it was opened for.
+    ///
+    /// Each instance of a library has a position of its own in a regular file. All share a stream, and a file that is
+    /// open only for writing or for appending.
     pub fn descriptor(mut self, number: u16, descriptor: impl Into<OwnedFd>) -> Self {
         self.descriptors.insert(number, Arc::new(descriptor.into().into()));
         self
@@ -217,6 +222,12 @@ impl Config {
         self
     }
 
+    /// Like [`Config::trace`], but gives each line to `function` instead. That runs on the thread that made the call.
+    pub fn trace_to(mut self, function: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.tracer = Some(Arc::new(function));
+        self.trace(true)
+    }
+
     /// Resolves the imports of `module`, and opens the grants.
     pub(super) fn set_up(&self, module: &Module) -> Result<Arc<Setup>> {
         if !(64 << 10..=1 << 30).contains(&self.stack_size) {
@@ -227,15 +238,24 @@ impl Config {
         let &Self { timeout, max_memory, max_threads, max_descriptors, stack_size, trace, .. } = self;
         let leaves_reserve = !self.is_dedicated;
         let limits = Limits { charged: max_memory, regions: self.max_mappings, leaves_reserve };
-        let grants = Grants::open(&self.directories, &self.descriptors, self.inherits_stdio, leaves_reserve)?;
+        let (grants, layout) = (Grants::none(leaves_reserve).and(&self.directories)?, Layout::new(module, stack_size)?);
+        // The standard streams are one with the host's own, and so is all that a program gets.
+        let streams = if self.inherits_stdio { grants.standard_streams()? } else { Vec::new() };
+        let streams = streams.into_iter().map(|(number, stream)| (number, (stream, true)));
+        let granted = self.descriptors.iter().map(|(&number, file)| (number, (file.clone(), !module.is_library())));
+        let (stack, handler_entry) = (layout.stack.clone(), module.0.handler_entry);
+        let policy = Policy { max_descriptors, max_memory, max_threads, stack, trace, handler_entry };
+        let settings = Settings::new(&policy, grants, module.0.code.data.end);
         let variable = |(name, value): (&OsString, &OsString)| [&**name, value].join("=".as_ref());
         Ok(Arc::new(Setup {
             module: module.clone(),
-            layout: Layout::new(module, stack_size)?,
+            layout,
             preference: self.preference,
             timeout,
             limits,
-            policy: Arc::new(Policy { grants, max_descriptors, max_memory, max_threads, stack_size, trace }),
+            policy: policy.into(),
+            first_process: ProcessImage::new(settings, streams.chain(granted).collect()),
+            tracer: self.tracer.clone(),
             import_table: Arc::new(Imports::new(imports.iter().map(|import| import.function.clone()).collect())),
             imports,
             arguments: self.arguments.clone(),

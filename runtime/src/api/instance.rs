@@ -17,9 +17,9 @@ const POOL_SIZE: usize = 64;
 
 /// A library whose constructors have run, from which instances are cheap. Clones share everything.
 ///
-/// Each instance starts as a copy of the initialised memory. If the constructors leave something
-/// that memory cannot hold (a thread, an open file, a protected page, or a buffer, handle or
-/// callback made by an import), they run again for each instance and each reset.
+/// Each instance starts as a copy of the initialised one. If the constructors leave something that cannot be copied
+/// (see [`Instance::snapshot`]), or a buffer or callback that an import made, they run again for each instance and
+/// each reset.
 #[derive(Clone)]
 pub struct Template(Arc<Stock>);
 
@@ -67,13 +67,12 @@ fn clear(thread: &mut Owned<Local>) -> Result<()> {
         let memory = thread.host().memory();
         if memory.data.is_sharing() && thread.thread().sandbox.control.is_alone() {
             thread.thread().fail(Error::Poisoned);
+            thread.host().release_shared_mutexes();
             memory.pages().unmap_all().map_err(mapping_failed)?;
         }
     }
     thread.isolate()?;
-    let Local { shared, task, .. } = thread.host();
-    shared.process.supervisor.reset(&task.ward);
-    shared.clear_host_state();
+    thread.host().shared.clear_host_state();
     Ok(())
 }
 
@@ -98,7 +97,10 @@ impl Instance {
         }
         let setup = config.set_up(module)?;
         let mut instance = Self::construct(&setup, None)?;
-        let snapshot = Snapshot::capture(&instance.0)?;
+        let snapshot = match (!instance.shared().has_host_allocations()).then(|| Snapshot::capture(&instance.0, true)) {
+            None | Some(Err(Error::Uncopyable(_))) => None,
+            Some(snapshot) => Some(snapshot?),
+        };
         instance.template = Some(Template(Arc::new(Stock { setup, snapshot, pool: Lock::default() })));
         Ok(instance)
     }
@@ -121,6 +123,17 @@ impl Instance {
         self.template.clone().expect("the constructors have run")
     }
 
+    /// A template whose instances start, and are reset to, where this one is now.
+    ///
+    /// They get copies of its memory, the host's buffers and callbacks, its grants, its files in memory and the files
+    /// that it is reading. It fails with [`Error::Uncopyable`] if there is a second thread, a shared mapping, a timer, a
+    /// lock, a pipe, a host's file that is being written, or a handle or data of the host's.
+    pub fn snapshot(&mut self) -> Result<Template> {
+        self.thread().outcome()?;
+        let (setup, snapshot) = (self.shared().setup.clone(), Some(Snapshot::capture(&self.0, false)?));
+        Ok(Template(Arc::new(Stock { setup, snapshot, pool: Lock::default() })))
+    }
+
     /// Another way into the same sandbox, with a guest thread of its own, for another host thread.
     ///
     /// The instance becomes threaded. A library with a C library must be linked with `-pthread`.
@@ -130,7 +143,7 @@ impl Instance {
         Ok(Self { thread: Some(thread), template: self.template.clone() })
     }
 
-    /// Returns to the state after the constructors, and lifts any poison.
+    /// Returns to the state that its template gives, and lifts any poison.
     ///
     /// The guest's threads end and its descriptors close. Buffers, handles and callbacks become
     /// void. Every other instance that shares the sandbox must have been dropped.
@@ -146,7 +159,6 @@ impl Instance {
             return Ok(());
         }
         thread.host().memory().pages().unmap_all().map_err(mapping_failed)?;
-        thread.host().shared.process.restore(template.0.setup.new_process());
         start::load(thread)?;
         start::construct(thread).inspect_err(|_| thread.thread().fail(Error::Poisoned))
     }

@@ -4,16 +4,18 @@ use super::cage::{Cage, CodeTable};
 use super::canceller::{Canceller, Lease};
 use super::layout::Layout;
 use super::module::{Module, Preference};
+use super::strand::Strand;
 use crate::core::crossing::Registers;
 use crate::core::os::Lock;
 use crate::core::os::fork::Pass;
 use crate::core::sandbox::{Ending, Function, Host, Imports, Owned, Parked, Sandbox, Thread};
 use crate::core::stopping::Control;
-use crate::error::{Error, Fault, Position, Result};
+use crate::error::{Error, Fault, Result};
 use crate::services::memory::census::{self, Need};
 use crate::services::memory::{Limits, PagedMemory, mapping_failed};
 use crate::services::supervisor::Supervisor;
-use crate::services::{self, Call, Policy, Process, ProcessState, Spawn, Task, TaskState, ThreadPermit};
+use crate::services::{self, Call, Embedder, Outcome, Policy, Process, ProcessImage, Task, TaskState, ThreadPermit};
+use corosensei::stack::DefaultStack;
 use std::any::{Any, TypeId};
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -28,6 +30,9 @@ pub(crate) struct HostFunction {
     pub signature: Option<TypeId>,
 }
 
+/// Takes each line of the trace.
+pub(crate) type Tracer = Arc<dyn Fn(&str) + Send + Sync>;
+
 /// A module and a configuration, with the imports and grants resolved.
 pub(crate) struct Setup {
     pub module: Module,
@@ -36,6 +41,9 @@ pub(crate) struct Setup {
     pub timeout: Option<Duration>,
     pub limits: Limits,
     pub policy: Arc<Policy>,
+    /// The process that a guest starts as.
+    pub first_process: ProcessImage,
+    pub tracer: Option<Tracer>,
     pub imports: Box<[HostFunction]>,
     /// The same, as the core calls them.
     pub import_table: Arc<Imports<Local>>,
@@ -44,13 +52,6 @@ pub(crate) struct Setup {
     pub environment: Vec<OsString>,
     pub canceller: Option<Canceller>,
     pub max_handles: usize,
-}
-
-impl Setup {
-    /// The state of a process that has not started.
-    pub fn new_process(&self) -> ProcessState {
-        ProcessState::new(&self.policy, self.module.0.code.data.end)
-    }
 }
 
 /// An instance's callbacks. Their slots follow those of its imports.
@@ -92,13 +93,18 @@ impl Shared {
 
     /// Lets `canceller` stop the sandbox, until its instance is dropped.
     pub fn attach(&self, canceller: &Canceller) {
-        let lease = self.tenancy.lock().lease.get_or_insert_with(|| Lease::new(&self.callbacks.control)).clone();
+        let lease = self.tenancy.lock().lease.get_or_insert_with(|| Lease::new(&self.process.supervisor)).clone();
         canceller.attach(&lease);
     }
 
     /// Whether the host has left anything here that a snapshot cannot hold.
-    pub fn has_host_state(&self) -> bool {
-        self.callbacks.table.lock().is_used() || self.tenancy.lock().data.is_some() || self.cage.has_host_state()
+    pub fn has_host_objects(&self) -> bool {
+        self.tenancy.lock().data.is_some() || self.cage.has_host_objects()
+    }
+
+    /// Whether the host has made buffers or callbacks here.
+    pub fn has_host_allocations(&self) -> bool {
+        self.callbacks.table.lock().is_used() || self.cage.heap_image().is_some()
     }
 
     /// Forgets the host's buffers, handles, callbacks and data, and the threads that it shared the sandbox through.
@@ -117,6 +123,10 @@ pub(crate) struct Local {
     pub shared: Arc<Shared>,
     pub task: Task,
     pub capture: Cell<Capture>,
+    /// The innermost asynchronous call, while it is running the guest.
+    pub strand: Cell<Option<Strand>>,
+    /// The stack of the last asynchronous call, for the next.
+    pub stack: Cell<Option<DefaultStack>>,
 }
 
 /// Whether the next thread that the guest makes is handed to the host instead of being started.
@@ -140,7 +150,7 @@ impl Local {
             setup: setup.clone(),
             cage: Cage::around(memory.clone(), setup.layout.arena.clone(), setup.max_handles)
                 .of_module(setup.module.0.origin),
-            process: Process::new(setup.policy.clone(), memory, supervisor, setup.new_process(), id),
+            process: Process::new(setup.policy.clone(), memory, supervisor, setup.first_process.settings.clone(), id),
             callbacks: Arc::new(Callbacks { table: Lock::new(table), control: sandbox.control.clone() }),
             tenancy: Lock::default(),
         });
@@ -167,7 +177,38 @@ impl Local {
 
     fn new(shared: Arc<Shared>, thread: &Thread, state: TaskState, is_worker: bool) -> Self {
         let ward = shared.process.supervisor.add_thread(thread.status(), is_worker);
-        Self { shared, task: Task::new(ward, state), capture: Cell::default() }
+        Self {
+            shared,
+            task: Task::new(ward, state),
+            capture: Cell::default(),
+            strand: Cell::default(),
+            stack: Cell::default(),
+        }
+    }
+
+    /// Makes the sandbox of its only `thread` this `process`, and the thread this `task`.
+    pub fn restore(&self, thread: &Thread, process: &ProcessImage, task: TaskState) -> Result<()> {
+        self.task.restore(task);
+        // One pass serves all these locks.
+        let _pass = Pass::new();
+        thread.sandbox.last_words.lock().clear();
+        self.shared.process.supervisor.reset(&self.task.ward, &process.actions);
+        process.restore(&self.shared.process)
+    }
+
+    /// Tells other processes that the owner has died of each robust mutex that the thread holds in shared memory.
+    pub fn release_shared_mutexes(&self) {
+        if self.memory().data.is_sharing() {
+            services::abandon_mutexes(self.memory(), &self.task.state());
+        }
+    }
+
+    /// Takes the asynchronous call that is running the guest's `thread`, if that may be suspended here.
+    pub fn take_strand(&self, thread: &Thread) -> Option<Strand> {
+        let mut strand = self.strand.take();
+        let taken = strand.take_if(|strand| strand.depth == thread.depth());
+        self.strand.set(strand);
+        taken
     }
 
     pub fn memory(&self) -> &PagedMemory {
@@ -176,12 +217,13 @@ impl Local {
 
     #[inline(always)]
     fn call<'a>(&'a self, thread: &'a Thread, registers: &'a Registers) -> Call<'a> {
-        Call { thread, registers, process: &self.shared.process, task: &self.task, spawner: self }
+        Call { thread, registers, process: &self.shared.process, task: &self.task, embedder: self }
     }
 }
 
 impl Drop for Local {
     fn drop(&mut self) {
+        self.release_shared_mutexes();
         self.shared.process.supervisor.remove_thread(&self.task.ward);
     }
 }
@@ -189,11 +231,14 @@ impl Drop for Local {
 impl Host for Local {
     #[inline(always)]
     fn syscall(&self, thread: &Thread, registers: &mut Registers) {
-        registers.rax = services::serve(&self.call(thread, registers));
+        match services::serve(&self.call(thread, registers)) {
+            Outcome::Result(result) => registers.rax = result,
+            Outcome::Diverted(next) => *registers = *next,
+        }
     }
 
     fn interrupted(&self, thread: &Thread, registers: &mut Registers, fault: Option<Fault>) {
-        thread.halt_at(Position::new(registers.pc, registers.rsp, registers.rbp), fault);
+        *registers = self.call(thread, registers).interrupted(fault);
     }
 
     #[inline(always)]
@@ -217,7 +262,24 @@ impl Host for Local {
     }
 }
 
-impl Spawn for Local {
+impl Embedder for Local {
+    fn end_slice(&self, thread: &Thread) {
+        let (supervisor, ward) = (&self.shared.process.supervisor, &self.task.ward);
+        let Some(mut strand) = self.take_strand(thread) else {
+            // Another try may find that the synchronous host function has returned.
+            return supervisor.start_slice(ward).unwrap_or_else(|error| thread.fail(error));
+        };
+        thread.as_host(|| {
+            strand.waker.wake_by_ref();
+            strand.suspend(supervisor, ward).unwrap_or_else(|error| thread.fail(error));
+        });
+        self.strand.set(Some(strand));
+    }
+
+    fn trace(&self, thread: &Thread, line: &str) -> bool {
+        self.shared.setup.tracer.as_ref().map(|tracer| thread.as_host(|| tracer(line))).is_some()
+    }
+
     fn spawn(&self, parent: &Thread, parked: Parked, state: TaskState, registers: Registers) -> Result<()> {
         match self.capture.take() {
             Capture::Waiting => {

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod asynchronous;
 mod cage;
 mod canceller;
 mod config;
@@ -13,13 +14,18 @@ mod interface;
 mod layout;
 mod local;
 mod module;
+mod program;
+mod request;
 mod signature;
 mod snapshot;
 mod start;
+mod strand;
 mod values;
 mod wall;
 
+pub use crate::services::Captured;
 pub use crate::services::supervisor::Budget;
+pub use asynchronous::HostFuture;
 pub use cage::{Buffer, Cage, CodePtr, FromCage, Functions, Handle, Handles, IntoCage, Ptr, Raw, Slice, Usage};
 pub use canceller::Canceller;
 pub use config::Config;
@@ -27,6 +33,7 @@ pub use functions::{Callback, Func, FuncCache};
 pub use guest::Guest;
 pub use instance::{Instance, Template};
 pub use module::Module;
-pub use start::run;
+pub use program::{Program, run};
+pub use request::Spent;
 pub use values::{Argument, Incoming, Params, Results, Value};
 pub use wall::{Wall, confine_process};

@@ -28,6 +28,8 @@ pub(crate) struct Loaded {
     pub initial_data: Vec<u8>,
     pub tls: Tls,
     pub entry: Option<u32>,
+    /// Where its signal handlers are entered, if not at their own addresses.
+    pub handler_entry: Option<u32>,
     /// The program headers' address and number.
     pub program_headers: (u32, u16),
     exports: Option<BTreeMap<Box<str>, u32>>,
@@ -89,6 +91,7 @@ impl Module {
             initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
+            handler_entry: None,
             program_headers: (module.program_headers, module.program_header_count),
             exports: module.exports.map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
             imports: module.imports.iter().map(|&name| name.into()).collect(),

@@ -1,4 +1,4 @@
-//! The state of a library after its constructors, to copy into new and used sandboxes.
+//! The state of a library between calls, to copy into new and used sandboxes.
 //!
 //! A reset must be quick and must leave nothing behind. A page fault costs as much as copying
 //! dozens of pages, so the pages that every use touches stay resident and are overwritten. The
@@ -6,12 +6,15 @@
 //!
 //! Invariant: the steps cover every accessible page of the snapshot's regions.
 
-use super::local::Local;
-use crate::core::os::{Errno, Fd, PAGE, READ_WRITE, sealed};
+use super::cage::{CodeTable, HeapImage};
+use super::local::{HostFunction, Local};
+use crate::core::memory::Memory;
+use crate::core::os::{Errno, Fd, NO_ACCESS, PAGE, READ, READ_WRITE, sealed};
 use crate::core::sandbox::{Owned, Parked, Waiting};
-use crate::error::Result;
-use crate::services::memory::{Backing, Kind, PagedMemory, Pages, mapping_failed};
-use crate::services::{ProcessState, TaskState};
+use crate::error::{Error, Result};
+use crate::services::memory::{Kind, PagedMemory, Pages, mapping_failed};
+use crate::services::{ProcessImage, TaskState};
+use rustix::mm::ProtFlags;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -30,6 +33,8 @@ enum Step {
     Zero(Range<u64>),
     /// Has the kernel drop the pages.
     Revert(Range<u64>),
+    /// Opens or closes pages that the guest cannot write, around one of the others.
+    Protect(Range<u64>, ProtFlags),
 }
 
 /// An initialised library.
@@ -39,7 +44,10 @@ pub(super) struct Snapshot {
     steps: Vec<Step>,
     /// It holds the data that is mapped, at the same offsets as the sandbox does.
     file: Option<Fd>,
-    process: ProcessState,
+    process: ProcessImage,
+    /// The host's buffers and callbacks, if it has any.
+    heap: Option<HeapImage>,
+    callbacks: Option<CodeTable<HostFunction>>,
     task: TaskState,
     thread: Parked,
 }
@@ -52,14 +60,22 @@ struct Run {
 }
 
 impl Snapshot {
-    /// Captures the sandbox of `guest`, unless it has state that a snapshot cannot hold.
-    pub fn capture(guest: &Waiting<Local>) -> Result<Option<Self>> {
+    /// Captures the sandbox of `guest`. If it `is_new`, no call has been made.
+    pub fn capture(guest: &Waiting<Local>, is_new: bool) -> Result<Self> {
         let (thread, Local { shared, task, .. }) = (guest.thread(), guest.host());
+        if shared.process.supervisor.thread_count() != 1 {
+            return Err(Error::Uncopyable("it has more than one thread"));
+        } else if thread.memory().data.is_sharing() {
+            return Err(Error::Uncopyable("it has shared a mapping of a file"));
+        } else if shared.has_host_objects() {
+            return Err(Error::Uncopyable("the host has given it handles or data"));
+        }
+        // A thread that has exited may not have let go of the memory yet.
+        thread.sandbox.control.join_workers(false);
+        let (process, heap) = (ProcessImage::of(&shared.process)?, shared.cage.heap_image());
+        let callbacks = Some(shared.callbacks.table.lock().clone()).filter(CodeTable::is_used);
         let regions: Vec<_> = guest.host().memory().pages().within(0..u64::MAX).collect();
-        let is_plain = regions.iter().all(|&(_, kind)| kind.protection == READ_WRITE || kind == Kind::EMPTY);
-        let is_possible = is_plain && !thread.is_threaded() && !shared.has_host_state();
-        let Some(process) = shared.process.capture().filter(|_| is_possible) else { return Ok(None) };
-        let Some(runs) = thread.memory().batch(|| scan(guest, regions))? else { return Ok(None) };
+        let runs = thread.memory().batch(|| scan(guest, regions, is_new, heap.is_some()))?;
 
         let mut islands = choose_islands(&runs);
         let is_in = |islands: &[Range<u64>], run: &Run| islands.iter().any(|island| island.contains(&run.pages.start));
@@ -69,18 +85,18 @@ impl Snapshot {
         islands.retain(|_| file.is_some());
 
         let steps = islands.iter().cloned().map(Step::Revert).collect();
-        let mut snapshot =
-            Self { regions: Vec::new(), steps, file, process, task: task.state(), thread: thread.parked() };
+        let (task, thread) = (task.state(), thread.parked());
+        let mut snapshot = Self { regions: Vec::new(), steps, file, process, heap, callbacks, task, thread };
         let is_data: Vec<_> = runs.iter().map(|run| (!run.data.is_empty()).then_some(run.kind)).collect();
         for (index, run) in runs.into_iter().enumerate() {
-            let backing = if is_in(&islands, &run) { Backing::Snapshot } else { Backing::Zeros };
-            snapshot.add_region(run.pages.clone(), Kind { backing, ..run.kind });
-            if backing == Backing::Zeros && run.kind != Kind::EMPTY {
+            let is_snapshot = is_in(&islands, &run);
+            snapshot.add_region(run.pages.clone(), Kind { is_snapshot, ..run.kind });
+            if !is_snapshot && holds_anything(run.kind) {
                 let is_warm = [index.wrapping_sub(1), index + 1].map(|next| is_data.get(next) == Some(&Some(run.kind)));
                 snapshot.add_steps(run, is_warm);
             }
         }
-        Ok(Some(snapshot))
+        Ok(snapshot)
     }
 
     fn add_region(&mut self, pages: Range<u64>, kind: Kind) {
@@ -91,8 +107,11 @@ impl Snapshot {
     }
 
     /// Plans a run that is not mapped. `is_warm` says whether each end lies next to data.
-    fn add_steps(&mut self, Run { pages, data, .. }: Run, is_warm: [bool; 2]) {
-        if !data.is_empty() {
+    fn add_steps(&mut self, Run { pages, data, kind }: Run, is_warm: [bool; 2]) {
+        if kind.protection != READ_WRITE {
+            let fill = if data.is_empty() { Step::Revert(pages.clone()) } else { Step::Copy(pages.start, data) };
+            self.steps.extend([Step::Protect(pages.clone(), READ_WRITE), fill, Step::Protect(pages, kind.protection)]);
+        } else if !data.is_empty() {
             self.steps.push(Step::Copy(pages.start, data));
         } else if pages.end - pages.start <= MAX_OVERWRITTEN_ZEROS {
             self.steps.push(Step::Zero(pages));
@@ -109,8 +128,10 @@ impl Snapshot {
     pub fn restore(&self, thread: &mut Owned<Local>) -> Result<()> {
         let (memory, top) = (thread.host().memory(), thread.host().shared.setup.layout.top());
         memory.batch(|| self.restore_memory(memory, top))?;
-        thread.host().task.restore(self.task);
-        thread.host().shared.process.restore(self.process.clone());
+        let local = thread.host();
+        local.restore(thread.thread(), &self.process, self.task)?;
+        self.heap.iter().for_each(|heap| local.shared.cage.restore_heap(heap));
+        self.callbacks.iter().for_each(|callbacks| local.shared.callbacks.table.lock().fill_from(callbacks));
         thread.revive(self.thread)
     }
 
@@ -122,6 +143,7 @@ impl Snapshot {
         }
         self.steps.iter().try_for_each(|step| match step {
             Step::Copy(start, data) => memory.write(*start, &data[..]),
+            Step::Protect(range, protection) => memory.data.protect(range.clone(), *protection).map_err(mapping_failed),
             _ if is_fresh => Ok(()),
             Step::Zero(range) => memory.zero(range.clone()),
             Step::Revert(range) => memory.data.discard(range.clone()).map_err(mapping_failed),
@@ -144,8 +166,8 @@ impl Snapshot {
         }
         pages.unmap_all()?;
         for (range, kind) in self.regions.iter().cloned() {
-            match (kind.backing, &self.file) {
-                (Backing::Snapshot, Some(file)) => pages.map_file(range.clone(), kind, file, range.start)?,
+            match &self.file {
+                Some(file) if kind.is_snapshot => pages.map_file(range.clone(), kind, file, range.start)?,
                 _ => pages.map(range, kind)?,
             }
         }
@@ -155,7 +177,7 @@ impl Snapshot {
 
 /// Splits the `regions` into runs of data and of zeros. It gives up if the host cannot hold the data, or if that takes
 /// longer than the timeout and a second.
-fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>) -> Result<Option<Vec<Run>>> {
+fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>, is_new: bool, has_buffers: bool) -> Result<Vec<Run>> {
     let (thread, setup) = (guest.thread(), &guest.host().shared.setup);
     let (layout, module) = (&setup.layout, &setup.module.0);
     let (began, patience) = (Instant::now(), setup.timeout.map(|time| time.max(Duration::from_secs(1))));
@@ -163,21 +185,22 @@ fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>) -> Result<Opti
     let home = u64::from(thread.home.get());
     let dead_stack = if layout.stack.contains(&home) { layout.stack.start..home / PAGE * PAGE } else { 0..0 };
     let untouched_data = match module.entry {
-        None => {
+        None if is_new => {
             (module.code.data.start + module.initial_data.len() as u64).next_multiple_of(PAGE)..module.code.data.end
         }
-        Some(_) => 0..0,
+        _ => 0..0,
     };
     let mut runs: Vec<Run> = Vec::new();
     for (region, kind) in regions {
-        let (mut start, kind) = (region.start, Kind { backing: Backing::Zeros, ..kind });
-        let empty = if kind == Kind::EMPTY { region.clone() } else { 0..0 };
-        let skipped = [dead_stack.clone(), untouched_data.clone(), layout.arena.clone(), empty];
+        let (mut start, kind) = (region.start, Kind { is_snapshot: false, ..kind });
+        let empty = if holds_anything(kind) { 0..0 } else { region.clone() };
+        let skipped =
+            [dead_stack.clone(), untouched_data.clone(), if has_buffers { 0..0 } else { layout.arena.clone() }, empty];
         while start < region.end {
             let mut page = [0; PAGE as usize];
             let skip = skipped.iter().find(|range| range.contains(&start));
             if skip.is_none() {
-                thread.memory().read_into(start, &mut page)?;
+                read_page(thread.memory(), start, kind, &mut page)?;
             }
             let end = skip.map_or(start + PAGE, |range| range.end.min(region.end));
             let data: &[u8] = if page == [0; _] { &[] } else { &page };
@@ -189,13 +212,26 @@ fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>) -> Result<Opti
             let run = runs.last_mut().expect("there is a run to add to");
             if run.data.try_reserve(data.len()).is_err() || patience.is_some_and(|patience| began.elapsed() > patience)
             {
-                return Ok(None);
+                return Err(Error::Uncopyable("its memory is too large to copy within its timeout"));
             }
             run.data.extend_from_slice(data);
             (run.pages.end, start) = (end, end);
         }
     }
-    Ok(Some(runs))
+    Ok(runs)
+}
+
+fn holds_anything(kind: Kind) -> bool {
+    kind.charged || kind.protection != NO_ACCESS
+}
+
+/// Reads the page at `start`, even if the guest has hidden it.
+fn read_page(memory: &Memory, start: u64, kind: Kind, page: &mut [u8]) -> Result<()> {
+    if kind.protection != NO_ACCESS {
+        return memory.read_into(start, page);
+    }
+    let protect = |protection| memory.data.protect(start..start + PAGE, protection).map_err(mapping_failed);
+    protect(READ).and_then(|()| memory.read_into(start, page)).and(protect(NO_ACCESS))
 }
 
 /// The ranges to map instead of copying. Each is an *island*: runs of data, with the shorter gaps between them.

@@ -1,10 +1,8 @@
-//! Starting a guest: a program, a library's constructors, or one more thread for the host.
+//! Starting a guest: a library's constructors, or one more thread for the host.
 
-use super::config::Config;
 use super::first_stack;
 use super::guest::Guest;
 use super::local::{Capture, Local, Setup};
-use super::module::Module;
 use super::values::Argument;
 use crate::core::os::{PAGE, READ_WRITE};
 use crate::core::sandbox::{Ending, Owned, Parked};
@@ -15,34 +13,11 @@ use crate::services::memory::{Kind, mapping_failed};
 /// Room above the thread pointer for the words that compilers expect there.
 const CONTROL_BLOCK: u64 = 64;
 
-/// Runs a program on this thread, and returns its exit status.
-///
-/// A trap, timeout or cancellation ends all its threads and is returned as [`Error::Trap`].
-pub fn run(module: &Module, config: &Config) -> Result<i32> {
-    if module.is_library() {
-        return Err(Error::NotAProgram);
-    }
-    // No other process or program has the id of this thread while it runs.
-    let (setup, id) = (config.set_up(module)?, rustix::thread::gettid().as_raw_pid() as u32);
-    let mut first = Local::first_thread(&setup, Some(id))?;
-    setup.canceller.iter().for_each(|canceller| first.host().shared.attach(canceller));
-    setup.layout.load(first.host().memory(), module)?;
-    let registers = first_stack::build(first.thread().memory(), &setup)?;
-    first.thread().home.set(registers.rsp as u32);
-    // A first thread that exits alone leaves the others to finish.
-    let ending = first.run(registers, Ending::AwaitsExit, |thread| thread.sandbox.control.join_workers(false))?;
-    match (first.thread().outcome(), ending) {
-        (Err(Error::Exit(status)), _) | (Ok(()), Ending::Exited(status)) => Ok(status),
-        (Err(error), _) => Err(error),
-        (Ok(()), _) => unreachable!("a program ends by exiting or being stopped"),
-    }
-}
-
 /// Loads a library into the empty sandbox of its `first` thread, which gets ready to run its constructors.
 pub(super) fn load(first: &mut Owned<Local>) -> Result<()> {
-    let Setup { module, layout, .. } = &*first.host().shared.setup;
+    let Setup { module, layout, first_process, .. } = &*first.host().shared.setup;
+    first.host().restore(first.thread(), first_process, TaskState::new())?;
     layout.load(first.host().memory(), module)?;
-    first.host().task.restore(TaskState::new());
     let parked = if module.0.entry.is_none() { bare_thread(first.host(), layout.stack.end)? } else { Parked::NEW };
     first.revive(parked)
 }

@@ -6,7 +6,7 @@
 use super::config::Config;
 use crate::core::os::{Errno, install_filter};
 use crate::error::{Error, Result};
-use crate::services::DEVICES;
+use crate::services::{DEVICES, host_umask};
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset};
 use landlock::{RulesetAttr, RulesetCreatedAttr, RulesetStatus};
 use libc::*;
@@ -20,7 +20,8 @@ use std::io;
 const CALLS: &[c_long] = &[
     SYS_read, SYS_write, SYS_pread64, SYS_pwrite64, SYS_readv, SYS_writev, SYS_preadv, SYS_pwritev, SYS_lseek,
     SYS_getdents64, SYS_ftruncate, SYS_fallocate, SYS_fadvise64, SYS_fsync, SYS_fdatasync, SYS_flock, SYS_close,
-    SYS_pipe2, SYS_eventfd2, SYS_ppoll, SYS_memfd_create,
+    SYS_pipe2, SYS_eventfd2, SYS_ppoll, SYS_memfd_create, SYS_recvfrom, SYS_shutdown,
+    SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_timerfd_create, SYS_timerfd_settime, SYS_timerfd_gettime,
 
     SYS_openat, SYS_openat2, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_faccessat2, SYS_readlink,
     SYS_readlinkat, SYS_getcwd,
@@ -30,16 +31,18 @@ const CALLS: &[c_long] = &[
     SYS_clock_gettime, SYS_clock_getres, SYS_clock_nanosleep, SYS_times, SYS_getrusage,
 
     SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_sched_yield, SYS_sched_getaffinity, SYS_getcpu, SYS_exit,
-    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigtimedwait, SYS_sigaltstack,
-    SYS_restart_syscall, SYS_pause,
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigtimedwait, SYS_sigaltstack,
+    SYS_restart_syscall,
 
-    SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getrandom, SYS_exit_group,
+    SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getgroups, SYS_getrandom,
+    SYS_exit_group,
 ];
 
 /// The calls that only a writable directory needs. Landlock does not cover all of them.
 #[rustfmt::skip]
 const CALLS_THAT_CHANGE: &[c_long] = &[
     SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_fchmodat, SYS_fchmod, SYS_utimensat,
+    SYS_mknodat,
 ];
 
 /// Which parts of the wall this kernel has.
@@ -56,6 +59,8 @@ pub struct Wall {
 /// for `config`. That cannot be undone, so load the module first. Other threads stay outside the
 /// wall, within reach of code that escapes, so the process should have none.
 pub fn confine_process(config: &Config) -> Result<Wall> {
+    // Inside the wall, only what is read now is known.
+    host_umask(true);
     // Both walls require this.
     rustix::thread::set_no_new_privs(true).map_err(Error::system("give up privileges"))?;
     let landlock = restrict_files(config).map_err(Error::system("set up Landlock"))?;
@@ -100,7 +105,7 @@ fn filter(config: &Config) -> Result<BpfProgram, BackendError> {
 
     // The calls that depend on one argument, with the test that it must pass against some value.
     let (process, thread) = ([std::process::id() as c_int], SeccompCmpOp::MaskedEq(CLONE_THREAD as u64));
-    let requests = [TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO].map(|request| request as c_int);
+    let requests = [TCGETS, TIOCGWINSZ, FIONREAD].map(|request| request as c_int);
     let operations = [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_ADD_SEALS, F_GET_SEALS];
     let operations = [&operations[..], &[F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW]].concat();
     for (call, argument, test, values) in [
@@ -111,6 +116,9 @@ fn filter(config: &Config) -> Result<BpfProgram, BackendError> {
         (SYS_sched_setaffinity, 0, SeccompCmpOp::Eq, &[0]),
         (SYS_sched_getscheduler, 0, SeccompCmpOp::Eq, &[0]),
         (SYS_sched_setscheduler, 0, SeccompCmpOp::Eq, &[0]),
+        (SYS_socketpair, 0, SeccompCmpOp::Eq, &[AF_UNIX]),
+        // The length of an address, which could otherwise name a socket outside.
+        (SYS_sendto, 5, SeccompCmpOp::Eq, &[0]),
         (SYS_prctl, 0, SeccompCmpOp::Eq, &[PR_SET_NAME, PR_SET_VMA]),
         (SYS_ioctl, 1, SeccompCmpOp::Eq, &requests),
         (SYS_fcntl, 1, SeccompCmpOp::Eq, &operations),

@@ -27,6 +27,8 @@ pub(crate) struct Fault {
     pub code: c_int,
     /// The address less the base.
     pub address: u64,
+    /// The processor's error code and vector.
+    pub cause: [u64; 2],
 }
 
 impl Fault {

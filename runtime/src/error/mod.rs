@@ -70,6 +70,18 @@ pub enum Error {
         reason: io::Error,
     },
 
+    /// A file cannot be put in a guest's memory, or taken from there.
+    #[error("cannot use {path:?} as a file in memory: {reason}")]
+    MemoryFile {
+        /// The path as it was given.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: io::Error,
+    },
+    /// An instance has state that a template cannot copy.
+    #[error("the instance cannot become a template: {0}")]
+    Uncopyable(&'static str),
+
     /// A range is outside the cage, unmapped or protected.
     #[error("{size} bytes at offset {offset:#x} are not accessible in the cage")]
     Access {

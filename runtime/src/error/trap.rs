@@ -144,6 +144,7 @@ pub(crate) trait Explain: Send + Sync {
 #[derive(Clone)]
 pub struct Trap(Arc<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: TrapKind,
     accessed: Option<u32>,
@@ -197,6 +198,12 @@ impl Trap {
         &self.0.stderr
     }
 
+    /// The same without [`Trap::stderr`], for a host that has shown that already.
+    #[must_use]
+    pub fn without_stderr(&self) -> Self {
+        Self(Arc::new(Details { stderr: Vec::new(), ..Details::clone(&self.0) }))
+    }
+
     /// The guest's frames, innermost first, with inlined calls as frames of their own.
     pub fn backtrace(&self) -> Vec<Frame> {
         let bare = |&address| Frame { address, function: None, file: None, line: None };
@@ -207,7 +214,8 @@ impl Trap {
     }
 }
 
-/// One line. The alternate form, `{:#}`, adds the backtrace.
+/// One line, which after an abort ends with the guest's last. The alternate form, `{:#}`, adds the end of its standard
+/// error and the backtrace.
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "trap: {}", self.kind())?;
@@ -223,13 +231,23 @@ impl fmt::Display for Trap {
         if let Some(function) = self.function() {
             write!(f, " in {function}")?;
         }
+        let mut words = String::from_utf8_lossy(self.stderr()).lines().map(printable).collect::<Vec<_>>();
         if f.alternate() {
+            words.drain(..).try_for_each(|line| write!(f, "\nstderr: {line}"))?;
             for (number, frame) in self.backtrace().iter().enumerate() {
                 write!(f, "\n{number:4}: {frame}")?;
             }
         }
-        Ok(())
+        match words.iter().rfind(|line| !line.is_empty()).filter(|_| self.kind() == TrapKind::Abort) {
+            Some(line) => write!(f, ": {line}"),
+            None => Ok(()),
+        }
     }
+}
+
+/// A guest's `text`, with its control characters escaped.
+fn printable(text: &str) -> String {
+    text.chars().map(|each| if each.is_control() { each.escape_debug().to_string() } else { each.into() }).collect()
 }
 
 impl fmt::Debug for Trap {

@@ -1,14 +1,15 @@
 //! A system call in progress, and how it fails.
 
 use super::memory::PagedMemory;
-use super::state::{Policy, Process, Task, TaskState};
-use crate::core::crossing::Registers;
+use super::state::{Grants, Policy, Process, Task, TaskState};
+use crate::core::crossing::{Attention, Registers};
 use crate::core::memory::Query;
 use crate::core::os::Errno;
 use crate::core::sandbox::{Parked, Thread};
 use crate::core::signals::absorb_write_signal;
-use crate::error::{Error, Result, TrapKind};
+use crate::error::{Error, Result};
 use std::ffi::c_int;
+use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// An error for the guest, with the reason if it is the runtime's own decision.
@@ -51,9 +52,14 @@ pub(super) fn fail<T>(errno: c_int) -> Reply<T> {
     Err(Failure { errno, reason: None })
 }
 
-/// Starts a thread that the guest has asked for. The API does that, since the thread may call host functions.
-pub(crate) trait Spawn {
+/// What the API does for the services, since it may involve the host's own code.
+pub(crate) trait Embedder {
+    /// Starts a thread that the guest has asked for.
     fn spawn(&self, parent: &Thread, parked: Parked, state: TaskState, registers: Registers) -> Result<()>;
+    /// Lets other work have the host's thread, now that the time slice of an asynchronous call is over.
+    fn end_slice(&self, thread: &Thread);
+    /// Gives the host a line of the trace. Returns false if it is for standard error instead.
+    fn trace(&self, thread: &Thread, line: &str) -> bool;
 }
 
 /// A system call in progress.
@@ -62,7 +68,7 @@ pub(crate) struct Call<'a> {
     pub registers: &'a Registers,
     pub process: &'a Process,
     pub task: &'a Task,
-    pub spawner: &'a dyn Spawn,
+    pub embedder: &'a dyn Embedder,
 }
 
 impl Call<'_> {
@@ -74,6 +80,42 @@ impl Call<'_> {
     #[inline(always)]
     pub(super) fn policy(&self) -> &Policy {
         &self.process.policy
+    }
+
+    pub(super) fn grants(&self) -> Arc<Grants> {
+        self.process.mutable.lock().settings.grants.clone()
+    }
+
+    /// Whether the thread must break off, because the sandbox has stopped or it has taken a signal.
+    ///
+    /// This answers an alert, and may let other work have the host's thread. So no lock may be held.
+    #[inline(always)]
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.thread.status().has(Attention::STOPPED | Attention::ALERTED) && self.answer_alert()
+    }
+
+    #[cold]
+    fn answer_alert(&self) -> bool {
+        let Task { ward, taken, .. } = self.task;
+        if taken.get().is_none() && !self.thread.is_stopped() {
+            taken.set(self.process.supervisor.take_signal(ward));
+            match taken.get() {
+                // There may be more.
+                Some(_) => self.thread.status().raise(Attention::ALERTED),
+                None if ward.is_slice_over() => self.embedder.end_slice(self.thread),
+                None => {}
+            }
+        }
+        taken.get().is_some() || self.thread.is_stopped()
+    }
+
+    /// Like [`Self::kernel`], for a call that only waits, and must not begin to if a signal has come.
+    pub(super) fn wait<T>(&self, mut call: impl FnMut() -> Result<T, Errno>) -> Reply<T> {
+        self.kernel(|| self.unless_alerted(&mut call))
+    }
+
+    pub(super) fn unless_alerted<T>(&self, call: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+        if self.thread.status().has(Attention::ALERTED) { Err(Errno::INTR) } else { call() }
     }
 
     pub(super) fn load<T: FromBytes>(&self, pointer: u64) -> Reply<T> {
@@ -94,7 +136,7 @@ impl Call<'_> {
         if pointer == 0 { Ok(0) } else { self.store(pointer, value) }
     }
 
-    /// Asks the kernel, again if it is interrupted, unless the sandbox has stopped.
+    /// Asks the kernel, again if it is interrupted, unless the guest is to notice that.
     #[inline(always)]
     pub(super) fn kernel<T>(&self, call: impl FnMut() -> Result<T, Errno>) -> Reply<T> {
         Ok(self.retry(call)?)
@@ -105,7 +147,7 @@ impl Call<'_> {
     pub(super) fn retry<T>(&self, mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
         loop {
             match call() {
-                Err(Errno::INTR) if !self.thread.is_stopped() => {}
+                Err(Errno::INTR) if !self.is_interrupted() => {}
                 Err(errno @ (Errno::PIPE | Errno::FBIG)) => {
                     absorb_write_signal();
                     return Err(errno);
@@ -127,25 +169,18 @@ impl Call<'_> {
         self.kernel(|| self.memory().query(query, pointer))
     }
 
-    /// Does long work in pieces, so that a timeout can end it. `step` gets how much is done and how much to do, and says
-    /// how much it did. Less than that ends the work, and so does a failure once something is done.
+    /// Repeats `step`, which gets how many bytes are done and says how many more it did, until there are `size`. It ends
+    /// early if a step does none, if the thread is interrupted, and on a failure once something is done.
     #[inline(always)]
-    pub(super) fn in_pieces(&self, size: u64, mut step: impl FnMut(u64, u64) -> Reply) -> Reply {
+    pub(super) fn until_done(&self, size: u64, mut step: impl FnMut(u64) -> Reply) -> Reply {
         let mut done = 0;
         loop {
-            let piece = (size - done).min(PIECE);
-            let count = step(done, piece).or_else(|failure| if done == 0 { Err(failure) } else { Ok(0) })?;
+            let count = step(done).or_else(|failure| if done == 0 { Err(failure) } else { Ok(0) })?;
             done += count;
-            if count < piece || done == size || self.thread.is_stopped() {
+            if count == 0 || done >= size || self.is_interrupted() {
                 return Ok(done);
             }
         }
-    }
-
-    /// Stops the sandbox with a trap at this call.
-    pub(super) fn trap(&self, kind: TrapKind) -> Reply {
-        self.thread.trap(kind, self.registers.caller());
-        Ok(0)
     }
 }
 

@@ -19,15 +19,29 @@ mod state;
 pub(crate) mod supervisor;
 mod trace;
 
-pub(crate) use call::{Call, Spawn};
-pub(crate) use state::{DEVICES, Grants, Policy, Process, ProcessState, Task, TaskState, ThreadPermit};
+pub(crate) use call::{Call, Embedder};
+pub(crate) use linux::abandon_mutexes;
+pub use state::Captured;
+pub(crate) use state::{DEVICES, Grants, Policy, Process, ProcessImage, Settings, host_umask};
+pub(crate) use state::{Task, TaskState, ThreadPermit};
 
-/// Serves the system call, and returns its result.
+use crate::core::crossing::Registers;
+
+/// How a guest goes on after a system call.
+pub(crate) enum Outcome {
+    /// It returns with this result.
+    Result(u64),
+    /// It enters or leaves a signal handler, with these registers.
+    Diverted(Box<Registers>),
+}
+
+/// Serves the system call.
 #[inline(always)]
-pub(crate) fn serve(call: &Call) -> u64 {
+pub(crate) fn serve(call: &Call) -> Outcome {
     #[cfg(feature = "nacl")]
     if call.thread.target() != halite_verifier::Target::X86_64 {
-        return nacl::serve(call);
+        return Outcome::Result(nacl::serve(call));
     }
-    linux::serve(call)
+    let result = linux::serve(call);
+    call.finish(result).map_or(Outcome::Result(result), Outcome::Diverted)
 }

@@ -1,4 +1,4 @@
-//! One line on standard error for each system call.
+//! One line for each system call.
 
 use super::call::{Call, Failure, Reply};
 use std::io;
@@ -15,7 +15,7 @@ impl Call<'_> {
     #[cold]
     pub(super) fn trace(&self, call: &str, reply: Reply) {
         let result = match (reply, call.split('(').next().unwrap_or_default()) {
-            (_, "exit" | "exit_group" | "thread_exit") => "?".into(),
+            (_, "exit" | "exit_group" | "rt_sigreturn" | "thread_exit") => "?".into(),
             (Ok(value), "brk" | "mmap" | "mremap") => format!("{value:#x}"),
             (Ok(value), _) => value.to_string(),
             (Err(Failure { errno, reason }), _) => {
@@ -25,6 +25,9 @@ impl Call<'_> {
             }
         };
         let line = format!("[{}] {call} = {result}\n", self.task.state().id);
+        if self.embedder.trace(self.thread, line.trim_end()) {
+            return;
+        }
         // The standard library would wait for a full pipe even after a timeout, and under a lock.
         let mut rest = line.as_bytes();
         while let Ok(count @ 1..) = self.kernel(|| rustix::io::write(io::stderr(), rest))

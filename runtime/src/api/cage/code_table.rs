@@ -11,6 +11,7 @@ use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Numbered entries. A freed index is reused as late as possible, so that a stale one stays dead.
+#[derive(Clone)]
 pub(crate) struct CodeTable<T> {
     entries: Vec<Option<T>>,
     freed: VecDeque<u32>,
@@ -34,6 +35,11 @@ impl<T: Clone> CodeTable<T> {
         self.freed.clear();
         self.epoch += 1;
         std::mem::take(&mut self.entries)
+    }
+
+    /// Makes an empty table hold what `other` does.
+    pub fn fill_from(&mut self, other: &Self) {
+        (self.entries, self.freed) = (other.entries.clone(), other.freed.clone());
     }
 
     /// Stores a clone, so that the caller drops a refused entry after releasing its lock.

@@ -31,6 +31,10 @@ pub(super) struct Heap {
     pub origins: Origins,
 }
 
+/// Which of a heap is in use, for a snapshot.
+#[derive(Clone)]
+pub(crate) struct HeapImage(BTreeMap<u64, u64>, BTreeSet<(u64, u64)>, Vec<Range<u64>>, u64);
+
 impl Heap {
     pub fn new(arena: Range<u64>) -> Self {
         let (free, by_size, to_unmap) = Default::default();
@@ -46,6 +50,18 @@ impl Heap {
     pub fn clear(&mut self) {
         (self.free, self.by_size, self.to_unmap, self.allocated, self.arena.1) = Default::default();
         self.origins.renew();
+    }
+
+    /// Its blocks, if anything has been allocated.
+    pub fn image(&self) -> Option<HeapImage> {
+        self.is_used()
+            .then(|| HeapImage(self.free.clone(), self.by_size.clone(), self.to_unmap.clone(), self.allocated))
+    }
+
+    /// Gives a heap that is clear the blocks of `image`, which nothing then frees.
+    pub fn restore(&mut self, image: &HeapImage) {
+        HeapImage(self.free, self.by_size, self.to_unmap, self.allocated) = image.clone();
+        self.arena.1 = true;
     }
 
     /// Allocates `size` bytes, aligned to at most a page. A block of [`CHUNK`] or more is zeroed.

@@ -2,7 +2,7 @@
 
 use super::code_table::Functions;
 use super::handles::{Handles, MAX_HANDLES};
-use super::heap::{Buffer, CHUNK, Heap};
+use super::heap::{Buffer, CHUNK, Heap, HeapImage};
 use super::origin::{Near, Origin};
 use super::pointer::{Ptr, Slice};
 use super::stored::{FromCage, IntoCage};
@@ -232,9 +232,18 @@ impl Cage {
         self.origins.own()
     }
 
-    /// Whether the host has buffers, handles or functions here, which a snapshot cannot hold.
-    pub(crate) fn has_host_state(&self) -> bool {
-        self.heap.lock().is_used() || self.handles.count() + self.functions.count() != 0
+    /// Whether the host has handles or functions here, which a snapshot cannot hold.
+    pub(crate) fn has_host_objects(&self) -> bool {
+        self.handles.count() + self.functions.count() != 0
+    }
+
+    /// Where the host's buffers are, if it has made any.
+    pub(crate) fn heap_image(&self) -> Option<HeapImage> {
+        self.heap.lock().image()
+    }
+
+    pub(crate) fn restore_heap(&self, image: &HeapImage) {
+        self.heap.lock().restore(image);
     }
 
     /// Forgets all buffers, handles and functions.

@@ -13,6 +13,7 @@ pub use code_table::{CodePtr, Functions};
 pub(crate) use handles::MAX_HANDLES;
 pub use handles::{Handle, Handles};
 pub use heap::Buffer;
+pub(super) use heap::HeapImage;
 pub use memory::{Cage, Usage};
 pub(crate) use origin::Origin;
 pub(crate) use pointer::plain_value;

@@ -175,10 +175,12 @@ pub(crate) enum Next {
     JumpInteger,
     /// Like [`Next::Return`], where every other result register is zero.
     ReturnInteger,
-    /// Return with a jump.
-    Jump,
     /// Return with `ret`, which is safe only in an instance with one thread.
     Return,
+    /// Return with a jump.
+    Jump,
+    /// Be served as if interrupted just after the return.
+    Interrupt,
     /// End the activation.
     Leave,
     /// Switch the floating-point state as after a host function, and continue from the thread's saved registers.

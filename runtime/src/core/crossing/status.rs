@@ -30,6 +30,8 @@ impl Attention {
     pub const ALERTED: u16 = 256;
     /// The thread has made the `exit` system call.
     pub const EXITED: u16 = 512;
+    /// Its asynchronous call is suspended. That stays so if the future is forgotten.
+    pub const SUSPENDED: u16 = 1024;
     /// Every bit.
     pub const ANY: u16 = !0;
 }

@@ -310,6 +310,7 @@ halite_function halite_host_call
     cmp ${JUMP}, %edx
     mov {CALL_RESULTS} + 8(%rsp), %rdx
     je .Ljump
+    ja 9f
 .Lreturn:
     .cfi_remember_state
     mov {CALL_RSP}(%rsp), %rsp
@@ -331,6 +332,8 @@ halite_guest_push:
     jmp .Lfound
 8:  call *{DISPATCH}(%r11)
     jmp 2b
+9:  add ${CALL_SIZE}, %rsp
+    jmp halite_interruption
 6:  lea {CALL_SIZE}(%rsp), %rsp
     .cfi_remember_state
     halite_frame_at 0

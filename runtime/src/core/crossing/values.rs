@@ -76,9 +76,9 @@ impl Cdecl {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct FloatControls {
-    // Host code loads both, so no reserved bit of MXCSR may get here.
+    // Host code loads this, so no reserved bit may get here.
     pub(super) mxcsr: u32,
-    pub(super) x87: u16,
+    pub x87: u16,
 }
 
 impl FloatControls {

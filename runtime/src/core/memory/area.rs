@@ -109,13 +109,22 @@ impl Area {
     /// The kernel moves only within one of its mappings, and only it knows where those end. If it refuses, nothing has
     /// changed, and this returns false. After an error the content is lost.
     pub fn move_pages(&self, from: Range<u64>, to: u64) -> Result<bool, Errno> {
-        let (source, size) = self.check(&from, NO_ACCESS)?;
-        let (target, _) = self.check(&(to..to.wrapping_add(size as u64)), NO_ACCESS)?;
-        // With these flags the kernel reads a fifth argument too, which `rustix` would not pass.
-        let keep_source = (MremapFlags::MAYMOVE | MremapFlags::DONTUNMAP).bits().into();
-        // SAFETY: the pages are ours, and nothing else knows where the kernel stages them.
+        let size = self.check(&from, NO_ACCESS)?.1 as u64;
+        self.remap(from.start, size, to..to.wrapping_add(size), MremapFlags::DONTUNMAP)
+    }
+
+    /// Maps the shared file that is at the offset `from` at `to` as well. Returns false if the kernel refuses.
+    pub fn duplicate(&self, from: u64, to: Range<u64>) -> Result<bool, Errno> {
+        self.check(&(from..from.wrapping_add(PAGE)), NO_ACCESS)
+            .and_then(|_| self.remap(from, 0, to, MremapFlags::empty()))
+    }
+
+    fn remap(&self, from: u64, old_size: u64, to: Range<u64>, flags: MremapFlags) -> Result<bool, Errno> {
+        let ((target, size), flags) = (self.check(&to, NO_ACCESS)?, (flags | MremapFlags::MAYMOVE).bits().into());
+        // SAFETY: the source is ours and stays mapped, and nothing else knows where the kernel stages the pages. It may
+        // read a fifth argument too, which `rustix` would not pass.
         unsafe {
-            let staged = syscall(libc::SYS_mremap, [source as u64, size as u64, size as u64, keep_source, 0]);
+            let staged = syscall(libc::SYS_mremap, [self.base + from, old_size, size as u64, flags, 0]);
             staged.map_or(Ok(false), |staged| move_in(staged as _, target, size).map(|()| true))
         }
     }

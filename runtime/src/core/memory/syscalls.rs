@@ -102,29 +102,23 @@ impl Memory {
         unsafe { syscall(call, arguments) }
     }
 
-    /// `futex` on the word at `offset`. The rest are the call's last four arguments, with offsets for pointers.
-    ///
-    /// Operations that would have the kernel follow a thread id are refused.
+    /// `futex` on the word at `offset`. A wait may have a `deadline`. The rest are the call's last four arguments, with an
+    /// offset for the other word. Operations that would have the kernel follow a thread id are refused.
     #[inline(always)]
-    pub fn futex(&self, offset: u64, operation: c_int, [value, extra, other, mask]: [u64; 4]) -> Result<u64, Errno> {
+    pub fn futex(
+        &self,
+        offset: u64,
+        operation: c_int,
+        deadline: Option<[i64; 2]>,
+        rest: [u64; 4],
+    ) -> Result<u64, Errno> {
         let (extra, other) = match operation & FUTEX_CMD_MASK {
-            FUTEX_WAIT | FUTEX_WAIT_BITSET if extra == 0 => (0, 0),
-            FUTEX_WAIT | FUTEX_WAIT_BITSET => (self.buffer(extra, size_of::<timespec>() as u64)?, 0),
-            FUTEX_WAKE | FUTEX_WAKE_BITSET => (0, 0),
-            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP => (extra, self.buffer(other, 4)?),
+            FUTEX_WAIT_BITSET | FUTEX_WAKE | FUTEX_WAKE_BITSET => (deadline.as_ref().map_or(0, address_of), 0),
+            FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP => (rest[1], self.buffer(rest[2], 4)?),
             _ => return Err(Errno::NOSYS),
         };
-        // SAFETY: each pointer is bounded. For the operations that wake, `extra` is a count.
-        unsafe { syscall(SYS_futex, [self.buffer(offset, 4)?, operation as u64, value, extra, other, mask]) }
-    }
-
-    /// Waits while the word at `offset` holds `value`, until a `deadline` on the real-time clock.
-    #[cfg(feature = "nacl")]
-    pub fn wait_until(&self, offset: u64, value: u32, deadline: Option<[i64; 2]>) -> Result<u64, Errno> {
-        const WAIT: u64 = (FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME | FUTEX_PRIVATE_FLAG) as u64;
-        let time = deadline.as_ref().map_or(0, address_of);
-        // SAFETY: the word is bounded, and the deadline is a copy.
-        unsafe { syscall(SYS_futex, [self.buffer(offset, 4)?, WAIT, value.into(), time, 0, u32::MAX.into()]) }
+        // SAFETY: each word is bounded, and the deadline is a copy. Beside another word, `extra` is a count.
+        unsafe { syscall(SYS_futex, [self.buffer(offset, 4)?, operation as u64, rest[0], extra, other, rest[3]]) }
     }
 
     /// `msync`.
@@ -135,7 +129,7 @@ impl Memory {
 }
 
 /// `struct flock`.
-#[derive(Default, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct RangeLock {
     pub kind: i16,

@@ -2,6 +2,7 @@
 
 pub(crate) mod copy;
 mod fd;
+pub(crate) mod fiber;
 pub(crate) mod fork;
 pub(crate) mod machine;
 pub(crate) mod sealed;

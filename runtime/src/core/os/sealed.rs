@@ -31,18 +31,19 @@ impl Sealed {
     pub fn read(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>, Errno> {
         match self {
             Self::Memory(bytes) => Ok(bytes[range].into()),
-            Self::File(file) => {
-                let (mut bytes, mut done) = (vec![0; range.len()], 0);
-                while done < bytes.len() {
-                    match retry_on_intr(|| rustix::io::pread(file, &mut bytes[done..], (range.start + done) as u64))? {
-                        0 => return Err(Errno::IO),
-                        count => done += count,
-                    }
-                }
-                Ok(bytes.into())
-            }
+            Self::File(file) => read(file, range).map(Cow::Owned),
         }
     }
+}
+
+/// The bytes in `range` of a file.
+pub(crate) fn read(file: &Fd, range: Range<usize>) -> Result<Vec<u8>, Errno> {
+    let (mut bytes, mut done) = (vec![0; range.len()], 0);
+    while done < bytes.len() {
+        let count = retry_on_intr(|| rustix::io::pread(file, &mut bytes[done..], (range.start + done) as u64))?;
+        done += Some(count).filter(|&count| count != 0).ok_or(Errno::IO)?;
+    }
+    Ok(bytes)
 }
 
 /// A sealed in-memory file with each of `parts` at its offset, in order. There is none if it would take a descriptor that

@@ -166,6 +166,10 @@ fn go_on<H: Host>(hosted: &Hosted<H>, call: &mut HostCall, returned: &Returned) 
     } else if status.has(Attention::UNWOUND) {
         status.lower(Attention::UNWOUND);
         Next::Resume
+    } else if status.has(Attention::ALERTED) && thread.target() == Target::X86_64 {
+        let pc = call.return_address & !u64::from(BUNDLE_SIZE - 1);
+        thread.context.interruption.set(Some((Position::new(pc, call.rsp, call.rbp), None)));
+        Next::Interrupt
     } else if thread.is_threaded() || thread.calls_by_jump {
         Next::Jump
     } else {

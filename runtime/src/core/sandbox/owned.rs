@@ -18,9 +18,6 @@ use std::sync::Arc;
 /// A guest thread that is not running. It dereferences to [`Waiting`].
 pub(crate) struct Owned<H: Host>(Pause<H>);
 
-// SAFETY: a thread that is not running has no tie to any host thread, and all that it shares with others is `Sync`.
-unsafe impl<H: Host> Send for Owned<H> {}
-
 impl<H: Host> Owned<H> {
     /// The first thread of a new `sandbox`.
     pub fn first(sandbox: Sandbox, imports: Arc<Imports<H>>, host: impl FnOnce(&Thread) -> H) -> Self {
@@ -145,6 +142,9 @@ impl<H: Host> Owned<H> {
         }
         thread.unpark(parked)?;
         thread.ending.set(Ending::Never);
+        // A call that was forgotten may have been nested.
+        thread.depth.set(0);
+        thread.context.outer_start.set(u64::MAX);
         thread.position.set(None);
         thread.has_reported.set(false);
         thread.generation.set(fork::generation());

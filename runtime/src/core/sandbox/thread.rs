@@ -85,7 +85,7 @@ impl Thread {
 
     #[inline(always)]
     pub fn is_stopped(&self) -> bool {
-        self.context.status.has(Attention::STOPPED)
+        self.context.status.has(Attention::STOPPED | Attention::SUSPENDED)
     }
 
     #[inline(always)]

@@ -13,6 +13,9 @@ pub(super) struct Pause<H> {
     pub outer: Option<Outer>,
 }
 
+// SAFETY: a thread that is not running has no tie to any host thread, and all that it shares with others is `Sync`.
+unsafe impl<H: Host> Send for Pause<H> {}
+
 /// A guest thread that is waiting for the host: between calls, or in a call to a host function.
 ///
 /// Running the guest takes `&mut Waiting`, so nothing can borrow its memory meanwhile. That is what makes returns by
@@ -55,6 +58,11 @@ impl<H: Host> Waiting<H> {
     #[inline(always)]
     pub fn thread(&self) -> &Thread {
         &self.hosted().thread
+    }
+
+    /// Whether it is waiting in a call to a host function.
+    pub fn is_in_call(&self) -> bool {
+        self.pause().outer.is_some()
     }
 
     /// What the layers above keep for the thread.

@@ -145,8 +145,9 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) -> bool {
     }
     // SAFETY: a fault's description has this field.
     let address = unsafe { info.si_addr() } as u64;
-    let fault =
-        |guest: &Context| Fault { signal, code: info.si_code, address: address.wrapping_sub(guest.addresses.start) };
+    let (code, cause) =
+        (info.si_code, [libc::REG_ERR, libc::REG_TRAPNO].map(|name| context.uc_mcontext.gregs[name as usize] as u64));
+    let fault = |guest: &Context| Fault { signal, code, address: address.wrapping_sub(guest.addresses.start), cause };
     if guest.is_some_and(|guest| leave(guest, context, Some(fault(guest)))) {
         return true;
     }

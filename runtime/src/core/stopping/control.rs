@@ -5,7 +5,7 @@
 //! repeating the interrupt until it is outside or has answered.
 
 use super::watchdog::{self, Appointment, Watched};
-use crate::core::crossing::{Attention, Status};
+use crate::core::crossing::{Attention, HostThread, Status};
 use crate::core::os::threads::Joinable;
 use crate::core::os::{Lock, Locked, change_mask, fork};
 use crate::core::signals;
@@ -116,8 +116,10 @@ impl Control {
     /// Has the thread with this `status` served soon, even if it is computing or blocked.
     pub fn alert(self: &Arc<Self>, status: &Status) {
         status.raise(Attention::ALERTED);
-        // Without the watchdog, only the first interrupt is sent.
-        let _ = self.chase(self.state());
+        // A thread that alerts itself is being served already. Without the watchdog, only the first interrupt is sent.
+        if status.runner() == 0 || status.runner() != HostThread::current().id.get() {
+            let _ = self.chase(self.state());
+        }
     }
 
     /// Stops every thread, unless the sandbox has stopped already.
@@ -174,7 +176,7 @@ impl Control {
     /// Lets the threads run again, and returns the old cause.
     pub(in crate::core) fn revive(&self) -> Option<Cause> {
         let mut state = self.state();
-        state.members.iter().for_each(|(status, _)| status.lower(CHASED | Attention::UNWOUND));
+        state.members.iter().for_each(|(status, _)| status.lower(CHASED | Attention::UNWOUND | Attention::SUSPENDED));
         state.cause.take()
     }
 

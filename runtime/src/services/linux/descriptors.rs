@@ -1,11 +1,12 @@
 //! The calls that change the guest's table of descriptors.
 
-use crate::core::os::Fd;
+use crate::core::os::{Errno, Fd};
 use crate::services::call::{Call, Reply, fail, refusal, refuse};
-use crate::services::state::{Charge, Descriptor, OpenFile, entry};
+use crate::services::state::{Charge, Descriptor, File, Grants, HostFile};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::pipe::{PipeFlags, pipe_with};
 use std::ffi::c_int;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 const LIMIT: &str = "the limit on descriptors was reached";
@@ -20,13 +21,18 @@ impl Call<'_> {
         }
     }
 
-    pub(in crate::services) fn file(&self, number: u64) -> Reply<Arc<OpenFile>> {
+    pub(super) fn file(&self, number: u64) -> Reply<File> {
         self.with_descriptor(number, |descriptor| descriptor.file.clone())
+    }
+
+    /// The file for a call that only one of the kernel's can serve. A file in memory gives this `errno`.
+    pub(in crate::services) fn host_file(&self, number: u64, errno: c_int) -> Reply<Arc<HostFile>> {
+        if let File::Host(file) = self.file(number)? { Ok(file) } else { fail(errno) }
     }
 
     /// Lends a file to `work`, which closes nothing. A lone thread that uses one file again and again takes no lock.
     #[inline(always)]
-    pub(super) fn with_file<T>(&self, number: u64, work: impl FnOnce(&OpenFile) -> Reply<T>) -> Reply<T> {
+    pub(super) fn with_file<T>(&self, number: u64, work: impl FnOnce(&File) -> Reply<T>) -> Reply<T> {
         let file = match self.task.last_file.take() {
             Some((last, file)) if last == number as u32 => file,
             _ => self.file(number)?,
@@ -38,32 +44,67 @@ impl Call<'_> {
         reply
     }
 
+    /// One more than the highest number that a new descriptor may have.
+    pub(super) fn descriptor_limit(&self) -> usize {
+        self.process.mutable.lock().settings.descriptor_limits[0] as usize
+    }
+
     /// Counts a descriptor of the host's that is about to be opened for the guest to keep.
     pub(super) fn charge(&self) -> Reply<Charge> {
-        Charge::new(&self.process.charges, self.policy().max_descriptors).ok_or(refusal(libc::EMFILE, LIMIT))
+        self.process.charge().ok_or(refusal(libc::EMFILE, LIMIT))
     }
 
     /// Checks that the host can spare `descriptor`.
-    pub(super) fn check_reserve(&self, descriptor: &Fd) -> Reply<()> {
-        match self.policy().grants.may_keep(descriptor) {
+    pub(super) fn check_reserve(&self, grants: &Grants, descriptor: &Fd) -> Reply<()> {
+        match grants.may_keep(descriptor) {
             true => Ok(()),
             false => refuse(libc::EMFILE, "the host needs the rest of the process's descriptors"),
         }
     }
 
     /// Makes a file that has just been opened one for the guest to keep.
-    pub(super) fn keep(&self, mut file: OpenFile, charge: Charge) -> Reply<Arc<OpenFile>> {
+    pub(super) fn keep(&self, mut file: HostFile, charge: Charge) -> Reply<Arc<HostFile>> {
         file.charge = Some(charge);
-        self.check_reserve(&file.host).map(|()| file.into())
+        self.check_reserve(&self.grants(), &file.host).map(|()| file.into())
+    }
+
+    /// The first free number from `lowest` on. It then gets any `descriptor`.
+    pub(super) fn find_number(&self, lowest: usize, descriptor: Option<&Descriptor>) -> Reply {
+        let mut process = self.process.mutable.lock();
+        let is_free = |&number: &usize| process.descriptors.get(number).is_none_or(Option::is_none);
+        let number = (lowest..process.settings.descriptor_limits[0] as usize).find(is_free);
+        let number = number.ok_or(refusal(libc::EMFILE, LIMIT))?;
+        *process.entry(number) = descriptor.cloned();
+        Ok(number as u64)
     }
 
     /// Gives `file` the first free number from `lowest` on.
-    pub(super) fn install(&self, file: Arc<OpenFile>, lowest: usize, close_on_exec: bool) -> Reply {
-        let table = &mut self.process.mutable.lock().descriptors;
-        let mut numbers = lowest..self.policy().max_descriptors;
-        let number = numbers.find(|&n| table.get(n).is_none_or(Option::is_none)).ok_or(refusal(libc::EMFILE, LIMIT))?;
-        *entry(table, number) = Some(Descriptor { file: file.clone(), close_on_exec });
-        Ok(number as u64)
+    pub(super) fn install(&self, file: File, lowest: usize, close_on_exec: bool) -> Reply {
+        self.find_number(lowest, Some(&Descriptor { file, close_on_exec }))
+    }
+
+    /// Installs the kernel object that `make` creates, for a call with these `flags`.
+    pub(super) fn install_object(&self, flags: c_int, make: impl FnOnce() -> Result<OwnedFd, Errno>) -> Reply {
+        let charge = self.charge()?;
+        self.install(File::Host(self.keep(HostFile::new(make()?, None), charge)?), 0, flags & libc::O_CLOEXEC != 0)
+    }
+
+    /// Like [`Self::install_object`], for two whose numbers go to `buffer`.
+    pub(super) fn install_pair(
+        &self,
+        buffer: u64,
+        flags: c_int,
+        make: impl FnOnce() -> Result<(OwnedFd, OwnedFd), Errno>,
+    ) -> Reply {
+        self.store(buffer, &self.load::<[u32; 2]>(buffer)?)?;
+        let charges = (self.charge()?, self.charge()?);
+        let (first, second) =
+            make().map(|(first, second)| (HostFile::new(first, None), HostFile::new(second, None)))?;
+        let (first, second) = (self.keep(first, charges.0)?, self.keep(second, charges.1)?);
+        let install = |file| self.install(File::Host(file), 0, flags & libc::O_CLOEXEC != 0);
+        let first = install(first)?;
+        let second = install(second).inspect_err(|_| _ = self.close(first))?;
+        self.store(buffer, &[first as u32, second as u32])
     }
 
     pub(in crate::services) fn close(&self, number: u64) -> Reply {
@@ -75,44 +116,50 @@ impl Call<'_> {
         closed.map_or(fail(libc::EBADF), |closed| if has_locks { self.release_locks(&closed.file) } else { Ok(0) })
     }
 
+    pub(super) fn close_range(&self, first: u32, last: u32, flags: u32) -> Reply {
+        if first > last || flags & !libc::CLOSE_RANGE_CLOEXEC != 0 {
+            return fail(libc::EINVAL);
+        }
+        let count = self.process.mutable.lock().descriptors.len() as u64;
+        for number in first.into()..count.min(u64::from(last) + 1) {
+            let _ = if flags == 0 { self.close(number) } else { self.set_close_on_exec(number, true) };
+        }
+        Ok(0)
+    }
+
+    pub(super) fn set_close_on_exec(&self, number: u64, value: bool) -> Reply {
+        self.with_descriptor(number, |entry| entry.close_on_exec = value).map(|()| 0)
+    }
+
     pub(in crate::services) fn duplicate(&self, number: u64, lowest: usize, close_on_exec: bool) -> Reply {
         self.install(self.file(number)?, lowest, close_on_exec)
     }
 
     /// `dup3` if there are `flags`, else `dup2`.
     pub(in crate::services) fn duplicate_onto(&self, number: u64, target: u64, flags: Option<c_int>) -> Reply {
-        let (file, target) = (self.file(number)?, target as u32);
-        match flags {
-            None if target == number as u32 => return Ok(target.into()),
+        let target = target as u32;
+        let file = match flags {
+            None if target == number as u32 => return self.file(number).map(|_| target.into()),
             Some(flags) if target == number as u32 || flags & !libc::O_CLOEXEC != 0 => return fail(libc::EINVAL),
-            _ if target as usize >= self.policy().max_descriptors => return fail(libc::EBADF),
-            _ => {}
-        }
+            _ if target as usize >= self.descriptor_limit() => return fail(libc::EBADF),
+            _ => self.file(number)?,
+        };
         let descriptor = Descriptor { file, close_on_exec: flags == Some(libc::O_CLOEXEC) };
-        let closed = entry(&mut self.process.mutable.lock().descriptors, target as usize).replace(descriptor);
+        let closed = self.process.mutable.lock().entry(target as usize).replace(descriptor);
         self.task.forget_file();
         closed.map(|closed| self.release_locks(&closed.file)).transpose()?;
         Ok(target.into())
     }
 
     pub(super) fn pipe(&self, buffer: u64, flags: c_int) -> Reply {
-        if flags & !(libc::O_CLOEXEC | libc::O_NONBLOCK) != 0 {
+        if flags & !(libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_DIRECT) != 0 {
             return fail(libc::EINVAL);
         }
-        self.store(buffer, &self.load::<[u32; 2]>(buffer)?)?;
-        let charges = (self.charge()?, self.charge()?);
-        let (reader, writer) = pipe_with(PipeFlags::from_bits_retain(flags as u32) | PipeFlags::CLOEXEC)?;
-        let (reader, writer) = (OpenFile::new(reader, None), OpenFile::new(writer, None));
-        let (reader, writer) = (self.keep(reader, charges.0)?, self.keep(writer, charges.1)?);
-        let close_on_exec = flags & libc::O_CLOEXEC != 0;
-        let reader = self.install(reader, 0, close_on_exec)?;
-        let writer = self.install(writer, 0, close_on_exec).inspect_err(|_| _ = self.close(reader))?;
-        self.store(buffer, &[reader as u32, writer as u32])
+        self.install_pair(buffer, flags, || pipe_with(PipeFlags::from_bits_retain(flags as u32) | PipeFlags::CLOEXEC))
     }
 
     pub(super) fn eventfd(&self, count: u64, flags: c_int) -> Reply {
-        let charge = self.charge()?;
-        let file = eventfd(count as u32, EventfdFlags::from_bits_retain(flags as u32) | EventfdFlags::CLOEXEC)?;
-        self.install(self.keep(OpenFile::new(file, None), charge)?, 0, flags & libc::EFD_CLOEXEC != 0)
+        let all = EventfdFlags::from_bits_retain(flags as u32) | EventfdFlags::CLOEXEC;
+        self.install_object(flags, || eventfd(count as u32, all))
     }
 }

@@ -1,20 +1,21 @@
-//! The calls that take paths.
+//! The calls that open, examine or change the file that a path names.
 //!
-//! Each first opens the file, or its directory, with [`Call::look_up`]. The kernel then gets that
-//! descriptor and either no path or one last component, which it does not follow.
+//! Each first opens the file with [`Call::look_up`]. The kernel then gets that descriptor, and no path.
 
 use super::lookup::Found;
-use super::time::{Timespec, to_rustix};
+use super::special::descriptor_named;
+use super::time::{Timespec, to_duration, to_rustix};
 use crate::core::memory::{Query, check_access};
+use crate::core::os::Errno;
 use crate::services::call::{Call, Reply, fail, refuse};
-use crate::services::state::{Access, Directory, OpenFile};
+use crate::services::state::tree::{self, Node};
+use crate::services::state::{Access, DEVICES, Directory, File, HostFile, MemoryFile, host_umask};
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
-use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags, Timestamps};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timestamps};
 use std::ffi::{CString, c_int};
 use std::os::fd::AsFd;
-use std::sync::Arc;
 
-/// The flags of `open` that are passed on. Signals and direct transfers are not among them.
+/// The flags of `open` that are passed on. Linux itself ignores any that it does not know.
 const OPEN_FLAGS: c_int = libc::O_ACCMODE
     | libc::O_CREAT
     | libc::O_EXCL
@@ -22,14 +23,25 @@ const OPEN_FLAGS: c_int = libc::O_ACCMODE
     | libc::O_APPEND
     | libc::O_NONBLOCK
     | libc::O_SYNC
+    | libc::O_NOATIME
     | libc::O_TMPFILE
     | libc::O_NOFOLLOW;
-/// The permissions that a guest may set: neither set-user-ID nor set-group-ID.
-const PERMISSIONS: u32 = 0o1777;
 const EMPTY_PATH: u64 = AT_EMPTY_PATH as u64;
+const NO_FOLLOW: u64 = AT_SYMLINK_NOFOLLOW as u64;
+/// The flags of `stat` and `statx`.
+const STATUS_FLAGS: u64 = EMPTY_PATH | NO_FOLLOW | libc::AT_NO_AUTOMOUNT as u64 | libc::AT_STATX_SYNC_TYPE as u64;
 
-/// A writable directory, and a name in it.
-type Entry = (Arc<OpenFile>, Vec<u8>);
+fn check_flags(flags: u64, known: u64) -> Reply<()> {
+    if u64::from(flags as u32) & !known == 0 { Ok(()) } else { fail(libc::EINVAL) }
+}
+
+/// The permissions in `mode`, for a file of this `kind`. A guest may not make a program that runs as the host's user.
+pub(super) fn permissions(mode: u64, kind: FileType) -> Reply<Mode> {
+    match Mode::from_bits_retain(mode as u32 & 0o7777) {
+        mode if kind == FileType::Directory || !mode.intersects(Mode::SUID | Mode::SGID) => Ok(mode),
+        _ => refuse(libc::EPERM, "a guest cannot set a file's set-user-ID or set-group-ID bit"),
+    }
+}
 
 impl Call<'_> {
     pub(in crate::services) fn open(&self, fd: u64, path: u64, flags: u64, mode: u64) -> Reply {
@@ -37,131 +49,196 @@ impl Call<'_> {
         let flags = OFlags::from_bits_retain(raw as u32);
         let creates = flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE);
         let access = match flags.contains(OFlags::PATH) {
+            false if flags.contains(OFlags::DIRECT) => {
+                return refuse(libc::EINVAL, "a direct transfer could come at any time");
+            }
             false => Access {
                 flags: OFlags::from_bits_retain((raw & OPEN_FLAGS) as u32) | OFlags::NOCTTY,
-                mode: if creates { self.creation_mode(mode) } else { Mode::empty() },
+                mode: if creates { self.masked(permissions(mode, FileType::RegularFile)?) } else { Mode::empty() },
                 changes: creates || flags.intersects(OFlags::ACCMODE | OFlags::TRUNC),
             },
             true => Access::locate(flags & (OFlags::DIRECTORY | OFlags::NOFOLLOW), false),
         };
         let charge = self.charge()?;
-        let file = match self.look_up(fd, &path, access)? {
-            Found::New(file) => self.keep(file, charge)?,
+        if access.changes {
+            // A file must not be made or emptied for a descriptor that the guest cannot have.
+            self.find_number(0, None)?;
+        }
+        let file = match self.create_exactly(fd, &path, access).map_or_else(|| self.look_up(fd, &path, access), Ok)? {
+            Found::New(file) => File::Host(self.keep(file, charge)?),
             found => found.file()?,
         };
         self.install(file, 0, flags.contains(OFlags::CLOEXEC))
     }
 
+    /// Creates a file whose permissions the host's umask would cut short, if it is such a one and is new.
+    fn create_exactly(&self, fd: u64, path: &[u8], access: Access) -> Option<Found> {
+        let new = if access.flags.contains(OFlags::CREATE) { OFlags::EXCL } else { OFlags::empty() };
+        let access = Access { flags: access.flags | new, ..access };
+        let found = self.is_cut_short(access.mode).then(|| self.look_up(fd, path, access).ok())??;
+        if let Found::New(file) = &found {
+            // A file system without permissions refuses, and has ignored the mode as well.
+            let _ = fs::fchmod(file, access.mode);
+        }
+        Some(found)
+    }
+
+    /// A `mode` less the guest's umask. The kernel applies the host's.
+    pub(super) fn masked(&self, mode: Mode) -> Mode {
+        mode - Mode::from_bits_retain(self.process.mutable.lock().settings.umask.unwrap_or(0))
+    }
+
+    /// Whether the host's umask would take away some of a `mode` that the guest's own has left.
+    pub(super) fn is_cut_short(&self, mode: Mode) -> bool {
+        !mode.is_empty() && self.process.mutable.lock().settings.umask.is_some() && mode.bits() & host_umask(false) != 0
+    }
+
+    pub(super) fn umask(&self, mask: u64) -> Reply {
+        let old = self.process.mutable.lock().settings.umask.replace(mask as u32 & 0o777);
+        Ok(old.unwrap_or_else(|| host_umask(true)).into())
+    }
+
     #[inline(always)]
     pub(super) fn stat(&self, fd: u64, path: u64, buffer: u64, flags: u64) -> Reply {
+        check_flags(flags, STATUS_FLAGS)?;
         if self.is_own_descriptor(fd, path, flags)? {
-            return self.with_file(fd, |file| self.query(Query::Status(file.as_fd()), buffer));
+            return self.with_file(fd, |file| self.status(file, buffer));
         }
         let path = self.c_path(path)?;
-        self.inspect_name(fd, &path, buffer).unwrap_or_else(|| {
-            self.query(Query::Status(self.locate_or_stand_in(fd, path.as_bytes(), flags)?.as_fd()), buffer)
-        })
+        self.inspect_name(fd, &path, buffer)
+            .unwrap_or_else(|| self.status(&self.locate_or_stand_in(fd, path.as_bytes(), flags)?, buffer))
+    }
+
+    #[inline(always)]
+    pub(super) fn status(&self, file: &File, buffer: u64) -> Reply {
+        match file {
+            File::Host(file) => self.query(Query::Status(file.as_fd()), buffer),
+            File::Memory(file) => self.status_in_memory(file, buffer, false),
+        }
     }
 
     pub(super) fn statx(&self, fd: u64, path: u64, flags: u64, mask: u64, buffer: u64) -> Reply {
-        self.query(Query::ExtendedStatus(self.inspect(fd, path, flags)?.as_fd(), mask as u32), buffer)
+        check_flags(flags, STATUS_FLAGS)?;
+        match self.inspect(fd, path, flags)? {
+            File::Host(file) => self.query(Query::ExtendedStatus(file.as_fd(), mask as u32), buffer),
+            File::Memory(file) => self.status_in_memory(&file, buffer, true),
+        }
     }
 
-    pub(super) fn statfs(&self, path: u64, buffer: u64) -> Reply {
-        self.query(Query::FileSystem(self.inspect(AT_FDCWD as u64, path, 0)?.as_fd()), buffer)
+    pub(super) fn file_system(&self, file: &File, buffer: u64) -> Reply {
+        match file {
+            File::Host(file) => self.query(Query::FileSystem(file.as_fd()), buffer),
+            File::Memory(_) => self.describe_memory_files(buffer),
+        }
     }
 
     pub(super) fn access(&self, fd: u64, path: u64, mode: u64, flags: u64) -> Reply {
-        let file = match mode as c_int & libc::W_OK {
-            0 => self.inspect(fd, path, flags)?,
-            _ => self.locate(fd, &self.path(path)?, flags, true)?.file()?,
+        check_flags(mode, 7).and(check_flags(flags, EMPTY_PATH | NO_FOLLOW | libc::AT_EACCESS as u64))?;
+        let path = self.path(path)?;
+        let is_special = descriptor_named(&path).is_some() || DEVICES.iter().any(|name| name.as_bytes() == path);
+        let file = match mode as c_int & libc::W_OK != 0 && !is_special {
+            false => self.locate_or_stand_in(fd, &path, flags)?,
+            true => self.locate(fd, &path, flags, true)?.file()?,
         };
-        self.kernel(|| check_access(file.as_fd(), mode, flags & libc::AT_EACCESS as u64))
+        self.check_access(&file, mode as c_int, flags & libc::AT_EACCESS as u64)
+    }
+
+    fn check_access(&self, file: &File, mode: c_int, flags: u64) -> Reply {
+        match file {
+            File::Host(file) => self.kernel(|| check_access(file.as_fd(), mode as u64, flags)),
+            File::Memory(file) => Ok(file.files.lock()[file.node].allow(mode).map(|()| 0)?),
+        }
     }
 
     pub(super) fn read_link(&self, fd: u64, path: u64, buffer: u64, size: u64) -> Reply {
-        let file = self.inspect(fd, path, AT_SYMLINK_NOFOLLOW as u64)?;
-        match self.query(Query::Link(file.as_fd(), size as u32), buffer) {
-            // With an empty path, this is how Linux says that the file is not a link.
-            Err(failure) if failure.errno == libc::ENOENT => fail(libc::EINVAL),
-            reply => reply,
-        }
-    }
-
-    pub(super) fn make_directory(&self, fd: u64, path: u64, mode: u64) -> Reply {
-        let (directory, name) = self.entry(fd, path).or_else(|failure| {
-            // `mkdir -p` goes through the grant itself and the directories above it.
-            self.inspect(fd, path, 0).map_err(|_| failure)?;
-            fail(libc::EEXIST)
-        })?;
-        self.command(|| fs::mkdirat(&directory, &name, self.creation_mode(mode)))
-    }
-
-    pub(in crate::services) fn unlink(&self, fd: u64, path: u64, flags: u64) -> Reply {
-        let (directory, name) = self.entry(fd, path)?;
-        self.command(|| fs::unlinkat(&directory, &name, AtFlags::from_bits_retain(flags as u32)))
-    }
-
-    pub(super) fn rename(&self, old: [u64; 2], new: [u64; 2], flags: u64) -> Reply {
-        let flags = RenameFlags::from_bits_retain(flags as u32);
-        if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
+        if size as c_int <= 0 {
             return fail(libc::EINVAL);
         }
-        let (old, new) = (self.entry(old[0], old[1])?, self.entry(new[0], new[1])?);
-        self.command(|| fs::renameat_with(&old.0, &old.1, &new.0, &new.1, flags))
-    }
-
-    /// The old name must be writable too, or the new one would give a way to change the file.
-    pub(super) fn link(&self, old: [u64; 2], new: [u64; 2], flags: u64) -> Reply {
-        let (old, new) = (self.entry(old[0], old[1])?, self.entry(new[0], new[1])?);
-        if flags as u32 != 0 || old.1.ends_with(b"/") {
-            return refuse(libc::EPERM, "a hard link may not follow a symbolic one");
-        }
-        self.command(|| fs::linkat(&old.0, &old.1, &new.0, &new.1, AtFlags::empty()))
-    }
-
-    pub(super) fn symlink(&self, target: u64, fd: u64, path: u64) -> Reply {
-        let target = self.c_path(target)?;
-        if target.as_bytes().starts_with(b"/") {
-            return refuse(libc::EPERM, "a guest cannot make or follow absolute links");
-        }
-        let (directory, name) = self.entry(fd, path)?;
-        self.command(|| fs::symlinkat(&target, &directory, &name))
+        let is_own = self.is_own_descriptor(fd, path, EMPTY_PATH)?;
+        let reply = match self.inspect(fd, path, NO_FOLLOW | if is_own { EMPTY_PATH } else { 0 })? {
+            File::Host(file) => self.query(Query::Link(file.as_fd(), size as u32), buffer),
+            File::Memory(_) => fail(libc::ENOENT),
+        };
+        // With an empty path, this is how Linux says that the file is not a link.
+        reply
+            .or_else(|failure| if failure.errno == libc::ENOENT && !is_own { fail(libc::EINVAL) } else { Err(failure) })
     }
 
     pub(super) fn truncate(&self, path: u64, size: u64) -> Reply {
         let access =
             Access { flags: OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY, mode: Mode::empty(), changes: true };
-        let file = self.look_up(AT_FDCWD as u64, &self.path(path)?, access)?.file()?;
-        self.resize(&file, |file| fs::ftruncate(file, size))
+        self.resize(&self.look_up(AT_FDCWD as u64, &self.path(path)?, access)?.file()?, size)
+    }
+
+    /// The file that a call changes the properties of: that of `path`, or else the open file `fd`.
+    fn subject(&self, fd: u64, path: Option<u64>, flags: u64) -> Reply<File> {
+        check_flags(flags, EMPTY_PATH | NO_FOLLOW)?;
+        let Some(path) = path else {
+            return match self.fcntl(fd, libc::F_GETFL, 0)? as c_int & libc::O_PATH {
+                0 => self.changeable(self.file(fd)?, true),
+                _ => fail(libc::EBADF),
+            };
+        };
+        self.locate(fd, &self.path(path)?, flags, true)?.file()
     }
 
     pub(super) fn change_mode(&self, fd: u64, path: Option<u64>, mode: u64) -> Reply {
-        let mode = Mode::from_bits_retain(mode as u32 & PERMISSIONS);
-        let Some(path) = path else {
-            let file = self.locate(fd, b"", EMPTY_PATH, true)?.file()?;
-            return self.command(|| fs::fchmod(&file, mode));
+        match self.subject(fd, path, 0)? {
+            File::Host(file) => self.change_host_mode(&file, permissions(mode, super::io::type_of(&file)?)?),
+            File::Memory(file) => {
+                change_node(&file, |node| node.mode = node.mode & libc::S_IFMT | mode as u32 & 0o7777)
+            }
+        }
+    }
+
+    pub(super) fn change_host_mode(&self, file: &HostFile, mode: Mode) -> Reply {
+        self.command(|| match fs::fchmod(file, mode) {
+            // Before Linux 6.6, this is the only way to change a file that is merely located.
+            Err(Errno::BADF) => fs::chmodat(fs::CWD, file.alias(), mode, AtFlags::empty()),
+            changed => changed,
+        })
+    }
+
+    /// Succeeds if the file has this `owner` already. Minus one stands for any user or group.
+    pub(super) fn change_owner(&self, fd: u64, path: Option<u64>, owner: [u64; 2], flags: u64) -> Reply {
+        let present = match self.subject(fd, path, flags)? {
+            File::Host(file) => fs::fstat(file).map(|status| [status.st_uid, status.st_gid])?,
+            File::Memory(_) => self.process_owner().into(),
         };
-        // Before Linux 6.6, this is the only way to change a file that is merely located.
-        let file = self.locate(fd, &self.path(path)?, 0, true)?.file()?;
-        self.command(|| fs::chmodat(fs::CWD, file.alias(), mode, AtFlags::empty()))
+        let is_kept = owner.iter().zip(present).all(|(&wanted, present)| [present, !0].contains(&(wanted as u32)));
+        if is_kept { Ok(0) } else { refuse(libc::EPERM, "a guest cannot change owners") }
     }
 
     pub(super) fn change_times(&self, fd: u64, path: u64, times: u64, flags: u64) -> Reply {
-        let file = match path {
-            0 => self.locate(fd, b"", EMPTY_PATH, true)?.file()?,
-            _ => self.locate(fd, &self.path(path)?, flags, true)?.file()?,
-        };
         let times = self.load_optional::<[Timespec; 2]>(times)?.unwrap_or([[0, libc::UTIME_NOW]; 2]);
+        if path == 0 && fd as c_int == AT_FDCWD {
+            return fail(libc::EFAULT);
+        }
+        let file = match self.subject(fd, Some(path).filter(|&path| path != 0), flags)? {
+            File::Host(file) => file,
+            File::Memory(file) => {
+                let wanted = times.map(|time| match time[1] {
+                    libc::UTIME_OMIT => Ok(None),
+                    libc::UTIME_NOW => Ok(Some(tree::now())),
+                    fraction => to_duration([0, fraction]).map(|_| Some(time)).ok_or(Errno::INVAL),
+                });
+                let wanted = [wanted[0]?, wanted[1]?];
+                return change_node(&file, |node| {
+                    (0..2).for_each(|at| node.times[at] = wanted[at].unwrap_or(node.times[at]))
+                });
+            }
+        };
         let [last_access, last_modification] = times.map(to_rustix);
         self.command(|| fs::utimensat(&file, c"", &Timestamps { last_access, last_modification }, AtFlags::EMPTY_PATH))
     }
 
     pub(super) fn current_directory(&self, buffer: u64, size: u64) -> Reply {
         let path = match self.directory(AT_FDCWD as u64)? {
-            Directory::Open(directory) => [self.true_path(&directory)?.as_bytes(), b"\0"].concat(),
-            Directory::Named(path) => [path.as_bytes(), b"\0"].concat(),
+            Directory::Open(File::Host(directory)) => self.true_path(&directory)?,
+            Directory::Open(File::Memory(directory)) => self.memory_path(&directory)?,
+            Directory::Named(path) => (*path).clone(),
         };
+        let path = [path.as_bytes(), b"\0"].concat();
         if size < path.len() as u64 {
             return fail(libc::ERANGE);
         }
@@ -169,57 +246,61 @@ impl Call<'_> {
     }
 
     pub(super) fn change_directory(&self, fd: u64, path: Option<u64>) -> Reply {
-        let path = path.map_or(Ok(b".".into()), |path| self.path(path))?;
-        let directory = match self.look_up(fd, &path, Access::locate(OFlags::DIRECTORY, false))? {
-            Found::Outside(path) if self.policy().grants.stand_in(&path).is_some() => Directory::Named(path.into()),
-            Found::Own(_) => return fail(libc::ENOTDIR),
+        let found = match (path, path.is_none().then(|| self.file(fd)).transpose()?) {
+            (Some(path), _) => self.look_up(fd, &self.path(path)?, Access::locate(OFlags::DIRECTORY, false))?,
+            (None, Some(File::Memory(file))) if file.files.lock()[file.node].listing().is_some() => {
+                Found::Own(file.into())
+            }
+            (None, _) => self.look_up(fd, b".", Access::locate(OFlags::DIRECTORY, false))?,
+        };
+        let directory = match found {
+            Found::Outside(path) if self.stand_in(&path).is_some() => Directory::Named(path.into()),
             found => {
                 let directory = found.file()?;
-                self.check_reserve(&directory.host)?;
-                self.kernel(|| check_access(directory.as_fd(), libc::X_OK as u64, libc::AT_EACCESS as u64))?;
+                if let File::Host(directory) = &directory {
+                    self.check_reserve(&self.grants(), &directory.host)?;
+                }
+                self.check_access(&directory, libc::X_OK, libc::AT_EACCESS as u64)?;
                 Directory::Open(directory)
             }
         };
-        let _dropped_after_the_lock = std::mem::replace(&mut self.process.mutable.lock().state.directory, directory);
+        let _dropped_after_the_lock = std::mem::replace(&mut self.process.mutable.lock().directory, directory);
         Ok(0)
     }
 
-    /// The host's mask applies as well, so a guest can only make its files more private.
-    pub(super) fn umask(&self, mask: u64) -> Reply {
-        Ok(std::mem::replace(&mut self.process.mutable.lock().state.umask, mask as u32 & 0o777).into())
-    }
-
-    fn creation_mode(&self, mode: u64) -> Mode {
-        Mode::from_bits_retain(mode as u32 & PERMISSIONS & !self.process.mutable.lock().state.umask)
-    }
-
-    fn path(&self, pointer: u64) -> Reply<Vec<u8>> {
+    pub(super) fn path(&self, pointer: u64) -> Reply<Vec<u8>> {
         self.c_path(pointer).map(CString::into_bytes)
     }
 
-    fn c_path(&self, pointer: u64) -> Reply<CString> {
+    pub(super) fn c_path(&self, pointer: u64) -> Reply<CString> {
         Ok(self.memory().read_c_string(pointer, libc::PATH_MAX as usize - 1)?)
     }
 
+    /// An open `file`, unless a call `changes` it and it is not the guest's to change.
+    pub(super) fn changeable(&self, file: File, changes: bool) -> Reply<File> {
+        match &file {
+            File::Host(file) if changes && !file.is_writable() => {
+                refuse(libc::EPERM, "the file is not in a writable directory")
+            }
+            _ => Ok(file),
+        }
+    }
+
     /// The file that an `at` call names with these `flags`.
-    fn locate(&self, fd: u64, mut path: &[u8], flags: u64, changes: bool) -> Reply<Found> {
+    pub(super) fn locate(&self, fd: u64, mut path: &[u8], flags: u64, changes: bool) -> Reply<Found> {
         if path.is_empty() && flags & EMPTY_PATH != 0 {
             if fd as c_int != AT_FDCWD {
-                let file = self.file(fd)?;
-                return match !changes || file.is_writable() {
-                    true => Ok(Found::Own(file)),
-                    false => refuse(libc::EPERM, "the file is not in a writable directory"),
-                };
+                return self.changeable(self.file(fd)?, changes).map(Found::Own);
             }
             path = b".";
         }
-        let follow = if flags as c_int & AT_SYMLINK_NOFOLLOW == 0 { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let follow = if flags & NO_FOLLOW == 0 { OFlags::empty() } else { OFlags::NOFOLLOW };
         self.look_up(fd, path, Access::locate(follow, changes))
     }
 
-    fn locate_or_stand_in(&self, fd: u64, path: &[u8], flags: u64) -> Reply<Arc<OpenFile>> {
+    fn locate_or_stand_in(&self, fd: u64, path: &[u8], flags: u64) -> Reply<File> {
         match self.locate(fd, path, flags, false)? {
-            Found::Outside(path) if let Some(stand_in) = self.policy().grants.stand_in(&path) => Ok(stand_in.clone()),
+            Found::Outside(path) if let Some(stand_in) = self.stand_in(&path) => Ok(stand_in),
             found => found.file(),
         }
     }
@@ -231,18 +312,16 @@ impl Call<'_> {
     }
 
     /// A file whose properties the guest may read.
-    fn inspect(&self, fd: u64, path: u64, flags: u64) -> Reply<Arc<OpenFile>> {
+    pub(super) fn inspect(&self, fd: u64, path: u64, flags: u64) -> Reply<File> {
         self.locate_or_stand_in(fd, &self.path(path)?, flags)
     }
+}
 
-    /// The last component of a path, with its directory.
-    fn entry(&self, fd: u64, path: u64) -> Reply<Entry> {
-        let path = self.path(path)?;
-        let Some(last) = path.iter().rposition(|&byte| byte != b'/') else {
-            return fail(if path.is_empty() { libc::ENOENT } else { libc::EBUSY });
-        };
-        let slash = path[..last].iter().rposition(|&byte| byte == b'/');
-        let (parent, name) = slash.map_or((&b"."[..], &path[..]), |at| path.split_at(at + 1));
-        Ok((self.look_up(fd, parent, Access::locate(OFlags::DIRECTORY, true))?.file()?, name.into()))
-    }
+/// Changes the properties of a `file` in memory.
+fn change_node(file: &MemoryFile, change: impl FnOnce(&mut Node)) -> Reply {
+    file.files.lock().change(file.node, |node| {
+        change(node);
+        node.times[2] = tree::now();
+    });
+    Ok(0)
 }

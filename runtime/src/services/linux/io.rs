@@ -3,83 +3,176 @@
 use crate::core::memory::{Query, Transfer};
 use crate::core::os::Errno;
 use crate::services::call::{Call, PIECE, Reply, fail, refuse};
-use crate::services::state::OpenFile;
-use rustix::fs::{self, Advice, FallocateFlags, OFlags, SeekFrom};
+use crate::services::state::{File, HostFile};
+use rustix::fs::{self, Advice, FallocateFlags, FileType, OFlags, SeekFrom};
 use std::ffi::c_int;
 use std::os::fd::AsFd;
 
-const SETTABLE_FLAGS: OFlags = OFlags::APPEND.union(OFlags::NONBLOCK);
 const SHARED_FLAGS: &str = "the flags of a granted descriptor are the host's too";
+/// How much of what a guest writes to its standard error is kept for a trap.
+const LAST_WORDS: usize = 1024;
 
-/// The same transfer, once `done` bytes of it have been made.
-fn further(transfer: Transfer, done: u64) -> Transfer {
+/// A buffer's offset and size.
+type Buffer = [u64; 2];
+
+/// The same transfer, at `done` bytes past its own position or else past any `default` one.
+fn further(transfer: Transfer, default: Option<u64>, done: u64) -> Transfer {
     match transfer {
-        Transfer::Read(at) => Transfer::Read(at.map(|at| at.wrapping_add(done))),
-        Transfer::Write(at) => Transfer::Write(at.map(|at| at.wrapping_add(done))),
+        Transfer::Read(at) => Transfer::Read(at.or(default).map(|at| at.wrapping_add(done))),
+        Transfer::Write(at) => Transfer::Write(at.or(default).map(|at| at.wrapping_add(done))),
         Transfer::Entries => transfer,
     }
+}
+
+/// The parts of `buffers` that hold the `size` bytes after the first `skipped`.
+fn window(buffers: &[Buffer], mut skipped: u64, mut size: u64) -> impl Iterator<Item = Buffer> {
+    let parts = buffers.iter().map(move |&[start, length]| {
+        let skip = skipped.min(length);
+        let take = size.min(length - skip);
+        (skipped, size) = (skipped - skip, size - take);
+        [start.saturating_add(skip), take]
+    });
+    parts.filter(|&[_, size]| size != 0)
+}
+
+/// Where `lseek` leads from `position`, in a file of this `size` that shows no holes.
+pub(super) fn new_position(position: u64, size: u64, offset: i64, whence: c_int) -> Reply {
+    let start = match whence {
+        libc::SEEK_DATA | libc::SEEK_HOLE if offset as u64 >= size => return fail(libc::ENXIO),
+        libc::SEEK_HOLE => return Ok(size),
+        libc::SEEK_SET | libc::SEEK_DATA => 0,
+        libc::SEEK_CUR => position,
+        libc::SEEK_END => size,
+        _ => return fail(libc::EINVAL),
+    };
+    (start as i64).checked_add(offset).and_then(|new| new.try_into().ok()).map_or(fail(libc::EINVAL), Ok)
+}
+
+pub(super) fn type_of(file: &HostFile) -> Reply<FileType> {
+    Ok(FileType::from_raw_mode(fs::fstat(file)?.st_mode))
 }
 
 impl Call<'_> {
     /// A call that takes a descriptor, a buffer and its size.
     #[inline(always)]
     pub(in crate::services) fn transfer(&self, transfer: Transfer, fd: u64, buffer: u64, size: u64) -> Reply {
-        self.raise_write_error(self.with_file(fd, |file| self.transfer_on(file, transfer, buffer, size)))
-    }
-
-    #[inline(always)]
-    pub(super) fn transfer_on(&self, file: &OpenFile, transfer: Transfer, buffer: u64, size: u64) -> Reply {
         let size = size.min(self.memory().size().saturating_sub(buffer).max(1));
-        self.in_pieces(size, |done, piece| {
-            self.kernel(|| self.memory().transfer(further(transfer, done), file.as_fd(), buffer + done, piece))
-        })
+        self.transfer_buffers(transfer, fd, &[[buffer, size]], size)
     }
 
     /// Like [`Self::transfer`], for a vector of buffers.
     pub(super) fn transfer_vector(&self, transfer: Transfer, fd: u64, vector: u64, count: u64) -> Reply {
-        self.raise_write_error(self.with_file(fd, |file| {
-            if count as u32 > libc::UIO_MAXIOV as u32 {
-                return fail(libc::EINVAL);
+        if count as u32 > libc::UIO_MAXIOV as u32 {
+            return self.file(fd).and(fail(libc::EINVAL));
+        }
+        let mut buffers = vec![[0_u64; 2]; count as u32 as usize];
+        self.memory().read_into(vector, &mut buffers)?;
+        let total = buffers.iter().try_fold(0_i64, |total, &[_, size]| total.checked_add_unsigned(size));
+        self.transfer_buffers(transfer, fd, &buffers, total.ok_or(Errno::INVAL)? as u64)
+    }
+
+    /// `preadv2` and `pwritev2`, in which an offset of minus one means the file's position.
+    pub(super) fn transfer_with_flags(&self, kind: fn(Option<u64>) -> Transfer, call: [u64; 6]) -> Reply {
+        match call {
+            [fd, vector, count, offset, _, 0] => {
+                self.transfer_vector(kind(Some(offset).filter(|&at| at != !0)), fd, vector, count)
             }
-            let mut buffers = vec![[0_u64; 2]; count as u32 as usize];
-            self.memory().read_into(vector, &mut buffers)?;
-            let total = buffers.iter().try_fold(0_i64, |total, &[_, size]| total.checked_add_unsigned(size));
-            let total = total.ok_or(Errno::INVAL)? as u64;
-            if total <= PIECE {
-                return self.kernel(|| self.memory().transfer_vector(transfer, file.as_fd(), &buffers));
-            }
-            self.in_pieces(total, |done, piece| {
-                let (mut skipped, mut left) = (done, piece);
-                let part = |&[start, size]: &[u64; 2]| {
-                    let skip = skipped.min(size);
-                    let take = left.min(size - skip);
-                    (skipped, left) = (skipped - skip, left - take);
-                    [start.saturating_add(skip), take]
-                };
-                let parts: Vec<_> = buffers.iter().map(part).collect();
-                self.kernel(|| self.memory().transfer_vector(further(transfer, done), file.as_fd(), &parts))
-            })
-        }))
+            _ => refuse(libc::EOPNOTSUPP, "the sandbox does not serve these flags"),
+        }
+    }
+
+    #[inline(always)]
+    fn transfer_buffers(&self, transfer: Transfer, fd: u64, buffers: &[Buffer], size: u64) -> Reply {
+        if fd as u32 == 2 && matches!(transfer, Transfer::Write(_)) {
+            self.note_last_words(buffers, size);
+        }
+        self.raise_write_error(self.with_file(fd, |file| self.transfer_on(file, transfer, buffers, size)))
+    }
+
+    /// Moves `size` bytes, which is all that the `buffers` hold. That goes in pieces, so that a timeout can end it.
+    #[inline(always)]
+    pub(super) fn transfer_on(&self, file: &File, transfer: Transfer, buffers: &[Buffer], size: u64) -> Reply {
+        let mut is_over = false;
+        self.until_done(size, |done| {
+            let (piece, transfer) = ((size - done).min(PIECE), further(transfer, None, done));
+            let count = match file {
+                _ if is_over => return Ok(0),
+                File::Host(file) => self.kernel(|| self.transfer_piece(file, transfer, buffers, done, piece))?,
+                File::Memory(file) => {
+                    let [start, size] = window(buffers, done, piece).next().unwrap_or_default();
+                    let count = self.transfer_in_memory(file, transfer, start, size)?;
+                    is_over = count < size;
+                    return Ok(count);
+                }
+            };
+            // The runtime's own signals can cut a write to a stream short, which the guest has no reason to expect.
+            is_over = count < piece && !(matches!(transfer, Transfer::Write(_)) && is_stream(file));
+            Ok(count)
+        })
+    }
+
+    #[inline(always)]
+    fn transfer_piece(
+        &self,
+        file: &HostFile,
+        transfer: Transfer,
+        buffers: &[Buffer],
+        done: u64,
+        size: u64,
+    ) -> Result<u64, Errno> {
+        let mut position = file.position().filter(|_| matches!(transfer, Transfer::Read(None) | Transfer::Write(None)));
+        let transfer = further(transfer, position.as_deref().copied(), 0);
+        let count = match buffers {
+            [[start, _]] => self.memory().transfer(transfer, file.as_fd(), start.saturating_add(done), size),
+            _ => self.memory().transfer_vector(transfer, file.as_fd(), &Vec::from_iter(window(buffers, done, size))),
+        }?;
+        position.iter_mut().for_each(|position| **position += count);
+        Ok(count)
+    }
+
+    #[inline(never)]
+    fn note_last_words(&self, buffers: &[Buffer], size: u64) {
+        let mut words = self.thread.sandbox.last_words.lock();
+        for [start, size] in window(buffers, size.saturating_sub(LAST_WORDS as u64), size) {
+            words.extend(self.memory().read_vector::<u8>(start, size as usize).unwrap_or_default());
+        }
+        let excess = words.len().saturating_sub(LAST_WORDS);
+        words.drain(..excess);
     }
 
     #[inline(always)]
     pub(in crate::services) fn seek(&self, fd: u64, offset: u64, whence: u64) -> Reply {
-        self.with_file(fd, |file| {
-            let position = match whence as c_int {
-                libc::SEEK_SET => SeekFrom::Start(offset),
-                libc::SEEK_CUR => SeekFrom::Current(offset as i64),
-                libc::SEEK_END => SeekFrom::End(offset as i64),
-                libc::SEEK_DATA => SeekFrom::Data(offset),
-                libc::SEEK_HOLE => SeekFrom::Hole(offset),
-                _ => return fail(libc::EINVAL),
-            };
-            self.kernel(|| fs::seek(file, position))
-        })
+        self.with_file(fd, |file| self.seek_in(file, offset, whence as c_int))
     }
 
-    /// A call that takes only a descriptor, and needs no right beyond its open mode.
-    pub(super) fn on_file(&self, fd: u64, call: impl Fn(&OpenFile) -> Result<(), Errno>) -> Reply {
-        self.with_file(fd, |file| self.command(|| call(file)))
+    #[inline(always)]
+    pub(super) fn seek_in(&self, file: &File, offset: u64, whence: c_int) -> Reply {
+        let file = match file {
+            File::Host(file) => file,
+            File::Memory(file) => return self.seek_in_memory(file, offset as i64, whence),
+        };
+        if let Some(mut position) = file.position() {
+            *position = new_position(*position, fs::fstat(file)?.st_size as u64, offset as i64, whence)?;
+            return Ok(*position);
+        }
+        let position = match whence {
+            libc::SEEK_SET => SeekFrom::Start(offset),
+            libc::SEEK_CUR => SeekFrom::Current(offset as i64),
+            libc::SEEK_END => SeekFrom::End(offset as i64),
+            libc::SEEK_DATA => SeekFrom::Data(offset),
+            libc::SEEK_HOLE => SeekFrom::Hole(offset),
+            _ => return fail(libc::EINVAL),
+        };
+        self.kernel(|| fs::seek(file, position))
+    }
+
+    /// A call that takes only a descriptor and needs no right beyond its open mode. A file in memory has nothing to do.
+    pub(super) fn on_file(&self, fd: u64, call: impl Fn(&HostFile) -> Result<(), Errno>) -> Reply {
+        match self.file(fd)? {
+            File::Host(file) => self.command(|| call(&file)),
+            File::Memory(file) if file.allows(0) => Ok(0),
+            File::Memory(_) => fail(libc::EBADF),
+        }
     }
 
     pub(super) fn advise(&self, fd: u64, offset: u64, size: u64, advice: u64) -> Reply {
@@ -92,12 +185,15 @@ impl Call<'_> {
 
     /// Setting space aside takes time in proportion, so it is done in pieces. The other modes only change extents.
     pub(super) fn allocate(&self, fd: u64, flags: u64, offset: u64, size: u64) -> Reply {
-        let (file, flags) = (self.file(fd)?, FallocateFlags::from_bits_retain(flags as u32));
+        let (file, flags) = match self.file(fd)? {
+            File::Host(file) => (file, FallocateFlags::from_bits_retain(flags as u32)),
+            File::Memory(file) => return self.allocate_in_memory(&file, flags as c_int, offset as i64, size as i64),
+        };
         let step = if FallocateFlags::KEEP_SIZE.contains(flags) && size as i64 > 0 { 16 * PIECE } else { u64::MAX };
         let mut done = 0;
         loop {
             let piece = (size - done).min(step);
-            self.resize(&file, |file| fs::fallocate(file, flags, offset.wrapping_add(done), piece))?;
+            self.reshape(&file, |file| fs::fallocate(file, flags, offset.wrapping_add(done), piece))?;
             done += piece;
             if done == size || self.thread.is_stopped() {
                 return Ok(0);
@@ -105,8 +201,15 @@ impl Call<'_> {
         }
     }
 
+    pub(super) fn resize(&self, file: &File, size: u64) -> Reply {
+        match file {
+            File::Host(file) => self.reshape(file, |file| fs::ftruncate(file, size)),
+            File::Memory(file) => self.truncate_in_memory(file, size),
+        }
+    }
+
     /// A call that changes a file's size or content without writing.
-    pub(super) fn resize(&self, file: &OpenFile, call: impl Fn(&OpenFile) -> Result<(), Errno>) -> Reply {
+    fn reshape(&self, file: &HostFile, call: impl Fn(&HostFile) -> Result<(), Errno>) -> Reply {
         if file.is_granted && fs::fcntl_getfl(file)?.contains(OFlags::APPEND) {
             return refuse(libc::EPERM, "the descriptor is granted for appending only");
         }
@@ -114,50 +217,69 @@ impl Call<'_> {
     }
 
     pub(super) fn fcntl(&self, fd: u64, operation: c_int, argument: u64) -> Reply {
-        let file = self.file(fd)?;
-        match operation {
-            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => match argument as u32 as usize {
-                lowest if lowest < self.policy().max_descriptors => {
-                    self.install(file, lowest, operation != libc::F_DUPFD)
-                }
+        match (operation, self.file(fd)?) {
+            (libc::F_DUPFD | libc::F_DUPFD_CLOEXEC, file) => match argument as u32 as usize {
+                lowest if lowest < self.descriptor_limit() => self.install(file, lowest, operation != libc::F_DUPFD),
                 _ => fail(libc::EINVAL),
             },
-            libc::F_GETFD => self.with_descriptor(fd, |entry| entry.close_on_exec.into()),
-            libc::F_SETFD => self.set_close_on_exec(fd, argument & 1 != 0),
-            libc::F_GETFL => Ok(fs::fcntl_getfl(&file)?.bits().into()),
-            libc::F_GETPIPE_SZ => Ok(rustix::pipe::fcntl_getpipe_size(&file)? as u64),
-            // No other flag is passed on: signals and direct transfers could come at any time.
-            libc::F_SETFL => match OFlags::from_bits_retain(argument as u32) & SETTABLE_FLAGS {
-                flags if !file.is_granted => self.command(|| fs::fcntl_setfl(&file, flags)),
-                flags if flags == fs::fcntl_getfl(&file)? & SETTABLE_FLAGS => Ok(0),
-                _ => refuse(libc::EPERM, SHARED_FLAGS),
-            },
-            libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW => {
-                self.lock_range(fd, operation, argument)
+            (libc::F_GETFD, _) => self.with_descriptor(fd, |entry| entry.close_on_exec.into()),
+            (libc::F_SETFD, _) => self.set_close_on_exec(fd, argument & 1 != 0),
+            (libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW, file) => {
+                self.lock_range(&file, operation, argument)
             }
+            (_, File::Memory(file)) => self.control_in_memory(&file, operation, argument as c_int),
+            (libc::F_GETFL, File::Host(file)) => Ok(fs::fcntl_getfl(&file)?.bits().into()),
+            (libc::F_SETFL, File::Host(file)) => self.set_flags(&file, OFlags::from_bits_retain(argument as u32)),
+            (libc::F_GETPIPE_SZ, File::Host(file)) => Ok(rustix::pipe::fcntl_getpipe_size(&file)? as u64),
             _ => refuse(libc::EINVAL, "the sandbox does not serve this operation"),
+        }
+    }
+
+    fn set_flags(&self, file: &HostFile, flags: OFlags) -> Reply {
+        let settable = OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOATIME | OFlags::DIRECT | OFlags::ASYNC;
+        match flags & settable {
+            flags if file.is_granted && flags == fs::fcntl_getfl(file)? & settable => Ok(0),
+            _ if file.is_granted => refuse(libc::EPERM, SHARED_FLAGS),
+            // On a pipe, the second flag only keeps writes apart.
+            flags
+                if flags.contains(OFlags::ASYNC)
+                    || (flags.contains(OFlags::DIRECT) && type_of(file)? != FileType::Fifo) =>
+            {
+                refuse(libc::EINVAL, "the kernel's signals and direct transfers could come at any time")
+            }
+            flags => self.command(|| fs::fcntl_setfl(file, flags)),
         }
     }
 
     pub(super) fn ioctl(&self, fd: u64, request: u32, argument: u64) -> Reply {
         let file = self.file(fd)?;
-        match libc::Ioctl::from(request) {
-            libc::FIOCLEX => self.set_close_on_exec(fd, true),
-            libc::FIONCLEX => self.set_close_on_exec(fd, false),
-            libc::TCGETS => self.query(Query::Terminal(file.as_fd()), argument),
-            libc::TIOCGWINSZ => self.query(Query::WindowSize(file.as_fd()), argument),
-            libc::FIONREAD => self.store(argument, &(rustix::io::ioctl_fionread(&file)? as c_int)),
-            libc::FIONBIO if file.is_granted => refuse(libc::EPERM, SHARED_FLAGS),
-            libc::FIONBIO => {
-                let is_wanted = self.load::<c_int>(argument)? != 0;
-                self.command(|| rustix::io::ioctl_fionbio(&file, is_wanted))
+        match (libc::Ioctl::from(request), &file) {
+            (libc::FIOCLEX, _) => self.set_close_on_exec(fd, true),
+            (libc::FIONCLEX, _) => self.set_close_on_exec(fd, false),
+            (libc::FIONBIO, _) => {
+                let others = self.fcntl(fd, libc::F_GETFL, 0)? & !(libc::O_NONBLOCK as u64);
+                let wanted = if self.load::<c_int>(argument)? != 0 { libc::O_NONBLOCK as u64 } else { 0 };
+                self.fcntl(fd, libc::F_SETFL, others | wanted)
+            }
+            (libc::TCGETS, File::Host(file)) => self.query(Query::Terminal(file.as_fd()), argument),
+            (libc::TIOCGWINSZ, File::Host(file)) => self.query(Query::WindowSize(file.as_fd()), argument),
+            (libc::FIONREAD, File::Host(host)) if host.position().is_none() => {
+                self.store(argument, &(rustix::io::ioctl_fionread(host)? as c_int))
+            }
+            (libc::FIONREAD, _) => {
+                let size = match &file {
+                    File::Host(file) => fs::fstat(file)?.st_size as u64,
+                    File::Memory(file) => file.files.lock()[file.node].size,
+                };
+                self.store(argument, &(size.wrapping_sub(self.seek_in(&file, 0, libc::SEEK_CUR)?) as c_int))
             }
             _ => refuse(libc::ENOTTY, "a guest cannot control devices"),
         }
     }
+}
 
-    fn set_close_on_exec(&self, fd: u64, value: bool) -> Reply {
-        self.with_descriptor(fd, |entry| entry.close_on_exec = value)?;
-        Ok(0)
-    }
+#[cold]
+fn is_stream(file: &File) -> bool {
+    let streams = [FileType::Fifo, FileType::Socket, FileType::CharacterDevice];
+    matches!(file, File::Host(file) if type_of(file).is_ok_and(|kind| streams.contains(&kind)))
 }

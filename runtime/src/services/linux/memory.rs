@@ -5,15 +5,26 @@ use crate::core::os::{Errno, NO_ACCESS, PAGE, READ, READ_WRITE};
 use crate::error::Error;
 use crate::services::call::{Call, Failure, Reply, fail, refusal, refuse};
 use crate::services::memory::{Backing, Kind, Pages, Relocation};
-use crate::services::state::OpenFile;
+use crate::services::state::tree::needed_access;
+use crate::services::state::{File, MemoryFile};
 use libc::{EINVAL, ENOMEM, EPERM, MAP_FIXED, MAP_FIXED_NOREPLACE};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::mm::ProtFlags;
 use std::ffi::c_int;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// How many bytes the runtime copies or compares at once.
 const STEP: usize = 64 << 10;
+
+/// The flags that `MAP_SHARED_VALIDATE` lets through.
+const VALID_FLAGS: c_int = libc::MAP_TYPE | MAP_FIXED | 0x3_f940;
+pub(super) const NO_LOCKING: &str = "a guest cannot lock memory";
+
+/// Chooses where a new mapping goes.
+trait Choice: FnOnce(&Pages) -> Reply<Range<u64>> {}
+
+impl<F: FnOnce(&Pages) -> Reply<Range<u64>>> Choice for F {}
 
 /// The whole pages of `size` bytes from `address`.
 fn page_range(address: u64, size: u64) -> Reply<Range<u64>> {
@@ -45,7 +56,7 @@ fn explain(errno: Errno) -> Failure {
 
 impl Call<'_> {
     pub(in crate::services) fn brk(&self, wanted: u64) -> Reply {
-        let state = &mut self.process.mutable.lock().state;
+        let state = &mut self.process.mutable.lock().settings;
         let start = self.thread.sandbox.code.data.end;
         if (start..self.memory().size()).contains(&wanted) {
             let [old, new] = [state.heap_end, wanted].map(|end| end.next_multiple_of(PAGE));
@@ -73,61 +84,117 @@ impl Call<'_> {
         [fd, offset]: [u64; 2],
     ) -> Reply {
         let (access, size) = (protection(access)?, page_range(0, size)?.end);
-        if size == 0 || flags & libc::MAP_TYPE == 0 || !offset.is_multiple_of(PAGE) {
-            return fail(EINVAL);
-        }
-        if flags & libc::MAP_ANONYMOUS != 0 {
-            let mut pages = self.memory().pages();
-            let range = self.choose(&pages, address, size, flags)?;
-            // glibc reserves 64 MiB for each thread's heap, which would soon fill the sandbox.
-            // It shares the heaps that it has if it cannot.
-            let is_arena = access == NO_ACCESS && flags & libc::MAP_NORESERVE != 0 && address == 0;
-            if is_arena && matches!(size >> 20, 64 | 128) && range.start < self.memory().size() / 2 {
-                return refuse(ENOMEM, "heap reservations may take only half the sandbox");
+        let file = (flags & libc::MAP_ANONYMOUS == 0).then(|| self.file(fd)).transpose()?;
+        let is_shared = match flags & libc::MAP_TYPE {
+            _ if size == 0 || !offset.is_multiple_of(PAGE) => return fail(EINVAL),
+            _ if flags & libc::MAP_HUGETLB != 0 => return refuse(ENOMEM, "a guest has no huge pages of its own"),
+            _ if flags & libc::MAP_LOCKED != 0 => return refuse(EPERM, NO_LOCKING),
+            libc::MAP_SHARED_VALIDATE if flags & !VALID_FLAGS != 0 && file.is_some() => return fail(libc::EOPNOTSUPP),
+            libc::MAP_SHARED_VALIDATE if file.is_some() => true,
+            libc::MAP_SHARED => true,
+            libc::MAP_PRIVATE => false,
+            _ => return fail(EINVAL),
+        };
+        let choose = |pages: &Pages| self.choose(pages, address, size, flags);
+        let range = match file.map(|file| self.mappable(file, is_shared && access == READ_WRITE)).transpose()?.flatten()
+        {
+            Some(file) if is_shared => self.map_shared(&file, offset, access, choose)?,
+            Some(file) => self.map_copy(&file, offset, access, choose)?,
+            None => {
+                let mut pages = self.memory().pages();
+                let range = choose(&pages)?;
+                // glibc reserves 64 MiB for each thread's heap, which would soon fill the sandbox.
+                // It shares the heaps that it has if it cannot.
+                let is_arena = access == NO_ACCESS && flags & libc::MAP_NORESERVE != 0 && address == 0;
+                if is_arena && matches!(size >> 20, 64 | 128) && range.start < self.memory().size() / 2 {
+                    return refuse(ENOMEM, "heap reservations may take only half the sandbox");
+                }
+                let backing = if is_shared { Backing::SharedZeros } else { Backing::Zeros };
+                pages.map(range.clone(), Kind { backing, ..Kind::zeros(access) }).map_err(explain).and(Ok(range))?
             }
-            pages.map(range.clone(), Kind::zeros(access)).map_err(explain)?;
-            return Ok(range.start);
-        }
-
-        let file = self.file(fd)?;
-        if FileType::from_raw_mode(fstat(&file)?.st_mode) != FileType::RegularFile {
-            return refuse(libc::ENODEV, "only regular files can be mapped");
-        }
-        let is_shared = flags & libc::MAP_SHARED != 0;
-        if is_shared {
-            // Others can write the file, so a return address could change under a `ret`.
-            self.become_threaded()?;
-        }
-        let mut pages = self.memory().pages();
-        let range = self.choose(&pages, address, size, flags)?;
-        let kind = |protection, backing| Kind { protection, backing, charged: true };
-        if is_shared {
-            pages.map_file(range.clone(), kind(access, Backing::Shared), &file.host, offset).map_err(explain)?;
-        } else {
-            // A private mapping would still show others' writes to pages not yet copied.
-            pages.map(range.clone(), kind(READ_WRITE, Backing::Copy)).map_err(explain)?;
-            // Reading may take long, and the guest's other threads and the host's `fork` would wait for the lock.
-            drop(pages);
-            self.fill(range.clone(), &file, offset)
-                .and_then(|()| self.memory().pages().protect(range.clone(), access).map_err(explain))
-                .inspect_err(|_| _ = self.memory().pages().unmap(range.clone()))?;
-        }
+        };
         Ok(range.start)
     }
 
+    /// Checks that `file` can be mapped, and written through if that `is_wanted`. There is none if it is `/dev/zero`.
+    fn mappable(&self, file: File, is_wanted: bool) -> Reply<Option<File>> {
+        let (flags, mode, device) = match &file {
+            File::Host(file) => (fcntl_getfl(file)?.bits() as c_int, fstat(file)?.st_mode, fstat(file)?.st_rdev),
+            File::Memory(file) => (file.flags(), file.files.lock()[file.node].mode, 0),
+        };
+        let needed = if is_wanted { libc::R_OK | libc::W_OK } else { libc::R_OK };
+        match FileType::from_raw_mode(mode) {
+            _ if flags & libc::O_PATH != 0 => fail(libc::EBADF),
+            _ if needed_access(flags) & needed != needed => fail(libc::EACCES),
+            FileType::RegularFile => Ok(Some(file)),
+            FileType::CharacterDevice if device == libc::makedev(1, 5) => Ok(None),
+            _ => refuse(libc::ENODEV, "only regular files can be mapped"),
+        }
+    }
+
+    fn map_shared(&self, file: &File, offset: u64, access: ProtFlags, choose: impl Choice) -> Reply<Range<u64>> {
+        let host = match file {
+            File::Host(file) if file.is_granted && fcntl_getfl(file)?.contains(OFlags::APPEND) => {
+                return refuse(libc::EACCES, "the descriptor is granted for appending only");
+            }
+            File::Host(file) => file.clone(),
+            File::Memory(file) => self.give_to_kernel(file, access == READ_WRITE)?,
+        };
+        // Others can write the file, so a return address could change under a `ret`.
+        self.become_threaded()?;
+        let mut pages = self.memory().pages();
+        let (range, kind) = (choose(&pages)?, Kind::holding(Backing::Shared, access));
+        pages.map_file(range.clone(), kind, &host.host, offset).map_err(explain)?;
+        drop(pages);
+        self.note_mapped_files(file.in_memory().map(|file| (range.clone(), file.clone())));
+        Ok(range)
+    }
+
+    /// A private mapping would still show others' writes to pages not yet copied, so the file is read instead.
+    fn map_copy(&self, file: &File, offset: u64, access: ProtFlags, choose: impl Choice) -> Reply<Range<u64>> {
+        let mut pages = self.memory().pages();
+        let range = choose(&pages)?;
+        let backing = if access == READ_WRITE { Backing::ChangedCopy } else { Backing::Copy };
+        pages.map(range.clone(), Kind::holding(backing, READ_WRITE)).map_err(explain)?;
+        // Reading may take long, and the guest's other threads and the host's `fork` would wait for the lock.
+        drop(pages);
+        self.fill(range.clone(), file, offset)
+            .and_then(|()| self.memory().pages().protect(range.clone(), access).map_err(explain))
+            .inspect_err(|_| _ = self.memory().pages().unmap(range.clone()))?;
+        Ok(range)
+    }
+
+    /// Keeps the files in memory that have been `added` as mappings, and lets go of those that are no longer mapped.
+    fn note_mapped_files(&self, added: impl IntoIterator<Item = (Range<u64>, Arc<MemoryFile>)>) {
+        if self.memory().data.is_sharing() {
+            let mut mutable = self.process.mutable.lock();
+            let is_gone = |range: &Range<u64>| {
+                self.memory().pages().within(range.clone()).all(|(_, kind)| kind.backing != Backing::Shared)
+            };
+            for (range, file) in added {
+                let is_covered = |old: &Range<u64>| range.start <= old.start && old.end <= range.end;
+                mutable.mapped_files.retain(|(old, kept)| !(is_covered(old) && kept.node == file.node));
+                mutable.mapped_files.push((range, file));
+            }
+            mutable.mapped_files.retain(|(range, _)| !is_gone(range));
+        }
+    }
+
     pub(in crate::services) fn munmap(&self, address: u64, size: u64) -> Reply {
-        let range = page_range(address, size)?;
+        let range = page_range(address, size).or(fail(EINVAL))?;
         self.memory().pages().unmap(range).map_err(explain)?;
+        self.note_mapped_files(None);
         Ok(0)
     }
 
     pub(in crate::services) fn mprotect(&self, address: u64, size: u64, access: c_int) -> Reply {
         let (range, access) = (page_range(address, size)?, protection(access)?);
-        if range.is_empty() {
+        let constants = &self.thread.sandbox.code.constants;
+        if range.is_empty() || (access == READ && constants.start <= range.start && range.end <= constants.end) {
             return Ok(0);
         }
         let may_be_empty = access == NO_ACCESS && self.policy().max_memory < self.memory().size();
-        let may_be_empty = may_be_empty && self.process.mutable.lock().state.has_discarded;
+        let may_be_empty = may_be_empty && self.process.mutable.lock().settings.has_discarded;
         let mut pages = self.memory().pages();
         match may_be_empty && self.holds_nothing(&mut pages, range.clone()) {
             true => pages.map(range, Kind::EMPTY).map_err(explain)?,
@@ -150,62 +217,104 @@ impl Call<'_> {
             && range.step_by(PAGE as usize).all(is_zero)
     }
 
+    /// The pages of `size` bytes from `address`, if all of them are mapped.
+    pub(super) fn mapped_range(&self, address: u64, size: u64) -> Reply<Range<u64>> {
+        let (range, code) = (page_range(address, size)?, &self.thread.sandbox.code);
+        let fixed = range.end.min(code.constants.end).saturating_sub(range.start.max(code.text.start));
+        let changeable: u64 = self.memory().pages().within(range.clone()).map(|(part, _)| part.end - part.start).sum();
+        if fixed + changeable == range.end - range.start { Ok(range) } else { fail(ENOMEM) }
+    }
+
     pub(super) fn madvise(&self, address: u64, size: u64, advice: c_int) -> Reply {
-        let range = page_range(address, size)?;
+        use libc::*;
         match advice {
-            libc::MADV_DONTNEED | libc::MADV_FREE if !range.is_empty() => {
-                self.process.mutable.lock().state.has_discarded = true;
-                self.memory().pages().discard(range).map_err(explain)?;
+            MADV_DONTNEED | MADV_FREE if size != 0 => {
+                let range = self.mapped_range(address, size)?;
+                self.process.mutable.lock().settings.has_discarded = true;
+                let mut pages = self.memory().pages();
+                let is_private = |kind: Kind| kind.backing == Backing::Zeros;
+                match pages.covers(range.clone(), is_private) || advice == MADV_DONTNEED {
+                    true => pages.discard(range).map(|()| 0).map_err(explain),
+                    false => fail(EINVAL),
+                }
             }
-            // Hints, which may be ignored.
-            libc::MADV_NORMAL..=libc::MADV_DONTNEED | libc::MADV_FREE => {}
-            libc::MADV_DONTFORK..=libc::MADV_PAGEOUT => {}
-            _ => return refuse(EINVAL, "the sandbox does not serve this advice"),
+            // Hints, which may be ignored, and advice on what a guest cannot do.
+            MADV_NORMAL..=MADV_DONTNEED | MADV_FREE | MADV_DONTFORK..=MADV_DODUMP | MADV_KEEPONFORK..=MADV_PAGEOUT => {
+                self.mapped_range(address, size).map(|_| 0)
+            }
+            // `MADV_WIPEONFORK` is among these, since a template or the host's `fork` would copy the pages anyway.
+            _ => refuse(EINVAL, "the sandbox does not serve this advice"),
         }
-        Ok(0)
     }
 
     pub(super) fn msync(&self, address: u64, size: u64, flags: u64) -> Reply {
-        if !self.memory().pages().covers(page_range(address, size)?, |_| true) {
-            return fail(ENOMEM);
-        }
+        self.mapped_range(address, size)?;
         self.kernel(|| self.memory().write_back(address, size, flags))
     }
 
     #[inline(never)]
-    pub(super) fn mremap(&self, address: u64, size: u64, new_size: u64, flags: c_int) -> Reply {
-        let (old, new) = (page_range(address, size)?, page_range(address, new_size)?);
-        if flags & !libc::MREMAP_MAYMOVE != 0 || old.is_empty() || new.is_empty() {
-            return fail(EINVAL);
-        }
+    pub(super) fn mremap(&self, [address, size, new_size]: [u64; 3], flags: c_int, target: u64) -> Reply {
+        const MOVE_THERE: c_int = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        let (old, grown) =
+            (page_range(address, size).or(fail(EINVAL))?, page_range(address, new_size).or(fail(EINVAL))?);
+        let target = match flags {
+            _ if old.is_empty() || grown.is_empty() => return fail(EINVAL),
+            0 | libc::MREMAP_MAYMOVE => None,
+            MOVE_THERE => match page_range(target, new_size) {
+                Ok(target) if target.end <= old.start || old.end <= target.start => Some(target),
+                _ => return fail(EINVAL),
+            },
+            _ => return refuse(EINVAL, "the sandbox does not serve these flags"),
+        };
         let mut pages = self.memory().pages();
-        if !pages.covers(old.clone(), |_| true) {
+        let kept = old.start..old.end.min(grown.end);
+        let Some((_, kind)) = pages.within(kept.clone()).next().filter(|_| pages.covers(kept.clone(), |_| true)) else {
             return fail(libc::EFAULT);
-        } else if new.end <= old.end {
-            if new.end < old.end {
-                pages.unmap(new.end..old.end).map_err(explain)?;
+        };
+        let is_plain = |kind: Kind| kind.protection == READ_WRITE && kind.backing == Backing::Zeros;
+        let is_shared = kind.backing == Backing::Shared && pages.covers(kept.clone(), |other| other == kind);
+        if (target.is_some() || kept != grown) && !is_shared && !pages.covers(kept.clone(), is_plain) {
+            return refuse(ENOMEM, "only writable anonymous memory and shared files can grow or move");
+        } else if kept != old {
+            pages.unmap(kept.end..old.end).map_err(explain)?;
+        }
+        let new_size = grown.end - grown.start;
+        let new = match target {
+            Some(target) => pages.unmap(target.clone()).map_err(explain).and(Ok(target))?,
+            None if kept == grown => return Ok(address),
+            None if pages.is_free(old.end..grown.end) => grown,
+            None if flags == 0 => return fail(ENOMEM),
+            None => {
+                // Leave room to grow in place next time, if there is any.
+                let room = pages.find_free(new_size.saturating_mul(2));
+                let start = room.or_else(|_| pages.find_free(new_size)).map_err(explain)?.start;
+                start..start + new_size
             }
-            return Ok(address);
+        };
+        match is_shared {
+            true => self.move_shared(pages, kept, new.clone(), kind),
+            false if new.start == address => pages.map(old.end..new.end, Kind::zeros(READ_WRITE)).map_err(explain),
+            false => self.move_private(pages, kept, new.clone()),
         }
-        let is_plain =
-            |kind: Kind| kind.protection == READ_WRITE && matches!(kind.backing, Backing::Zeros | Backing::Snapshot);
-        if !pages.covers(old.clone(), is_plain) {
-            return refuse(ENOMEM, "only writable anonymous memory can grow");
-        }
-        if pages.is_free(old.end..new.end) {
-            pages.map(old.end..new.end, Kind::zeros(READ_WRITE)).map_err(explain)?;
-            return Ok(address);
-        } else if flags == 0 {
-            return fail(ENOMEM);
-        }
+        .map(|()| new.start)
+    }
 
-        // Leave room to grow in place next time, if there is any.
-        let new_size = new.end - new.start;
-        let room = pages.find_free(new_size.saturating_mul(2));
-        let start = room.or_else(|_| pages.find_free(new_size)).map_err(explain)?.start;
-        let relocated = pages.relocate(old, start..start + new_size, |part, to| self.copy(part, to));
+    fn move_shared(&self, mut pages: Pages, old: Range<u64>, new: Range<u64>, kind: Kind) -> Reply<()> {
+        pages.duplicate(&old, new.clone(), kind).map_err(explain)?;
+        if new.start != old.start {
+            pages.unmap(old.clone()).map_err(explain)?;
+        }
         drop(pages);
-        relocated.map(|()| start).map_err(|failure| match failure {
+        let files = self.process.mutable.lock().mapped_files.clone();
+        let moved = files.into_iter().filter(|(range, _)| range.contains(&old.start));
+        self.note_mapped_files(Vec::from_iter(moved.map(|(_, file)| (new.clone(), file))));
+        Ok(())
+    }
+
+    fn move_private(&self, mut pages: Pages, old: Range<u64>, new: Range<u64>) -> Reply<()> {
+        let relocated = pages.relocate(old, new, |part, to| self.copy(part, to));
+        drop(pages);
+        relocated.map_err(|failure| match failure {
             Relocation::Refused(errno) => explain(errno),
             Relocation::Lost(errno) => {
                 self.thread.fail(Error::system("move a guest's memory")(errno));
@@ -233,18 +342,20 @@ impl Call<'_> {
             Ok(range) if address != 0 && pages.is_free(range.clone()) => Ok(range),
             _ if flags & MAP_FIXED_NOREPLACE != 0 => wanted.and(fail(libc::EEXIST)),
             _ if flags & MAP_FIXED != 0 => wanted,
+            _ if flags & libc::MAP_32BIT != 0 => {
+                pages.find_free_below(pages.bounds().end.min(1 << 31), size).map_err(explain)
+            }
             _ => pages.find_free(size).map_err(explain),
         }
     }
 
-    /// Reads a file into `range`, as far as it goes.
-    fn fill(&self, mut range: Range<u64>, file: &OpenFile, mut offset: u64) -> Reply<()> {
+    /// Reads a file into `range`, as far as it goes. A signal does not end that early.
+    fn fill(&self, mut range: Range<u64>, file: &File, mut offset: u64) -> Reply<()> {
         while !range.is_empty() && !self.thread.is_stopped() {
-            match self.transfer_on(file, Transfer::Read(Some(offset)), range.start, range.end - range.start) {
-                Ok(0) => break,
-                Ok(count) => (range.start, offset) = (range.start + count, offset + count),
-                Err(failure) if failure.errno == libc::EBADF => return fail(libc::EACCES),
-                Err(failure) => return Err(failure),
+            let size = range.end - range.start;
+            match self.transfer_on(file, Transfer::Read(Some(offset)), &[[range.start, size]], size)? {
+                0 => break,
+                count => (range.start, offset) = (range.start + count, offset + count),
             }
         }
         Ok(())

@@ -1,7 +1,12 @@
 //! The part of Linux that a guest sees. `table.rs` lists every call, and the other files hold their handlers.
 
+mod delivery;
 mod descriptors;
+mod entries;
 mod files;
+mod frame;
+mod futex;
+mod in_memory;
 mod io;
 mod locks;
 mod lookup;
@@ -9,12 +14,16 @@ mod memory;
 mod poll;
 mod process;
 mod signals;
+mod sockets;
+mod special;
 mod table;
 mod threads;
 mod time;
+mod timers;
 
+pub(crate) use futex::abandon_mutexes;
 #[cfg(feature = "nacl")]
-pub(super) use time::{Timespec, read_clock, resolution};
+pub(super) use time::Timespec;
 
 use super::call::{Call, fail};
 use std::ffi::c_long;

@@ -2,8 +2,11 @@
 
 use crate::core::memory::Query;
 use crate::error::Error;
-use crate::services::call::{Call, Reply, fail, refuse};
+use crate::services::call::{Call, PIECE, Reply, fail, refuse};
+use crate::services::supervisor::MAX_PENDING;
+use rustix::process;
 use std::ffi::c_int;
+use std::mem::offset_of;
 
 impl Call<'_> {
     pub(in crate::services) fn exit(&self, status: c_int) -> Reply {
@@ -17,7 +20,7 @@ impl Call<'_> {
     }
 
     pub(in crate::services) fn random(&self, buffer: u64, size: u64, flags: u64) -> Reply {
-        self.in_pieces(size, |done, piece| self.query(Query::Random(piece, flags as u32), buffer + done))
+        self.until_done(size, |done| self.query(Query::Random((size - done).min(PIECE), flags as u32), buffer + done))
     }
 
     /// The same on every host, since the runtime is the kernel that the guest sees.
@@ -30,32 +33,62 @@ impl Call<'_> {
         self.store(buffer, &fields)
     }
 
-    pub(super) fn system_info(&self, buffer: u64) -> Reply {
+    /// The memory that the guest may have, and how much of that is free.
+    pub(super) fn memory_totals(&self) -> [u64; 2] {
         let total = self.policy().max_memory.min(self.memory().size());
-        let free = total.saturating_sub(self.memory().pages().charged());
+        [total, total.saturating_sub(self.memory().pages().charged())]
+    }
+
+    pub(super) fn system_info(&self, buffer: u64) -> Reply {
         let mut words = [0_u64; size_of::<libc::sysinfo>() / 8];
-        words[std::mem::offset_of!(libc::sysinfo, totalram) / 8] = total;
-        words[std::mem::offset_of!(libc::sysinfo, freeram) / 8] = free;
-        words[std::mem::offset_of!(libc::sysinfo, procs) / 8] = 1;
-        words[std::mem::offset_of!(libc::sysinfo, mem_unit) / 8] = 1;
+        words[offset_of!(libc::sysinfo, uptime) / 8] = self.read_clock(libc::CLOCK_BOOTTIME as u64)?[0] as u64;
+        words[offset_of!(libc::sysinfo, totalram) / 8..][..2].copy_from_slice(&self.memory_totals());
+        words[offset_of!(libc::sysinfo, procs) / 8] = self.process.supervisor.thread_count() as u64;
+        words[offset_of!(libc::sysinfo, mem_unit) / 8] = 1;
         self.store(buffer, &words)
     }
 
-    pub(super) fn resource_limit(&self, resource: u64, new: u64, old: u64) -> Reply {
-        let policy = self.policy();
-        let limit = match resource as u32 {
-            libc::RLIMIT_STACK => policy.stack_size,
-            libc::RLIMIT_NOFILE => policy.max_descriptors as u64,
-            libc::RLIMIT_NPROC => policy.max_threads as u64,
-            libc::RLIMIT_DATA => policy.max_memory,
-            libc::RLIMIT_AS => self.memory().size(),
-            libc::RLIMIT_CORE => 0,
-            ..=libc::RLIMIT_RTTIME => libc::RLIM_INFINITY,
+    /// The user and the group that own what the guest makes.
+    pub(super) fn process_owner(&self) -> (u32, u32) {
+        (process::geteuid().as_raw(), process::getegid().as_raw())
+    }
+
+    /// `getresuid` and `getresgid`, given the `real` and the `effective` id.
+    pub(super) fn store_ids(&self, buffers: [u64; 3], real: u32, effective: u32) -> Reply {
+        buffers.into_iter().zip([real, effective, effective]).try_fold(0, |_, (buffer, id)| self.store(buffer, &id))
+    }
+
+    pub(super) fn groups(&self, count: c_int, buffer: u64) -> Reply {
+        let groups = Vec::from_iter(process::getgroups()?.into_iter().map(|group| group.as_raw()));
+        match usize::try_from(count) {
+            Ok(0) => Ok(groups.len() as u64),
+            Ok(count) if count >= groups.len() => self.store(buffer, &groups[..]).map(|_| groups.len() as u64),
+            _ => fail(libc::EINVAL),
+        }
+    }
+
+    pub(super) fn resource_limit(&self, resource: u32, new: u64, old: u64) -> Reply {
+        let (policy, new) = (self.policy(), self.load_optional::<[u64; 2]>(new)?);
+        let limit = match resource {
+            libc::RLIMIT_NOFILE => None,
+            libc::RLIMIT_STACK => Some(policy.stack.end - policy.stack.start),
+            libc::RLIMIT_NPROC => Some(policy.max_threads as u64),
+            libc::RLIMIT_DATA => Some(policy.max_memory),
+            libc::RLIMIT_AS => Some(self.memory().size()),
+            libc::RLIMIT_SIGPENDING => Some(MAX_PENDING as u64),
+            libc::RLIMIT_CORE | libc::RLIMIT_MEMLOCK | libc::RLIMIT_NICE | libc::RLIMIT_RTPRIO => Some(0),
+            libc::RLIMIT_FSIZE => Some(process::getrlimit(process::Resource::Fsize).current.unwrap_or(u64::MAX)),
+            ..=libc::RLIMIT_RTTIME => Some(libc::RLIM_INFINITY),
             _ => return fail(libc::EINVAL),
         };
-        match self.load_optional::<[u64; 2]>(new)? {
-            Some(new) if new != [limit; 2] => refuse(libc::EPERM, "the host sets a guest's limits"),
-            _ => self.store_optional(old, &[limit; 2]),
+        let mut mutable = self.process.mutable.lock();
+        let current = limit.map_or(mutable.settings.descriptor_limits, |limit| [limit; 2]);
+        match new {
+            Some([soft, hard]) if soft > hard => return fail(libc::EINVAL),
+            Some(new) if limit.is_none() && new[1] <= current[1] => mutable.settings.descriptor_limits = new,
+            Some(new) if new != current => return refuse(libc::EPERM, "the host sets a guest's limits"),
+            _ => {}
         }
+        self.store_optional(old, &current)
     }
 }

@@ -1,10 +1,9 @@
-//! Making, ending and synchronising guest threads. Each runs on a host thread of its own.
+//! Making, ending and describing guest threads. Each runs on a host thread of its own.
 
+use super::futex::abandon_mutexes;
 use crate::core::crossing::Registers;
-use crate::core::os::Errno;
 use crate::core::sandbox::Parked;
 use crate::services::call::{Call, Reply, fail, refuse};
-use crate::services::memory::Backing;
 use crate::services::state::TaskState;
 use libc::*;
 
@@ -12,12 +11,6 @@ const ARCH_SET_FS: c_int = 0x1002;
 const ARCH_GET_FS: c_int = 0x1003;
 
 impl Call<'_> {
-    pub(super) fn change_thread(&self, change: impl FnOnce(&mut TaskState)) {
-        let mut state = self.task.state();
-        change(&mut state);
-        self.task.state.set(state);
-    }
-
     /// Gives up returns by `ret`, and all else that takes one thread for granted.
     pub(super) fn become_threaded(&self) -> Reply<()> {
         self.task.forget_file();
@@ -39,7 +32,8 @@ impl Call<'_> {
         let state = TaskState {
             id: self.admit_thread()?.id,
             id_address: if has(CLONE_CHILD_CLEARTID) { ids[1] } else { 0 },
-            pending: 0,
+            robust_list: 0,
+            alternate_stack: Default::default(),
             ..self.task.state()
         };
         for (flag, address) in [CLONE_PARENT_SETTID, CLONE_CHILD_SETTID].into_iter().zip(ids) {
@@ -62,7 +56,7 @@ impl Call<'_> {
     /// Starts a thread that [`Self::admit_thread`] has allowed, with this thread's floating-point controls. Returns its id.
     pub(in crate::services) fn start_thread(&self, state: TaskState, pointer: u32, registers: Registers) -> Reply {
         let parked = Parked { home: registers.rsp as u32, pointer, ..self.thread.parked() };
-        self.spawner.spawn(self.thread, parked, state, registers)?;
+        self.embedder.spawn(self.thread, parked, state, registers)?;
         Ok(state.id.into())
     }
 
@@ -70,28 +64,15 @@ impl Call<'_> {
         if !self.thread.exit(status & 0xff) {
             return self.exit(status);
         }
+        abandon_mutexes(self.memory(), &self.task.state());
+        self.task.change(|state| state.robust_list = 0);
+        // It may have been the one to take a signal for the process.
+        self.block(!0);
         let address = self.task.state().id_address;
         if address != 0 && self.store(address, &0_u32).is_ok() {
             self.futex(address, FUTEX_WAKE, [1, 0, 0, 0])?;
         }
         Ok(0)
-    }
-
-    /// Only a futex in a shared mapping is shared. Otherwise sandboxes could meet on the pages of their module.
-    #[inline(always)]
-    pub(in crate::services) fn futex(&self, address: u64, operation: c_int, rest: [u64; 4]) -> Reply {
-        let is_shared = |word: u64| {
-            let word = word..word.saturating_add(4);
-            !word.is_empty() && self.memory().pages().covers(word, |kind| kind.backing == Backing::Shared)
-        };
-        let has_two = matches!(operation & FUTEX_CMD_MASK, FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP);
-        let may_share = operation & FUTEX_PRIVATE_FLAG == 0 && is_shared(address) && (!has_two || is_shared(rest[2]));
-        match self.memory().futex(address, if may_share { operation } else { operation | FUTEX_PRIVATE_FLAG }, rest) {
-            // Repeating it would restart its timeout, and every waiter expects spurious wake-ups.
-            Err(Errno::INTR) => Ok(0),
-            Err(Errno::NOSYS) => refuse(ENOSYS, "the sandbox has no priority-inheriting futexes"),
-            result => Ok(result?),
-        }
     }
 
     pub(super) fn arch_prctl(&self, request: c_int, address: u64) -> Reply {
@@ -108,7 +89,7 @@ impl Call<'_> {
     }
 
     pub(in crate::services) fn set_id_address(&self, address: u64) -> Reply {
-        self.change_thread(|state| state.id_address = address);
+        self.task.change(|state| state.id_address = address);
         Ok(self.task.state().id.into())
     }
 
@@ -123,7 +104,7 @@ impl Call<'_> {
                         break;
                     }
                 }
-                self.change_thread(|state| state.name = name);
+                self.task.change(|state| state.name = name);
                 Ok(0)
             }
             _ => refuse(EINVAL, "a guest can only name its threads"),
@@ -133,6 +114,22 @@ impl Call<'_> {
     pub(in crate::services) fn yield_processor(&self) -> Reply {
         rustix::thread::sched_yield();
         Ok(0)
+    }
+
+    /// Checks that `id` is the guest's or one of its threads', as a call that asks about scheduling must name.
+    pub(super) fn own_thread(&self, id: u64) -> Reply<()> {
+        let is_own =
+            [0, self.process_id()].contains(&(id as u32)) || self.process.supervisor.host_thread(id as u32).is_some();
+        if is_own { Ok(()) } else { refuse(ESRCH, "a guest sees no other process") }
+    }
+
+    /// The lowest and the highest priority of a scheduling `policy`.
+    pub(super) fn priorities(&self, policy: u64) -> Reply<[u64; 2]> {
+        match policy as c_int {
+            SCHED_FIFO | SCHED_RR => Ok([1, 99]),
+            SCHED_OTHER | SCHED_BATCH | SCHED_IDLE | SCHED_DEADLINE => Ok([0, 0]),
+            _ => fail(EINVAL),
+        }
     }
 
     pub(super) fn processor(&self, processor: u64, node: u64) -> Reply {

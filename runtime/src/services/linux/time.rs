@@ -2,11 +2,13 @@
 
 use crate::core::memory::Query;
 use crate::core::os::Errno;
-use crate::services::call::{Call, Reply, refusal};
+use crate::core::os::threads::processor_time;
+use crate::services::call::{Call, Reply, fail, refuse};
+use crate::services::supervisor::Clock;
 use rustix::thread::{NanosleepRelativeResult as Slept, clock_nanosleep_absolute, clock_nanosleep_relative};
 use rustix::time::{ClockId, DynamicClockId, clock_getres, clock_gettime, clock_gettime_dynamic};
 use std::ffi::c_int;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// `struct timespec`: seconds and nanoseconds.
 pub(crate) type Timespec = [i64; 2];
@@ -22,33 +24,78 @@ pub(super) fn to_duration([seconds, nanoseconds]: Timespec) -> Option<Duration> 
 }
 
 pub(super) fn from_duration(time: Duration) -> Timespec {
-    [time.as_secs() as i64, time.subsec_nanos().into()]
+    [time.as_secs().min(i64::MAX as u64) as i64, time.subsec_nanos().into()]
 }
 
-/// The clocks that are left out belong to other processes or to descriptors, or wake the machine. `CLOCK_TAI` ticks with
+/// The timeout that a number of `milliseconds` means. A negative one means none.
+pub(super) fn from_milliseconds(milliseconds: c_int) -> Option<Timespec> {
+    milliseconds.try_into().ok().map(Duration::from_millis).map(from_duration)
+}
+
+/// A timeout that runs on while its wait is interrupted and repeated.
+pub(super) struct Countdown(Option<(Instant, Duration)>);
+
+impl Countdown {
+    pub fn start(timeout: Option<Timespec>) -> Reply<Self> {
+        let length = timeout.map(|timeout| to_duration(timeout).ok_or(Errno::INVAL)).transpose()?;
+        Ok(Self(length.map(|length| (Instant::now(), length))))
+    }
+
+    pub fn left(&self) -> Option<rustix::time::Timespec> {
+        self.0.map(|(start, length)| to_rustix(from_duration(length.saturating_sub(start.elapsed()))))
+    }
+}
+
+/// The clocks that are left out belong to processes, threads or descriptors, or wake the machine. `CLOCK_TAI` ticks with
 /// the real-time clock.
-fn vet(clock: u64) -> Reply<ClockId> {
+fn system_clock(clock: u64) -> Option<ClockId> {
     use ClockId::*;
     let all =
         [Realtime, Monotonic, ProcessCPUTime, ThreadCPUTime, MonotonicRaw, RealtimeCoarse, MonotonicCoarse, Boottime];
     let clock = if clock as c_int == libc::CLOCK_TAI { libc::CLOCK_REALTIME } else { clock as c_int };
-    let found = all.into_iter().find(|&each| each as c_int == clock);
-    found.ok_or(refusal(libc::EINVAL, "the sandbox does not serve this clock"))
-}
-
-pub(in crate::services) fn read_clock(clock: u64) -> Reply<Timespec> {
-    let time = match clock as c_int {
-        libc::CLOCK_TAI => clock_gettime_dynamic(DynamicClockId::Tai)?,
-        _ => clock_gettime(vet(clock)?),
-    };
-    Ok([time.tv_sec, time.tv_nsec])
-}
-
-pub(in crate::services) fn resolution(clock: u64) -> Reply<Timespec> {
-    vet(clock).map(clock_getres).map(|time| [time.tv_sec, time.tv_nsec])
+    all.into_iter().find(|&each| each as c_int == clock)
 }
 
 impl Call<'_> {
+    /// The `clock` of the processor time of the guest or of one of its threads.
+    pub(super) fn processor_clock(&self, clock: c_int) -> Reply<Clock> {
+        // A negative clock holds an id, and a bit that says whether that is a thread's.
+        let (id, is_thread) = match clock {
+            libc::CLOCK_PROCESS_CPUTIME_ID => (0, false),
+            libc::CLOCK_THREAD_CPUTIME_ID => (0, true),
+            ..0 if clock & 3 != 3 => (!(clock >> 3) as u32, clock & 4 != 0),
+            _ => return refuse(libc::EINVAL, "the sandbox does not serve this clock"),
+        };
+        match id {
+            0 if is_thread => Ok(Clock::Thread(self.thread.status().runner())),
+            _ if is_thread => {
+                self.process.supervisor.host_thread(id).map_or(fail(libc::EINVAL), |id| Ok(Clock::Thread(id)))
+            }
+            _ if id == 0 || id == self.process_id() => Ok(Clock::Process),
+            _ => fail(libc::EINVAL),
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::services) fn read_clock(&self, clock: u64) -> Reply<Timespec> {
+        let time = match system_clock(clock) {
+            Some(_) if clock as c_int == libc::CLOCK_TAI => clock_gettime_dynamic(DynamicClockId::Tai)?,
+            Some(clock) => clock_gettime(clock),
+            None => match self.processor_clock(clock as c_int)? {
+                Clock::Thread(id) => return Ok(from_duration(Duration::from_nanos(processor_time(id)))),
+                _ => clock_gettime(ClockId::ProcessCPUTime),
+            },
+        };
+        Ok([time.tv_sec, time.tv_nsec])
+    }
+
+    pub(in crate::services) fn resolution(&self, clock: u64) -> Reply<Timespec> {
+        let clock = system_clock(clock)
+            .map_or_else(|| self.processor_clock(clock as c_int).map(|_| ClockId::ProcessCPUTime), Ok)?;
+        let time = clock_getres(clock);
+        Ok([time.tv_sec, time.tv_nsec])
+    }
+
     pub(super) fn time_of_day(&self, buffer: u64, zone: u64) -> Reply {
         let time = clock_gettime(ClockId::Realtime);
         self.store_optional(zone, &[0_i32; 2])?;
@@ -60,34 +107,36 @@ impl Call<'_> {
         self.store_optional(buffer, &seconds).map(|_| seconds as u64)
     }
 
-    pub(super) fn sleep(&self, clock: u64, flags: u64, time: u64) -> Reply {
-        self.sleep_for(clock, flags, self.load(time)?)
-    }
-
-    pub(in crate::services) fn sleep_for(&self, clock: u64, flags: u64, time: Timespec) -> Reply {
-        let (is_atomic, clock, mut time) = (clock as c_int == libc::CLOCK_TAI, vet(clock)?, to_rustix(time));
+    /// Sleeps, and stores what is left of a relative `time` at `rest` if a handler ends that early.
+    pub(in crate::services) fn sleep(&self, clock: u64, flags: u64, time: Timespec, rest: u64) -> Reply {
+        let (is_atomic, mut time) = (clock as c_int == libc::CLOCK_TAI, to_rustix(time));
+        let Some(clock) = system_clock(clock) else {
+            return refuse(libc::EINVAL, "a guest cannot sleep on this clock");
+        };
         if flags as c_int & libc::TIMER_ABSTIME != 0 {
             if is_atomic {
-                let [real, atomic] = [read_clock(libc::CLOCK_REALTIME as u64)?, read_clock(libc::CLOCK_TAI as u64)?];
+                let [real, atomic] =
+                    [self.read_clock(libc::CLOCK_REALTIME as u64)?, self.read_clock(libc::CLOCK_TAI as u64)?];
                 time.tv_sec = time.tv_sec.saturating_sub(atomic[0] - real[0] - i64::from(atomic[1] < real[1]));
             }
             return self.command(|| clock_nanosleep_absolute(clock, &time));
         }
-        self.command(|| match clock_nanosleep_relative(clock, &time) {
+        // The time that passes outside the kernel counts too, except on a clock of processor time.
+        let countdown = Countdown::start(Some([time.tv_sec, time.tv_nsec]))?;
+        let left = |own| if clock == ClockId::ProcessCPUTime { own } else { countdown.left().unwrap_or(own) };
+        let reply = self.command(|| match clock_nanosleep_relative(clock, &left(time)) {
             Slept::Ok => Ok(()),
             Slept::Err(errno) => Err(errno),
-            Slept::Interrupted(rest) => {
-                time = rest;
+            Slept::Interrupted(own) => {
+                time = own;
                 Err(Errno::INTR)
             }
-        })
-    }
-
-    pub(super) fn pause(&self) -> Reply {
-        self.command(|| {
-            rustix::event::pause();
-            Err(Errno::INTR)
-        })
+        });
+        if reply.is_err_and(|failure| failure.errno == libc::EINTR) {
+            let time = left(time);
+            self.store_optional(rest, &[time.tv_sec, time.tv_nsec])?;
+        }
+        reply
     }
 
     pub(super) fn resource_usage(&self, who: u64, buffer: u64) -> Reply {

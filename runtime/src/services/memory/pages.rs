@@ -38,11 +38,15 @@ pub(super) struct Ledger {
     /// first written while they lay apart.
     seams: BTreeSet<u64>,
     limits: Limits,
+    /// What the guest's files in memory are charged.
+    files: u64,
+    /// The most that has been charged since the last reset.
+    peak: u64,
 }
 
 impl Ledger {
     pub fn new(limits: Limits) -> Self {
-        Self { regions: Regions::default(), seams: BTreeSet::new(), limits }
+        Self { regions: Regions::default(), seams: BTreeSet::new(), limits, files: 0, peak: 0 }
     }
 }
 
@@ -74,6 +78,30 @@ impl<'a> Pages<'a> {
         &mut self.ledger.limits
     }
 
+    /// The bytes that count against the memory limit.
+    pub fn charged(&self) -> u64 {
+        self.cost() + self.ledger.files
+    }
+
+    /// The most that [`Self::charged`] has been since [`Self::forget_peak`].
+    pub fn peak(&self) -> u64 {
+        self.ledger.peak.max(self.charged())
+    }
+
+    pub fn forget_peak(&mut self) {
+        self.ledger.peak = 0;
+    }
+
+    /// Whether the guest's files may hold this many `bytes`. Even without a limit, they must fit beside its pages.
+    pub fn has_room_for_files(&self, bytes: u64) -> bool {
+        self.cost().saturating_add(bytes) <= self.ledger.limits.charged.min(self.memory.size())
+    }
+
+    /// Notes what the guest's files hold now.
+    pub fn charge_files(&mut self, bytes: u64) {
+        (self.ledger.peak, self.ledger.files) = (self.peak(), bytes);
+    }
+
     /// Whether `range` is within bounds and unused.
     pub fn is_free(&self, range: Range<u64>) -> bool {
         self.check(&range).is_ok() && self.within(range).next().is_none()
@@ -81,14 +109,18 @@ impl<'a> Pages<'a> {
 
     /// The highest unused run of `size` bytes.
     pub fn find_free(&self, size: u64) -> Result<Range<u64>, Errno> {
-        let mut top = self.bounds().end;
-        for (region, _) in self.within(self.bounds()).rev() {
+        self.find_free_below(self.bounds().end, size)
+    }
+
+    /// The highest unused run of `size` bytes below the offset `top`.
+    pub fn find_free_below(&self, mut top: u64, size: u64) -> Result<Range<u64>, Errno> {
+        for (region, _) in self.within(self.bounds().start..top).rev() {
             if top - region.end >= size {
                 break;
             }
             top = region.start;
         }
-        if top - self.bounds().start >= size { Ok(top - size..top) } else { Err(Errno::NOMEM) }
+        if top.saturating_sub(self.bounds().start) >= size { Ok(top - size..top) } else { Err(Errno::NOMEM) }
     }
 
     /// Puts zeroed pages in place of whatever is in `range`.
@@ -127,7 +159,13 @@ impl<'a> Pages<'a> {
     /// Changes the protection of `range`, all of which must be in use.
     pub fn protect(&mut self, range: Range<u64>, protection: ProtFlags) -> Result<(), Errno> {
         for (part, old) in self.parts(range)?.into_iter().filter(|(_, kind)| kind.protection != protection) {
-            let kind = Kind { protection, charged: true, ..old };
+            let is_changeable = old.backing == Backing::Copy && protection == READ_WRITE;
+            let kind = Kind {
+                protection,
+                charged: true,
+                backing: if is_changeable { Backing::ChangedCopy } else { old.backing },
+                ..old
+            };
             self.admit(&part, kind, &(0..0))?;
             let protected = self.memory.data.protect(part.clone(), protection);
             self.record_outcome(part, Some(kind), protected)?;
@@ -140,10 +178,12 @@ impl<'a> Pages<'a> {
     pub fn discard(&mut self, range: Range<u64>) -> Result<(), Errno> {
         for (part, kind) in self.parts(range)? {
             match kind.backing {
-                Backing::Copy | Backing::Shared => {}
+                Backing::Copy | Backing::Shared | Backing::SharedZeros => {}
+                // The file is no longer at hand.
+                Backing::ChangedCopy => return Err(Errno::INVAL),
                 _ if kind.protection == NO_ACCESS => self.map(part, Kind::EMPTY)?,
+                Backing::Zeros if kind.is_snapshot => self.map(part, Kind { is_snapshot: false, ..kind })?,
                 Backing::Zeros => self.memory.data.discard(part)?,
-                Backing::Snapshot => self.map(part, Kind { backing: Backing::Zeros, ..kind })?,
             }
         }
         Ok(())
@@ -186,6 +226,12 @@ impl<'a> Pages<'a> {
         // The data has arrived, so this succeeds even if the old pages must stay.
         let _ = self.clear(old);
         Ok(())
+    }
+
+    /// Maps the shared file of `old` at the unused `new` too, from the same place in it on.
+    pub fn duplicate(&mut self, old: &Range<u64>, new: Range<u64>, kind: Kind) -> Result<(), Errno> {
+        self.admit(&new, kind, old)?;
+        self.memory.data.duplicate(old.start, new.clone())?.then(|| self.record(new, Some(kind))).ok_or(Errno::NOMEM)
     }
 
     fn put_zeros(&mut self, range: Range<u64>, kind: Kind) -> Result<(), Errno> {
@@ -244,6 +290,7 @@ impl<'a> Pages<'a> {
 
     /// Notes that `range` is now of this `kind`, or unused.
     fn record(&mut self, range: Range<u64>, kind: Option<Kind>) {
+        self.ledger.peak = self.peak();
         let Ledger { regions, seams, .. } = &mut *self.ledger;
         let is_fresh = !regions.within(range.clone()).any(|(_, old)| old.charged);
         if is_fresh || kind.is_none() {
@@ -265,8 +312,8 @@ impl<'a> Pages<'a> {
     /// Checks that the limits allow `range` to become of this `kind`, if `freed` is given back for it.
     fn admit(&self, range: &Range<u64>, kind: Kind, freed: &Range<u64>) -> Result<(), Errno> {
         self.memory.data.check(range, kind.protection)?;
-        let is_too_much =
-            kind.charged && self.charged_after(range, freed) > self.ledger.limits.charged.max(self.charged());
+        let limit = self.ledger.limits.charged.max(self.charged());
+        let is_too_much = kind.charged && self.cost_after(range, freed) + self.ledger.files > limit;
         if is_too_much || self.mappings() >= self.ledger.limits.regions {
             return Err(Errno::NOMEM);
         }

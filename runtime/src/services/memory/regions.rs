@@ -14,10 +14,12 @@ const FREE_TABLES: u64 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Backing {
     Zeros,
+    /// Zeros that the guest asked to share, which keep their content when they are discarded.
+    SharedZeros,
     /// A copy of a file, which stands in for a private mapping of it.
     Copy,
-    /// Part of a snapshot, mapped copy-on-write.
-    Snapshot,
+    /// The same, once the guest may have changed it.
+    ChangedCopy,
     /// A file that others can write.
     Shared,
 }
@@ -29,15 +31,22 @@ pub(crate) struct Kind {
     pub backing: Backing,
     /// Counts against the memory limit: it has been accessible, so it may hold data.
     pub charged: bool,
+    /// Is mapped copy-on-write from a snapshot.
+    pub is_snapshot: bool,
 }
 
 impl Kind {
     /// Pages that the guest has set aside, and that hold nothing. To the kernel they are the same as unused ones.
-    pub const EMPTY: Self = Self { protection: NO_ACCESS, backing: Backing::Zeros, charged: false };
+    pub const EMPTY: Self = Self { protection: NO_ACCESS, backing: Backing::Zeros, charged: false, is_snapshot: false };
+
+    /// Pages that hold a file, or something else than zeros of the guest's own.
+    pub fn holding(backing: Backing, protection: ProtFlags) -> Self {
+        Self { protection, backing, charged: true, is_snapshot: false }
+    }
 
     /// New zeroed pages.
     pub fn zeros(protection: ProtFlags) -> Self {
-        Self { protection, backing: Backing::Zeros, charged: protection != NO_ACCESS }
+        Self { protection, backing: Backing::Zeros, charged: protection != NO_ACCESS, is_snapshot: false }
     }
 }
 
@@ -56,13 +65,13 @@ impl Regions {
         self.by_start.len()
     }
 
-    /// The bytes that count against the memory limit: the charged pages, and the page tables that scattering them adds.
-    pub fn charged(&self) -> u64 {
+    /// The charged pages in bytes, and the page tables that scattering them adds.
+    pub(super) fn cost(&self) -> u64 {
         cost(self.charged_bytes, self.tables)
     }
 
-    /// What [`Self::charged`] would be at most, if `added` were charged too and `freed` no longer.
-    pub(super) fn charged_after(&self, added: &Range<u64>, freed: &Range<u64>) -> u64 {
+    /// What [`Self::cost`] would be at most, if `added` were charged too and `freed` no longer.
+    pub(super) fn cost_after(&self, added: &Range<u64>, freed: &Range<u64>) -> u64 {
         let bytes = self.charged_bytes + (added.end - added.start) - self.bytes_in(added) - self.bytes_in(freed);
         let span = widen(added);
         cost(bytes, self.tables + (span.end - span.start) / TABLE_SPAN - self.tables_in(&span))

@@ -6,7 +6,7 @@
 mod sync;
 
 use super::call::{Call, Reply, fail, refuse};
-use super::linux::{Timespec, read_clock, resolution};
+use super::linux::Timespec;
 use crate::core::crossing::Registers;
 use crate::core::memory::Transfer;
 use crate::core::os::PAGE;
@@ -67,12 +67,12 @@ services! { c:
     33 sysconf(resource, buffer) => c.configuration(resource, buffer),
     150 get_random_bytes(buffer, size) => c.fill_randomly(buffer, size),
 
-    40 gettimeofday(buffer) => c.store_time(buffer, read_clock(CLOCK_REALTIME as u64)?, 1000),
-    41 clock() => read_clock(CLOCK_PROCESS_CPUTIME_ID as u64)
+    40 gettimeofday(buffer) => c.store_time(buffer, c.read_clock(CLOCK_REALTIME as u64)?, 1000),
+    41 clock() => c.read_clock(CLOCK_PROCESS_CPUTIME_ID as u64)
         .map(|[seconds, nanoseconds]| (seconds * 1_000_000 + nanoseconds / 1000) as u64),
-    42 nanosleep(timeout) => c.sleep_for(CLOCK_MONOTONIC as u64, 0, c.load_time(timeout)?),
-    43 clock_getres(clock, buffer) => c.store_time(buffer, resolution(clock)?, 1),
-    44 clock_gettime(clock, buffer) => c.store_time(buffer, read_clock(clock)?, 1),
+    42 nanosleep(timeout) => c.sleep(CLOCK_MONOTONIC as u64, 0, c.load_time(timeout)?, 0),
+    43 clock_getres(clock, buffer) => c.store_time(buffer, c.resolution(clock)?, 1),
+    44 clock_gettime(clock, buffer) => c.store_time(buffer, c.read_clock(clock)?, 1),
 
     70 mutex_create() => c.create_mutex(),
     71 mutex_lock(id) => c.lock_mutex(id),
@@ -135,7 +135,7 @@ impl Call<'_> {
     }
 
     fn is_terminal(&self, fd: u64) -> Reply {
-        if self.file(fd)?.as_fd().is_terminal() { Ok(1) } else { fail(ENOTTY) }
+        if self.host_file(fd, ENOTTY)?.as_fd().is_terminal() { Ok(1) } else { fail(ENOTTY) }
     }
 
     fn configuration(&self, name: u64, buffer: u64) -> Reply {

@@ -71,7 +71,7 @@ impl Call<'_> {
     /// Waits on a word of the guest's own.
     pub(super) fn await_word(&self, address: u64, value: u64, deadline: u64) -> Reply {
         let deadline = (deadline != 0).then(|| self.load_time(deadline)).transpose()?;
-        self.kernel(|| self.memory().wait_until(address, value as u32, deadline))
+        self.await_word_until(address, FUTEX_CLOCK_REALTIME | FUTEX_PRIVATE_FLAG, value as u32, deadline, !0)
     }
 
     fn create_object(&self, kind: Kind) -> Reply {

@@ -1,12 +1,13 @@
 //! Open files, and the guest's table of descriptors. Its numbers have nothing to do with the host's.
 
+use super::memory_file::MemoryFile;
 use super::path::GuestPath;
 use crate::core::memory::{RangeLock, lock_range};
 use crate::core::os::{Fd, fork};
 use rustix::fs::{FlockOperation, flock};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Where the guest found a file.
 #[derive(Clone)]
@@ -33,27 +34,51 @@ impl Drop for Charge {
     }
 }
 
-/// An open file. A call holds a reference, so a racing `close` cannot free the host's number.
-pub(crate) struct OpenFile {
+/// An open file of the kernel's. A call holds a reference, so a racing `close` cannot free the host's number.
+pub(crate) struct HostFile {
     pub host: Arc<Fd>,
     /// Where it was found, if it was opened by path.
     pub origin: Option<Origin>,
     /// It is the host's, and outlives the guest.
     pub is_granted: bool,
     pub charge: Option<Charge>,
+    /// It is held during a transfer, so `fork` must not wait for it. A child replaces it before the guest goes on.
+    position: Option<Mutex<u64>>,
     /// One more than the [`fork::generation`] in which the guest first locked it, or zero.
     locked_in: AtomicU32,
 }
 
-impl OpenFile {
+impl HostFile {
     /// A file of the guest's own.
     pub fn new(host: impl Into<Fd>, origin: Option<Origin>) -> Self {
-        Self { host: Arc::new(host.into()), origin, is_granted: false, charge: None, locked_in: AtomicU32::new(0) }
+        Self::of(Arc::new(host.into()), origin, false)
     }
 
     /// A file of the host's.
     pub fn granted(host: Arc<Fd>, origin: Option<Origin>) -> Arc<Self> {
-        Arc::new(Self { host, origin, is_granted: true, charge: None, locked_in: AtomicU32::new(0) })
+        Self::of(host, origin, true).into()
+    }
+
+    /// A regular file of the host's, in which the guest has a `position` of its own.
+    pub fn positioned(host: Arc<Fd>, position: u64) -> Arc<Self> {
+        let mut file = Self::of(host, None, true);
+        file.position = Some(position.into());
+        file.into()
+    }
+
+    fn of(host: Arc<Fd>, origin: Option<Origin>, is_granted: bool) -> Self {
+        Self { host, origin, is_granted, charge: None, position: None, locked_in: AtomicU32::new(0) }
+    }
+
+    /// The guest's own position, if the kernel's is not for it to use.
+    #[inline(always)]
+    pub fn position(&self) -> Option<MutexGuard<'_, u64>> {
+        self.position.as_ref().map(|position| position.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Whether the guest has ever locked it.
+    pub fn has_locked(&self) -> bool {
+        self.locked_in.load(Relaxed) != 0
     }
 
     pub fn is_writable(&self) -> bool {
@@ -76,14 +101,14 @@ impl OpenFile {
     }
 }
 
-impl AsFd for OpenFile {
+impl AsFd for HostFile {
     #[inline(always)]
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.host.as_fd()
     }
 }
 
-impl Drop for OpenFile {
+impl Drop for HostFile {
     fn drop(&mut self) {
         // Closing would leave the locks with any child that the host has forked meanwhile.
         if *self.locked_in.get_mut() != 0 && !self.has_inherited_locks() {
@@ -95,33 +120,47 @@ impl Drop for OpenFile {
     }
 }
 
-/// A directory that paths start from.
+/// An open file of either kind.
 #[derive(Clone)]
-pub(crate) enum Directory {
-    /// One in a grant. It stays the same directory wherever it is moved.
-    Open(Arc<OpenFile>),
-    /// One above the grants, which exists for the guest only as a name.
-    Named(Arc<GuestPath>),
+pub(crate) enum File {
+    Host(Arc<HostFile>),
+    Memory(Arc<MemoryFile>),
 }
 
-/// An entry of the table.
-#[derive(Clone)]
-pub(crate) struct Descriptor {
-    pub file: Arc<OpenFile>,
-    /// Only reported back, since a guest cannot `exec`.
-    pub close_on_exec: bool,
-}
+impl File {
+    /// Whether it is the very same as `other`, so that they share a position.
+    pub fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Host(own), Self::Host(other)) => Arc::ptr_eq(own, other),
+            (Self::Memory(own), Self::Memory(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
 
-impl PartialEq for Descriptor {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.file, &other.file) && self.close_on_exec == other.close_on_exec
+    pub fn in_memory(&self) -> Option<&Arc<MemoryFile>> {
+        if let Self::Memory(file) = self { Some(file) } else { None }
     }
 }
 
-pub(crate) type Table = Vec<Option<Descriptor>>;
+impl From<Arc<MemoryFile>> for File {
+    fn from(file: Arc<MemoryFile>) -> Self {
+        Self::Memory(file)
+    }
+}
 
-/// The entry for `number`, growing the table to hold it.
-pub(crate) fn entry(table: &mut Table, number: usize) -> &mut Option<Descriptor> {
-    table.resize(table.len().max(number + 1), None);
-    &mut table[number]
+/// A directory that paths start from.
+#[derive(Clone)]
+pub(crate) enum Directory {
+    /// One in a grant or in memory. It stays the same directory wherever it is moved.
+    Open(File),
+    /// One above those, which exists for the guest only as a name.
+    Named(Arc<GuestPath>),
+}
+
+/// An entry of the guest's table of descriptors.
+#[derive(Clone)]
+pub(crate) struct Descriptor {
+    pub file: File,
+    /// Only reported back, since a guest cannot `exec`.
+    pub close_on_exec: bool,
 }

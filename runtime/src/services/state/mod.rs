@@ -1,15 +1,22 @@
-//! What a kernel would keep for the guest: its process, its threads, its open files, and what it has been granted.
+//! What a kernel would keep for the guest: its process, its threads, its files, and what it has been granted.
 
 mod file;
 mod grants;
+mod host_side;
+mod image;
+mod memory_file;
 mod path;
 mod process;
 mod task;
+pub(super) mod tree;
 
-pub(super) use file::{Charge, Descriptor, Directory, OpenFile, Origin, entry};
+pub(super) use file::{Charge, Descriptor, Directory, File, HostFile, Origin};
 pub(super) use grants::{Access, open_beneath};
 pub(crate) use grants::{DEVICES, Grants};
+pub use host_side::Captured;
+pub(crate) use image::ProcessImage;
+pub(super) use memory_file::{LockedTree, MemoryFile};
 pub(super) use path::GuestPath;
-pub(super) use process::SignalAction;
-pub(crate) use process::{Policy, Process, ProcessState};
+pub(crate) use process::{Policy, Process, Settings, host_umask};
+pub(super) use task::AlternateStack;
 pub(crate) use task::{Task, TaskState, ThreadPermit};

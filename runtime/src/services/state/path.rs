@@ -58,6 +58,10 @@ impl GuestPath {
         }
     }
 
+    pub fn components(&self) -> impl Iterator<Item = &[u8]> {
+        components(&self.0)
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         if self.0.is_empty() { b"/" } else { &self.0 }
     }

@@ -1,82 +1,90 @@
 //! What Linux keeps for a process.
 
-use super::file::{Directory, OpenFile, Table};
+use super::file::{Charge, Descriptor, Directory, File, HostFile};
 use super::grants::Grants;
-use crate::core::os::Lock;
+use super::memory_file::{MemoryFile, MemoryFiles};
+use crate::core::os::{Lock, threads};
 use crate::services::memory::PagedMemory;
 use crate::services::supervisor::Supervisor;
 use std::collections::BTreeMap;
-use std::ffi::c_int;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-/// The host's choices that the services carry out. All the instances of a configuration share them.
+/// What the services must know of a module and of the host's choices. All the instances of a configuration share it.
 pub(crate) struct Policy {
-    pub grants: Grants,
     pub max_descriptors: usize,
     pub max_memory: u64,
     pub max_threads: usize,
-    pub stack_size: u64,
+    /// The first thread's stack.
+    pub stack: Range<u64>,
     pub trace: bool,
+    /// Where the module wants its signal handlers to be entered, if not at their own addresses.
+    pub handler_entry: Option<u32>,
 }
-
-/// The kernel's `struct sigaction`: handler, flags, restorer and mask.
-pub(crate) type SignalAction = [u64; 4];
 
 /// The guest as a process.
 pub(crate) struct Process {
     pub policy: Arc<Policy>,
     pub memory: Arc<PagedMemory>,
     pub supervisor: Arc<Supervisor>,
+    pub(in crate::services) files: Arc<MemoryFiles>,
     /// A program's id, which is that of its first thread. A library has the host's.
     pub(in crate::services) id: Option<u32>,
     /// How many of the host's descriptors it keeps open.
-    pub(in crate::services) charges: Arc<AtomicUsize>,
+    charges: Arc<AtomicUsize>,
     pub(in crate::services) mutable: Lock<Mutable>,
 }
 
-/// All of a process that a reset replaces.
+/// The part of a process that a reset replaces.
 pub(crate) struct Mutable {
-    pub state: ProcessState,
-    pub descriptors: Table,
+    pub settings: Settings,
+    pub directory: Directory,
+    pub descriptors: Vec<Option<Descriptor>>,
+    /// The files in which the host collects output, by the descriptor that each was given as.
+    pub captures: BTreeMap<u16, Arc<MemoryFile>>,
+    /// The files in memory that are mapped, and where. They stay charged for as long.
+    pub mapped_files: Vec<(Range<u64>, Arc<MemoryFile>)>,
     /// The description that holds the POSIX locks on each file, by its device and inode.
-    pub lock_holders: BTreeMap<(u64, u64), Arc<OpenFile>>,
+    pub lock_holders: BTreeMap<(u64, u64), Arc<HostFile>>,
     /// Native Client's mutexes and condition variables, by number. Each says whether it is a mutex.
-    pub objects: BTreeMap<u32, (bool, Arc<std::sync::atomic::AtomicU32>)>,
+    pub objects: BTreeMap<u32, (bool, Arc<AtomicU32>)>,
     #[cfg_attr(not(feature = "nacl"), allow(dead_code))]
     pub objects_made: u32,
 }
 
-/// The part of a process that a snapshot can hold.
+/// The part of a process that is copied as it is.
 #[derive(Clone)]
-pub(crate) struct ProcessState {
+pub(crate) struct Settings {
+    pub(in crate::services) grants: Arc<Grants>,
     pub(in crate::services) heap_end: u64,
-    pub(in crate::services) directory: Directory,
-    pub(in crate::services) umask: u32,
-    pub(in crate::services) actions: BTreeMap<c_int, SignalAction>,
+    /// Until the guest sets one, it has the host's.
+    pub(in crate::services) umask: Option<u32>,
+    /// The soft and the hard limit on descriptors, which the guest may lower.
+    pub(in crate::services) descriptor_limits: [u64; 2],
     /// Whether the guest has ever discarded pages that it could still write.
     pub(in crate::services) has_discarded: bool,
 }
 
-impl ProcessState {
-    /// That of a new process, whose heap starts at `heap_end`.
-    pub fn new(policy: &Policy, heap_end: u64) -> Self {
-        let directory = policy.grants.working_directory.clone();
-        Self { heap_end, directory, umask: 0o022, actions: BTreeMap::new(), has_discarded: false }
+impl Settings {
+    /// Those of a new process, whose heap starts at `heap_end`.
+    pub fn new(policy: &Policy, grants: Grants, heap_end: u64) -> Self {
+        let descriptor_limits = [policy.max_descriptors as u64; 2];
+        Self { grants: grants.into(), heap_end, umask: None, descriptor_limits, has_discarded: false }
     }
 }
 
 impl Process {
-    /// A process in this `state`, with the granted descriptors. A program has an `id` of its own.
+    /// A process with these `settings`, and nothing open. A program has an `id` of its own.
     pub fn new(
         policy: Arc<Policy>,
         memory: Arc<PagedMemory>,
         supervisor: Arc<Supervisor>,
-        state: ProcessState,
+        settings: Settings,
         id: Option<u32>,
     ) -> Self {
-        let mutable = Lock::new(Mutable::new(&policy, state));
-        Self { policy, memory, supervisor, id, charges: Arc::default(), mutable }
+        let (files, mutable) = (Arc::new(MemoryFiles::new(memory.clone())), Lock::new(Mutable::new(settings)));
+        Self { policy, memory, supervisor, files, id, charges: Arc::default(), mutable }
     }
 
     /// Whether the limit allows one more thread.
@@ -84,23 +92,44 @@ impl Process {
         self.supervisor.thread_count() < self.policy.max_threads
     }
 
-    /// Closes all that the guest has opened, and returns to `state`.
-    pub fn restore(&self, state: ProcessState) {
-        let new = Mutable::new(&self.policy, state);
-        let _dropped_after_the_lock = std::mem::replace(&mut *self.mutable.lock(), new);
-    }
-
-    /// The state, if the descriptors are still exactly the granted ones, and there are no mutexes.
-    pub fn capture(&self) -> Option<ProcessState> {
-        let (own, granted) = (self.mutable.lock(), &self.policy.grants.descriptors);
-        let (first, added) = own.descriptors.split_at(granted.len());
-        (first == granted && added.iter().all(Option::is_none) && own.objects.is_empty()).then(|| own.state.clone())
+    /// Counts a descriptor of the host's that the guest is to keep, if its limit allows one more.
+    pub(in crate::services) fn charge(&self) -> Option<Charge> {
+        Charge::new(&self.charges, self.policy.max_descriptors)
     }
 }
 
 impl Mutable {
-    fn new(policy: &Policy, state: ProcessState) -> Self {
-        let descriptors = policy.grants.descriptors.clone();
-        Self { state, descriptors, lock_holders: BTreeMap::new(), objects: BTreeMap::new(), objects_made: 0 }
+    pub(super) fn new(settings: Settings) -> Self {
+        let (descriptors, captures, mapped_files, lock_holders, objects) = Default::default();
+        let directory = settings.grants.working_directory.clone();
+        Self { settings, directory, descriptors, captures, mapped_files, lock_holders, objects, objects_made: 0 }
     }
+
+    /// Whether dropping it may close anything.
+    pub(super) fn has_files(&self) -> bool {
+        let has_others = !(self.captures.is_empty() && self.mapped_files.is_empty() && self.lock_holders.is_empty());
+        has_others || !self.descriptors.is_empty() || matches!(self.directory, Directory::Open(File::Memory(_)))
+    }
+
+    /// The entry for the descriptor `number`, growing the table to hold it.
+    pub fn entry(&mut self, number: usize) -> &mut Option<Descriptor> {
+        self.descriptors.resize(self.descriptors.len().max(number + 1), None);
+        &mut self.descriptors[number]
+    }
+}
+
+/// The host's umask as it was last seen, or as it is now if that is `wanted` and can be read.
+///
+/// The system call could only tell by changing it for the whole process.
+pub(crate) fn host_umask(is_wanted: bool) -> u32 {
+    static LAST: AtomicU32 = AtomicU32::new(u32::MAX);
+    let read = || {
+        let status = std::fs::read("/proc/self/status").ok()?;
+        let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:\t"))?;
+        u32::from_str_radix(str::from_utf8(line).ok()?, 8).ok()
+    };
+    let last = Some(LAST.load(Relaxed)).filter(|&last| last != u32::MAX);
+    let mask = last.filter(|_| !is_wanted).or_else(|| threads::uncancellable(read)).or(last).unwrap_or(0o022);
+    LAST.store(mask, Relaxed);
+    mask
 }

@@ -1,22 +1,27 @@
 //! What Linux keeps for a thread, and how many threads all guests together may have.
 
-use super::file::OpenFile;
+use super::file::File;
 use crate::core::memory::Memory;
 use crate::core::os::{Lock, fork, threads};
-use crate::services::supervisor::Ward;
+use crate::services::supervisor::{Action, Info, Ward};
 use rustix::process::{Resource, getrlimit};
 use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What the services keep for each thread.
 pub(crate) struct Task {
     pub ward: Arc<Ward>,
-    pub(in crate::services) state: Cell<TaskState>,
+    state: Cell<TaskState>,
     /// The descriptor that a lone thread used last, which saves a lock if the next is the same.
-    pub(in crate::services) last_file: Cell<Option<(u32, Arc<OpenFile>)>>,
+    pub(in crate::services) last_file: Cell<Option<(u32, File)>>,
+    /// The signal that has interrupted the present system call, and is to be acted on after it.
+    pub(in crate::services) taken: Cell<Option<(Info, Action)>>,
+    /// The mask that the handler of that signal returns to, if the call had set one of its own.
+    pub(in crate::services) mask_to_restore: Cell<Option<u64>>,
 }
 
 /// The part of a thread that a snapshot can hold.
@@ -25,9 +30,37 @@ pub(crate) struct TaskState {
     pub(in crate::services) id: u32,
     /// Where the C library keeps the id. That word is cleared and woken when the thread exits.
     pub(in crate::services) id_address: u64,
+    /// The head of the list of robust mutexes that it holds.
+    pub(in crate::services) robust_list: u64,
     pub(in crate::services) blocked: u64,
-    pub(in crate::services) pending: u64,
+    pub(in crate::services) alternate_stack: AlternateStack,
     pub(in crate::services) name: [u8; 16],
+}
+
+/// `stack_t`: where a thread's signal handlers may run. It has no size if there is none.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct AlternateStack {
+    pub start: u64,
+    pub flags: u64,
+    pub size: u64,
+}
+
+impl AlternateStack {
+    /// The flag that takes the stack away while a handler runs.
+    pub const AUTO_DISARM: i32 = 1 << 31;
+
+    /// Whether a thread with this stack pointer is running on it.
+    pub fn holds(&self, rsp: u64) -> bool {
+        self.flags as i32 & Self::AUTO_DISARM == 0
+            && u64::from(rsp as u32).wrapping_sub(self.start).wrapping_sub(1) < self.size
+    }
+
+    /// What `sigaltstack` tells a thread with this stack pointer.
+    pub fn as_seen_from(self, rsp: u64) -> Self {
+        let state = if self.size == 0 { libc::SS_DISABLE } else { libc::SS_ONSTACK * i32::from(self.holds(rsp)) };
+        Self { flags: self.flags | state as u64, ..self }
+    }
 }
 
 impl TaskState {
@@ -43,17 +76,28 @@ impl TaskState {
 
 impl Task {
     pub fn new(ward: Arc<Ward>, state: TaskState) -> Self {
-        Self { ward, state: state.into(), last_file: Cell::new(None) }
+        ward.publish(state.id, state.blocked);
+        let (last_file, taken, mask_to_restore) = Default::default();
+        Self { ward, state: state.into(), last_file, taken, mask_to_restore }
     }
 
     pub fn state(&self) -> TaskState {
         self.state.get()
     }
 
-    /// Returns to `state`, and lets go of any file.
-    pub fn restore(&self, state: TaskState) {
+    pub(in crate::services) fn change(&self, change: impl FnOnce(&mut TaskState)) {
+        let mut state = self.state.get();
+        change(&mut state);
+        self.ward.publish(state.id, state.blocked);
         self.state.set(state);
+    }
+
+    /// Returns to `state`, and lets go of any file or signal.
+    pub fn restore(&self, state: TaskState) {
+        self.change(|own| *own = state);
         self.forget_file();
+        self.taken.set(None);
+        self.mask_to_restore.set(None);
     }
 
     /// Lets go of the last file, which another thread is about to be able to close.
@@ -65,7 +109,7 @@ impl Task {
     /// know their owner by it.
     pub fn renumber(&self, memory: &Memory) {
         let (old, id) = (self.state.get(), fresh_id());
-        self.state.set(TaskState { id, ..old });
+        self.change(|state| state.id = id);
         if old.id_address != 0 && memory.read::<u32>(old.id_address).is_ok_and(|kept| kept == old.id) {
             // The guest can only have made the word read-only to spite itself.
             let _ = memory.write(old.id_address, &id);
@@ -75,8 +119,8 @@ impl Task {
 
 /// A thread id that no other thread of the process has, nor any native thread of the system.
 ///
-/// Linux's ids are below 2²², and the C library keeps flags above 2³⁰. Each process counts through the ids between
-/// from a random start, so that those of two processes differ too, but for a chance of one in a billion.
+/// Linux's ids are below 2²², and a thread's clock has room for 28 bits of one. Each process counts through the ids between
+/// from a random start, so that those of two processes differ too, but for a chance of one in 260 million.
 fn fresh_id() -> u32 {
     const FIRST: u32 = 1 << 22;
     static NEXT: Lock<Option<(u32, u32)>> = Lock::new(None);
@@ -87,7 +131,7 @@ fn fresh_id() -> u32 {
     };
     let mut next = NEXT.lock();
     let count = next.filter(|&(generation, _)| generation == fork::generation()).map_or_else(seed, |(_, count)| count);
-    let count = count % ((1 << 30) - FIRST);
+    let count = count % ((1 << 28) - FIRST);
     *next = Some((fork::generation(), count + 1));
     FIRST + count
 }

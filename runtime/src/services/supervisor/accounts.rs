@@ -41,7 +41,7 @@ impl Budget {
 /// A host thread that is running a guest thread, and the processor time that it had used before.
 #[derive(Clone, Copy)]
 pub(super) struct Meter {
-    host_thread: i32,
+    pub host_thread: i32,
     start: u64,
 }
 
@@ -90,7 +90,7 @@ impl Supervisor {
         let host_thread = rustix::thread::gettid().as_raw_pid();
         let (meter, mut state, now) =
             (Meter { host_thread, start: processor_time(host_thread) }, self.state.lock(), watchdog::now());
-        state.member(ward).meter = Some(meter);
+        state.member(ward).meter.get_or_insert(meter);
         let due = state.budget_due(now);
         // A short call would be over before the watchdog came.
         if due.is_some_and(|due| due <= now) {

@@ -4,8 +4,12 @@
 //! which would outlive their instance for as long as a visit takes.
 
 mod accounts;
+mod signals;
+mod timers;
 
 pub use accounts::Budget;
+pub(crate) use signals::{Action, Actions, Info, MAX_PENDING, Recipient, UNCATCHABLE};
+pub(crate) use timers::{Clock, Setting, Timer};
 
 use crate::core::crossing::{Attention, Status};
 use crate::core::os::{Lock, Locked};
@@ -13,10 +17,18 @@ use crate::core::stopping::watchdog::{self, Appointment, Watched};
 use crate::core::stopping::{Cause, Control};
 use crate::error::{Result, TrapKind};
 use accounts::{Accounts, Meter};
+use signals::Pending;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::task::Waker;
 use std::time::Duration;
+
+/// The nanoseconds for which an asynchronous call may keep its thread.
+const SLICE: u64 = 2_000_000;
+/// The end of a slice that is over.
+const OVER: u64 = u64::MAX;
 
 /// Keeps time for the threads of one sandbox.
 pub(crate) struct Supervisor {
@@ -33,23 +45,65 @@ pub(crate) struct Supervisor {
 
 /// A guest thread, as far as its supervisor can see it without a lock.
 pub(crate) struct Ward {
-    status: Arc<Status>,
+    pub status: Arc<Status>,
     /// Whether the guest made it. Otherwise the host calls it.
     is_worker: bool,
     /// When its call times out, on the watchdog's clock. It is zero outside a timed call.
     deadline: AtomicU64,
+    /// When its time slice ends, or [`OVER`]. It is zero unless an asynchronous call is running.
+    slice_end: AtomicU64,
+    /// Copies of its id and of the signals that it blocks, for those that send it one.
+    id: AtomicU32,
+    blocked: AtomicU64,
+    /// The signals that it is waiting to take, although it blocks them.
+    awaited: AtomicU64,
+}
+
+impl Ward {
+    /// Tells other threads its `id` and the signals that it has `blocked`.
+    #[inline]
+    pub fn publish(&self, id: u32, blocked: u64) {
+        // Whoever reads these holds the supervisor's lock, which this thread takes before it relies on them.
+        self.id.store(id, Relaxed);
+        self.blocked.store(blocked, Relaxed);
+    }
+
+    pub fn await_signals(&self, set: u64) {
+        self.awaited.store(set, SeqCst);
+    }
+
+    pub fn is_slice_over(&self) -> bool {
+        self.slice_end.load(Relaxed) == OVER
+    }
+
+    pub fn end_slice(&self) {
+        self.slice_end.store(0, Relaxed);
+    }
 }
 
 #[derive(Default)]
 struct State {
     members: Vec<Member>,
     accounts: Accounts,
+    actions: Actions,
+    /// The signals for the whole process.
+    pending: Pending,
+    timers: BTreeMap<i32, Timer>,
 }
 
 /// The rest of what is known of a thread.
 struct Member {
     ward: Arc<Ward>,
     meter: Option<Meter>,
+    pending: Pending,
+    /// What wakes its asynchronous call, while that is suspended.
+    waker: Option<Waker>,
+}
+
+impl Member {
+    fn is_living(&self) -> bool {
+        !self.ward.status.has(Attention::EXITED)
+    }
 }
 
 /// The length of `time` on the watchdog's clock.
@@ -65,12 +119,15 @@ impl Supervisor {
 
     /// Adds the thread with this `status`.
     pub fn add_thread(&self, status: &Arc<Status>, is_worker: bool) -> Arc<Ward> {
-        let ward = Arc::new(Ward { status: status.clone(), is_worker, deadline: 0.into() });
+        let (deadline, slice_end, id, awaited) = Default::default();
+        // It takes no signal until it has published its own mask.
+        let blocked = AtomicU64::new(!0);
+        let ward = Arc::new(Ward { status: status.clone(), is_worker, deadline, slice_end, id, blocked, awaited });
         let mut state = self.state.lock();
         if is_worker || self.timeout.is_some() || self.is_metered.load(Relaxed) {
             status.raise(Attention::SUPERVISED);
         }
-        state.members.push(Member { ward: ward.clone(), meter: None });
+        state.members.push(Member { ward: ward.clone(), meter: None, pending: Pending::default(), waker: None });
         ward
     }
 
@@ -83,11 +140,49 @@ impl Supervisor {
         self.state.lock().living().count()
     }
 
-    /// Forgets the budget, and all threads but `ward`.
-    pub fn reset(&self, ward: &Ward) {
+    /// The id of the host thread that is running the thread `id`, which is zero if none is.
+    pub fn host_thread(&self, id: u32) -> Option<i32> {
+        let state = self.state.lock();
+        let member = state.living().find(|member| member.ward.id.load(SeqCst) == id)?;
+        Some(member.meter.map_or(member.ward.status.runner().abs(), |meter| meter.host_thread))
+    }
+
+    /// Stops the sandbox from outside.
+    pub fn interrupt(&self, kind: TrapKind) {
+        self.stop(self.state.lock(), kind);
+    }
+
+    fn stop(&self, mut state: Locked<State>, kind: TrapKind) {
+        self.control.stop(Cause::Interrupt(kind));
+        let wakers = Vec::from_iter(state.members.iter_mut().filter_map(|member| member.waker.take()));
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Has the thread `ward` alerted once it has run for a time slice.
+    pub fn start_slice(self: &Arc<Self>, ward: &Ward) -> Result<()> {
+        let now = watchdog::now();
+        ward.slice_end.store(now + SLICE, SeqCst);
+        watchdog::watch(self, now, now + SLICE)
+    }
+
+    /// Has any `waker` woken if the sandbox is stopped from outside, while the call on the thread `ward` is suspended.
+    pub fn set_waker(&self, ward: &Ward, waker: Option<Waker>) {
+        let _dropped_after_the_lock = std::mem::replace(&mut self.state.lock().member(ward).waker, waker);
+    }
+
+    /// Forgets the budget, the timers, the signals and all threads but `ward`, and takes on these `actions`.
+    pub fn reset(&self, ward: &Ward, actions: &Actions) {
         let mut state = self.state.lock();
         state.members.retain(|member| std::ptr::eq(&*member.ward, ward));
         state.accounts = Accounts::default();
+        state.member(ward).meter = None;
+        ward.deadline.store(0, Relaxed);
+        state.timers.clear();
+        state.queues().for_each(|queue| queue.0.clear());
+        if !Arc::ptr_eq(&state.actions, actions) {
+            state.actions = actions.clone();
+        }
         if self.is_metered.load(Relaxed) {
             self.is_metered.store(false, Relaxed);
             ward.status.lower(if self.timeout.is_none() { Attention::SUPERVISED } else { 0 });
@@ -149,16 +244,24 @@ impl Watched for Supervisor {
         let is_late = state.members.iter().filter(take_deadline).count() != 0;
         let next_audit = state.audit(now, self.timeout, is_in_call);
         if is_late || next_audit.is_some_and(|time| time <= now) {
-            self.control.stop(Cause::Interrupt(TrapKind::Timeout));
+            self.stop(state, TrapKind::Timeout);
             return None;
         }
-        [next_deadline, next_audit].into_iter().flatten().min()
+        for Member { ward, .. } in &state.members {
+            if ward.slice_end.fetch_update(SeqCst, SeqCst, |end| (1..=now).contains(&end).then_some(OVER)).is_ok() {
+                self.control.alert(&ward.status);
+            }
+        }
+        let slice_ends = state.members.iter().map(|member| member.ward.slice_end.load(SeqCst));
+        let next_slice = slice_ends.filter(|end| (1..OVER).contains(end)).min();
+        state.fire_timers(self);
+        [next_deadline, next_audit, next_slice, state.timers_due()].into_iter().flatten().min()
     }
 }
 
 impl State {
     fn living(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| !member.ward.status.has(Attention::EXITED))
+        self.members.iter().filter(|member| member.is_living())
     }
 
     fn member(&mut self, ward: &Ward) -> &mut Member {

@@ -1,0 +1,192 @@
+//! Running a guest's signal handlers, and returning from them.
+//!
+//! A handler gets Linux's frame on the guest's own stack. It is built field by field from what the guest could see
+//! anyway, so it holds nothing of the host's. Nothing that comes back in it is trusted: the core masks the stack pointer,
+//! the flags and MXCSR, and the program counter too unless a direct branch could land there.
+
+use super::frame::{Context, FloatState, Frame};
+use crate::core::crossing::{Attention, FloatControls, Registers, Touches};
+use crate::core::os::mask;
+use crate::core::sandbox::empty_x87;
+use crate::error::{Fault, Position, TrapKind};
+use crate::services::call::{Call, Reply, fail};
+use crate::services::state::AlternateStack;
+use crate::services::supervisor::{Action, Info};
+use halite_verifier::layout::{BUNDLE_SIZE, REGION_SIZE, STACK_RESERVE, SYSCALL_SLOT};
+use libc::*;
+use std::mem::offset_of;
+
+const DIRECTION_FLAG: u64 = 1 << 10;
+/// The code of a fault at an address that is not mapped.
+const UNMAPPED: c_int = 1;
+
+/// A guest that is on its way back to its code.
+struct Resumption {
+    registers: Registers,
+    /// Whether it is to make the system call in `%rax` again, and only then go on from `pc`.
+    repeats_call: bool,
+}
+
+impl Call<'_> {
+    /// The registers to go on with, if the system call that has given this `result` does not simply return.
+    #[inline(always)]
+    pub(in crate::services) fn finish(&self, result: u64) -> Option<Box<Registers>> {
+        let number = self.registers.rax as c_long;
+        let is_diverted = number == SYS_rt_sigreturn || self.thread.status().has(Attention::ALERTED);
+        is_diverted.then(|| self.divert(number, result).into())
+    }
+
+    #[cold]
+    fn divert(&self, number: c_long, result: u64) -> Registers {
+        let mut next = Resumption { registers: Registers { rax: result, ..*self.registers }, repeats_call: false };
+        if number == SYS_rt_sigreturn && self.return_from_handler(&mut next).is_err() {
+            self.thread.trap(TrapKind::Signal(SIGSEGV), self.registers.caller());
+        } else if let Some((_, action)) = self.task.taken.get()
+            && result == -EINTR as u64
+            && self.repeats_after(number, &action)
+        {
+            (next.registers.rax, next.repeats_call) = (number as u64, true);
+        }
+        self.deliver(next)
+    }
+
+    /// The registers to go on with, for a guest that has made a `fault` or been alerted.
+    pub(crate) fn interrupted(&self, fault: Option<Fault>) -> Registers {
+        let mut next = Resumption { registers: *self.registers, repeats_call: false };
+        let Some(fault) = fault else { return self.deliver(next) };
+        match self.process.supervisor.catch(&self.task.ward, fault.signal) {
+            Some(action) if self.catch(fault, &action, &mut next).is_ok() => self.deliver(next),
+            _ => {
+                let Registers { pc, rsp, rbp, .. } = *self.registers;
+                self.thread.halt_at(Position::new(pc, rsp, rbp), Some(fault));
+                next.registers
+            }
+        }
+    }
+
+    /// Whether the call `number`, which a signal with this `action` has interrupted, starts again after the handler.
+    #[allow(non_upper_case_globals)]
+    fn repeats_after(&self, number: c_long, action: &Action) -> bool {
+        let (operation, has_timeout) = (self.registers.rsi as c_int & FUTEX_CMD_MASK, self.registers.r10 != 0);
+        match number {
+            SYS_futex if matches!(operation, FUTEX_LOCK_PI | FUTEX_LOCK_PI2) => true,
+            SYS_futex if has_timeout => false,
+            SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6 | SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 => {
+                false
+            }
+            SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_rt_sigsuspend | SYS_rt_sigtimedwait => false,
+            _ => action.has(SA_RESTART),
+        }
+    }
+
+    /// Acts on every signal that waits for the thread. The last handler to be entered runs first.
+    fn deliver(&self, mut next: Resumption) -> Registers {
+        while self.is_interrupted()
+            && let Some((info, action)) = self.task.taken.take()
+        {
+            let kind = match info.signal {
+                _ if action.has_handler() => match self.enter_handler(&info, &action, [0; 2], &mut next) {
+                    Ok(()) => continue,
+                    Err(_) => TrapKind::StackOverflow,
+                },
+                SIGABRT => TrapKind::Abort,
+                SIGPIPE => TrapKind::BrokenPipe,
+                signal => TrapKind::Signal(signal),
+            };
+            self.thread.trap(kind, next.registers.caller());
+        }
+        let Resumption { registers, repeats_call } = next;
+        if repeats_call { Registers { rcx: registers.pc, pc: SYSCALL_SLOT.into(), ..registers } } else { registers }
+    }
+
+    /// Enters the handler of a `fault`. One inside a guard sequence is shown as at its start, which can run again.
+    fn catch(&self, fault: Fault, action: &Action, next: &mut Resumption) -> Reply<()> {
+        let (registers, proof) = (&mut next.registers, &self.thread.sandbox.code.proof);
+        let pc = registers.pc as u32;
+        let start = (pc & !(BUNDLE_SIZE - 1)..=pc).rfind(|&start| proof.may_resume(start)).unwrap_or(pc);
+        if start != pc {
+            // A string instruction's pointers have had the base added, and a return has popped its address.
+            let is_string = matches!(self.load::<u8>(pc.into())?, 0xf2 | 0xf3 | 0x66 | 0x48 | 0xa4..=0xaf);
+            for pointer in [&mut registers.rsi, &mut registers.rdi].into_iter().filter(|_| is_string) {
+                *pointer =
+                    pointer.checked_sub(self.memory().base()).filter(|&low| low < REGION_SIZE).unwrap_or(*pointer);
+            }
+            let has_popped = matches!(self.load::<[u8; 2]>(start.into())?, [0x58..=0x5f, _] | [0x41, 0x58..=0x5f]);
+            registers.rsp = registers.rsp.wrapping_sub(if has_popped { 8 } else { 0 });
+            registers.pc = start.into();
+        }
+        let address = if fault.code == SI_KERNEL { 0 } else { fault.address % REGION_SIZE };
+        let is_unmapped = || {
+            let code = &self.thread.sandbox.code;
+            !(code.text.start..code.constants.end).contains(&address)
+                && !self.memory().pages().covers(address..address + 1, |_| true)
+        };
+        let code =
+            if fault.signal == SIGSEGV && fault.code != SI_KERNEL && is_unmapped() { UNMAPPED } else { fault.code };
+        self.enter_handler(&Info::new(fault.signal, code, address, 0), action, fault.cause, next)
+    }
+
+    /// Saves `next` in a frame, and makes it the start of the handler. A fault has a `cause`.
+    fn enter_handler(&self, info: &Info, action: &Action, cause: [u64; 2], next: &mut Resumption) -> Reply<()> {
+        let (state, registers) = (self.task.state(), &mut next.registers);
+        registers.rsp %= REGION_SIZE;
+        let stack = state.alternate_stack;
+        let switches = action.has(SA_ONSTACK) && stack.size != 0 && !stack.holds(registers.rsp);
+        let top = if switches {
+            stack.start.wrapping_add(stack.size)
+        } else {
+            registers.rsp.wrapping_sub(STACK_RESERVE.into())
+        };
+        let floats_at = top.wrapping_sub(size_of::<FloatState>() as u64) & !63;
+        let frame_at = (floats_at.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
+        if (switches || stack.holds(registers.rsp)) && frame_at < stack.start {
+            return fail(EFAULT);
+        }
+
+        let blocked = self.task.mask_to_restore.take().unwrap_or(state.blocked);
+        let mut context = Context::new(registers, stack.as_seen_from(registers.rsp), blocked, floats_at);
+        context.note_fault(cause, info.fields[0]);
+        if std::mem::take(&mut next.repeats_call) {
+            context.note_repeated_call();
+        }
+        self.store(frame_at, &Frame::new(action.restorer, context, *info))?;
+        // The vector registers of a module that never touches them may still hold the host's values.
+        let vectors = match self.thread.sandbox.code.touches.has(Touches::VECTORS) {
+            true => std::mem::take(&mut registers.vectors),
+            false => Default::default(),
+        };
+        let mxcsr = self.thread.floats().replace(FloatControls::DEFAULT).mxcsr();
+        let x87 = self.thread.exchange_x87(&empty_x87(FloatControls::DEFAULT.x87));
+        self.store(floats_at, &FloatState::new(&x87, mxcsr, &vectors))?;
+
+        let [info_at, context_at] =
+            [offset_of!(Frame, info), offset_of!(Frame, context)].map(|at| frame_at + at as u64);
+        (registers.rdi, registers.rsi, registers.rdx) = (info.signal as u64, info_at, context_at);
+        (registers.rsp, registers.flags) = (frame_at, registers.flags & !DIRECTION_FLAG);
+        // A module that has original addresses translates both the handler's and the one that it returns to.
+        (registers.pc, registers.rax) = match self.policy().handler_entry {
+            Some(entry) => (entry.into(), action.handler),
+            None => (action.handler, 0),
+        };
+        if stack.flags as c_int & AlternateStack::AUTO_DISARM != 0 {
+            self.task.change(|state| state.alternate_stack = AlternateStack::default());
+        }
+        self.block(state.blocked | action.mask | if action.has(SA_NODEFER) { 0 } else { mask(&[info.signal]) });
+        Ok(())
+    }
+
+    fn return_from_handler(&self, next: &mut Resumption) -> Reply<()> {
+        let context: Context = self.load(self.registers.rsp % REGION_SIZE)?;
+        let floats = self.load_optional::<FloatState>(context.floats)?.unwrap_or_else(FloatState::initial);
+        next.repeats_call = context.restore(&mut next.registers);
+        if self.thread.sandbox.code.touches.has(Touches::VECTORS) {
+            next.registers.vectors = floats.vectors();
+        }
+        self.thread.floats().update(|controls| controls.with_mxcsr(floats.mxcsr));
+        self.thread.exchange_x87(&floats.x87());
+        // Linux keeps the present stack if the saved one is no good.
+        let _ = self.set_signal_stack(context.stack, next.registers.rsp);
+        self.block(context.blocked);
+        Ok(())
+    }
+}

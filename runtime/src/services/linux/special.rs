@@ -1,0 +1,101 @@
+//! The few paths under `/dev` and `/proc` that every guest has, whatever its grants.
+
+use super::io::type_of;
+use super::lookup::Found;
+use crate::core::os::{NO_ACCESS, READ_WRITE};
+use crate::services::call::{Call, Reply, fail, refuse};
+use crate::services::memory::Backing;
+use crate::services::state::tree::needed_access;
+use crate::services::state::{Access, DEVICES, File, GuestPath, HostFile};
+use rustix::fs::{CWD, FileType, Mode, OFlags, fcntl_getfl, openat};
+use std::fmt::Write;
+
+/// The directories that show a process its own descriptors.
+const DESCRIPTOR_DIRECTORIES: [&str; 3] = ["/dev/fd/", "/proc/self/fd/", "/proc/thread-self/fd/"];
+const STREAMS: [&str; 3] = ["/dev/stdin", "/dev/stdout", "/dev/stderr"];
+
+/// The descriptor that `path` names, if it names one.
+pub(super) fn descriptor_named(path: &[u8]) -> Option<u64> {
+    let path = str::from_utf8(path).ok()?;
+    let by_number = || DESCRIPTOR_DIRECTORIES.iter().find_map(|start| path.strip_prefix(start))?.parse::<u32>().ok();
+    STREAMS.iter().position(|&name| name == path).map(|number| number as u64).or_else(|| by_number().map(u64::from))
+}
+
+impl Call<'_> {
+    /// Opens `path` if it is one of these. It `has_slash` if it was written as a directory's.
+    pub(super) fn open_special(&self, path: &GuestPath, mut access: Access, has_slash: bool) -> Option<Reply<Found>> {
+        let path = Some(path.as_bytes()).filter(|path| path.starts_with(b"/dev/") || path.starts_with(b"/proc/"))?;
+        access.flags.set(OFlags::DIRECTORY, has_slash || access.flags.contains(OFlags::DIRECTORY));
+        let found = match descriptor_named(path) {
+            Some(number) => self.open_descriptor(number, access).map(Found::Own),
+            None if path == b"/proc/self/maps" && !access.changes => self.open_maps().map(Found::Own),
+            None => {
+                let device = DEVICES.into_iter().find(|name| name.as_bytes() == path)?;
+                self.open_device(device, access).map(Found::New)
+            }
+        };
+        let must_be_new = access.flags.contains(OFlags::CREATE | OFlags::EXCL);
+        Some(found.and_then(|found| if must_be_new { fail(libc::EEXIST) } else { Ok(found) }))
+    }
+
+    fn open_device(&self, device: &str, access: Access) -> Reply<HostFile> {
+        if access.changes && access.flags.contains(OFlags::PATH) {
+            return refuse(libc::EPERM, "the device is the host's");
+        }
+        let kept = OFlags::ACCMODE | OFlags::NONBLOCK | OFlags::APPEND | OFlags::DIRECTORY | OFlags::PATH;
+        let file = self.kernel(|| openat(CWD, device, access.flags & kept | OFlags::CLOEXEC, Mode::empty()))?;
+        Ok(HostFile::new(file, None))
+    }
+
+    /// Linux would open the file anew, which could give more access than the descriptor does. So this duplicates it.
+    /// Only a regular file that is opened for reading starts from its beginning again.
+    fn open_descriptor(&self, number: u64, access: Access) -> Reply<File> {
+        let (file, wanted) = (self.file(number).or(fail(libc::ENOENT))?, access.flags.bits() as i32);
+        let (flags, kind) = match &file {
+            File::Host(file) => (fcntl_getfl(file)?.bits() as i32, type_of(file)?),
+            File::Memory(file) => (file.flags(), FileType::from_raw_mode(file.files.lock()[file.node].mode)),
+        };
+        match &file {
+            _ if wanted & libc::O_DIRECTORY != 0 && kind != FileType::Directory => fail(libc::ENOTDIR),
+            _ if wanted & libc::O_PATH != 0 => self.changeable(file, access.changes),
+            _ if flags & libc::O_PATH != 0 || needed_access(wanted) & !needed_access(flags) != 0 => {
+                refuse(libc::EACCES, "the descriptor is not open for that")
+            }
+            _ if access.changes || kind != FileType::RegularFile => Ok(file),
+            File::Host(host) if host.is_granted && flags & libc::O_ACCMODE == libc::O_RDONLY => {
+                Ok(File::Host(HostFile::positioned(host.host.clone(), 0)))
+            }
+            File::Host(host) if host.is_granted => Ok(file),
+            File::Host(host) => {
+                let (charge, flags) = (self.charge()?, OFlags::RDONLY | OFlags::CLOEXEC);
+                let opened = self.kernel(|| openat(CWD, host.alias(), flags, Mode::empty()))?;
+                self.keep(HostFile::new(opened, host.origin.clone()), charge).map(File::Host)
+            }
+            File::Memory(file) => Ok(file.files.describe(&mut file.files.lock(), file.node, libc::O_RDONLY).into()),
+        }
+    }
+
+    /// The guest's mappings as they are now. The C library finds the first thread's stack in this.
+    fn open_maps(&self) -> Reply<File> {
+        let (code, stack) = (&self.thread.sandbox.code, &self.policy().stack);
+        let mut lines = vec![(code.text.clone(), "r-xp", ""), (code.constants.clone(), "r--p", "")];
+        let pages = self.memory().pages();
+        for (part, name) in [(0..stack.start, ""), (stack.clone(), "[stack]"), (stack.end..u64::MAX, "")] {
+            lines.extend(pages.within(part).map(|(range, kind)| {
+                let access = match (kind.protection, matches!(kind.backing, Backing::Shared | Backing::SharedZeros)) {
+                    (NO_ACCESS, is_shared) => ["---p", "---s"][usize::from(is_shared)],
+                    (READ_WRITE, is_shared) => ["rw-p", "rw-s"][usize::from(is_shared)],
+                    (_, is_shared) => ["r--p", "r--s"][usize::from(is_shared)],
+                };
+                (range, access, name)
+            }));
+        }
+        drop(pages);
+        lines.sort_by_key(|(range, ..)| range.start);
+        let text = lines.into_iter().fold(String::new(), |mut text, (range, access, name)| {
+            let _ = writeln!(text, "{:08x}-{:08x} {access} 00000000 00:00 0 {name}", range.start, range.end);
+            text
+        });
+        Ok(self.process.files.nameless(text.into(), libc::O_RDONLY, |node| node.mode = libc::S_IFREG | 0o444)?.into())
+    }
+}
