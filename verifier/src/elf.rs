@@ -97,6 +97,7 @@ pub(crate) struct Notes<'a> {
     pub(crate) exports: Option<&'a [u8]>,
     pub(crate) imports: Option<&'a [u8]>,
     pub(crate) interface: Option<&'a [u8]>,
+    pub(crate) handler_entry: Option<&'a [u8]>,
 }
 
 impl<'a> Notes<'a> {
@@ -123,6 +124,7 @@ impl<'a> Notes<'a> {
                     NOTE_EXPORTS => &mut notes.exports,
                     NOTE_IMPORTS => &mut notes.imports,
                     NOTE_INTERFACE => &mut notes.interface,
+                    NOTE_HANDLER_ENTRY => &mut notes.handler_entry,
                     _ => continue,
                 };
                 if note.replace(content).is_some() {

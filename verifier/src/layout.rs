@@ -55,6 +55,8 @@ pub const NOTE_EXPORTS: u32 = 2;
 pub const NOTE_IMPORTS: u32 = 3;
 /// The note in which a library declares its functions.
 pub const NOTE_INTERFACE: u32 = 4;
+/// The note with the address through which signal handlers are entered.
+pub const NOTE_HANDLER_ENTRY: u32 = 5;
 /// The version of the module and object formats.
 pub const FORMAT_VERSION: u32 = 1;
 /// The format note's word for the `x86_64` target.

@@ -122,6 +122,8 @@ pub struct Module<'a> {
     pub imports: Vec<&'a str>,
     /// The text in which a library declares its functions, unchecked. It may be empty.
     pub interface: &'a [u8],
+    /// Where signal handlers are to be entered. It is not checked: the runtime masks it.
+    pub handler_entry: Option<u32>,
 }
 
 impl<'a> Module<'a> {
@@ -164,6 +166,7 @@ impl<'a> Module<'a> {
             exports,
             imports: imports(elf.notes.imports.unwrap_or_default(), target)?,
             interface: elf.notes.interface.unwrap_or_default(),
+            handler_entry: elf.notes.handler_entry.and_then(|note| note.try_into().ok()).map(u32::from_le_bytes),
         })
     }
 

@@ -4,7 +4,7 @@ use crate::options::{BuildId, Options};
 use crate::plan::needs::Needs;
 use crate::plan::sections::Table;
 use crate::resolve::Program;
-use halite_verifier::layout::{NOTE_EXPORTS, NOTE_FORMAT, NOTE_IMPORTS, NOTE_INTERFACE, NOTE_NAME};
+use halite_verifier::layout::{NOTE_EXPORTS, NOTE_FORMAT, NOTE_HANDLER_ENTRY, NOTE_IMPORTS, NOTE_INTERFACE, NOTE_NAME};
 use object::elf;
 
 pub const ALIGNMENT: usize = 4;
@@ -18,7 +18,13 @@ pub fn list(program: &Program, needs: &Needs) -> impl Iterator<Item = (u32, usiz
     let imports =
         needs.imports.iter().map(|&id| program.symbols.global(id).name.len() + 1).reduce(|sum, size| sum + size);
     let interface = Some(program.options.interface.len()).filter(|&size| size != 0);
-    let notes = [(NOTE_FORMAT, Some(8)), (NOTE_EXPORTS, exports), (NOTE_IMPORTS, imports), (NOTE_INTERFACE, interface)];
+    let notes = [
+        (NOTE_FORMAT, Some(8)),
+        (NOTE_EXPORTS, exports),
+        (NOTE_IMPORTS, imports),
+        (NOTE_INTERFACE, interface),
+        (NOTE_HANDLER_ENTRY, program.interface.handler_entry.map(|_| 4)),
+    ];
     notes.into_iter().filter_map(|(kind, size)| Some((kind, size?)))
 }
 

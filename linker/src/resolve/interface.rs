@@ -5,12 +5,14 @@ use crate::options::Options;
 use crate::resolve::objects::Object;
 use crate::resolve::symbols::{Meaning, Place, Symbols};
 use crate::select::Reason;
-use crate::select::roots::{TRANSLATOR, declared, entry_name, runtime_exports};
+use crate::select::roots::{HANDLER_ENTRY, TRANSLATOR, declared, entry_name, runtime_exports};
 use object::elf;
 
 pub struct Interface<'data> {
     /// `None` in a library with no C library.
     pub entry: Option<Meaning<'data>>,
+    /// `None` in a module with no original addresses.
+    pub handler_entry: Option<Meaning<'data>>,
     /// In order of their names. `None` in a program.
     pub exports: Option<Vec<(&'data [u8], Meaning<'data>)>>,
 }
@@ -33,7 +35,7 @@ impl<'data> Interface<'data> {
             return Err(Error::Usage("only a library has exports; add --library".to_owned()));
         }
         let exports = options.library.then(|| exports(objects, symbols, options)).transpose()?;
-        Ok(Self { entry, exports })
+        Ok(Self { entry, handler_entry: symbols.defined(HANDLER_ENTRY), exports })
     }
 
     /// Everything that the outside can reach.

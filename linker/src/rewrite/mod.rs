@@ -8,7 +8,7 @@ use crate::options::{Options, Strip};
 use crate::resolve::objects::{self, HasRole, Object, PerSection, Role, SectionId};
 use crate::resolve::symbols::Symbols;
 use crate::select::redirect::Redirects;
-use crate::select::roots::TRANSLATOR;
+use crate::select::roots::{HANDLER_ENTRY, TRANSLATOR};
 use crate::select::{Chosen, Reason};
 use halite_assembler::{Assembler, Conventions, Op, TRANSLATION_SECTION, Target, elf};
 use halite_rewriter::{Sandboxed, parallel, rewrite_program};
@@ -43,7 +43,9 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, options: 
     });
     let warnings = warnings.collect();
     let mut sections = sandboxed.iter().flat_map(|object| &object.object.sections);
-    if options.library && sections.any(|section| section.name.starts_with(TRANSLATION_SECTION.as_bytes())) {
+    if (options.library || options.target == Target::X86_64)
+        && sections.any(|section| section.name.starts_with(TRANSLATION_SECTION.as_bytes()))
+    {
         let object = translator(options.target).expect("the code is fixed and valid");
         let is_needed = object.sections.iter().map(elf::Section::is_loaded).collect();
         sandboxed.push(Sandboxed { object, is_needed, report: Default::default() });
@@ -78,7 +80,7 @@ impl Rewritten<'_> {
     }
 }
 
-/// The object that defines [`TRANSLATOR`].
+/// The object that defines [`TRANSLATOR`] and [`HANDLER_ENTRY`].
 fn translator(target: Target) -> Result<elf::Object<'static>, Box<dyn std::error::Error>> {
     let mut asm = Assembler::for_target(target);
     asm.function(TRANSLATOR);
@@ -92,5 +94,17 @@ fn translator(target: Target) -> Result<elf::Object<'static>, Box<dyn std::error
     asm.emit(take)?;
     asm.translate(Register::RAX)?;
     asm.emit(Op { live: target.across_calls(), ..Instruction::with(leave).into() })?;
+    if target == Target::X86_64 {
+        // The handler is in `%rax`, and the function that it returns to is on the stack.
+        let return_address = MemoryOperand::with_base(Register::RSP);
+        asm.function(HANDLER_ENTRY);
+        asm.emit(Instruction::with2(Code::Mov_r32_rm32, Register::R11D, return_address)?)?;
+        asm.translate(Register::R11)?;
+        asm.emit(Instruction::with2(Code::Mov_rm64_r64, return_address, Register::R11)?)?;
+        asm.translate(Register::RAX)?;
+        asm.emit(Instruction::with2(Code::Mov_r32_rm32, Register::R11D, Register::EAX)?)?;
+        asm.emit(Instruction::with2(Code::Xor_r32_rm32, Register::EAX, Register::EAX)?)?;
+        asm.emit(Op { live: target.across_calls(), ..Instruction::with1(Code::Jmp_rm64, Register::R11)?.into() })?;
+    }
     Ok(asm.assemble()?.object)
 }

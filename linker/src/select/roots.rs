@@ -8,6 +8,8 @@ const C_FUNCTIONS: [&str; 4] = ["malloc", "free", "fflush", "setenv"];
 const THREAD_STARTER: &str = "pthread_create";
 /// This takes a function pointer that may be an original address to its code. A library has it if it has such addresses.
 pub const TRANSLATOR: &str = "__halite_translate";
+/// The runtime enters signal handlers through this, in a module that has original addresses.
+pub const HANDLER_ENTRY: &str = "__halite_enter_handler";
 
 pub fn entry_name(options: &Options) -> &str {
     options.entry.as_deref().unwrap_or("_start")

@@ -5,7 +5,9 @@ use crate::options::BuildId;
 use crate::plan::notes::{ALIGNMENT, BUILD_ID_OFFSET, foreign, list};
 use crate::plan::sections::Table;
 use crate::write::fields::Fields;
-use halite_verifier::layout::{FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_INTERFACE, NOTE_NAME};
+use halite_verifier::layout::{
+    FORMAT_VERSION, NOTE_EXPORTS, NOTE_FORMAT, NOTE_HANDLER_ENTRY, NOTE_INTERFACE, NOTE_NAME,
+};
 
 pub fn write(layout: &Layout, output: &mut [u8]) {
     let (program, needs) = (layout.plan.program, &layout.plan.needs);
@@ -18,6 +20,9 @@ pub fn write(layout: &Layout, output: &mut [u8]) {
                 for &(name, meaning) in program.interface.exports.iter().flatten() {
                     fields.u32(layout.address(meaning).unwrap_or(0) as u32).string(name);
                 }
+            }
+            NOTE_HANDLER_ENTRY => {
+                fields.u32(program.interface.handler_entry.and_then(|entry| layout.address(entry)).unwrap_or(0) as u32);
             }
             NOTE_INTERFACE => _ = fields.bytes(program.options.interface.as_bytes()),
             _ => needs.imports.iter().for_each(|&id| _ = fields.string(program.symbols.global(id).name)),

@@ -91,7 +91,7 @@ impl Module {
             initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
-            handler_entry: None,
+            handler_entry: module.handler_entry,
             program_headers: (module.program_headers, module.program_header_count),
             exports: module.exports.map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
             imports: module.imports.iter().map(|&name| name.into()).collect(),

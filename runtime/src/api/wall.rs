@@ -42,7 +42,7 @@ const CALLS: &[c_long] = &[
 #[rustfmt::skip]
 const CALLS_THAT_CHANGE: &[c_long] = &[
     SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_fchmodat, SYS_fchmod, SYS_utimensat,
-    SYS_mknodat,
+    SYS_mknodat, SYS_syncfs,
 ];
 
 /// Which parts of the wall this kernel has.

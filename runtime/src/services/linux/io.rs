@@ -1,7 +1,7 @@
 //! Reading, writing and controlling open files.
 
 use crate::core::memory::{Query, Transfer};
-use crate::core::os::Errno;
+use crate::core::os::{Errno, Fd};
 use crate::services::call::{Call, PIECE, Reply, fail, refuse};
 use crate::services::state::{File, HostFile};
 use rustix::fs::{self, Advice, FallocateFlags, FileType, OFlags, SeekFrom};
@@ -173,6 +173,24 @@ impl Call<'_> {
             File::Memory(file) if file.allows(0) => Ok(0),
             File::Memory(_) => fail(libc::EBADF),
         }
+    }
+
+    /// Flushes the file system of `file`, if the guest can have changed anything there.
+    pub(super) fn sync_file_system(&self, file: &File) -> Reply {
+        match file {
+            File::Host(file) if file.is_writable() => self.command(|| fs::syncfs(file)),
+            File::Host(file) if file.is_granted => self.command(|| fs::fsync(file)),
+            _ => Ok(0),
+        }
+    }
+
+    pub(super) fn sync_grants(&self) -> Reply {
+        for (_, directory) in self.grants().directories.iter().filter(|(_, directory)| directory.is_writable()) {
+            let opened = fs::openat(directory, c".", OFlags::RDONLY | OFlags::CLOEXEC, fs::Mode::empty());
+            // Linux has no way to report a failure of this call.
+            let _ = opened.map(Fd::from).and_then(fs::syncfs);
+        }
+        Ok(0)
     }
 
     pub(super) fn advise(&self, fd: u64, offset: u64, size: u64, advice: u64) -> Reply {

@@ -67,6 +67,8 @@ calls! { c:
     SYS_fadvise64(fd, offset, size, advice) => c.advise(fd, offset, size, advice),
     SYS_fsync(fd) => c.on_file(fd, |file| fs::fsync(file)),
     SYS_fdatasync(fd) => c.on_file(fd, |file| fs::fdatasync(file)),
+    SYS_syncfs(fd) => c.sync_file_system(&c.file(fd)?),
+    SYS_sync() => c.sync_grants(),
     SYS_flock(fd, operation) => c.flock(fd, operation as c_int),
     SYS_fstat(fd, buffer) => c.with_file(fd, |file| c.status(file, buffer)),
     SYS_fstatfs(fd, buffer) => c.file_system(&c.file(fd)?, buffer),

@@ -1,0 +1,101 @@
+//! The Linux that a guest sees, beside the real one.
+
+mod common;
+
+use common::{HALITE, Outcome, Program};
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+#[test]
+fn signals_timers_and_cancellation_work_as_they_do_natively() {
+    for link in ["-pthread -lm", "-pthread -lm -Wl,--original-addresses"] {
+        let program = Program::c(include_str!("run/signals.c")).link(link).build();
+        assert_eq!(program.run().succeeded().stdout, "passed\n", "with {link}");
+    }
+    let program = Program::c(include_str!("run/signals.c"));
+    program.scratch.tool("cc -O2 -static main.c -pthread -lm -o native");
+    assert_eq!(Outcome::of(&mut program.scratch.command(program.scratch.path("native"), "")).stdout, "passed\n");
+}
+
+/// `HALITE_TEST_SEEDS` asks for more than the usual number of sequences.
+#[test]
+fn random_calls_give_the_kernels_results_in_a_grant_and_in_memory() {
+    let program = Program::c(include_str!("run/random_calls.c")).build();
+    let (scratch, count) = (&program.scratch, std::env::var("HALITE_TEST_SEEDS").unwrap_or("40".into()));
+    scratch.tool("cc -static main.c.o -o native");
+    for (grant, directory, links) in [("--dir .", ".", "links"), ("", "/tmp", "")] {
+        let native = Outcome::of(&mut scratch.command(scratch.path("native"), &format!(". 1 {count} {links}")));
+        let sandboxed = scratch.run(&format!("{grant} program.sbx {directory} 1 {count} {links}")).succeeded();
+        let (native, sandboxed) = (native.succeeded().stdout, sandboxed.stdout);
+        let difference = native.lines().zip(sandboxed.lines()).position(|(native, sandboxed)| native != sandboxed);
+        let around = |text: &str| Vec::from_iter(text.lines().take(difference.map_or(0, |at| at + 1))).join("\n");
+        let seed = |text: &str| around(text).rsplit("seed ").next().unwrap().to_owned();
+        assert_eq!(seed(&native), seed(&sandboxed), "in {directory}; the native run is on the left");
+        assert!(native == sandboxed && native.lines().count() > 6000);
+    }
+}
+
+#[test]
+fn the_terminals_signals_reach_the_guest() {
+    let source = r#"#include <signal.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        static volatile int has_come;
+        static void note(int signal) { has_come = 1; }
+        int main(void) {
+            signal(SIGINT, note), puts("computing"), fflush(stdout);
+            while (!has_come) {}
+            puts("sleeping"), fflush(stdout);
+            sleep(1000);
+        }"#;
+    let program = Program::c(source).build();
+    let mut child = program.scratch.command(HALITE, "run program.sbx").stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    for (line, signal) in [("computing", "INT"), ("sleeping", "TERM")] {
+        assert_eq!(lines.next().unwrap().unwrap(), line);
+        Outcome::of(program.scratch.command("sh", "-c").arg(format!("kill -{signal} {}", child.id()))).succeeded();
+    }
+    assert_eq!(child.wait().unwrap().signal(), Some(15));
+}
+
+#[test]
+fn no_handler_can_catch_or_delay_a_timeout() {
+    let source = r#"#include <setjmp.h>
+        #include <signal.h>
+        #include <sys/time.h>
+        static sigjmp_buf again;
+        static void escape(int signal) { siglongjmp(again, 1); }
+        int main(void) {
+            for (int number = 1; number <= 64; number++) signal(number, escape);
+            if (!sigsetjmp(again, 1)) setitimer(ITIMER_REAL, &(struct itimerval){{0, 1}, {0, 1}}, 0);
+            return *(volatile int *)8;
+        }"#;
+    Program::c(source).run_options("--timeout 100ms").build().run().failed(124, &["timeout"]);
+}
+
+#[test]
+fn files_in_memory_are_private_charged_and_not_lost_in_silence() {
+    let source = r#"#include <errno.h>
+        #include <fcntl.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            static char block[1 << 20];
+            int file = open(words[1], O_CREAT | O_EXCL | O_WRONLY, 0600), written = 0;
+            while (write(file, block, sizeof block) > 0) written++;
+            if (errno != ENOSPC || malloc(4 << 20) || ftruncate(file, 0) || !malloc(4 << 20)) return 1;
+            return written;
+        }"#;
+    let program = Program::c(source)
+        .flags("-fno-builtin")
+        .run_options("--max-memory 16M")
+        .arguments("/tmp/halite-private")
+        .build();
+    let outcome = program.run();
+    assert!(
+        (12..16).contains(&outcome.status) && outcome.stderr.contains("is gone; grant its directory"),
+        "{outcome:#?}"
+    );
+    assert!(!std::path::Path::new("/tmp/halite-private").exists());
+}
