@@ -85,7 +85,7 @@ fn a_library_has_exports_imports_and_constructors() {
         let path = build.try_compile("library").unwrap();
         assert_eq!(path, scratch.path("library.nexe"));
         let module = Module::open(path).unwrap();
-        assert_eq!(module.exports().collect::<Vec<_>>(), ["free", "malloc", "work"]);
+        assert_eq!(module.exports().collect::<Vec<_>>(), ["fflush", "free", "malloc", "work"]);
         let config = Config::new().import("twice", |_, value: i32| Ok(2 * value));
         let mut instance = Instance::new(&module, &config).unwrap();
         assert_eq!(module.func::<i32, i32>("work").unwrap().call(&mut instance, 21).unwrap(), 142);

@@ -108,7 +108,8 @@ fn a_mapping_grows_only_into_free_pages() {
             (SYS_mmap, &[FAR + 3 * PAGE, PAGE, READ, FIXED], FAR + 3 * PAGE),
             (SYS_mremap, &[FAR, 0, PAGE], errno(EINVAL)),
             (SYS_mremap, &[FAR, PAGE, 0], errno(EINVAL)),
-            (SYS_mremap, &[FAR, PAGE, PAGE, 3], errno(EINVAL)),
+            (SYS_mremap, &[FAR, PAGE, PAGE, 3, FAR], errno(EINVAL)),
+            (SYS_mremap, &[FAR, PAGE, PAGE, 3, TEXT_START.into()], errno(EPERM)),
             (SYS_mremap, &[FAR, PAGE, PAGE], FAR),
             (SYS_mremap, &[FAR, PAGE, 3 * PAGE], FAR),
             (SYS_mremap, &[FAR, 3 * PAGE, 4 * PAGE], errno(ENOMEM)),
@@ -128,7 +129,7 @@ fn a_mapping_grows_only_into_free_pages() {
 fn a_private_file_mapping_is_a_copy_that_cannot_grow() {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(b"before").unwrap();
-    let device = std::fs::File::open("/dev/zero").unwrap();
+    let device = std::fs::File::open("/dev/urandom").unwrap();
     let config = Config::new().descriptor(3, file.try_clone().unwrap()).descriptor(4, device);
     let mut guest = Instance::new(&GUEST, &config).unwrap();
     let calls: &[(i64, &[i64], i64)] = &[

@@ -192,7 +192,7 @@ fn nothing_is_granted_by_default() {
             (libc::SYS_mprotect, [path & !4095, 4096, 7, 0, 0], libc::EPERM),
             (libc::SYS_rseq, [path, 32, 0, 0, 0], libc::ENOSYS),
             (libc::SYS_arch_prctl, [0x1001, 0, 0, 0, 0], libc::EINVAL),
-            (libc::SYS_rt_sigreturn, [0; 5], libc::ENOSYS),
+            (libc::SYS_kill, [1, 0, 0, 0, 0], libc::EPERM),
         ] {
             assert_eq!(linux(&mut guest, call, arguments), -i64::from(errno), "call {call}");
         }

@@ -36,7 +36,7 @@ fn only_what_the_runtime_needs_gets_through() {
         );
         assert!(is_denied(SYS_clone, CLONE_SIGHAND.into(), 0) && !is_denied(SYS_clone, CLONE_THREAD.into(), 0));
         assert!(is_denied(SYS_tgkill, -1, 0) && !is_denied(SYS_tgkill, std::process::id().into(), 0));
-        assert!(is_denied(SYS_ioctl, -1, TIOCSTI as c_long) && !is_denied(SYS_ioctl, -1, FIONBIO as c_long));
+        assert!(is_denied(SYS_ioctl, -1, TIOCSTI as c_long) && !is_denied(SYS_ioctl, -1, FIONREAD as c_long));
         assert!(is_denied(SYS_fcntl, -1, F_SETOWN.into()) && !is_denied(SYS_fcntl, -1, F_GETFD.into()));
     };
     std::thread::scope(|scope| scope.spawn(confined).join().unwrap());

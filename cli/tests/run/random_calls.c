@@ -71,7 +71,8 @@ static void change_names(int fd) {
     case 0 ... 4: SHOW(openat(start, path, flags | O_NONBLOCK, mode)); break;
     case 5 ... 6: SHOW(mkdirat(start, path, mode)); break;
     case 7: SHOW(unlinkat(start, path, below(2) ? AT_REMOVEDIR : 0)); break;
-    case 8: SHOW(renameat2(start, path, top, other, below(4) ? 0 : RENAME_NOREPLACE)); break;
+    // Which error comes first for a trailing slash depends on the kernel.
+    case 8: SHOW(renameat2(start, path, top, strcmp(other, "d/") ? other : "d", below(4) ? 0 : RENAME_NOREPLACE)); break;
     case 9: SHOW(linkat(start, path, top, other, 0) ? -(errno = EPERM, 1) : 0); break;
     case 10: show_status(SHOW(fstatat(start, path, &status, below(2) ? AT_SYMLINK_NOFOLLOW : 0)), &status); break;
     case 11: SHOW(syscall(SYS_fchmodat, start, path, mode)), SHOW(faccessat(start, path, W_OK, 0)); break;

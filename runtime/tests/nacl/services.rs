@@ -61,7 +61,7 @@ fn the_clock_has_native_clients_layout() {
         let [low, high, nanoseconds, untouched] = guest.read(DATA.cast::<[u32; 4]>()).unwrap();
         let time = Duration::new(u64::from(high) << 32 | u64::from(low), nanoseconds);
         assert!(SystemTime::UNIX_EPOCH.elapsed().unwrap().abs_diff(time) < Duration::from_secs(60));
-        assert_eq!((untouched, service(&mut guest, 44, (-2, DATA))), (99, -EINVAL));
+        assert_eq!((untouched, service(&mut guest, 44, (-14, DATA))), (99, -EINVAL));
     });
 }
 

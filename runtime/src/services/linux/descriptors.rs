@@ -25,9 +25,15 @@ impl Call<'_> {
         self.with_descriptor(number, |descriptor| descriptor.file.clone())
     }
 
+    /// The file for a call that needs it open, and not just named. The kernel checks that for its own files.
+    pub(super) fn usable(&self, number: u64) -> Reply<File> {
+        let is_usable = |file: &File| file.in_memory().is_none_or(|file| file.allows(0));
+        Some(self.file(number)?).filter(is_usable).map_or(fail(libc::EBADF), Ok)
+    }
+
     /// The file for a call that only one of the kernel's can serve. A file in memory gives this `errno`.
     pub(in crate::services) fn host_file(&self, number: u64, errno: c_int) -> Reply<Arc<HostFile>> {
-        if let File::Host(file) = self.file(number)? { Ok(file) } else { fail(errno) }
+        if let File::Host(file) = self.usable(number)? { Ok(file) } else { fail(errno) }
     }
 
     /// Lends a file to `work`, which closes nothing. A lone thread that uses one file again and again takes no lock.

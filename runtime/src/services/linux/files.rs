@@ -64,23 +64,17 @@ impl Call<'_> {
             // A file must not be made or emptied for a descriptor that the guest cannot have.
             self.find_number(0, None)?;
         }
-        let file = match self.create_exactly(fd, &path, access).map_or_else(|| self.look_up(fd, &path, access), Ok)? {
-            Found::New(file) => File::Host(self.keep(file, charge)?),
+        let is_missing = || self.locate(fd, &path, 0, false).is_err_and(|failure| failure.errno == libc::ENOENT);
+        let needs_mode = self.is_cut_short(access.mode) && (flags.contains(OFlags::TMPFILE) || is_missing());
+        let file = match self.look_up(fd, &path, access)? {
+            Found::New(file) => {
+                // A file system without permissions refuses, and has ignored the mode as well.
+                let _ = needs_mode.then(|| fs::fchmod(&file, access.mode));
+                File::Host(self.keep(file, charge)?)
+            }
             found => found.file()?,
         };
         self.install(file, 0, flags.contains(OFlags::CLOEXEC))
-    }
-
-    /// Creates a file whose permissions the host's umask would cut short, if it is such a one and is new.
-    fn create_exactly(&self, fd: u64, path: &[u8], access: Access) -> Option<Found> {
-        let new = if access.flags.contains(OFlags::CREATE) { OFlags::EXCL } else { OFlags::empty() };
-        let access = Access { flags: access.flags | new, ..access };
-        let found = self.is_cut_short(access.mode).then(|| self.look_up(fd, path, access).ok())??;
-        if let Found::New(file) = &found {
-            // A file system without permissions refuses, and has ignored the mode as well.
-            let _ = fs::fchmod(file, access.mode);
-        }
-        Some(found)
     }
 
     /// A `mode` less the guest's umask. The kernel applies the host's.

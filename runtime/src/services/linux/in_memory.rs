@@ -28,7 +28,6 @@ impl Call<'_> {
         let appends = access == W_OK && file.flags() & O_APPEND != 0;
         let start = if appends { tree[file.node].size } else { position.unwrap_or(file.offset.load(Relaxed)) };
         let count = match access {
-            _ if position.is_some_and(|position| (position as i64) < 0) => fail(EINVAL),
             _ if !file.allows(access) => fail(EBADF),
             _ if tree[file.node].listing().is_some() => fail(EISDIR),
             _ if size == 0 => return Ok(0),

@@ -83,7 +83,9 @@ impl Call<'_> {
 
     #[inline(always)]
     fn transfer_buffers(&self, transfer: Transfer, fd: u64, buffers: &[Buffer], size: u64) -> Reply {
-        if fd as u32 == 2 && matches!(transfer, Transfer::Write(_)) {
+        if matches!(transfer, Transfer::Read(Some(at)) | Transfer::Write(Some(at)) if (at as i64) < 0) {
+            return fail(libc::EINVAL);
+        } else if fd as u32 == 2 && matches!(transfer, Transfer::Write(_)) {
             self.note_last_words(buffers, size);
         }
         self.raise_write_error(self.with_file(fd, |file| self.transfer_on(file, transfer, buffers, size)))
@@ -168,10 +170,9 @@ impl Call<'_> {
 
     /// A call that takes only a descriptor and needs no right beyond its open mode. A file in memory has nothing to do.
     pub(super) fn on_file(&self, fd: u64, call: impl Fn(&HostFile) -> Result<(), Errno>) -> Reply {
-        match self.file(fd)? {
+        match self.usable(fd)? {
             File::Host(file) => self.command(|| call(&file)),
-            File::Memory(file) if file.allows(0) => Ok(0),
-            File::Memory(_) => fail(libc::EBADF),
+            File::Memory(_) => Ok(0),
         }
     }
 

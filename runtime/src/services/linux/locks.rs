@@ -16,10 +16,9 @@ use std::sync::Arc;
 impl Call<'_> {
     pub(super) fn flock(&self, fd: u64, operation: c_int) -> Reply {
         use FlockOperation::*;
-        let file = match self.file(fd)? {
+        let file = match self.usable(fd)? {
             File::Host(file) => lockable(&file)?.clone(),
-            File::Memory(file) if file.allows(0) => return self.flock_in_memory(&file, operation),
-            File::Memory(_) => return fail(libc::EBADF),
+            File::Memory(file) => return self.flock_in_memory(&file, operation),
         };
         let all =
             [LockShared, LockExclusive, Unlock, NonBlockingLockShared, NonBlockingLockExclusive, NonBlockingUnlock];

@@ -66,7 +66,7 @@ impl Call<'_> {
             },
         };
         // An absolute path has lost the endings that demand a directory.
-        let ending: &[u8] = if path.ends_with(b"/") || path.ends_with(b"/.") { b"/" } else { b"" };
+        let ending: &[u8] = [&b"/."[..], b"/"].into_iter().find(|ending| path.ends_with(ending)).unwrap_or_default();
         let (grants, has_slash) = (self.grants(), !ending.is_empty());
         loop {
             let reply =
@@ -77,7 +77,7 @@ impl Call<'_> {
                 });
             let Some((before, after)) = is_refused(&reply).then(|| absolute.split_at_parent()).flatten() else {
                 return match reply {
-                    Ok(Found::Outside(path)) => self.open_in_memory(&grants, path, access, has_slash),
+                    Ok(Found::Outside(path)) => self.open_in_memory(&grants, path, access, ending),
                     reply => reply,
                 };
             };
@@ -87,7 +87,7 @@ impl Call<'_> {
                 }
                 Some(_) => before,
                 None => self
-                    .open_in_memory(&grants, before.clone(), Access::locate(OFlags::DIRECTORY, false), true)
+                    .open_in_memory(&grants, before.clone(), Access::locate(OFlags::DIRECTORY, false), b"")
                     .and(Ok(before))?,
             };
             if self.thread.is_stopped() {
@@ -128,11 +128,11 @@ impl Call<'_> {
     }
 
     /// Opens `path`, which has no `..` and is in no grant, among the files in memory.
-    fn open_in_memory(&self, grants: &Grants, path: GuestPath, access: Access, has_slash: bool) -> Reply<Found> {
+    fn open_in_memory(&self, grants: &Grants, path: GuestPath, access: Access, ending: &[u8]) -> Reply<Found> {
         let mode =
             || access.mode.bits() & !self.process.mutable.lock().settings.umask.unwrap_or_else(|| host_umask(false));
         let mode = if access.mode.is_empty() { 0 } else { mode() };
-        match self.process.files.open(&path, access.flags.bits() as i32, mode, has_slash) {
+        match self.process.files.open(&path, access.flags.bits() as i32, mode, ending) {
             Ok(Some(file)) => Ok(Found::Own(file.into())),
             Err(Errno::NOENT) if grants.stand_in(&path).is_some() => Ok(Found::Outside(path)),
             found => Ok(found.map(|_| Found::Outside(path))?),

@@ -1,13 +1,15 @@
 //! Waiting for descriptors, by `poll`, `select` and `epoll`.
 
 use super::time::{Countdown, Timespec, to_rustix};
+use crate::core::os::Errno;
 use crate::services::call::{Call, Reply, fail};
-use crate::services::state::File;
+use crate::services::state::{File, HostFile};
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, POLLRDNORM, POLLWRNORM};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags};
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// `struct pollfd`.
@@ -90,7 +92,7 @@ impl Call<'_> {
         let mut files = BTreeMap::new();
         let mut translate = |interest: &mut Interest| {
             interest.found = 0;
-            match self.file(interest.fd as u64) {
+            match self.usable(interest.fd as u64) {
                 Ok(File::Host(file)) => {
                     let raw = file.host.number();
                     files.entry(raw).or_insert((file, 0)).1 |= interest.wanted;
@@ -125,15 +127,19 @@ impl Call<'_> {
 
     pub(super) fn control_epoll(&self, fd: u64, operation: c_int, target: u64, event: u64) -> Reply {
         let Event(flags, data) = if operation == libc::EPOLL_CTL_DEL { Event(0, 0) } else { self.load(event)? };
-        self.file(fd)?;
-        let (target, epoll) = (self.host_file(target, libc::EPERM)?, self.own_epoll(fd)?);
+        let (epoll, target) = match (self.usable(fd)?, self.usable(target)?) {
+            (_, File::Memory(_)) => return fail(libc::EPERM),
+            (File::Host(epoll), File::Host(target)) if !epoll.is_granted => (epoll, target),
+            // No file can watch itself, and the kernel knows which error comes first.
+            (_, File::Host(target)) => (target.clone(), target),
+        };
         // Linux too drops the flag that keeps the machine awake, for whoever may not use it.
         let (flags, data) = (EventFlags::from_bits_retain(flags) - EventFlags::WAKEUP, EventData::new_u64(data));
         self.command(|| match operation {
             libc::EPOLL_CTL_ADD => epoll::add(&epoll, &target, data, flags),
             libc::EPOLL_CTL_MOD => epoll::modify(&epoll, &target, data, flags),
             libc::EPOLL_CTL_DEL => epoll::delete(&epoll, &target),
-            _ => Err(crate::core::os::Errno::INVAL),
+            _ => Err(Errno::INVAL),
         })
     }
 
@@ -151,7 +157,10 @@ impl Call<'_> {
     }
 
     /// An `epoll` of the host's would show the guest the host's own words.
-    fn own_epoll(&self, fd: u64) -> Reply<std::sync::Arc<crate::services::state::HostFile>> {
-        Some(self.host_file(fd, libc::EINVAL)?).filter(|file| !file.is_granted).map_or(fail(libc::EINVAL), Ok)
+    fn own_epoll(&self, fd: u64) -> Reply<Arc<HostFile>> {
+        match self.usable(fd)? {
+            File::Host(file) if !file.is_granted => Ok(file),
+            _ => fail(libc::EINVAL),
+        }
     }
 }

@@ -62,7 +62,7 @@ calls! { c:
     SYS_pwritev2(fd, vector, count, offset, high, flags) =>
         c.transfer_with_flags(Write, [fd, vector, count, offset, high, flags]),
     SYS_lseek(fd, offset, whence) => c.seek(fd, offset, whence),
-    SYS_ftruncate(fd, size) => c.resize(&c.file(fd)?, size),
+    SYS_ftruncate(fd, size) => if (size as i64) < 0 { fail(EINVAL) } else { c.resize(&c.file(fd)?, size) },
     SYS_fallocate(fd, flags, offset, size) => c.allocate(fd, flags, offset, size),
     SYS_fadvise64(fd, offset, size, advice) => c.advise(fd, offset, size, advice),
     SYS_fsync(fd) => c.on_file(fd, |file| fs::fsync(file)),

@@ -99,15 +99,19 @@ impl MemoryFiles {
         LockedTree { charged: tree.used, tree, memory: &self.memory }
     }
 
-    /// Opens `path`, which has no `..`, as `open` would. There is nothing if it leads to or out of a fixed directory.
+    /// Opens `path`, which has no `..` and had this `ending`, as `open` would.
+    ///
+    /// There is nothing if it leads to or out of a fixed directory.
     pub fn open(
         self: &Arc<Self>,
         path: &GuestPath,
         flags: c_int,
         mode: u32,
-        has_slash: bool,
+        ending: &[u8],
     ) -> Result<Option<Arc<MemoryFile>>, Errno> {
-        let (mut tree, mut node, mut names) = (self.lock(), ROOT, path.components().peekable());
+        let (mut tree, mut node, mut names) =
+            (self.lock(), ROOT, path.components().chain((ending == b"/.").then_some(&b"."[..])).peekable());
+        let has_slash = ending == b"/";
         while let Some(name) = names.next() {
             let creates = names.peek().is_none() && flags & O_CREAT != 0;
             node = match tree.find(node, name)? {
