@@ -62,8 +62,8 @@ static int any_start(int fd) { return below(4) ? top : fd; }
 static void change_names(int fd) {
     const char *path = any_path(), *other = any_path();
     int start = any_start(fd), mode = ONE_OF(int, 0777, 0700, 0755, 0764), flags = ONE_OF(int, O_RDONLY, O_WRONLY, O_RDWR);
-    // A `..` from a directory that has been moved to the top would leave it.
-    start = strstr(path, "..") ? top : start;
+    // A `..` could leave the top, and in a removed directory a trailing slash gives another error first.
+    start = strstr(path, "..") || !strcmp(path, "d/") ? top : start;
     flags |= ONE_OF(int, 0, O_CREAT, O_CREAT, O_CREAT | O_EXCL, O_CREAT | O_TRUNC, O_CREAT | O_APPEND, O_DIRECTORY, O_PATH);
     struct stat status;
     printf("'%s' '%s' %o %o: ", path, other, flags, mode);

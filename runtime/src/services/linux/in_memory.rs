@@ -6,7 +6,7 @@ use crate::services::call::{Call, PIECE, Reply, fail, refuse};
 use crate::services::state::tree::{self, Content, Node, Number};
 use crate::services::state::{HostFile, LockedTree, MemoryFile};
 use libc::*;
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{CWD, MemfdFlags, Mode, OFlags, memfd_create, openat};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -247,12 +247,22 @@ impl Call<'_> {
         self.install(file.into(), 0, flags & MFD_CLOEXEC != 0)
     }
 
-    /// The kernel's file that stands in for `file` from now on, so that it can be mapped.
-    pub(super) fn give_to_kernel(&self, file: &MemoryFile, is_for_writing: bool) -> Reply<Arc<HostFile>> {
+    /// A file of the kernel's to map in place of `file`. It allows no more than that does, now or by `mprotect`.
+    pub(super) fn stand_in_for_mapping(&self, file: &MemoryFile, is_for_writing: bool) -> Reply<Arc<HostFile>> {
+        let is_sealed = file.files.lock()[file.node].seals & F_SEAL_WRITE != 0;
+        let kernel = if is_sealed && is_for_writing { fail(EPERM) } else { self.give_to_kernel(file) }?;
+        if file.allows(W_OK) && !is_sealed {
+            return Ok(kernel);
+        }
+        let for_reading = openat(CWD, kernel.alias(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(HostFile::new(for_reading, None).into())
+    }
+
+    /// The kernel's file that holds the bytes of `file` from now on.
+    fn give_to_kernel(&self, file: &MemoryFile) -> Reply<Arc<HostFile>> {
         let (charge, grants) = (self.charge(), self.grants());
         let mut tree = file.files.lock();
         let (bytes, size) = match &tree[file.node].content {
-            _ if is_for_writing && tree[file.node].seals & F_SEAL_WRITE != 0 => return fail(EPERM),
             Content::Kernel(kernel) => return Ok(kernel.clone()),
             Content::Bytes(bytes) => (bytes.clone(), tree[file.node].size),
             Content::Directory(_) => return fail(ENODEV),

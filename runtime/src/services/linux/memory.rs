@@ -138,7 +138,7 @@ impl Call<'_> {
                 return refuse(libc::EACCES, "the descriptor is granted for appending only");
             }
             File::Host(file) => file.clone(),
-            File::Memory(file) => self.give_to_kernel(file, access == READ_WRITE)?,
+            File::Memory(file) => self.stand_in_for_mapping(file, access == READ_WRITE)?,
         };
         // Others can write the file, so a return address could change under a `ret`.
         self.become_threaded()?;

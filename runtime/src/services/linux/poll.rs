@@ -128,6 +128,9 @@ impl Call<'_> {
     pub(super) fn control_epoll(&self, fd: u64, operation: c_int, target: u64, event: u64) -> Reply {
         let Event(flags, data) = if operation == libc::EPOLL_CTL_DEL { Event(0, 0) } else { self.load(event)? };
         let (epoll, target) = match (self.usable(fd)?, self.usable(target)?) {
+            (_, File::Memory(_)) if self.fcntl(fd, libc::F_GETFL, 0)? as c_int & libc::O_PATH != 0 => {
+                return fail(libc::EBADF);
+            }
             (_, File::Memory(_)) => return fail(libc::EPERM),
             (File::Host(epoll), File::Host(target)) if !epoll.is_granted => (epoll, target),
             // No file can watch itself, and the kernel knows which error comes first.
