@@ -14,6 +14,9 @@ pub const ORIGINAL_SECTION: &str = ".halite.original";
 pub const TRANSLATION_SECTION: &str = ".halite.translation";
 /// The section that lists the symbols whose address, as a pointer, is not their value. `docs/abi.md` gives its format.
 pub const POINTER_SECTION: &str = ".halite.pointers";
+/// Its relocations name the undefined symbols that an object reads through or adds to. If one turns out to be code, its
+/// address must be the original one. The section is empty, and is not loaded.
+pub const USE_SECTION: &str = ".halite.uses";
 /// A relocation on the field of an `R_X86_64_PC32`, which makes that count from this symbol and addend instead.
 pub const R_HALITE_ORIGIN: u32 = 240;
 

@@ -7,13 +7,15 @@
 //!
 //! A mistake in the other direction is never silent: a branch to an original address that is not translated traps.
 
+use super::apart;
 use super::reach::Reach;
 use super::survey::{Finding, Survey, Usage};
-use crate::error::{Error, InObject};
+use crate::error::InObject;
 use crate::options::Options;
 use crate::program::{Binding, Certainty, Company, Location, Marks, Operand, Program, Requests, Role, Unit};
 use crate::read::{Address, Place};
-use halite_assembler::{Class, ORIGINAL_SECTION};
+use halite_assembler::Class;
+use halite_assembler::elf::SymbolId;
 use iced_x86::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -48,6 +50,8 @@ pub struct Verdicts {
     pub fetches: FxHashMap<usize, (Register, i32)>,
     /// The groups that may be called with an original return address.
     pub original_returns: FxHashSet<usize>,
+    /// The undefined symbols that an object alone reads through or adds to.
+    pub foreign_uses: BTreeSet<SymbolId>,
     /// What the object must be lifted with.
     pub requests: Requests,
 }
@@ -77,10 +81,21 @@ impl Verdicts {
         self.requests.original_sections.insert(section);
     }
 
-    fn open_section(&mut self, unit: &Unit, section: usize) {
+    /// Lets a branch arrive at any function of a section, and anywhere in those that `is_opened` picks.
+    fn open_in_section(&mut self, unit: &Unit, section: usize, is_opened: impl Fn(usize) -> bool) {
         self.keep_layout(section);
         self.translated.insert(section);
-        self.requests.open.extend(unit.code.outline.functions_in(&unit.text, section));
+        self.requests.open.extend(unit.code.outline.functions_in(&unit.text, section).filter(|&it| is_opened(it)));
+    }
+
+    /// Lets a branch arrive wherever a sum may lead from `address`. That is not into another function of a compiler's.
+    fn open_around(&mut self, unit: &Unit, address: Address) {
+        let (outline, own) = (&unit.code.outline, unit.group_at(address));
+        let is_doubtful = |function| {
+            let span = outline.span(&unit.text, function);
+            unit.graph.group_of(function) == own || !outline.is_compiled(span.start) || unit.code.has_gap(span)
+        };
+        self.open_in_section(unit, unit.text.index_at(address), is_doubtful);
     }
 }
 
@@ -95,8 +110,11 @@ impl Addresses {
         let (tidy, accounted, has_unknown_base) =
             (FxHashMap::default(), FxHashMap::default(), has_unknown_base(surveys));
         let mut judge = Judge { program, options, addresses, has_unknown_base, tidy, accounted };
-        let findings = findings(program, surveys, options);
+        let findings = [findings(program, surveys, options), apart::recorded_uses(program)?].concat();
+        judge.addresses.escape |= has_unknown_base && program.linkage.company == Company::Unknown;
         for (number, survey) in surveys.iter().enumerate() {
+            judge.addresses.units[number].foreign_uses.clone_from(&survey.foreign_uses);
+            judge.addresses.escape |= survey.branches_past_foreign;
             judge.distances(number, survey);
         }
         for finding in &findings {
@@ -156,7 +174,9 @@ fn findings(program: Program, surveys: &[Survey], options: &Options) -> Vec<Find
 
 /// Whether some branch adds an offset to an address that no trace led to. That may be any address which was lost.
 fn has_unknown_base(surveys: &[Survey]) -> bool {
-    let mut branches = surveys.iter().flat_map(|survey| &survey.branches_to_offsets).peekable();
+    // An object's own tables of distances account for its branches.
+    let without_tables = surveys.iter().filter(|it| it.distances.is_empty() && it.unexplained_tables.is_empty());
+    let mut branches = without_tables.flat_map(|survey| &survey.branches_to_offsets).peekable();
     branches.peek().is_some() && {
         let explained: FxHashSet<_> = surveys.iter().flat_map(|survey| &survey.explained_branches).collect();
         branches.any(|branch| !explained.contains(branch))
@@ -198,6 +218,11 @@ impl<'p> Judge<'p> {
         Some((unit, place, unit.text.index_at(place.address)))
     }
 
+    /// Whether all code that may receive a pointer can translate it. Otherwise it takes more to doubt a function's entry.
+    fn sees_all(&self) -> bool {
+        self.program.linkage.company <= Company::Host
+    }
+
     fn verdicts(&mut self, unit: &Unit) -> &mut Verdicts {
         &mut self.addresses.units[unit.number as usize]
     }
@@ -209,16 +234,25 @@ impl<'p> Judge<'p> {
             if let Some((unit, _, section)) =
                 self.locate(target).filter(|_| opened.insert((target.object, target.section)))
             {
-                self.verdicts(unit).open_section(unit, section);
+                self.verdicts(unit).open_in_section(unit, section, |_| true);
+                self.verdicts(unit).requests.sections_without_tables.insert(section);
                 self.addresses.units[number].has_original_tables = true;
                 self.addresses.escape = true;
             }
+        }
+        for &user in &survey.unexplained_tables {
+            let unit = self.program.unit(number as u32);
+            self.verdicts(unit).open_around(unit, user);
+            self.addresses.units[number].has_original_tables = true;
+            self.addresses.escape = true;
         }
         survey.measured_sections.iter().for_each(|&section| self.addresses.units[number].keep_layout(section));
     }
 
     fn choose_address(&mut self, finding: &Finding) -> Result<(), InObject> {
-        let Some((unit, place, section)) = self.locate(finding.target) else { return self.check_sandboxed(finding) };
+        let Some((unit, place, section)) = self.locate(finding.target) else {
+            return apart::check(self.program, finding, self.has_unknown_base);
+        };
         let (usage, address, outline) = (finding.usage, place.address, &unit.code.outline);
         let is_dispatched = finding.point.is_none() && !usage.is_lost && !usage.branches_afar;
         let is_misused = usage.reads || usage.computes || self.options.original_addresses;
@@ -242,8 +276,7 @@ impl<'p> Judge<'p> {
 
         self.verdicts(unit).taken.insert(address);
         let company = self.program.linkage.company;
-        // Code that the rewriter does not see translates nothing, so with such company it takes more to doubt an entry.
-        let sees_all = company <= Company::Host;
+        let sees_all = self.sees_all();
         let is_unsized = !outline.in_extent(address);
         let is_hand_written = usage.is_lost && (is_unsized || !outline.is_compiled(address));
         let hides_code = is_hand_written && sees_all && {
@@ -255,9 +288,9 @@ impl<'p> Judge<'p> {
             unit.code.has_gap(outline.span(&unit.text, outline.function_at(address)))
         };
         if (usage.strays && is_misused) || hides_code || may_be_base {
-            self.verdicts(unit).open_section(unit, section);
+            self.verdicts(unit).open_around(unit, address);
         } else if has_unnamed_functions
-            || (is_hand_written && is_unsized && sees_all)
+            || (is_hand_written && sees_all && is_unsized && outline.is_untyped(address))
             || self.options.original_addresses
             || (usage.is_lost && self.has_unknown_base)
         {
@@ -268,26 +301,6 @@ impl<'p> Judge<'p> {
             self.verdicts(unit).translated.insert(section);
         }
         Ok(())
-    }
-
-    /// Refuses to compute with the address of code whose original is gone.
-    fn check_sandboxed(&self, finding: &Finding) -> Result<(), InObject> {
-        let Usage { reads, computes, strays, .. } = finding.usage;
-        let object = &self.program.objects[finding.target.object as usize];
-        let has_original =
-            || object.sections.iter().any(|section| section.name.starts_with(ORIGINAL_SECTION.as_bytes()));
-        match finding.point {
-            Some(point)
-                if (strays || (reads && !computes))
-                    && self.program.unit_of(finding.target).is_none()
-                    && !has_original() =>
-            {
-                let reason = "this reads or adds to the address of code that is sandboxed already; link that code's original object";
-                let (user, text) = (&self.program.objects[point.unit as usize], &self.program.unit(point.unit).text);
-                Err(Error::in_object(text.refuse(user, self.program.instruction(point).start(), reason), point.unit))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Whether the function at `address` jumps through pointers, computes none and hides no code. If a compiler made it,
@@ -324,12 +337,15 @@ impl<'p> Judge<'p> {
         let (usage, address, outline) = (finding.usage, place.address, &unit.code.outline);
         let is_decoded = unit.code.at_place(place).is_some();
         let is_data = !is_decoded && !usage.adds_entry && (usage.reads || outline.has(address, Marks::DATA));
-        if !(usage.branches || (usage.is_lost && !is_data)) || !self.verdicts(unit).is_original(unit, place) {
+        let is_entry = is_decoded && outline.has(address, Marks::FUNCTION);
+        // A trace can miss that an address leaves, as in a buffer on the stack. Code that is not read has no other use.
+        let is_lost = usage.is_lost || (is_decoded && !usage.branches && (is_entry || !usage.reads));
+        if !(usage.branches || (is_lost && !is_data)) || !self.verdicts(unit).is_original(unit, place) {
             return;
         }
-        let (group, leaves) = (unit.group_at(address), usage.is_lost || usage.branches_afar);
-        let is_entry = is_decoded && outline.has(address, Marks::FUNCTION);
+        let (group, leaves) = (unit.group_at(address), is_lost || usage.branches_afar);
         self.addresses.escape |= leaves || is_entry;
+        let sees_all = self.sees_all();
         let verdicts = self.verdicts(unit);
         verdicts.translated.insert(section);
         if is_entry {
@@ -338,14 +354,14 @@ impl<'p> Judge<'p> {
         // Only a compiler keeps the sums that it branches to within their function.
         let may_leave = usage.branches && usage.strays && !(is_decoded && outline.is_compiled(address));
         if place.overshoot != 0 || !outline.in_extent(address) || may_leave {
-            return verdicts.open_section(unit, section);
+            return verdicts.open_around(unit, address);
         }
         for function in unit.graph.functions_of(group) {
             let start = outline.functions[function];
             verdicts.requests.open.insert(function);
             verdicts.translated.insert(unit.text.index_at(start));
             // The way from a label to its function's own address is out of sight, as when a tag is taken off.
-            verdicts.entries.extend(leaves.then_some(start));
+            verdicts.entries.extend((leaves && sees_all).then_some(start));
         }
     }
 
@@ -370,7 +386,7 @@ impl<'p> Judge<'p> {
                 .filter(hides_code)
                 .copied()
                 .collect();
-            hiding.into_iter().for_each(|section| verdicts.open_section(unit, section));
+            hiding.into_iter().for_each(|section| verdicts.open_around(unit, unit.text.sections[section].start));
             // A sandboxed object may take the address of any global function.
             let is_global =
                 |&start: &Address| unit.code.outline.has(start, Marks::GLOBAL) && unit.code.at(start).is_some();

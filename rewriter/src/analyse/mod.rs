@@ -1,6 +1,7 @@
 //! What the program does, seen whole: what it reaches, what its addresses mean, and what is live where.
 
 mod addresses;
+mod apart;
 mod conventions;
 pub mod dispatch;
 mod liveness;

@@ -84,7 +84,8 @@ impl Callers<'_> {
         let (program, usage) = (self.program, used.usage);
         let (unit, start) = (program.unit(used.point.unit), program.instruction(used.point).start());
         let is_hand_written = !unit.code.outline.is_compiled(start);
-        let needs_original = usage.reads || usage.branches_to_sum || (usage.computes && is_hand_written);
+        let is_misused = usage.reads || usage.branches_to_sum || (usage.computes && is_hand_written);
+        let needs_original = is_misused && (used.slot.is_sure || usage.branches);
         // What is on the stack when a pointer is jumped to need not be a return address, unless it is returned to.
         let is_sure = used.slot.is_sure && (usage.branches_to_sum || (usage.reads && usage.branches));
         if let Some(label) = used.slot.label {

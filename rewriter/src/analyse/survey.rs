@@ -5,14 +5,14 @@ use super::references::References;
 use super::trace::{Action, Event, Form, Holder, Origin, Tracer};
 use crate::parallel;
 use crate::program::{
-    Binding, Certainty, Link, Location, Operand, Point, Program, Role, SlotUse, Unit, Use, holds_program_data,
+    Binding, Certainty, Company, Link, Location, Operand, Point, Program, Role, SlotUse, Unit, Use, holds_program_data,
     relative_size,
 };
-use crate::read::ADDRESS_FROM_GOT;
+use crate::read::{ADDRESS_FROM_GOT, Address};
 use halite_assembler::elf::{Home, Relocation, SectionId, SymbolId};
 use iced_x86::{Mnemonic, Register};
 use object::elf;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What the program does with one address of code.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,12 +68,17 @@ pub struct Survey {
     pub findings: Vec<Finding>,
     /// The code sections, as places in them, that a distance with an unknown base leads into.
     pub distances: Vec<Location>,
+    /// An instruction that refers to each table which looks like a compiler's, but was not followed to its branch.
+    pub unexplained_tables: Vec<Address>,
     /// The code sections of this object, by index, in which an operand counts from a place in the code.
     pub measured_sections: Vec<usize>,
     /// The branches that may lead to another function, at an offset from some pointer.
     pub branches_to_offsets: Vec<Point>,
     /// The branches to a sum of which a trace has followed the address.
     pub explained_branches: Vec<Point>,
+    /// The undefined symbols that an object alone reads through or adds to, and whether it branches to such a sum.
+    pub foreign_uses: BTreeSet<SymbolId>,
+    pub branches_past_foreign: bool,
     pub return_uses: Vec<ReturnUse>,
     /// The instructions that fetch a return address, which lies at this offset from this register.
     pub fetches: Vec<(Point, Register, i32)>,
@@ -127,6 +132,14 @@ impl Surveyor<'_> {
     /// Notes the pointers in data. Where they are loaded, they are followed from the code that does so.
     fn fields(&mut self) {
         let (program, number) = (self.program, self.number);
+        if program.linkage.company == Company::Unknown {
+            let object = &program.objects[number as usize];
+            let fields = object.sections.iter().filter(|it| holds_program_data(it)).flat_map(|it| &it.relocations);
+            let offsets = fields.filter(|it| it.kind == elf::R_X86_64_64 && it.addend != 0);
+            self.survey
+                .foreign_uses
+                .extend(offsets.map(|it| it.symbol).filter(|&it| object[it].home == Home::Undefined));
+        }
         let sections = program.objects[number as usize].each_section();
         for (id, section) in sections.filter(|(id, _)| self.has_pointers[number as usize][id.0 as usize]) {
             let is_case = |field: &&Relocation| self.table_at(id, field.offset as i64).is_some();
@@ -192,7 +205,11 @@ impl Surveyor<'_> {
         }
         for (&index, uses) in &self.tables {
             let table = &unit.code.tables[index];
-            if !table.is_sound || !uses.establish_table() {
+            if table.is_sound && uses.establish_table() {
+                continue;
+            } else if table.is_sound && unit.code.outline.is_compiled(table.user) {
+                self.survey.unexplained_tables.push(table.user);
+            } else {
                 let targets = unit.code.pointers[table.entries.clone()].iter().map(|entry| entry.target.address);
                 self.survey.distances.extend(targets.chain([table.user]).map(|address| unit.locate(address.into())));
             }
@@ -263,6 +280,9 @@ impl Surveyor<'_> {
                 let starts = program.linkage.section_lists[list as usize].iter();
                 return self.survey.distances.extend(starts.filter(|&&start| program.place(start).is_some()));
             }
+            Binding::Outside if program.linkage.company == Company::Unknown => {
+                return self.foreign_operand(tracer, point, used, link);
+            }
             _ => return,
         };
         let is_code = program.section(target).is_code();
@@ -314,6 +334,18 @@ impl Surveyor<'_> {
         } else if let Some(holder) = holder {
             let (events, origins) = tracer.follow(point, holder, Origin::Data(target), form);
             self.note_trace(point, events, origins);
+        }
+    }
+
+    /// Follows the address of an undefined symbol, which the link may find to be code.
+    fn foreign_operand(&mut self, tracer: &mut Tracer, point: Point, used: &Use, link: &Link) {
+        let (Some((symbol, offset)), None) = (link.symbol, link.relocation) else { return };
+        let holder = if used.operand == Operand::Immediate { Holder::Immediate } else { Holder::Displacement };
+        let origin = Origin::Code(self.program.location(point));
+        let usage = usage(self.program, tracer.follow(point, holder, origin, Form::Exact(0)).0, 0, None);
+        if offset != 0 || usage.reads || usage.strays {
+            self.survey.foreign_uses.insert(symbol);
+            self.survey.branches_past_foreign |= usage.branches_to_sum && !usage.reads;
         }
     }
 

@@ -4,7 +4,7 @@ use super::emitter::Emitter;
 use crate::program::{Binding, Marks, Pointer, holds_program_data, relative_size};
 use crate::read::Address;
 use halite_assembler::elf::{Home, Relocation, Section, SectionId, SymbolId};
-use halite_assembler::{POINTER_SECTION, Reference};
+use halite_assembler::{POINTER_SECTION, Reference, USE_SECTION};
 use object::elf;
 
 impl Emitter<'_, '_> {
@@ -68,6 +68,16 @@ impl Emitter<'_, '_> {
             }
         }
         data
+    }
+
+    /// Records the undefined symbols whose addresses must be original, if they turn out to be code.
+    pub fn foreign_uses(&mut self) {
+        let uses = self.found.verdicts().foreign_uses.iter();
+        let record = |&symbol| Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol, addend: 0 };
+        let relocations: Vec<_> = uses.map(record).collect();
+        if !relocations.is_empty() {
+            self.asm.object().add_section(Section { relocations, ..Section::new(USE_SECTION, 0, 1) });
+        }
     }
 
     /// Gives the copies the relocations that a native link would apply to them.

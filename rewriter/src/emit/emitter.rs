@@ -3,8 +3,8 @@
 use super::originals::Originals;
 use crate::analyse::{Addresses, Reach, State, Verdicts};
 use crate::program::{Link, Node, Part, Unit, direct};
-use crate::read::{Address, Place};
-use halite_assembler::elf::{Home, Symbol, SymbolId};
+use crate::read::{Address, Place, beside};
+use halite_assembler::elf::{Home, Section, Symbol, SymbolId};
 use halite_assembler::{Assembler, Label, Live, Op, Reference};
 use iced_x86::Code as Opcode;
 use object::elf;
@@ -117,6 +117,9 @@ impl<'a, 'o> Emitter<'a, 'o> {
             (None, _) => by_symbol(link),
             (Some(place), _) if is_original => self.original(place),
             (Some(_), Some((symbol, _))) if !self.asm.object()[symbol].is_local() => by_symbol(link),
+            (Some(place), Some((_, 0))) if is_got_slot(link) && !self.found.is_original(place) => {
+                return self.own_got_slot(place);
+            }
             // The linker makes entries of the GOT for symbols only.
             (Some(place), Some((_, 0))) if link.relocation.is_some_and(|kind| kind != elf::R_X86_64_GOTOFF64) => {
                 if self.found.is_original(place) { self.symbol_for_original(place).into() } else { by_symbol(link) }
@@ -124,6 +127,15 @@ impl<'a, 'o> Emitter<'a, 'o> {
             (Some(place), _) => self.address_of(place),
         };
         Reference { relocation: link.distance_from.map(|_| elf::R_X86_64_PC32).or(link.relocation), ..reference }
+    }
+
+    /// A word that points to `place`. The linker's own entry would miss a stub in front of a local function.
+    fn own_got_slot(&mut self, place: Place) -> Reference {
+        let (pointer, object) = (self.address_of(place), self.asm.object());
+        let empty = beside(object, self.found.unit.text.section_at(place.address).id, ".rodata.got");
+        let slot = object.add_section(Section { data: vec![0; 8].into(), align: 8, ..empty });
+        self.asm.pointer(slot, 0, pointer);
+        self.asm.object().section_symbol(slot).into()
     }
 
     fn symbol_for_original(&mut self, place: Place) -> SymbolId {
@@ -135,6 +147,10 @@ impl<'a, 'o> Emitter<'a, 'o> {
             ..Symbol::named(b"")
         })
     }
+}
+
+fn is_got_slot(link: &Link) -> bool {
+    matches!(link.relocation, Some(elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX))
 }
 
 fn by_symbol(link: &Link) -> Reference {

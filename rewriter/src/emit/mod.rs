@@ -29,7 +29,7 @@ pub struct Emitted<'o> {
 
 pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<Emitted<'o>, Error> {
     let (unit, text) = (found.unit, &found.unit.text);
-    let (markers, after_gaps) = (marker_relocations(&object, text), functions_after_gaps(&object, text, options));
+    let (mut markers, after_gaps) = (marker_relocations(&object, text), functions_after_gaps(&object, text, options));
     let copies = dispatch::find(unit);
     let mut asm = Assembler::extending(object);
     asm.reserve(unit.code.instructions.len());
@@ -53,10 +53,17 @@ pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<E
     }
     emitter.pointers();
     let data_symbols = emitter.global_pointers();
+    emitter.foreign_uses();
     emitter.relocate_copies();
 
     let Emitter { asm, originals, .. } = emitter;
     let mut assembled = asm.assemble()?;
+    // A pointer to a global function may lead to its copy, so whatever keeps the code keeps that too.
+    for &index in &originals.copied {
+        let copy = originals.get(&assembled.object, index).expect("it was copied");
+        let symbol = assembled.object.section_symbol(copy);
+        markers.push((text.sections[index].id, Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol, addend: 0 }));
+    }
     markers.into_iter().for_each(|(section, marker)| assembled.object[section].relocations.push(marker));
     assembled.growth[Cause::IndirectBranches] += dispatch::growth(&unit.code, &unit.graph, &copies);
     let copies = (0..text.sections.len()).map(|index| originals.get(&assembled.object, index)).collect();

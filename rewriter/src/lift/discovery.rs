@@ -71,7 +71,7 @@ impl<'a> Discovery<'a> {
             }
         }
         self.descend(Certainty::Sure);
-        let untyped = std::mem::take(&mut self.outline.untyped);
+        let untyped = self.outline.untyped.clone();
         for &address in &untyped {
             if self.outline.has(address, Marks::GLOBAL) && self.is_code(address) {
                 self.branch_to(address);
@@ -157,7 +157,8 @@ impl<'a> Discovery<'a> {
         let Some(link) = lifted.address.map(|link| self.lifter.links[link]) else { return };
         // What starts inside another instruction is hardly ever meant, and must not draw other functions in.
         let is_stray = |place: Place| {
-            let is_own = self.outline.function_at(place.address) == self.outline.function_at(lifted.start());
+            let function = self.outline.function_at(place.address);
+            let is_own = function == self.outline.function_at(lifted.start()) || self.requests.open.contains(&function);
             !is_own && !self.outline.has(place.address, Marks::FUNCTION)
         };
         if lifted.certainty == Certainty::Overlapping && link.place.is_some_and(is_stray) {

@@ -55,9 +55,7 @@ pub fn find(object: &Object, text: &Text, outline: &Outline, requests: &Requests
             let (start, size) = (run[0].offset, relative_size(run[0].kind));
             let users: Vec<Address> = mentions_of(start).iter().filter_map(|mention| mention.user).collect();
             let has_tables = |&user: &Address| {
-                let is_given_up = requests.original_sections.contains(&text.index_at(user))
-                    && requests.open.contains(&outline.function_at(user));
-                outline.in_extent(user) && !is_given_up
+                outline.in_extent(user) && !requests.sections_without_tables.contains(&text.index_at(user))
             };
             let is_table = size.is_some_and(|size| size >= 4)
                 && !users.is_empty()

@@ -259,7 +259,8 @@ impl Follower<'_> {
         let declared = self.declared(lifted.start()).filter(|it| !it.has_callers_frame);
         let declared = declared.and_then(|it| if base == Register::RSP { it.stack } else { it.frame });
         let is_lea = lifted.class == Class::Lea;
-        if (is_lea && instruction.op0_register().full_register() == Register::RSP)
+        if instruction.memory_size().size() > self.word as usize
+            || (is_lea && instruction.op0_register().full_register() == Register::RSP)
             || (matches!(base, Register::RSP | Register::RBP) && declared.is_some_and(|declared| declared != depth))
         {
             return;

@@ -4,9 +4,13 @@ mod debug;
 mod symbols;
 
 use crate::emit::{Emitted, Found};
+use crate::error::Error;
 use crate::map::Maps;
 use crate::unwind::is_unwind_data;
 use halite_assembler::elf::{Object, Section, SectionId};
+
+const SPLIT_DWARF: &str =
+    "its split debug data cannot be rewritten, so only its line numbers are kept; compile without -gsplit-dwarf";
 
 /// The sections of an ordinary object that only describe its code.
 pub fn descriptive_sections(object: &Object) -> Vec<SectionId> {
@@ -20,9 +24,9 @@ pub fn follow(emitted: &mut Emitted, found: Found, descriptive: Vec<SectionId>) 
     unit.unwind.rebuild(object, maps, &|code| {
         found.is_live(code.start) || found.is_live(code.end.saturating_sub(1).max(code.start))
     });
-    let problem = debug::rewrite(object, maps)
-        .err()
-        .or_else(|| unit.unwind.debug_problem.clone().map(crate::error::Error::Damaged));
+    let rewritten = debug::rewrite(object, maps);
+    let is_split = matches!(rewritten, Ok(true));
+    let problem = rewritten.err().or_else(|| unit.unwind.debug_problem.clone().map(Error::Damaged));
     if problem.is_some() {
         let is_debug = |section: &&mut Section| section.name.starts_with(b".debug_") && !section.is_loaded();
         object
@@ -34,8 +38,10 @@ pub fn follow(emitted: &mut Emitted, found: Found, descriptive: Vec<SectionId>) 
     descriptive.into_iter().for_each(|section| maps.follow_all(object, section));
     symbols::move_symbols(emitted, unit);
     symbols::remove_tls_resolver(&mut emitted.assembled.object);
-    problem.map(|problem| {
-        let cause = if let crate::error::Error::Damaged(cause) = problem { cause } else { problem.to_string() };
-        format!("its debug data cannot be rewritten, and is dropped ({cause})")
-    })
+    let cause = match problem {
+        Some(Error::Damaged(cause)) => cause,
+        Some(problem) => problem.to_string(),
+        None => return is_split.then(|| SPLIT_DWARF.to_owned()),
+    };
+    Some(format!("its debug data cannot be rewritten, and is dropped ({cause})"))
 }

@@ -48,7 +48,7 @@ pub struct Outline {
     compiled: Vec<bool>,
     /// Whether a compiler has left its name in the object. Distributions strip it.
     pub is_signed: bool,
-    /// What is surely code.
+    /// What is surely code, in order.
     pub roots: Vec<Address>,
     /// Global symbols of no type, then section starts: what may be code though nothing here refers to it.
     pub untyped: Vec<Address>,
@@ -96,6 +96,7 @@ impl Outline {
             outline.set(section.start, if is_fragment { Marks::LEADER | Marks::LANDING } else { Marks::LEADER });
         }
 
+        outline.roots.sort_unstable();
         outline.functions.sort_unstable();
         outline.functions.dedup();
         outline.extents.sort_unstable_by_key(|extent| extent.start);
@@ -186,6 +187,11 @@ impl Outline {
         let start = self.functions[function];
         let section_end = text.section_at(start).end;
         start..self.functions.get(function + 1).map_or(section_end, |&next| next.min(section_end))
+    }
+
+    /// Whether nothing declares a function to start at `address`.
+    pub fn is_untyped(&self, address: Address) -> bool {
+        self.roots.binary_search(&address).is_err()
     }
 
     pub fn starts_extent(&self, address: Address) -> bool {

@@ -31,6 +31,8 @@ pub struct Requests {
     pub open: BTreeSet<usize>,
     /// The code sections whose addresses are all original, and whose functions are all kept.
     pub original_sections: BTreeSet<usize>,
+    /// The code sections whose tables of distances are not taken for a compiler's.
+    pub sections_without_tables: BTreeSet<usize>,
     /// The places that other objects branch to.
     pub entries: BTreeSet<Address>,
     /// The places that looked like code, and that the program turns out to read.

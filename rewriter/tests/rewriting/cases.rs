@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `builds: A; B` | The compilers and flags that it needs. |
 //! | `refused: TEXT` | It does not link, and the error has this text. |
+//! | `apart: FILE...` | These files are rewritten alone, before the link. |
 //! | `options: original addresses` | It is linked with `--original-addresses`. |
 //!
 //! Assembly puts each function between `function NAME` and `end NAME`, which declare it in one of several styles. The
@@ -34,6 +35,7 @@ struct Case<'a> {
     builds: Option<&'a str>,
     refusal: Option<&'a str>,
     original_addresses: bool,
+    apart: &'a str,
 }
 
 impl<'a> Case<'a> {
@@ -45,6 +47,7 @@ impl<'a> Case<'a> {
                 Some(("---", name)) => case.files.push((name, String::new())),
                 Some(("builds:", builds)) => case.builds = Some(builds),
                 Some(("refused:", text)) => case.refusal = Some(text),
+                Some(("apart:", files)) => case.apart = files,
                 Some(("options:", "original addresses")) => case.original_addresses = true,
                 _ => case.files.last_mut().unwrap().1 += &format!("{line}\n"),
             }
@@ -68,6 +71,7 @@ impl<'a> Case<'a> {
 
         project.options.original_addresses = self.original_addresses;
         project.libraries.extend(is_cpp.then_some("stdc++"));
+        project.rewrite_apart(|name| self.apart.split(' ').any(|file| name.strip_suffix(".o") == Some(file)))?;
         match (self.refusal, project.matches(&native)) {
             (Some(text), Err(error)) if error.contains(text) => Ok(()),
             (Some(_), Ok(())) => Err("it is not refused".to_owned()),
@@ -113,6 +117,11 @@ fn return_addresses() {
 #[test]
 fn private_conventions() {
     check_file("conventions.txt");
+}
+
+#[test]
+fn objects_that_are_rewritten_apart() {
+    check_file("apart.txt");
 }
 
 #[test]

@@ -53,6 +53,17 @@ impl Project {
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
+    /// Replaces each input that `is_chosen` by what the rewriter makes of it alone.
+    pub fn rewrite_apart(&self, is_chosen: impl Fn(&str) -> bool) -> Result<(), String> {
+        let options =
+            halite_rewriter::Options { original_addresses: self.options.original_addresses, ..Default::default() };
+        for path in self.inputs.iter().filter(|name| is_chosen(name)).map(|name| self.path(name)) {
+            let rewritten = halite_rewriter::rewrite_object(&std::fs::read(&path).unwrap(), &options);
+            std::fs::write(path, rewritten.map_err(|error| error.to_string())?.bytes).unwrap();
+        }
+        Ok(())
+    }
+
     /// The module, or why there is none.
     pub fn link(&self) -> Result<Vec<u8>, String> {
         let files = self.inputs.iter().map(|name| Input::file(self.path(name)));

@@ -64,9 +64,10 @@ fn locate<'a>(maps: &'a Maps, value: u64) -> Option<(&'a AddressMap, u64)> {
 }
 
 /// Edits the distances in the debug sections. Call it before their relocations and the symbols move.
-pub fn rewrite(object: &mut Object, maps: &Maps) -> Result<(), Error> {
+/// Returns whether part of the debug data is split off into another file, and so lost.
+pub fn rewrite(object: &mut Object, maps: &Maps) -> Result<bool, Error> {
     if !object.sections.iter().any(|section| section.name.starts_with(b".debug_")) {
-        return Ok(());
+        return Ok(false);
     }
     let named = |name| Resolved::named(object, maps, name);
     let (mut info, mut line, mut aranges) = (named(".debug_info"), named(".debug_line"), named(".debug_aranges"));
@@ -77,14 +78,14 @@ pub fn rewrite(object: &mut Object, maps: &Maps) -> Result<(), Error> {
         locations: [named(".debug_loc"), named(".debug_loclists")],
         seen: Default::default(),
     };
-    units::rewrite(&mut info, &named(".debug_abbrev").data, &mut lists)?;
+    let is_split = units::rewrite(&mut info, &named(".debug_abbrev").data, &mut lists)?;
     lines::rewrite(&mut line, maps)?;
     rewrite_address_ranges(&mut aranges, object, maps);
     lists.fix_headers()?;
 
     let edited: Vec<_> = [info, line, aranges].into_iter().chain(lists.ranges).chain(lists.locations).collect();
     edits::apply(object, edited.into_iter().filter_map(|section| Some((section.id?, section.edits))).collect());
-    Ok(())
+    Ok(is_split)
 }
 
 /// In `.debug_aranges`, a length follows each address.

@@ -4,16 +4,22 @@ use super::lists::{Bases, Kind, Lists};
 use super::{Resolved, new_distance};
 use crate::error::Error;
 use crate::unwind::Reader;
-use gimli::{Attribute, AttributeValue as Value, DebugAbbrev, DebugInfo, LittleEndian};
+use gimli::{Attribute, AttributeValue as Value, DebugAbbrev, DebugInfo, LittleEndian, UnitType};
 use std::ops::Range;
 
-pub(super) fn rewrite(info: &mut Resolved, abbreviations: &[u8], lists: &mut Lists) -> Result<(), Error> {
+/// Returns whether the rest of some unit is in a `.dwo` file. That describes the original code, so the tie to it is cut.
+pub(super) fn rewrite(info: &mut Resolved, abbreviations: &[u8], lists: &mut Lists) -> Result<bool, Error> {
+    let mut is_split = false;
     let mut headers = DebugInfo::new(&info.data, LittleEndian).units();
     let mut attributes: Vec<(Attribute<Reader>, Range<usize>)> = Vec::new();
     while let Some(header) = headers.next()? {
         let unit = header.debug_info_offset().map_or(0, |offset| offset.0);
         let abbreviations = header.abbreviations(&DebugAbbrev::new(abbreviations, LittleEndian))?;
         let mut entries = header.entries_raw(&abbreviations, None)?;
+        if let UnitType::Skeleton(_) = header.type_() {
+            is_split = true;
+            info.edits.overwrite(unit + header.header_size() - 8, 8, 0);
+        }
         let mut unit_bases = None;
         while !entries.is_empty() {
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
@@ -28,6 +34,10 @@ pub(super) fn rewrite(info: &mut Resolved, abbreviations: &[u8], lists: &mut Lis
             };
             for (attribute, field) in &attributes {
                 match attribute.value() {
+                    Value::DwoId(_) => {
+                        is_split = true;
+                        info.edits.overwrite(field.start, field.len(), 0);
+                    }
                     Value::RangeListsRef(offset) => lists.rewrite(Kind::Ranges, bases, offset.0)?,
                     Value::LocationListsRef(offset) => lists.rewrite(Kind::Locations, bases, offset.0)?,
                     Value::DebugRngListsIndex(index) => {
@@ -47,7 +57,7 @@ pub(super) fn rewrite(info: &mut Resolved, abbreviations: &[u8], lists: &mut Lis
             }
         }
     }
-    Ok(())
+    Ok(is_split)
 }
 
 fn read_bases(version: u16, attributes: &[(Attribute<Reader>, Range<usize>)], lists: &Lists) -> Result<Bases, Error> {
