@@ -180,6 +180,11 @@ impl Build {
         Ok(self.build()?.module)
     }
 
+    /// Like [`Build::link`], and also returns what may not work as it does natively.
+    pub fn link_with_warnings(&self) -> Result<(Vec<u8>, Vec<String>)> {
+        self.build().map(|built| (built.module, built.warnings))
+    }
+
     /// Like [`Build::try_compile`], but on failure prints the error and ends the build script.
     pub fn compile(&self, name: &str) -> PathBuf {
         self.try_compile(name).unwrap_or_else(|error| {

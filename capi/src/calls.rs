@@ -36,10 +36,10 @@ pub type halite_host_function = unsafe extern "C" fn(
 ) -> Option<Box<halite_error>>;
 
 /// A host function that the guest can call through a C function pointer.
-pub struct halite_callback(Callback<(), ()>);
+pub struct halite_callback(pub(crate) Callback<(), ()>);
 
 /// Splits a signature into the letters of its parameters and of its results.
-unsafe fn parse<'a>(signature: *const c_char) -> Result<(&'a [u8], &'a [u8])> {
+pub(crate) unsafe fn parse<'a>(signature: *const c_char) -> Result<(&'a [u8], &'a [u8])> {
     // SAFETY: the header's contract.
     let mut parts = unsafe { CStr::from_ptr(signature) }.to_bytes().splitn(2, |&byte| byte == b':');
     let (params, results) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
@@ -76,6 +76,23 @@ fn register<'a>(returned: &'a mut Returned, letters: &[u8], index: usize) -> &'a
     if is_float(letters[index]) { &mut returned.floats[place] } else { &mut returned.integers[place] }
 }
 
+/// Calls a C `function` with its data, the caller, and two more pointers.
+#[inline]
+pub(crate) unsafe fn run(
+    function: usize,
+    data: &HostData,
+    guest: &mut Guest,
+    (third, fourth): (*const c_void, *mut c_void),
+) -> Result<()> {
+    let call = |caller: &halite_instance| {
+        // SAFETY: the caller answers for the function and its arguments.
+        unsafe { unwinding::call(function, (data.pointer(), std::ptr::from_ref(caller).cast(), third, fourth)) }
+    };
+    let failure = halite_instance::lend(guest, call).ok_or_else(|| Error::host("a host function did not return"))?;
+    // SAFETY: this is the function's result, which is a box if it is not null.
+    if failure.is_null() { Ok(()) } else { Err(unsafe { Box::from_raw(failure.cast::<halite_error>()) }.error) }
+}
+
 /// Adapts a C function to the runtime.
 pub(crate) unsafe fn host_function(
     signature: *const c_char,
@@ -94,18 +111,8 @@ pub(crate) unsafe fn host_function(
                 incoming.take::<usize>(guest)?.into_bits()
             };
         }
-        let call = |caller: &halite_instance| {
-            let caller = std::ptr::from_ref(caller).cast();
-            let pointers = (data.pointer(), caller, arguments.as_ptr().cast(), values.as_mut_ptr().cast());
-            // SAFETY: the host gave the function and its data together.
-            unsafe { unwinding::call(function as usize, pointers) }
-        };
-        let failure =
-            halite_instance::lend(guest, call).ok_or_else(|| Error::host("a host function did not return"))?;
-        if !failure.is_null() {
-            // SAFETY: this is the function's result, which is a box if it is not null.
-            return Err(unsafe { Box::from_raw(failure.cast::<halite_error>()) }.error);
-        }
+        // SAFETY: the host gave the function and its data together.
+        unsafe { run(function as usize, &data, guest, (arguments.as_ptr().cast(), values.as_mut_ptr().cast())) }?;
         let mut returned = Returned::default();
         for (index, &letter) in results.iter().enumerate() {
             // SAFETY: the values were initialised above.

@@ -1,10 +1,18 @@
-//! Installs the header, both libraries and a pkg-config file: `cargo run --release -p halite-capi -- PREFIX`.
+//! Installs the headers, both libraries and a pkg-config file: `cargo run --release -p halite-capi -- PREFIX`.
 
 use std::path::Path;
 use std::process::ExitCode;
 use std::{fs, io};
 
 const HEADER: &str = include_str!(concat!(env!("OUT_DIR"), "/halite.h"));
+
+const CPP_HEADERS: [(&str, &str); 5] = [
+    ("halite.hpp", include_str!("../cpp/halite.hpp")),
+    ("halite/error.hpp", include_str!("../cpp/halite/error.hpp")),
+    ("halite/memory.hpp", include_str!("../cpp/halite/memory.hpp")),
+    ("halite/calls.hpp", include_str!("../cpp/halite/calls.hpp")),
+    ("halite/instance.hpp", include_str!("../cpp/halite/instance.hpp")),
+];
 
 /// Its paths are relative to itself, so the tree can be moved or packaged.
 const PKG_CONFIG: &str = concat!(
@@ -31,8 +39,15 @@ fn main() -> ExitCode {
 
 fn install(prefix: &Path) -> io::Result<()> {
     let built = std::env::current_exe()?.with_file_name("deps");
-    for name in ["libhalite.a", "libhalite.so"] {
-        replace(&prefix.join("lib").join(name), &fs::read(built.join(name))?)?;
+    for (name, installed) in [("libhalite.a", "libhalite.a"), ("libhalite.so", env!("HALITE_SONAME"))] {
+        replace(&prefix.join("lib").join(installed), &fs::read(built.join(name))?)?;
+    }
+    let link = prefix.join("lib/libhalite.so.partial");
+    let _ = fs::remove_file(&link);
+    std::os::unix::fs::symlink(env!("HALITE_SONAME"), &link)?;
+    fs::rename(link, prefix.join("lib/libhalite.so"))?;
+    for (name, text) in CPP_HEADERS {
+        replace(&prefix.join("include").join(name), text.as_bytes())?;
     }
     replace(&prefix.join("include/halite.h"), HEADER.as_bytes())?;
     replace(&prefix.join("lib/pkgconfig/halite.pc"), PKG_CONFIG.as_bytes())

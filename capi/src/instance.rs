@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::ffi::{c_char, c_int, c_void};
 
 /// A program or library that the verifier has accepted.
-pub struct halite_module(Module);
+pub struct halite_module(pub(crate) Module);
 
 /// A library whose constructors have run, from which instances are cheap.
 pub struct halite_template(Template);

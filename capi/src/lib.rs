@@ -3,6 +3,7 @@
 // The names are C's, and the top of the header states the one contract that all functions share.
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+mod bindings;
 mod cage;
 mod calls;
 mod config;

@@ -1,6 +1,7 @@
 //! The `halite` command: argument parsing and printing.
 
 mod assemble;
+mod bind;
 mod cc;
 mod compile;
 mod dump;
@@ -51,6 +52,10 @@ enum Command {
     /// Ordinary objects are rewritten as they are linked. The system's start files, static C library
     /// and libgcc are added.
     Link(link::Args),
+    /// Generate Rust or C++ bindings for a library from its C header, and build its module
+    ///
+    /// Reading the header needs libclang. The files that it writes can be committed, and building from them needs none.
+    Bind(bind::Args),
     /// Check that a module cannot leave its sandbox
     ///
     /// Exits with 0 if it is accepted, 1 if it is rejected and 2 if it could not be read.
@@ -92,6 +97,7 @@ fn main() -> ExitCode {
         Command::Compile(args) => (args.run(), 1),
         Command::Rewrite(args) => (args.run(), 1),
         Command::Link(args) => (args.run(), 1),
+        Command::Bind(args) => (args.run(), 1),
         Command::Verify(args) => (args.run(), 2),
         Command::Run(args) => (args.run(), RUN_FAILURE),
         Command::Dump(args) => (args.run(), 1),

@@ -3,10 +3,10 @@
 use super::cage::{Cage, Slice};
 use super::canceller::Canceller;
 use super::functions::{Callback, Func};
-use super::local::{HostFunction, Local, Shared};
+use super::local::{HostFunction, Local, Shared, Thrown};
 use super::module::Module;
 use super::values::{Argument, Incoming, MAX_PARAMS, Outgoing, Params, Results};
-use crate::core::crossing::{Cdecl, Returned};
+use crate::core::crossing::{Arguments, Cdecl, Returned};
 use crate::core::os::{READ, READ_WRITE};
 use crate::core::sandbox::{Function, Received, Thread, Waiting};
 use crate::error::{Error, Result};
@@ -83,7 +83,30 @@ impl Guest {
         let spilled = values.into_iter().filter_map(|value| arguments.push(*value.borrow()));
         let stack: Vec<u64> = spilled.collect();
         let target = self.check_function(offset, None)?;
-        self.0.call(target, arguments.registers, stack.as_bytes())
+        let returned = self.0.call(target, arguments.registers, stack.as_bytes())?;
+        self.catch().map(|()| returned)
+    }
+
+    /// Calls the function at `offset` in a 64-bit guest, with these words in the general registers, in up to eight vector
+    /// registers and on the stack.
+    #[inline]
+    pub fn call_registers(
+        &mut self,
+        offset: u64,
+        integers: &[u64; 6],
+        floats: &[u64],
+        stack: &[u64],
+    ) -> Result<Returned> {
+        let mut arguments = Arguments { integers: *integers, float_count: floats.len(), ..Arguments::default() };
+        match arguments.floats.get_mut(..floats.len()) {
+            Some(used) if self.thread().target() != Target::Nacl32 => {
+                used.iter_mut().zip(floats).for_each(|(to, from)| *to = *from)
+            }
+            _ => return Err(Error::Usage("the guest has no registers for these arguments")),
+        }
+        let target = self.check_function(offset, None)?;
+        let returned = self.0.call(target, arguments, stack.as_bytes())?;
+        self.catch().map(|()| returned)
     }
 
     /// Makes `function` callable through a C function pointer. If it fails or panics, the instance
@@ -157,6 +180,19 @@ impl Guest {
         Ok(Returned { integers: [bits, edx], floats: [bits, 0] })
     }
 
+    /// Fails if a host function has thrown during the call that has just returned.
+    #[inline(always)]
+    fn catch(&self) -> Result<()> {
+        self.0.host().thrown.take().map_or(Ok(()), |thrown| self.rethrow(thrown))
+    }
+
+    /// An error from before a reset belongs to a call that was stopped on its way out.
+    #[cold]
+    #[allow(clippy::boxed_local, reason = "unboxing in the caller would enlarge every call")]
+    fn rethrow(&self, thrown: Box<Thrown>) -> Result<()> {
+        if thrown.1 == self.own_origin() { Err(thrown.0) } else { Ok(()) }
+    }
+
     /// Where to enter the guest for the function pointer `offset`.
     #[inline(always)]
     fn check_function(&mut self, offset: u64, signature: Option<TypeId>) -> Result<u32> {
@@ -214,6 +250,7 @@ impl<P: Params, R: Results> Func<P, R> {
             }
         });
         let returned = guest.0.call(target, arguments.registers, stack[..count].as_bytes())?;
+        guest.catch()?;
         Ok(R::from_returned(returned).adopt_results(guest))
     }
 

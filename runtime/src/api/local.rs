@@ -1,6 +1,6 @@
 //! What the API keeps for each guest thread and each sandbox, and how it answers the core for them.
 
-use super::cage::{Cage, CodeTable};
+use super::cage::{Cage, CodeTable, Origin};
 use super::canceller::{Canceller, Lease};
 use super::layout::Layout;
 use super::module::{Module, Preference};
@@ -127,7 +127,11 @@ pub(crate) struct Local {
     pub strand: Cell<Option<Strand>>,
     /// The stack of the last asynchronous call, for the next.
     pub stack: Cell<Option<DefaultStack>>,
+    pub thrown: Cell<Option<Box<Thrown>>>,
 }
+
+/// An error on its way to the host's call, and the origin that the cage had when it was thrown.
+pub(crate) struct Thrown(pub Error, pub Origin);
 
 /// Whether the next thread that the guest makes is handed to the host instead of being started.
 #[derive(Default)]
@@ -183,6 +187,7 @@ impl Local {
             capture: Cell::default(),
             strand: Cell::default(),
             stack: Cell::default(),
+            thrown: Cell::default(),
         }
     }
 

@@ -20,6 +20,7 @@ mod signature;
 mod snapshot;
 mod start;
 mod strand;
+mod throw;
 mod values;
 mod wall;
 

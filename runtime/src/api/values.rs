@@ -3,7 +3,7 @@
 use super::cage::{Cage, Handle, Ptr};
 use crate::core::crossing::{Arguments, Cdecl, Returned};
 use crate::core::sandbox::Received;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A type that fits one register.
 ///
@@ -144,6 +144,16 @@ impl<'a> Incoming<'a> {
         match registers {
             Some(Arguments { integers, floats, .. }) => Self { integers, floats, stack, is_cdecl: false },
             None => Self { integers: &[], floats: &[], stack, is_cdecl: true },
+        }
+    }
+
+    /// All the general and vector registers that carry arguments, and where the rest start on the stack. This fails if
+    /// an argument has been taken, or if the guest is a `nacl32` one.
+    #[inline(always)]
+    pub fn into_registers(self) -> Result<([u64; 6], [u64; 8], Ptr<u64>)> {
+        match (self.integers.try_into(), self.floats.try_into()) {
+            (Ok(integers), Ok(floats)) => Ok((integers, floats, self.stack)),
+            _ => Err(Error::Usage("the arguments are not in registers")),
         }
     }
 

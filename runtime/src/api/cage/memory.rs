@@ -165,12 +165,6 @@ impl Cage {
         })
     }
 
-    /// Runs `work`, whose copies share one look at the thread's signals. That saves system calls where the runtime was
-    /// loaded by `dlopen`. It must not change the signal mask or handlers.
-    pub fn batch<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.memory.batch(work)
-    }
-
     /// Allocates `len` zeroed elements.
     pub fn alloc<T: FromCage>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.alloc_dirty(len, T::SIZE, T::ALIGN)?;
@@ -178,6 +172,11 @@ impl Cage {
             self.memory.zero(buffer.block.clone())?;
         }
         Ok(buffer)
+    }
+
+    /// Allocates `len` bytes that may still hold what the cage had there before, which saves touching their pages.
+    pub fn alloc_uncleared(&self, len: usize) -> Result<Buffer<u8>> {
+        self.alloc_dirty(len, 1, 1)
     }
 
     /// Allocates a copy of `values`.
