@@ -136,19 +136,22 @@ fn check_module(file: &[u8], wanted: Option<Target>) -> anyhow::Result<Verdict> 
         ensure!(wanted == target, "the module is for {target}, not {wanted}; build it with `--target {wanted}`");
     }
     match Module::parse(file) {
-        Ok(module) => Ok(check_text(module.text, target)),
+        Ok(module) => Ok(verdict(target, module.verify(module.text.len() / BYTES_PER_JOB, spread))),
         Err(ModuleError::Layout(violation)) => Ok(Verdict { target, violations: vec![violation] }),
         Err(unreadable) => Err(unreadable.into()),
     }
 }
 
 fn check_text(text: &[u8], target: Target) -> Verdict {
-    let spread = |jobs: &mut [Job]| {
-        if jobs.len() > 1 {
-            jobs.par_iter_mut().for_each(Job::run);
-        }
-    };
-    let jobs = text.len() / BYTES_PER_JOB;
-    let verdict = target.verify_in_parallel(text, jobs, spread);
-    Verdict { target, violations: verdict.err().map_or(Vec::new(), |rejection| rejection.violations().into()) }
+    verdict(target, target.verify_in_parallel(text, text.len() / BYTES_PER_JOB, spread))
+}
+
+fn spread(jobs: &mut [Job]) {
+    if jobs.len() > 1 {
+        jobs.par_iter_mut().for_each(Job::run);
+    }
+}
+
+fn verdict<T>(target: Target, outcome: Result<T, halite_verifier::Rejection>) -> Verdict {
+    Verdict { target, violations: outcome.err().map_or(Vec::new(), |rejection| rejection.violations().into()) }
 }

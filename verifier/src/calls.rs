@@ -4,8 +4,8 @@
 //! result.
 
 use crate::Verified;
-use crate::layout::{CALL_MARKER, TEXT_START};
-use crate::policy::BUNDLE;
+use crate::layout::CALL_MARKER;
+use crate::policy::{BUNDLE, Origin};
 use crate::text::indices_where;
 use alloc::vec::Vec;
 
@@ -16,6 +16,7 @@ const SHORTEST_INDIRECT: usize = 12;
 /// The calls of a text.
 #[derive(Clone, Debug, Default)]
 pub struct Calls {
+    origin: Origin,
     /// The offset of each marker, in order.
     markers: Vec<u32>,
 }
@@ -23,7 +24,7 @@ pub struct Calls {
 impl Calls {
     /// Finds the calls in a `text` that has been `verified`.
     pub fn find(text: &[u8], verified: &Verified) -> Self {
-        let mut calls = Self::default();
+        let mut calls = Self { origin: verified.origin, markers: Vec::new() };
         let bundles = text.as_chunks::<BUNDLE>().0;
         let may_call = |index: usize| {
             let [.., opcode, _, _, indirect, modrm] = bundles[index];
@@ -46,7 +47,7 @@ impl Calls {
     /// Turns the marked calls into jumps, in a copy of the text or of any of its images.
     pub fn make_jumps(&self, image: &mut [u8]) {
         for &marker in &self.markers {
-            let [a, b, c, d] = (TEXT_START + bundle_end(marker)).to_le_bytes();
+            let [a, b, c, d] = (self.origin.0 + bundle_end(marker)).to_le_bytes();
             put(image, marker, [0x68, a, b, c, d], 0xe9, 0xe0);
         }
     }
@@ -58,7 +59,7 @@ impl Calls {
 
     /// Whether `address` is in a marked call, past the marker. If that has become a push, the return address is on the stack.
     pub fn is_past_marker(&self, address: u32) -> bool {
-        let offset = address.wrapping_sub(TEXT_START);
+        let offset = address.wrapping_sub(self.origin.0);
         let before = &self.markers[..self.markers.partition_point(|&marker| marker < offset)];
         before.last().is_some_and(|&marker| offset < bundle_end(marker))
     }

@@ -3,6 +3,7 @@
 //! The result means nothing unless [`Instruction::check_encoding`] passes. For an encoding that
 //! does, Intel and AMD processors must read the same length and operands as this decoder.
 
+use crate::policy::Origin;
 use crate::table::{self, Form, TABLE};
 use crate::{Rule, prefix};
 
@@ -40,6 +41,7 @@ pub(crate) const R15: u8 = 15;
 /// A text, readable 32 bytes at a time even near its end.
 pub(crate) struct Code<'a> {
     pub(crate) text: &'a [u8],
+    pub(crate) origin: Origin,
     /// The last 32 bytes of the text, then zeros.
     tail: [u8; 64],
 }
@@ -48,7 +50,17 @@ impl<'a> Code<'a> {
     pub(crate) fn new(text: &'a [u8]) -> Self {
         let (mut tail, size) = ([0; 64], text.len().min(32));
         tail[32 - size..32].copy_from_slice(&text[text.len() - size..]);
-        Code { text, tail }
+        Code { text, origin: Origin::default(), tail }
+    }
+
+    /// The same text, loaded elsewhere.
+    pub(crate) fn at(self, origin: Origin) -> Self {
+        Code { origin, ..self }
+    }
+
+    /// The sandbox offset that lies `displacement` bytes past the end of `i`.
+    pub(crate) fn relative(&self, i: &Instruction, displacement: i64) -> i64 {
+        i64::from(self.origin.0) + i.end() as i64 + displacement
     }
 
     /// The instruction that starts `offset` bytes into the text.

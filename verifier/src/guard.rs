@@ -5,7 +5,7 @@
 //! write to `%rsp`. A match never leaves the bundle.
 
 use crate::decode::{Base, Code, Instruction, RDI, RSI};
-use crate::layout::{BASE_WORD, BUNDLE_SIZE, TEXT_START};
+use crate::layout::{BASE_WORD, BUNDLE_SIZE};
 use crate::prefix;
 
 /// The first instruction of what has been matched so far.
@@ -96,12 +96,12 @@ impl<'a> Guard<'a> {
 
     /// `add base(%rip),%rX`
     fn add_base(self, x: u8) -> Option<Self> {
-        self.after(|i| i.is_quad(0x03) && i.reg() == x && i.reads_base_word())
+        self.after(|i| i.is_quad(0x03) && i.reg() == x && i.reads_base_word(self.code))
     }
 
     /// `mov base(%rip),%rY`
     fn load_base(self, y: u8) -> Option<Self> {
-        self.after(|i| i.is_quad(0x8b) && i.reg() == y && i.reads_base_word())
+        self.after(|i| i.is_quad(0x8b) && i.reg() == y && i.reads_base_word(self.code))
     }
 
     /// `lea (%rX,%rY),%rX` for some other register `Y`, which it returns.
@@ -144,15 +144,10 @@ impl Instruction<'_> {
         matches!(self.rex, 0 | 0x41)
     }
 
-    /// The sandbox offset that lies `displacement` bytes past the instruction's end.
-    pub(crate) fn relative(&self, displacement: i64) -> i64 {
-        i64::from(TEXT_START) + self.end() as i64 + displacement
-    }
-
-    fn reads_base_word(&self) -> bool {
+    fn reads_base_word(&self, code: &Code) -> bool {
         self.has_memory_operand() && {
             let address = self.address();
-            address.base == Base::Rip && self.relative(address.displacement) == BASE_WORD.into()
+            address.base == Base::Rip && code.relative(self, address.displacement) == BASE_WORD.into()
         }
     }
 }

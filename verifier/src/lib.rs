@@ -49,5 +49,5 @@ pub use calls::Calls;
 pub use module::{Export, Module, ModuleError, Segment, Tls};
 pub use rule::{Rejection, Rule, Violation};
 pub use target::{Target, UnknownTarget};
-pub use text::{Job, verify, verify_in_parallel};
+pub use text::{Job, verify, verify_at, verify_in_parallel};
 pub use verified::{MachineState, Mode, Verified};

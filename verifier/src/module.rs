@@ -101,11 +101,13 @@ pub struct Export<'a> {
 pub struct Module<'a> {
     /// The target that it was built for.
     pub target: Target,
-    /// The code, loaded at [`TEXT_START`]: a whole number of pages.
+    /// The code: a whole number of pages.
     pub text: &'a [u8],
+    /// Where that is loaded. It is [`TEXT_START`], unless the writable data lies below.
+    pub text_start: u32,
     /// The headers and read-only data, above the text.
     pub rodata: Segment<'a>,
-    /// The writable data, above the read-only data.
+    /// The writable data, above the read-only data. In a program for the default target it may be below the text.
     pub data: Option<Segment<'a>>,
     /// The thread-local template.
     pub tls: Option<Tls<'a>>,
@@ -141,19 +143,24 @@ impl<'a> Module<'a> {
         };
         let space = Space::of(target);
         let text = space.load(text, READ_EXECUTE, TEXT_START)?;
-        require(text.address == TEXT_START, Rule::SegmentBounds, text.address.into())?;
-        let is_padded = text.bytes.len() == (text.end() - TEXT_START) as usize;
+        let is_raised = text.address != TEXT_START;
+        let may_be_raised = target == Target::X86_64 && elf.notes.exports.is_none();
+        let is_above_data = data.is_some_and(|data| data.address.saturating_add(data.size) <= text.address.into());
+        require(!is_raised || (may_be_raised && is_above_data), Rule::SegmentBounds, text.address.into())?;
+        let is_padded = text.bytes.len() == (text.end() - text.address) as usize;
         let halts = text.bytes.ends_with(&[HLT; BUNDLE_SIZE as usize][..space.sled as usize]);
         require(is_padded && halts, Rule::TextSize, text.address.into())?;
         let holds_headers = rodata.offset == 0 && elf.table.end <= rodata.bytes.len() as u64;
         let rodata = space.load(rodata, READ, text.end() + space.sled)?;
         require(holds_headers, Rule::SegmentBounds, rodata.address.into())?;
-        let data = data.map(|data| space.load(data, READ_WRITE, rodata.end())).transpose()?;
+        let lowest = if is_raised { TEXT_START } else { rodata.end() };
+        let data = data.map(|data| space.load(data, READ_WRITE, lowest)).transpose()?;
 
         let exports = elf.notes.exports.map(|note| exports(note, &text)).transpose()?;
         Ok(Module {
             target,
             text: text.bytes,
+            text_start: text.address,
             rodata,
             data,
             tls: of_kind(PT_TLS).next().map(tls).transpose()?,
@@ -177,12 +184,15 @@ impl<'a> Module<'a> {
 
     /// Checks the text by its target's rules, in pieces as for [`crate::verify_in_parallel`].
     pub fn verify(&self, jobs: usize, spread: impl FnOnce(&mut [Job<'_>])) -> Result<Verified, Rejection> {
-        self.target.verify_in_parallel(self.text, jobs, spread)
+        match self.target {
+            Target::X86_64 => crate::verify_at(self.text_start, self.text, crate::Mode::Module, jobs, spread),
+            _ => self.target.verify_in_parallel(self.text, jobs, spread),
+        }
     }
 
     /// The end of the module's last page, where the heap may start.
     pub fn end(&self) -> u32 {
-        self.data.unwrap_or(self.rodata).end()
+        self.data.map_or(0, |data| data.end()).max(self.rodata.end())
     }
 }
 

@@ -8,9 +8,27 @@ use core::ops::Range;
 
 pub(crate) const BUNDLE: usize = BUNDLE_SIZE as usize;
 
+/// The sandbox offset at which a text is loaded: a page, at or above [`TEXT_START`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin(pub(crate) u32);
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self(TEXT_START)
+    }
+}
+
+impl Origin {
+    /// The sandbox offset of a place in the text.
+    pub(crate) fn address_of(self, offset: usize) -> u32 {
+        self.0 + offset as u32
+    }
+}
+
 /// What a scan has learnt. Places are sandbox offsets, in order.
 #[derive(Default)]
 pub(crate) struct Findings {
+    pub(crate) origin: Origin,
     pub(crate) violations: Vec<Violation>,
     /// Each direct branch and its target.
     pub(crate) branches: Vec<(u32, u32)>,
@@ -25,16 +43,16 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    /// Notes a direct branch. A target below the sandbox wraps to far above the text.
+    /// Notes a direct branch. A target below the sandbox wraps to above 2 GiB, where no text is.
     #[inline(always)]
     pub(crate) fn branch(&mut self, start: usize, end: usize, distance: i32) {
-        self.branches.push((address_of(start), address_of(end).wrapping_add_signed(distance)));
+        self.branches.push((self.origin.address_of(start), self.origin.address_of(end).wrapping_add_signed(distance)));
     }
 
     /// Notes a violation. Returns the landing places of its bundle: all, since the text is refused
     /// and branches into the bundle need no blame.
     pub(crate) fn reject(&mut self, offset: usize, rule: Rule) -> u32 {
-        self.violations.push(Violation { address: address_of(offset).into(), rule });
+        self.violations.push(Violation { address: self.origin.address_of(offset).into(), rule });
         u32::MAX
     }
 }
@@ -65,11 +83,6 @@ pub(crate) trait Policy {
     fn scan(&mut self, bundles: impl Iterator<Item = usize>, first: usize, landings: &mut [u32]) {
         bundles.for_each(|index| landings[index - first] = self.bundle(index * BUNDLE));
     }
-}
-
-/// The sandbox offset of a place in the text.
-pub(crate) fn address_of(offset: usize) -> u32 {
-    TEXT_START + offset as u32
 }
 
 pub(crate) fn require(holds: bool, rule: Rule) -> Result<(), Rule> {

@@ -5,7 +5,7 @@
 
 use crate::decode::Code;
 use crate::layout::*;
-use crate::policy::{BUNDLE, Findings, Policy};
+use crate::policy::{BUNDLE, Findings, Origin, Policy};
 use crate::x86_64::Scanner;
 use crate::{MachineState, Mode, Rejection, Rule, Verified, Violation};
 use alloc::{vec, vec::Vec};
@@ -32,17 +32,28 @@ pub fn verify_in_parallel(
     jobs: usize,
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
-    let code = &Code::new(text);
-    verify_with(|| Scanner::new(code, mode), text, jobs, spread)
+    verify_at(TEXT_START, text, mode, jobs, spread)
+}
+
+/// Like [`verify_in_parallel`], for a text that is loaded at `start`: a page, at or above [`TEXT_START`].
+pub fn verify_at(
+    start: u32,
+    text: &[u8],
+    mode: Mode,
+    jobs: usize,
+    spread: impl FnOnce(&mut [Job<'_>]),
+) -> Result<Verified, Rejection> {
+    let code = &Code::new(text).at(Origin(start));
+    verify_with(|| Scanner::new(code, mode), code, jobs, spread)
 }
 
 pub(crate) fn verify_with<P: Policy>(
     new_policy: impl Fn() -> P + Sync,
-    text: &[u8],
+    &Code { text, origin, .. }: &Code,
     jobs: usize,
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
-    check_size(text)?;
+    check_bounds(origin.0, text)?;
     let scan = &|first, landings: &mut [u32]| {
         let mut policy = new_policy();
         policy.scan(first..first + landings.len(), first, landings);
@@ -59,7 +70,7 @@ pub(crate) fn verify_with<P: Policy>(
     spread(&mut jobs);
     jobs.iter_mut().for_each(Job::run);
     let pieces = findings.into_iter().map(|piece| piece.expect("every job has run"));
-    conclude(landings, pieces)
+    conclude(origin, landings, pieces)
 }
 
 /// A run of bundles that can be checked on its own.
@@ -93,18 +104,20 @@ pub(crate) fn indices_where(count: usize, test: impl Fn(usize) -> bool) -> impl 
     })
 }
 
-fn check_size(text: &[u8]) -> Result<(), Rejection> {
-    let fits = text.len() <= (IMAGE_LIMIT - TEXT_START) as usize;
-    if fits && text.len().is_multiple_of(BUNDLE) {
-        return Ok(());
+fn check_bounds(start: u32, text: &[u8]) -> Result<(), Rejection> {
+    let end = u64::from(start) + text.len() as u64;
+    if start < TEXT_START || !start.is_multiple_of(PAGE_SIZE) {
+        Err(Rejection(vec![Violation { address: start.into(), rule: Rule::SegmentBounds }]))
+    } else if end > IMAGE_LIMIT.into() || !text.len().is_multiple_of(BUNDLE) {
+        Err(Rejection(vec![Violation { address: end, rule: Rule::TextSize }]))
+    } else {
+        Ok(())
     }
-    let address = u64::from(TEXT_START) + text.len() as u64;
-    Err(Rejection(vec![Violation { address, rule: Rule::TextSize }]))
 }
 
 /// Checks where the direct branches land, and merges the pieces.
-fn conclude(landings: Vec<u32>, pieces: impl Iterator<Item = Findings>) -> Result<Verified, Rejection> {
-    let (mut verified, mut all) = (Verified { landings, ..Verified::default() }, Findings::default());
+fn conclude(origin: Origin, landings: Vec<u32>, pieces: impl Iterator<Item = Findings>) -> Result<Verified, Rejection> {
+    let (mut verified, mut all) = (Verified { origin, landings, ..Verified::default() }, Findings::default());
     for piece in pieces {
         all.violations.extend(verified.stray_branches(&piece).chain(piece.violations.iter().copied()));
         all.traits |= piece.traits;
@@ -124,7 +137,7 @@ impl Verified {
     /// bundles that differ. Each must obey the rules and keep what the others rely on: its landing
     /// places, the stack accesses that follow steps, and the machine state that is left untouched.
     pub fn verify_patched(&self, text: &[u8], image: &[u8], mode: Mode) -> Result<(), Rejection> {
-        let code = Code::new(image);
+        let code = Code::new(image).at(self.origin);
         let mut scanner = Scanner::new(&code, mode);
         let size = self.landings.len() * BUNDLE;
         if text.len() != size || image.len() != size {

@@ -1,6 +1,7 @@
 //! What the verifier proves about accepted code, and the loader's patches.
 
 use crate::layout::*;
+use crate::policy::Origin;
 use crate::prefix;
 use crate::table;
 use alloc::vec::Vec;
@@ -69,6 +70,7 @@ pub(crate) struct Return {
 /// The facts about a text that obeys every rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verified {
+    pub(crate) origin: Origin,
     pub(crate) returns: Vec<Return>,
     pub(crate) thread_pointer_loads: Vec<u32>,
     pub(crate) traits: u64,
@@ -82,7 +84,7 @@ pub struct Verified {
 impl Verified {
     /// The address of each return, in order.
     pub fn returns(&self) -> impl Iterator<Item = u32> {
-        self.returns.iter().map(|site| TEXT_START + site.start)
+        self.returns.iter().map(|site| self.origin.0 + site.start)
     }
 
     /// The address of each `mov %gs:0x1e000,%rX`, in order.
@@ -98,7 +100,7 @@ impl Verified {
     /// Whether this text touches the same machine state as the one that `other` is of, and keeps its landing places.
     pub fn upholds(&self, other: &Self) -> bool {
         let keeps = |(own, others): (&u32, &u32)| others & !own == 0;
-        let is_as_long = self.landings.len() == other.landings.len();
+        let is_as_long = (self.origin, self.landings.len()) == (other.origin, other.landings.len());
         self.state() == other.state() && is_as_long && self.landings.iter().zip(&other.landings).all(keeps)
     }
 
@@ -106,7 +108,7 @@ impl Verified {
     /// guard sequence, or on a trampoline slot.
     #[inline]
     pub fn may_land(&self, address: u32) -> bool {
-        match self.landings.get((address.wrapping_sub(TEXT_START) / BUNDLE_SIZE) as usize) {
+        match self.landings.get((address.wrapping_sub(self.origin.0) / BUNDLE_SIZE) as usize) {
             Some(bundle) => bundle >> (address % BUNDLE_SIZE) & 1 == 1,
             None => (TRAMPOLINE_START..TRAMPOLINE_END).contains(&address) && address.is_multiple_of(BUNDLE_SIZE),
         }
@@ -138,7 +140,7 @@ impl Verified {
             _ => (0x65, THREAD_POINTER_WORD.to_le_bytes()),
         };
         for &address in &self.thread_pointer_loads {
-            let site = &mut text[(address - TEXT_START) as usize..];
+            let site = &mut text[(address - self.origin.0) as usize..];
             site[0] = segment;
             site[5..9].copy_from_slice(&offset);
         }

@@ -7,7 +7,7 @@
 use crate::decode::{Base, Code, Instruction, RDI, RSI, RSP};
 use crate::guard::Guard;
 use crate::layout::*;
-use crate::policy::{BUNDLE, Findings, Policy, address_of, require};
+use crate::policy::{BUNDLE, Findings, Policy, require};
 use crate::prefix;
 use crate::table::*;
 use crate::verified::Return;
@@ -22,7 +22,7 @@ pub(crate) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub(crate) fn new(code: &'a Code<'a>, mode: Mode) -> Self {
-        Scanner { code, mode, findings: Findings::default() }
+        Scanner { code, mode, findings: Findings { origin: code.origin, ..Findings::default() } }
     }
 
     /// Checks one instruction. Returns the bytes that it makes the inside of a guard sequence.
@@ -60,10 +60,10 @@ impl<'a> Scanner<'a> {
             _ if address.index.is_some() => false,
             (0 | prefix::CS, Base::Register(RSP)) => displacement.abs() <= MAX_STACK_DISPLACEMENT.into(),
             // The text ends below 2 GiB, so the target cannot lie above the region.
-            (0 | prefix::CS, Base::Rip) => i.relative(displacement) >= 0,
+            (0 | prefix::CS, Base::Rip) => self.code.relative(i, displacement) >= 0,
             (prefix::GS, Base::None) => {
                 if is_word_load(i) && displacement == THREAD_POINTER_WORD.into() {
-                    self.findings.thread_pointer_loads.push(address_of(i.start));
+                    self.findings.thread_pointer_loads.push(self.code.origin.address_of(i.start));
                 }
                 displacement >= 0
             }

@@ -118,6 +118,31 @@ fn a_library_is_read() {
 }
 
 #[test]
+fn only_a_program_of_the_default_target_has_its_data_below_the_text() {
+    let raised = [(of(TEXT, ADDRESS), 0x40_0000), (of(RODATA, ADDRESS), 0x40_1000), (ENTRY, 0x40_0000)];
+    let with = |more: &[(Field, u64)]| [&raised, more].concat();
+    let bytes = program(&raised);
+    let module = Module::parse(&bytes).unwrap();
+    assert_eq!((module.text_start, module.end()), (0x40_0000, 0x40_2000));
+    for (changes, expected) in [
+        (&[(of(DATA, ADDRESS), 0x2_0000)][..], None),
+        (&[(of(DATA, ADDRESS), 0x1_f000)], broken(Rule::SegmentBounds, 0x1_f000)),
+        (&[(of(DATA, ADDRESS), 0x3f_f000), (of(DATA, SIZE), 0x1000)], None),
+        (&[(of(DATA, ADDRESS), 0x3f_f000)], broken(Rule::SegmentBounds, 0x40_0000)),
+        (&[(of(DATA, SIZE), u64::MAX)], broken(Rule::SegmentBounds, 0x40_0000)),
+        (&[(of(DATA, ADDRESS), 0x40_2000)], broken(Rule::SegmentBounds, 0x40_0000)),
+        (&[(of(DATA, KIND), 0)], broken(Rule::SegmentBounds, 0x40_0000)),
+        (&[(of(RODATA, ADDRESS), 0x3_0000)], broken(Rule::SegmentBounds, 0x3_0000)),
+        (&[(ENTRY, 0x2_0000)], broken(Rule::EntryPoint, 0x2_0000)),
+    ] {
+        assert_eq!(error(&program(&with(changes))), expected, "{changes:x?}");
+    }
+    assert_eq!(error(&file(&[format(1, 0), ours(NOTE_EXPORTS, b"")], &raised)), broken(Rule::SegmentBounds, 0x40_0000));
+    let aligned = with(&[(of(TEXT, OFFSET), 0)]);
+    assert_eq!(error(&file(&[format(1, 1)], &aligned)), broken(Rule::SegmentBounds, 0x40_0000));
+}
+
+#[test]
 fn layout_rules() {
     let limit = u64::from(IMAGE_LIMIT);
     for (changes, expected) in [
@@ -130,7 +155,7 @@ fn layout_rules() {
         (&[(of(RODATA, FLAGS), 5)], broken(Rule::SegmentOrder, 0x2_1000)),
         (&[(of(DATA, FLAGS), 7)], broken(Rule::SegmentOrder, 0x2_2000)),
         (&[(of(TEXT, ADDRESS), 0x1_f000)], broken(Rule::SegmentBounds, 0x1_f000)),
-        (&[(of(TEXT, ADDRESS), 0x3_0000)], broken(Rule::SegmentBounds, 0x3_0000)),
+        (&[(of(TEXT, ADDRESS), 0x3_0000)], broken(Rule::SegmentBounds, 0x2_1000)),
         (&[(of(TEXT, ADDRESS), 0x1_0002_0000)], broken(Rule::SegmentBounds, 0x1_0002_0000)),
         (&[(of(TEXT, OFFSET), 0x1004)], broken(Rule::SegmentBounds, 0x2_0000)),
         (&[(of(RODATA, ADDRESS), 0x2_0000)], broken(Rule::SegmentBounds, 0x2_0000)),

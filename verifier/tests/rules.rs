@@ -3,8 +3,8 @@
 mod common;
 
 use halite_verifier::Target;
-use halite_verifier::layout::{IMAGE_LIMIT, TEXT_START};
-use halite_verifier::{Job, MachineState, Mode, Rule, verify, verify_in_parallel};
+use halite_verifier::layout::{BASE_WORD, IMAGE_LIMIT, TEXT_START, TRAMPOLINE_START};
+use halite_verifier::{Job, MachineState, Mode, Rule, verify, verify_at, verify_in_parallel};
 
 const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
 
@@ -59,6 +59,46 @@ fn a_text_is_whole_bundles() {
     let rejection = verify(&[0x90; 33], Mode::Module).unwrap_err();
     assert_eq!(rejection.violations()[0].rule, Rule::TextSize);
     assert!(rejection.to_string().starts_with("rule `text-size` at 0x20021: the text is not"));
+}
+
+#[test]
+fn a_text_that_starts_elsewhere_is_judged_by_its_own_addresses() {
+    const START: u32 = 0x40_0000;
+    let rule =
+        |start, text: &[u8]| verify_at(start, text, Mode::Module, 1, |_| {}).err().map(|it| it.violations()[0].rule);
+    // The code is `before`, the distance to `target` from a text at `start`, and `after`.
+    let text = |start: u32, before: &[u8], target: i64, after: &[u8]| {
+        let distance = (target - i64::from(start) - before.len() as i64 - 4) as i32;
+        let mut text = [before, &distance.to_le_bytes(), after].concat();
+        text.resize(32, 0xf4);
+        text
+    };
+    let (load, jump, guard) = (&[0x8b, 0x05][..], &[0xe9][..], &[0x83, 0xe0, 0xe0, 0x48, 0x03, 0x05][..]);
+    for (before, target, after, expected) in [
+        (load, 0, &[][..], None),
+        (load, -1, &[], Some(Rule::MemoryOperand)),
+        (jump, TRAMPOLINE_START.into(), &[], None),
+        (jump, START.into(), &[], None),
+        (jump, TEXT_START.into(), &[], Some(Rule::BranchTarget)),
+        (guard, BASE_WORD.into(), &[0xff, 0xe0], None),
+    ] {
+        assert_eq!(rule(START, &text(START, before, target, after)), expected, "{before:x?} {target:#x}");
+    }
+    // These would be right at the usual start. Here they lead into the data.
+    assert_eq!(rule(START, &text(TEXT_START, guard, BASE_WORD.into(), &[0xff, 0xe0])), Some(Rule::IndirectBranch));
+    assert_eq!(rule(START, &text(TEXT_START, jump, TRAMPOLINE_START.into(), &[])), Some(Rule::BranchTarget));
+    let verified = verify_at(START, &[0xf4; 32], Mode::Module, 1, |_| {}).unwrap();
+    assert!(verified.may_land(START) && !verified.may_land(TEXT_START));
+    let patched =
+        |start| verified.verify_patched(&[0xf4; 32], &text(start, jump, TRAMPOLINE_START.into(), &[]), Mode::Module);
+    let strays = |start| patched(start).unwrap_err().violations().iter().any(|it| it.rule == Rule::BranchTarget);
+    assert!(strays(TEXT_START) && !strays(START));
+
+    let starts = [TEXT_START - 0x1000, START + 32, IMAGE_LIMIT];
+    assert_eq!(
+        starts.map(|start| rule(start, &[0xf4; 32])),
+        [Rule::SegmentBounds, Rule::SegmentBounds, Rule::TextSize].map(Some)
+    );
 }
 
 #[test]

@@ -154,8 +154,8 @@ impl<'a> Code<'a> {
 
 fn text<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {
     let is_code = |flags| matches!(flags, SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0);
-    let text = file.segments().find(|segment| is_code(segment.flags()) && segment.address() == TEXT_START.into());
-    Ok(vec![Code::text(TEXT_START.into(), text.ok_or(Error::NotSandboxed)?.data()?)])
+    let text = file.segments().find(|segment| is_code(segment.flags())).ok_or(Error::NotSandboxed)?;
+    Ok(vec![Code::text(text.address(), text.data()?)])
 }
 
 fn code_sections<'a>(file: &File<'a>) -> Result<Vec<Code<'a>>, Error> {

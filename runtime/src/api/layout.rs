@@ -40,7 +40,10 @@ impl Layout {
 
     /// Maps the data of `module`, the stack and the arena in an empty `memory`.
     pub fn load(&self, memory: &PagedMemory, module: &Module) -> Result<()> {
-        let (mut pages, data) = (memory.pages(), module.0.code.data.clone());
+        let (mut pages, data, low) = (memory.pages(), module.0.code.data.clone(), &module.0.code.low_data);
+        // The core has mapped data that lies below the text, but it counts like any other.
+        pages.limits().charged =
+            pages.limits().charged.checked_sub(low.end - low.start).ok_or(Error::Limit("memory"))?;
         if !data.is_empty() {
             pages.map(data.clone(), Kind::zeros(READ_WRITE)).map_err(mapping_failed)?;
         }
@@ -48,6 +51,6 @@ impl Layout {
             .and_then(|()| pages.map(self.stack.start - STACK_GUARD..self.stack.start, Kind::EMPTY))
             .map_err(mapping_failed)?;
         memory.data.avoid_huge_pages(self.top());
-        memory.write(data.start, &module.0.initial_data[..])
+        memory.write(if low.is_empty() { data.start } else { low.start }, &module.0.initial_data[..])
     }
 }

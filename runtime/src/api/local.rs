@@ -147,7 +147,10 @@ impl Local {
     pub fn first_thread(setup: &Arc<Setup>, id: Option<u32>) -> Result<Owned<Self>> {
         let (code, Preference { zero_base, return_by_jump }) = (&setup.module.0.code, setup.preference);
         let sandbox = census::make_cage(|| Sandbox::new(code, zero_base, return_by_jump))?;
-        let memory = Arc::new(PagedMemory::new(sandbox.memory.clone(), code.constants.clone(), setup.limits));
+        let memory = Arc::new(
+            PagedMemory::new(sandbox.memory.clone(), code.constants.clone(), setup.limits)
+                .with_low_data(code.low_data.clone()),
+        );
         let supervisor = Arc::new(Supervisor::new(sandbox.control.clone(), setup.timeout));
         let table = CodeTable::new(setup.module.target().slot_count() as usize - setup.imports.len());
         let shared = Arc::new(Shared {

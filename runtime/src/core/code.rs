@@ -9,8 +9,7 @@ use super::os::Lock;
 use super::os::machine::Machine;
 use super::os::sealed::Sealed;
 use crate::error::{Error, Explain, Position, Result};
-use halite_verifier::layout::TEXT_START;
-use halite_verifier::{Calls, Job, Mode, Module, Segment, Target, verify_in_parallel};
+use halite_verifier::{Calls, Job, Mode, Module, Segment, Target, verify_at};
 use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::Arc;
@@ -79,6 +78,8 @@ pub(crate) struct Code {
     pub text: Range<u64>,
     pub constants: Range<u64>,
     pub data: Range<u64>,
+    /// The writable data, if it lies below the text. No memory call reaches there, so its pages stay as they are.
+    pub low_data: Range<u64>,
     /// The text in the form `first`, and then the first `stored_constants` bytes of the read-only data.
     pub(super) sealed: Arc<Sealed>,
     pub(super) stored_constants: u64,
@@ -113,11 +114,14 @@ impl Code {
             proof.verified.verify_patched(text, patched, first.mode())?;
         }
         let pages = |segment: Segment| segment.address.into()..segment.end().into();
+        let (end, is_low) = (module.end().into(), |data: &Segment| data.address < module.text_start);
+        let data = |low| module.data.filter(|data| is_low(data) == low).map_or(end..end, pages);
         Ok(Self {
             target,
-            text: TEXT_START.into()..u64::from(TEXT_START) + text.len() as u64,
+            text: module.text_start.into()..u64::from(module.text_start) + text.len() as u64,
             constants: pages(module.rodata),
-            data: module.data.map_or(module.end().into()..module.end().into(), pages),
+            data: data(false),
+            low_data: data(true),
             sealed: Sealed::new(c"halite-code", &[patched.as_deref().unwrap_or(text), module.rodata.bytes]).into(),
             stored_constants: module.rodata.bytes.len() as u64,
             first,
@@ -145,7 +149,7 @@ impl Code {
         let mut text = text.into_owned();
         self.proof.calls.restore(&mut text);
         form.patch(&mut text, &self.proof);
-        let verified = verify_in_parallel(&text, form.mode(), self.spread.0, self.spread.1)?;
+        let verified = verify_at(self.text.start as u32, &text, form.mode(), self.spread.0, self.spread.1)?;
         assert!(verified.upholds(&self.proof.verified), "one proof holds for all forms");
         let name = if form == Form::Threaded { c"halite-code-threaded" } else { c"halite-code" };
         let made = Arc::new(Sealed::new(name, &[&text]));

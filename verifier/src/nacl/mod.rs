@@ -21,7 +21,7 @@ pub(crate) fn verify_in_parallel(
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
     let code = &Code::new(text);
-    verify_with(|| Scanner { code, target, findings: Findings::default() }, text, jobs, spread)
+    verify_with(|| Scanner { code, target, findings: Findings::default() }, code, jobs, spread)
 }
 
 /// The constraint of the 2009 Native Client paper, `C1` to `C7`, that `rule` enforces.
@@ -51,7 +51,7 @@ impl Policy for Scanner<'_> {
         self.findings.traits |= i.traits();
         self.findings.prefixes |= i.prefixes;
         // A branch may go to any bundle, like an indirect one: the sandbox's limits catch the rest.
-        if i.has(DIRECT) && i.relative(i.immediate()) % BUNDLE as i64 != 0 {
+        if i.has(DIRECT) && self.code.relative(&i, i.immediate()) % BUNDLE as i64 != 0 {
             self.findings.branch(start, i.end(), i.immediate() as i32);
         }
         let guard = Guard { code: self.code, start, starts };

@@ -179,7 +179,10 @@ impl Sweep {
         for (holds, complaint) in [
             (theirs.len() == i.length, "the length differs"),
             (opinion.need == need, "it needs another guard"),
-            (need != Need::Landing || theirs.near_branch64() as i64 == i.relative(i.immediate()), "the target differs"),
+            (
+                need != Need::Landing || theirs.near_branch64() as i64 == Code::new(&[]).relative(i, i.immediate()),
+                "the target differs",
+            ),
             (covers(MachineState::new(i.traits(), i.prefixes), opinion.state), "it touches unreported state"),
             (opinion.probes || !probes, "it may not fault on a guard"),
             // No rule guards the first four registers, which opcodes and `%ah` to `%bh` also name.

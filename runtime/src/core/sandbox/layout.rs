@@ -51,8 +51,10 @@ impl Sandbox {
         let Range { start, end } = code.constants;
         sandbox.map_sealed(start..start + code.stored_constants, READ, &code.sealed, code.text_size(), false)?;
         let zeros = (start + code.stored_constants).next_multiple_of(PAGE)..end;
-        if !zeros.is_empty() {
-            sandbox.memory.interior.protect(zeros, READ).map_err(failed)?;
+        for (pages, access) in
+            [(zeros, READ), (code.low_data.clone(), READ_WRITE)].into_iter().filter(|it| !it.0.is_empty())
+        {
+            sandbox.memory.interior.protect(pages, access).map_err(failed)?;
         }
         Ok(sandbox)
     }

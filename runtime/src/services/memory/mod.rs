@@ -24,11 +24,18 @@ pub(crate) struct PagedMemory {
     ledger: Lock<Ledger>,
     /// A sandbox's read-only data, which never changes and so is not in the record.
     constants: Range<u64>,
+    /// The same holds for the pages of writable data that lies below the text.
+    low_data: Range<u64>,
 }
 
 impl PagedMemory {
     pub fn new(memory: Arc<Memory>, constants: Range<u64>, limits: Limits) -> Self {
-        Self { memory, ledger: Lock::new(Ledger::new(limits)), constants }
+        Self { memory, ledger: Lock::new(Ledger::new(limits)), constants, low_data: 0..0 }
+    }
+
+    pub fn with_low_data(mut self, pages: Range<u64>) -> Self {
+        self.low_data = pages;
+        self
     }
 
     /// The right to change the pages.
@@ -41,8 +48,10 @@ impl PagedMemory {
         let size = count.saturating_mul(size_of::<T>()) as u64;
         let is_mapped = |&end: &u64| {
             let is_constant = self.constants.start <= offset && end <= self.constants.end;
+            let is_low = self.low_data.start <= offset && end <= self.low_data.end;
             let allows = |kind: Kind| kind.protection.contains(protection);
-            end <= self.size() && ((is_constant && protection == READ) || self.pages().covers(offset..end, allows))
+            end <= self.size()
+                && (is_low || (is_constant && protection == READ) || self.pages().covers(offset..end, allows))
         };
         offset.checked_add(size).filter(is_mapped).map(drop).ok_or(Error::Access { offset, size })
     }
