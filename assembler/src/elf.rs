@@ -17,6 +17,8 @@ pub const POINTER_SECTION: &str = ".halite.pointers";
 /// Its relocations name the undefined symbols that an object reads through or adds to. If one turns out to be code, its
 /// address must be the original one. The section is empty, and is not loaded.
 pub const USE_SECTION: &str = ".halite.uses";
+/// An ordinary object's section of pointers to the exact places in its code that are branched to by original addresses.
+pub const TARGET_SECTION: &str = ".halite.targets";
 /// A relocation on the field of an `R_X86_64_PC32`, which makes that count from this symbol and addend instead.
 pub const R_HALITE_ORIGIN: u32 = 240;
 

@@ -56,7 +56,7 @@ pub use assembler::{Access, Assembler};
 pub use class::Class;
 pub use conventions::Conventions;
 pub use effects::Effects;
-pub use elf::{ORIGINAL_SECTION, POINTER_SECTION, R_HALITE_ORIGIN, TRANSLATION_SECTION, USE_SECTION};
+pub use elf::{ORIGINAL_SECTION, POINTER_SECTION, R_HALITE_ORIGIN, TARGET_SECTION, TRANSLATION_SECTION, USE_SECTION};
 pub use error::{Error, att_syntax};
 pub use guard::{ORIGINAL_END, ORIGINAL_START, TRANSLATION};
 pub use halite_verifier::{Target, UnknownTarget};

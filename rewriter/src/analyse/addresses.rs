@@ -255,7 +255,7 @@ impl<'p> Judge<'p> {
         };
         let (usage, address, outline) = (finding.usage, place.address, &unit.code.outline);
         let is_dispatched = finding.point.is_none() && !usage.is_lost && !usage.branches_afar;
-        let is_misused = usage.reads || usage.computes || self.options.original_addresses;
+        let is_misused = usage.reads || usage.computes || usage.is_target || self.options.original_addresses;
         if unit.code.at_place(place).is_none() || !outline.has(address, Marks::FUNCTION) {
             let decoded = unit.code.at_place(place).map(|index| &unit.code.instructions[index]);
             let follows_call = finding.point.is_some_and(|it| self.program.instruction(it).pushes_and_jumps());
@@ -348,7 +348,9 @@ impl<'p> Judge<'p> {
         let sees_all = self.sees_all();
         let verdicts = self.verdicts(unit);
         verdicts.translated.insert(section);
-        if is_entry {
+        // The jump that leads to such a label looks like any other.
+        verdicts.has_original_tables |= usage.is_target && !is_entry;
+        if is_entry || (usage.is_target && is_decoded) {
             return;
         }
         // Only a compiler keeps the sums that it branches to within their function.

@@ -32,6 +32,8 @@ pub struct Usage {
     pub strays: bool,
     /// That place is the address plus a number that was read through it.
     pub adds_entry: bool,
+    /// The program holds its original address, and is known to add nothing to it.
+    pub is_target: bool,
 }
 
 impl Usage {
@@ -44,6 +46,7 @@ impl Usage {
         is_lost: true,
         strays: false,
         adds_entry: false,
+        is_target: false,
     };
 }
 
@@ -146,8 +149,11 @@ impl Surveyor<'_> {
             let fields: Vec<_> = section.relocations.iter().filter(|field| !is_case(field)).collect();
             // Constructors are only ever called.
             let is_called = matches!(section.kind, elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY);
-            let usage =
-                if is_called { Usage { branches: true, branches_afar: true, ..Usage::default() } } else { Usage::LOST };
+            let is_target = *section.name == *halite_assembler::TARGET_SECTION.as_bytes();
+            let usage = match is_called {
+                true => Usage { branches: true, branches_afar: true, ..Usage::default() },
+                false => Usage { is_target, ..Usage::LOST },
+            };
             for field in fields {
                 let code = program.units[number as usize].as_ref().map(|unit| &unit.code);
                 let is_dispatched =
