@@ -267,6 +267,11 @@ impl Config {
 }
 
 impl Module {
+    /// Like [`Module::new`], but a first instance with this `config` starts sooner.
+    pub fn new_for(bytes: impl Into<Vec<u8>>, config: &Config) -> Result<Self> {
+        Self::load(bytes.into(), None, config.preference)
+    }
+
     /// Like [`Module::open`], but a first instance with this `config` starts sooner.
     pub fn open_for(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
         Self::open_with(path.as_ref(), config.preference)

@@ -56,7 +56,7 @@ pub(crate) struct Preference {
 impl Module {
     /// Verifies the module in `bytes`.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::load(&bytes.into(), None, Preference::default())
+        Self::load(bytes.into(), None, Preference::default())
     }
 
     /// Reads and verifies a module file. A later change to the file can only spoil backtraces.
@@ -70,16 +70,17 @@ impl Module {
             let file = File::open(path).map_err(unreadable)?;
             let is_regular = file.metadata().map_err(unreadable)?.is_file();
             let bytes = read_loadable(&file, is_regular).map_err(unreadable)?;
-            Self::load(&bytes, is_regular.then_some((file, path)), preference)
+            Self::load(bytes, is_regular.then_some((file, path)), preference)
         })
     }
 
     /// Verifies a private copy of the module. Diagnostics read the rest from its `file`, if it has one.
-    fn load(bytes: &[u8], file: Option<(File, &Path)>, preference: Preference) -> Result<Self> {
-        let module = halite_verifier::Module::parse(bytes)?;
+    pub(crate) fn load(bytes: Vec<u8>, file: Option<(File, &Path)>, preference: Preference) -> Result<Self> {
+        let bytes = Arc::new(bytes);
+        let module = halite_verifier::Module::parse(&bytes)?;
         #[cfg(feature = "diagnostics")]
         let observer = {
-            let source = file.map_or_else(|| Source::memory(bytes.into()), |(file, path)| Source::file(file, path));
+            let source = file.map_or_else(|| Source::memory(bytes.clone()), |(file, path)| Source::file(file, path));
             Some(Arc::new(Explainer::new(source, module.target)) as _)
         };
         #[cfg(not(feature = "diagnostics"))]

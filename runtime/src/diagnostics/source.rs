@@ -6,7 +6,7 @@ use std::fs::{File, Metadata};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 /// The most that is read of any file.
 const MAX_SIZE: u64 = 4 << 30;
@@ -14,7 +14,7 @@ const MAX_SIZE: u64 = 4 << 30;
 /// A module as the host gave it.
 pub(crate) struct Source {
     place: Place,
-    bytes: OnceLock<Vec<u8>>,
+    bytes: OnceLock<Arc<Vec<u8>>>,
 }
 
 enum Place {
@@ -25,7 +25,7 @@ enum Place {
 }
 
 impl Source {
-    pub fn memory(bytes: Vec<u8>) -> Self {
+    pub fn memory(bytes: Arc<Vec<u8>>) -> Self {
         Self { place: Place::Memory, bytes: bytes.into() }
     }
 
@@ -43,7 +43,7 @@ impl Source {
 
     /// All the bytes, or none if they cannot be read. They may differ from what was verified.
     pub(super) fn unverified(&self) -> &[u8] {
-        cached(&self.bytes, || threads::uncancellable(|| self.read()).unwrap_or_default()).as_slice()
+        cached(&self.bytes, || threads::uncancellable(|| self.read()).unwrap_or_default().into()).as_slice()
     }
 
     fn read(&self) -> Option<Vec<u8>> {

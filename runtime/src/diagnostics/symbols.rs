@@ -58,6 +58,20 @@ impl Symbols {
         }
     }
 
+    /// The shared library or executable that the code at `address` came from.
+    fn library(&self, address: u32) -> Option<String> {
+        let mut records = section(&self.elf()?, ".halite.libraries")?;
+        loop {
+            let (start, rest) = records.split_first_chunk()?;
+            let (end, rest) = rest.split_first_chunk()?;
+            let name = std::ffi::CStr::from_bytes_until_nul(rest).ok()?;
+            if (u32::from_le_bytes(*start)..u32::from_le_bytes(*end)).contains(&address) {
+                return Some(printable(&name.to_string_lossy()));
+            }
+            records = &rest[name.count_bytes() + 1..];
+        }
+    }
+
     /// The frames at `addresses`, and those inlined there.
     pub fn frames(&self, addresses: &[u32]) -> Vec<Frame> {
         survive(|| self.find_frames(addresses)).unwrap_or_default()
@@ -75,15 +89,16 @@ impl Symbols {
         for &address in addresses {
             let mut calls = (debug.as_ref()).and_then(|debug| debug.find_frames(address.into()).skip_all_loads().ok());
             let calls = std::iter::from_fn(|| calls.as_mut()?.next().ok()?);
-            let first = frames.len();
+            let (first, library) = (frames.len(), self.library(address));
             frames.extend(calls.take(MAX_INLINED).map(|call| Frame {
                 address,
                 function: call.function.map(|function| demangle(function.name.slice())),
+                library: library.clone(),
                 file: (call.location.as_ref()).and_then(|at| at.file.map(printable)),
                 line: call.location.and_then(|at| at.line),
             }));
             if frames.len() == first {
-                frames.push(Frame { address, function: None, file: None, line: None });
+                frames.push(Frame { address, function: None, library, file: None, line: None });
             }
             // The symbol has the full name even where the debug data has only a short one.
             if let (Some(outermost), Some(name)) = (frames.last_mut(), self.function(address)) {

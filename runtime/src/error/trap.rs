@@ -87,6 +87,8 @@ pub struct Frame {
     pub address: u32,
     /// The demangled name of the function.
     pub function: Option<String>,
+    /// The file name of the native shared library or executable that the function came from, if it did.
+    pub library: Option<String>,
     /// The source file, if the module has debug data.
     pub file: Option<String>,
     /// The line in that file.
@@ -97,6 +99,7 @@ impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let function = self.function.as_deref().unwrap_or("??");
         write!(f, "{:#010x} {function}", self.address)?;
+        self.library.iter().try_for_each(|library| write!(f, " in {library}"))?;
         match (&self.file, self.line) {
             (Some(file), Some(line)) => write!(f, " at {file}:{line}"),
             (Some(file), None) => write!(f, " at {file}"),
@@ -206,7 +209,7 @@ impl Trap {
 
     /// The guest's frames, innermost first, with inlined calls as frames of their own.
     pub fn backtrace(&self) -> Vec<Frame> {
-        let bare = |&address| Frame { address, function: None, file: None, line: None };
+        let bare = |&address| Frame { address, function: None, library: None, file: None, line: None };
         match &self.0.module {
             Some(module) => module.frames(&self.0.addresses),
             None => self.0.addresses.iter().map(bare).collect(),
