@@ -28,8 +28,12 @@ impl Args {
         files.retain(|path| path.is_file() && halite_linker::is_shared_library_name(path));
         files.sort();
         // The converters of `iconv` are the same in every link.
-        let options =
-            Options { library: true, import_undefined: true, charsets: Some(Vec::new()), ..Options::default() };
+        let options = Options {
+            library: true,
+            import_undefined: true,
+            charsets: halite_linker::Charsets::Only(Vec::new()),
+            ..Options::default()
+        };
         let (mut whole, mut with_traps, mut refused, mut rejected) = (0, 0, 0, 0);
         for path in files {
             if path.metadata()?.len() > self.max_size << 20 || !std::fs::read(&path)?.starts_with(b"\x7fELF") {

@@ -33,10 +33,12 @@ pub use command_line::{CommandLine, ResponseFiles, expand_response_files, read_s
 pub use error::{Error, Result, UndefinedSymbol, printable};
 pub use halite_verifier::Target;
 pub use input::carried::is_shared_library_name;
-pub use input::{is_linked, system_directories};
-pub use link::{Linked, link, link_unverified, link_with_details};
+pub use input::disk::Evidence;
+pub use input::{is_linked, library_directories, system_directories};
+pub use link::{Linked, link, link_confined, link_unverified, link_with_details};
 pub use options::{
-    Binding, BuildId, Collect, CompilerFiles, Definition, Input, Options, Source, Strip, Symbolic, VersionScript,
+    Binding, BuildId, Charsets, Collect, CompilerFiles, Definition, Input, Options, Source, Strip, Symbolic,
+    VersionScript,
 };
 pub use output::{FileMode, check_outputs, write_file};
 pub use target::{Descriptor, compiler_flags};

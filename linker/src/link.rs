@@ -1,6 +1,7 @@
 //! The phases of a link, in order.
 
 use crate::error::Result;
+use crate::input::disk::{Disk, Evidence};
 use crate::layout::Layout;
 use crate::options::{Input, Options};
 use crate::plan::Plan;
@@ -31,21 +32,29 @@ pub fn link(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
 
 /// Like [`link`], and also tells which files were read and, if `wants_map`, where their parts went.
 pub fn link_with_details(inputs: &[Input], options: &Options, wants_map: bool) -> Result<Linked> {
-    run(inputs, options, wants_map, check::verify)
+    run(inputs, options, &Disk::default(), wants_map, check::verify)
 }
 
 /// Like [`link`], for a module that goes straight to the runtime, which verifies it in any case.
 pub fn link_unverified(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
-    Ok(run(inputs, options, false, |_, _| Ok(()))?.module)
+    Ok(run(inputs, options, &Disk::default(), false, |_, _| Ok(()))?.module)
+}
+
+/// Like [`link_unverified`], for inputs that cannot be trusted to name what they need. It reads only below the real paths
+/// in `readable`, and also returns what it learnt of the file system.
+pub fn link_confined(inputs: &[Input], options: &Options, readable: &[PathBuf]) -> Result<(Vec<u8>, Evidence)> {
+    let disk = Disk::confined(readable);
+    Ok((run(inputs, options, &disk, false, |_, _| Ok(()))?.module, disk.evidence()))
 }
 
 fn run(
     inputs: &[Input],
     options: &Options,
+    disk: &Disk,
     wants_map: bool,
     verify: fn(&[u8], &Layout) -> Result<()>,
 ) -> Result<Linked> {
-    let files = input::open(inputs, options)?;
+    let files = input::open(inputs, options, disk)?;
     let options = &*input::interface::add_declarations(&files, options);
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(&files, &mut redirects, options)?;
@@ -55,11 +64,11 @@ fn run(
     let objects = rewritten.objects(chosen);
     let program = Program::resolve(&objects, &redirects, options)?;
     let live = rewritten.live(&objects, &program.symbols);
-    let plan = Plan::new(&program, &live).map_err(|error| error.on(options.target))?;
+    let plan = Plan::new(&program, &live, rewritten.demands).map_err(|error| error.on(options.target))?;
     warnings.extend(plan.needs.describe_inferred_imports(&program));
     let layout = Layout::new(&plan)?;
     let carried = options.linkable.then(|| pack::pack(chosen, options)).transpose()?;
     let module = write::write(&layout, carried.as_deref())?;
     verify(&module, &layout)?;
-    Ok(Linked { module, files: files.paths.clone(), map: wants_map.then(|| map::render(&layout)), warnings })
+    Ok(Linked { module, files: disk.paths(), map: wants_map.then(|| map::render(&layout)), warnings })
 }

@@ -16,10 +16,9 @@ const COMPILER_VALUES: &str = "-I -D -U -A -include -imacros -isystem -iquote -i
 const LINKER_VALUES: &str =
     "-l -L -u -e -z -T --entry --export --export-list --import --import-list --plugin --charsets";
 /// Switches that the linker spells the same way.
-const LINKER_SWITCHES: &str =
-    "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined --original-addresses";
+const LINKER_SWITCHES: &str = "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined --original-addresses -rdynamic -export-dynamic";
 /// Switches that ask for what a static module is anyway, or that mean nothing for one.
-const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -rdynamic -export-dynamic -static-libgcc -shared-libgcc \
+const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -static-libgcc -shared-libgcc \
     -static-libstdc++ -static-libgfortran -static-libquadmath -static-libubsan -fuse-linker-plugin -fno-use-linker-plugin -ffat-lto-objects -fno-fat-lto-objects";
 /// Switches with which GCC does not link, and prefixes of more.
 const NO_LINK_SWITCHES: &str = "-c -S -E -M -MM -r -fsyntax-only -### --version --help --target-help \

@@ -4,7 +4,7 @@ use crate::command_line::CommandLine;
 use crate::command_line::lists::{read_string, read_symbol_list};
 use crate::command_line::values::{parse_build_id, parse_definition, parse_number, read_export_list};
 use crate::error::{Error, Result, printable};
-use crate::options::{Collect, Source, Strip, Symbolic};
+use crate::options::{Charsets, Collect, Source, Strip, Symbolic};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -38,6 +38,7 @@ impl CommandLine<'_> {
             "library" | "shared" => options.library = true,
             "import-undefined" => options.import_undefined = true,
             "no-undefined" => options.import_undefined = false,
+            "export-dynamic" | "no-export-dynamic" => options.export_dynamic = name == "export-dynamic",
             "pthread" => options.threads = true,
             "nostdlib" => (options.start_files, options.default_libraries) = (false, false),
             "nostartfiles" => options.start_files = false,
@@ -96,7 +97,10 @@ impl CommandLine<'_> {
                 options.dependency_directories.extend(std::env::split_paths(&value));
             }
             "plugin" => options.plugins.push(value.into()),
-            "charsets" => options.charsets.get_or_insert_default().extend(names().filter(|name| name != "none")),
+            "charsets" => {
+                let earlier = if let Charsets::Only(earlier) = &options.charsets { &earlier[..] } else { &[] };
+                options.charsets = Charsets::named(earlier.iter().cloned().chain(names()));
+            }
             "target" => options.target = text.parse().map_err(|error| Error::Usage(format!("{error}")))?,
             "sysroot" => options.sysroot = if text.is_empty() { "/".into() } else { value.into() },
             "entry" => options.entry = Some(text),

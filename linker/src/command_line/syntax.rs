@@ -34,7 +34,7 @@ const OPTIONS: [(Effect, Takes, &str); 8] = [
          no-gc-sections original-addresses allow-multiple-definition strip-all|s strip-debug|S discard-all|x whole-archive no-whole-archive \
          as-needed no-as-needed push-state pop-state start-group|( end-group|) version|v|V Bsymbolic Bsymbolic-functions \
          Bno-symbolic dynamic-list-data dynamic-list-cpp-new dynamic-list-cpp-typeinfo fatal-warnings no-fatal-warnings \
-         no-warn-execstack no-warnings|w print-map|M trace|t",
+         no-warn-execstack no-warnings|w print-map|M trace|t export-dynamic|E|rdynamic no-export-dynamic",
     ),
     // `--library` alone is Halite's, and `--library=NAME` is GNU ld's.
     (Effect::Honoured, Takes::Optional, "library build-id package-metadata icf"),
@@ -48,7 +48,7 @@ const OPTIONS: [(Effect, Takes, &str); 8] = [
     (
         Effect::None,
         Takes::Nothing,
-        "Bstatic|static|dn|non_shared Bdynamic|dy|call_shared export-dynamic|E no-export-dynamic pie|pic-executable no-pie \
+        "Bstatic|static|dn|non_shared Bdynamic|dy|call_shared pie|pic-executable no-pie \
          no-dynamic-linker eh-frame-hdr no-eh-frame-hdr enable-new-dtags disable-new-dtags allow-shlib-undefined \
          no-allow-shlib-undefined copy-dt-needed-entries|add-needed no-copy-dt-needed-entries|no-add-needed \
          no-undefined-version undefined-version default-symver warn-common warn-once no-warn-mismatch warn-execstack \

@@ -66,14 +66,6 @@ impl<'data> Archive<'data> {
         Ok(Self { members: Members::Listed(members), index })
     }
 
-    /// One of the linker's own archives.
-    pub fn built_in(origin: &'static str, bytes: &'static [u8]) -> Result<Self> {
-        let members =
-            ArchiveFile::parse(bytes).and_then(|archive| archive.members().map(|member| member?.data(bytes)).collect());
-        let members: Vec<_> = members.map_err(|cause| Error::damaged(origin, cause))?;
-        Self::of_members(members.into_iter().map(|bytes| Member { origin: origin.into(), bytes }).collect())
-    }
-
     pub fn member(&self, id: MemberId) -> Result<Member<'data>> {
         match &self.members {
             Members::Listed(members) => Ok(members[id.0 as usize].clone()),

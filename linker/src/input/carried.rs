@@ -27,8 +27,8 @@ pub struct Library<'data> {
     pub objects: Vec<Member<'data>>,
     /// What it took from archives that stand for other shared libraries.
     pub on_demand: Vec<Member<'data>>,
-    /// For a native library, its place in the order in which the dynamic linker would search.
-    pub load_order: Option<usize>,
+    /// For a native library, its index among the link's linked files, which are in the dynamic linker's order of search.
+    pub linked: Option<usize>,
 }
 
 /// Whether a file is named as shared libraries are: `libfoo.so` or `libfoo.so.1.2`.
@@ -58,7 +58,7 @@ pub fn unpack<'data>(file: &File, mut packed: &'data [u8]) -> Result<Vec<Library
             identity,
             objects: Vec::new(),
             on_demand: Vec::new(),
-            load_order: None,
+            linked: None,
         });
         if is_on_demand == 1 { &mut library.on_demand } else { &mut library.objects }.push(member);
     }

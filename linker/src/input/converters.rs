@@ -5,11 +5,11 @@
 
 use crate::error::{Error, Result, printable, printable_path};
 use crate::input::binary;
-use crate::input::file::read;
-use crate::input::linked::{Converted, Loader};
+use crate::input::disk::Disk;
+use crate::input::linked::{Converted, Loader, Role, convert_all};
 use crate::input::search::SearchPath;
 use crate::libc::glibc::{self, ConverterLine};
-use crate::options::Options;
+use crate::options::{Charsets, Options};
 use indexmap::IndexSet;
 use std::path::{Path, PathBuf};
 
@@ -23,9 +23,9 @@ pub struct Converters {
 
 impl Converters {
     /// Reads those that go with the C library at `archive`. The link has `others` linked files already.
-    pub fn read(archive: &Path, others: usize, options: &Options) -> Result<Self> {
-        let directory = archive.with_file_name(glibc::CONVERTER_DIRECTORY);
-        let text = read_lists(&directory)?;
+    pub fn read(archive: &Path, others: usize, disk: &Disk, options: &Options) -> Result<Self> {
+        let directory = archive.canonicalize().unwrap_or(archive.into()).with_file_name(glibc::CONVERTER_DIRECTORY);
+        let text = read_lists(&directory, disk)?;
         if text.is_empty() || crate::libc::DLOPEN.is_empty() {
             let warning = format!(
                 "`iconv` will know only Unicode and ASCII, since {} has no converters or Halite was built without GCC; \
@@ -35,35 +35,34 @@ impl Converters {
             return Ok(Self { warning: Some(warning), ..Self::default() });
         }
         let mut lines: Vec<_> = text.lines().filter_map(|line| Some((ConverterLine::parse(line)?, line))).collect();
-        if let Some(wanted) = &options.charsets {
+        if let Charsets::Only(wanted) = &options.charsets {
             narrow(&mut lines, wanted)?;
         }
-        let mut loader = Loader::for_plugins(others);
+        let (mut loader, search) = (Loader::default(), &SearchPath::new(options, disk));
         for file in lines.iter().filter_map(|(line, _)| line.file()).collect::<IndexSet<_>>() {
             let path = directory.join(file);
             // A distribution may ship the list whole, and some of the converters in another package.
-            if path.is_file() {
-                loader.add(&path, read(&path).map_err(|cause| Error::reading(&path, cause))?)?;
+            if disk.is_file(&path) {
+                loader.add(&path, disk.read(&path)?, Role::Converter, search)?;
             }
         }
-        loader.load_dependencies(&SearchPath::new(options), true)?;
+        loader.load_dependencies(search)?;
         let kept: String = lines.iter().flat_map(|&(_, line)| [line, "\n"]).collect();
         let list = binary::object_of("halite_converters".as_ref(), format!("{kept}\n").as_bytes(), options.target);
         let list = list.map_err(|problem| Error::input(&printable_path(&directory), problem))?;
-        Ok(Self { libraries: loader.convert()?, list, warning: None })
+        let mut libraries = convert_all(&loader, others, &[], search)?;
+        libraries.retain(|library| library.role == Role::Converter);
+        Ok(Self { libraries, list, warning: None })
     }
 }
 
 /// The text of all the lists in `directory`.
-fn read_lists(directory: &Path) -> Result<String> {
+fn read_lists(directory: &Path, disk: &Disk) -> Result<String> {
     let [main, more] = glibc::CONVERTER_LISTS.map(|name| directory.join(name));
-    let mut paths: Vec<PathBuf> = more.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<PathBuf> = disk.list(&more).unwrap_or_default();
     paths.retain(|path| path.extension() == Some("conf".as_ref()));
-    paths.sort();
-    let read = |path: &PathBuf| {
-        Ok(String::from_utf8_lossy(&read(path).map_err(|cause| Error::reading(path, cause))?).into_owned() + "\n")
-    };
-    [main].iter().filter(|main| main.is_file()).chain(&paths).map(read).collect()
+    let read = |path: &PathBuf| Ok(String::from_utf8_lossy(&disk.read(path)?).into_owned() + "\n");
+    [main].iter().filter(|main| disk.is_file(main)).chain(&paths).map(read).collect()
 }
 
 /// Keeps the lines that concern only the `wanted` character sets.

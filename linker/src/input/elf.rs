@@ -56,6 +56,7 @@ pub struct Global<'data> {
     pub is_common: bool,
     pub is_function: bool,
     pub is_variable: bool,
+    pub is_thread_local: bool,
     /// The dynamic linker would give the whole process one definition of it, whatever a library asks.
     pub is_unique: bool,
     pub is_hidden: bool,
@@ -90,6 +91,7 @@ fn visit_globals<'data, H: FileHeader<Endian = LittleEndian>>(
             is_common: matches!(symbol.st_shndx(LE), elf::SHN_COMMON | LARGE_COMMON),
             is_function: matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC),
             is_variable: matches!(symbol.st_type(), elf::STT_OBJECT | elf::STT_COMMON | elf::STT_TLS),
+            is_thread_local: symbol.st_type() == elf::STT_TLS,
             is_unique: symbol.st_bind() == elf::STB_GNU_UNIQUE,
             is_hidden: is_hidden(symbol),
             is_protected: symbol.st_visibility() == elf::STV_PROTECTED,
@@ -157,12 +159,10 @@ fn why_foreign(bytes: &[u8]) -> Option<String> {
     }
     match header.e_type(LE) {
         elf::ET_REL => None,
-        elf::ET_DYN => Some(
-            "a shared library is taken only by its path, and for the default target; link its static library"
-                .to_owned(),
-        ),
         _ => Some(
-            "already linked, at fixed addresses; link the objects or static library that it was made from".to_owned(),
+            "already linked: a native library or executable is taken only by its path and for the default target, and a \
+             module only if it was linked as a `.so`; link the objects that it was made from"
+                .to_owned(),
         ),
     }
 }

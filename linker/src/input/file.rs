@@ -5,7 +5,7 @@ use object::archive::{MAGIC, THIN_MAGIC};
 use rustc_hash::FxHashMap;
 use std::io::Read;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// Smaller files are read: that is as fast, and a process may have only so many mappings.
 const MAP_THRESHOLD: u64 = 64 * 1024;
@@ -56,16 +56,16 @@ impl File<'_> {
     }
 }
 
-pub fn read(path: &Path) -> std::io::Result<Bytes<'static>> {
-    let metadata = path.metadata()?;
+/// All the bytes of an open file.
+pub fn contents(mut file: std::fs::File, may_map: bool) -> std::io::Result<Bytes<'static>> {
+    let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(std::io::Error::other("it is not a regular file"));
     }
     if metadata.len() > MAX_FILE_SIZE {
         return Err(std::io::Error::other("it is larger than 16 GiB"));
     }
-    let mut file = std::fs::File::open(path)?;
-    if metadata.len() < MAP_THRESHOLD {
+    if metadata.len() < MAP_THRESHOLD || !may_map {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         return Ok(Bytes::Owned(bytes));

@@ -4,14 +4,15 @@ pub mod archive;
 mod binary;
 pub mod carried;
 pub mod converters;
+pub mod disk;
 pub mod elf;
 pub mod file;
 pub mod interface;
-mod linked;
+pub mod linked;
 mod open;
 mod script;
 mod search;
 
 pub use linked::is_linked;
 pub use open::{Files, Step, open};
-pub use search::system_directories;
+pub use search::{library_directories, system_directories};

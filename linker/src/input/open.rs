@@ -2,10 +2,12 @@
 
 use crate::error::{Error, Result, printable, printable_path};
 use crate::input::binary;
-use crate::input::carried::is_shared_library_name;
+use crate::input::carried::{self, is_shared_library_name};
 use crate::input::converters::Converters;
-use crate::input::file::{Bytes, File, read};
-use crate::input::linked::{Converted, Loader, is_linked};
+use crate::input::disk::Disk;
+use crate::input::elf::each_global;
+use crate::input::file::{Bytes, File};
+use crate::input::linked::{Converted, Loader, Role, convert_all, is_linked};
 use crate::input::script::{self, Entry};
 use crate::input::search::SearchPath;
 use crate::libc;
@@ -23,7 +25,6 @@ use std::sync::OnceLock;
 const MAX_SCRIPTS: usize = 64;
 
 /// The open inputs.
-#[derive(Default)]
 pub struct Files<'data> {
     pub files: Vec<File<'data>>,
     /// The order in which the link meets them. An archive may come up several times.
@@ -32,8 +33,11 @@ pub struct Files<'data> {
     pub linked: Vec<Converted>,
     /// Read only if the link turns out to need them.
     pub converters: OnceLock<Converters>,
-    /// Every path that was read.
-    pub paths: Vec<PathBuf>,
+    /// The object that lists the link's other symbols for `dlsym`, once there is one.
+    pub static_symbols: OnceLock<Vec<u8>>,
+    /// Halite's `dlopen` is among the files.
+    pub has_dlopen: bool,
+    pub disk: &'data Disk,
 }
 
 #[derive(Clone, Copy)]
@@ -44,11 +48,12 @@ pub enum Step {
     EndGroup,
 }
 
-pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'data>> {
+pub fn open<'data>(inputs: &[Input<'data>], options: &Options, disk: &'data Disk) -> Result<Files<'data>> {
+    let (files, steps, linked, converters, static_symbols) = Default::default();
     let mut opener = Opener {
         options,
-        search: SearchPath::new(options),
-        opened: Files::default(),
+        search: SearchPath::new(options, disk),
+        opened: Files { files, steps, linked, converters, static_symbols, has_dlopen: false, disk },
         archives: FxHashMap::default(),
         loader: Loader::default(),
         scripts: 0,
@@ -75,7 +80,20 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options) -> Result<Files<'
     }
     // A library that the compiler names may be a shared one too.
     opener.add_dependencies()?;
-    Ok(Files { linked: opener.loader.convert()?, ..opener.opened })
+    let linked = convert_all(&opener.loader, 0, &exported_names(&opener.opened.files, options)?, &opener.search)?;
+    Ok(Files { linked, ..opener.opened })
+}
+
+/// The symbols that the program's objects show to plugins.
+fn exported_names<'a>(files: &'a [File], options: &Options) -> Result<Vec<&'a [u8]>> {
+    let mut names = Vec::new();
+    let is_object = |file: &&File| {
+        !file.is_system && file.bytes.starts_with(&object::elf::ELFMAG) && carried::find(&file.bytes).is_none()
+    };
+    for file in files.iter().filter(|_| options.export_dynamic && !options.plugins.is_empty()).filter(is_object) {
+        each_global(&file.name, &file.bytes, |it| names.extend((it.is_defined && !it.is_hidden).then_some(it.name)))?;
+    }
+    Ok(names)
 }
 
 /// What an input passes on to the files that it leads to. [`File`] explains the fields.
@@ -118,37 +136,28 @@ impl<'data> Opener<'_, 'data> {
         }
     }
 
-    /// Adds the plugins, and the `dlopen` that finds them and the other shared libraries.
     fn add_plugins(&mut self) -> Result<()> {
-        self.loader.takes_plugins = true;
         let mut paths: Vec<_> = self.options.plugins.iter().rev().map(|path| (path.clone(), true)).collect();
         while let Some((path, is_named)) = paths.pop() {
             if path.is_dir() && (is_named || !path.is_symlink()) {
-                let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-                let mut entries: Vec<_> = entries.map_err(|cause| Error::reading(&path, cause))?;
-                entries.sort();
-                paths.extend(entries.into_iter().rev().map(|entry| (entry, false)));
-            } else if is_named || is_shared_library_name(&path) {
-                let bytes = self.read(&path)?;
-                if !is_linked(&bytes) || !self.options.descriptor().has_system_libraries() {
-                    let problem =
-                        "a plugin is a native shared library, and needs the default target; build it with `cc -shared`";
+                paths.extend(self.opened.disk.list(&path)?.into_iter().rev().map(|entry| (entry, false)));
+            } else if is_named || (is_shared_library_name(&path) && self.opened.disk.is_file(&path)) {
+                let bytes = self.opened.disk.read(&path)?;
+                if is_linked(&bytes) && self.options.descriptor().has_system_libraries() {
+                    let file = file(printable_path(&path), bytes, &Input::file(&path), Kind::default());
+                    self.add_linked(&path, file, Role::Plugin)?;
+                } else if is_named || bytes.starts_with(&object::elf::ELFMAG) {
+                    let problem = "a plugin is a native shared library for x86-64, and needs the default target; build it with `cc -shared`";
                     return Err(Error::input(&printable_path(&path), problem));
                 }
-                self.add_linked(&path, file(printable_path(&path), bytes, &Input::file(&path), Kind::default()))?;
             }
         }
-        self.add_dependencies()?;
-        self.loader.takes_plugins = false;
-        let wants_dlopen = !self.options.plugins.is_empty() || (!self.loader.is_empty() && !libc::DLOPEN.is_empty());
-        if wants_dlopen && self.options.default_libraries {
-            self.add_support("Halite's dlopen", libc::DLOPEN)?;
-        }
-        Ok(())
+        self.add_dependencies()
     }
 
-    fn add_linked(&mut self, path: &Path, mut file: File<'data>) -> Result<()> {
-        file.linked = self.loader.add(path, std::mem::replace(&mut file.bytes, Bytes::Borrowed(&[])))?;
+    fn add_linked(&mut self, path: &Path, mut file: File<'data>, role: Role) -> Result<()> {
+        let bytes = std::mem::replace(&mut file.bytes, Bytes::Borrowed(&[]));
+        file.linked = self.loader.add(path, bytes, role, &self.search)?;
         if file.linked.is_some() {
             self.push(file);
         }
@@ -157,9 +166,7 @@ impl<'data> Opener<'_, 'data> {
 
     /// Adds what the shared libraries so far need.
     fn add_dependencies(&mut self) -> Result<()> {
-        // Of the compilers that bring their own C library, musl's keep the system's directories out.
-        let has_glibc = !self.options.compiler_files.as_ref().is_some_and(|files| files.is_self_contained);
-        self.opened.paths.extend(self.loader.load_dependencies(&self.search, has_glibc)?);
+        self.loader.load_dependencies(&self.search)?;
         for input in std::mem::take(&mut self.loader.archives).into_iter().map(Input::library) {
             // Those that every link has come later, after whatever replaces parts of them.
             if !["c", "m", "gcc_eh"].map(Input::library).contains(&input) {
@@ -183,7 +190,7 @@ impl<'data> Opener<'_, 'data> {
             Source::Library(name) => return self.add_library(name, input, kind),
             Source::Memory { name, bytes } => (printable(name), Bytes::Borrowed(bytes)),
             Source::Binary(path) => {
-                let object = binary::object_of(path, &self.read(path)?, self.options.target);
+                let object = binary::object_of(path, &self.opened.disk.read(path)?, self.options.target);
                 let name = printable_path(path);
                 (name.clone(), Bytes::Owned(object.map_err(|problem| Error::input(&name, problem))?))
             }
@@ -214,17 +221,22 @@ impl<'data> Opener<'_, 'data> {
     }
 
     fn add_file(&mut self, path: &Path, input: &Input<'data>, kind: Kind) -> Result<()> {
+        let takes_dlopen = self.options.descriptor().has_system_libraries() && !libc::DLOPEN.is_empty();
+        if takes_dlopen && libc::has_dlopen(path) && !std::mem::replace(&mut self.opened.has_dlopen, true) {
+            self.add_support("Halite's dlopen", libc::DLOPEN)?;
+        }
         let key = (path.to_owned(), input.whole_archive);
         if let Some(&index) = self.archives.get(&key) {
             self.opened.steps.push(Step::File(index));
             return Ok(());
         }
-        let mut file = File { path: path.into(), ..file(printable_path(path), self.read(path)?, input, kind) };
+        let mut file =
+            File { path: path.into(), ..file(printable_path(path), self.opened.disk.read(path)?, input, kind) };
         if file.is_archive() {
             self.read_thin_members(&mut file, path.parent().unwrap_or(Path::new("")))?;
             self.archives.insert(key, self.opened.files.len());
         } else if is_linked(&file.bytes) && self.options.descriptor().has_system_libraries() {
-            return self.add_linked(path, file);
+            return self.add_linked(path, file, Role::Library);
         } else if script::is_script(&file.bytes) {
             return self.expand_script(&file, path, kind);
         }
@@ -239,7 +251,7 @@ impl<'data> Opener<'_, 'data> {
         let damaged = |cause| Error::damaged(&file.name, cause);
         for member in ArchiveFile::parse(&*file.bytes).map_err(damaged)?.members() {
             let name = member.map_err(damaged)?.name();
-            let bytes = self
+            let bytes = (self.opened.disk)
                 .read(&directory.join(OsStr::from_bytes(name)))
                 .map_err(|error| Error::input(&file.name, format!("{error}; rebuild this thin archive")))?;
             file.thin_members.insert(name.to_vec(), bytes);
@@ -274,11 +286,6 @@ impl<'data> Opener<'_, 'data> {
             })?;
         }
         Ok(())
-    }
-
-    fn read(&mut self, path: &Path) -> Result<Bytes<'data>> {
-        self.opened.paths.push(path.to_owned());
-        read(path).map_err(|cause| Error::reading(path, cause))
     }
 }
 

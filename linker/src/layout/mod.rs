@@ -93,7 +93,7 @@ impl<'a> Layout<'a> {
         for section in &plan.sections {
             layout.class_starts[section.class as usize + 1..].iter_mut().for_each(|start| *start += 1);
         }
-        layout.assign_addresses();
+        layout.assign_addresses()?;
         layout.assign_offsets();
         layout.thread_local = layout.thread_local_extent();
         layout.check_limits()?;
@@ -116,23 +116,47 @@ impl<'a> Layout<'a> {
         sections.iter().map(|section| section.alignment).max()
     }
 
-    fn assign_addresses(&mut self) {
-        let descriptor = self.plan.program.descriptor;
-        self.text = self.place_segment(Class::Text..=Class::Text, TEXT_START.into(), 0);
+    fn assign_addresses(&mut self) -> Result<()> {
+        let (descriptor, demands) = (self.plan.program.descriptor, self.plan.demands);
+        let alignment = self.thread_local_alignment().unwrap_or(1).max(descriptor.segment_alignment);
+        let mut start = TEXT_START.into();
+        if let Some(address) = demands.fixed_address {
+            self.place_data_around(address, alignment)?;
+            start = self.writable.end().next_multiple_of(descriptor.segment_alignment);
+        }
+        self.text = self.place_segment(Class::Text..=Class::Text, start, 0);
         self.text.memory_size = self.text.memory_size.next_multiple_of(PAGE_SIZE.into());
         self.text.file_size = self.text.memory_size;
         // `strip` and `objcopy` keep only what is in a section, so the padding must be in one.
         let last = self.of_classes(Class::Text..=Class::Text).end - 1;
         let size = self.text.end() - self.sections[last].address;
         (self.sections[last].memory_size, self.sections[last].file_size) = (size, size);
-        let start = (self.text.end() + descriptor.gap_after_text).next_multiple_of(descriptor.segment_alignment);
+        let start =
+            (self.text.end() + descriptor.gap_after_text + demands.gap).next_multiple_of(descriptor.segment_alignment);
         self.read_only = self.place_segment(Class::Note..=Class::ReadOnly, start, HEADERS_SIZE);
-        let alignment = self.thread_local_alignment().unwrap_or(1).max(descriptor.segment_alignment);
-        let start = self.read_only.end().next_multiple_of(alignment);
-        self.writable = self.place_segment(Class::ThreadData..=Class::Zeroed, start, 0);
+        if demands.fixed_address.is_none() {
+            let start = self.read_only.end().next_multiple_of(alignment);
+            self.writable = self.place_segment(Class::ThreadData..=Class::Zeroed, start, 0);
+        }
         for index in self.of_classes(Class::Unloaded..=Class::Unloaded) {
             self.place_section(index, 0);
         }
+        Ok(())
+    }
+
+    /// Places the writable segment so that a fixed executable's image, which is its first ordinary data, has its `address`.
+    fn place_data_around(&mut self, address: u64, alignment: u64) -> Result<()> {
+        let image = self.of_classes(Class::Data..=Class::Data).start;
+        self.place_segment(Class::ThreadData..=Class::Zeroed, 0, 0);
+        let start = address.saturating_sub(self.sections[image].address);
+        self.writable = self.place_segment(Class::ThreadData..=Class::Zeroed, start, 0);
+        if self.sections[image].address != address || start < TEXT_START.into() || !start.is_multiple_of(alignment) {
+            let problem = format!(
+                "the executable must lie at {address:#x}, where a module has no room; build it with -fPIE -pie"
+            );
+            return Err(Error::TooLarge(problem));
+        }
+        Ok(())
     }
 
     fn place_segment(&mut self, classes: RangeInclusive<Class>, address: u64, reserved: u64) -> Extent {
@@ -145,7 +169,12 @@ impl<'a> Layout<'a> {
                 thread_local_end = self.place_section(index, segment.end().max(thread_local_end));
                 continue;
             }
-            segment.memory_size = self.place_section(index, segment.end()) - address;
+            let (section, mut start) = (&self.plan.sections[index], segment.end());
+            if section.ends_at_thread_pointer() {
+                let size: u64 = section.chunks.iter().map(|chunk| chunk.size).sum();
+                start = (start + size).next_multiple_of(self.thread_local_alignment().unwrap_or(1)) - size;
+            }
+            segment.memory_size = self.place_section(index, start) - address;
             // Protection goes by pages.
             if class == Class::Relro && index + 1 == self.of_classes(class..=class).end {
                 segment.memory_size = segment.memory_size.next_multiple_of(PAGE_SIZE.into());
@@ -226,7 +255,7 @@ impl<'a> Layout<'a> {
     }
 
     fn check_limits(&self) -> Result<()> {
-        let end = self.writable.end().max(self.thread_pointer());
+        let end = self.writable.end().max(self.read_only.end()).max(self.thread_pointer());
         let limit = self.plan.program.descriptor.limit;
         let problem = if end > limit {
             let limit = if limit >> 30 > 0 { format!("{} GiB", limit >> 30) } else { format!("{} MiB", limit >> 20) };
@@ -271,6 +300,14 @@ impl<'a> Layout<'a> {
             _ => return None,
         };
         Some(Position { address: chunk.address.wrapping_add(offset), ..chunk })
+    }
+
+    /// Where the `size` bytes at a place are in the file, if they are stored there.
+    pub fn in_file(&self, place: Place, size: u64) -> Option<Range<usize>> {
+        let Position { address, section } = self.position(place)?;
+        let (extent, offset) = (self.sections[section], address.checked_sub(self.sections[section].address)?);
+        (offset.checked_add(size)? <= extent.file_size)
+            .then(|| (extent.offset + offset) as usize..(extent.offset + offset + size) as usize)
     }
 
     /// The chunk and offset that stand for a place in a section that is no chunk itself.

@@ -5,8 +5,20 @@
 //! the same. So a reference to any of them may go to an SSE one, which every processor with AVX runs.
 
 mod iconv;
+mod versions;
 
 pub use iconv::*;
+pub use versions::current_name;
+
+pub const SONAME: &[u8] = b"libc.so.6";
+
+/// The calls by which glibc loads converters and name services, each with what replaces it in `support/plugins/libraries.c`.
+pub const LOADER_CALLS: [(&[u8], &[u8]); 4] = [
+    (b"__libc_dlopen_mode", b"__halite_glibc_open"),
+    (b"__libc_dlsym", b"__halite_glibc_symbol"),
+    (b"__libc_dlvsym", b"__halite_glibc_versioned_symbol"),
+    (b"__libc_dlclose", b"__halite_glibc_close"),
+];
 
 /// `cpuid` hides AVX-512 and transactional memory. The other two serve only processors that have no AVX2.
 const LEFT_OUT: [&str; 5] = ["evex", "avx512", "rtm", "ssse3", "sse42"];

@@ -71,6 +71,16 @@ pub fn archive_for(soname: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// Whether a shared library can be linked in place of this archive. Another build than the system's is, since it may be newer.
+pub fn is_optional(archive: &str) -> bool {
+    archive == "stdc++"
+}
+
+/// Whether the archive at `path` may have the C library's own `dlopen`, which Halite's must come before.
+pub fn has_dlopen(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name == "libc.a" || name == "libdl.a")
+}
+
 /// Whether a shared library of this name is glibc or musl.
 pub fn is_c_library(soname: &[u8]) -> bool {
     matches!(soname, b"libc.so.6" | b"libc.so" | b"libc.musl-x86_64.so.1")

@@ -42,8 +42,10 @@ pub struct Options {
     pub search_directories: Vec<PathBuf>,
     /// Shared libraries, or directories of them, that the guest may open with `dlopen`.
     pub plugins: Vec<PathBuf>,
-    /// The character sets for glibc's `iconv`, besides Unicode and ASCII. `None` means all that are installed.
-    pub charsets: Option<Vec<String>>,
+    /// Shows the symbols of the program's objects to `dlsym` and to plugins.
+    pub export_dynamic: bool,
+    /// The character sets that glibc gets converters for.
+    pub charsets: Charsets,
     /// Where to look first for the libraries that shared libraries need.
     pub dependency_directories: Vec<PathBuf>,
     /// Where to look for start files and libraries, before the usual system directories.
@@ -107,7 +109,8 @@ impl Default for Options {
             default_libraries: true,
             search_directories: Vec::new(),
             plugins: Vec::new(),
-            charsets: None,
+            export_dynamic: false,
+            charsets: Charsets::default(),
             dependency_directories: Vec::new(),
             system_directories: Vec::new(),
             sysroot: PathBuf::from("/"),
@@ -154,6 +157,26 @@ pub struct CompilerFiles {
     pub after: Vec<Input<'static>>,
     /// Keeps the usual library directories out of the search. They hold code for another C library.
     pub is_self_contained: bool,
+}
+
+/// The character sets that glibc can convert, besides Unicode and ASCII.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Charsets {
+    /// All that are installed if the program reaches `iconv_open`, and otherwise none.
+    #[default]
+    ForIconv,
+    /// All that are installed. Locales, `gettext` and wide streams use them too.
+    All,
+    /// These.
+    Only(Vec<String>),
+}
+
+impl Charsets {
+    /// What `--charsets` means by a list of names, among which may be `all` or `none`.
+    pub fn named(names: impl IntoIterator<Item = String>) -> Self {
+        let names = Vec::from_iter(names.into_iter().filter(|name| name != "none"));
+        if names.iter().any(|name| name == "all") { Self::All } else { Self::Only(names) }
+    }
 }
 
 /// The contents of a `.note.gnu.build-id` note.

@@ -20,7 +20,7 @@ use crate::resolve::Program;
 use crate::resolve::names::output_name;
 use crate::resolve::objects::all_sections;
 use crate::resolve::symbols::Place;
-use crate::rewrite::Live;
+use crate::rewrite::{Demands, Live};
 use halite_assembler::TRANSLATION_SECTION;
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
@@ -31,6 +31,7 @@ const RELA_SIZE: u64 = size_of::<crate::input::elf::Rela>() as u64;
 
 pub struct Plan<'a> {
     pub program: &'a Program<'a>,
+    pub demands: Demands,
     pub unwind: Unwind<'a>,
     pub needs: Needs<'a>,
     pub merged: Merged,
@@ -43,7 +44,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(program: &'a Program<'a>, live: &Live) -> Result<Self> {
+    pub fn new(program: &'a Program<'a>, live: &Live, demands: Demands) -> Result<Self> {
         let unwind = Unwind::plan(program, live);
         let needs = Needs::scan(program, live, &unwind)?;
         if !program.descriptor.has_system_libraries() {
@@ -83,13 +84,15 @@ impl<'a> Plan<'a> {
         }
         Ok(Self {
             program,
+            demands,
             unwind,
             needs,
             merged,
             stub,
             translates,
             shortcuts,
-            sections: sections.finish(program.options.has_relro()),
+            // Data that lies below the text cannot be protected.
+            sections: sections.finish(program.options.has_relro() && demands.fixed_address.is_none()),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Gathers input sections and the linker's own tables into output sections, in their final order.
 
+use crate::input::linked::places::OWN_THREAD_SECTION;
 use crate::plan::merge::Merged;
 use crate::resolve::Program;
 use crate::resolve::names::{is_relro, output_name, rank};
@@ -75,6 +76,12 @@ pub struct OutputSection<'data> {
     pub class: Class,
     pub alignment: u64,
     pub chunks: SmallVec<[Chunk; 1]>,
+}
+
+impl OutputSection<'_> {
+    pub fn ends_at_thread_pointer(&self) -> bool {
+        self.name == OWN_THREAD_SECTION.as_bytes()
+    }
 }
 
 impl Class {
@@ -178,13 +185,20 @@ impl<'data> Gathering<'data> {
 
     pub fn finish(self, has_relro: bool) -> Vec<OutputSection<'data>> {
         let mut sections = self.sections;
+        // An executable's thread-local variables come last, and have initial values, so all the others need room for some.
+        let has_own = sections.iter().any(OutputSection::ends_at_thread_pointer);
+        for section in sections.iter_mut().filter(|section| has_own && section.class == Class::ThreadZeroed) {
+            (section.class, section.kind) = (Class::ThreadData, elf::SHT_PROGBITS);
+        }
         for section in
             sections.iter_mut().filter(|section| has_relro && section.class == Class::Data && is_relro(section.name))
         {
             section.class = Class::Relro;
         }
         // Original code comes straight after the text, so that `etext` can take it in.
-        sections.sort_by_key(|section| (section.class, section.name != ORIGINAL_SECTION.as_bytes()));
+        sections.sort_by_key(|section| {
+            (section.class, section.name != ORIGINAL_SECTION.as_bytes(), section.ends_at_thread_pointer())
+        });
         for section in &mut sections {
             section.chunks.sort_by_key(|chunk| chunk.rank);
         }

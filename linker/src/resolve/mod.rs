@@ -10,9 +10,10 @@ pub mod symbols;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::resolve::interface::Interface;
+use crate::resolve::names::FIXED_SUFFIX;
 use crate::resolve::objects::Relocation;
-use crate::resolve::objects::{Object, Section, SectionId};
-use crate::resolve::symbols::{Meaning, Symbols};
+use crate::resolve::objects::{Object, Section, SectionId, all_sections};
+use crate::resolve::symbols::{Meaning, Place, Symbols};
 use crate::select::redirect::Redirects;
 use crate::target::Descriptor;
 use halite_rewriter::Records;
@@ -26,6 +27,14 @@ pub struct Program<'data> {
     pub frames: Vec<Records<'data>>,
     pub symbols: Symbols<'data>,
     pub interface: Interface<'data>,
+    pub copies: Vec<Copy<'data>>,
+}
+
+/// A library's variable that lives in a fixed executable, which knows its address there. It starts with the library's value.
+pub struct Copy<'data> {
+    pub from: Place<'data>,
+    pub to: Place<'data>,
+    pub size: u64,
 }
 
 impl<'data> Program<'data> {
@@ -38,9 +47,10 @@ impl<'data> Program<'data> {
             Records::split(object.contents).map_err(|error| Error::input(object.origin, error))
         };
         let frames = objects.iter().map(split).collect::<Result<_>>()?;
-        let symbols = Symbols::resolve(objects, redirects, options)?;
+        let mut symbols = Symbols::resolve(objects, redirects, options)?;
+        let copies = make_copies(objects, &mut symbols);
         let interface = Interface::new(objects, &symbols, options)?;
-        Ok(Self { options, descriptor: options.descriptor(), objects, frames, symbols, interface })
+        Ok(Self { options, descriptor: options.descriptor(), objects, frames, symbols, interface, copies })
     }
 
     pub fn object(&self, id: SectionId) -> &'data Object<'data> {
@@ -66,6 +76,24 @@ impl<'data> Program<'data> {
     pub fn describe(&self, id: SectionId, offset: u64) -> String {
         self.object(id).describe(id.index as usize, offset)
     }
+}
+
+/// Serves the `R_X86_64_COPY` relocations of linked files, whose addends are the sizes of their rooms.
+fn make_copies<'data>(objects: &[Object<'data>], symbols: &mut Symbols<'data>) -> Vec<Copy<'data>> {
+    let mut copies = Vec::new();
+    for (id, section) in all_sections(objects).filter(|(_, section)| section.name.ends_with(FIXED_SUFFIX.as_bytes())) {
+        for relocation in section.relocations.iter().filter(|relocation| relocation.kind == elf::R_X86_64_COPY) {
+            let (variable, to) = (
+                symbols.meaning(objects, id.object, relocation.symbol),
+                Place::Section { id, offset: relocation.offset },
+            );
+            if matches!(variable.place, Place::Section { .. } | Place::Common { .. }) {
+                symbols.move_variable(variable, to);
+                copies.push(Copy { from: variable.place, to, size: variable.size.min(relocation.addend as u64) });
+            }
+        }
+    }
+    copies
 }
 
 /// Whether a relocation is the displacement of a direct call or jump.

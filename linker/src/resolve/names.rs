@@ -1,5 +1,6 @@
 //! What the name of an input section says about where it goes.
 
+use crate::input::linked::places::OWN_THREAD_SECTION;
 use crate::resolve::markers::is_c_identifier;
 use crate::resolve::objects::Section;
 use crate::select::Tier;
@@ -8,6 +9,9 @@ use object::elf;
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
 
+/// How the names end of a fixed executable's image and its table of translations. They come first in their output sections.
+pub const FIXED_SUFFIX: &str = ".fixed.image";
+
 /// What follows `family` in the name of one of its members: nothing, or a dot and more.
 fn suffix<'a>(name: &'a [u8], family: &str) -> Option<&'a [u8]> {
     name.strip_prefix(family.as_bytes()).filter(|rest| matches!(rest, [] | [b'.', ..]))
@@ -15,7 +19,8 @@ fn suffix<'a>(name: &'a [u8], family: &str) -> Option<&'a [u8]> {
 
 /// The name of the output section that an input section joins.
 pub fn output_name<'data>(section: &'data Section) -> &'data [u8] {
-    const FAMILIES: [(&str, &str); 18] = [
+    const FAMILIES: [(&str, &str); 19] = [
+        (OWN_THREAD_SECTION, OWN_THREAD_SECTION),
         (ORIGINAL_SECTION, ORIGINAL_SECTION),
         (TRANSLATION_SECTION, TRANSLATION_SECTION),
         (".text", ".text"),
@@ -63,6 +68,8 @@ pub fn rank(section: &Section, tier: Tier) -> u64 {
             let groups = [".text.unlikely", ".text.split", ".text.exit", ".text.startup", ".text.hot"];
             groups.iter().take_while(|group| suffix(&section.name, group).is_none()).count() as u64
         }
+        b".fini_array" if *section.name == *b".fini_array.plugins" => u64::from(Tier::PLUGINS.0) << 32,
+        _ if section.name.ends_with(FIXED_SUFFIX.as_bytes()) => 0,
         b".init_array" | b".fini_array" => {
             let digits = section.name.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
             let priority = match str::from_utf8(digits).ok().and_then(|digits| digits.parse::<u16>().ok()) {
@@ -75,7 +82,7 @@ pub fn rank(section: &Section, tier: Tier) -> u64 {
         // Code that `__start_` enumerates stays together, in the copies and in their tables alike.
         name if name == ORIGINAL_SECTION.as_bytes() || name == TRANSLATION_SECTION.as_bytes() => {
             let own = section.name.get(name.len() + 1..).filter(|own| is_c_identifier(own) && *own != b"text");
-            own.map_or(0, |own| FxBuildHasher.hash_one(own))
+            own.map_or(1, |own| FxBuildHasher.hash_one(own) | 2)
         }
         _ => 0,
     }

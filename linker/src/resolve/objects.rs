@@ -1,6 +1,7 @@
 //! The objects of a link, and what the linker does with each of their sections.
 
 use crate::error::{Error, Result, demangled, printable};
+use crate::input::linked::description::CONVERTER_SECTION;
 use crate::select::{Chosen, Reason, Scope, Tier};
 use halite_assembler::TRAP_SECTION;
 use halite_assembler::elf::{self as model, Home, SymbolId};
@@ -13,6 +14,9 @@ pub use model::{Relocation, Section};
 
 /// The largest alignment that a section or common symbol may ask for.
 pub const MAX_ALIGNMENT: u64 = 1 << 24;
+
+/// The unloaded section that says which shared library each range of code came from. `docs/abi.md` gives its format.
+pub const LIBRARY_SECTION: &str = ".halite.libraries";
 
 /// A section of one of the link's objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -99,7 +103,9 @@ impl HasRole for Section<'_> {
             Role::Unwind
         } else if self.is_loaded() {
             Role::Loaded
-        } else if self.name.starts_with(b".debug_") || *self.name == *TRAP_SECTION.as_bytes() {
+        } else if self.name.starts_with(b".debug_")
+            || [TRAP_SECTION, LIBRARY_SECTION].map(str::as_bytes).contains(&&*self.name)
+        {
             Role::Explanatory
         } else {
             Role::Ignored
@@ -113,6 +119,8 @@ pub struct Object<'data> {
     pub reason: Reason,
     pub scope: Option<&'data Scope<'data>>,
     pub tier: Tier,
+    /// It was made of a native shared library or executable.
+    pub is_linked: bool,
     pub contents: &'data model::Object<'data>,
 }
 
@@ -127,7 +135,7 @@ impl<'data> Deref for Object<'data> {
 /// Reads a chosen object, and checks that a module could hold each of its sections.
 pub fn read<'data>(chosen: &Chosen<'data>, options: &halite_rewriter::Options) -> Result<model::Object<'data>> {
     let origin = &*chosen.origin;
-    let object = halite_rewriter::read(chosen.bytes, options).map_err(|error| Error::input(origin, error))?;
+    let mut object = halite_rewriter::read(chosen.bytes, options).map_err(|error| Error::input(origin, error))?;
     for section in object.sections.iter().filter(|section| section.role() != Role::Ignored) {
         let problem = if section.size() >= u64::from(IMAGE_LIMIT) {
             "is 2 GiB or larger, which is all that a module may be; allocate it at run time"
@@ -141,6 +149,14 @@ pub fn read<'data>(chosen: &Chosen<'data>, options: &halite_rewriter::Options) -
             continue;
         };
         return Err(Error::input(origin, format!("section {} {problem}", printable(&section.name))));
+    }
+    if chosen.keeps_converters {
+        let start = model::Symbol {
+            binding: elf::STB_WEAK,
+            ..model::Symbol::undefined(format!("__start_{CONVERTER_SECTION}"))
+        };
+        let marker = Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol: object.add_symbol(start), addend: 0 };
+        object.sections.iter_mut().filter(|it| it.is_code()).for_each(|code| code.relocations.insert(0, marker));
     }
     let has_resolver =
         |it: &model::Symbol| matches!(it.home, Home::Section(_)) || (it.home == Home::Undefined && !it.is_local());
@@ -157,13 +173,14 @@ impl<'data> Object<'data> {
             reason: chosen.reason,
             scope: chosen.scope.as_deref(),
             tier: chosen.tier,
+            is_linked: chosen.is_linked,
             contents,
         }
     }
 
     /// An object that the linker has made.
     pub fn of_linker(origin: &'data str, contents: &'data model::Object) -> Self {
-        Self { origin, reason: Reason::System, scope: None, tier: Tier::PROGRAM, contents }
+        Self { origin, reason: Reason::System, scope: None, tier: Tier::PROGRAM, is_linked: false, contents }
     }
 
     /// A symbol's name, or its section's if it stands for one.

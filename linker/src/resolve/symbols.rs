@@ -276,6 +276,13 @@ impl<'data> Symbols<'data> {
         Ok(())
     }
 
+    /// Makes every name of the variable that `from` means refer to the place `to`.
+    pub fn move_variable(&mut self, from: Meaning<'data>, to: Place<'data>) {
+        let aliases =
+            self.globals.iter_mut().filter(|it| (it.meaning.place, it.meaning.size) == (from.place, from.size));
+        aliases.for_each(|alias| alias.meaning.place = to);
+    }
+
     pub fn global(&self, id: GlobalId) -> &Global<'data> {
         &self.globals[id.0 as usize]
     }

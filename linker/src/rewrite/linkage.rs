@@ -47,7 +47,7 @@ pub fn linkage(objects: &[Object], redirects: &Redirects, options: &Options) -> 
             bindings: object.each_symbol().map(|(id, _)| bind(symbols.meaning(objects, number as u32, id))).collect(),
             discarded: sections(&|id, section| section.group.is_some() && symbols.discarded.contains(id)),
             roots: sections(&|_, section| is_root(object, section, options)),
-            keeps_functions: !matches!(object.reason, Reason::Needed | Reason::System),
+            keeps_functions: !matches!(object.reason, Reason::Needed | Reason::System) && !object.is_linked,
         }
     };
     let asked_for = root_names(options).filter_map(|name| symbols.defined(name));

@@ -1,6 +1,9 @@
 //! Has the rewriter sandbox the program as a whole, which also decides what of it is needed.
 
+mod images;
 mod linkage;
+
+pub use images::Demands;
 
 use crate::error::{Error, Result};
 use crate::libc::{glibc, unwinder};
@@ -20,6 +23,7 @@ pub type Live = PerSection<bool>;
 /// The sandboxed objects: the chosen ones, and then any that the linker adds.
 pub struct Rewritten<'data> {
     sandboxed: Vec<Sandboxed<'data>>,
+    pub demands: Demands,
     pub warnings: Vec<String>,
 }
 
@@ -38,6 +42,8 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, options: 
     let mut sandboxed =
         rewrite_program(read, &linkage, &rewriting).map_err(|it| Error::input(&chosen[it.object].origin, it.error))?;
 
+    let mut demands = Demands::default();
+    chosen.iter().zip(&mut sandboxed).for_each(|(chosen, object)| images::fold(object, &chosen.origin, &mut demands));
     let warnings = chosen.iter().zip(&sandboxed).flat_map(|(chosen, object)| {
         object.report.warnings.iter().map(|warning| format!("{}: {warning}", chosen.origin))
     });
@@ -50,7 +56,7 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, options: 
         let is_needed = object.sections.iter().map(elf::Section::is_loaded).collect();
         sandboxed.push(Sandboxed { object, is_needed, report: Default::default() });
     }
-    Ok(Rewritten { sandboxed, warnings })
+    Ok(Rewritten { sandboxed, demands, warnings })
 }
 
 impl Rewritten<'_> {

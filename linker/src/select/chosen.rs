@@ -26,6 +26,8 @@ pub struct Tier(pub u16);
 impl Tier {
     /// The C library, and other archives that stand for shared libraries. Carried libraries follow it.
     pub const SYSTEM: Self = Self(0);
+    /// The plugins, which end after the program and before its libraries.
+    pub const PLUGINS: Self = Self(u16::MAX - 1);
     pub const PROGRAM: Self = Self(u16::MAX);
 }
 
@@ -50,6 +52,10 @@ pub struct Chosen<'data> {
     /// The library that carried it, if one did.
     pub scope: Option<Arc<Scope<'data>>>,
     pub tier: Tier,
+    /// glibc's converters are kept if any of its code is.
+    pub keeps_converters: bool,
+    /// It was made of a native shared library, whose unused functions nothing can ask for later.
+    pub is_linked: bool,
     /// It is from an archive that stands for a shared library.
     pub(super) is_stand_in: bool,
     /// It is from an archive that `--exclude-libs` names.
@@ -64,6 +70,19 @@ impl<'data> Chosen<'data> {
     /// An object of the program that came from no archive or library.
     pub fn new(origin: Cow<'data, str>, bytes: &'data [u8], reason: Reason) -> Self {
         let (scope, tier, library) = (None, Tier::PROGRAM, None);
-        Self { origin, bytes, reason, scope, tier, is_stand_in: false, is_excluded: false, library, position: 0 }
+        let [keeps_converters, is_linked, is_stand_in, is_excluded] = [false; 4];
+        Self {
+            origin,
+            bytes,
+            reason,
+            scope,
+            tier,
+            keeps_converters,
+            is_linked,
+            is_stand_in,
+            is_excluded,
+            library,
+            position: 0,
+        }
     }
 }

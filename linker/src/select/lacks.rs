@@ -45,7 +45,9 @@ fn failing_functions(chosen: &[Chosen], options: &Options) -> Result<Vec<String>
     }
     // The first user of each function, or `None` once the user has defined it.
     let mut users: IndexMap<&[u8], Option<&str>> = options.imports.iter().map(|name| (name.as_bytes(), None)).collect();
-    for object in chosen.iter().filter(|object| matches!(object.reason, Reason::Named | Reason::Shared)) {
+    for object in
+        chosen.iter().filter(|object| matches!(object.reason, Reason::Named | Reason::Shared) && !object.is_linked)
+    {
         each_global(&object.origin, object.bytes, |global| {
             if libc::lacking_for(global.name).is_some() {
                 let user = users.entry(global.name).or_insert(Some(&object.origin));

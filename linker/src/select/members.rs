@@ -11,10 +11,12 @@ use crate::input::carried::Library;
 use crate::input::converters::Converters;
 use crate::input::elf::{LTO_PROBLEM, each_global};
 use crate::input::file::File;
+use crate::input::linked::Role;
 use crate::input::{Files, Step, carried};
 use crate::libc::{self, glibc, unwinder};
-use crate::options::Options;
+use crate::options::{Charsets, Options};
 use crate::select::chosen::{Chosen, Reason};
+use crate::select::lookup;
 use crate::select::redirect::Redirects;
 use crate::select::roots::root_names;
 use crate::select::shared::Libraries;
@@ -43,7 +45,8 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         pending: BTreeSet::new(),
         taken: FxHashSet::default(),
         dependencies: Vec::new(),
-        iconv: None,
+        converters_from: None,
+        wants_converters: false,
         is_going_back: false,
         wraps_libraries: options.library && !files.files.iter().any(has_objects),
         selection: Selection::default(),
@@ -52,6 +55,13 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         selector.raise(name.as_bytes(), State::Defined);
     }
     root_names(options).for_each(|name| selector.raise(name.as_bytes(), State::Wanted));
+    // What a plugin may lack is referred to weakly, which takes no member.
+    let unbound = || files.linked.iter().flat_map(|file| &file.unbound);
+    let wanted = FxHashSet::from_iter(files.linked.iter().flat_map(|file| &file.wanted).map(Vec::as_slice));
+    unbound()
+        .map(|(name, _)| &name[..])
+        .chain(wanted.iter().copied())
+        .for_each(|name| selector.raise(name, State::Wanted));
     selector.walk(&files.steps)?;
     selector.is_going_back = true;
     loop {
@@ -60,8 +70,20 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         let Some(offer) = selector.pending.first() else { break };
         selector.search(offer.supplier)?;
     }
-    let unwinder = selector.names.get(unwinder::FIND_FDE.as_bytes());
-    Ok(Selection { has_unwinder: unwinder.is_some_and(|name| name.state == State::Defined), ..selector.selection })
+    if selector.state(lookup::TABLES.as_bytes()) == State::Wanted {
+        let tables = lookup::tables(&selector.selection.chosen, &wanted, options)?;
+        let tables = files.static_symbols.get_or_init(|| tables);
+        selector.selection.chosen.push(Chosen::new(lookup::ORIGIN.into(), tables, Reason::System));
+    }
+    for (name, other) in unbound().filter_map(|(name, other)| Some((name, other.as_ref()?))) {
+        if selector.state(name) == State::Wanted {
+            selector.selection.stand_ins.push((name, other));
+        }
+    }
+    Ok(Selection {
+        has_unwinder: selector.state(unwinder::FIND_FDE.as_bytes()) == State::Defined,
+        ..selector.selection
+    })
 }
 
 /// A name's state only rises.
@@ -118,8 +140,9 @@ struct Selector<'names, 'data> {
     taken: FxHashSet<(u32, Option<MemberId>)>,
     /// The libraries that shared libraries need, until they are taken.
     dependencies: Vec<(Source, Library<'data>)>,
-    /// Where glibc's `iconv_open` came from, until its converters are taken.
-    iconv: Option<Source>,
+    /// Where glibc's loader of converters came from, until those are taken.
+    converters_from: Option<Source>,
+    wants_converters: bool,
     /// GNU ld would have ended by now, so only what is still undefined is taken.
     is_going_back: bool,
     wraps_libraries: bool,
@@ -127,6 +150,10 @@ struct Selector<'names, 'data> {
 }
 
 impl<'names, 'data: 'names> Selector<'names, 'data> {
+    fn state(&self, name: &[u8]) -> State {
+        self.names.get(name).map_or(State::Unused, |name| name.state)
+    }
+
     fn raise(&mut self, name: &'names [u8], state: State) {
         let name = self.names.entry(name).or_default();
         if name.state == State::Unused && state != State::Defined {
@@ -190,14 +217,15 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         };
         let library = |&index: &usize| {
             let objects = vec![Member { origin: linked[index].name.as_str().into(), bytes: &linked[index].object }];
-            Library { identity: linked[index].identity, objects, on_demand: Vec::new(), load_order: Some(index) }
+            Library { identity: linked[index].identity, objects, on_demand: Vec::new(), linked: Some(index) }
         };
         Ok(Some(linked[index].closure.iter().map(library).collect()))
     }
 
     /// A library module that is made of shared libraries and no objects exports what they do.
     fn is_exported(&self, source: Source) -> bool {
-        self.wraps_libraries && self.files.files[source.file].linked.is_some_and(|it| !self.files.linked[it].is_plugin)
+        self.wraps_libraries
+            && self.files.files[source.file].linked.is_some_and(|it| self.files.linked[it].role == Role::Library)
     }
 
     /// Takes a shared library. As in GNU ld, what it needs has no say until the user's inputs are done.
@@ -218,9 +246,9 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
 
     /// Gives glibc's `iconv` its converters, once it is in the link.
     fn take_converters(&mut self) -> Result<()> {
-        let is_wanted = self.options.charsets.as_ref().is_none_or(|charsets| !charsets.is_empty());
-        let Some(source) = self.iconv.take().filter(|_| is_wanted) else { return Ok(()) };
-        let converters = Converters::read(&self.files.files[source.file].path, self.files.linked.len(), self.options)?;
+        let Some(source) = self.converters_from.take_if(|_| self.wants_converters) else { return Ok(()) };
+        let Files { files, linked, disk, .. } = self.files;
+        let converters = Converters::read(&files[source.file].path, linked.len(), disk, self.options)?;
         let converters = self.files.converters.get_or_init(|| converters);
         if converters.list.is_empty() {
             return Ok(());
@@ -229,7 +257,6 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         for (origin, bytes) in libraries.chain([("the list of iconv's converters", &converters.list)]) {
             self.take(source, Member { origin: origin.into(), bytes }, Reason::System)?;
         }
-        self.add_supplier(source, Archive::built_in("Halite's dlopen", libc::DLOPEN)?, false);
         for (name, replacement) in glibc::CONVERTER_CALLS {
             self.selection.stand_ins.push((name, replacement));
             self.raise(replacement, State::Wanted);
@@ -239,7 +266,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
 
     fn take_library(&mut self, source: Source, library: Library<'data>, is_exported: bool) -> Result<()> {
         let Some(index) = self.selection.libraries.add(&library, is_exported)? else { return Ok(()) };
-        let position = library.load_order.map_or(source.position, |order| self.files.steps.len() + order);
+        let position = library.linked.map_or(source.position, |order| self.files.steps.len() + order);
         let source = Source { library: Some(index), position, ..source };
         library.objects.into_iter().try_for_each(|member| self.take(source, member, Reason::Shared))?;
         self.add_supplier(source, Archive::of_members(library.on_demand)?, false);
@@ -305,11 +332,12 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
     fn take(&mut self, source: Source, member: Member<'data>, reason: Reason) -> Result<()> {
         let (Member { origin, bytes }, file) = (member, &self.files.files[source.file]);
         let (mut is_bitcode, mut has_ifunc, mut references) = (false, false, SmallVec::<[_; 16]>::new());
-        let mut opens_iconv = false;
+        let (mut opens_iconv, mut loads_converters) = (false, false);
         each_global(&origin, bytes, |global| {
             is_bitcode |= global.name == b"__gnu_lto_slim";
             has_ifunc |= global.is_ifunc;
-            opens_iconv |= global.is_defined && global.name == glibc::ICONV_OPEN[0];
+            opens_iconv |= global.is_defined && global.name == glibc::ICONV_OPEN;
+            loads_converters |= global.is_defined && global.name == glibc::GCONV_LOAD;
             let scope = source.library.map(|library| &self.selection.libraries.scopes[library]);
             if scope.is_some_and(|scope| scope.private.contains(global.name)) {
                 return;
@@ -324,9 +352,13 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         if is_bitcode {
             return Err(Error::input(&origin, LTO_PROBLEM));
         }
-        if opens_iconv && references.contains(&glibc::ICONV_OPEN[1]) {
-            self.iconv = Some(source);
-        }
+        let keeps_converters = match &self.options.charsets {
+            Charsets::ForIconv => (opens_iconv || reason == Reason::Shared) && references.contains(&glibc::GCONV_OPEN),
+            Charsets::Only(charsets) if charsets.is_empty() => false,
+            _ => loads_converters,
+        };
+        self.wants_converters |= keeps_converters;
+        self.converters_from = self.converters_from.or(loads_converters.then_some(source));
         let has_versions = has_ifunc && reason == Reason::Needed && glibc::is_resolver(&file.name, references.len());
         for &name in &references {
             match has_versions.then(|| glibc::stand_in(name, &references)).flatten() {
@@ -343,6 +375,8 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         };
         let Source { library, position, .. } = source;
         self.selection.chosen.push(Chosen {
+            keeps_converters,
+            is_linked: file.linked.is_some(),
             is_stand_in,
             is_excluded,
             library,

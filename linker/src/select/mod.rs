@@ -2,6 +2,7 @@
 
 mod chosen;
 pub mod lacks;
+mod lookup;
 mod members;
 pub mod pack;
 pub mod redirect;
@@ -12,7 +13,7 @@ pub use chosen::{Chosen, Reason, Scope, Tier};
 
 use crate::error::Result;
 use crate::input::Files;
-use crate::libc::unwinder;
+use crate::libc::{glibc, unwinder};
 use crate::options::Options;
 use members::Selection;
 use redirect::Redirects;
@@ -23,6 +24,7 @@ pub fn select<'data>(
     redirects: &mut Redirects,
     options: &Options,
 ) -> Result<Vec<Chosen<'data>>> {
+    glibc::LOADER_CALLS.iter().filter(|_| files.has_dlopen).for_each(|(name, other)| redirects.add(name, other));
     let Selection { mut chosen, libraries, stand_ins, has_unwinder } = members::choose(files, redirects, options)?;
     chosen.sort_by_key(|object| object.position);
     stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
@@ -33,6 +35,6 @@ pub fn select<'data>(
         }
         chosen.push(Chosen::new(unwinder::ORIGIN.into(), unwinder::wrapper(), Reason::System));
     }
-    libraries.finish(&mut chosen, options)?;
+    libraries.finish(&mut chosen, &files.linked, options)?;
     Ok(chosen)
 }

@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::input::carried::Library;
 use crate::input::elf::each_global;
+use crate::input::linked::{Converted, Role};
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason, Scope, Tier};
 use indexmap::IndexSet;
@@ -58,19 +59,25 @@ impl<'data> Libraries<'data> {
     }
 
     /// Gives each object its scope and its tier.
-    pub fn finish(mut self, chosen: &mut [Chosen<'data>], options: &Options) -> Result<()> {
+    pub fn finish(mut self, chosen: &mut [Chosen<'data>], linked: &[Converted], options: &Options) -> Result<()> {
         if self.scopes.is_empty() {
             return Ok(());
         }
         // Libraries start from last to first, except that each waits for those that it uses, which its file lists after it.
-        let start_order: IndexSet<u64> = self.mentions.iter().rev().copied().collect();
+        let mut start_order: IndexSet<u64> = self.mentions.iter().rev().copied().collect();
+        // Native libraries use none that modules carry, and know their order among themselves.
+        let native = FxHashMap::from_iter(linked.iter().map(|file| (file.identity, file)));
+        start_order.sort_by_key(|identity| native.get(identity).map_or(usize::MAX, |file| file.start_order));
+        let is_executable =
+            |library: usize| native.get(&self.scopes[library].identity).is_some_and(|it| it.role == Role::Executable);
         for object in chosen.iter_mut() {
             object.tier = match object.library {
                 _ if object.is_stand_in || object.reason == Reason::System => Tier::SYSTEM,
                 None => Tier::PROGRAM,
+                Some(library) if is_executable(library) => Tier::PROGRAM,
                 Some(library) => {
                     let rank = start_order.get_index_of(&self.scopes[library].identity).unwrap_or_default();
-                    Tier((rank + 1).min(usize::from(Tier::PROGRAM.0) - 1) as u16)
+                    Tier((rank + 1).min(usize::from(Tier::PLUGINS.0) - 1) as u16)
                 }
             };
         }

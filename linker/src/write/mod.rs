@@ -44,6 +44,12 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
     parallel::try_map(jobs, layout.file_size as usize, |(content, address, output)| {
         writer.write(content, address, output)
     })?;
+    for copy in &layout.plan.program.copies {
+        // Zeroed data has no place in the file, and needs no copy.
+        if let Some((from, to)) = layout.in_file(copy.from, copy.size).zip(layout.in_file(copy.to, copy.size)) {
+            image.copy_within(from, to.start);
+        }
+    }
     notes::write_build_id(layout, &mut image);
     Ok(image)
 }

@@ -61,7 +61,8 @@ impl<'a> Relocator<'a> {
     ) -> Result<()> {
         let program = self.layout.plan.program;
         for relocation in relocations {
-            if relocation.kind == elf::R_X86_64_NONE {
+            let is_copy = relocation.kind == elf::R_X86_64_COPY && program.object(id).is_linked;
+            if relocation.kind == elf::R_X86_64_NONE || is_copy {
                 continue;
             }
             let offset = relocation.offset.wrapping_sub(start);

@@ -1,372 +1,395 @@
-//! Decodes the functions of a linked file, and lists the operands that name an address.
+//! Divides the code of a linked file into pieces, and lists the operands that name an address.
 //!
-//! Unwind entries give nearly all functions. The rest, such as those of the start files, are found by following
-//! references, and are held to stricter rules, since most such code is written by hand.
+//! Unwind entries give nearly all functions. What lies between them is a *stretch*: the start files' code, hand-written
+//! code, or data. A stretch is decoded from the places that are referred to. If it has a computed branch, which may go
+//! anywhere, all the rest of it is decoded too. Decoding data by mistake does no harm, since it is read from the image.
 
-use super::image::Image;
-use super::problem::{Problem, Result};
+use super::decode::{self, Decoded, Dispatch, Operand, Tracer, Use, decode, is_padding, jump_of_stub, stops};
+use super::file::LinkedFile;
 use super::unwind::Unwind;
-use iced_x86::{
-    Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
-    OpKind, Register,
-};
+use iced_x86::{Code as Opcode, InstructionInfoFactory};
 use object::elf;
-use rustc_hash::FxHashSet;
-use std::collections::BTreeMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-/// How many instructions before an indirect branch are searched for the sum that it goes to.
-const LOOK_BACK: usize = 64;
+/// A compiler counts from a little outside an array at times, but never from further away than this.
+const FURTHEST_BIAS: u64 = 1 << 24;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Use {
-    /// It takes the address.
-    Address,
-    /// It reads or writes there.
-    Access,
-    Call,
-    Jump,
+pub enum Kind {
+    /// It has an unwind entry, and is instructions from end to end.
+    Function,
+    Stretch,
+    /// A stub whose own address the program uses.
+    Stub,
 }
 
-/// A `%rip`-relative operand, or a branch that leaves its function.
-#[derive(Clone, Copy)]
-pub struct Operand {
-    /// Where its distance is, and where the instruction ends, from which that counts.
-    pub field: u64,
-    pub end: u64,
-    pub destination: u64,
-    pub kind: Use,
-}
-
-/// An indirect branch to what may be a base plus an entry of a table.
-pub struct Dispatch {
-    pub branch: Range<u64>,
-    pub base: Base,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Base {
-    /// The instruction `at` this address takes it, in a straight line before the branch.
-    Evident { at: u64, address: u64 },
-    /// It was taken somewhere else in the function.
-    Hoisted,
-    /// The code has no unwind entry, so it need not keep to a compiler's habits.
-    Hidden,
-}
-
-pub struct Function {
+pub struct Piece {
     pub range: Range<u64>,
+    pub kind: Kind,
+    /// In order, and without the jumps that stay inside.
     pub operands: Vec<Operand>,
     pub dispatches: Vec<Dispatch>,
-    /// Where it has `call *(%rax)`, which is how a TLS descriptor is called.
-    pub descriptor_calls: Vec<u64>,
-    /// Calls or pointers lead to its start. If not, it is taken for a part that was split off another.
-    pub is_entry: bool,
+    pub jumps_indirectly: bool,
+    /// Control may go on into the next piece.
+    pub falls_through: bool,
+    /// It is a stretch with a computed branch.
+    pub computes: bool,
 }
 
+#[derive(Default)]
 pub struct Code {
-    /// By their starts.
-    pub functions: BTreeMap<u64, Function>,
-    /// A bit for each address, which is set if an instruction starts there.
-    starts: Vec<u64>,
+    /// In order of address.
+    pub pieces: Vec<Piece>,
+    /// The start and size of each function. The size is zero if it is not known.
+    pub functions: BTreeMap<u64, u64>,
+    /// The addresses that calls or pointers lead to. A function at any other is taken for a part split off another.
+    pub entries: FxHashSet<u64>,
+    /// The places in the code whose addresses the program holds with no relocation, or that may be data.
+    pub originals: BTreeSet<u64>,
+    /// It counts from the global offset table to its functions, stubs and slots, as in the large code model.
+    pub counts_from_slots: bool,
+    /// Where instructions start.
+    starts: Bits,
+}
+
+#[derive(Default)]
+struct Bits(Vec<u64>);
+
+impl Bits {
+    fn has(&self, address: u64) -> bool {
+        self.0.get((address / 64) as usize).is_some_and(|bits| bits >> (address % 64) & 1 != 0)
+    }
+
+    fn set(&mut self, address: u64) {
+        if self.0.len() <= (address / 64) as usize {
+            self.0.resize((address / 64) as usize + 1, 0);
+        }
+        self.0[(address / 64) as usize] |= 1 << (address % 64);
+    }
 }
 
 impl Code {
-    pub fn decode(image: &Image, unwind: &Unwind) -> Result<Self> {
-        let size = image.sections.iter().filter(|it| it.has(elf::SHF_EXECINSTR)).map(|it| it.range.end).max();
-        let mut code = Self { functions: BTreeMap::new(), starts: vec![0; size.unwrap_or(0) as usize / 64 + 1] };
-        let mut reader =
-            Reader { image, info: InstructionInfoFactory::new(), instructions: Vec::new(), fields: Vec::new() };
-        for range in &unwind.functions {
-            let end = reader.read(range.clone(), false);
-            if end != range.end {
-                return Err(Problem::in_code(end, "has data among its instructions"));
-            }
-            code.add(reader.function(range.clone())?, &reader.instructions);
+    pub fn find(file: &LinkedFile, unwind: &Unwind) -> Self {
+        let mut finder = Finder {
+            file,
+            code: Self::default(),
+            info: InstructionInfoFactory::new(),
+            stretches: BTreeMap::new(),
+            pending: Vec::new(),
+            numbers: Vec::new(),
+        };
+        finder.read_functions(unwind);
+        finder.add_stretches();
+        finder.add_roots();
+        finder.explore_stretches();
+        finder.code.counts_from_slots = counts_from_slots(file, &finder.code.pieces);
+        finder.add_stubs();
+        finder.code.pieces.sort_by_key(|piece| piece.range.start);
+        if file.is_fixed {
+            finder.add_absolute_addresses();
         }
-        let entries = code.find_the_rest(&mut reader)?;
-        code.functions.values_mut().for_each(|function| function.is_entry = entries.contains(&function.range.start));
-        Ok(code)
+        finder.code
     }
 
-    fn add(&mut self, function: Function, instructions: &[Instruction]) {
-        instructions.iter().for_each(|it| self.starts[it.ip() as usize / 64] |= 1 << (it.ip() % 64));
-        self.functions.insert(function.range.start, function);
-    }
-
-    /// Decodes the code that has no unwind entry. Returns every address that is called or taken.
-    fn find_the_rest(&mut self, reader: &mut Reader) -> Result<FxHashSet<u64>> {
-        let image = reader.image;
-        let is_function = |kind| matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
-        let named = image.symbols.iter().filter(|symbol| is_function(symbol.kind)).filter_map(|symbol| symbol.value);
-        let mut pending: Vec<_> =
-            named.chain(image.init).chain(image.fini).chain(image.entry).map(|it| (it, Use::Call)).collect();
-        let untyped =
-            image.symbols.iter().filter(|symbol| symbol.kind == elf::STT_NOTYPE).filter_map(|symbol| symbol.value);
-        let pointers =
-            image.relocations.values().filter(|it| matches!(it.kind, elf::R_X86_64_RELATIVE | elf::R_X86_64_IRELATIVE));
-        pending.extend(pointers.map(|it| it.addend as u64).chain(untyped).map(|address| (address, Use::Address)));
-        let references =
-            |function: &Function| Vec::from_iter(function.operands.iter().map(|it| (it.destination, it.kind)));
-        pending.extend(self.functions.values().flat_map(references));
-        // What is surely code goes first, from the end of the list, so that a guess never cuts it short.
-        pending.sort_by_key(|&(_, kind)| kind != Use::Address);
-
-        let (mut bases, mut displacements) = (Vec::new(), Vec::new());
-        let (mut entries, mut tried) = (FxHashSet::default(), FxHashSet::default());
-        while let Some((address, kind)) = pending.pop() {
-            if kind == Use::Access || !image.is_code(address) {
-                continue;
-            }
-            entries.extend((kind != Use::Jump).then_some(address));
-            if self.function_at(address).is_some() || !tried.insert((address, kind == Use::Address)) {
-                continue;
-            }
-            if kind == Use::Address && !self.is_evidently_code(reader, address) {
-                continue;
-            }
-            let range = address..reader.read(address..self.next_function(address), true);
-            if range.is_empty() {
-                return Err(Problem::in_code(address, "is no instruction"));
-            }
-            let function = Function { dispatches: reader.computed_branches(), ..reader.function(range)? };
-            let labels = function.operands.iter().filter(|it| it.kind == Use::Address && image.is_code(it.destination));
-            bases.extend(labels.map(|label| label.destination));
-            displacements.extend(reader.displacements());
-            pending.extend(references(&function));
-            self.add(function, &reader.instructions);
-        }
-        displacements.sort_unstable();
-        check_displacements(image, &bases, &displacements)?;
-        Ok(entries)
-    }
-
-    fn next_function(&self, address: u64) -> u64 {
-        self.functions.range(address..).next().map_or(u64::MAX, |(&next, _)| next)
-    }
-
-    /// Whether the bytes at `start` are code, though only their address is taken. Data that happens to decode has
-    /// 32-bit distances that lead far outside the image. Code with none needs nothing done to it, and may pass for data.
-    fn is_evidently_code(&self, reader: &mut Reader, start: u64) -> bool {
-        let (image, mut pending, mut seen, mut has_distance) = (reader.image, vec![start], FxHashSet::default(), false);
-        while let Some(address) = pending.pop() {
-            if seen.contains(&address) || self.starts_instruction(address) {
-                continue;
-            }
-            let limit = self.next_function(address);
-            let end = reader.read(address..limit, true);
-            let is_zeros = |it: &Instruction| it.code() == Opcode::Add_rm8_r8 && it.len() == 2;
-            let is_senseless = |it: &Instruction| is_zeros(it) || (it.is_privileged() && it.code() != Opcode::Hlt);
-            let ends_well = end == limit || reader.instructions.last().is_some_and(stops);
-            if self.function_at(address).is_some() || !ends_well || reader.instructions.iter().any(is_senseless) {
-                return false;
-            }
-            seen.extend(reader.instructions.iter().map(Instruction::ip));
-            for &(index, field) in &reader.fields {
-                let instruction = &reader.instructions[index];
-                let destination = destination(instruction);
-                if is_direct(instruction) && instruction.next_ip() - field < 4 {
-                    pending.push(destination);
-                } else if image.is_near(destination) {
-                    has_distance = true;
-                } else {
-                    return false;
-                }
-            }
-        }
-        has_distance
-    }
-
-    pub fn function_at(&self, address: u64) -> Option<&Function> {
-        self.functions
-            .range(..=address)
-            .next_back()
-            .map(|(_, function)| function)
-            .filter(|it| it.range.contains(&address))
+    /// The index of the piece that holds `address`.
+    pub fn piece_at(&self, address: u64) -> Option<usize> {
+        let index = self.pieces.partition_point(|piece| piece.range.start <= address).checked_sub(1)?;
+        self.pieces[index].range.contains(&address).then_some(index)
     }
 
     pub fn starts_instruction(&self, address: u64) -> bool {
-        self.starts.get((address / 64) as usize).is_some_and(|bits| bits >> (address % 64) & 1 != 0)
+        self.starts.has(address)
+    }
+
+    /// Whether a piece is a part that was split off a function.
+    pub fn is_part(&self, piece: usize) -> bool {
+        self.pieces[piece].kind == Kind::Function && !self.entries.contains(&self.pieces[piece].range.start)
     }
 }
 
-/// Hand-written code may take one address in the code, and reach its data by constant `displacements` from that.
-fn check_displacements(image: &Image, bases: &[u64], displacements: &[i64]) -> Result<()> {
-    for section in image.sections.iter().filter(|it| it.name == b".rodata" || it.name.starts_with(b".data")) {
-        for &base in bases {
-            let first =
-                displacements.partition_point(|&it| (base as i64).saturating_add(it) < section.range.start as i64);
-            if displacements.get(first).is_some_and(|&it| section.range.contains(&base.wrapping_add_signed(it))) {
-                return Err(Problem::in_code(base, "is a base from which hand-written code counts to its data"));
-            }
-        }
-    }
-    Ok(())
+fn counts_from_slots(file: &LinkedFile, pieces: &[Piece]) -> bool {
+    let table = file.section_named(b".got.plt").or(file.section_named(b".got")).map(|section| section.range.start);
+    let table = table.filter(|start| !file.relocations.contains_key(start));
+    let is_anchor =
+        |it: &Operand| it.kind == Use::Address && (it.destination == it.start || Some(it.destination) == table);
+    pieces.iter().filter(|piece| piece.kind == Kind::Function).flat_map(|piece| &piece.operands).any(is_anchor)
 }
 
-/// The slot that the stub at `address` jumps through, if there is a stub.
-pub fn slot_of_stub(image: &Image, address: u64) -> Option<u64> {
-    image.section_at(address).filter(|section| section.is_stubs())?;
-    // `endbr64` comes first in some, and mold loads a number.
-    let mut instructions =
-        Decoder::with_ip(64, image.bytes_from(address), address, DecoderOptions::NONE).into_iter().take(3);
-    let jump = instructions.find(|instruction| instruction.flow_control() != FlowControl::Next)?;
-    (jump.code() == Opcode::Jmp_rm64 && jump.is_ip_rel_memory_operand()).then(|| jump.ip_rel_memory_address())
+#[derive(Default)]
+struct Stretch {
+    end: u64,
+    instructions: Vec<Decoded>,
+    /// It has an unwind entry or a computed branch, so any of it may run.
+    needs_sweep: bool,
+    is_swept: bool,
+    computes: bool,
 }
 
-/// Decodes one function at a time.
-struct Reader<'a> {
-    image: &'a Image<'a>,
+struct Finder<'a> {
+    file: &'a LinkedFile<'a>,
+    code: Code,
     info: InstructionInfoFactory,
-    instructions: Vec<Instruction>,
-    /// For each instruction that names an address, its index and where its distance is.
-    fields: Vec<(usize, u64)>,
+    /// By their starts.
+    stretches: BTreeMap<u64, Stretch>,
+    /// References that are yet to be followed, each with whether it comes from outside the stretches.
+    pending: Vec<(u64, Use, bool)>,
+    /// In a fixed executable, the constants of instructions and the words of data that may be addresses of code.
+    numbers: Vec<u64>,
 }
 
-fn is_direct(instruction: &Instruction) -> bool {
-    instruction.op0_kind() == OpKind::NearBranch64
-}
-
-fn destination(instruction: &Instruction) -> u64 {
-    if is_direct(instruction) { instruction.near_branch_target() } else { instruction.ip_rel_memory_address() }
-}
-
-fn is_indirect(instruction: &Instruction) -> bool {
-    matches!(instruction.code(), Opcode::Jmp_rm64 | Opcode::Call_rm64)
-}
-
-fn stops(instruction: &Instruction) -> bool {
-    use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
-    matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
-        || instruction.code() == Opcode::Hlt
-}
-
-impl Reader<'_> {
-    /// Decodes `range`, as far as it holds instructions or, if `finds_end`, until control can go no further. Returns the end.
-    fn read(&mut self, range: Range<u64>, finds_end: bool) -> u64 {
-        let bytes = self.image.bytes_from(range.start);
-        let bytes = &bytes[..bytes.len().min((range.end - range.start) as usize)];
-        let mut decoder = Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE);
-        let mut end = range.start;
-        self.instructions.clear();
-        self.fields.clear();
-        while decoder.can_decode() {
-            let instruction = decoder.decode();
-            if instruction.is_invalid() {
-                break;
-            }
-            if is_direct(&instruction) || instruction.is_ip_rel_memory_operand() {
-                let offsets = decoder.get_constant_offsets(&instruction);
-                let offset =
-                    if is_direct(&instruction) { offsets.immediate_offset() } else { offsets.displacement_offset() };
-                self.fields.push((self.instructions.len(), instruction.ip() + offset as u64));
-            }
-            self.instructions.push(instruction);
-            end = instruction.next_ip();
-            if finds_end && stops(&instruction) {
-                break;
+impl Finder<'_> {
+    fn read_functions(&mut self, unwind: &Unwind) {
+        let mut instructions = Vec::new();
+        for range in &unwind.functions {
+            self.code.functions.insert(range.start, range.end - range.start);
+            instructions.clear();
+            instructions.extend(decode(self.file, range.clone()));
+            let is_start = |address| instructions.binary_search_by_key(&address, |it| it.instruction.ip()).is_ok();
+            let lands_well =
+                |it: Operand| it.kind != Use::Jump || !range.contains(&it.destination) || is_start(it.destination);
+            let is_whole = instructions.last().is_some_and(|last| last.instruction.next_ip() == range.end);
+            if is_whole && instructions.iter().filter_map(|it| it.operand).all(lands_well) {
+                self.note(&instructions, Some(range));
+                self.add_piece(range.clone(), Kind::Function, &instructions);
+            } else {
+                self.stretches.insert(range.start, Stretch { end: range.end, needs_sweep: true, ..Stretch::default() });
+                self.pending.push((range.start, Use::Jump, true));
             }
         }
-        end
     }
 
-    /// The branches in what was read that go neither through a pointer in memory nor to one just loaded from there.
-    fn computed_branches(&mut self) -> Vec<Dispatch> {
-        let mut branches = Vec::new();
-        for index in 0..self.instructions.len() {
-            let branch = self.instructions[index];
-            if is_indirect(&branch) && branch.op0_kind() == OpKind::Register {
-                let definition = self.definition(index, branch.op0_register(), &[]);
-                if definition.is_none_or(|definition| self.instructions[definition].code() != Opcode::Mov_r64_rm64) {
-                    branches.push(Dispatch { branch: branch.ip()..branch.next_ip(), base: Base::Hidden });
+    /// Notes where instructions start and what they refer to. They are all of a `function`, if that is given.
+    fn note(&mut self, instructions: &[Decoded], function: Option<&Range<u64>>) {
+        for Decoded { instruction, operand } in instructions {
+            self.code.starts.set(instruction.ip());
+            let is_inner =
+                |it: &Operand| it.kind == Use::Jump && function.is_some_and(|own| own.contains(&it.destination));
+            if let Some(operand) = operand.filter(|it| it.kind != Use::Access && !is_inner(it)) {
+                self.pending.push((operand.destination, operand.kind, function.is_some()));
+            }
+            if self.file.is_fixed {
+                for number in decode::numbers(instruction) {
+                    self.note_number(number);
                 }
             }
         }
-        branches
     }
 
-    /// The constants that what was read adds to registers other than the stack pointer, to make addresses.
-    fn displacements(&self) -> impl Iterator<Item = i64> {
-        let is_based = |it: &&Instruction| it.memory_base().is_gpr64() && it.memory_base() != Register::RSP;
-        self.instructions.iter().filter(is_based).map(|it| it.memory_displacement64() as i64)
+    fn note_number(&mut self, number: u64) {
+        if self.file.section_at(number).is_some_and(|section| section.has(elf::SHF_EXECINSTR)) {
+            self.numbers.push(number);
+            self.pending.push((number, Use::Address, true));
+        }
     }
 
-    /// Sums up what was read.
-    fn function(&mut self, range: Range<u64>) -> Result<Function> {
+    fn add_piece(&mut self, range: Range<u64>, kind: Kind, instructions: &[Decoded]) -> &mut Piece {
         let (mut operands, mut joins) = (Vec::new(), Vec::new());
-        for &(index, field) in &self.fields {
-            let instruction = &self.instructions[index];
-            let (destination, end) = (destination(instruction), instruction.next_ip());
-            let kind = match instruction.mnemonic() {
-                Mnemonic::Lea => Use::Address,
-                Mnemonic::Nop => continue,
-                _ if !is_direct(instruction) => Use::Access,
-                Mnemonic::Call => Use::Call,
-                _ if range.contains(&destination) => {
-                    joins.push(destination);
-                    continue;
-                }
-                _ => Use::Jump,
-            };
-            if kind == Use::Address && destination == instruction.ip() {
-                return Err(Problem::in_code(destination, "takes its own address, as in the large code model"));
+        for operand in instructions.iter().filter_map(|it| it.operand) {
+            if operand.kind == Use::Jump && range.contains(&operand.destination) {
+                joins.push(operand.destination);
+            } else if operand.destination.wrapping_add(FURTHEST_BIAS) < self.file.end() + 2 * FURTHEST_BIAS {
+                operands.push(operand);
             }
-            operands.push(Operand { field, end, destination, kind });
         }
         joins.sort_unstable();
-        let dispatches = (0..self.instructions.len()).filter_map(|index| self.dispatch(index, &joins)).collect();
-        let is_descriptor_call =
-            |it: &&Instruction| it.code() == Opcode::Call_rm64 && it.len() == 2 && it.memory_base() == Register::RAX;
-        let descriptor_calls = self.instructions.iter().filter(is_descriptor_call).map(Instruction::ip).collect();
-        Ok(Function { range, operands, dispatches, descriptor_calls, is_entry: false })
+        // A branch that skips a prefix shares the rest of the instruction.
+        operands.dedup_by(|next, kept| next.field < kept.end);
+        let mut tracer = Tracer { instructions, info: &mut self.info };
+        let dispatches = (0..instructions.len()).filter_map(|index| tracer.dispatch(index, &joins)).collect();
+        let jumps_indirectly =
+            instructions.iter().any(|it| it.instruction.code() == Opcode::Jmp_rm64 && it.operand.is_none());
+        // A call that ends a function does not return.
+        let ends = |it: &iced_x86::Instruction| stops(it) || it.is_call_near() || it.is_call_near_indirect();
+        let last = instructions.iter().map(|it| &it.instruction).rfind(|it| !is_padding(it));
+        let falls_through = last.map_or(!instructions.is_empty(), |last| !ends(last));
+        let piece = Piece { range, kind, operands, dispatches, jumps_indirectly, falls_through, computes: false };
+        self.code.pieces.push_mut(piece)
     }
 
-    /// The instruction at `index`, if it branches to a sum that may be a table's start and one of its entries.
-    fn dispatch(&mut self, index: usize, joins: &[u64]) -> Option<Dispatch> {
-        let branch =
-            Some(self.instructions[index]).filter(|it| is_indirect(it) && it.op0_kind() == OpKind::Register)?;
-        let unknown = Dispatch { branch: branch.ip()..branch.next_ip(), base: Base::Hoisted };
-        let at = self.definition(index, branch.op0_register(), &[])?;
-        let sum = self.instructions[at];
-        let terms = match sum.code() {
-            Opcode::Add_rm64_r64 | Opcode::Add_r64_rm64 => [sum.op0_register(), sum.op1_register()],
-            Opcode::Lea_r64_m if sum.memory_base().is_gpr() && sum.memory_index().is_gpr() => {
-                [sum.memory_base(), sum.memory_index()]
+    /// Makes a stretch of whatever lies between the functions, unless that is only padding.
+    fn add_stretches(&mut self) {
+        for section in self.file.sections.iter().filter(|section| section.is_code()) {
+            let mut start = section.range.start;
+            let functions = self.code.functions.range(section.range.clone()).map(|(&start, &size)| (start, size));
+            for (end, size) in functions.chain([(section.range.end, 0)]) {
+                let padding = decode(self.file, start..end).take_while(|it| is_padding(&it.instruction));
+                if padding.last().map_or(start, |last| last.instruction.next_ip()) < end {
+                    self.stretches.insert(start, Stretch { end, ..Stretch::default() });
+                }
+                start = end + size;
             }
-            _ => return None,
-        };
-        let definitions = terms.map(|term| self.definition(at, term, joins).map(|index| self.instructions[index]));
-        let is_entry = |it: &Instruction| matches!(it.code(), Opcode::Movsxd_r64_rm32 | Opcode::Cdqe);
-        let base =
-            definitions.iter().flatten().find(|it| it.code() == Opcode::Lea_r64_m && it.is_ip_rel_memory_operand());
-        match base {
-            Some(base) => {
-                Some(Dispatch { base: Base::Evident { at: base.ip(), address: destination(base) }, ..unknown })
-            }
-            None => definitions.iter().any(|term| term.as_ref().is_none_or(is_entry)).then_some(unknown),
         }
     }
 
-    /// The instruction that made the value which `register` has at `index`, if no other path leads between them.
-    /// `joins` are the places where other paths arrive.
-    fn definition(&mut self, index: usize, mut register: Register, joins: &[u64]) -> Option<usize> {
-        for earlier in (index.saturating_sub(LOOK_BACK)..index).rev() {
-            let instruction = &self.instructions[earlier];
-            if !register.is_gpr() || stops(instruction) || joins.binary_search(&instruction.next_ip()).is_ok() {
+    /// Adds the references that no instruction makes.
+    fn add_roots(&mut self) {
+        let (file, links) = (self.file, &self.file.links);
+        let mut sizes = FxHashMap::default();
+        for (symbol, value) in file.symbols.iter().filter_map(|symbol| Some((symbol, symbol.value?))) {
+            match symbol.kind {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC => drop(sizes.insert(value, symbol.size)),
+                elf::STT_NOTYPE => self.pending.push((value, Use::Address, true)),
+                _ => {}
+            }
+        }
+        for (&start, &size) in &sizes {
+            if self.stretch_at(start).is_some_and(|stretch| start + size <= stretch.end) {
+                self.code.functions.entry(start).or_insert(size);
+            }
+        }
+        let lists = file.sections.iter().filter(|section| section.is_list());
+        let listed = lists.flat_map(|list| list.range.clone().step_by(8)).filter_map(|word| file.pointer_at(word));
+        let called = sizes.into_keys().chain(listed).chain([links.init, links.fini, links.entry].into_iter().flatten());
+        self.pending.extend(called.map(|address| (address, Use::Call, true)));
+        self.pending.extend(file.relocations.values().filter_map(|it| match it.kind {
+            elf::R_X86_64_RELATIVE => Some((it.addend as u64, Use::Address, true)),
+            elf::R_X86_64_IRELATIVE => Some((it.addend as u64, Use::Call, true)),
+            _ => None,
+        }));
+        for section in data_sections(file).filter(|_| file.is_fixed) {
+            let aligned = section.data.get(section.range.start.wrapping_neg() as usize % 8..).unwrap_or_default();
+            aligned.as_chunks().0.iter().for_each(|&word| self.note_number(u64::from_le_bytes(word)));
+        }
+    }
+
+    fn stretch_at(&mut self, address: u64) -> Option<&mut Stretch> {
+        self.stretches.range_mut(..=address).next_back().map(|(_, stretch)| stretch).filter(|it| address < it.end)
+    }
+
+    fn explore_stretches(&mut self) {
+        let mut tried = FxHashSet::default();
+        while !self.pending.is_empty() {
+            // What is surely code goes first, so that a guess never takes its place.
+            let mut guesses = Vec::new();
+            while let Some((address, kind, is_from_outside)) = self.pending.pop() {
+                self.code.entries.extend((kind != Use::Jump && self.file.is_code(address)).then_some(address));
+                if self.stretch_at(address).is_none() {
+                    continue;
+                } else if kind == Use::Address {
+                    guesses.push((address, is_from_outside));
+                    continue;
+                } else if kind == Use::Call && is_from_outside {
+                    self.code.functions.entry(address).or_default();
+                }
+                self.read_run(address, true);
+            }
+            for (address, is_from_outside) in guesses.into_iter().filter(|&guess| tried.insert(guess)) {
+                let is_code = self.code.starts.has(address) || self.read_run(address, false);
+                // It is probably a function. Its original address is right even if it is data.
+                if is_code && is_from_outside && !self.code.functions.contains_key(&address) {
+                    self.code.functions.insert(address, 0);
+                    self.code.originals.insert(address);
+                }
+            }
+            if self.pending.is_empty() {
+                let due = self.stretches.iter().filter(|(_, stretch)| stretch.needs_sweep && !stretch.is_swept);
+                Vec::from_iter(due.map(|(&start, _)| start)).into_iter().for_each(|start| self.sweep(start));
+            }
+        }
+        for (start, mut stretch) in std::mem::take(&mut self.stretches) {
+            stretch.instructions.sort_by_key(|it| it.instruction.ip());
+            self.add_piece(start..stretch.end, Kind::Stretch, &stretch.instructions).computes = stretch.computes;
+        }
+    }
+
+    /// Decodes from `start` until control stops or meets known code. If it is not sure that there is code, the run counts
+    /// only if it makes sense. Returns whether it counts.
+    fn read_run(&mut self, start: u64, is_sure: bool) -> bool {
+        let end = self.stretch_at(start).map_or(start, |stretch| stretch.end);
+        let (mut run, mut ends_well) = (Vec::new(), false);
+        for decoded in decode(self.file, start..end).take_while(|it| !self.code.starts.has(it.instruction.ip())) {
+            let Decoded { instruction, operand } = &decoded;
+            let is_wild = |it: Operand| it.kind != Use::Address && self.file.section_at(it.destination).is_none();
+            if !is_sure && (decode::is_senseless(instruction) || operand.is_some_and(is_wild)) {
+                return false;
+            }
+            run.push(decoded);
+            ends_well = stops(instruction) || self.code.starts.has(instruction.next_ip());
+            if ends_well {
                 break;
             }
-            let is_call = instruction.mnemonic() == Mnemonic::Call;
-            let is_kept = matches!(register, Register::RBX | Register::RBP) || register >= Register::R12;
-            let writes = self.info.info(instruction).used_registers().iter().any(|used| {
-                used.register().full_register() == register
-                    && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-            });
-            if instruction.mnemonic() == Mnemonic::Mov && writes && instruction.op1_register().is_gpr64() {
-                register = instruction.op1_register();
-            } else if writes || (is_call && !is_kept) {
-                return Some(earlier);
+        }
+        if is_sure || ends_well {
+            self.add_run(start, run);
+        }
+        is_sure || ends_well
+    }
+
+    fn add_run(&mut self, start: u64, mut run: Vec<Decoded>) {
+        self.note(&run, None);
+        let mut tracer = Tracer { instructions: &run, info: &mut self.info };
+        let computes = (0..run.len()).any(|index| tracer.is_computed_branch(index));
+        if let Some(stretch) = self.stretch_at(start) {
+            stretch.instructions.append(&mut run);
+            stretch.computes |= computes;
+            stretch.needs_sweep |= computes;
+        }
+    }
+
+    /// Decodes whatever lies between the known instructions of a stretch.
+    fn sweep(&mut self, start: u64) {
+        let Some(stretch) = self.stretch_at(start) else { return };
+        stretch.is_swept = true;
+        let mut known =
+            Vec::from_iter(stretch.instructions.iter().map(|it| (it.instruction.ip(), it.instruction.next_ip())));
+        known.push((stretch.end, stretch.end));
+        known.sort_unstable();
+        let (mut address, mut found) = (start, Vec::new());
+        for (next, after) in known {
+            while address < next {
+                let count = found.len();
+                found.extend(decode(self.file, address..next));
+                address = found[count..].last().map_or(address, |last: &Decoded| last.instruction.next_ip()) + 1;
+            }
+            address = after.max(address.min(next));
+        }
+        self.add_run(start, found);
+    }
+
+    fn add_stubs(&mut self) {
+        let file = self.file;
+        let canonical = file.symbols.iter().filter_map(|symbol| symbol.canonical_stub);
+        let mut wanted = BTreeSet::from_iter(canonical.chain(self.numbers.iter().copied()));
+        let sections = file.sections.iter().filter(|section| section.is_stubs() && self.code.counts_from_slots);
+        wanted.extend(sections.flat_map(|section| section.range.clone().step_by(8)));
+        let mut free = 0;
+        for start in wanted.into_iter().filter(|start| start % 8 == 0) {
+            let Some(jump) = jump_of_stub(file, start).filter(|_| start >= free) else { continue };
+            // The rewriter does away with the calls of this function, and a static C library may not have it.
+            let is_needed = |symbol: usize| file.symbols.get(symbol).is_none_or(|it| it.name != b"__tls_get_addr");
+            let instructions = Vec::from_iter(decode(file, start..jump.end));
+            let starts_well = instructions.len() == 1 || start % 16 == 0;
+            if starts_well && file.relocations.get(&jump.destination).is_some_and(|it| is_needed(it.symbol)) {
+                self.code.starts.set(start);
+                self.code.functions.insert(start, jump.end - start);
+                self.code.entries.insert(start);
+                self.code.originals.insert(start);
+                self.add_piece(start..jump.end, Kind::Stub, &instructions);
+                free = jump.end;
             }
         }
-        None
     }
+
+    /// Any number in a fixed executable may be an address of code. One too many only costs a little time.
+    fn add_absolute_addresses(&mut self) {
+        let code = &mut self.code;
+        // A label is of use only to a function that jumps through pointers, or to a part of one.
+        let is_label = |address: u64| {
+            let may_be_used = |piece: usize| code.pieces[piece].jumps_indirectly || code.is_part(piece);
+            code.starts.has(address) && code.piece_at(address).is_some_and(may_be_used)
+        };
+        let mut found =
+            Vec::from_iter(self.numbers.iter().copied().filter(|it| code.functions.contains_key(it) || is_label(*it)));
+        // Packed structures hold pointers at any offset.
+        let words =
+            data_sections(self.file).flat_map(|section| section.data.array_windows().map(|&it| u64::from_le_bytes(it)));
+        found.extend(words.filter(|&word| code.starts.has(word) && code.functions.contains_key(&word)));
+        code.originals.extend(found);
+    }
+}
+
+fn data_sections<'a>(file: &'a LinkedFile) -> impl Iterator<Item = &'a super::file::Section<'a>> {
+    file.sections.iter().filter(|section| section.is_data() && !section.is_slots()).chain(&file.thread_local)
 }

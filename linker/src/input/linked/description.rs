@@ -1,93 +1,74 @@
-//! Describes a library to the guest's `dlopen` and `dlsym`. `support/plugins/dl.c` reads these records.
-//!
-//! Nothing else refers to them, so they are left out of a module that has no use for those functions.
+//! Describes libraries to the guest's `dlopen` and its kin. `support/plugins/libraries.h` declares the same structures.
 
-use super::problem::Result;
-use object::write::{Object, Relocation, SectionId, SymbolId};
-use object::{RelocationFlags, SectionKind, elf};
+use halite_assembler::elf::{Object, Relocation, Section, SectionId, SymbolId};
+use object::elf;
 
-/// A symbol and an addend.
-pub type Referent = (SymbolId, i64);
+/// The section of a library's record. It refers to nothing but strings, so it keeps nothing of the library alive.
+pub const RECORD_SECTION: &str = "halite_libraries";
+/// The sections of its contents, which lead to all that it exports. They are kept if the program reaches `dlopen` and its
+/// kin, or `iconv_open`.
+pub const CONTENTS_SECTION: &str = "halite_contents";
+pub const CONVERTER_SECTION: &str = "halite_converters";
+/// A record starts with this many words that are filled in once it is known what is kept: the bounds of the library's code,
+/// those of its image, and its contents.
+pub const LATE_WORDS: usize = 5;
+
+/// An entry's flags.
+pub const IS_DEFAULT: u32 = 1;
+pub const IS_THREAD_LOCAL: u32 = 2;
+/// The dynamic linker would look for it only when it is first called.
+pub const IS_LAZY: u32 = 4;
 
 pub struct Entry<'a> {
     pub name: &'a [u8],
-    pub version: Option<&'a [u8]>,
-    pub is_default: bool,
-    pub address: Referent,
+    pub version: &'a [u8],
+    pub size: u64,
+    pub flags: u32,
+    pub symbol: SymbolId,
 }
 
-/// A library's constructors or destructors.
-#[derive(Default)]
-pub struct Functions {
-    pub single: Option<Referent>,
-    /// A list of pointers, and their number.
-    pub list: Option<(Referent, u64)>,
-}
-
-pub struct Description<'a> {
-    pub names: &'a [Vec<u8>; 3],
-    pub needed: &'a [&'a [u8]],
-    pub entries: Vec<Entry<'a>>,
-    /// The constructors and the destructors, if it is `dlopen` that starts the library.
-    pub deferred: Option<[Functions; 2]>,
-}
-
-enum Word {
+pub enum Word {
     Number(u64),
-    Pointer(Referent),
+    /// The address of an offset in a section.
+    Pointer(SectionId, usize),
 }
 
-impl Description<'_> {
-    pub fn write(mut self, object: &mut Object) -> Result<()> {
-        let mut add = |name: &[u8], kind| object.add_section(Vec::new(), name.to_vec(), kind);
-        let strings = add(b".rodata.names", SectionKind::ReadOnlyData);
-        let symbols = add(b".rodata.symbols", SectionKind::ReadOnlyData);
-        let record = add(b"halite_libraries", SectionKind::Data);
-        let (first_string, mut text) = (object.section_symbol(strings), vec![0]);
-        let mut string = |bytes: &[u8]| {
-            let start = if bytes.is_empty() { 0 } else { text.len() };
-            text.extend(bytes.iter().chain(bytes.first().map(|_| &0)));
-            Word::Pointer((first_string, start as i64))
-        };
-
-        self.entries.sort_by_key(|entry| entry.name);
-        let mut words = Vec::new();
-        for &Entry { name, version, is_default, address } in &self.entries {
-            words.extend([
-                string(name),
-                string(version.unwrap_or_default()),
-                Word::Number(is_default.into()),
-                Word::Pointer(address),
-            ]);
-        }
-        write_words(object, symbols, words)?;
-
-        let mut words = Vec::from_iter(self.names.iter().map(|name| string(name)));
-        words.push(string(&Vec::from_iter(self.needed.iter().flat_map(|name| name.iter().chain(&[0])).copied())));
-        words.extend([Word::Pointer((object.section_symbol(symbols), 0)), Word::Number(self.entries.len() as u64)]);
-        let starts_with_program = u64::from(self.deferred.is_none());
-        let pointer = |referent: Option<Referent>| referent.map_or(Word::Number(0), Word::Pointer);
-        for Functions { single, list } in self.deferred.unwrap_or_default() {
-            words.extend([
-                pointer(single),
-                pointer(list.map(|(start, _)| start)),
-                Word::Number(list.map_or(0, |(_, count)| count)),
-            ]);
-        }
-        words.extend([Word::Number(starts_with_program), Word::Number(starts_with_program)]);
-        object.set_section_data(strings, text, 1);
-        write_words(object, record, words)
+/// Adds a table of symbols, and returns the words that describe it.
+pub fn add_table(object: &mut Object, mut entries: Vec<Entry>) -> [Word; 3] {
+    entries.sort_by_key(|entry| entry.name);
+    let (mut table, mut strings) = (Section::new(".rodata.symbols", elf::SHF_ALLOC, 8), vec![0]);
+    let mut string = |text: &[u8]| {
+        let start = if text.is_empty() { 0 } else { strings.len() as u32 };
+        strings.extend(text.iter().chain(text.first().map(|_| &0)));
+        start
+    };
+    for &Entry { name, version, size, flags, symbol } in &entries {
+        let kind = if flags & IS_THREAD_LOCAL == 0 { elf::R_X86_64_64 } else { elf::R_X86_64_TPOFF64 };
+        table.relocations.push(Relocation { offset: table.data.len() as u64, kind, symbol, addend: 0 });
+        let fields = [0, 0, string(name), string(version), size as u32, flags];
+        table.data.to_mut().extend(fields.map(u32::to_le_bytes).as_flattened());
     }
+    let start_of_strings = table.data.len();
+    table.data.to_mut().extend(strings);
+    let table = object.add_section(table);
+    [Word::Pointer(table, 0), Word::Number(entries.len() as u64), Word::Pointer(table, start_of_strings)]
 }
 
-fn write_words(object: &mut Object, section: SectionId, words: Vec<Word>) -> Result<()> {
-    let number = |word: &Word| if let Word::Number(number) = word { *number } else { 0 };
-    object.set_section_data(section, Vec::from_iter(words.iter().map(number).flat_map(u64::to_le_bytes)), 8);
-    for (offset, word) in (0..).step_by(8).zip(words) {
-        if let Word::Pointer((symbol, addend)) = word {
-            let flags = RelocationFlags::Elf { r_type: elf::R_X86_64_64 };
-            object.add_relocation(section, Relocation { offset, symbol, addend, flags })?;
+/// Adds strings, each ended by a zero byte, and an empty one after them.
+pub fn add_strings(object: &mut Object, strings: &[Vec<u8>]) -> Word {
+    let data = strings.iter().flat_map(|text| text.iter().chain(&[0])).chain(&[0]).copied().collect();
+    Word::Pointer(object.add_section(Section { data, ..Section::new(".rodata.names", elf::SHF_ALLOC, 1) }), 0)
+}
+
+pub fn add_words(object: &mut Object, name: &str, flags: u32, words: impl IntoIterator<Item = Word>) -> SectionId {
+    let mut section = Section::new(name, elf::SHF_ALLOC | flags, 8);
+    for word in words {
+        let offset = section.data.len() as u64;
+        section.data.to_mut().extend(if let Word::Number(number) = word { number } else { 0 }.to_le_bytes());
+        if let Word::Pointer(target, addend) = word {
+            let (kind, symbol) = (elf::R_X86_64_64, object.section_symbol(target));
+            section.relocations.push(Relocation { offset, kind, symbol, addend: addend as i64 });
         }
     }
-    Ok(())
+    object.add_section(section)
 }

@@ -1,212 +1,192 @@
 //! Gathers the linked files of a link and the libraries that they need, in the dynamic linker's order.
 
-use super::convert::convert;
-use super::image::{Image, is_linked};
-use super::names::{Names, Offers};
-use super::problem::Problem;
+use super::convert::Role;
+use super::file::{Links, is_linked};
 use crate::error::{Error, Result, printable, printable_path};
-use crate::input::file::{Bytes, read};
+use crate::input::file::Bytes;
 use crate::input::search::SearchPath;
 use crate::libc;
-use halite_rewriter::parallel;
 use indexmap::IndexSet;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
-use std::hash::{DefaultHasher, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// A linked file as an ordinary object.
-pub struct Converted {
-    /// What messages call it.
-    pub name: String,
-    /// The same for every copy of the library.
-    pub identity: u64,
-    pub object: Vec<u8>,
-    /// The indices of this file and of all that it needs, each before those that it uses.
-    pub closure: Vec<usize>,
-    /// Only `dlopen` leads to it.
-    pub is_plugin: bool,
-    pub warning: Option<String>,
+pub struct Loaded<'data> {
+    /// The paths by which it was reached.
+    pub paths: Vec<PathBuf>,
+    pub real: PathBuf,
+    pub bytes: Bytes<'data>,
+    /// Its soname, or else the name of its file.
+    pub soname: Vec<u8>,
+    pub role: Role,
+    /// One of the system's archives is linked in its place.
+    pub is_system: bool,
+    /// The user named it, as an input or as a plugin.
+    pub is_named: bool,
+    pub is_named_plugin: bool,
+    /// The indices of the files that it needs.
+    pub dependencies: Vec<usize>,
+    needed: Vec<Vec<u8>>,
+    /// The directories of its `DT_RPATH` and of those of the files that led to it, and of its `DT_RUNPATH`.
+    rpath: Vec<PathBuf>,
+    runpath: Option<Vec<PathBuf>>,
 }
 
-struct Loaded<'data> {
-    path: PathBuf,
-    bytes: Bytes<'data>,
-    soname: Vec<u8>,
-    needed: Vec<Vec<u8>>,
-    /// Where it says that those are.
-    directories: Vec<PathBuf>,
-    /// The indices of those that were loaded.
-    dependencies: Vec<usize>,
-    is_named: bool,
-    is_plugin: bool,
+impl Loaded<'_> {
+    /// Where this file finds the library of this name.
+    pub fn find(&self, name: &[u8], search: &SearchPath) -> Option<PathBuf> {
+        let name = with_origin(name, &self.real);
+        let rpath = if self.runpath.is_some() { &[][..] } else { &self.rpath };
+        search.dependency(&name, rpath, self.runpath.as_deref().unwrap_or_default(), &self.paths[0], is_linked)
+    }
 }
 
 #[derive(Default)]
 pub struct Loader<'data> {
-    files: Vec<Loaded<'data>>,
+    pub(super) files: Vec<Loaded<'data>>,
     /// How many of them have had their dependencies loaded.
     resolved: usize,
     by_soname: FxHashMap<Vec<u8>, usize>,
-    /// The files that are added now are plugins.
-    pub takes_plugins: bool,
-    /// Plugins are numbered from this.
-    first_number: usize,
-    /// The values of `-l` for the archives that stand for the system's shared libraries.
+    by_real_path: FxHashMap<PathBuf, usize>,
+    /// The values of `-l` for the archives that stand for the system's shared libraries, until they are added.
     pub archives: IndexSet<&'static str>,
 }
 
 impl<'data> Loader<'data> {
-    /// A loader of plugins, for a link that has so many `others` already.
-    pub fn for_plugins(others: usize) -> Self {
-        Self { takes_plugins: true, first_number: others, ..Self::default() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.files.is_empty()
-    }
-
-    /// Returns the file's index, or `None` if an archive stands for it.
-    pub fn add(&mut self, path: &Path, bytes: Bytes<'data>) -> Result<Option<usize>> {
-        let image = Image::parse(&bytes).map_err(|problem| problem.of(&printable_path(path)))?;
-        let soname = image.soname.unwrap_or(path.as_os_str().as_bytes()).to_vec();
-        if let Some(archive) = libc::archive_for(&soname) {
-            self.archives.insert(archive);
-            return Ok(None);
+    /// Adds a file that the user named. Returns its index, or `None` if an archive stands for it.
+    pub fn add(&mut self, path: &Path, bytes: Bytes<'data>, role: Role, search: &SearchPath) -> Result<Option<usize>> {
+        let is_executable = role == Role::Library && Links::parse(&bytes).is_ok_and(|links| links.entry.is_some());
+        if is_executable && self.files.iter().any(|file| file.role == Role::Executable) {
+            return Err(Error::input(&printable_path(path), "it is a second executable; link each by itself"));
         }
-        let index = *self.by_soname.entry(soname.clone()).or_insert(self.files.len());
-        if index == self.files.len() {
-            let origin = path.canonicalize().unwrap_or(path.into()).with_file_name("");
-            let directories = image.search_path.split(|&byte| byte == b':').filter(|directory| !directory.is_empty());
-            let directories = directories.map(|directory| with_origin(directory, &origin)).collect();
-            let needed = image.needed.iter().map(|name| name.to_vec()).collect();
-            // A library with no name of its own is needed under that of its file.
-            self.by_soname.entry(path.file_name().unwrap_or_default().as_bytes().to_vec()).or_insert(index);
-            self.files.push(Loaded {
-                path: path.into(),
-                bytes,
-                soname,
-                needed,
-                directories,
-                dependencies: Vec::new(),
-                is_named: true,
-                is_plugin: self.takes_plugins,
-            });
-        }
-        self.files[index].is_named = true;
-        Ok(Some(index))
+        // `dlopen` looks in the executable's `DT_RPATH` too.
+        let executable = self.files.iter().find(|file| file.role == Role::Executable);
+        let inherited = executable.map(|file| file.rpath.clone()).unwrap_or_default();
+        let index =
+            self.insert(path, bytes, if is_executable { Role::Executable } else { role }, &inherited, search)?;
+        let file = &mut self.files[index];
+        file.is_named = true;
+        file.is_named_plugin |= role == Role::Plugin;
+        Ok((!file.is_system).then_some(index))
     }
 
-    /// Loads what the files need, breadth first. Returns the paths that were read.
-    pub fn load_dependencies(&mut self, search: &SearchPath, has_glibc: bool) -> Result<Vec<PathBuf>> {
-        let named = self.files.len();
+    fn insert(
+        &mut self,
+        path: &Path,
+        bytes: Bytes<'data>,
+        role: Role,
+        inherited: &[PathBuf],
+        search: &SearchPath,
+    ) -> Result<usize> {
+        let origin = printable_path(path);
+        let links = Links::parse(&bytes).map_err(|problem| problem.of(&origin))?;
+        if links.entry.is_some() != (role == Role::Executable) {
+            return Err(Error::input(&origin, "it is an executable; name a shared library here"));
+        }
+        let real = path.canonicalize().unwrap_or(path.into());
+        let soname = links.soname.unwrap_or(path.file_name().unwrap_or_default().as_bytes()).to_vec();
+        // A plugin is opened by its path, so another file of its name is another library.
+        let namesake = self.by_soname.get(&soname).filter(|_| links.soname.is_some() && role.starts_with_program());
+        if let Some(&index) = self.by_real_path.get(&real).or(namesake) {
+            self.files[index].paths.push(path.into());
+            return Ok(index);
+        }
+        let archive = libc::archive_for(&soname)
+            .filter(|&archive| !libc::is_optional(archive) || search.has_twin(&real, archive));
+        self.archives.extend(archive);
+        let directories = |list: &[u8]| {
+            Vec::from_iter(
+                list.split(|&byte| byte == b':').filter(|it| !it.is_empty()).map(|it| with_origin(it, &real)),
+            )
+        };
+        let runpath = links.runpath.map(directories);
+        let rpath = [&directories(if runpath.is_some() { b"" } else { links.rpath })[..], inherited].concat();
+        let needed = links.needed.iter().map(|name| name.to_vec()).collect();
+        self.by_soname.entry(soname.clone()).or_insert(self.files.len());
+        self.by_real_path.insert(real.clone(), self.files.len());
+        self.files.push(Loaded {
+            paths: vec![path.into()],
+            real,
+            bytes,
+            soname,
+            role: if archive.is_some() { Role::Library } else { role },
+            is_system: archive.is_some(),
+            is_named: false,
+            is_named_plugin: false,
+            dependencies: Vec::new(),
+            needed,
+            rpath,
+            runpath,
+        });
+        Ok(self.files.len() - 1)
+    }
+
+    /// Loads what the files need, breadth first.
+    pub fn load_dependencies(&mut self, search: &SearchPath) -> Result<()> {
+        // A native link names the C library after the user's, so it comes before all that those need.
+        if self.resolved == 0 && self.files.first().is_some_and(|first| first.role == Role::Library) {
+            self.load(0, libc::glibc::SONAME, search)?;
+        }
         while let Some(user) = self.files.get(self.resolved) {
-            let (origin, directories) = (printable_path(&user.path), user.directories.clone());
-            let beside = user.path.with_file_name("");
-            for name in user.needed.clone() {
-                if libc::is_c_library(&name) && libc::glibc::archive_for(&name).is_some() != has_glibc {
+            let origin = printable_path(&user.paths[0]);
+            for name in if user.is_system { Vec::new() } else { user.needed.clone() } {
+                let shown = printable(&name);
+                if libc::is_c_library(&name) && (name == libc::glibc::SONAME) != search.has_glibc() {
                     let problem = format!(
-                        "it was built for {}, and this link has another C library; name its compiler in HALITE_CC",
-                        printable(&name)
+                        "it was built for {shown}, and this link has another C library; name its compiler in HALITE_CC"
                     );
                     return Err(Error::input(&origin, problem));
                 }
-                let dependency = if let Some(archive) = libc::archive_for(&name) {
-                    self.archives.insert(archive);
-                    None
-                } else if let Some(&index) = self.by_soname.get(&name) {
-                    Some(index)
-                } else {
-                    let path = search.dependency(OsStr::from_bytes(&name).as_ref(), &directories, &beside);
-                    let missing = format!("it needs {}; install that, or name its directory with -L", printable(&name));
-                    self.add_dependency(&path.ok_or_else(|| Error::input(&origin, missing))?)?
-                };
-                self.files[self.resolved].dependencies.extend(dependency);
+                match (self.load(self.resolved, &name, search)?, libc::archive_for(&name)) {
+                    (Some(dependency), _) => self.files[self.resolved].dependencies.push(dependency),
+                    (None, Some(archive)) => drop(self.archives.insert(archive)),
+                    (None, None) => {
+                        return Err(Error::input(
+                            &origin,
+                            format!("it needs {shown}; {}", search.remedy_for_dependency()),
+                        ));
+                    }
+                }
             }
             self.resolved += 1;
         }
-        self.files[named..].iter_mut().for_each(|file| file.is_named = false);
-        Ok(self.files[named..].iter().map(|file| file.path.clone()).collect())
+        Ok(())
     }
 
-    fn add_dependency(&mut self, path: &Path) -> Result<Option<usize>> {
-        let bytes = read(path).map_err(|cause| Error::reading(path, cause))?;
+    /// The index of the library that the file `user` needs under `name`, if there is one.
+    fn load(&mut self, user: usize, name: &[u8], search: &SearchPath) -> Result<Option<usize>> {
+        if let Some(&index) = self.by_soname.get(name) {
+            return Ok(Some(index));
+        }
+        let user = &self.files[user];
+        // A program's own copy of the C library is no better a guide to the archive that is linked.
+        let is_replaced = libc::archive_for(name).is_some_and(|archive| !libc::is_optional(archive));
+        let found =
+            if is_replaced { search.in_system(OsStr::from_bytes(name).as_ref()) } else { user.find(name, search) };
+        let Some(path) = found else { return Ok(None) };
+        let needs =
+            |error| Error::input(&printable_path(&user.paths[0]), format!("it needs {}, but {error}", printable(name)));
+        let bytes = search.disk.read(&path).map_err(needs)?;
         if !is_linked(&bytes) {
-            let problem =
-                "it is needed as a shared library for x86-64, and is not one; name the right directory with -L";
-            return Err(Error::input(&printable_path(path), problem));
+            return Ok(None);
         }
-        self.add(path, bytes)
+        let role = if user.role == Role::Executable { Role::Library } else { user.role };
+        let index = self.insert(&path, bytes, role, &user.rpath.clone(), search)?;
+        self.by_soname.insert(name.to_vec(), index);
+        Ok(Some(index))
     }
 
-    pub fn convert(&self) -> Result<Vec<Converted>> {
-        let failure = |file: &Loaded, problem: Problem| problem.of(&printable_path(&file.path));
-        let size = self.files.iter().map(|file| file.bytes.len()).sum();
-        let images =
-            parallel::try_map(&self.files, size, |file| Image::parse(&file.bytes).map_err(|it| failure(file, it)))?;
-        let offers = &Vec::from_iter(images.iter().map(Offers::new));
-        let global = Vec::from_iter((0..images.len()).filter(|&index| !self.files[index].is_plugin));
-        let suffixes = &Vec::from_iter(
-            (self.first_number..).zip(&self.files).map(|(index, file)| file.is_plugin.then_some(index)),
-        );
-        parallel::try_map(self.files.iter().zip(&images).enumerate(), size, |(index, (file, image))| {
-            let name = printable_path(&file.path);
-            // A plugin sees the program's libraries first, and then itself and what it needs.
-            let local = if file.is_plugin { self.breadth_first(index) } else { Vec::new() };
-            let names = &Names::new(
-                suffixes[index],
-                global.iter().chain(&local).map(|&it| (&offers[it], suffixes[it])).collect(),
-            );
-            let real = file.path.canonicalize().unwrap_or(file.path.clone());
-            let known_as =
-                [&file.soname, file.path.as_os_str().as_bytes(), real.as_os_str().as_bytes()].map(<[u8]>::to_vec);
-            if let Some(symbol) = image.symbols.iter().find(|symbol| names.lacks_version(symbol)) {
-                let [version, library] =
-                    [symbol.version, symbol.version_file].map(|text| printable(text.unwrap_or_default()));
-                return Err(Error::input(
-                    &name,
-                    format!("it needs the version {version} of {library}; install a newer one"),
-                ));
-            }
-            let (object, traps) = convert(image, names, &known_as).map_err(|it| failure(file, it))?;
-            let warning = traps.first().map(|first| {
-                format!("{name}: {} of its branches go to computed addresses, and trap if they run (the first is at {first:#x}); its static library would not have this limit", traps.len())
-            });
-            let mut identity = DefaultHasher::new();
-            identity.write(&file.soname);
-            let closure = if file.is_named { self.closure(index) } else { Vec::new() };
-            Ok(Converted { name, identity: identity.finish(), object, closure, is_plugin: file.is_plugin, warning })
-        })
-    }
-
-    fn breadth_first(&self, root: usize) -> Vec<usize> {
-        let (mut found, mut next) = (IndexSet::from([root]), 0);
-        while let Some(&file) = found.get_index(next) {
-            found.extend(&self.files[file].dependencies);
-            next += 1;
-        }
-        found.into_iter().collect()
-    }
-
-    /// The reverse of the order in which the dynamic linker would start a file and what it needs.
-    fn closure(&self, root: usize) -> Vec<usize> {
-        let (mut started, mut seen, mut stack) = (Vec::new(), FxHashSet::from_iter([root]), vec![root]);
-        while let Some(&file) = stack.last() {
-            match self.files[file].dependencies.iter().rfind(|&&dependency| seen.insert(dependency)) {
-                Some(&dependency) => stack.push(dependency),
-                None => started.extend(stack.pop()),
-            }
-        }
-        started.reverse();
-        started
+    /// Whether a library of this name is in the link, or an archive stands for it.
+    pub(super) fn has(&self, name: &[u8]) -> bool {
+        self.by_soname.contains_key(name) || libc::archive_for(name).is_some()
     }
 }
 
-/// A directory of a file's search path, where `$ORIGIN` stands for the file's own.
-fn with_origin(directory: &[u8], origin: &Path) -> PathBuf {
-    match directory.strip_prefix(b"$ORIGIN").or(directory.strip_prefix(b"${ORIGIN}")) {
-        Some(rest) => origin.join(OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest))),
-        None => OsStr::from_bytes(directory).into(),
+/// A path that a file names, where `$ORIGIN` stands for the directory of its `real` path.
+fn with_origin(path: &[u8], real: &Path) -> PathBuf {
+    match path.strip_prefix(b"$ORIGIN").or(path.strip_prefix(b"${ORIGIN}")) {
+        Some(rest) => real.with_file_name("").join(OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest))),
+        None => OsStr::from_bytes(path).into(),
     }
 }

@@ -6,7 +6,7 @@ pub type Result<T> = std::result::Result<T, Problem>;
 
 pub enum Problem {
     Damaged(String),
-    /// What the file has or does.
+    /// What the file has or does, and the remedy.
     Unsupported(String),
 }
 
@@ -15,17 +15,17 @@ impl Problem {
         Self::Damaged(cause.to_owned())
     }
 
-    /// The code at `address` does what only hand-written assembly or an unusual compiler does.
-    pub fn in_code(address: u64, what: &str) -> Self {
-        Self::Unsupported(format!("its code at {address:#x} {what}, which cannot be followed once it is linked"))
+    /// The file has or does `what`, which is no obstacle before it is linked.
+    pub fn unsupported(what: &str) -> Self {
+        Self::Unsupported(format!("{what}; link its objects or static library instead"))
     }
 
     pub fn of(self, origin: &str) -> Error {
         match self {
-            Self::Damaged(cause) => Error::damaged(origin, cause),
-            Self::Unsupported(what) => {
-                Error::input(origin, format!("{what}; link its objects or static library instead"))
+            Self::Damaged(cause) => {
+                Error::input(origin, format!("the file is truncated or damaged ({cause}); install or build it again"))
             }
+            Self::Unsupported(problem) => Error::input(origin, problem),
         }
     }
 }
@@ -36,8 +36,8 @@ impl From<object::Error> for Problem {
     }
 }
 
-impl From<object::write::Error> for Problem {
-    fn from(cause: object::write::Error) -> Self {
+impl From<halite_assembler::Error> for Problem {
+    fn from(cause: halite_assembler::Error) -> Self {
         Self::Damaged(cause.to_string())
     }
 }

@@ -1,208 +1,214 @@
 //! Finds the jump tables: lists in read-only data of distances from their own start to places in the code.
 //!
-//! Nothing records where a table ends, so it is taken to run for as long as its entries lead to instructions that
-//! could be its cases. The data is never changed. Each table is copied, with a relocation for each entry, and only its
-//! own function is pointed at the copy. So taking too many entries does no harm.
+//! A table in the image leads to original addresses, which cost a translation. So a compiler's table is copied, with a
+//! relocation for each entry, and only its own function is pointed at the copy. Nothing records where a table ends, so it
+//! is taken to run for as long as its entries could be its cases: taking too many does no harm. Where there is any other
+//! doubt, the function is *exposed*: it keeps its tables in the image, and each of its instructions can be branched to.
 
-use super::code::{Base, Code, Function, Use};
-use super::image::Image;
-use super::problem::{Problem, Result};
+use super::code::{Code, Kind};
+use super::decode::Use;
+use super::file::LinkedFile;
 use object::elf;
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
-use std::ops::Range;
+use rustc_hash::FxHashSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Table {
     /// The places that its entries lead to.
     pub cases: Vec<u64>,
-    /// The family of functions that uses it.
-    family: u64,
+    /// The family that uses it.
+    family: usize,
 }
 
 pub struct Tables {
     /// By their starts.
     pub tables: BTreeMap<u64, Table>,
-    /// The branches that go to a sum which no table explains. They must not run.
-    pub unexplained: Vec<Range<u64>>,
-    /// Read-only data may hold distances to writable data, so the two must stay as they lie.
-    pub ties_data: bool,
-    families: Families,
-}
-
-/// Joins each function with the parts that were split off it.
-#[derive(Default)]
-struct Families {
-    /// Leads, step by step, from a function to the one that stands for its family.
-    parents: FxHashMap<u64, u64>,
-}
-
-impl Families {
-    fn of(&self, mut function: u64) -> u64 {
-        while let Some(&parent) = self.parents.get(&function) {
-            function = parent;
-        }
-        function
-    }
-
-    fn join(&mut self, one: u64, other: u64) {
-        let (first, second) = (self.of(one), self.of(other));
-        let root = first.min(second);
-        self.parents.extend([first, second, one, other].into_iter().filter(|&it| it != root).map(|it| (it, root)));
-    }
+    /// For each piece, its family: the first among a function and the parts that were split off it.
+    families: Vec<usize>,
+    /// The families that are exposed.
+    exposed: FxHashSet<usize>,
+    /// Distances may lead to the start of any function.
+    pub lead_to_functions: bool,
 }
 
 impl Tables {
-    pub fn find(image: &Image, code: &Code) -> Result<Self> {
-        let (mut families, mut crossings) = (Families::default(), Vec::new());
-        for function in code.functions.values() {
-            for jump in function.operands.iter().filter(|operand| operand.kind == Use::Jump) {
-                if let Some(other) =
-                    code.function_at(jump.destination).filter(|it| !it.is_entry || it.range.start != jump.destination)
-                {
-                    families.join(function.range.start, other.range.start);
-                    crossings.push(jump.destination);
-                }
-            }
-        }
-        crossings.sort_unstable();
-        let mut this = Self { tables: BTreeMap::new(), unexplained: Vec::new(), ties_data: false, families };
-        let doubtful = this.add_evident(image, code, &crossings)?;
-        this.add_hoisted(image, code, &doubtful)?;
-        this.trim();
-        this.list_unexplained(image, code);
-        Ok(this)
-    }
-
-    /// Adds the tables whose address is taken just before their dispatch. Returns the families that have other dispatches.
-    fn add_evident(&mut self, image: &Image, code: &Code, crossings: &[u64]) -> Result<FxHashSet<u64>> {
-        let mut doubtful = FxHashSet::default();
-        for function in code.functions.values() {
-            let family = self.families.of(function.range.start);
-            for dispatch in &function.dispatches {
-                let is_crossed = |from: u64| {
-                    crossings
-                        .get(crossings.partition_point(|&it| it <= from))
-                        .is_some_and(|&it| it <= dispatch.branch.start)
-                };
-                let Base::Evident { at, address: start } = dispatch.base else {
-                    doubtful.extend((dispatch.base == Base::Hoisted).then_some(family));
-                    continue;
-                };
-                doubtful.extend(is_crossed(at).then_some(family));
-                // Distances from a place in the code to another are the rewriter's business, as in any object.
-                if !image.is_code(start) {
-                    let cases = cases(image, code, function, start);
-                    if cases.is_empty() {
-                        return Err(Problem::in_code(
-                            dispatch.branch.start,
-                            "branches through a table of an unknown form",
-                        ));
-                    }
-                    self.add(start, Table { cases, family }, function)?;
-                }
-            }
-        }
-        Ok(doubtful)
-    }
-
-    /// Tries every address that is taken, for a table whose address is kept in a register or on the stack.
-    fn add_hoisted(&mut self, image: &Image, code: &Code, doubtful: &FxHashSet<u64>) -> Result<()> {
-        for function in code.functions.values() {
-            let family = self.families.of(function.range.start);
-            for operand in function.operands.iter().filter(|operand| operand.kind == Use::Address) {
-                let start = operand.destination;
-                if self.tables.contains_key(&start) || !is_constant(image, start) {
-                    continue;
-                }
-                if doubtful.contains(&family) {
-                    let cases = cases(image, code, function, start);
-                    let is_related = |&case: &u64| {
-                        code.function_at(case).is_some_and(|it| self.families.of(it.range.start) == family)
-                    };
-                    if cases.len() >= 2 && cases.iter().any(is_related) {
-                        self.add(start, Table { cases, family }, function)?;
-                        continue;
-                    }
-                }
-                self.ties_data = self.ties_data || may_lead_to_variables(image, start);
-                let is_function = |index: u64| {
-                    let destination = image.follow(start, start + 4 * index).and_then(|it| code.functions.get(&it));
-                    destination.is_some_and(|function| function.is_entry)
-                };
-                if (0..3).all(is_function) && image.read::<4>(start) != image.read(start + 4) {
-                    return Err(Problem::in_code(operand.field, "uses a table of distances to functions"));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, start: u64, table: Table, user: &Function) -> Result<()> {
-        let family = table.family;
-        match self.tables.entry(start).or_insert(table) {
-            kept if kept.family == family => Ok(()),
-            _ => Err(Problem::in_code(user.range.start, "shares a jump table with another function")),
-        }
-    }
-
-    /// Ends each table where the next begins.
-    fn trim(&mut self) {
+    pub fn find(file: &LinkedFile, code: &Code) -> Self {
+        let (families, crossings) = families(code);
+        let (tables, exposed) = Default::default();
+        let mut this = Self { tables, families, exposed, lead_to_functions: code.counts_from_slots };
+        let operands = code.pieces.iter().flat_map(|piece| &piece.operands);
+        let pointers = file.relocations.values().map(|relocation| relocation.addend as u64);
+        let mentioned = operands.map(|operand| operand.destination).chain(pointers);
+        let finder = Finder { file, code, mentioned: mentioned.filter(|&it| is_constant(file, it)).collect() };
+        let doubtful = this.add_evident(&finder, &crossings);
+        this.add_hoisted(&finder, &doubtful);
+        this.expose_the_rest(code);
+        this.tables.retain(|_, table| !this.exposed.contains(&table.family));
+        // Each table ends where the next begins, at the latest.
         let mut next = u64::MAX;
-        for (&start, table) in self.tables.iter_mut().rev() {
+        for (&start, table) in this.tables.iter_mut().rev() {
             table.cases.truncate(((next - start) / 4) as usize);
             next = start;
         }
+        this
     }
 
-    fn list_unexplained(&mut self, image: &Image, code: &Code) {
-        let mut explained: FxHashSet<u64> = self.tables.values().map(|table| table.family).collect();
-        for function in code.functions.values() {
-            let is_label = |address| image.is_code(address) && !code.functions.contains_key(&address);
-            if function.operands.iter().any(|operand| operand.kind == Use::Address && is_label(operand.destination)) {
-                explained.insert(self.families.of(function.range.start));
+    /// Adds the tables whose address is taken just before their dispatch. Returns the families that have other dispatches.
+    fn add_evident(&mut self, finder: &Finder, crossings: &[u64]) -> FxHashSet<usize> {
+        let mut doubtful = FxHashSet::default();
+        for (index, piece) in functions(finder.code) {
+            let family = self.families[index];
+            for dispatch in &piece.dispatches {
+                let Some(base) = dispatch.base.filter(|_| !dispatch.is_call) else {
+                    self.lead_to_functions |= dispatch.is_call;
+                    doubtful.extend((!dispatch.is_call).then_some(family));
+                    continue;
+                };
+                let crossing = crossings.get(crossings.partition_point(|&it| it <= base.start));
+                doubtful.extend(crossing.is_some_and(|&it| it <= dispatch.at).then_some(family));
+                match finder.cases(index, base.destination) {
+                    Some(cases) if !cases.is_empty() => self.add(base.destination, Table { cases, family }),
+                    _ => self.expose(family),
+                }
             }
         }
-        for function in code.functions.values() {
-            let is_explained = explained.contains(&self.families.of(function.range.start));
-            let unexplained = function
-                .dispatches
-                .iter()
-                .filter(|it| it.base == Base::Hidden || (it.base == Base::Hoisted && !is_explained));
-            self.unexplained.extend(unexplained.map(|dispatch| dispatch.branch.clone()));
+        doubtful
+    }
+
+    /// Tries every address that is taken, for a table whose address is kept in a register or on the stack.
+    fn add_hoisted(&mut self, finder: &Finder, doubtful: &FxHashSet<usize>) {
+        let Finder { file, code, .. } = finder;
+        for (index, piece) in code.pieces.iter().enumerate() {
+            let family = self.families[index];
+            for start in piece.operands.iter().filter(|it| it.kind == Use::Address).map(|it| it.destination) {
+                if !is_constant(file, start) || self.tables.get(&start).is_some_and(|table| table.family == family) {
+                    continue;
+                }
+                let destinations = [0, 4].map(|offset| file.follow(start, start + offset).unwrap_or_default());
+                let is_case = |&case: &u64| {
+                    code.starts_instruction(case) && code.piece_at(case).is_some_and(|it| self.families[it] == family)
+                };
+                if doubtful.contains(&family) && destinations.iter().all(|&it| file.is_code(it)) {
+                    match finder.cases(index, start) {
+                        Some(cases) if cases.len() >= 2 && cases.iter().any(is_case) => {
+                            self.add(start, Table { cases, family });
+                            continue;
+                        }
+                        None if destinations.iter().any(is_case) => self.expose(family),
+                        _ => {}
+                    }
+                }
+                // The branch that such a table serves may be anywhere.
+                self.lead_to_functions |=
+                    destinations[0] != destinations[1] && destinations.iter().all(|it| code.functions.contains_key(it));
+            }
         }
     }
 
-    /// The start of the table that an operand of `function` means by `address`, if it means one.
-    pub fn meant_by(&self, function: &Function, address: u64, kind: Use) -> Option<u64> {
+    fn add(&mut self, start: u64, table: Table) {
+        let family = table.family;
+        let first_user = self.tables.entry(start).or_insert(table).family;
+        if first_user != family {
+            self.exposed.extend([first_user, family]);
+        }
+    }
+
+    fn expose(&mut self, family: usize) {
+        self.exposed.insert(family);
+        self.lead_to_functions = true;
+    }
+
+    fn expose_the_rest(&mut self, code: &Code) {
+        let explained: FxHashSet<usize> = self.tables.values().map(|table| table.family).collect();
+        for (index, piece) in code.pieces.iter().enumerate() {
+            let family = self.families[index];
+            if piece.computes {
+                self.exposed.insert(family);
+            } else if piece.dispatches.iter().any(|dispatch| !dispatch.is_call) && !explained.contains(&family) {
+                self.expose(family);
+            }
+        }
+    }
+
+    pub fn is_exposed(&self, piece: usize) -> bool {
+        self.exposed.contains(&self.families[piece])
+    }
+
+    pub fn are_related(&self, piece: usize, other: usize) -> bool {
+        self.families[piece] == self.families[other]
+    }
+
+    /// The start of the table that an operand of `piece` means by `address`, if it means one.
+    pub fn meant_by(&self, piece: usize, address: u64, kind: Use) -> Option<u64> {
         let (&start, table) = self.tables.range(..=address).next_back()?;
         let is_inside = address == start || (kind == Use::Access && address < start + 4 * table.cases.len() as u64);
-        (is_inside && table.family == self.families.of(function.range.start)).then_some(start)
+        (is_inside && table.family == self.families[piece]).then_some(start)
     }
 }
 
-fn is_constant(image: &Image, address: u64) -> bool {
-    image.section_at(address).is_some_and(|section| !section.has(elf::SHF_WRITE | elf::SHF_EXECINSTR))
+fn functions(code: &Code) -> impl Iterator<Item = (usize, &super::code::Piece)> {
+    code.pieces.iter().enumerate().filter(|(_, piece)| piece.kind == Kind::Function)
 }
 
-/// Where the entries at `start` lead, as long as that could be a case of a `switch` in `function`.
-fn cases(image: &Image, code: &Code, function: &Function, start: u64) -> Vec<u64> {
-    let is_case = |&case: &u64| {
-        // A case that cannot happen may point just past the end of a part.
-        let ends_a_part = || {
-            code.function_at(case.wrapping_sub(1))
-                .is_some_and(|it| it.range.end == case && (!it.is_entry || it.range == function.range))
+/// The family of each piece, and the places, in order, where one function jumps into another.
+fn families(code: &Code) -> (Vec<usize>, Vec<u64>) {
+    fn root(parents: &mut [usize], mut piece: usize) -> usize {
+        while parents[piece] != piece {
+            parents[piece] = parents[parents[piece]];
+            piece = parents[piece];
+        }
+        piece
+    }
+    let (mut parents, mut crossings) = (Vec::from_iter(0..code.pieces.len()), Vec::new());
+    for (index, piece) in functions(code) {
+        for jump in piece.operands.iter().filter(|operand| operand.kind == Use::Jump) {
+            let is_tail_call =
+                code.entries.contains(&jump.destination) && code.functions.contains_key(&jump.destination);
+            if let Some(other) =
+                code.piece_at(jump.destination).filter(|&it| !is_tail_call && code.pieces[it].kind == Kind::Function)
+            {
+                let [one, other] = [index, other].map(|piece| root(&mut parents, piece));
+                parents[one.max(other)] = one.min(other);
+                crossings.push(jump.destination);
+            }
+        }
+    }
+    crossings.sort_unstable();
+    ((0..parents.len()).map(|piece| root(&mut parents, piece)).collect(), crossings)
+}
+
+fn is_constant(file: &LinkedFile, address: u64) -> bool {
+    file.section_at(address).is_some_and(|section| !section.has(elf::SHF_WRITE | elf::SHF_EXECINSTR))
+}
+
+struct Finder<'a> {
+    file: &'a LinkedFile<'a>,
+    code: &'a Code,
+    /// The addresses of constants that anything refers to.
+    mentioned: BTreeSet<u64>,
+}
+
+impl Finder<'_> {
+    /// Where the entries at `start` lead, as long as that could be a case of a `switch` in the piece `user`.
+    /// Returns `None` if the table seems to go on after those.
+    fn cases(&self, user: usize, start: u64) -> Option<Vec<u64>> {
+        let Self { file, code, .. } = self;
+        let is_function = |piece: &usize| code.pieces[*piece].kind == Kind::Function;
+        let may_belong = |piece: usize| piece == user || code.is_part(piece) || code.is_part(user);
+        let is_case = |&case: &u64| {
+            // A case that cannot happen may point just past the end of a part.
+            let ends = |piece: usize| code.pieces[piece].range.end == case && may_belong(piece);
+            (code.starts_instruction(case) && code.piece_at(case).filter(is_function).is_some_and(may_belong))
+                || code.piece_at(case.wrapping_sub(1)).filter(is_function).is_some_and(ends)
         };
-        let may_belong = |it: &Function| it.range == function.range || !it.is_entry || !function.is_entry;
-        (code.starts_instruction(case) && code.function_at(case).is_some_and(may_belong)) || ends_a_part()
-    };
-    let entries = (start..).step_by(4).map_while(|entry| image.follow(start, entry));
-    entries.take_while(is_case).filter(|_| is_constant(image, start)).collect()
-}
-
-/// Whether the data at `start` may be a list of distances, one of which leads to writable data. LLVM makes such lists.
-fn may_lead_to_variables(image: &Image, start: u64) -> bool {
-    let entries =
-        (start..).step_by(4).map_while(|entry| image.follow(start, entry).filter(|&it| it.abs_diff(start) >= 4));
-    let mut sections = entries.take(1024).map_while(|destination| image.section_at(destination));
-    sections.any(|section| section.has(elf::SHF_WRITE) && section.name.starts_with(b".data"))
+        let entries = |from: u64| (from..).step_by(4).map_while(|entry| Some((entry, file.follow(start, entry)?)));
+        let cases = Vec::from_iter(
+            entries(start).map(|(_, case)| case).take_while(is_case).filter(|_| is_constant(file, start)),
+        );
+        let next = entries(start + 4 * cases.len() as u64).take(16).find(|&(_, destination)| destination != start);
+        let goes_on = next.is_some_and(|(entry, destination)| {
+            code.starts_instruction(destination)
+                && self.mentioned.range(start + 1..entry.max(start) + 1).next().is_none()
+        });
+        (!goes_on).then_some(cases)
+    }
 }

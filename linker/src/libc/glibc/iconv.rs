@@ -1,7 +1,10 @@
 //! How glibc's `iconv` finds its converters.
 
-/// The member that defines the first of these is glibc's `iconv_open` if it refers to the second.
-pub const ICONV_OPEN: [&[u8]; 2] = [b"iconv_open", b"__gconv_open"];
+/// The function that programs call, and the one behind it, which locales and `gettext` use too.
+pub const ICONV_OPEN: &[u8] = b"iconv_open";
+pub const GCONV_OPEN: &[u8] = b"__gconv_open";
+/// The function that reads the list of converters for all of those.
+pub const GCONV_LOAD: &[u8] = b"__gconv_load_conf";
 
 /// The directory of the converters, beside the C library.
 pub const CONVERTER_DIRECTORY: &str = "gconv";
@@ -10,14 +13,9 @@ pub const CONVERTER_LISTS: [&str; 2] = ["gconv-modules", "gconv-modules.d"];
 /// The character set that all others are converted through.
 pub const INTERNAL_CHARSET: &str = "INTERNAL";
 
-/// The calls by which glibc reads that list and loads a converter, each with what replaces it in `support/plugins/iconv.c`.
-pub const CONVERTER_CALLS: [(&[u8], &[u8]); 5] = [
-    (b"_IO_new_fopen", b"__halite_gconv_fopen"),
-    (b"__halite_original_fopen", b"_IO_new_fopen"),
-    (b"__libc_dlopen_mode", b"__halite_gconv_dlopen"),
-    (b"__libc_dlsym", b"__halite_gconv_dlsym"),
-    (b"__libc_dlclose", b"__halite_gconv_dlclose"),
-];
+/// The call by which glibc reads that list, with what replaces it in `support/plugins/iconv.c`, and the way back.
+pub const CONVERTER_CALLS: [(&[u8], &[u8]); 2] =
+    [(b"_IO_new_fopen", b"__halite_gconv_fopen"), (b"__halite_original_fopen", b"_IO_new_fopen")];
 
 /// Whether glibc converts a character set by itself.
 pub fn is_built_in(charset: &str) -> bool {

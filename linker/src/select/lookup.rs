@@ -1,0 +1,52 @@
+//! Lists the symbols of objects and archives for the guest's `dlsym`. Shared libraries list their own.
+
+use crate::error::{Error, Result};
+use crate::input::elf::each_global;
+use crate::input::linked::description::{Entry, IS_DEFAULT, add_table, add_words};
+use crate::options::Options;
+use crate::select::chosen::{Chosen, Reason};
+use halite_assembler::elf::{Home, Object, Symbol};
+use indexmap::IndexSet;
+use object::elf;
+use rustc_hash::FxHashSet;
+
+/// `support/plugins/libraries.h` declares it.
+pub const TABLES: &str = "__halite_static_symbols";
+pub const ORIGIN: &str = "the symbols for dlsym";
+
+/// The object that defines [`TABLES`]: what the program exports, and then the public part of the system's archives, as far
+/// as it is linked. The `wanted` names count as public.
+pub fn tables(chosen: &[Chosen], wanted: &FxHashSet<&[u8]>, options: &Options) -> Result<Vec<u8>> {
+    let (mut program, mut system, mut replaced) = (IndexSet::new(), IndexSet::new(), FxHashSet::default());
+    for object in chosen {
+        each_global(&object.origin, object.bytes, |global| {
+            let (name, is_system) = (global.name, object.reason == Reason::System);
+            replaced.extend((global.is_defined && !is_system).then_some(name));
+            if !global.is_defined || global.is_hidden || global.is_thread_local || object.library.is_some() {
+                return;
+            }
+            if wanted.contains(name) || (is_system && !name.starts_with(b"_")) {
+                system.insert(name);
+            } else if !is_system && !object.is_stand_in && options.export_dynamic {
+                program.insert(name);
+            }
+        })?;
+    }
+    // A function that stands in for the system's may ask for that, and must not find itself.
+    system.retain(|name| !replaced.contains(name) || wanted.contains(name));
+    let mut object = Object::default();
+    let tables = [program, system].map(|names| {
+        let entry = |name| Entry {
+            name,
+            version: b"",
+            size: 0,
+            flags: IS_DEFAULT,
+            symbol: object.add_symbol(Symbol::named(name)),
+        };
+        let entries = names.into_iter().map(entry).collect();
+        add_table(&mut object, entries)
+    });
+    let home = Home::Section(add_words(&mut object, ".rodata", 0, tables.into_iter().flatten()));
+    object.add_symbol(Symbol { home, kind: elf::STT_OBJECT, ..Symbol::named(TABLES.as_bytes()) });
+    object.write().map_err(|cause| Error::input(ORIGIN, cause))
+}

@@ -1,0 +1,96 @@
+/* dlsym, dlvsym and dladdr. */
+
+#include "libraries.h"
+#include <elf.h>
+#include <errno.h>
+
+extern const Elf64_Ehdr __ehdr_start;
+/* The start and the unwind entry of each function, in order, as distances from this header. */
+extern const struct {
+    uint32_t format, frames, count;
+    int32_t entries[][2];
+} __GNU_EH_FRAME_HDR;
+
+static struct library *library_at(const char *address) {
+    EACH_LIBRARY(library) {
+        if (library->code <= address && address < library->code_end) return library;
+        if (library->image <= address && address < library->image_end) return library;
+    }
+    return NULL;
+}
+
+static void *find(void *handle, const char *name, const char *version, const char *caller) {
+    struct library *list[LIBRARY_COUNT + 1], *user = library_at(caller);
+    const struct symbol *symbol = NULL;
+    int is_global = handle == RTLD_DEFAULT || handle == RTLD_NEXT || handle == PROGRAM;
+    size_t count = 0;
+    keep_contents();
+    if (handle == RTLD_DEFAULT || handle == PROGRAM) symbol = __halite_look_up(&__halite_static_symbols[0], name, version);
+    EACH_LIBRARY(library) {
+        if (symbol || !is_global || !library->is_global || (handle == RTLD_NEXT && user && library <= user)) continue;
+        if (library->contents) symbol = __halite_look_up(&library->contents->exports, name, version);
+    }
+    // A plugin also sees itself and what it needs.
+    if (!is_global && handle != SYSTEM) count = __halite_library_closure(handle, list);
+    else if (is_global && handle != PROGRAM && user) count = __halite_library_closure(user, list);
+    for (size_t i = handle == RTLD_NEXT; i < count && !symbol; i++)
+        if (list[i]->contents) symbol = __halite_look_up(&list[i]->contents->exports, name, version);
+    if (!symbol) symbol = __halite_look_up(&__halite_static_symbols[1], name, version);
+    if (!symbol) return __halite_library_error(name, "undefined symbol; add its library with --plugin, even if that is the C library", "");
+    return symbol->flags & IS_THREAD_LOCAL ? (char *)__builtin_thread_pointer() + (intptr_t)symbol->address : symbol->address;
+}
+
+void *dlsym(void *handle, const char *name) {
+    return find(handle, name, NULL, __builtin_return_address(0));
+}
+
+void *dlvsym(void *handle, const char *name, const char *version) {
+    return find(handle, name, version, __builtin_return_address(0));
+}
+
+/* The start of the function that holds an address of the moved code. */
+static const char *function_at(const char *address) {
+    const char *header = (const char *)&__GNU_EH_FRAME_HDR;
+    size_t low = 0, high = __GNU_EH_FRAME_HDR.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (header + __GNU_EH_FRAME_HDR.entries[middle][0] <= address) low = middle + 1;
+        else high = middle;
+    }
+    return low ? header + __GNU_EH_FRAME_HDR.entries[low - 1][0] : NULL;
+}
+
+/* Moved code has another size than its symbol says, so there a symbol must be at the start of the `function`. */
+static int name_address(const struct table *table, const char *address, const char *function, Dl_info *info) {
+    for (const struct symbol *symbol = table->symbols; symbol < table->symbols + table->count; symbol++) {
+        int holds = function ? symbol->address == function : (size_t)(address - symbol->address) < symbol->size;
+        if ((holds || symbol->address == address) && !(symbol->flags & IS_THREAD_LOCAL)) {
+            info->dli_sname = table->strings + symbol->name, info->dli_saddr = symbol->address;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+int dladdr(const void *pointer, Dl_info *info) {
+    const Elf64_Phdr *segments = (const void *)((const char *)&__ehdr_start + __ehdr_start.e_phoff), *home = NULL;
+    for (size_t i = 0; i < __ehdr_start.e_phnum; i++)
+        if (segments[i].p_type == PT_LOAD && (uintptr_t)pointer - segments[i].p_vaddr < segments[i].p_memsz) home = &segments[i];
+    if (!home) return 0;
+    keep_contents();
+    const char *function = home->p_flags & PF_X ? function_at(pointer) : NULL;
+    struct library *library = library_at(pointer);
+    *info = (Dl_info){.dli_fname = program_invocation_name, .dli_fbase = (void *)segments[0].p_vaddr};
+    if (library && !library->is_executable) info->dli_fname = library->names, info->dli_fbase = (void *)library->code;
+    if (library && library->contents) name_address(&library->contents->exports, pointer, function, info);
+    else if (!name_address(&__halite_static_symbols[0], pointer, function, info)
+             && name_address(&__halite_static_symbols[1], pointer, function, info))
+        info->dli_fname = "libc.so.6";
+    return 1;
+}
+
+/* There are no ELF symbols or link maps to give. */
+int dladdr1(const void *pointer, Dl_info *info, void **extra, int flags) {
+    (void)extra;
+    return flags ? 0 : dladdr(pointer, info);
+}

@@ -1,0 +1,69 @@
+//! Executables, position-independent or fixed.
+
+use super::{LIBRARY, PROGRAM, library};
+use crate::harness::Project;
+
+const FORMS: [&str; 3] = ["cc -fPIE -pie", "cc -fno-pie -no-pie", "clang-19 -fno-pie -no-pie"];
+
+#[test]
+fn an_executable_shares_variables_and_function_addresses_with_its_libraries() {
+    let main = r#"#include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        extern int table[4];
+        extern const char *const names[2];
+        extern char **environ;
+        int bump(void), is_same(void *, void *, void *);
+        int own(void) { return 0; }
+        int *volatile cell = &table[2];
+        __thread int first = 6;
+        static __thread char second[100] __attribute__((aligned(64)));
+        int main(int count, char **words) {
+            ++*cell, second[count] += first, setenv("A", "b", 1);
+            getopt(2, (char *[]){"", "-x", 0}, "x");
+            fprintf(stdout, "%d %d %d %s %d", bump(), table[2], optind, names[count], is_same(free, bump, own));
+            printf(" %d %d %d", second[1], (int)((size_t)second % 64), !!environ[0]);
+            return 3;
+        }"#;
+    let source = r#"int table[4] = {1, 2, 3, 4}, own(void);
+        const char *const names[2] = {"zero", "one"};
+        extern __thread int first;
+        __thread char zeroed[3] __attribute__((aligned(256)));
+        void free(void *);
+        int bump(void) { return table[2] + first + zeroed[1]; }
+        int is_same(void *a, void *b, void *c) { return (a == free) + (b == bump) + (c == own); }"#;
+    let project = Project::new("", &[]);
+    library(&project, "x", source, "");
+    for form in FORMS {
+        project
+            .write("main.c", main)
+            .tool(&format!("{form} -O2 -s main.c -Lnative -lx -Wl,-rpath,$ORIGIN/native -o program"));
+        assert_eq!(project.assert_same_as_native("program"), (3, "x 10 4 2 one 3 6 0 1".to_owned()), "{form}");
+    }
+}
+
+#[test]
+fn an_executable_has_the_tables_and_labels_that_a_library_has() {
+    let project = Project::new("", &[]);
+    project.write("main.c", PROGRAM).write("library.c", LIBRARY);
+    for form in FORMS {
+        project.tool(&format!("{form} -w -O2 -s main.c library.c -o program"));
+        assert!(project.assert_same_as_native("program").1.ends_with("8 0 9\nend"), "{form}");
+    }
+}
+
+#[test]
+fn an_executable_catches_exceptions() {
+    let main = r#"#include <iostream>
+        #include <vector>
+        struct Own : std::logic_error { using logic_error::logic_error; };
+        int main() {
+            try { std::vector<int>().at(1); } catch (std::out_of_range &) { std::cout << "range "; }
+            try { throw Own("own"); } catch (std::exception &error) { std::cout << error.what(); }
+        }"#;
+    let project = Project::new("", &[]);
+    for form in &FORMS[..2] {
+        project.write("main.cpp", main).tool(&format!("{form} -O2 -s main.cpp -lstdc++ -o program"));
+        assert_eq!(project.assert_same_as_native("program").1, "range own", "{form}");
+    }
+}
