@@ -21,7 +21,8 @@ const EXAMPLES: &str = "\
 Examples:
   halite run hello.c                       Build a source file and run it
   halite cc -O2 main.c -lz -o main.sbx     Link with the system's libz.a
-  halite run --dir data main.sbx data/in   Run with access to one directory";
+  halite run --dir data main.sbx data/in   Run with access to one directory
+  halite run --dir-ro . /usr/bin/jq . in   Run an installed program";
 
 // Only the chosen command's options are built, so what `halite --help` says of each must stand here.
 /// Runs untrusted native code inside a sandbox, at native speed.

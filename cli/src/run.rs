@@ -1,9 +1,14 @@
 //! `halite run`.
 
+mod cache;
+mod environment;
+mod executable;
 mod signals;
+mod size;
 mod source;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use environment::Environment;
 use halite_runtime::{Config, Error, Module, Program, TrapKind};
 use std::ffi::OsString;
 use std::io::Write;
@@ -23,6 +28,7 @@ Exit status:
 
 Examples:
   halite run hello.c
+  halite run --dir-ro . /usr/bin/jq . data.json
   halite run --dir data --timeout 10s --max-memory 64M tool.sbx data/input.txt")]
 pub struct Args {
     /// Grant a directory, under the path as typed
@@ -38,13 +44,13 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     /// Make allocation fail past this size, such as 64M
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_memory: Option<u64>,
     /// Make thread creation fail past this many threads
     #[arg(long, value_name = "COUNT", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
     max_threads: u16,
     /// Size of the first thread's stack, and the default for others
-    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = size::parse)]
     stack_size: u64,
     /// Do not put the sandbox at address zero
     #[arg(long)]
@@ -61,9 +67,11 @@ pub struct Args {
     /// Be the child process that builds a source file
     #[arg(long, hide = true)]
     only_build: bool,
-    /// A module or a source file to build, then the guest's arguments
+    /// A module, a native executable or a source file, then the guest's arguments
     #[arg(value_names = ["MODULE", "ARGS"], num_args = 1.., required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    executable: executable::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -79,8 +87,23 @@ impl Args {
             return source::build_confined(path, &self.dir_ro);
         }
         let name = || path.display().to_string().escape_debug().to_string();
-        let config = self.config();
-        let module = if halite_build::is_source(path) {
+        let environment = Environment::new(&self.env);
+        let config = self.config(&environment);
+        // The runtime reports a grant that does not exist.
+        let grants = Vec::from_iter(self.dir.iter().chain(&self.dir_ro).filter_map(|grant| grant.canonicalize().ok()));
+        for warning in environment.warnings(&grants) {
+            eprintln!("halite: warning: {}", warning.escape_debug());
+        }
+        let module = if executable::is_native(path) {
+            Module::new_for(self.executable.module(path, &grants, &environment)?, &config)
+        } else if executable::is_script(path) {
+            bail!("{}: it is a script; run its interpreter, and give that the script and a grant for it", name());
+        } else if self.executable.are_given() {
+            bail!(
+                "{}: --plugin and --charsets are for a native executable; give them to `halite link` or `halite cc`",
+                name()
+            );
+        } else if halite_build::is_source(path) {
             match source::build(path, self.dir.iter().chain(&self.dir_ro)).with_context(name)? {
                 Some(bytes) => Module::new(bytes),
                 None => return Ok(crate::RUN_FAILURE.into()),
@@ -134,7 +157,7 @@ impl Args {
         }
     }
 
-    fn config(&self) -> Config {
+    fn config(&self, environment: &Environment) -> Config {
         // The guest has the process to itself, so it gets nearly all of the usual limits.
         let mut config = Config::new()
             .args(&self.command)
@@ -151,8 +174,7 @@ impl Args {
         config = self.dir_ro.iter().fold(config, Config::dir_read_only);
         config = self.timeout.into_iter().fold(config, Config::timeout);
         config = self.returns.map(|how| how == Returns::Jump).into_iter().fold(config, Config::return_by_jump);
-        let variables = self.env.iter().filter_map(variable);
-        variables.fold(config, |config, (name, value)| config.env(name, value))
+        environment.0.iter().fold(config, |config, (name, value)| config.env(name, value))
     }
 }
 
@@ -168,28 +190,4 @@ fn report(message: &str, left: Option<Duration>) {
         Ok(_) => _ = wait.recv_timeout(left.saturating_add(MESSAGE_GRACE)),
         Err(_) => print(message),
     }
-}
-
-fn variable(setting: &OsString) -> Option<(OsString, OsString)> {
-    use std::os::unix::ffi::OsStringExt;
-    let mut parts =
-        (setting.as_encoded_bytes().splitn(2, |&byte| byte == b'=')).map(|part| OsString::from_vec(part.into()));
-    let name = parts.next()?;
-    let value = parts.next().or_else(|| std::env::var_os(&name))?;
-    Some((name, value))
-}
-
-/// A number of bytes, with an optional binary unit.
-fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
-    let shift = match unit.to_ascii_uppercase().as_str() {
-        "" | "B" => Some(0),
-        "K" | "KB" | "KIB" => Some(10),
-        "M" | "MB" | "MIB" => Some(20),
-        "G" | "GB" | "GIB" => Some(30),
-        _ => None,
-    };
-    let number = text[..text.len() - unit.len()].parse::<u64>().ok();
-    let size = number.zip(shift).and_then(|(n, shift)| n.checked_mul(1 << shift));
-    size.ok_or("expected a whole number with an optional K, M or G, such as 64M")
 }

@@ -38,6 +38,7 @@ pub use api::{Captured, HostFuture, Program, Spent};
 pub use api::{Incoming, Instance, Module, Params, Ptr, Results, Slice, Template, Usage, Value, Wall};
 pub use error::{Error, Frame, Result, Trap, TrapKind, TrapSite};
 pub use halite_verifier::Target;
+pub use services::PRIVATE_ATTRIBUTE;
 /// The traits and derives that let a struct be copied to and from a cage.
 pub use zerocopy;
 

@@ -45,3 +45,7 @@ pub(crate) fn serve(call: &Call) -> Outcome {
     let result = linux::serve(call);
     call.finish(result).map_or(Outcome::Result(result), Outcome::Diverted)
 }
+
+/// No guest can open a file or directory that has this extended attribute, even below a grant. No guest can read or set
+/// attributes either. The cache of `halite run` rests on both.
+pub const PRIVATE_ATTRIBUTE: &str = "user.halite";

@@ -7,6 +7,7 @@ use super::special::descriptor_named;
 use super::time::{Timespec, to_duration, to_rustix};
 use crate::core::memory::{Query, check_access};
 use crate::core::os::Errno;
+use crate::services::PRIVATE_ATTRIBUTE;
 use crate::services::call::{Call, Reply, fail, refuse};
 use crate::services::state::tree::{self, Node};
 use crate::services::state::{Access, DEVICES, Directory, File, HostFile, MemoryFile, host_umask};
@@ -67,6 +68,9 @@ impl Call<'_> {
         let is_missing = || self.locate(fd, &path, 0, false).is_err_and(|failure| failure.errno == libc::ENOENT);
         let needs_mode = self.is_cut_short(access.mode) && (flags.contains(OFlags::TMPFILE) || is_missing());
         let file = match self.look_up(fd, &path, access)? {
+            Found::New(file) if fs::fgetxattr(&file, PRIVATE_ATTRIBUTE, &mut [0u8; 0]).is_ok() => {
+                return refuse(libc::EACCES, "the file is private to the host");
+            }
             Found::New(file) => {
                 // A file system without permissions refuses, and has ignored the mode as well.
                 let _ = needs_mode.then(|| fs::fchmod(&file, access.mode));

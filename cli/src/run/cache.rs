@@ -1,0 +1,105 @@
+//! Keeps the modules that `halite run` has made of executables.
+//!
+//! The cache may lie below a guest's grant, so it does not rest on where its files are. Its directory and its entries
+//! have an extended attribute, which a guest can neither read nor set, and the runtime opens no file that has it. An
+//! entry's holds a hash of its request and its contents, so a forged, renamed or damaged entry is a miss.
+//!
+//! An entry is the module, the evidence of its link, and the size of that in eight bytes. It appears whole, by a rename,
+//! and never changes. So runs need no lock.
+
+use halite_linker::Evidence;
+use halite_runtime::PRIVATE_ATTRIBUTE;
+use rustix::fs::{OFlags, XattrFlags};
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+pub struct Cache {
+    directory: PathBuf,
+    /// The most bytes that the entries may take.
+    limit: u64,
+}
+
+/// Names an entry: a hash of all that decides a link, but for the files that it reads.
+pub type Request = blake3::Hash;
+
+impl Cache {
+    /// The user's cache, if there is a place for one.
+    pub fn of_user(limit: u64) -> Option<Self> {
+        let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let parent = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?;
+        (limit > 0).then(|| Self { directory: parent.join("halite"), limit })
+    }
+
+    /// The module for `request`, if a link that may read only `readable` would make it again.
+    pub fn find(&self, request: &Request, readable: &[PathBuf]) -> Option<Vec<u8>> {
+        let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+        let file = File::options().read(true).custom_flags(flags).open(self.path(request)).ok()?;
+        let metadata = file
+            .metadata()
+            .ok()
+            .filter(|it| it.uid() == rustix::process::geteuid().as_raw() && it.len() <= self.limit)?;
+        let mut seal = [0; blake3::OUT_LEN];
+        rustix::fs::fgetxattr(&file, PRIVATE_ATTRIBUTE, &mut seal).ok()?;
+        let mut bytes = Vec::with_capacity(metadata.len() as usize);
+        (&file).take(metadata.len()).read_to_end(&mut bytes).ok().filter(|_| seal_of(request, &[&bytes]) == seal)?;
+
+        let (rest, size) = bytes.split_last_chunk()?;
+        let (module, evidence) = rest.split_at_checked(rest.len().checked_sub(u64::from_le_bytes(*size) as usize)?)?;
+        if !Evidence(evidence.to_vec()).holds(readable) {
+            return None;
+        }
+        // The entries that were used longest ago go first.
+        _ = file.set_modified(SystemTime::now());
+        bytes.truncate(module.len());
+        Some(bytes)
+    }
+
+    pub fn store(&self, request: &Request, module: &[u8], evidence: &Evidence) -> io::Result<()> {
+        let parts = [module, &evidence.0, &(evidence.0.len() as u64).to_le_bytes()];
+        let Some(room) = self.limit.checked_sub(parts.iter().map(|part| part.len() as u64).sum()) else {
+            return Ok(());
+        };
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
+        // This fails on a symbolic link, which a guest may have put in the directory's place.
+        rustix::fs::lsetxattr(&self.directory, PRIVATE_ATTRIBUTE, &[], XattrFlags::empty())?;
+        let mut entry = tempfile::NamedTempFile::new_in(&self.directory)?;
+        rustix::fs::fsetxattr(&entry, PRIVATE_ATTRIBUTE, seal_of(request, &parts).as_bytes(), XattrFlags::empty())?;
+        self.shrink_to(room)?;
+        parts.iter().try_for_each(|part| entry.write_all(part))?;
+        entry.persist(self.path(request))?;
+        // Other runs may have stored theirs meanwhile.
+        self.shrink_to(self.limit)
+    }
+
+    /// Removes the oldest entries, and what killed runs have left, until the rest take at most `size` bytes.
+    fn shrink_to(&self, size: u64) -> io::Result<()> {
+        let is_ours = |path: &Path| rustix::fs::lgetxattr(path, PRIVATE_ATTRIBUTE, &mut [0u8; 0]).is_ok();
+        let describe = |entry: std::fs::DirEntry| {
+            let metadata = entry.metadata().ok().filter(|_| is_ours(&entry.path()))?;
+            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+        };
+        let mut entries = Vec::from_iter(self.directory.read_dir()?.flatten().filter_map(describe));
+        entries.sort();
+        let mut total = 0;
+        for (_, length, path) in entries.into_iter().rev() {
+            total += length;
+            if total > size {
+                _ = std::fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, request: &Request) -> PathBuf {
+        self.directory.join(request.to_hex().as_str())
+    }
+}
+
+fn seal_of(request: &Request, parts: &[&[u8]]) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new_keyed(request.as_bytes());
+    parts.iter().for_each(|part| _ = hasher.update(part));
+    hasher.finalize()
+}
