@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "any-base,base-zero,threaded,ret,ret-at-zero")]
+    #[arg(long, value_delimiter = ',', default_value = "any-base,base-zero,threaded,ret,ret-at-zero,shared")]
     schemes: Vec<Scheme>,
     /// Measure every scheme. The first run builds Wasmtime and the libraries, which takes minutes
     #[arg(long, conflicts_with = "schemes")]

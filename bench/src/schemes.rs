@@ -28,6 +28,8 @@ pub enum Scheme {
     Ret,
     /// The same, at base zero
     RetAtZero,
+    /// The system's shared libraries, away from base zero and against a dynamically linked program
+    Shared,
     /// Portable sources by Clang, as for WebAssembly, away from base zero
     Clang,
     /// Those sources, under Wasmtime
@@ -50,6 +52,7 @@ impl Scheme {
             Self::Threaded => "Threaded",
             Self::Ret => "By `ret`",
             Self::RetAtZero => "By `ret`, base zero",
+            Self::Shared => "Shared",
             Self::Clang => "Halite",
             Self::Wasmtime => "Wasmtime",
             Self::Wasm2c => "wasm2c",
@@ -60,7 +63,7 @@ impl Scheme {
     }
 
     pub fn is_ported(self) -> bool {
-        !matches!(self, Self::AnyBase | Self::BaseZero | Self::Threaded | Self::Ret | Self::RetAtZero)
+        !matches!(self, Self::AnyBase | Self::BaseZero | Self::Threaded | Self::Ret | Self::RetAtZero | Self::Shared)
     }
 }
 
@@ -98,7 +101,9 @@ impl Builder {
 
     /// The native program and the sandboxed one, if the workload can be built for `scheme`.
     pub fn build(&self, workload: &Workload, scheme: Scheme, layout: usize) -> anyhow::Result<Option<[Program; 2]>> {
-        if !scheme.is_ported() {
+        if scheme == Scheme::Shared && workload.libraries.is_empty() {
+            return Ok(None);
+        } else if !scheme.is_ported() {
             return self.with_system_libraries(workload, scheme, layout).map(Some);
         }
         let is_32 = matches!(scheme, Scheme::Nacl32 | Scheme::Nacl32AnyBase);
@@ -154,7 +159,12 @@ impl Builder {
         let thread =
             (scheme == Scheme::Threaded).then(|| compile("cc", own_file("workloads/second-thread.c"), "thread.o"));
         let thread = thread.transpose()?;
-        let output = directory.join(format!("{}-{layout}", if thread.is_some() { "threaded" } else { "plain" }));
+        let (kind, libraries, linkage) = match scheme {
+            Scheme::Shared => ("shared", workload.shared_libraries(), ""),
+            Scheme::Threaded => ("threaded", workload.libraries.into(), "-static"),
+            _ => ("plain", workload.libraries.into(), "-static"),
+        };
+        let output = directory.join(format!("{kind}-{layout}"));
         let shift =
             Step::new("as", &format!("--defsym SHIFT={}", layout * SHIFT)).files([own_file("workloads/shift.s")]);
         let added =
@@ -171,8 +181,8 @@ impl Builder {
             ]
         } else {
             let (driver, main) = (workload.driver(), compile(workload.driver(), workload.source(), "main.o")?);
-            [Step::new(driver, "-static -Wl,--gc-sections"), Step::new(&self.halite, driver)]
-                .map(|step| step.files([&main]).files(&added).words(workload.libraries))
+            [Step::new(driver, linkage).words("-Wl,--gc-sections"), Step::new(&self.halite, driver)]
+                .map(|step| step.files([&main]).files(&added).words(&libraries))
         };
         let base = BASES[usize::from(matches!(scheme, Scheme::BaseZero | Scheme::RetAtZero))];
         let returns = if matches!(scheme, Scheme::Ret | Scheme::RetAtZero) { "--returns ret" } else { "" };

@@ -87,6 +87,14 @@ impl Workload {
         own_file("workloads").join(self.file)
     }
 
+    /// What links it with the shared libraries instead. A module always has the C library's archive.
+    pub fn shared_libraries(&self) -> String {
+        let shared = |flag: &str| {
+            flag.strip_prefix("-l").filter(|&name| name != "m").map_or(flag.into(), |name| format!("-l:lib{name}.so"))
+        };
+        Vec::from_iter(self.libraries.split_whitespace().map(shared)).join(" ")
+    }
+
     /// The name of the command that compiles and links it.
     pub fn driver(&self) -> &'static str {
         if self.file.ends_with(".cpp") { "c++" } else { "cc" }

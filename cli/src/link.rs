@@ -10,7 +10,7 @@ Linker options:
   --target TARGET          x86_64, nacl64 or nacl32 [default: x86_64]
   -l NAME, -L DIR          Link libNAME.a, or else libNAME.so; look for libraries in DIR
   --plugin PATH            Link a shared library, or a directory of them, for dlopen
-  --charsets NAME,...      Give iconv only these character sets, or `none` [default: all]
+  --charsets NAME,...      Give iconv only these character sets, or `all` or `none`
   --library                Link a library module: exports, and no `main`
   --export NAME,...        Export these [default: the visible functions of the named objects]
   --export-list FILE       The same, from a file with one name on each line

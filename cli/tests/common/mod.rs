@@ -216,11 +216,30 @@ impl Program {
     /// standard output. Returns the sandboxed outcome.
     #[track_caller]
     pub fn compare(self) -> Outcome {
-        let built = self.build();
-        let (driver, inputs) = built.link_line();
-        built.scratch.tool(&format!("{driver} -static {inputs} -o native"));
-        let native = Outcome::of(&mut built.scratch.command(built.scratch.path("native"), &built.arguments));
-        let sandboxed = built.run();
+        self.build().compare_built("-static")
+    }
+
+    /// Links the built program again, with the shared library for each `-lNAME` but the C and C++ libraries.
+    #[track_caller]
+    pub fn with_shared_libraries(self) -> Self {
+        let shared = |flag: &str| match flag.strip_prefix("-l").filter(|name| !["m", "stdc++"].contains(name)) {
+            Some(name) => format!("-l:lib{name}.so"),
+            None => flag.to_owned(),
+        };
+        let flags = Vec::from_iter(self.link_flags.split_whitespace().map(shared)).join(" ");
+        let program = self.link(&flags);
+        let (driver, inputs) = program.link_line();
+        program.scratch.halite(&format!("{driver} {inputs} -o program.sbx")).succeeded();
+        program
+    }
+
+    /// Like [`Self::compare`], for a program that is built already. `native_flags` go to the native link.
+    #[track_caller]
+    pub fn compare_built(&self, native_flags: &str) -> Outcome {
+        let (driver, inputs) = self.link_line();
+        self.scratch.tool(&format!("{driver} {native_flags} {inputs} -o native"));
+        let native = Outcome::of(&mut self.scratch.command(self.scratch.path("native"), &self.arguments));
+        let sandboxed = self.run();
         assert_eq!(native.status, sandboxed.status, "native: {native:#?}\nsandboxed: {sandboxed:#?}");
         assert_eq!(native.stdout, sandboxed.stdout, "native output is on the left");
         sandboxed

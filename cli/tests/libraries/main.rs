@@ -1,4 +1,4 @@
-//! The system's unmodified static libraries do real work, and print what they print natively.
+//! The system's unmodified libraries, static and shared, do real work, and print what they print natively.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -13,9 +13,10 @@ fn program(source: &str, libraries: &str) -> Program {
 
 #[track_caller]
 fn prints(program: Program, parts: &[&str]) {
-    let output = program.compare().succeeded().stdout;
-    for part in parts {
-        assert!(output.contains(part), "no `{part}` in:\n{output}");
+    let program = program.build();
+    for output in [program.compare_built("-static"), program.with_shared_libraries().compare_built("")] {
+        let output = output.succeeded().stdout;
+        assert!(parts.iter().all(|part| output.contains(part)), "no {parts:?} in:\n{output}");
     }
 }
 

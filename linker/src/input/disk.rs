@@ -6,8 +6,8 @@
 
 use crate::error::{Error, Result};
 use crate::input::file::{self, Bytes};
-use indexmap::IndexMap;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::io::{self, Read};
@@ -26,10 +26,10 @@ pub struct Disk {
     readable: Option<Vec<PathBuf>>,
     read: Mutex<Vec<PathBuf>>,
     /// The state of each path when it was first looked at in each way.
-    states: Mutex<IndexMap<(Look, PathBuf), String>>,
+    states: Mutex<BTreeMap<(Look, PathBuf), String>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u8)]
 enum Look {
     /// Only whether there is such a file mattered.

@@ -71,6 +71,11 @@ pub fn open<'data>(inputs: &[Input<'data>], options: &Options, disk: &'data Disk
         opener.scripts = 0;
         opener.add(input, Kind::default())?;
     }
+    if disk.is_confined() && !options.library && !opener.loader.has_executable() {
+        let origin =
+            opener.opened.files.iter().find(|file| file.linked.is_some()).map_or("the input", |file| &file.name);
+        return Err(Error::input(origin, "it is a shared library; make a module of it with `halite link --library`"));
+    }
     opener.add_dependencies()?;
     opener.add_plugins()?;
     system.iter().flat_map(|system| &system.after).try_for_each(|input| opener.add_from_system(input))?;

@@ -16,6 +16,7 @@ use crate::options::Strip;
 use crate::plan::sections::{Content, Table};
 use crate::plan::shortcuts::{self, CHECK_SIZE};
 use crate::resolve::names::is_reversed;
+use crate::resolve::symbols::Place;
 use crate::write::headers::Framing;
 use crate::write::relocate::Relocator;
 use crate::write::symtab::SymbolTable;
@@ -125,7 +126,13 @@ impl Writer<'_> {
                 }
             }
             Table::IfuncRelocations => {
-                let relocations = plan.needs.ifuncs.keys().enumerate().map(|(number, &resolver)| Rela {
+                // A library's resolver may call the indirect functions of those that start before it.
+                let mut resolvers = Vec::from_iter(plan.needs.ifuncs.keys().enumerate());
+                resolvers.sort_by_key(|(_, place)| match place {
+                    Place::Section { id, .. } => Some(plan.program.object(*id).tier),
+                    _ => None,
+                });
+                let relocations = resolvers.into_iter().map(|(number, &resolver)| Rela {
                     r_offset: U64::new(LE, layout.slot(number)),
                     r_info: Rela::r_info(LE, false, 0, elf::R_X86_64_IRELATIVE),
                     r_addend: I64::new(LE, layout.place_address(resolver).unwrap_or(0) as i64),

@@ -57,7 +57,7 @@ impl<'data> Loader<'data> {
     /// Adds a file that the user named. Returns its index, or `None` if an archive stands for it.
     pub fn add(&mut self, path: &Path, bytes: Bytes<'data>, role: Role, search: &SearchPath) -> Result<Option<usize>> {
         let is_executable = role == Role::Library && Links::parse(&bytes).is_ok_and(|links| links.entry.is_some());
-        if is_executable && self.files.iter().any(|file| file.role == Role::Executable) {
+        if is_executable && self.has_executable() {
             return Err(Error::input(&printable_path(path), "it is a second executable; link each by itself"));
         }
         // `dlopen` looks in the executable's `DT_RPATH` too.
@@ -175,6 +175,10 @@ impl<'data> Loader<'data> {
         let index = self.insert(&path, bytes, role, &user.rpath.clone(), search)?;
         self.by_soname.insert(name.to_vec(), index);
         Ok(Some(index))
+    }
+
+    pub fn has_executable(&self) -> bool {
+        self.files.iter().any(|file| file.role == Role::Executable)
     }
 
     /// Whether a library of this name is in the link, or an archive stands for it.

@@ -128,6 +128,10 @@ impl<'a> Names<'a> {
         !self.common.is_from_system(symbol) && self.scope.iter().all(|offers| offers.version_for(symbol).is_none())
     }
 
+    pub fn is_bound_to_system(&self, symbol: &Symbol<'a>) -> bool {
+        self.scope.iter().find(|offers| offers.version_for(symbol).is_some()).is_some_and(|offers| offers.is_system)
+    }
+
     /// The name by which to refer to a symbol.
     pub fn of_reference(&self, symbol: &Symbol<'a>) -> Vec<u8> {
         match self.scope.iter().find_map(|offers| Some((offers, offers.version_for(symbol)?))) {

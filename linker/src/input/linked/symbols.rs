@@ -137,7 +137,7 @@ impl<'a> Symbols<'a> {
             return self.own(symbol);
         }
         // All of a shared C library is there, so a weak reference to it must take the archive's member.
-        let is_weak = symbol.binding == elf::STB_WEAK && !self.names.common.is_from_system(symbol);
+        let is_weak = symbol.binding == elf::STB_WEAK && !self.names.is_bound_to_system(symbol);
         // What a plugin lacks is an error only when it is opened.
         let may_lack = is_weak || (self.names.own.plugin.is_some() && self.names.is_unbound(symbol));
         let binding = if may_lack { elf::STB_WEAK } else { elf::STB_GLOBAL };

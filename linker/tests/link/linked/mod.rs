@@ -23,10 +23,11 @@ const LIBRARY: &str = r#"
     static char zeroed[100];
     static int twice(int x) { return 2 * x; }
     static int (*choose(void))(int) { return twice; }
-    int chosen(int) __attribute__((ifunc("choose")));
     #ifdef __code_model_large__
-    #define own_chosen chosen
+    #define chosen twice
+    #define own_chosen twice
     #else
+    int chosen(int) __attribute__((ifunc("choose")));
     static int own_chosen(int) __attribute__((ifunc("choose")));
     #endif
     int (*volatile pointers[])(int) = {twice, chosen};
@@ -174,7 +175,7 @@ fn a_library_module_exports_what_the_library_does() {
     let project = Project::new("", &[]);
     library(&project, "inner", "int inner(void) { return 1; }", "");
     library(&project, "outer", "int inner(void), variable; int outer(void) { return inner(); }", "-linner");
-    for (options, expected) in [("", "free malloc outer"), ("--export inner", "free inner malloc")] {
+    for (options, expected) in [("", "fflush free malloc outer setenv"), ("--export inner", "fflush free inner malloc setenv")] {
         let bytes = project.link(&format!("--library --as-needed native/libouter.so {options}"));
         let exports: Vec<_> =
             Module::parse(&bytes).unwrap().exports.unwrap().iter().map(|export| export.name).collect();
@@ -236,4 +237,17 @@ fn a_backtrace_names_the_library_the_function_and_the_line() {
     project.tool("cc -O0 -g -fPIC -shared x.c -o libx.debug");
     let stripped = frames();
     assert!(stripped[0].starts_with("libx.so+0x") && stripped[1] == "outer libx.so ", "{stripped:?}");
+}
+
+#[test]
+fn all_of_the_c_library_is_there_for_weak_references_and_resolvers() {
+    let main = format!("{PRINTF} int f(void); int main(void) {{ printf(\"%d\", f()); }}");
+    let project = Project::new("", &[("main.c", &main)]);
+    let source = r#"long a64l(const char *) __attribute__((weak));
+        static int own(void) { return a64l ? a64l("1") : 0; }
+        void *memrchr(const void *, int, unsigned long);
+        static void *choose(void) { return memrchr("text", 'x', 4) ? own : 0; }
+        int f(void) __attribute__((ifunc("choose")));"#;
+    library(&project, "x", source, "-nostdlib -fno-builtin");
+    assert_eq!(project.compare_dynamic("main.o -Lnative -lx"), "x 3");
 }

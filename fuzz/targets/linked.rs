@@ -1,0 +1,26 @@
+//! Any bytes as a shared library or an executable. A module that the linker returns must load.
+
+#![no_main]
+
+use halite_linker::{Input, Options, link_confined};
+use std::io::Write;
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    if !halite_linker::is_linked(data) {
+        return;
+    }
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(data).unwrap();
+    let path = file.path().canonicalize().unwrap();
+    let bare = Options { import_undefined: true, start_files: false, default_libraries: false, ..Options::default() };
+    // The input names the libraries that it needs, so the link may read nothing else.
+    let readable = std::slice::from_ref(&path);
+    let attempts = [
+        (vec![Input::file(&path)], Options { library: true, ..bare.clone() }),
+        (vec![Input::file(&path)], Options { entry: Some("main".into()), ..bare.clone() }),
+        (vec![], Options { library: true, plugins: vec![path.clone()], ..bare }),
+    ];
+    for (module, _) in attempts.iter().flat_map(|(inputs, options)| link_confined(inputs, options, readable)) {
+        halite_runtime::Module::new(module).unwrap();
+    }
+});
