@@ -20,10 +20,10 @@ fn a_library_lists_its_exports_and_imports() {
     };
     assert_eq!(interface("-nostdlib --import unused_import,host"), "first second < host (false)");
     assert_eq!(interface("--import-undefined -nostdlib --version-script=version"), "first < host (false)");
-    assert_eq!(interface("--import-undefined --export-list exports"), "free malloc second < host (true)");
+    assert_eq!(interface("--import-undefined --export-list exports"), "fflush free malloc second setenv < host (true)");
     assert_eq!(
         interface("--import-undefined -pthread --export=first"),
-        "first free malloc pthread_create < host (true)"
+        "fflush first free malloc pthread_create setenv < host (true)"
     );
 
     project.refuses("--library a.o", &["`host`", "--import"]);

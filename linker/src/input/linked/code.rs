@@ -4,8 +4,9 @@
 //! code, or data. A stretch is decoded from the places that are referred to. If it has a computed branch, which may go
 //! anywhere, all the rest of it is decoded too. Decoding data by mistake does no harm, since it is read from the image.
 
+use super::absolute::AbsoluteTables;
 use super::decode::{self, Decoded, Dispatch, Operand, Tracer, Use, decode, is_padding, jump_of_stub, stops};
-use super::file::LinkedFile;
+use super::file::{LinkedFile, Section};
 use super::unwind::Unwind;
 use iced_x86::{Code as Opcode, InstructionInfoFactory};
 use object::elf;
@@ -50,6 +51,7 @@ pub struct Code {
     pub originals: BTreeSet<u64>,
     /// It counts from the global offset table to its functions, stubs and slots, as in the large code model.
     pub counts_from_slots: bool,
+    pub absolute_tables: AbsoluteTables,
     /// Where instructions start.
     starts: Bits,
 }
@@ -81,6 +83,9 @@ impl Code {
             numbers: Vec::new(),
         };
         finder.read_functions(unwind);
+        if file.is_fixed {
+            finder.find_absolute_tables();
+        }
         finder.add_stretches();
         finder.add_roots();
         finder.explore_stretches();
@@ -208,6 +213,18 @@ impl Finder<'_> {
         self.code.pieces.push_mut(piece)
     }
 
+    fn find_absolute_tables(&mut self) {
+        let called = FxHashSet::from_iter(self.pending.iter().filter(|it| it.1 == Use::Call).map(|it| it.0));
+        let code = &mut self.code;
+        let ends = FxHashSet::from_iter(code.pieces.iter().map(|piece| piece.range.end));
+        // A case that cannot happen may point just past the end of its function.
+        let is_label = |address| ends.contains(&address) || (code.starts.has(address) && !called.contains(&address));
+        let functions = code.pieces.iter().filter(|piece| piece.jumps_indirectly).map(|piece| &piece.range);
+        let mut tables = AbsoluteTables::find(self.file, functions, is_label);
+        tables.words.retain(|_, label| code.starts.has(*label) && !called.contains(label));
+        code.absolute_tables = tables;
+    }
+
     /// Makes a stretch of whatever lies between the functions, unless that is only padding.
     fn add_stretches(&mut self) {
         for section in self.file.sections.iter().filter(|section| section.is_code()) {
@@ -249,8 +266,11 @@ impl Finder<'_> {
             _ => None,
         }));
         for section in data_sections(file).filter(|_| file.is_fixed) {
-            let aligned = section.data.get(section.range.start.wrapping_neg() as usize % 8..).unwrap_or_default();
-            aligned.as_chunks().0.iter().for_each(|&word| self.note_number(u64::from_le_bytes(word)));
+            for (address, word) in words(section).filter(|(address, _)| address % 8 == 0) {
+                if !self.code.absolute_tables.words.contains_key(&address) {
+                    self.note_number(word);
+                }
+            }
         }
     }
 
@@ -383,13 +403,20 @@ impl Finder<'_> {
         let mut found =
             Vec::from_iter(self.numbers.iter().copied().filter(|it| code.functions.contains_key(it) || is_label(*it)));
         // Packed structures hold pointers at any offset.
-        let words =
-            data_sections(self.file).flat_map(|section| section.data.array_windows().map(|&it| u64::from_le_bytes(it)));
-        found.extend(words.filter(|&word| code.starts.has(word) && code.functions.contains_key(&word)));
+        let is_function = |word: u64| code.starts.has(word) && code.functions.contains_key(&word);
+        let pointers = data_sections(self.file).flat_map(words).filter(|&(_, word)| is_function(word));
+        found.extend(
+            pointers.filter(|(address, _)| !code.absolute_tables.words.contains_key(address)).map(|(_, word)| word),
+        );
         code.originals.extend(found);
     }
 }
 
-fn data_sections<'a>(file: &'a LinkedFile) -> impl Iterator<Item = &'a super::file::Section<'a>> {
+fn data_sections<'a>(file: &'a LinkedFile) -> impl Iterator<Item = &'a Section<'a>> {
     file.sections.iter().filter(|section| section.is_data() && !section.is_slots()).chain(&file.thread_local)
+}
+
+/// Each address in a section, with the word that starts there.
+fn words(section: &Section) -> impl Iterator<Item = (u64, u64)> {
+    (section.range.start..).zip(section.data.array_windows().map(|&word| u64::from_le_bytes(word)))
 }

@@ -10,6 +10,7 @@
 //!
 //! The later phases see these objects as libraries, like those that a module carries.
 
+mod absolute;
 mod bind;
 mod code;
 mod convert;

@@ -2,7 +2,7 @@
 
 use super::code::Kind;
 use super::decode::{Operand, Use, decode, jump_of_stub, stops};
-use super::file::Relocation;
+use super::file::{Relocation, Section};
 use super::problem::{Problem, Result};
 use super::symbols::{Referent, Symbols};
 use super::tables::Tables;
@@ -20,6 +20,7 @@ pub fn relocate(symbols: &mut Symbols, tables: &Tables, unwind: &Unwind, origina
     let mut relocator =
         Relocator { symbols, tables, originals, copies: FxHashMap::default(), taken_slots: FxHashSet::default() };
     relocator.copy_tables()?;
+    relocator.absolute_tables()?;
     for (index, piece) in code.pieces.iter().enumerate() {
         piece.operands.iter().try_for_each(|operand| relocator.operand(index, operand))?;
     }
@@ -47,6 +48,19 @@ impl Relocator<'_, '_> {
                 entries.push(self.symbols.at((section, place + offset)));
             }
             self.copies.insert(start, self.symbols.add_list(".rodata.table", elf::R_X86_64_PC32, entries));
+        }
+        Ok(())
+    }
+
+    fn absolute_tables(&mut self) -> Result<()> {
+        let (tables, symbols) = (&self.symbols.code.absolute_tables, &mut *self.symbols);
+        for &(field, start) in &tables.users {
+            let table = symbols.referent(start)?;
+            symbols.relocate(symbols.in_code(field)?, elf::R_X86_64_32S, table);
+        }
+        for (&word, &label) in &tables.words {
+            let (place, label) = (symbols.places.of_word(symbols.file, word)?, symbols.referent(label)?);
+            symbols.relocate(place, elf::R_X86_64_64, label);
         }
         Ok(())
     }
@@ -175,7 +189,7 @@ impl Relocator<'_, '_> {
             return Ok(());
         }
         let is_counted_to = symbols.code.counts_from_slots && !is_thread_local(kind) && kind != elf::R_X86_64_JUMP_SLOT;
-        let is_used = |section: &super::file::Section| {
+        let is_used = |section: &Section| {
             !section.is_list() && (!section.is_slots() || is_counted_to || self.taken_slots.contains(&address))
         };
         if file.section_at(address).is_none_or(is_used) {

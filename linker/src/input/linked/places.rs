@@ -1,6 +1,6 @@
 //! The sections of the object that a linked file becomes, and the way from an address to a place in them.
 
-use super::code::Code;
+use super::code::{Code, Piece};
 use super::file::{LinkedFile, Section};
 use super::problem::{Problem, Result};
 use halite_assembler::elf::{self as model, Home, Object, SectionId, Symbol};
@@ -168,7 +168,7 @@ fn add_code(object: &mut Object, file: &LinkedFile, code: &Code, image: &Region)
         model::Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol: object.section_symbol(image.id), addend: 0 };
     let stored_end = |address: u64| address + file.bytes_from(address).len() as u64;
     let runs = code.pieces.chunk_by(|one, next| one.falls_through && next.range.end <= stored_end(one.range.start));
-    let add = |run: &[super::code::Piece]| {
+    let add = |run: &[Piece]| {
         let range = run[0].range.start..run[run.len() - 1].range.end;
         let name = format!("{CODE_PREFIX}{:x}", range.start - image.range.start);
         let bytes = file.bytes_from(range.start).iter().copied().take((range.end - range.start) as usize);

@@ -5,7 +5,7 @@
 //! is taken to run for as long as its entries could be its cases: taking too many does no harm. Where there is any other
 //! doubt, the function is *exposed*: it keeps its tables in the image, and each of its instructions can be branched to.
 
-use super::code::{Code, Kind};
+use super::code::{Code, Kind, Piece};
 use super::decode::Use;
 use super::file::LinkedFile;
 use object::elf;
@@ -145,7 +145,7 @@ impl Tables {
     }
 }
 
-fn functions(code: &Code) -> impl Iterator<Item = (usize, &super::code::Piece)> {
+fn functions(code: &Code) -> impl Iterator<Item = (usize, &Piece)> {
     code.pieces.iter().enumerate().filter(|(_, piece)| piece.kind == Kind::Function)
 }
 

@@ -1,6 +1,6 @@
 //! Executables, position-independent or fixed.
 
-use super::{LIBRARY, PROGRAM, library};
+use super::{LIBRARY, PRINTF, PROGRAM, library};
 use crate::harness::Project;
 
 const FORMS: [&str; 3] = ["cc -fPIE -pie", "cc -fno-pie -no-pie", "clang-19 -fno-pie -no-pie"];
@@ -66,4 +66,21 @@ fn an_executable_catches_exceptions() {
         project.write("main.cpp", main).tool(&format!("{form} -O2 -s main.cpp -lstdc++ -o program"));
         assert_eq!(project.assert_same_as_native("program").1, "range own", "{form}");
     }
+}
+
+#[test]
+fn registers_reach_a_case_that_only_a_table_leads_to() {
+    let main = format!("{PRINTF} int f(long); int main(void) {{ printf(\"%d %d %d\", f(0), f(1), f(2)); }}");
+    let scratch = ["ax", "cx", "dx", "si", "8", "9", "10", "11"].map(|name| format!("%r{name}"));
+    let set: String = scratch.iter().map(|register| format!("mov $1, {register}; ")).collect();
+    let sum: String = scratch.iter().map(|register| format!("add {register}, %rdi; ")).collect();
+    let source = format!(
+        ".globl f; .type f, @function; f: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; {set} jmp *table(,%rdi,8)
+        own: pop %rbx; xor %eax, %eax; ret; .cfi_endproc
+        .section .text.unlikely; cold: .cfi_startproc; .cfi_def_cfa_offset 16; {sum} jmp 1f; colder: {sum} 1: mov %edi, %eax; pop %rbx; ret; .cfi_endproc
+        .section .rodata; .p2align 3; table: .quad own, cold, colder; .section .note.GNU-stack\n"
+    );
+    let project = Project::new("", &[("main.c", &main), ("f.s", &source)]);
+    project.tool("cc -no-pie -s main.o f.o -o program");
+    assert_eq!(project.assert_same_as_native("program").1, "0 9 10");
 }

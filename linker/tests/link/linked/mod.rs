@@ -175,7 +175,9 @@ fn a_library_module_exports_what_the_library_does() {
     let project = Project::new("", &[]);
     library(&project, "inner", "int inner(void) { return 1; }", "");
     library(&project, "outer", "int inner(void), variable; int outer(void) { return inner(); }", "-linner");
-    for (options, expected) in [("", "fflush free malloc outer setenv"), ("--export inner", "fflush free inner malloc setenv")] {
+    for (options, expected) in
+        [("", "fflush free malloc outer setenv"), ("--export inner", "fflush free inner malloc setenv")]
+    {
         let bytes = project.link(&format!("--library --as-needed native/libouter.so {options}"));
         let exports: Vec<_> =
             Module::parse(&bytes).unwrap().exports.unwrap().iter().map(|export| export.name).collect();
