@@ -2,10 +2,9 @@
 
 use crate::calls::{halite_host_function, host_function};
 use crate::error::halite_error;
-use crate::{HostData, halite_finalizer, status, text};
-use halite_runtime::{Canceller, Config, Error};
-use std::ffi::{c_char, c_int, c_void};
-use std::os::fd::BorrowedFd;
+use crate::{HostData, copy_descriptor, halite_finalizer, status, text};
+use halite_runtime::{Canceller, Config};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::time::Duration;
 
 /// What a guest is granted, and its limits. By default it has no descriptor, file or environment.
@@ -102,9 +101,8 @@ pub unsafe extern "C" fn halite_config_descriptor(
     descriptor: c_int,
 ) -> Option<Box<halite_error>> {
     status(|| {
-        // SAFETY: the descriptor is only borrowed to be copied, and is not -1.
-        let copy = (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned());
-        let copy = copy.and_then(Result::ok).ok_or(Error::Usage("the descriptor cannot be copied"))?;
+        // SAFETY: the header's contract.
+        let copy = unsafe { copy_descriptor(descriptor) }?;
         config.change(|config| config.descriptor(number, copy));
         Ok(())
     })
@@ -135,6 +133,23 @@ pub extern "C" fn halite_config_dedicated(config: &mut halite_config, dedicated:
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_config_trace(config: &mut halite_config, wanted: bool) {
     config.change(|config| config.trace(wanted));
+}
+
+/// Takes one line of the trace, on the thread that made the call. It must return normally.
+pub type halite_tracer = unsafe extern "C" fn(data: *mut c_void, line: *const c_char);
+
+/// Gives each system call to `tracer`, instead of printing it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halite_config_trace_to(
+    config: &mut halite_config,
+    tracer: halite_tracer,
+    data: *mut c_void,
+    finalizer: halite_finalizer,
+) {
+    let data = HostData(data, finalizer);
+    // SAFETY: the host gave the two together.
+    let trace = move |line: &str| unsafe { tracer(data.pointer(), CString::new(line).unwrap_or_default().as_ptr()) };
+    config.change(|config| config.trace_to(trace));
 }
 
 /// Lets `canceller` stop every guest made with this configuration, even in its constructors.
@@ -171,6 +186,12 @@ pub extern "C" fn halite_canceller_new() -> Box<halite_canceller> {
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_cancel(canceller: &halite_canceller) {
     canceller.0.cancel();
+}
+
+/// Sends each of the canceller's instances a signal, as kill would send one to a process.
+#[unsafe(no_mangle)]
+pub extern "C" fn halite_signal(canceller: &halite_canceller, signal: c_int) -> Option<Box<halite_error>> {
+    status(|| canceller.0.signal(signal))
 }
 
 /// Frees a canceller.

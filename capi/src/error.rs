@@ -79,7 +79,7 @@ pub extern "C" fn halite_error_code(error: &halite_error) -> c_int {
     }
 }
 
-/// The message, with a backtrace after a trap. It lives as long as the error.
+/// The message, with the end of the guest's standard error and a backtrace after a trap. It lives as long as the error.
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_error_message(error: &halite_error) -> *const c_char {
     let describe = || match &error.error {

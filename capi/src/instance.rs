@@ -50,7 +50,7 @@ impl halite_instance {
     fn with_instance<T>(&self, work: impl FnOnce(&mut Instance) -> Result<T>) -> Result<T> {
         match &mut *self.guest.try_borrow_mut().or(Err(BUSY))? {
             Held::Owned(instance) => work(instance),
-            Held::Caller(_) => Err(Error::Usage("a host function cannot reset or share its caller")),
+            Held::Caller(_) => Err(Error::Usage("a host function cannot reset, share or copy its caller")),
         }
     }
 }
@@ -152,7 +152,18 @@ pub unsafe extern "C-unwind" fn halite_instance_share(
     unsafe { produce(other, || instance.with_instance(Instance::share).map(halite_instance::owning)) }
 }
 
-/// Returns to the state after the constructors. Buffers, handles and callbacks become void.
+/// A template whose instances start where this one is now. It fails if the instance has a second thread, or other state
+/// that cannot be copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halite_instance_snapshot(
+    instance: &halite_instance,
+    result: *mut Box<halite_template>,
+) -> Option<Box<halite_error>> {
+    // SAFETY: the header's contract.
+    unsafe { produce(result, || Ok(Box::new(halite_template(instance.with_instance(Instance::snapshot)?)))) }
+}
+
+/// Returns to the state that its template gives. Buffers, handles and callbacks become void.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn halite_instance_reset(instance: &halite_instance) -> Option<Box<halite_error>> {
     status(|| instance.with_instance(Instance::reset))

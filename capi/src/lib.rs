@@ -9,10 +9,12 @@ mod calls;
 mod config;
 mod error;
 mod instance;
+mod request;
 mod unwinding;
 
 use error::halite_error;
-use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 /// Frees the host's data once the runtime is done with it. Optional. It may run on any thread.
@@ -57,6 +59,12 @@ unsafe fn produce<T>(out: *mut T, work: impl FnOnce() -> halite_runtime::Result<
 unsafe fn text<'a>(string: *const c_char) -> &'a OsStr {
     // SAFETY: the header requires a C string.
     OsStr::from_bytes(unsafe { CStr::from_ptr(string) }.to_bytes())
+}
+
+unsafe fn copy_descriptor(descriptor: c_int) -> halite_runtime::Result<OwnedFd> {
+    // SAFETY: the descriptor is only borrowed to be copied, and is not -1.
+    let copy = (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned());
+    copy.and_then(Result::ok).ok_or(halite_runtime::Error::Usage("the descriptor cannot be copied"))
 }
 
 /// C allows a null pointer to no elements, and Rust does not.

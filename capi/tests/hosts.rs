@@ -76,3 +76,21 @@ fn the_hosts_signals_and_crashes_stay_its_own() {
         assert_eq!((output.status.code(), output.status.signal()), ending, "{host} {handlers}");
     }
 }
+
+#[test]
+fn a_request_has_its_own_streams_files_and_budget() {
+    let guest = r#"#include <assert.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        static int calls;
+        void count(void) { calls++; }
+        void serve(void) {
+            FILE *in = fopen("/in/name", "r"), *out = fopen("/tmp/out", "w");
+            assert(in);
+            printf("%c %c %s %d", getchar(), getc(in), getenv("WHO"), calls);
+            fputs("result", out), fclose(out);
+        }"#;
+    let directory = set_up(include_str!("requests.c"), guest, &[]);
+    let output = succeed(directory.path(), "cc -Wall -Werror host.c $(pkg-config --cflags --libs halite) -o host && ./host");
+    assert_eq!(output, "s f me 1|result|traced|explained\n");
+}

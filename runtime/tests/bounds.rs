@@ -141,7 +141,7 @@ fn a_private_file_mapping_is_a_copy_that_cannot_grow() {
     file.write_all(b"after").unwrap();
     assert_eq!(guest.view(byte(FAR).slice(8)).unwrap(), b"before\0\0");
 
-    expect(&mut guest, &[(SYS_mmap, &[FAR, 0, READ, MAP_PRIVATE.into(), 9], errno(EINVAL))]);
+    expect(&mut guest, &[(SYS_mmap, &[FAR, 0, READ, MAP_PRIVATE.into(), 3], errno(EINVAL))]);
     expect(&mut guest, &[(SYS_mmap, &[2 * FAR, PAGE, READ, libc::MAP_SHARED.into(), 3], 2 * FAR)]);
     file.write_all(b"!").unwrap();
     assert!(guest.is_threaded() && guest.read(byte(2 * FAR + 11)).unwrap() == b'!');

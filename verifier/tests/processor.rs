@@ -18,7 +18,7 @@ fn campaign(programs: u64) -> Tally {
 fn a_few_programs() {
     let tally = campaign(40);
     // A judge that never sees the edges proves nothing.
-    assert!(tally.steps > 50_000 && tally.kinds.len() > 500, "{tally}");
+    assert!(tally.steps > 50_000 && tally.kinds.len() > 500 && tally.rewrites > 1000, "{tally}");
     assert!(tally.faults_beyond_edge > 20 && tally.stack_outside > 20 && tally.fast_returns > 20, "{tally}");
 }
 

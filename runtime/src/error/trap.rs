@@ -4,6 +4,9 @@ use std::ffi::c_int;
 use std::fmt;
 use std::sync::Arc;
 
+/// The function that a module sends an original address to if it has no translation.
+const NO_CODE: &str = "__halite_no_code_at_original_address";
+
 /// The reason for a trap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -221,7 +224,11 @@ impl Trap {
 /// error and the backtrace.
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "trap: {}", self.kind())?;
+        match (self.kind(), self.function().as_deref()) {
+            (TrapKind::Protection, Some(NO_CODE)) => write!(f, "trap: jump to a place in the original code where no instruction starts"),
+            (TrapKind::MemoryAccess, _) if self.accessed() == self.address() => write!(f, "trap: jump to memory that is not code"),
+            (kind, _) => write!(f, "trap: {kind}"),
+        }?;
         if let Some(accessed) = self.accessed() {
             write!(f, " (address {accessed:#x})")?;
         }

@@ -1,5 +1,6 @@
 // The library that the embedding tests call.
 #define _GNU_SOURCE
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -54,6 +56,44 @@ int unmap(void *start, size_t size) { return munmap(start, size); }
 int protect(void *start, size_t size, int access) { return mprotect(start, size, access); }
 int discard(void *start, size_t size) { return madvise(start, size, MADV_DONTNEED); }
 int say(int fd, const char *text) { return write(fd, text, strlen(text)) < 0 ? -errno : 0; }
+
+int open_file(const char *path, int flags) { return open(path, flags); }
+char *get_variable(const char *name) { return getenv(name); }
+unsigned set_alarm(unsigned seconds) { return alarm(seconds); }
+void insist(int value) { assert(value != 0); }
+void call_until_true(int (*function)(void)) { while (!function()) {} }
+
+uint64_t random_word(void) {
+    uint64_t word;
+    return getrandom(&word, sizeof word, 0) == sizeof word ? word : 0;
+}
+
+int read_byte(int fd) {
+    unsigned char byte;
+    return read(fd, &byte, 1) == 1 ? byte : -errno;
+}
+
+// It leaves the output in the stream's buffer.
+void echo(void) {
+    clearerr(stdin);
+    for (int byte; (byte = getchar()) != EOF;) putchar(byte);
+}
+
+int copy_file(const char *from, const char *to) {
+    FILE *source = fopen(from, "r"), *target = source ? fopen(to, "w") : NULL;
+    int error = target ? 0 : errno;
+    for (int byte; target && (byte = getc(source)) != EOF;) putc(byte, target);
+    if (source) fclose(source);
+    return error ?: fclose(target);
+}
+
+// It keeps values in the general, vector and x87 registers.
+double compute(uint64_t rounds) {
+    long double wide = 0;
+    double narrow = 0;
+    for (uint64_t i = 0; i < rounds; i++) wide += 1.0L / (i + 1), narrow += i % 7 * 0.25;
+    return wide + narrow;
+}
 
 int open_pipe(void) {
     int ends[2];

@@ -3,13 +3,16 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod asynchronous;
 mod cage;
 mod calls;
 mod control;
 mod memory;
 mod mistakes;
+mod requests;
 mod reset;
 mod scribble;
+mod snapshots;
 mod threads;
 
 use halite_runtime::{Config, Func, Instance, Module, Ptr};

@@ -1,6 +1,7 @@
 //! Runs accepted code one instruction at a time, and checks the invariants after each.
 //!
-//! The sandboxes are the runtime's own: each image, at base zero and between two neighbours.
+//! The sandboxes are the runtime's own: each form of the code, at base zero and between two neighbours. Some runs are
+//! interrupted as by a signal or a time slice, and go on with every register rewritten.
 
 mod generate;
 mod trace;
@@ -13,7 +14,7 @@ use halite_verifier::{Mode, verify};
 use iced_x86::{Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use std::collections::BTreeSet;
 use std::sync::Mutex;
-use trace::{RSP, Step};
+use trace::{RSP, Rewrite, Step};
 
 const GUARD: u64 = GUARD_SIZE as u64;
 const CANARY: [u64; 8] = [0x5afe_5afe_5afe_5afe; 8];
@@ -27,12 +28,13 @@ pub struct Tally {
     pub faults_beyond_edge: u64,
     pub stack_outside: u64,
     pub fast_returns: u64,
+    pub rewrites: u64,
 }
 
 impl std::fmt::Display for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Tally { steps, kinds, faults, faults_beyond_edge, stack_outside, fast_returns } = self;
-        write!(f, "{steps} steps of {} kinds of instruction, {fast_returns} fast returns, ", kinds.len())?;
+        let Tally { steps, kinds, faults, faults_beyond_edge, stack_outside, fast_returns, rewrites } = self;
+        write!(f, "{steps} steps of {} kinds of instruction, {fast_returns} fast returns, {rewrites} rewritten contexts, ", kinds.len())?;
         write!(
             f,
             "{stack_outside} with %rsp in an outer guard; {faults} faults, {faults_beyond_edge} in an outer guard"
@@ -85,12 +87,18 @@ pub fn judge(code: &[u8], random: &mut Random, tally: &mut Tally) {
             let mut image = [0; PAGE_SIZE as usize];
             guest.read_into(Ptr::new(TEXT_START.into()), &mut image).unwrap();
             let judge = Judge { base: guest.base(), image: &image };
+            let places = std::rc::Rc::new(BTreeSet::from_iter(starts.iter().map(|&start| guest.base() + u64::from(start))));
             for _ in 0..(starts.len() / 2).min(300) {
                 let pc = guest.base() + u64::from(*random.pick(&starts));
-                let mut registers = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
-                registers[RSP] = guest.base() + (extreme(random, guest.base(), &outside) & 0xffff_ffff);
+                let context = |random: &mut Random| {
+                    let mut registers: [u64; 16] = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
+                    registers[RSP] = guest.base() + (registers[RSP] & 0xffff_ffff);
+                    registers
+                };
                 let vectors = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
-                let steps = trace::run(guest.base(), pc, registers, &vectors);
+                let rewrite = |_| Rewrite { delay: random.below(16) as usize, places: places.clone(), registers: context(random) };
+                let rewrites = (0..2).map(rewrite).collect();
+                let steps = trace::run(guest.base(), pc, context(random), &vectors, rewrites);
                 steps.windows(2).for_each(|pair| judge.step(&pair[0], &pair[1], tally));
             }
         }
@@ -131,6 +139,10 @@ impl Judge<'_> {
     }
 
     fn step(&self, before: &Step, after: &Step, tally: &mut Tally) {
+        if after.is_rewritten {
+            tally.rewrites += 1;
+            return;
+        }
         let offset = (before.pc - self.base) as usize - TEXT_START as usize;
         let i = Decoder::with_ip(64, &self.image[offset..], before.pc, 0).decode();
         let check = |holds: bool, complaint: &str| {

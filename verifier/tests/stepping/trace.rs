@@ -27,6 +27,8 @@ pub struct Step {
     /// The selectors, and the bases of `%fs` and `%gs`.
     pub segments: [u64; 3],
     pub fault: Option<Fault>,
+    /// Whether a signal handler of the guest's made this state, and not the last instruction.
+    pub is_rewritten: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,9 +37,17 @@ pub struct Fault {
     pub address: u64,
 }
 
+/// What a guest's signal handler does to its context. It runs at the first of the `places` that is reached after `delay` steps.
+pub struct Rewrite {
+    pub delay: usize,
+    pub places: std::rc::Rc<std::collections::BTreeSet<u64>>,
+    pub registers: [u64; 16],
+}
+
 struct Run {
     text: u64,
     start: (u64, [u64; 16]),
+    rewrites: Vec<Rewrite>,
     host: Option<[i64; 23]>,
     steps: Vec<Step>,
 }
@@ -53,9 +63,9 @@ unsafe extern "C" {
 }
 
 /// Runs from `pc` in the one page of text at `base`. The first step is the state at the start.
-pub fn run(base: u64, pc: u64, registers: [u64; 16], vectors: &[u64; 64]) -> Vec<Step> {
-    let steps = Vec::with_capacity(MAX_STEPS);
-    RUN.set(Some(Run { text: base + u64::from(TEXT_START), start: (pc, registers), host: None, steps }));
+pub fn run(base: u64, pc: u64, registers: [u64; 16], vectors: &[u64; 64], rewrites: Vec<Rewrite>) -> Vec<Step> {
+    let steps = Vec::with_capacity(2 * MAX_STEPS);
+    RUN.set(Some(Run { text: base + u64::from(TEXT_START), start: (pc, registers), rewrites, host: None, steps }));
     let stack =
         STACK.with_borrow_mut(|stack| stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: stack.len() });
     // SAFETY: the guest's code is verified, and the handler restores every general register. The
@@ -103,11 +113,17 @@ extern "C" fn handle(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) 
             registers: NAMES.map(|name| saved[name as usize] as u64),
             segments: [saved[REG_CSGSFS as usize] as u64, fs, gs],
             fault: (!is_entry && signal != SIGTRAP).then_some(Fault { is_page_fault, address }),
+            is_rewritten: false,
         };
         run.steps.push(step);
-        if step.fault.is_some() || step.pc.wrapping_sub(run.text) >= PAGE_SIZE.into() || run.steps.len() == MAX_STEPS {
+        if step.fault.is_some() || step.pc.wrapping_sub(run.text) >= PAGE_SIZE.into() || run.steps.len() >= MAX_STEPS {
             *saved = host;
             saved[REG_RIP as usize] += 2; // past the `ud2`
+        } else if let Some(Rewrite { registers, .. }) =
+            run.rewrites.pop_if(|next| run.steps.len() > next.delay && next.places.contains(&step.pc))
+        {
+            NAMES.iter().zip(registers).for_each(|(&name, value)| saved[name as usize] = value as i64);
+            run.steps.push(Step { registers, is_rewritten: true, ..step });
         }
     });
 }

@@ -1,6 +1,8 @@
 //! Hand-written guests that misbehave, beside host memory that must not change.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod interruptions;
 
 use common::{assemble, at_both_bases, linux, trap_kind};
 use halite_runtime::{Config, Error, Instance, Module, Ptr, TrapKind};
