@@ -37,7 +37,11 @@ pub unsafe extern "C" fn halite_instance_set_stdin(
 
 /// Collects up to `limit` bytes of what the guest writes to the descriptor `number`.
 #[unsafe(no_mangle)]
-pub extern "C" fn halite_instance_capture(instance: &halite_instance, number: u16, limit: u64) -> Option<Box<halite_error>> {
+pub extern "C" fn halite_instance_capture(
+    instance: &halite_instance,
+    number: u16,
+    limit: u64,
+) -> Option<Box<halite_error>> {
     status(|| instance.with_guest(|guest| guest.capture(number, limit)))
 }
 
@@ -50,7 +54,11 @@ pub unsafe extern "C-unwind" fn halite_instance_take_output(
 ) -> Option<Box<halite_error>> {
     let take = || instance.with_guest(|guest| guest.take_output(number));
     // SAFETY: the header's contract.
-    unsafe { produce(bytes, || take().map(|output| Box::new(halite_bytes { bytes: output.bytes, is_truncated: output.is_truncated }))) }
+    unsafe {
+        produce(bytes, || {
+            take().map(|output| Box::new(halite_bytes { bytes: output.bytes, is_truncated: output.is_truncated }))
+        })
+    }
 }
 
 /// Like halite_config_descriptor, for this instance alone.
@@ -73,7 +81,9 @@ pub unsafe extern "C" fn halite_instance_dir(
 ) -> Option<Box<halite_error>> {
     // SAFETY: the header's contract.
     let path = unsafe { text(path) };
-    status(|| instance.with_guest(|guest| if writable { guest.grant_dir(path) } else { guest.grant_dir_read_only(path) }))
+    status(|| {
+        instance.with_guest(|guest| if writable { guest.grant_dir(path) } else { guest.grant_dir_read_only(path) })
+    })
 }
 
 /// Like halite_config_env, for this instance alone.
@@ -116,14 +126,21 @@ pub unsafe extern "C" fn halite_instance_take_file(
 /// Limits the nanoseconds on the clock and of processor time from now on, however many calls they take, and starts
 /// counting for halite_instance_spent. UINT64_MAX is no limit.
 #[unsafe(no_mangle)]
-pub extern "C" fn halite_instance_set_budget(instance: &halite_instance, wall: u64, processor: u64) -> Option<Box<halite_error>> {
+pub extern "C" fn halite_instance_set_budget(
+    instance: &halite_instance,
+    wall: u64,
+    processor: u64,
+) -> Option<Box<halite_error>> {
     let budget = Budget::new().wall(Duration::from_nanos(wall)).processor(Duration::from_nanos(processor));
     status(|| instance.with_guest(|guest| guest.set_budget(budget)))
 }
 
 /// What the guest has used since halite_instance_set_budget.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn halite_instance_spent(instance: &halite_instance, spent: *mut halite_spent) -> Option<Box<halite_error>> {
+pub unsafe extern "C" fn halite_instance_spent(
+    instance: &halite_instance,
+    spent: *mut halite_spent,
+) -> Option<Box<halite_error>> {
     let convert = |spent: halite_runtime::Spent| halite_spent {
         wall_nanoseconds: spent.wall.as_nanos() as u64,
         processor_nanoseconds: spent.processor.as_nanos() as u64,

@@ -91,6 +91,7 @@ fn a_request_has_its_own_streams_files_and_budget() {
             fputs("result", out), fclose(out);
         }"#;
     let directory = set_up(include_str!("requests.c"), guest, &[]);
-    let output = succeed(directory.path(), "cc -Wall -Werror host.c $(pkg-config --cflags --libs halite) -o host && ./host");
+    let output =
+        succeed(directory.path(), "cc -Wall -Werror host.c $(pkg-config --cflags --libs halite) -o host && ./host");
     assert_eq!(output, "s f me 1|result|traced|explained\n");
 }

@@ -35,23 +35,28 @@ fn upload(template: &Template, number: u32) -> Result<Vec<u8>> {
 
 fn main() -> Result<()> {
     let mut build = halite_build::Build::new();
-    build.file(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/upload_service/guest.c")).library(true).import("may_convert");
-    let module = Module::new(build.link_lib("png").link_lib("z").link_lib("m").link().map_err(Error::host)?)?;
+    build
+        .file(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/upload_service/guest.c"))
+        .library(true)
+        .import("may_convert");
+    let module = Module::new(build.archive("png").archive("z").archive("m").link().map_err(Error::host)?)?;
 
     // No good request goes on until all of them are waiting here.
     let all_waiting = Arc::new(Barrier::new((REQUESTS - REQUESTS / 250 - REQUESTS / 50) as usize));
-    let config = Config::new().max_memory(16 << 20).import_async("may_convert", move |_, (width, height): (u32, u32)| {
-        let all_waiting = all_waiting.clone();
-        Box::pin(async move {
-            all_waiting.wait().await;
-            Ok(i32::from(u64::from(width) * u64::from(height) < 1 << 20))
-        })
-    });
+    let config =
+        Config::new().max_memory(16 << 20).import_async("may_convert", move |_, (width, height): (u32, u32)| {
+            let all_waiting = all_waiting.clone();
+            Box::pin(async move {
+                all_waiting.wait().await;
+                Ok(i32::from(u64::from(width) * u64::from(height) < 1 << 20))
+            })
+        });
     let template = Template::new(&module, &config)?;
 
     let executor = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().map_err(Error::host)?;
     let uploads = (0..REQUESTS).map(|number| upload(&template, number)).collect::<Result<Vec<_>>>()?;
-    let requests = Vec::from_iter(uploads.iter().map(|upload| executor.spawn(convert(template.clone(), upload.clone()))));
+    let requests =
+        Vec::from_iter(uploads.iter().map(|upload| executor.spawn(convert(template.clone(), upload.clone()))));
     let [mut converted, mut stopped, mut crashed] = [0; 3];
     for (request, upload) in requests.into_iter().zip(uploads) {
         match executor.block_on(request).map_err(Error::host)? {
@@ -67,6 +72,6 @@ fn main() -> Result<()> {
 }
 
 #[test]
-fn it_runs() {
+fn runs() {
     main().unwrap();
 }

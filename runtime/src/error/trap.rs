@@ -225,8 +225,12 @@ impl Trap {
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.kind(), self.function().as_deref()) {
-            (TrapKind::Protection, Some(NO_CODE)) => write!(f, "trap: jump to a place in the original code where no instruction starts"),
-            (TrapKind::MemoryAccess, _) if self.accessed() == self.address() => write!(f, "trap: jump to memory that is not code"),
+            (TrapKind::Protection, Some(NO_CODE)) => {
+                write!(f, "trap: jump to a place in the original code where no instruction starts")
+            }
+            (TrapKind::MemoryAccess, _) if self.accessed() == self.address() => {
+                write!(f, "trap: jump to memory that is not code")
+            }
             (kind, _) => write!(f, "trap: {kind}"),
         }?;
         if let Some(accessed) = self.accessed() {

@@ -146,7 +146,9 @@ extern "C" fn after_step(_: c_int, _: &siginfo_t, context: &mut ucontext_t) {
                 _ if stepping.trace.len() > stepping.first_step + 1 => {}
                 Event::Nothing => {}
                 Event::Signal(canceller) => canceller.signal(SIGUSR1).unwrap(),
-                Event::EndOfSlice => while libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, SIGURG) == 0 {},
+                Event::EndOfSlice => {
+                    while libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, SIGURG) == 0 {}
+                }
             }
             libc::raise(SIGURG);
         }
@@ -171,7 +173,8 @@ fn in_each_form(mut check: impl FnMut(&mut Instance, &dyn Fn(&mut Instance), &[u
         // SAFETY: the handler has the signature that the flags say.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            (action.sa_sigaction, action.sa_flags) = (after_step as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+            (action.sa_sigaction, action.sa_flags) =
+                (after_step as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
             libc::sigfillset(&mut action.sa_mask);
             __sigaction(SIGTRAP, &action, std::ptr::null_mut());
         }
@@ -195,7 +198,8 @@ fn in_each_form(mut check: impl FnMut(&mut Instance, &dyn Fn(&mut Instance), &[u
 fn step(guest: &mut Instance, event: Event, first_step: usize) -> (halite_runtime::Result<u32>, Vec<u32>) {
     let (is_asynchronous, text) = (matches!(event, Event::EndOfSlice), guest.base() + u64::from(TEXT_START));
     STEPPING.set(Some(Stepping { text, event, first_step, trace: Vec::with_capacity(1 << 16) }));
-    let (sequences, buffer): (Func<Ptr<u8>, u32>, _) = (guest.func("sequences").unwrap(), guest.alloc::<u8>(2).unwrap());
+    let (sequences, buffer): (Func<Ptr<u8>, u32>, _) =
+        (guest.func("sequences").unwrap(), guest.alloc::<u8>(2).unwrap());
     let result = match is_asynchronous {
         false => sequences.call(guest, buffer.ptr()),
         true => {
@@ -214,7 +218,8 @@ fn landings(guest: &Instance, trace: &[u32]) -> BTreeSet<u32> {
     let verified = [Mode::Fast, Mode::FastAtZero].into_iter().find_map(|mode| verify(&text, mode).ok()).unwrap();
     let mut unpatched = text.clone();
     // The one marked call may have become a push and a jump.
-    let marked = text.chunks(32).position(|bundle| matches!(bundle[22..28], [0x68, .., 0xe9])).map(|index| 32 * index + 22);
+    let marked =
+        text.chunks(32).position(|bundle| matches!(bundle[22..28], [0x68, .., 0xe9])).map(|index| 32 * index + 22);
     marked.inspect(|&at| unpatched[at..at + 6].copy_from_slice(&[0x0f, 0x1f, 0x44, 0x00, 0x01, 0xe8]));
     let calls = Calls::find(&unpatched, &verified);
     trace.iter().copied().filter(|&pc| verified.may_land(pc) && !calls.is_past_marker(pc)).collect()

@@ -46,7 +46,8 @@ fn endless(guest: &Instance, witness: &Arc<()>) -> Callback<i32, i32> {
 #[test]
 fn a_host_function_awaits_and_the_call_goes_on_on_another_thread() {
     each_base(|mut guest| {
-        let inner = guest.callback_async(|_, value: i32| Box::pin(async move { Ok((step_aside().await, 2 * value).1) }));
+        let inner =
+            guest.callback_async(|_, value: i32| Box::pin(async move { Ok((step_aside().await, 2 * value).1) }));
         let inner = inner.unwrap().leak();
         let outer = guest.callback_async(move |guest, value: i32| {
             Box::pin(async move {
@@ -160,7 +161,8 @@ fn nothing_suspends_under_a_synchronous_call_or_host_function() {
 #[test]
 fn a_panic_in_a_host_function_reaches_whoever_polls() {
     let mut guest = Instance::new(&GUEST, &config()).unwrap();
-    let callback = guest.callback_async::<i32, i32>(|_, _| Box::pin(async { (step_aside().await, panic!("on purpose")).1 }));
+    let callback =
+        guest.callback_async::<i32, i32>(|_, _| Box::pin(async { (step_aside().await, panic!("on purpose")).1 }));
     let callback = callback.unwrap();
     let call = std::panic::AssertUnwindSafe(|| block_on(guest.call_async::<_, i32>("call", (callback.func(), 0))));
     assert_eq!(std::panic::catch_unwind(call).unwrap_err().downcast_ref(), Some(&"on purpose"));

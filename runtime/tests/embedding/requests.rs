@@ -94,7 +94,10 @@ fn a_budget_covers_all_the_calls_of_a_request() {
     let spent = guest.spent().unwrap();
     assert!(spent.wall >= limit && spent.processor.is_zero(), "{spent:?}");
     guest.set_budget(Budget::new().processor(limit)).unwrap();
-    assert_eq!(trap_kind(start_thread(&mut guest, "spin", 0).and_then(|_| guest.call::<u64, u64>("block", 0))), TrapKind::Timeout);
+    assert_eq!(
+        trap_kind(start_thread(&mut guest, "spin", 0).and_then(|_| guest.call::<u64, u64>("block", 0))),
+        TrapKind::Timeout
+    );
 
     guest.reset().unwrap();
     guest.set_budget(Budget::new().wall(limit)).unwrap();
@@ -130,7 +133,8 @@ fn a_failed_assertion_explains_itself() {
 fn the_trace_can_go_to_the_host() {
     let lines = Arc::new(Mutex::new(Vec::new()));
     let kept = lines.clone();
-    let mut guest = Instance::new(&GUEST, &config().trace_to(move |line| kept.lock().unwrap().push(line.to_owned()))).unwrap();
+    let mut guest =
+        Instance::new(&GUEST, &config().trace_to(move |line| kept.lock().unwrap().push(line.to_owned()))).unwrap();
     assert_eq!(copy(&mut guest, "/etc/passwd", "/tmp/out"), libc::ENOENT);
     let last = lines.lock().unwrap().pop().unwrap();
     assert!(last.contains("\"/etc/passwd\"") && last.ends_with("no granted directory holds this path"), "{last}");
@@ -145,6 +149,9 @@ fn a_program_has_streams_and_files_in_memory_too() {
     program.set_stdin("q").unwrap();
     program.capture(1, 100).unwrap();
     assert_eq!(program.run().unwrap(), 6);
-    assert_eq!([program.take_output(1).unwrap().bytes, program.take_file("/tmp/result").unwrap()], [&b"done\n"[..], b"q"]);
+    assert_eq!(
+        [program.take_output(1).unwrap().bytes, program.take_file("/tmp/result").unwrap()],
+        [&b"done\n"[..], b"q"]
+    );
     assert!(matches!(program.run(), Err(Error::Usage(_))));
 }

@@ -34,7 +34,10 @@ fn instances_start_where_the_snapshot_was_taken() {
             assert_ne!(guest.alloc_value(8_u32).unwrap().ptr().offset(), buffer.offset());
             assert_eq!((guest.read(buffer).unwrap(), variable(guest, "MODE").unwrap()), (7, "warm".into()));
             assert_eq!(guest.call::<_, i32>("call", (double, 5)).unwrap(), 11);
-            assert_eq!((copy(guest, "/tmp/kept", "/tmp/new"), guest.take_file("/tmp/new").unwrap()), (0, b"123".into()));
+            assert_eq!(
+                (copy(guest, "/tmp/kept", "/tmp/new"), guest.take_file("/tmp/new").unwrap()),
+                (0, b"123".into())
+            );
             assert_eq!(copy(guest, "/dev/null", "/tmp/kept"), 0);
             guest.write(buffer, 9).unwrap();
             guest.reset().unwrap();
@@ -50,7 +53,8 @@ fn protected_pages_are_copied_and_put_back() {
     for (size, access) in [(4096, PROT_READ), (4096, PROT_NONE), (2 << 20, PROT_READ), (2 << 20, PROT_NONE)] {
         let mut first = Instance::new(&GUEST, &config()).unwrap();
         let pages = Ptr::<u8>::new(first.call::<usize, u64>("map", size).unwrap());
-        let protect = |guest: &mut Instance, access: i32| guest.call::<_, i32>("protect", (pages, size, access)).unwrap();
+        let protect =
+            |guest: &mut Instance, access: i32| guest.call::<_, i32>("protect", (pages, size, access)).unwrap();
         first.write_slice(pages, &vec![5; size]).unwrap();
         protect(&mut first, access);
         let mut guest = first.snapshot().unwrap().instantiate().unwrap();

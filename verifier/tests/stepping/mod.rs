@@ -34,7 +34,11 @@ pub struct Tally {
 impl std::fmt::Display for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Tally { steps, kinds, faults, faults_beyond_edge, stack_outside, fast_returns, rewrites } = self;
-        write!(f, "{steps} steps of {} kinds of instruction, {fast_returns} fast returns, {rewrites} rewritten contexts, ", kinds.len())?;
+        write!(
+            f,
+            "{steps} steps of {} kinds of instruction, {fast_returns} fast returns, {rewrites} rewritten contexts, ",
+            kinds.len()
+        )?;
         write!(
             f,
             "{stack_outside} with %rsp in an outer guard; {faults} faults, {faults_beyond_edge} in an outer guard"
@@ -87,7 +91,8 @@ pub fn judge(code: &[u8], random: &mut Random, tally: &mut Tally) {
             let mut image = [0; PAGE_SIZE as usize];
             guest.read_into(Ptr::new(TEXT_START.into()), &mut image).unwrap();
             let judge = Judge { base: guest.base(), image: &image };
-            let places = std::rc::Rc::new(BTreeSet::from_iter(starts.iter().map(|&start| guest.base() + u64::from(start))));
+            let places =
+                std::rc::Rc::new(BTreeSet::from_iter(starts.iter().map(|&start| guest.base() + u64::from(start))));
             for _ in 0..(starts.len() / 2).min(300) {
                 let pc = guest.base() + u64::from(*random.pick(&starts));
                 let context = |random: &mut Random| {
@@ -96,7 +101,11 @@ pub fn judge(code: &[u8], random: &mut Random, tally: &mut Tally) {
                     registers
                 };
                 let vectors = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
-                let rewrite = |_| Rewrite { delay: random.below(16) as usize, places: places.clone(), registers: context(random) };
+                let rewrite = |_| Rewrite {
+                    delay: random.below(16) as usize,
+                    places: places.clone(),
+                    registers: context(random),
+                };
                 let rewrites = (0..2).map(rewrite).collect();
                 let steps = trace::run(guest.base(), pc, context(random), &vectors, rewrites);
                 steps.windows(2).for_each(|pair| judge.step(&pair[0], &pair[1], tally));
