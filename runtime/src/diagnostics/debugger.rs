@@ -1,8 +1,8 @@
 //! Tells `gdb` what code a sandbox holds.
 
 use super::symbols::Symbols;
-use crate::core::os::Lock;
-use crate::core::os::sealed::Exhibit;
+use crate::core::os::{Fd, Lock, READ};
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -77,7 +77,7 @@ impl DebugEntry {
     }
 }
 
-fn addresses_of<T>(values: &[T]) -> std::ops::Range<u64> {
+fn addresses_of<T>(values: &[T]) -> Range<u64> {
     values.as_ptr_range().start as u64..values.as_ptr_range().end as u64
 }
 
@@ -93,7 +93,7 @@ impl Drop for DebugEntry {
     }
 }
 
-fn register(file: std::ops::Range<u64>) -> *mut Entry {
+fn register(file: Range<u64>) -> *mut Entry {
     let (file, size) = (file.start, file.end - file.start);
     let _list = LIST.lock();
     // SAFETY: the list is locked, and each entry on it is alive.
@@ -138,5 +138,29 @@ unsafe fn notify(action: u32, entry: *mut Entry) {
         __jit_debug_descriptor.action = action;
         __jit_debug_descriptor.relevant = entry;
         __jit_debug_register_code();
+    }
+}
+
+/// A read-only mapping of a file, which only a debugger reads.
+struct Exhibit(Range<u64>);
+
+impl Exhibit {
+    fn new(file: &Fd) -> Option<Self> {
+        let (size, flags) = (rustix::fs::fstat(file).ok()?.st_size as u64, rustix::mm::MapFlags::PRIVATE);
+        // SAFETY: the kernel chooses the address.
+        let start = unsafe { rustix::mm::mmap(std::ptr::null_mut(), size as usize, READ, flags, file, 0) };
+        start.ok().map(|start| Self(start as u64..start as u64 + size))
+    }
+
+    /// Where the file lies.
+    fn addresses(&self) -> Range<u64> {
+        self.0.clone()
+    }
+}
+
+impl Drop for Exhibit {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own.
+        let _ = unsafe { rustix::mm::munmap(self.0.start as *mut _, (self.0.end - self.0.start) as usize) };
     }
 }

@@ -108,6 +108,7 @@ resume_at: .quad 0
 
 const EXPECTED: u32 = 0x4141 + 3;
 const TRAP_FLAG: i64 = 0x100;
+const DIRECTION_FLAG: i64 = 0x400;
 
 /// What happens at the chosen step.
 enum Event {
@@ -214,9 +215,10 @@ fn step(guest: &mut Instance, event: Event, first_step: usize) -> (halite_runtim
 /// The places of a `trace` at which a guest may be interrupted, as the verifier sees the text that is mapped.
 fn landings(guest: &Instance, trace: &[u32]) -> BTreeSet<u32> {
     use halite_verifier::{Calls, Mode, verify};
-    let text = guest.read_slice(Ptr::<u8>::new(TEXT_START.into()).slice(PAGE_SIZE as usize)).unwrap();
+    let mut text = [0; PAGE_SIZE as usize];
+    guest.read_into(Ptr::new(TEXT_START.into()), &mut text).unwrap();
     let verified = [Mode::Fast, Mode::FastAtZero].into_iter().find_map(|mode| verify(&text, mode).ok()).unwrap();
-    let mut unpatched = text.clone();
+    let mut unpatched = text;
     // The one marked call may have become a push and a jump.
     let marked =
         text.chunks(32).position(|bundle| matches!(bundle[22..28], [0x68, .., 0xe9])).map(|index| 32 * index + 22);
@@ -270,6 +272,13 @@ fn a_time_slice_ends_only_between_guard_sequences() {
 
 static CANARY: AtomicU64 = AtomicU64::new(0);
 
+fn flags() -> i64 {
+    let flags;
+    // SAFETY: this only reads the flags.
+    unsafe { std::arch::asm!("pushfq", "pop {}", out(reg) flags) };
+    flags
+}
+
 extern "C" fn escape() {
     std::process::abort();
 }
@@ -287,6 +296,7 @@ fn a_handler_that_rewrites_its_stack_and_context_reaches_nothing_of_the_hosts() 
                 guest.write_slice(variables, &[0, poison, resume_at]).unwrap();
                 // The guest may end in any way, and only a rare address is a loop in its own code.
                 let _ = step(guest, Event::Signal(canceller), first_step);
+                assert_eq!(flags() & DIRECTION_FLAG, 0, "the module has no `std`, so no crossing clears this");
                 assert_eq!(CANARY.load(SeqCst), 0, "at step {first_step}, going on from {resume_at:#x}");
             }
         }

@@ -161,8 +161,12 @@ fn nothing_suspends_under_a_synchronous_call_or_host_function() {
 #[test]
 fn a_panic_in_a_host_function_reaches_whoever_polls() {
     let mut guest = Instance::new(&GUEST, &config()).unwrap();
-    let callback =
-        guest.callback_async::<i32, i32>(|_, _| Box::pin(async { (step_aside().await, panic!("on purpose")).1 }));
+    let callback = guest.callback_async::<i32, i32>(|_, _| {
+        Box::pin(async {
+            step_aside().await;
+            panic!("on purpose")
+        })
+    });
     let callback = callback.unwrap();
     let call = std::panic::AssertUnwindSafe(|| block_on(guest.call_async::<_, i32>("call", (callback.func(), 0))));
     assert_eq!(std::panic::catch_unwind(call).unwrap_err().downcast_ref(), Some(&"on purpose"));

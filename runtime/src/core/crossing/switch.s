@@ -208,6 +208,8 @@ halite_function halite_resume
 2:  mov %rax, %rdx
     testb $4, {FLAGS} + 1(%rdx)
     jz 3f
+    # No crossing clears it for a module that cannot set it, and so a signal's context must not set it.
+    halite_unless_vectors %rdx, 3f
     std
 3:  mov {FLAGS}(%rdx), %eax
     xchg %al, %ah

@@ -64,30 +64,3 @@ pub(crate) fn file(name: &CStr, parts: &[(u64, &[u8])]) -> Option<Fd> {
     fcntl_add_seals(&file, SEALS).ok()?;
     Some(file)
 }
-
-/// A read-only mapping of a file, which only a debugger reads.
-#[cfg(feature = "diagnostics")]
-pub(crate) struct Exhibit(Range<u64>);
-
-#[cfg(feature = "diagnostics")]
-impl Exhibit {
-    pub fn new(file: &Fd) -> Option<Self> {
-        let (size, flags) = (rustix::fs::fstat(file).ok()?.st_size as u64, rustix::mm::MapFlags::PRIVATE);
-        // SAFETY: the kernel chooses the address.
-        let start = unsafe { rustix::mm::mmap(std::ptr::null_mut(), size as usize, super::READ, flags, file, 0) };
-        start.ok().map(|start| Self(start as u64..start as u64 + size))
-    }
-
-    /// Where the file lies.
-    pub fn addresses(&self) -> Range<u64> {
-        self.0.clone()
-    }
-}
-
-#[cfg(feature = "diagnostics")]
-impl Drop for Exhibit {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own.
-        let _ = unsafe { rustix::mm::munmap(self.0.start as *mut _, (self.0.end - self.0.start) as usize) };
-    }
-}

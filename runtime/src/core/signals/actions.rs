@@ -1,9 +1,9 @@
 //! Putting the runtime's handler in front of the host's.
 
 use super::handler::{Action, DISPLACED, ENTRIES, Handler};
-use super::protocol::{BACKGROUND, Envelope, INTERNAL, INTERRUPT, Message, SHARED, WRITE_ERRORS, members};
+use super::protocol::{BACKGROUND, Envelope, INTERNAL, INTERRUPT, Message, SHARED, WRITE_ERRORS, members, raw_action};
 use super::stack;
-use crate::core::os::{Lock, address_of, address_of_mut, mask, syscall, threads};
+use crate::core::os::{Lock, mask, threads};
 use crate::error::{Error, Result};
 use libc::{SA_NOCLDSTOP, SA_NOCLDWAIT, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SIG_IGN};
 use std::ffi::c_int;
@@ -96,15 +96,6 @@ fn secure() {
         let [handler, flags, restorer, mask] = raw_action(signal, None);
         raw_action(signal, Some([handler, flags | SA_ONSTACK as u64, restorer, mask]));
     }
-}
-
-/// Exchanges an action in the kernel's form, which is the only way for glibc's own signals.
-fn raw_action(signal: c_int, new: Option<[u64; 4]>) -> [u64; 4] {
-    let mut old = [0; 4];
-    let arguments = [signal as u64, new.as_ref().map_or(0, address_of), address_of_mut(&mut old), 8];
-    // SAFETY: both have the kernel's layout, and the one caller that sets an action changes only a flag.
-    let _ = unsafe { syscall(libc::SYS_rt_sigaction, arguments) };
-    old
 }
 
 /// Makes sure that the runtime sees `signal` before the host's handler does.

@@ -1,6 +1,6 @@
 //! Which signals the runtime uses, and how it knows its own.
 
-use crate::core::os::{address_of, mask, syscall};
+use crate::core::os::{address_of, address_of_mut, mask, syscall};
 use libc::siginfo_t;
 use std::ffi::c_int;
 
@@ -79,4 +79,13 @@ pub(crate) fn interrupt(id: i32) {
 pub(crate) fn exists(id: i32) -> bool {
     // SAFETY: signal zero is never sent.
     unsafe { syscall(libc::SYS_tgkill, [std::process::id().into(), id as u64, 0]) }.is_ok()
+}
+
+/// Exchanges an action in the kernel's form, which is the only way for glibc's own signals.
+pub(super) fn raw_action(signal: c_int, new: Option<[u64; 4]>) -> [u64; 4] {
+    let mut old = [0; 4];
+    let arguments = [signal as u64, new.as_ref().map_or(0, address_of), address_of_mut(&mut old), 8];
+    // SAFETY: both have the kernel's layout, and the one caller that sets an action changes only a flag.
+    let _ = unsafe { syscall(libc::SYS_rt_sigaction, arguments) };
+    old
 }

@@ -3,6 +3,7 @@
 //! It is freed by the destructor of a key of the C library's. One of Rust's would already have run when the host calls
 //! a guest from `atexit`, or from a destructor of its own.
 
+use super::protocol::raw_action;
 use crate::core::crossing::HostThread;
 use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE, address_of, address_of_mut, syscall};
 use crate::error::{Error, Result};
@@ -99,22 +100,24 @@ unsafe extern "C" fn release(_: *mut c_void) {
     }
 }
 
-/// Whether the unwinder finds a signal frame on this thread's stack.
+/// Whether the unwinder finds a frame on this thread's stack that returns from a signal handler.
 fn has_signal_frame() -> bool {
     unsafe extern "C" {
-        fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut c_int) -> c_int, found: &mut c_int) -> c_int;
-        fn _Unwind_GetIPInfo(frame: *mut c_void, was_interrupted: &mut c_int) -> usize;
+        fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut usize) -> c_int, wanted: &mut usize) -> c_int;
+        fn _Unwind_GetIP(frame: *mut c_void) -> usize;
     }
-    // Any result but zero ends the walk.
-    extern "C" fn visit(frame: *mut c_void, found: &mut c_int) -> c_int {
+    // It clears the address that it finds. Any result but zero ends the walk.
+    extern "C" fn visit(frame: *mut c_void, wanted: &mut usize) -> c_int {
         // SAFETY: the unwinder has just given this frame.
-        unsafe { _Unwind_GetIPInfo(frame, found) };
-        *found
+        *wanted *= usize::from(unsafe { _Unwind_GetIP(frame) } != *wanted);
+        (*wanted == 0).into()
     }
-    let (mut found, _pass) = (0, crate::core::os::fork::Pass::new());
+    // The C library has all handlers return to one function.
+    let ([_, _, restorer, _], _pass) = (raw_action(libc::SIGSEGV, None), crate::core::os::fork::Pass::new());
+    let mut wanted = restorer as usize;
     // SAFETY: this only reads the stack.
-    unsafe { _Unwind_Backtrace(visit, &mut found) };
-    found != 0
+    unsafe { _Unwind_Backtrace(visit, &mut wanted) };
+    wanted == 0 && restorer != 0
 }
 
 fn current() -> stack_t {
