@@ -44,6 +44,25 @@ fn only_the_core_and_the_debuggers_list_are_unsafe() {
     assert_eq!(Vec::from_iter(files.map(|(path, _)| path)), [PathBuf::from("diagnostics/debugger.rs")]);
 }
 
+fn size_of(layer: &str) -> usize {
+    code_of(layer).iter().map(|(_, lines)| lines.len()).sum()
+}
+
+#[test]
+fn the_core_is_small_enough_to_audit() {
+    assert!(size_of("core") <= 4000, "the core has {} lines", size_of("core"));
+}
+
+#[test]
+fn the_security_page_gives_each_layers_size() {
+    let page = std::fs::read_to_string(crate::root().join("SECURITY.md")).unwrap();
+    for layer in ["core", "services", "api", "diagnostics", "error"] {
+        let row = page.lines().find(|line| line.starts_with('|') && line.contains(&format!("`runtime/src/{layer}`")));
+        let stated: usize = row.unwrap().split('|').nth(2).unwrap().trim().replace(',', "").parse().unwrap();
+        assert!(stated.abs_diff(size_of(layer)) <= 100, "`{layer}` has {} lines, not {stated}", size_of(layer));
+    }
+}
+
 #[test]
 fn a_host_can_leave_the_diagnostics_out() {
     let arguments = "tree --offline --edges normal --prefix none --no-default-features --package halite-runtime";

@@ -146,7 +146,7 @@ impl Local {
     /// The first thread of a new, empty sandbox. A program's has the `id` of its process.
     pub fn first_thread(setup: &Arc<Setup>, id: Option<u32>) -> Result<Owned<Self>> {
         let (code, Preference { zero_base, return_by_jump }) = (&setup.module.0.code, setup.preference);
-        let sandbox = census::make_cage(|| Sandbox::new(code, zero_base, return_by_jump))?;
+        let sandbox = census::make_cage(|| Sandbox::new(code, zero_base, return_by_jump, services::watchdog::summon))?;
         let memory = Arc::new(
             PagedMemory::new(sandbox.memory.clone(), code.constants.clone(), setup.limits)
                 .with_low_data(code.low_data.clone()),

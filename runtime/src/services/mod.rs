@@ -18,6 +18,7 @@ mod nacl;
 mod state;
 pub(crate) mod supervisor;
 mod trace;
+pub(crate) mod watchdog;
 
 pub(crate) use call::{Call, Embedder};
 pub(crate) use linux::abandon_mutexes;

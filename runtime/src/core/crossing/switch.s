@@ -334,7 +334,7 @@ halite_guest_push:
     jmp .Lfound
 8:  call *{DISPATCH}(%r11)
     jmp 2b
-9:  add ${CALL_SIZE}, %rsp
+9:  lea {CALL_SIZE}(%rsp), %rsp
     jmp halite_interruption
 6:  lea {CALL_SIZE}(%rsp), %rsp
     .cfi_remember_state
@@ -344,7 +344,7 @@ halite_guest_push:
     .cfi_restore_state
 7:  cmp {OUTER_END}(%r11), %r10
     ja 1b
-    add ${CALL_SIZE}, %rsp
+    lea {CALL_SIZE}(%rsp), %rsp
     push %r10
     push ${UNWOUND_CALL}
     jmp .Lsave

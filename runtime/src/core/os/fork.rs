@@ -34,7 +34,8 @@ pub(crate) fn generation() -> u32 {
 pub(crate) struct Pass(PhantomData<*const ()>);
 
 impl Pass {
-    #[inline]
+    /// This and the drop are never inlined, so that no address of a thread-local outlasts a fiber's change of thread.
+    #[inline(never)]
     pub fn new() -> Self {
         if PASSES.replace(PASSES.get() + 1) == 0 {
             own_count().fetch_add(1, SeqCst);
@@ -49,7 +50,7 @@ impl Pass {
 }
 
 impl Drop for Pass {
-    #[inline]
+    #[inline(never)]
     fn drop(&mut self) {
         if PASSES.replace(PASSES.get() - 1) == 1 {
             own_count().fetch_sub(1, SeqCst);

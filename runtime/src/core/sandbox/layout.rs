@@ -5,7 +5,7 @@ use crate::core::crossing;
 use crate::core::memory::{Memory, Space};
 use crate::core::os::sealed::Sealed;
 use crate::core::os::{Errno, Lock, PAGE, READ, READ_WRITE};
-use crate::core::stopping::Control;
+use crate::core::stopping::{Control, Summon};
 use crate::error::{Error, Result};
 use halite_verifier::Target;
 use halite_verifier::layout::*;
@@ -31,14 +31,14 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     /// Maps the parts that never change. The rest is empty.
-    pub fn new(code: &Arc<Code>, zero_base: bool, return_by_jump: Option<bool>) -> Result<Self> {
+    pub fn new(code: &Arc<Code>, zero_base: bool, return_by_jump: Option<bool>, summon: Summon) -> Result<Self> {
         let space = match code.target {
             Target::X86_64 => Space::slot(zero_base)?,
             Target::Nacl64 => Space::guarded(REGION_SIZE, NACL64_GUARD_SIZE)?,
             Target::Nacl32 => Space::low(zero_base)?,
         };
         let memory = Arc::new(Memory::new(space, c"halite-sandbox", code.constants.end)?);
-        let (base, text, control, last_words) = (memory.base(), Lock::default(), Arc::default(), Lock::default());
+        let (base, text, control, last_words) = (memory.base(), Lock::default(), Control::new(summon), Lock::default());
         let lone_form = Form::for_one_thread(code.target, return_by_jump, base == 0);
         let sandbox = Self { code: code.clone(), text, memory, control, last_words, lone_form };
 

@@ -3,8 +3,9 @@
 use super::{State, Supervisor, Ward, nanoseconds};
 use crate::core::crossing::Attention;
 use crate::core::os::threads::processor_time;
-use crate::core::stopping::{Cause, watchdog};
+use crate::core::stopping::Cause;
 use crate::error::{Result, TrapKind};
+use crate::services::watchdog;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;

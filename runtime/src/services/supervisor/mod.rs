@@ -13,9 +13,9 @@ pub(crate) use timers::{Clock, Setting, Timer};
 
 use crate::core::crossing::{Attention, Status};
 use crate::core::os::{Lock, Locked};
-use crate::core::stopping::watchdog::{self, Appointment, Watched};
 use crate::core::stopping::{Cause, Control};
 use crate::error::{Result, TrapKind};
+use crate::services::watchdog::{self, Watched};
 use accounts::{Accounts, Meter};
 use signals::Pending;
 use std::collections::BTreeMap;
@@ -35,7 +35,7 @@ pub(crate) struct Supervisor {
     pub control: Arc<Control>,
     /// In nanoseconds.
     timeout: Option<u64>,
-    appointment: Appointment,
+    appointment: AtomicU64,
     /// Whether a call has begun since the watchdog's last visit.
     was_called: AtomicBool,
     /// Whether the processor time of the host's calls is counted, which takes two system calls each.
@@ -156,7 +156,8 @@ impl Supervisor {
         self.control.stop(Cause::Interrupt(kind));
         let wakers = Vec::from_iter(state.members.iter_mut().filter_map(|member| member.waker.take()));
         drop(state);
-        wakers.into_iter().for_each(Waker::wake);
+        // They are the host's own code, and this may be the watchdog, which all timeouts depend on.
+        wakers.into_iter().for_each(|waker| _ = std::panic::catch_unwind(|| waker.wake()));
     }
 
     /// Has the thread `ward` alerted once it has run for a time slice.
@@ -228,7 +229,7 @@ impl Supervisor {
 }
 
 impl Watched for Supervisor {
-    fn appointment(&self) -> &Appointment {
+    fn appointment(&self) -> &AtomicU64 {
         &self.appointment
     }
 

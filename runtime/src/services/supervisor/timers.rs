@@ -7,7 +7,7 @@ use super::signals::{Info, Recipient};
 use super::{State, Supervisor};
 use crate::core::os::threads::processor_time;
 use crate::core::os::{Errno, Locked};
-use crate::core::stopping::watchdog;
+use crate::services::watchdog;
 use rustix::time::{ClockId, clock_gettime};
 use std::ffi::c_int;
 use std::sync::Arc;

@@ -1,10 +1,10 @@
-//! The threads of one sandbox, and whether they may run.
+//! Stopping or alerting the threads of a sandbox, from any thread.
 //!
 //! The first cause of a stop wins, and stays until a reset. A single interrupt can be lost: it may arrive just before a
 //! thread enters the guest or blocks in the kernel. So the watchdog *chases* a thread that is stopped or alerted, by
-//! repeating the interrupt until it is outside or has answered.
+//! repeating the interrupt until it is outside or has answered. The services keep that thread, and this module says what
+//! it does on each visit.
 
-use super::watchdog::{self, Appointment, Watched};
 use crate::core::crossing::{Attention, HostThread, Status};
 use crate::core::os::threads::Joinable;
 use crate::core::os::{Lock, Locked, change_mask, fork};
@@ -12,6 +12,7 @@ use crate::core::signals;
 use crate::error::{Error, Result, TrapKind};
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 /// The nanoseconds between the interrupts of a chase.
@@ -19,6 +20,9 @@ const PAUSE: u64 = 1_000_000;
 /// The nanoseconds that a withheld signal may have to wait.
 const RELAY_PERIOD: u64 = 10_000_000;
 const CHASED: u16 = Attention::STOPPED | Attention::ALERTED;
+
+/// Makes sure that the watchdog runs, and has it call [`Control::visit`] within any number of nanoseconds that is given.
+pub(crate) type Summon = fn(&Arc<Control>, Option<u64>) -> Result<()>;
 
 /// Why a sandbox stopped.
 pub(crate) enum Cause {
@@ -31,17 +35,18 @@ pub(crate) enum Cause {
 }
 
 /// The threads of one sandbox, and whether they may run.
-#[derive(Default)]
 pub(crate) struct Control {
     state: Lock<State>,
-    appointment: Appointment,
+    summon: Summon,
+    /// When the watchdog will come next, for its own use.
+    pub appointment: AtomicU64,
 }
 
 #[derive(Default)]
 struct State {
     cause: Option<Cause>,
-    /// Until when the watchdog looks for threads to chase, even if it finds none.
-    chase_until: u64,
+    /// Whether the watchdog must look once more after its next visit, which may be too soon to see a thread enter.
+    is_chase_new: bool,
     /// The status of each thread, and whether it is a *worker*: one that the guest made.
     members: Vec<(Arc<Status>, bool)>,
     /// The host threads that run the workers.
@@ -51,6 +56,10 @@ struct State {
 }
 
 impl Control {
+    pub fn new(summon: Summon) -> Arc<Self> {
+        Arc::new(Self { state: Lock::default(), summon, appointment: AtomicU64::new(0) })
+    }
+
     /// The state, brought up to date with any `fork`.
     fn state(&self) -> Locked<'_, State> {
         let mut state = self.state.lock();
@@ -85,7 +94,7 @@ impl Control {
     /// Starts a host thread that does the `work` of a worker.
     pub fn start_worker(self: &Arc<Self>, work: impl FnOnce() + Send + 'static) -> Result<()> {
         // Nothing could stop the worker without the watchdog.
-        self.visit_in(RELAY_PERIOD)?;
+        (self.summon)(self, Some(RELAY_PERIOD))?;
         // If the thread cannot be started, `work` is dropped, which takes the lock.
         let work = Arc::new(Lock::new(Some(work)));
         let (handed, mut state) = (work.clone(), self.state());
@@ -142,15 +151,10 @@ impl Control {
     }
 
     fn chase(self: &Arc<Self>, mut state: Locked<State>) -> Result<()> {
-        state.chase_until = watchdog::now() + PAUSE;
+        state.is_chase_new = true;
         state.interrupt(CHASED);
         drop(state);
-        self.visit_in(PAUSE)
-    }
-
-    fn visit_in(self: &Arc<Self>, delay: u64) -> Result<()> {
-        let now = watchdog::now();
-        watchdog::watch(self, now, now + delay)
+        (self.summon)(self, Some(PAUSE))
     }
 
     /// Takes any interrupt that is on its way to this thread, which needs no more. It would otherwise break a system
@@ -185,24 +189,17 @@ impl Control {
     pub(in crate::core) fn watch(self: &Arc<Self>, status: &Status) -> Result<()> {
         if status.has(Attention::ALERTED | Attention::MASKED) {
             // Without the watchdog, signals just wait until the call ends.
-            let _ = self.visit_in(if status.has(Attention::ALERTED) { PAUSE } else { RELAY_PERIOD });
+            let _ = (self.summon)(self, Some(if status.has(Attention::ALERTED) { PAUSE } else { RELAY_PERIOD }));
         }
-        watchdog::resume()
-    }
-}
-
-impl Watched for Control {
-    fn appointment(&self) -> &Appointment {
-        &self.appointment
+        (self.summon)(self, None)
     }
 
-    fn visit(&self, now: u64) -> Option<u64> {
-        let state = self.state();
-        match state.interrupt(CHASED | Attention::MASKED) {
-            true if state.inside(CHASED).next().is_some() => Some(now + PAUSE),
-            _ if now < state.chase_until => Some(now + PAUSE),
-            is_any => is_any.then_some(now + RELAY_PERIOD),
-        }
+    /// Sends the interrupts that are due, and says in how many nanoseconds to come again.
+    pub fn visit(&self) -> Option<u64> {
+        let mut state = self.state();
+        let is_any = state.interrupt(CHASED | Attention::MASKED);
+        let is_chasing = std::mem::take(&mut state.is_chase_new) || state.inside(CHASED).next().is_some();
+        if is_chasing { Some(PAUSE) } else { is_any.then_some(RELAY_PERIOD) }
     }
 }
 

@@ -1,12 +1,13 @@
 //! The one background thread, which visits sandboxes at the times that they ask for.
 //!
-//! It takes none of the host's signals and runs ahead of the host's threads if it may. It starts when it is first
+//! It takes none of the host's signals and runs ahead of real-time threads if it may. It starts when it is first
 //! needed, in a child of `fork` too, and ends once no thread is left that has run a guest.
 
 use crate::core::os::Lock;
 use crate::core::os::fork::{self, Pass};
 use crate::core::os::threads::{self, Joinable};
 use crate::core::signals;
+use crate::core::stopping::Control;
 use crate::error::{Error, Result};
 use rustix::thread::{Timespec, futex};
 use rustix::time::{ClockId, clock_gettime};
@@ -19,14 +20,21 @@ const SECOND: u64 = 1_000_000_000;
 
 /// Something that the watchdog visits.
 pub(crate) trait Watched: Send + Sync {
-    fn appointment(&self) -> &Appointment;
+    /// The time of its next visit, or zero if none is planned.
+    fn appointment(&self) -> &AtomicU64;
     /// Does what is due, and says when to come again.
     fn visit(&self, now: u64) -> Option<u64>;
 }
 
-/// The time of the next visit, or zero if none is planned.
-#[derive(Default)]
-pub(crate) struct Appointment(AtomicU64);
+impl Watched for Control {
+    fn appointment(&self) -> &AtomicU64 {
+        &self.appointment
+    }
+
+    fn visit(&self, now: u64) -> Option<u64> {
+        self.visit().map(|delay| now + delay)
+    }
+}
 
 struct Agenda {
     /// The visits by their time, and a serial number to tell them apart.
@@ -50,7 +58,7 @@ pub(crate) fn now() -> u64 {
 /// Has `watched` visited at `time` or sooner. This is cheap if it will be already.
 pub(crate) fn watch<W: Watched + 'static>(watched: &Arc<W>, now: u64, time: u64) -> Result<()> {
     let time = time.min(now + SECOND);
-    if (1..=time).contains(&watched.appointment().0.load(SeqCst)) && is_running() {
+    if (1..=time).contains(&watched.appointment().load(SeqCst)) && is_running() {
         return Ok(());
     }
     let mut agenda = AGENDA.lock();
@@ -61,9 +69,17 @@ pub(crate) fn watch<W: Watched + 'static>(watched: &Arc<W>, now: u64, time: u64)
     start(&mut agenda)
 }
 
-/// Starts the thread again in a child of `fork`, if it was running in the parent.
-pub(crate) fn resume() -> Result<()> {
-    if RUNNING_IN.load(SeqCst) == 0 || is_running() { Ok(()) } else { start(&mut AGENDA.lock()) }
+/// Has `control` visited after any `delay`. Without one, this starts the thread again in a child of `fork`, if it was
+/// running in the parent.
+pub(crate) fn summon(control: &Arc<Control>, delay: Option<u64>) -> Result<()> {
+    match delay {
+        Some(delay) => {
+            let now = now();
+            watch(control, now, now + delay)
+        }
+        None if RUNNING_IN.load(SeqCst) == 0 || is_running() => Ok(()),
+        None => start(&mut AGENDA.lock()),
+    }
 }
 
 fn start(agenda: &mut Agenda) -> Result<()> {
@@ -87,10 +103,10 @@ fn is_running() -> bool {
 impl Agenda {
     /// Plans a visit unless there is an earlier one. Returns whether it is now the first of all.
     fn plan(&mut self, watched: &Arc<dyn Watched>, time: u64) -> bool {
-        if (1..=time).contains(&watched.appointment().0.load(SeqCst)) {
+        if (1..=time).contains(&watched.appointment().load(SeqCst)) {
             return false;
         }
-        watched.appointment().0.store(time, SeqCst);
+        watched.appointment().store(time, SeqCst);
         self.serial += 1;
         self.visits.insert((time, self.serial), Arc::downgrade(watched));
         self.visits.first_key_value().is_some_and(|(first, _)| first.1 == self.serial)
@@ -112,7 +128,7 @@ fn run() {
                 let ((time, _), watched) = first.remove_entry();
                 // An entry is void if an earlier visit took its place.
                 let is_due = |watched: &Arc<dyn Watched>| {
-                    watched.appointment().0.compare_exchange(time, 0, SeqCst, SeqCst).is_ok()
+                    watched.appointment().compare_exchange(time, 0, SeqCst, SeqCst).is_ok()
                 };
                 drop(agenda);
                 if let Some(watched) = watched.upgrade().filter(is_due)
