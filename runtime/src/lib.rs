@@ -53,3 +53,7 @@ pub fn secure_signal_handlers() {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/services.md")]
+struct ServicesGuide;

@@ -6,20 +6,21 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The files with the verifier's rules and the runtime's bounds checks, by the start of their paths.
-const MUTATED: [&str; 10] = [
+const MUTATED: [&str; 11] = [
     "verifier/build.rs",
     "verifier/src/",
-    "runtime/src/cage/",
-    "runtime/src/crossing/segments.rs",
-    "runtime/src/crossing/trampolines.rs",
-    "runtime/src/functions.rs",
-    "runtime/src/guest.rs",
-    "runtime/src/linux/memory.rs",
-    "runtime/src/linux/nacl/mod.rs",
-    "runtime/src/module/",
+    "runtime/src/api/cage/",
+    "runtime/src/api/functions.rs",
+    "runtime/src/api/guest.rs",
+    "runtime/src/core/code.rs",
+    "runtime/src/core/crossing/segments.rs",
+    "runtime/src/core/crossing/trampolines.rs",
+    "runtime/src/core/memory/",
+    "runtime/src/services/linux/memory.rs",
+    "runtime/src/services/memory/pages.rs",
 ];
 /// The loader's patches, whose results are verified, and tests.
-const UNTRUSTED: [&str; 3] = ["verifier/src/calls.rs", "verifier/src/dormant.rs", "runtime/src/cage/backstops.rs"];
+const UNTRUSTED: [&str; 2] = ["verifier/src/calls.rs", "runtime/src/core/memory/backstops.rs"];
 /// Tests that are slow, and add nothing here.
 const SKIPPED: [&str; 3] = ["processor", "proof", "scale"];
 
