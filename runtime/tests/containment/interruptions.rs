@@ -227,9 +227,10 @@ fn landings(guest: &Instance, trace: &[u32]) -> BTreeSet<u32> {
     trace.iter().copied().filter(|&pc| verified.may_land(pc) && !calls.is_past_marker(pc)).collect()
 }
 
-/// Where a guest that is interrupted from `first_step` on must be taken out, if anywhere.
-fn first_landing(trace: &[u32], landings: &BTreeSet<u32>, first_step: usize) -> Option<u32> {
-    trace[first_step..].iter().copied().find(|pc| landings.contains(pc))
+/// Where a guest that is interrupted from `first_step` on must be taken out, if anywhere: at a landing, or in a `rep`.
+fn first_exit(guest: &Instance, trace: &[u32], landings: &BTreeSet<u32>, first_step: usize) -> Option<u32> {
+    let repeats = |pc: u32| guest.read(Ptr::<u8>::new(pc.into())).unwrap() == 0xf3;
+    trace[first_step..].iter().copied().find(|&pc| landings.contains(&pc) || repeats(pc))
 }
 
 fn variables(guest: &mut Instance) -> Ptr<u64> {
@@ -245,7 +246,9 @@ fn a_signal_waits_until_the_guard_sequence_has_ended() {
             renew(guest);
             let (seen_at, canceller) = (variables(guest), guest.canceller());
             assert_eq!(step(guest, Event::Signal(canceller), first_step).0.unwrap(), EXPECTED);
-            let expected = first_landing(trace, &landings, first_step).unwrap_or(0);
+            // In a `rep`, the handler sees the start of its guard.
+            let exit = first_exit(guest, trace, &landings, first_step);
+            let expected = exit.map_or(0, |exit| *landings.range(..=exit).last().unwrap());
             assert_eq!(guest.read(seen_at).unwrap(), expected.into(), "at step {first_step} of {trace:x?}");
             // One that came too late for that call is taken in the next system call.
             linux(guest, libc::SYS_getpid, [0; 5]);
@@ -263,8 +266,8 @@ fn a_time_slice_ends_only_between_guard_sequences() {
             let (result, way) = step(guest, Event::EndOfSlice, first_step);
             assert_eq!(result.unwrap(), EXPECTED);
             // On a slow machine the slice may end before the chosen step.
-            let is_early = way.len() <= first_step + 1 && way.last().is_none_or(|pc| landings.contains(pc));
-            let expected = first_landing(trace, &landings, first_step).or(trace.last().copied());
+            let is_early = way.len() <= first_step + 1 && way.last().is_none_or(|&pc| first_exit(guest, &[pc], &landings, 0).is_some());
+            let expected = first_exit(guest, trace, &landings, first_step).or(trace.last().copied());
             assert!(is_early || way.last().copied() == expected, "at step {first_step}: {way:x?}");
         }
     });

@@ -57,20 +57,22 @@ halite_local:
     testb ${TOUCHES_X87}, {TOUCHES}(\context)
     jz 79f
     fnstcw \frame + 12(%rsp)
-    fnstsw \frame + 14(%rsp)
     cmpw ${X87_DEFAULT}, \frame + 12(%rsp)
-    jne 76f
-    cmpw $0, \frame + 14(%rsp)
     jne 76f
     testb ${TOUCHES_X87_DATA_POINTER}, {TOUCHES}(\context)
     jnz 76f
-72: call *{X87_WIPER}(\context)
-    cmpw ${X87_DEFAULT}, {X87_CONTROL}(\context)
+    # No exception can be pending while all are masked. The status word is quicker to read after the wiper.
+    call *{X87_WIPER}(\context)
+    fnstsw \frame + 14(%rsp)
+    cmpw $0, \frame + 14(%rsp)
+    jne 76f
+72: cmpw ${X87_DEFAULT}, {X87_CONTROL}(\context)
     jne 77f
 79:
     .subsection 1
     # This is slow, and only needed if the host may have left a word of its own.
 76: fninit
+    call *{X87_WIPER}(\context)
     jmp 72b
 77: fldcw {X87_CONTROL}(\context)
     jmp 79b
