@@ -102,7 +102,7 @@ fn on_strand<T>(guest: &mut Guest, waker: Option<Waker>, call: impl FnOnce(&mut 
             let local = self.0.0.host();
             local.strand.set(self.1.take());
             if !self.0.0.is_in_call() {
-                local.task.ward.end_slice();
+                local.shared.process.supervisor.end_slices(&local.task.ward);
             }
         }
     }

@@ -167,6 +167,16 @@ impl Supervisor {
         watchdog::watch(self, now, now + SLICE)
     }
 
+    /// Ends the time slices of a call that has returned. An alert that came too late for it would slow all later calls.
+    pub fn end_slices(&self, ward: &Ward) {
+        if ward.slice_end.swap(0, SeqCst) == OVER {
+            let mut state = self.state.lock();
+            if state.queues().all(|queue| queue.0.is_empty()) {
+                ward.status.lower(Attention::ALERTED);
+            }
+        }
+    }
+
     /// Has any `waker` woken if the sandbox is stopped from outside, while the call on the thread `ward` is suspended.
     pub fn set_waker(&self, ward: &Ward, waker: Option<Waker>) {
         let _dropped_after_the_lock = std::mem::replace(&mut self.state.lock().member(ward).waker, waker);
