@@ -32,7 +32,7 @@ impl<H: Host> Function<H> {
     pub fn new<F: Body<H>>(body: F, result: Cdecl) -> Self {
         let owner = Arc::new(body);
         let callee = Callee { entry: enter::<H, F>, closure: Arc::as_ptr(&owner).expose_provenance() };
-        Self { callee, owner, call_slowly: invoke::<H, F>, result, host: PhantomData }
+        Self { callee, owner, call_slowly: invoke::<H, F, false>, result, host: PhantomData }
     }
 }
 
@@ -65,7 +65,7 @@ unsafe extern "C" fn enter<H: Host, F: Body<H>>(
     let floats = [s, t, u, v, w, x, y, z].map(f64::to_bits);
     let arguments = Arguments { integers: [a, b, c, d, e, f], floats, float_count: 0 };
     // SAFETY: `switch.s` passes the closure that goes with this entry. The imports or the cache keep it alive.
-    let returned = unsafe { invoke::<H, F>(call.closure.assume_init(), call, Some(&arguments)) };
+    let returned = unsafe { invoke::<H, F, true>(call.closure.assume_init(), call, Some(&arguments)) };
 
     let host = HostThread::current();
     status.set_runner(host.id.get());
@@ -131,11 +131,13 @@ pub(super) unsafe extern "C" fn dispatch<H: Host>(
 
 /// Runs a host function. If it has no result, the sandbox is stopped or the guest is unwound.
 ///
+/// `IN_ENTRY` only gives the entry a copy of its own. With one caller, the compiler inlines the catching of panics.
+///
 /// # Safety
 ///
 /// `closure` is the address of a live `F`, and `call` is that of a running thread of `H`.
 #[inline(always)]
-unsafe fn invoke<H: Host, F: Body<H>>(closure: usize, call: &mut HostCall, registers: Option<&Arguments>) -> Returned {
+unsafe fn invoke<H: Host, F: Body<H>, const IN_ENTRY: bool>(closure: usize, call: &mut HostCall, registers: Option<&Arguments>) -> Returned {
     let stack = call.rsp as u32;
     let mut pause = Pause { hosted: call.context.cast(), outer: Some(Outer { rsp: stack, frame: call.frame() }) };
     // SAFETY: the thread waits in this function, and whoever called it gave up its own use of it.
