@@ -266,7 +266,8 @@ fn a_time_slice_ends_only_between_guard_sequences() {
             let (result, way) = step(guest, Event::EndOfSlice, first_step);
             assert_eq!(result.unwrap(), EXPECTED);
             // On a slow machine the slice may end before the chosen step.
-            let is_early = way.len() <= first_step + 1 && way.last().is_none_or(|&pc| first_exit(guest, &[pc], &landings, 0).is_some());
+            let is_early = way.len() <= first_step + 1
+                && way.last().is_none_or(|&pc| first_exit(guest, &[pc], &landings, 0).is_some());
             let expected = first_exit(guest, trace, &landings, first_step).or(trace.last().copied());
             assert!(is_early || way.last().copied() == expected, "at step {first_step}: {way:x?}");
         }

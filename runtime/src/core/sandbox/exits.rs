@@ -137,7 +137,11 @@ pub(super) unsafe extern "C" fn dispatch<H: Host>(
 ///
 /// `closure` is the address of a live `F`, and `call` is that of a running thread of `H`.
 #[inline(always)]
-unsafe fn invoke<H: Host, F: Body<H>, const IN_ENTRY: bool>(closure: usize, call: &mut HostCall, registers: Option<&Arguments>) -> Returned {
+unsafe fn invoke<H: Host, F: Body<H>, const IN_ENTRY: bool>(
+    closure: usize,
+    call: &mut HostCall,
+    registers: Option<&Arguments>,
+) -> Returned {
     let stack = call.rsp as u32;
     let mut pause = Pause { hosted: call.context.cast(), outer: Some(Outer { rsp: stack, frame: call.frame() }) };
     // SAFETY: the thread waits in this function, and whoever called it gave up its own use of it.

@@ -53,6 +53,7 @@ impl Call<'_> {
     /// The registers to go on with, for a guest that has made a `fault` or been alerted.
     pub(crate) fn interrupted(&self, fault: Option<Fault>) -> Registers {
         let mut next = Resumption { registers: *self.registers, repeats_call: false };
+        self.rewind_guard(&mut next.registers);
         let Some(fault) = fault else { return self.deliver(next) };
         match self.process.supervisor.catch(&self.task.ward, fault.signal) {
             Some(action) if self.catch(fault, &action, &mut next).is_ok() => self.deliver(next),
@@ -99,22 +100,30 @@ impl Call<'_> {
         if repeats_call { Registers { rcx: registers.pc, pc: SYSCALL_SLOT.into(), ..registers } } else { registers }
     }
 
-    /// Enters the handler of a `fault`. One inside a guard sequence is shown as at its start, which can run again.
-    fn catch(&self, fault: Fault, action: &Action, next: &mut Resumption) -> Reply<()> {
-        let (registers, proof) = (&mut next.registers, &self.thread.sandbox.code.proof);
-        let pc = registers.pc as u32;
+    /// Takes a guest that is inside a guard sequence back to its start, from where it can run again.
+    fn rewind_guard(&self, registers: &mut Registers) {
+        let (pc, proof) = (registers.pc as u32, &self.thread.sandbox.code.proof);
         let start = (pc & !(BUNDLE_SIZE - 1)..=pc).rfind(|&start| proof.may_resume(start)).unwrap_or(pc);
-        if start != pc {
-            // A string instruction's pointers have had the base added, and a return has popped its address.
-            let is_string = matches!(self.load::<u8>(pc.into())?, 0xf2 | 0xf3 | 0x66 | 0x48 | 0xa4..=0xaf);
-            for pointer in [&mut registers.rsi, &mut registers.rdi].into_iter().filter(|_| is_string) {
-                *pointer =
-                    pointer.checked_sub(self.memory().base()).filter(|&low| low < REGION_SIZE).unwrap_or(*pointer);
-            }
-            let has_popped = matches!(self.load::<[u8; 2]>(start.into())?, [0x58..=0x5f, _] | [0x41, 0x58..=0x5f]);
-            registers.rsp = registers.rsp.wrapping_sub(if has_popped { 8 } else { 0 });
-            registers.pc = start.into();
+        if start == pc {
+            return;
         }
+        // A string instruction's pointers have had the base added, and a return has popped its address.
+        let byte = |address: u32| self.load::<u8>(address.into()).ok();
+        let opcode = (pc..).map_while(byte).find(|byte| !matches!(byte, 0xf2 | 0xf3 | 0x66 | 0x40..=0x4f));
+        let pointers = match opcode {
+            Some(0xa4..=0xa7) => [Some(&mut registers.rsi), Some(&mut registers.rdi)],
+            Some(0xaa | 0xab | 0xae | 0xaf) => [Some(&mut registers.rdi), None],
+            Some(0xac | 0xad) => [Some(&mut registers.rsi), None],
+            _ => [None, None],
+        };
+        pointers.into_iter().flatten().for_each(|pointer| *pointer %= REGION_SIZE);
+        let has_popped = matches!(self.load::<[u8; 2]>(start.into()), Ok([0x58..=0x5f, _] | [0x41, 0x58..=0x5f]));
+        registers.rsp = registers.rsp.wrapping_sub(if has_popped { 8 } else { 0 });
+        registers.pc = start.into();
+    }
+
+    /// Enters the handler of a `fault`.
+    fn catch(&self, fault: Fault, action: &Action, next: &mut Resumption) -> Reply<()> {
         let address = if fault.code == SI_KERNEL { 0 } else { fault.address % REGION_SIZE };
         let is_unmapped = || {
             let code = &self.thread.sandbox.code;
