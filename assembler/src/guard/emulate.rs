@@ -39,15 +39,25 @@ impl Assembler<'_> {
         }
     }
 
-    /// The return address goes in a register that the instruction overwrites anyway, so the stack is not touched.
+    /// Adds a system call whose return address is that of the next instruction itself.
+    pub fn system_call_into_next(&mut self) -> Result<(), Error> {
+        self.jump_to_trampoline(Fixed::Syscall, Register::ECX)
+    }
+
     fn enter_trampoline(&mut self, slot: Fixed, link: Register) -> Result<(), Error> {
+        self.jump_to_trampoline(slot, link)?;
+        // This keeps the return address inside the instruction's own unwind and line data.
+        self.keep_nop();
+        Ok(())
+    }
+
+    /// The return address goes in a register that the instruction overwrites anyway, so the stack is not touched.
+    fn jump_to_trampoline(&mut self, slot: Fixed, link: Register) -> Result<(), Error> {
         let resume = self.label();
         self.put_safe(&Op::with_immediate(known(Instruction::with2(Code::Mov_r32_imm32, link, 0)), resume))?;
         let slot = self.fixed(slot);
         self.jump_to_symbol(slot.into());
         self.bind_entry(resume);
-        // This keeps the return address inside the instruction's own unwind and line data.
-        self.keep_nop();
         Ok(())
     }
 

@@ -8,6 +8,7 @@
 //! A mistake in the other direction is never silent: a branch to an original address that is not translated traps.
 
 use super::apart;
+use super::cancellation::marks_cancellation_point;
 use super::reach::Reach;
 use super::survey::{Finding, Survey, Usage};
 use crate::error::InObject;
@@ -275,6 +276,9 @@ impl<'p> Judge<'p> {
         }
 
         self.verdicts(unit).taken.insert(address);
+        if !(usage.reads || usage.computes) && marks_cancellation_point(unit, address) {
+            return Ok(());
+        }
         let company = self.program.linkage.company;
         let sees_all = self.sees_all();
         let is_unsized = !outline.in_extent(address);

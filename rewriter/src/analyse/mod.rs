@@ -2,6 +2,7 @@
 
 mod addresses;
 mod apart;
+pub mod cancellation;
 mod conventions;
 pub mod dispatch;
 mod liveness;

@@ -1,9 +1,11 @@
 //! Emits one instruction.
 
 use super::emitter::Emitter;
+use crate::analyse::cancellation::is_cancellation_point;
 use crate::analyse::parkable;
 use crate::program::{Lifted, Marks, Role};
 use halite_assembler::{Class, Error, Live, Op};
+use halite_verifier::Target;
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 
 impl Emitter<'_, '_> {
@@ -50,6 +52,9 @@ impl Emitter<'_, '_> {
                 let opcode = if code.target.bitness() == 32 { Opcode::Pushd_imm32 } else { Opcode::Pushq_imm32 };
                 let push = Instruction::with1(opcode, 0).expect("the operand suits the opcode");
                 self.asm.emit(Op { immediate: op.immediate.take(), ..push.into() })?;
+            }
+            (Class::Emulated, _) if code.target == Target::X86_64 && is_cancellation_point(unit, lifted) => {
+                return self.asm.system_call_into_next();
             }
             // Compilers put a `nop` before a landing pad that would start its function, as offset zero means "none".
             (Class::Nop, Role::Ordinary) if self.precedes_first_landing_pad(lifted) => self.asm.keep_nop(),
