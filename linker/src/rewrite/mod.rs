@@ -106,6 +106,8 @@ fn translator(target: Target) -> Result<elf::Object<'static>, Box<dyn std::error
         asm.function(HANDLER_ENTRY);
         asm.emit(Instruction::with2(Code::Mov_r32_rm32, Register::R11D, return_address)?)?;
         asm.translate(Register::R11)?;
+        // An unwinder looks up the byte before a return address, and a return rounds it down to its bundle.
+        asm.emit(Instruction::with1(Code::Inc_rm32, Register::R11D)?)?;
         asm.emit(Instruction::with2(Code::Mov_rm64_r64, return_address, Register::R11)?)?;
         asm.translate(Register::RAX)?;
         asm.emit(Instruction::with2(Code::Mov_r32_rm32, Register::R11D, Register::EAX)?)?;
