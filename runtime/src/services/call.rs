@@ -99,12 +99,12 @@ impl Call<'_> {
         let Task { ward, taken, .. } = self.task;
         if taken.get().is_none() && !self.thread.is_stopped() {
             taken.set(self.process.supervisor.take_signal(ward));
-            match taken.get() {
-                // There may be more.
-                Some(_) => self.thread.status().raise(Attention::ALERTED),
-                None if ward.is_slice_over() => self.embedder.end_slice(self.thread),
-                None => {}
-            }
+            // There may be more.
+            taken.get().inspect(|_| self.thread.status().raise(Attention::ALERTED));
+        }
+        // A guest can arrange to have a signal waiting at all times.
+        if ward.is_slice_over() && !self.thread.is_stopped() {
+            self.embedder.end_slice(self.thread);
         }
         taken.get().is_some() || self.thread.is_stopped()
     }
