@@ -12,13 +12,13 @@ const TARGETS: [Target; 2] = [Target::Nacl64, Target::Nacl32];
 #[track_caller]
 fn compare(source: &str, flags: &str) -> Outcome {
     let scratch = Scratch::new();
-    scratch.write("main.c", source);
+    scratch.write("main.c", source).tool("ln -s main.c link");
     let [_, last] = TARGETS.map(|target| {
         scratch.halite(&format!("cc --target {target} {flags} -c main.c")).succeeded();
         scratch.halite(&format!("link --target={target} main.o -lm -lpthread -o main.nexe")).succeeded();
         scratch.tool(&format!("gcc -m{} -no-pie main.o -lm -o native", target.bitness()));
         let native = Outcome::of(&mut scratch.command(scratch.path("native"), "argument"));
-        let sandboxed = scratch.halite("run main.nexe argument");
+        let sandboxed = scratch.halite("run --dir . main.nexe argument");
         assert_eq!(native, sandboxed, "on {target}; the native run is on the left");
         sandboxed
     });
@@ -29,6 +29,11 @@ fn compare(source: &str, flags: &str) -> Outcome {
 fn the_support_library_behaves_like_glibc() {
     let outcome = compare(include_str!("nacl/library.c"), "-O1 -w -fno-builtin");
     assert!(outcome.status == 7 && outcome.stdout.ends_with("argument 1\nat exit\nlast"), "{outcome:?}");
+}
+
+#[test]
+fn the_support_library_does_what_it_reports() {
+    assert!(compare(include_str!("nacl/truth.c"), "-O1 -fno-builtin").stdout.ends_with("O_NOFOLLOW): -1\n"));
 }
 
 #[test]

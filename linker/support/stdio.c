@@ -1,4 +1,4 @@
-/* Buffered streams. Standard error has no buffer, and standard output is written when a call ends a line. */
+/* Buffered streams. Standard error starts unbuffered, and standard output is written when a call ends a line. */
 
 #include "support.h"
 
@@ -12,15 +12,17 @@ struct stream {
     /* The bytes between are not yet read or, if `is_writing`, not yet written. `ungetc` may use the first. */
     size_t start, end;
     bool is_writing, has_ended, has_failed, is_locked, is_allocated;
+    /* What its mode allows. */
+    bool may_read, may_write, appends;
     FILE *next;
     unsigned char *buffer;
 };
 
-static unsigned char input_buffer[BUFFER_SIZE], output_buffer[BUFFER_SIZE], error_buffer[2];
+static unsigned char input_buffer[BUFFER_SIZE], output_buffer[BUFFER_SIZE], error_buffer[BUFFER_SIZE];
 static FILE standard[] = {
-    {.descriptor = 0, .buffer = input_buffer, .next = &standard[1]},
-    {.descriptor = 1, .buffer = output_buffer, .buffering = LINE_BUFFERED, .next = &standard[2]},
-    {.descriptor = 2, .buffer = error_buffer, .buffering = UNBUFFERED},
+    {.descriptor = 0, .may_read = true, .buffer = input_buffer, .next = &standard[1]},
+    {.descriptor = 1, .may_write = true, .buffer = output_buffer, .buffering = LINE_BUFFERED, .next = &standard[2]},
+    {.descriptor = 2, .may_write = true, .buffer = error_buffer, .buffering = UNBUFFERED},
 };
 PUBLIC FILE *stdin = &standard[0], *stdout = &standard[1], *stderr = &standard[2];
 static FILE *streams = standard;
@@ -29,6 +31,9 @@ static bool streams_lock;
 /* Returns how much was written. */
 static size_t write_all(FILE *stream, const unsigned char *bytes, size_t size) {
     size_t done = 0;
+    /* A descriptor that `fdopen` was given may not append by itself. A pipe has no end to go to. */
+    if (stream->appends && size)
+        __nacl_lseek(stream->descriptor, &(int64_t){0}, SEEK_END);
     for (long count; done < size; done += count)
         if ((count = write(stream->descriptor, bytes + done, size - done)) <= 0)
             return stream->has_failed = true, done;
@@ -52,10 +57,19 @@ static void turn(FILE *stream, bool is_writing) {
     }
 }
 
+/* Fails a transfer that the stream's mode does not allow. */
+static size_t refuse(FILE *stream) {
+    stream->has_failed = true;
+    errno = EBADF;
+    return 0;
+}
+
 PUBLIC size_t fwrite(const void *items, size_t size, size_t count, FILE *stream) {
     size_t total = size * count, done = total;
     if (!total)
         return 0;
+    if (!stream->may_write)
+        return refuse(stream);
     lock(&stream->is_locked);
     turn(stream, true);
     if (stream->buffering == UNBUFFERED || total >= BUFFER_SIZE) {
@@ -84,6 +98,8 @@ PUBLIC size_t fread(void *items, size_t size, size_t count, FILE *stream) {
     size_t total = size * count, done = 0;
     if (!total)
         return 0;
+    if (!stream->may_read)
+        return refuse(stream);
     lock(&stream->is_locked);
     turn(stream, false);
     for (size_t part = 1; part && done < total; done += part) {
@@ -133,12 +149,28 @@ PUBLIC int fflush(FILE *stream) {
     return result;
 }
 
-PUBLIC FILE *fdopen(int descriptor) {
+static bool is_mode(const char *mode) {
+    return *mode == 'r' || *mode == 'w' || *mode == 'a';
+}
+
+PUBLIC FILE *fdopen(int descriptor, const char *mode) {
+    if (!is_mode(mode))
+        return errno = EINVAL, NULL;
+    bool does_both = strchr(mode, '+');
+    if (__nacl_lseek(descriptor, &(int64_t){0}, *mode == 'a' && !does_both ? SEEK_END : SEEK_CUR) == -EBADF)
+        return errno = EBADF, NULL;
     FILE *stream = malloc(sizeof *stream + BUFFER_SIZE);
     if (stream) {
         lock(&streams_lock);
-        *stream = (FILE){.descriptor = descriptor, .is_allocated = true, .next = streams};
-        stream->buffer = (unsigned char *)(stream + 1);
+        *stream = (FILE){
+            .descriptor = descriptor,
+            .is_allocated = true,
+            .may_read = does_both || *mode == 'r',
+            .may_write = does_both || *mode != 'r',
+            .appends = *mode == 'a',
+            .next = streams,
+            .buffer = (unsigned char *)(stream + 1),
+        };
         streams = stream;
         unlock(&streams_lock);
     }
@@ -146,12 +178,12 @@ PUBLIC FILE *fdopen(int descriptor) {
 }
 
 PUBLIC FILE *fopen(const char *path, const char *mode) {
-    if (*mode != 'r' && *mode != 'w' && *mode != 'a')
+    if (!is_mode(mode))
         return errno = EINVAL, NULL;
     int access = strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
     int creation = *mode == 'r' ? 0 : O_CREAT | (*mode == 'w' ? O_TRUNC : O_APPEND) | (strchr(mode, 'x') ? O_EXCL : 0);
     int descriptor = open(path, access | creation, 0666);
-    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor);
+    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, mode);
     if (descriptor >= 0 && !stream)
         close(descriptor);
     return stream;
@@ -172,26 +204,37 @@ PUBLIC int fclose(FILE *stream) {
     return result;
 }
 
+/* How far the descriptor is ahead of a stream that is being read. */
+static int64_t read_ahead(const FILE *stream) {
+    return stream->is_writing ? 0 : stream->end - stream->start;
+}
+
 PUBLIC int fseek(FILE *stream, long offset, int whence) {
+    if (whence < SEEK_SET || whence > SEEK_END)
+        return checked(-EINVAL);
     lock(&stream->is_locked);
-    bool has_moved = settle(stream) && lseek64(stream->descriptor, offset, whence) >= 0;
-    stream->has_ended &= !has_moved;
+    int64_t distance = offset - (whence == SEEK_CUR ? read_ahead(stream) : 0);
+    bool has_moved = (!stream->is_writing || settle(stream)) && lseek64(stream->descriptor, distance, whence) >= 0;
+    if (has_moved)
+        stream->start = stream->end = 0, stream->has_ended = false;
     unlock(&stream->is_locked);
     return has_moved ? 0 : -1;
 }
 
 PUBLIC long ftell(FILE *stream) {
     lock(&stream->is_locked);
-    int64_t position = settle(stream) ? lseek64(stream->descriptor, 0, SEEK_CUR) : -1;
+    int64_t position = !stream->is_writing || settle(stream) ? lseek64(stream->descriptor, 0, SEEK_CUR) : -1;
+    position -= position < 0 ? 0 : read_ahead(stream);
     unlock(&stream->is_locked);
     return position == (long)position ? position : checked(-EOVERFLOW);
 }
 
-/* A stream keeps its own buffer. Standard error has none to switch on. */
+/* A stream keeps its own buffer, as the standard allows. */
 PUBLIC int setvbuf(FILE *stream, char *buffer, int buffering) {
     (void)buffer;
-    if (stream->buffer != error_buffer)
-        stream->buffering = buffering;
+    if (buffering < FULLY_BUFFERED || buffering > UNBUFFERED)
+        return checked(-EINVAL);
+    stream->buffering = buffering;
     return 0;
 }
 
@@ -227,10 +270,10 @@ PUBLIC int getchar(void) {
 }
 
 PUBLIC char *fgets(char *line, int size, FILE *stream) {
-    int length = 0;
-    for (int character = 0; length < size - 1 && character != '\n' && (character = fgetc(stream)) != EOF;)
+    int length = 0, character = 0;
+    while (length < size - 1 && character != '\n' && (character = fgetc(stream)) != EOF)
         line[length++] = character;
-    if (!length && size != 1)
+    if ((!length && size != 1) || (character == EOF && !stream->has_ended))
         return NULL;
     line[length] = 0;
     return line;

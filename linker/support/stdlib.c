@@ -7,8 +7,13 @@ static unsigned digit_value(char character) {
     return is_digit(character) ? character - '0' : lower >= 'a' && lower <= 'z' ? lower - 'a' + 10 : 36;
 }
 
-/* `largest` is that of the result's type. */
-static uint64_t parse(const char *text, char **end, unsigned base, uint64_t largest, bool is_signed) {
+/* Whether `text` starts with a zero, this `letter` and a digit in `base`. */
+static bool has_prefix(const char *text, char letter, unsigned base) {
+    return text[0] == '0' && (text[1] | 32) == letter && digit_value(text[2]) < base;
+}
+
+/* `largest` is that of the result's type. C23 adds the prefix `0b`. */
+static uint64_t parse(const char *text, char **end, unsigned base, uint64_t largest, bool is_signed, bool is_c23) {
     if (base == 1 || base > 36)
         return errno = EINVAL, 0;
     const char *next = text;
@@ -16,8 +21,10 @@ static uint64_t parse(const char *text, char **end, unsigned base, uint64_t larg
         next++;
     bool is_negative = *next == '-';
     next += is_negative || *next == '+';
-    if ((base == 0 || base == 16) && next[0] == '0' && (next[1] | 32) == 'x' && digit_value(next[2]) < 16)
+    if ((base == 0 || base == 16) && has_prefix(next, 'x', 16))
         next += 2, base = 16;
+    else if ((base == 0 || base == 2) && is_c23 && has_prefix(next, 'b', 2))
+        next += 2, base = 2;
     else if (base == 0)
         base = *next == '0' ? 8 : 10;
 
@@ -35,11 +42,13 @@ static uint64_t parse(const char *text, char **end, unsigned base, uint64_t larg
 }
 
 /* From glibc 2.38 on, the headers may choose the second name. */
-#define PARSER(type, name, largest, is_signed)                 \
-    PUBLIC type name(const char *text, char **end, int base) { \
-        return parse(text, end, base, largest, is_signed);     \
-    }                                                          \
-    ALIAS(__isoc23_##name, name);
+#define PARSER(type, name, largest, is_signed)                            \
+    PUBLIC type name(const char *text, char **end, int base) {            \
+        return parse(text, end, base, largest, is_signed, false);         \
+    }                                                                     \
+    PUBLIC type __isoc23_##name(const char *text, char **end, int base) { \
+        return parse(text, end, base, largest, is_signed, true);          \
+    }
 
 PARSER(long, strtol, __LONG_MAX__, true)
 PARSER(unsigned long, strtoul, (unsigned long)-1, false)

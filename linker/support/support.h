@@ -12,12 +12,26 @@
 /* Another name that the headers may choose for a function. */
 #define ALIAS(name, function) PUBLIC __typeof__(function) name __attribute__((alias(#function), copy(function)))
 
-enum { EINTR = 4, EBADF = 9, EAGAIN = 11, ENOMEM = 12, EINVAL = 22, ERANGE = 34, EOVERFLOW = 75 };
+enum { EPERM = 1, EINTR = 4, EBADF = 9, EAGAIN = 11, ENOMEM = 12, EBUSY = 16, EINVAL = 22, ERANGE = 34 };
+enum { EDEADLK = 35, EOVERFLOW = 75 };
 enum { EOF = -1 };
 enum { MAP_UNIT = 0x10000 };
 
 struct timespec {
     long seconds, nanoseconds;
+};
+
+/* The start of a `pthread_mutex_t`. Its kind is where glibc's static initialisers put that. */
+struct mutex {
+    /* The service runtime's descriptor plus one. It is zero until the first use. */
+    int descriptor;
+    /* How often it is locked, and by which thread. A plain mutex keeps neither. */
+    unsigned count;
+    uint32_t owner;
+#ifdef __x86_64__
+    unsigned unused;
+#endif
+    int kind;
 };
 
 /* What every thread has. On a thread from `pthread_create` it is the start of a larger structure. */
@@ -34,6 +48,11 @@ struct thread *__halite_this_thread(void);
 /* A service's result as POSIX gives it. */
 static inline long checked(int32_t result) {
     return result < 0 ? (errno = -result, -1) : result;
+}
+
+/* A time as the services take it. They refuse one whose fraction is out of range, so that must not be cut short. */
+static inline struct nacl_time service_time(const struct timespec *time) {
+    return (struct nacl_time){time->seconds, time->nanoseconds == (int32_t)time->nanoseconds ? time->nanoseconds : -1};
 }
 
 /* A guest pointer is an offset, so it is not sign-extended. */

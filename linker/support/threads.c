@@ -2,12 +2,13 @@
 
 #include "support.h"
 
-int pthread_mutex_lock(int *mutex);
-int pthread_mutex_unlock(int *mutex);
-int pthread_cond_wait(int *condition, int *mutex);
+int pthread_mutex_lock(struct mutex *mutex);
+int pthread_mutex_unlock(struct mutex *mutex);
+int pthread_cond_wait(int *condition, struct mutex *mutex);
 int pthread_cond_broadcast(int *condition);
 
-enum { DEFAULT_STACK = 2 << 20, KEYS = sizeof((struct thread *)0)->values / sizeof(void *) };
+enum { SMALLEST_STACK = 16 << 10, DEFAULT_STACK = 2 << 20 };
+enum { KEYS = sizeof((struct thread *)0)->values / sizeof(void *) };
 enum { PROT_NONE = 0, PROT_READ_WRITE = 3, MAP_PRIVATE_ANONYMOUS = 0x22 };
 
 /* It lies at the top of its stack's mapping. */
@@ -31,13 +32,15 @@ struct attributes {
 };
 
 /* The mutex guards what follows it, and each thread's `has_ended` and `is_detached`. */
-static int mutex, some_thread_ended;
+static struct mutex mutex;
+static int some_thread_ended;
 static int running;
 /* Threads that have ended and that nobody will join. */
 static struct started *abandoned;
 
 static struct thread *first_thread;
 static unsigned key_count;
+static bool is_key[KEYS];
 static void (*destructors[KEYS])(void *);
 
 static void discard(struct started *thread) {
@@ -101,11 +104,10 @@ PUBLIC int pthread_create(struct started **id, const struct attributes *given, v
 
     struct attributes attributes = given ? *given : (struct attributes){.stack_size = DEFAULT_STACK};
     /* The lowest unit is a guard. */
-    size_t size = (smaller(attributes.stack_size, INT32_MAX) + 3 * MAP_UNIT - 1) & -MAP_UNIT;
+    size_t size = attributes.stack_size > INT32_MAX ? 0 : (attributes.stack_size + 3 * MAP_UNIT - 1) & -MAP_UNIT;
     void *mapping = mmap64(NULL, size, PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS, -1, 0);
     int error = EAGAIN;
     if (mapping != (void *)-1) {
-        __nacl_mprotect(mapping, MAP_UNIT, PROT_NONE);
         struct started *thread = *id = (struct started *)(mapping + size) - 1;
         *thread = (struct started){
             .function = function,
@@ -116,7 +118,9 @@ PUBLIC int pthread_create(struct started **id, const struct attributes *given, v
             .is_on_stack = true,
         };
         /* The loader may round the stack pointer up a little. */
-        if ((error = -__nacl_thread_create(run, (char *)thread - 32, thread, NULL)))
+        if (!__nacl_mprotect(mapping, MAP_UNIT, PROT_NONE))
+            error = -__nacl_thread_create(run, (char *)thread - 32, thread, NULL);
+        if (error)
             __nacl_munmap(mapping, size);
     }
     running += !error;
@@ -125,7 +129,9 @@ PUBLIC int pthread_create(struct started **id, const struct attributes *given, v
 }
 
 PUBLIC int pthread_join(struct started *thread, void **result) {
-    if (&thread->thread == first_thread)
+    if (&thread->thread == __halite_this_thread())
+        return EDEADLK;
+    if (&thread->thread == first_thread || thread->is_detached)
         return EINVAL;
     pthread_mutex_lock(&mutex);
     while (!thread->has_ended)
@@ -138,13 +144,15 @@ PUBLIC int pthread_join(struct started *thread, void **result) {
 }
 
 PUBLIC int pthread_detach(struct started *thread) {
-    if (__halite_has_threads && &thread->thread != first_thread) {
-        pthread_mutex_lock(&mutex);
-        thread->is_detached = true;
+    if (!__halite_has_threads || &thread->thread == first_thread)
+        return 0;
+    pthread_mutex_lock(&mutex);
+    bool was_detached = thread->is_detached;
+    thread->is_detached = true;
+    if (!was_detached)
         abandon_if_over(thread);
-        pthread_mutex_unlock(&mutex);
-    }
-    return 0;
+    pthread_mutex_unlock(&mutex);
+    return was_detached ? EINVAL : 0;
 }
 
 PUBLIC struct thread *pthread_self(void) {
@@ -162,13 +170,11 @@ PUBLIC int pthread_attr_init(struct attributes *attributes) {
 ALIAS(pthread_attr_destroy, pthread_attr_init);
 
 PUBLIC int pthread_attr_setstacksize(struct attributes *attributes, size_t size) {
-    attributes->stack_size = size;
-    return 0;
+    return size < SMALLEST_STACK ? EINVAL : (attributes->stack_size = size, 0);
 }
 
 PUBLIC int pthread_attr_setdetachstate(struct attributes *attributes, int state) {
-    attributes->is_detached = state;
-    return 0;
+    return state != false && state != true ? EINVAL : (attributes->is_detached = state, 0);
 }
 
 /* A key is never used again, so no thread can see a value from before. */
@@ -176,19 +182,26 @@ PUBLIC int pthread_key_create(unsigned *key, void (*destructor)(void *)) {
     if ((*key = __atomic_fetch_add(&key_count, 1, __ATOMIC_RELAXED)) >= KEYS)
         return EAGAIN;
     destructors[*key] = destructor;
+    is_key[*key] = true;
     return 0;
 }
 
+static bool is_valid(unsigned key) {
+    return key < KEYS && is_key[key];
+}
+
 PUBLIC int pthread_key_delete(unsigned key) {
+    if (!is_valid(key))
+        return EINVAL;
     destructors[key] = NULL;
+    is_key[key] = false;
     return 0;
 }
 
 PUBLIC void *pthread_getspecific(unsigned key) {
-    return __halite_this_thread()->values[key];
+    return is_valid(key) ? __halite_this_thread()->values[key] : NULL;
 }
 
 PUBLIC int pthread_setspecific(unsigned key, void *value) {
-    __halite_this_thread()->values[key] = value;
-    return 0;
+    return is_valid(key) ? (__halite_this_thread()->values[key] = value, 0) : EINVAL;
 }
