@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{HALITE, Outcome, Program};
+use common::{HALITE, Outcome, Program, Scratch};
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -16,6 +16,33 @@ fn signals_timers_and_cancellation_work_as_they_do_natively() {
     let program = Program::c(include_str!("run/signals.c"));
     program.scratch.tool("cc -O2 -static main.c -pthread -lm -o native");
     assert_eq!(Outcome::of(&mut program.scratch.command(program.scratch.path("native"), "")).stdout, "passed\n");
+}
+
+#[test]
+fn corners_of_limits_timers_and_files_work_as_they_do_natively() {
+    let program = Program::c(include_str!("run/corners.c")).run_options("--dir .");
+    assert_eq!(program.compare().stdout, "passed\n");
+}
+
+#[test]
+fn unwinding_goes_through_a_signals_frame() {
+    for link in ["", "-Wl,--original-addresses"] {
+        let program = Program::cpp(include_str!("run/unwinding.cpp")).flags("-O2 -fnon-call-exceptions").link(link);
+        let output = program.build().run().succeeded().stdout;
+        assert!(
+            output.starts_with("caught 11, destroyed 1\n") && output.ends_with("cancelled 1, destroyed 4\n"),
+            "{output}"
+        );
+    }
+}
+
+/// It goes by the interrupted address, as glibc does from 2.41 on.
+#[test]
+fn musl_cancels_a_call_only_if_it_has_had_no_effect() {
+    let scratch = Scratch::new();
+    scratch.write("main.c", include_str!("run/cancellation.c"));
+    Outcome::of(scratch.command(HALITE, "cc -O2 main.c -o main.sbx").env("HALITE_CC", "musl-gcc")).succeeded();
+    assert_eq!(scratch.run("main.sbx").succeeded().stdout, "50 cancelled, 0 lost\n");
 }
 
 /// `HALITE_TEST_SEEDS` asks for more than the usual number of sequences.

@@ -158,7 +158,10 @@ impl Call<'_> {
         if std::mem::take(&mut next.repeats_call) {
             context.note_repeated_call();
         }
-        self.store(frame_at, &Frame::new(action.restorer, context, *info))?;
+        // An unwinder knows a signal's frame by the byte before the return address, which must therefore be the
+        // restorer's own. The return rounds it down again. A module's entry for handlers does the same.
+        let return_address = action.restorer | u64::from(self.policy().handler_entry.is_none());
+        self.store(frame_at, &Frame::new(return_address, context, *info))?;
         // The vector registers of a module that never touches them may still hold the host's values.
         let vectors = match self.thread.sandbox.code.touches.has(Touches::VECTORS) {
             true => std::mem::take(&mut registers.vectors),
@@ -190,6 +193,9 @@ impl Call<'_> {
         next.repeats_call = context.restore(&mut next.registers);
         if self.thread.sandbox.code.touches.has(Touches::VECTORS) {
             next.registers.vectors = floats.vectors();
+        } else {
+            // The module cannot set this flag by itself, so its ways out do not clear it for the host.
+            next.registers.flags &= !DIRECTION_FLAG;
         }
         self.thread.floats().update(|controls| controls.with_mxcsr(floats.mxcsr));
         self.thread.exchange_x87(&floats.x87());

@@ -52,7 +52,7 @@ impl Call<'_> {
 
     /// One more than the highest number that a new descriptor may have.
     pub(super) fn descriptor_limit(&self) -> usize {
-        self.process.mutable.lock().settings.descriptor_limits[0] as usize
+        self.limits().descriptors[0] as usize
     }
 
     /// Counts a descriptor of the host's that is about to be opened for the guest to keep.
@@ -78,7 +78,7 @@ impl Call<'_> {
     pub(super) fn find_number(&self, lowest: usize, descriptor: Option<&Descriptor>) -> Reply {
         let mut process = self.process.mutable.lock();
         let is_free = |&number: &usize| process.descriptors.get(number).is_none_or(Option::is_none);
-        let number = (lowest..process.settings.descriptor_limits[0] as usize).find(is_free);
+        let number = (lowest..process.settings.limits.descriptors[0] as usize).find(is_free);
         let number = number.ok_or(refusal(libc::EMFILE, LIMIT))?;
         *process.entry(number) = descriptor.cloned();
         Ok(number as u64)

@@ -209,7 +209,10 @@ impl Call<'_> {
 
     pub(super) fn change_times(&self, fd: u64, path: u64, times: u64, flags: u64) -> Reply {
         let times = self.load_optional::<[Timespec; 2]>(times)?.unwrap_or([[0, libc::UTIME_NOW]; 2]);
-        if path == 0 && fd as c_int == AT_FDCWD {
+        if times.iter().all(|time| time[1] == libc::UTIME_OMIT) {
+            // Linux does not even look for the file.
+            return Ok(0);
+        } else if path == 0 && fd as c_int == AT_FDCWD {
             return fail(libc::EFAULT);
         }
         let file = match self.subject(fd, Some(path).filter(|&path| path != 0), flags)? {

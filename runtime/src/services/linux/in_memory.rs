@@ -72,7 +72,10 @@ impl Call<'_> {
                     self.memory().transfer(Transfer::Write(Some(start)), file.as_fd(), buffer, size)?
                 }
                 Content::Bytes(bytes) => {
-                    self.memory().read_into(buffer, &mut Arc::make_mut(bytes)[start as usize..][..size as usize])?;
+                    let target = &mut Arc::make_mut(bytes)[start as usize..][..size as usize];
+                    // What lies past the end of the file must stay zeros.
+                    let kept = old_size.saturating_sub(start).min(size) as usize;
+                    self.memory().read_into(buffer, target).inspect_err(|_| target[kept..].fill(0))?;
                     size
                 }
                 Content::Directory(_) => return fail(EISDIR),
@@ -85,10 +88,9 @@ impl Call<'_> {
 
     /// Makes sure that a file has memory for its first `size` bytes.
     fn set_aside(&self, tree: &mut LockedTree, number: Number, size: u64) -> Reply<()> {
-        let Content::Bytes(bytes) = &tree[number].content else {
-            return Ok(tree.reserve(size.saturating_sub(tree[number].size))?);
-        };
-        tree.reserve(size.saturating_sub(bytes.len() as u64))?;
+        let stored =
+            if let Content::Bytes(bytes) = &tree[number].content { bytes.len() as u64 } else { tree[number].size };
+        tree.reserve(size.saturating_sub(stored))?;
         tree.change(number, |node| {
             while let Content::Bytes(bytes) = &mut node.content
                 && let missing @ 1.. = (size as usize).saturating_sub(bytes.len())

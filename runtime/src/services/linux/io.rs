@@ -92,25 +92,34 @@ impl Call<'_> {
     }
 
     /// Moves `size` bytes, which is all that the `buffers` hold. That goes in pieces, so that a timeout can end it.
+    /// As on Linux, a signal ends it early only on a stream.
     #[inline(always)]
     pub(super) fn transfer_on(&self, file: &File, transfer: Transfer, buffers: &[Buffer], size: u64) -> Reply {
-        let mut is_over = false;
-        self.until_done(size, |done| {
-            let (piece, transfer) = ((size - done).min(PIECE), further(transfer, None, done));
-            let count = match file {
-                _ if is_over => return Ok(0),
-                File::Host(file) => self.kernel(|| self.transfer_piece(file, transfer, buffers, done, piece))?,
+        let mut done = 0;
+        loop {
+            let (mut piece, transfer) = ((size - done).min(PIECE), further(transfer, None, done));
+            let moved = match file {
+                File::Host(file) => self.kernel(|| self.transfer_piece(file, transfer, buffers, done, piece)),
                 File::Memory(file) => {
-                    let [start, size] = window(buffers, done, piece).next().unwrap_or_default();
-                    let count = self.transfer_in_memory(file, transfer, start, size)?;
-                    is_over = count < size;
-                    return Ok(count);
+                    let start;
+                    [start, piece] = window(buffers, done, piece).next().unwrap_or_default();
+                    self.transfer_in_memory(file, transfer, start, piece)
                 }
             };
-            // The runtime's own signals can cut a write to a stream short, which the guest has no reason to expect.
-            is_over = count < piece && !(matches!(transfer, Transfer::Write(_)) && is_stream(file));
-            Ok(count)
-        })
+            let count = moved.or_else(|failure| if done == 0 { Err(failure) } else { Ok(0) })?;
+            done += count;
+            if count == 0 || done == size || !self.goes_on(file, transfer, count < piece) {
+                return Ok(done);
+            }
+        }
+    }
+
+    /// Whether to move another piece, after one that `was_short` or not.
+    #[cold]
+    fn goes_on(&self, file: &File, transfer: Transfer, was_short: bool) -> bool {
+        // The runtime's own signals can cut a write to a stream short, which the guest has no reason to expect.
+        let may_go_on = !was_short || (matches!(transfer, Transfer::Write(_)) && is_stream(file));
+        may_go_on && !(self.is_interrupted() && (self.thread.is_stopped() || is_stream(file)))
     }
 
     #[inline(always)]
@@ -297,7 +306,6 @@ impl Call<'_> {
     }
 }
 
-#[cold]
 fn is_stream(file: &File) -> bool {
     let streams = [FileType::Fifo, FileType::Socket, FileType::CharacterDevice];
     matches!(file, File::Host(file) if type_of(file).is_ok_and(|kind| streams.contains(&kind)))

@@ -56,9 +56,11 @@ fn explain(errno: Errno) -> Failure {
 
 impl Call<'_> {
     pub(in crate::services) fn brk(&self, wanted: u64) -> Reply {
-        let state = &mut self.process.mutable.lock().settings;
         let start = self.thread.sandbox.code.data.end;
-        if (start..self.memory().size()).contains(&wanted) {
+        let is_allowed =
+            (start..self.memory().size()).contains(&wanted) && self.check_data_limit(start..wanted).is_ok();
+        let state = &mut self.process.mutable.lock().settings;
+        if is_allowed {
             let [old, new] = [state.heap_end, wanted].map(|end| end.next_multiple_of(PAGE));
             let mut pages = self.memory().pages();
             let is_done = match new.cmp(&old) {
@@ -89,12 +91,20 @@ impl Call<'_> {
             _ if size == 0 || !offset.is_multiple_of(PAGE) => return fail(EINVAL),
             _ if flags & libc::MAP_HUGETLB != 0 => return refuse(ENOMEM, "a guest has no huge pages of its own"),
             _ if flags & libc::MAP_LOCKED != 0 => return refuse(EPERM, NO_LOCKING),
+            _ if flags & libc::MAP_GROWSDOWN != 0 => {
+                return refuse(EINVAL, "a guest's mappings do not grow by themselves");
+            }
             libc::MAP_SHARED_VALIDATE if flags & !VALID_FLAGS != 0 && file.is_some() => return fail(libc::EOPNOTSUPP),
             libc::MAP_SHARED_VALIDATE if file.is_some() => true,
             libc::MAP_SHARED => true,
             libc::MAP_PRIVATE => false,
             _ => return fail(EINVAL),
         };
+        match flags & MAP_FIXED {
+            _ if is_shared || access != READ_WRITE => {}
+            0 => self.check_data_growth(size)?,
+            _ => self.check_data_limit(page_range(address, size)?)?,
+        }
         let choose = |pages: &Pages| self.choose(pages, address, size, flags);
         let range = match file.map(|file| self.mappable(file, is_shared && access == READ_WRITE)).transpose()?.flatten()
         {
@@ -192,6 +202,8 @@ impl Call<'_> {
         let constants = &self.thread.sandbox.code.constants;
         if range.is_empty() || (access == READ && constants.start <= range.start && range.end <= constants.end) {
             return Ok(0);
+        } else if access == READ_WRITE {
+            self.check_data_limit(range.clone())?;
         }
         let may_be_empty = access == NO_ACCESS && self.policy().max_memory < self.memory().size();
         let may_be_empty = may_be_empty && self.process.mutable.lock().settings.has_discarded;
@@ -266,6 +278,7 @@ impl Call<'_> {
             },
             _ => return refuse(EINVAL, "the sandbox does not serve these flags"),
         };
+        self.check_data_growth(grown.end.saturating_sub(old.end))?;
         let mut pages = self.memory().pages();
         let kept = old.start..old.end.min(grown.end);
         let Some((_, kind)) = pages.within(kept.clone()).next().filter(|_| pages.covers(kept.clone(), |_| true)) else {

@@ -8,6 +8,7 @@ mod frame;
 mod futex;
 mod in_memory;
 mod io;
+mod limits;
 mod locks;
 mod lookup;
 mod memory;

@@ -2,8 +2,7 @@
 
 use crate::core::memory::Query;
 use crate::error::Error;
-use crate::services::call::{Call, PIECE, Reply, fail, refuse};
-use crate::services::supervisor::MAX_PENDING;
+use crate::services::call::{Call, PIECE, Reply, fail};
 use rustix::process;
 use std::ffi::c_int;
 use std::mem::offset_of;
@@ -65,30 +64,5 @@ impl Call<'_> {
             Ok(count) if count >= groups.len() => self.store(buffer, &groups[..]).map(|_| groups.len() as u64),
             _ => fail(libc::EINVAL),
         }
-    }
-
-    pub(super) fn resource_limit(&self, resource: u32, new: u64, old: u64) -> Reply {
-        let (policy, new) = (self.policy(), self.load_optional::<[u64; 2]>(new)?);
-        let limit = match resource {
-            libc::RLIMIT_NOFILE => None,
-            libc::RLIMIT_STACK => Some(policy.stack.end - policy.stack.start),
-            libc::RLIMIT_NPROC => Some(policy.max_threads as u64),
-            libc::RLIMIT_DATA => Some(policy.max_memory),
-            libc::RLIMIT_AS => Some(self.memory().size()),
-            libc::RLIMIT_SIGPENDING => Some(MAX_PENDING as u64),
-            libc::RLIMIT_CORE | libc::RLIMIT_MEMLOCK | libc::RLIMIT_NICE | libc::RLIMIT_RTPRIO => Some(0),
-            libc::RLIMIT_FSIZE => Some(process::getrlimit(process::Resource::Fsize).current.unwrap_or(u64::MAX)),
-            ..=libc::RLIMIT_RTTIME => Some(libc::RLIM_INFINITY),
-            _ => return fail(libc::EINVAL),
-        };
-        let mut mutable = self.process.mutable.lock();
-        let current = limit.map_or(mutable.settings.descriptor_limits, |limit| [limit; 2]);
-        match new {
-            Some([soft, hard]) if soft > hard => return fail(libc::EINVAL),
-            Some(new) if limit.is_none() && new[1] <= current[1] => mutable.settings.descriptor_limits = new,
-            Some(new) if new != current => return refuse(libc::EPERM, "the host sets a guest's limits"),
-            _ => {}
-        }
-        self.store_optional(old, &current)
     }
 }

@@ -2,9 +2,11 @@
 
 use super::time::{Countdown, Timespec};
 use crate::core::os::{Errno, mask};
+use crate::error::TrapKind;
 use crate::services::call::{Call, Reply, fail, refuse};
 use crate::services::state::AlternateStack;
 use crate::services::supervisor::{Action, Info, Recipient, UNCATCHABLE};
+use halite_verifier::Target;
 use libc::*;
 
 /// The flags of an action that Linux knows.
@@ -115,9 +117,19 @@ impl Call<'_> {
     #[inline(always)]
     pub(super) fn raise_write_error(&self, reply: Reply) -> Reply {
         if reply.is_err_and(|failure| failure.errno == EPIPE) {
-            self.process.supervisor.send(Recipient::Thread(self.task.state().id), self.own_signal(SIGPIPE, SI_USER))?;
+            self.raise_broken_pipe()?;
         }
         reply
+    }
+
+    #[cold]
+    fn raise_broken_pipe(&self) -> Result<(), Errno> {
+        if self.thread.target() != Target::X86_64 {
+            // Native Client has no signals, so nothing else can come of it.
+            self.thread.trap(TrapKind::BrokenPipe, self.registers.caller());
+            return Ok(());
+        }
+        self.process.supervisor.send(Recipient::Thread(self.task.state().id), self.own_signal(SIGPIPE, SI_USER))
     }
 
     pub(super) fn pause(&self) -> Reply {

@@ -30,8 +30,12 @@ impl Call<'_> {
             Some(number) => self.open_descriptor(number, access).map(Found::Own),
             None if path == b"/proc/self/maps" && !access.changes => self.open_maps().map(Found::Own),
             None => {
-                let device = DEVICES.into_iter().find(|name| name.as_bytes() == path)?;
-                self.open_device(device, access).map(Found::New)
+                let device = DEVICES.into_iter().find(|name| path.starts_with(name.as_bytes()))?;
+                match path[device.len()..] {
+                    [] => self.open_device(device, access).map(Found::New),
+                    [b'/', ..] => fail(libc::ENOTDIR),
+                    _ => return None,
+                }
             }
         };
         let must_be_new = access.flags.contains(OFlags::CREATE | OFlags::EXCL);
@@ -47,31 +51,43 @@ impl Call<'_> {
         Ok(HostFile::new(file, None))
     }
 
-    /// Linux would open the file anew, which could give more access than the descriptor does. So this duplicates it.
-    /// Only a regular file that is opened for reading starts from its beginning again.
+    /// Linux would open the file anew, which could give more access than the descriptor does. So this never gives more,
+    /// and duplicates a stream or an output of the host's.
     fn open_descriptor(&self, number: u64, access: Access) -> Reply<File> {
         let (file, wanted) = (self.file(number).or(fail(libc::ENOENT))?, access.flags.bits() as i32);
         let (flags, kind) = match &file {
             File::Host(file) => (fcntl_getfl(file)?.bits() as i32, type_of(file)?),
             File::Memory(file) => (file.flags(), FileType::from_raw_mode(file.files.lock()[file.node].mode)),
         };
+        let needed = needed_access(wanted) | if wanted & libc::O_TRUNC != 0 { libc::W_OK } else { 0 };
+        let anew = access.flags - OFlags::CREATE - OFlags::EXCL;
         match &file {
             _ if wanted & libc::O_DIRECTORY != 0 && kind != FileType::Directory => fail(libc::ENOTDIR),
             _ if wanted & libc::O_PATH != 0 => self.changeable(file, access.changes),
-            _ if flags & libc::O_PATH != 0 || needed_access(wanted) & !needed_access(flags) != 0 => {
+            _ if wanted & libc::O_NOFOLLOW != 0 => fail(libc::ELOOP),
+            _ if flags & libc::O_PATH != 0 || needed & !needed_access(flags) != 0 => {
                 refuse(libc::EACCES, "the descriptor is not open for that")
             }
-            _ if access.changes || kind != FileType::RegularFile => Ok(file),
-            File::Host(host) if host.is_granted && flags & libc::O_ACCMODE == libc::O_RDONLY => {
+            _ if access.flags.contains(OFlags::CREATE | OFlags::EXCL) => fail(libc::EEXIST),
+            _ if kind == FileType::Directory && access.changes => fail(libc::EISDIR),
+            _ if !matches!(kind, FileType::RegularFile | FileType::Directory) => Ok(file),
+            File::Host(host) if host.is_granted && kind == FileType::RegularFile && flags & libc::O_ACCMODE == 0 => {
                 Ok(File::Host(HostFile::positioned(host.host.clone(), 0)))
             }
             File::Host(host) if host.is_granted => Ok(file),
             File::Host(host) => {
-                let (charge, flags) = (self.charge()?, OFlags::RDONLY | OFlags::CLOEXEC);
-                let opened = self.kernel(|| openat(CWD, host.alias(), flags, Mode::empty()))?;
+                let charge = self.charge()?;
+                let opened = self.kernel(|| openat(CWD, host.alias(), anew | OFlags::CLOEXEC, Mode::empty()))?;
                 self.keep(HostFile::new(opened, host.origin.clone()), charge).map(File::Host)
             }
-            File::Memory(file) => Ok(file.files.describe(&mut file.files.lock(), file.node, libc::O_RDONLY).into()),
+            File::Memory(own) if self.process.mutable.lock().captures.values().any(|it| it.node == own.node) => {
+                Ok(file)
+            }
+            File::Memory(own) => {
+                let mut tree = own.files.lock();
+                anew.contains(OFlags::TRUNC).then(|| tree.resize(own.node, 0)).transpose()?;
+                Ok(own.files.describe(&mut tree, own.node, anew.bits() as i32).into())
+            }
         }
     }
 

@@ -47,7 +47,7 @@ impl Call<'_> {
 
     /// Gets the sandbox ready for one more thread, and returns that thread's first state.
     pub(in crate::services) fn admit_thread(&self) -> Reply<TaskState> {
-        if !self.process.has_room() {
+        if self.process.supervisor.thread_count() as u64 >= self.limits().threads[0] {
             return refuse(EAGAIN, "the limit on threads was reached");
         }
         self.become_threaded().map(|()| TaskState::new())

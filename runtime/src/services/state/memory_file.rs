@@ -22,10 +22,14 @@ pub(crate) struct LockedTree<'a> {
 }
 
 impl LockedTree<'_> {
-    /// Checks that the guest has room for `bytes` more.
-    pub fn reserve(&self, bytes: u64) -> Result<(), Errno> {
-        let wanted = self.used.saturating_add(bytes);
-        if bytes == 0 || self.memory.pages().has_room_for_files(wanted) { Ok(()) } else { Err(Errno::NOSPC) }
+    /// Charges the guest for `bytes` more, if it has room. Its other threads could otherwise take the same room.
+    pub fn reserve(&mut self, bytes: u64) -> Result<(), Errno> {
+        if bytes != 0 {
+            let (wanted, mut pages) = (self.used.saturating_add(bytes), self.memory.pages());
+            pages.has_room_for_files(wanted).then(|| pages.charge_files(wanted)).ok_or(Errno::NOSPC)?;
+            self.charged = wanted;
+        }
+        Ok(())
     }
 
     /// Adds a node with this `mode`, under a `name` that is free in `directory`.
@@ -44,14 +48,21 @@ impl LockedTree<'_> {
         } else if size > node.limit.0 {
             return Err(Errno::FBIG);
         } else if let Content::Kernel(file) = &node.content {
-            self.reserve(size.saturating_sub(node.size))?;
+            let (file, growth) = (file.clone(), size.saturating_sub(node.size));
+            self.reserve(growth)?;
             rustix::fs::ftruncate(file, size)?;
         }
         self.change(number, |node| {
             if let Content::Bytes(bytes) = &mut node.content
                 && size < bytes.len() as u64
             {
-                *bytes = Arc::new(bytes[..size as usize].into());
+                match Arc::get_mut(bytes) {
+                    Some(own) => {
+                        own.truncate(size as usize);
+                        own.shrink_to_fit();
+                    }
+                    None => *bytes = Arc::new(bytes[..size as usize].into()),
+                }
             }
             node.size = size;
             node.times[1..].fill(now());

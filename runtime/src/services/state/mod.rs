@@ -17,6 +17,7 @@ pub use host_side::Captured;
 pub(crate) use image::ProcessImage;
 pub(super) use memory_file::{LockedTree, MemoryFile};
 pub(super) use path::GuestPath;
+pub(super) use process::Rlimits;
 pub(crate) use process::{Policy, Process, Settings, host_umask};
 pub(super) use task::AlternateStack;
 pub(crate) use task::{Task, TaskState, ThreadPermit};

@@ -60,17 +60,30 @@ pub(crate) struct Settings {
     pub(in crate::services) heap_end: u64,
     /// Until the guest sets one, it has the host's.
     pub(in crate::services) umask: Option<u32>,
-    /// The soft and the hard limit on descriptors, which the guest may lower.
-    pub(in crate::services) descriptor_limits: [u64; 2],
+    pub(in crate::services) limits: Rlimits,
     /// Whether the guest has ever discarded pages that it could still write.
     pub(in crate::services) has_discarded: bool,
+}
+
+/// The resource limits that the guest may lower. Each has a soft and a hard value.
+#[derive(Clone, Copy)]
+pub(in crate::services) struct Rlimits {
+    pub descriptors: [u64; 2],
+    pub data: [u64; 2],
+    pub stack: [u64; 2],
+    pub threads: [u64; 2],
 }
 
 impl Settings {
     /// Those of a new process, whose heap starts at `heap_end`.
     pub fn new(policy: &Policy, grants: Grants, heap_end: u64) -> Self {
-        let descriptor_limits = [policy.max_descriptors as u64; 2];
-        Self { grants: grants.into(), heap_end, umask: None, descriptor_limits, has_discarded: false }
+        let limits = Rlimits {
+            descriptors: [policy.max_descriptors as u64; 2],
+            data: [policy.max_memory; 2],
+            stack: [policy.stack.end - policy.stack.start; 2],
+            threads: [policy.max_threads as u64; 2],
+        };
+        Self { grants: grants.into(), heap_end, umask: None, limits, has_discarded: false }
     }
 }
 

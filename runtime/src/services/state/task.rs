@@ -98,6 +98,7 @@ impl Task {
         self.forget_file();
         self.taken.set(None);
         self.mask_to_restore.set(None);
+        self.ward.await_signals(0);
     }
 
     /// Lets go of the last file, which another thread is about to be able to close.

@@ -16,6 +16,7 @@ use std::sync::Arc;
 /// What a file or a name is charged, besides its bytes.
 pub(crate) const OVERHEAD: u64 = 512;
 const MAX_NAME: usize = 255;
+const MAX_PATH: usize = libc::PATH_MAX as usize;
 pub(crate) const ROOT: Number = 0;
 
 /// Names a [`Node`].
@@ -174,6 +175,8 @@ impl Tree {
         match name {
             _ if name.len() > MAX_NAME => Err(Errno::NAMETOOLONG),
             b"." => Ok(Some(directory)),
+            // The parent of a directory that has been removed may be gone too.
+            _ if self[directory].links == 0 => Ok(None),
             b".." => Ok(Some(listing.parent.0)),
             _ => Ok(listing.positions.get(name).map(|position| listing.entries[position].1)),
         }
@@ -183,30 +186,35 @@ impl Tree {
         self[number].listing().is_some_and(|listing| listing.is_fixed)
     }
 
-    /// The path of a `directory`, unless it has been removed.
+    /// The path of a `directory`, unless it has been removed or is too long for Linux.
     pub fn path_of(&self, mut directory: Number) -> Result<GuestPath, Errno> {
-        let mut names = Vec::new();
+        let (mut names, mut length) = (Vec::new(), 0);
         while directory != ROOT {
             let (parent, position) = self[directory].listing().ok_or(Errno::NOTDIR)?.parent;
-            if self[directory].links == 0 {
-                return Err(Errno::NOENT);
-            } else if names.len() == libc::PATH_MAX as usize / 2 {
+            let parent_listing = (self[directory].links != 0).then(|| self[parent].listing()).flatten();
+            let name = &*parent_listing.ok_or(Errno::NOENT)?.entries[&position].0;
+            names.push(name);
+            (directory, length) = (parent, length + 1 + name.len());
+            if length >= MAX_PATH {
                 return Err(Errno::NAMETOOLONG);
             }
-            names.extend(self[parent].listing().map(|listing| &*listing.entries[&position].0));
-            directory = parent;
         }
         names.reverse();
         Ok(GuestPath::new(&names.join(&b'/')))
     }
 
-    /// The path of every file that has one.
+    /// The path of every file in a directory that has one. They take at most a few times what the files are charged.
     pub fn files(&self) -> Vec<GuestPath> {
-        let listings =
-            self.nodes.iter().enumerate().filter_map(|(number, node)| Some((number, node.as_ref()?.listing()?)));
-        let entries = listings.flat_map(|(number, listing)| listing.entries.values().map(move |entry| (number, entry)));
-        let files = entries.filter(|(_, (_, node))| self[*node].listing().is_none());
-        files.filter_map(|(directory, (name, _))| Some(self.path_of(directory).ok()?.join(name))).collect()
+        let (mut files, mut work) =
+            (Vec::new(), Vec::from_iter(self.nodes.first().map(|_| (ROOT, GuestPath::default()))));
+        while let Some((node, path)) = work.pop() {
+            match self[node].listing() {
+                None => files.push(path),
+                Some(_) if path.as_bytes().len() >= MAX_PATH => {}
+                Some(listing) => work.extend(listing.entries.values().map(|(name, node)| (*node, path.join(name)))),
+            }
+        }
+        files
     }
 
     /// Checks that the guest may add a `name` to `directory`.

@@ -18,7 +18,7 @@ const HARMLESS: u64 = mask(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH]);
 const SUSPENDING: u64 = mask(&[SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
 /// The first signal of which several can wait.
 const FIRST_QUEUED: c_int = 32;
-/// How many signals may wait for a process, and for each of its threads.
+/// How many queued signals may wait for a process and its threads together. Those of timers may come on top.
 pub(crate) const MAX_PENDING: usize = 1024;
 
 /// The kernel's `struct sigaction`.
@@ -64,6 +64,11 @@ impl Info {
     pub fn new(signal: c_int, code: c_int, first: u64, second: u64) -> Self {
         Self { signal, code, fields: [first, second, 0, 0], ..Self::default() }
     }
+
+    /// Whether it waits even if another of its number does.
+    fn is_queued(&self) -> bool {
+        self.signal >= FIRST_QUEUED || self.code == SI_TIMER
+    }
 }
 
 /// Whom a signal is for.
@@ -82,14 +87,10 @@ impl Pending {
         self.0.iter().fold(0, |set, info| set | mask(&[info.signal]))
     }
 
-    fn add(&mut self, info: Info) -> Result<(), Errno> {
-        let is_queued = info.signal >= FIRST_QUEUED || info.code == SI_TIMER;
-        if is_queued && self.0.len() >= MAX_PENDING {
-            return Err(Errno::AGAIN);
-        } else if is_queued || self.set() & mask(&[info.signal]) == 0 {
+    fn add(&mut self, info: Info) {
+        if info.is_queued() || self.set() & mask(&[info.signal]) == 0 {
             self.0.push(info);
         }
-        Ok(())
     }
 
     /// Takes the oldest of the lowest signal in `set`.
@@ -134,6 +135,8 @@ impl Supervisor {
         // Nothing could ever continue a guest that was suspended.
         if mask(&[info.signal]) & SUSPENDING != 0 && state.action(info.signal).handler == SIG_DFL as u64 {
             return Err(Errno::PERM);
+        } else if info.is_queued() && state.queues().map(|queue| queue.0.len()).sum::<usize>() >= MAX_PENDING {
+            return Err(Errno::AGAIN);
         }
         state.send(self, recipient, info)
     }
@@ -163,17 +166,20 @@ impl Supervisor {
     /// Takes a waiting signal in `set` for the thread `ward`, whatever its action.
     pub fn take_awaited(self: &Arc<Self>, ward: &Ward, set: u64) -> Option<Info> {
         let mut state = self.state.lock();
-        let info = state.take(self, ward, set)?;
+        state.fire_timers(self);
+        let info = state.take(ward, set);
         self.plan_timers(state);
-        Some(info)
+        info
     }
 
     /// Answers the alert of the thread `ward`, and takes the next signal that it must act on.
     pub fn take_signal(self: &Arc<Self>, ward: &Ward) -> Option<(Info, Action)> {
         let mut state = self.state.lock();
+        // This happens only once, or a quick timer whose signal is ignored would keep the loop going under the lock.
+        state.fire_timers(self);
         let mut found = None;
         while found.is_none()
-            && let Some(info) = state.take(self, ward, !ward.blocked.load(SeqCst))
+            && let Some(info) = state.take(ward, !ward.blocked.load(SeqCst))
         {
             found = Some((info, state.use_action(info.signal))).filter(|(_, action)| !action.ignores(info.signal));
         }
@@ -228,14 +234,13 @@ impl State {
             }
         };
         if !is_dropped {
-            queue.add(info)?;
+            queue.add(info);
             self.alert_takers(supervisor);
         }
         Ok(())
     }
 
-    fn take(&mut self, supervisor: &Supervisor, ward: &Ward, set: u64) -> Option<Info> {
-        self.fire_timers(supervisor);
+    fn take(&mut self, ward: &Ward, set: u64) -> Option<Info> {
         let info = self.member(ward).pending.take(set).or_else(|| self.pending.take(set))?;
         Some(self.note_delivery(info))
     }

@@ -15,6 +15,8 @@ use std::sync::Arc;
 const MAX_TIMERS: usize = 256;
 /// The fewest nanoseconds between two looks at a clock of processor time.
 const TICK: u64 = 2_000_000;
+/// Each look takes a system call, so they come less often if more than this many timers are running.
+const TIMERS_PER_TICK: usize = 8;
 
 /// What a timer counts.
 #[derive(Clone, Copy)]
@@ -159,10 +161,11 @@ impl State {
     pub(super) fn timers_due(&mut self) -> Option<u64> {
         let running =
             Vec::from_iter(self.timers.iter().filter(|(_, timer)| timer.next.is_some()).map(|(&n, &t)| (n, t)));
+        let tick = TICK * running.len().div_ceil(TIMERS_PER_TICK) as u64;
         let delay = |(_, timer): (i32, Timer)| match timer.clock {
             Clock::Monotonic => timer.setting()[1],
             // Several threads may be spending it.
-            _ => (timer.setting()[1] / 4).max(TICK),
+            _ => (timer.setting()[1] / 4).max(tick),
         };
         let soonest = running.into_iter().filter(|&(number, _)| !self.is_muted(number)).map(delay).min();
         soonest.map(|delay| watchdog::now().saturating_add(delay))

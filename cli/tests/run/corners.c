@@ -1,0 +1,126 @@
+// Corners of limits, timers and files. It passes natively, and must pass in a sandbox.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
+
+enum { MEBIBYTE = 1 << 20, READ_WRITE = PROT_READ | PROT_WRITE, PRIVATE = MAP_PRIVATE | MAP_ANONYMOUS };
+
+static sigjmp_buf escape;
+static volatile int count;
+
+static void note(int signal) { count++; }
+static void jump_out(int signal) { siglongjmp(escape, 1); }
+
+// Sets a soft limit, and returns the old one.
+static long set_limit(int resource, long value) {
+    struct rlimit old;
+    CHECK(!getrlimit(resource, &old) && !setrlimit(resource, &(struct rlimit){value, old.rlim_max}));
+    return old.rlim_cur;
+}
+
+__attribute__((noinline)) static int use_stack(int kibibytes) {
+    volatile char frame[1024] = {1};
+    return kibibytes ? use_stack(kibibytes - 1) + frame[0] : 0;
+}
+
+static void limits(void) {
+    char *reserved = mmap(NULL, 64 * MEBIBYTE, PROT_NONE, PRIVATE, -1, 0);
+    long old = set_limit(RLIMIT_DATA, 16 * MEBIBYTE);
+    char *small = mmap(NULL, MEBIBYTE, READ_WRITE, PRIVATE, -1, 0);
+    CHECK(small != MAP_FAILED && mremap(small, MEBIBYTE, 32 * MEBIBYTE, MREMAP_MAYMOVE) == MAP_FAILED);
+    CHECK(mmap(NULL, 32 * MEBIBYTE, READ_WRITE, PRIVATE, -1, 0) == MAP_FAILED && sbrk(32 * MEBIBYTE) == (void *)-1);
+    CHECK(mprotect(reserved, 64 * MEBIBYTE, READ_WRITE) && errno == ENOMEM);
+    set_limit(RLIMIT_DATA, old);
+    CHECK(!mprotect(reserved, 64 * MEBIBYTE, READ_WRITE));
+
+    static char alternate[1 << 16];
+    CHECK(!sigaltstack(&(stack_t){alternate, 0, sizeof alternate}, NULL));
+    CHECK(!sigaction(SIGSEGV, &(struct sigaction){.sa_handler = jump_out, .sa_flags = SA_ONSTACK}, NULL));
+    old = set_limit(RLIMIT_STACK, MEBIBYTE);
+    CHECK(use_stack(500) == 500);
+    if (!sigsetjmp(escape, 1)) CHECK(use_stack(2000) && !"it returned");
+    set_limit(RLIMIT_STACK, old);
+    signal(SIGSEGV, SIG_DFL);
+    CHECK(use_stack(2000) == 2000);
+}
+
+static timer_t start_timer(int signal, long nanoseconds) {
+    timer_t timer;
+    CHECK(!timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = signal}, &timer));
+    CHECK(!timer_settime(timer, 0, &(struct itimerspec){{0, nanoseconds}, {0, nanoseconds}}, NULL));
+    return timer;
+}
+
+static void *sleep_unblocked(void *set) {
+    pthread_sigmask(SIG_UNBLOCK, set, NULL), usleep(20000);
+    return NULL;
+}
+
+static void timers(void) {
+    // A timer that is always due has a signal that one thread blocks and another ignores.
+    sigset_t set;
+    pthread_t thread;
+    sigemptyset(&set), sigaddset(&set, SIGUSR1), sigaddset(&set, SIGRTMIN), sigaddset(&set, SIGRTMIN + 1);
+    CHECK(!sigprocmask(SIG_BLOCK, &set, NULL) && signal(SIGUSR1, SIG_IGN) != SIG_ERR);
+    timer_t timer = start_timer(SIGUSR1, 1);
+    CHECK(!pthread_create(&thread, NULL, sleep_unblocked, &set) && !pthread_join(thread, NULL) && !timer_delete(timer));
+
+    // A timer's signal comes even when no other can be queued.
+    for (int sent = 0; sent < 1100; sent++) sigqueue(getpid(), SIGRTMIN, (union sigval){0});
+    timer = start_timer(SIGRTMIN + 1, 1000);
+    sigemptyset(&set), sigaddset(&set, SIGRTMIN + 1);
+    CHECK(sigtimedwait(&set, NULL, &(struct timespec){10}) == SIGRTMIN + 1 && !timer_delete(timer));
+}
+
+static int reopen(int file, int flags) {
+    char path[32];
+    snprintf(path, sizeof path, "/dev/fd/%d", file);
+    return open(path, flags);
+}
+
+static void files(const char *directory) {
+    // Opening a descriptor's name gives a file with its own position and flags.
+    char text[8] = "", name[32];
+    snprintf(name, sizeof name, "%s/XXXXXX", directory);
+    int file = mkstemp(name);
+    CHECK(!unlink(name) && write(file, "abc", 3) == 3 && write(reopen(file, O_WRONLY), "x", 1) == 1);
+    CHECK(write(reopen(file, O_WRONLY | O_APPEND), "y", 1) == 1 && lseek(file, 0, SEEK_CUR) == 3);
+    CHECK(read(reopen(file, O_RDWR), text, 7) == 4 && !strcmp(text, "xbcy"));
+    CHECK(reopen(file, O_WRONLY | O_TRUNC) >= 0 && lseek(file, 0, SEEK_END) == 0);
+
+    // A write that faults leaves nothing behind that it did not count.
+    char *pages = mmap(NULL, 8192, READ_WRITE, PRIVATE, -1, 0);
+    memset(pages, 1, 4096), mprotect(pages + 4096, 4096, PROT_NONE);
+    int was_written = write(file, pages, 8192) > 0;
+    CHECK(!ftruncate(file, 8192) && pread(file, text, 1, 0) == 1 && text[0] == was_written);
+
+    // No signal cuts a transfer to a regular file short.
+    static char block[1 << 16];
+    struct iovec parts[512];
+    for (int index = 0; index < 512; index++) parts[index] = (struct iovec){block, sizeof block};
+    signal(SIGALRM, note);
+    timer_t timer = start_timer(SIGALRM, 200000);
+    for (count = 0; count < 3;) CHECK(pwritev(file, parts, 512, 0) == 512 * sizeof block);
+    CHECK(!timer_delete(timer) && !close(file));
+}
+
+int main(void) {
+    limits(), files("."), files("/tmp"), timers();
+    CHECK(open("/dev/null/name", O_RDONLY) == -1 && errno == ENOTDIR);
+    CHECK(!utimensat(AT_FDCWD, "missing", (struct timespec[]){{0, UTIME_OMIT}, {0, UTIME_OMIT}}, 0));
+    puts("passed");
+}
