@@ -45,6 +45,49 @@ fn musl_cancels_a_call_only_if_it_has_had_no_effect() {
     assert_eq!(scratch.run("main.sbx").succeeded().stdout, "50 cancelled, 0 lost\n");
 }
 
+#[test]
+fn a_link_reaches_just_what_its_text_would() {
+    let source = r#"#include <errno.h>
+        #include <fcntl.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            // This also shows that a pipe of the host's can be appended to.
+            FILE *output = fdopen(dup(1), "a");
+            for (int at = 1; at < count; at++) {
+                int reading = open(words[at], O_RDONLY) < 0 ? errno : 0;
+                fprintf(output, "%d %d\n", reading, open(words[at], O_WRONLY | O_CREAT, 0600) < 0 ? errno : 0);
+            }
+        }"#;
+    let program = Program::c(source).build();
+    let scratch = program.scratch.write("rw/file", "").write("ro/sub/file", "").write("secret", "");
+    let (root, [denied, read_only, endless]) = (scratch.root().display(), [13, 30, 40]);
+    for (link, text, rest, errors) in [
+        ("rw/own", format!("{root}/rw/file"), "", [0, 0]),
+        ("rw/other", format!("{root}/ro/sub"), "/../sub/file", [0, read_only]),
+        ("rw/relative", "../ro/sub/file".into(), "", [0, read_only]),
+        ("rw/chain", format!("{root}/rw/own"), "", [0, 0]),
+        ("rw/null", "/dev/null".into(), "", [0, 0]),
+        ("rw/out", format!("{root}/rw/../secret"), "", [denied; 2]),
+        ("rw/temporary", "/tmp/halite-absent".into(), "", [denied; 2]),
+        ("rw/memory", "/proc/self/mem".into(), "", [denied; 2]),
+        ("rw/loop", format!("{root}/rw/loop"), "", [endless; 2]),
+    ] {
+        std::os::unix::fs::symlink(text, scratch.path(link)).unwrap();
+        let outcome = scratch.halite(&format!("run --no-second-wall --dir rw --dir-ro ro program.sbx {link}{rest}"));
+        assert_eq!(outcome.stdout, format!("{} {}\n", errors[0], errors[1]), "{link}");
+    }
+}
+
+#[test]
+fn a_broken_pipe_ends_a_guest_of_native_client() {
+    let scratch = Scratch::new();
+    scratch.write("main.c", "#include <unistd.h>\nint main(void) { return write(1, \"x\", 1); }");
+    scratch.halite("cc --target nacl64 main.c -o main.nexe").succeeded();
+    let unread = std::io::pipe().unwrap().1;
+    assert_eq!(Outcome::of(scratch.command(HALITE, "run main.nexe").stdout(unread)).status, 128 + 13);
+}
+
 /// `HALITE_TEST_SEEDS` asks for more than the usual number of sequences.
 #[test]
 fn random_calls_give_the_kernels_results_in_a_grant_and_in_memory() {

@@ -118,8 +118,22 @@ static void files(const char *directory) {
     CHECK(!timer_delete(timer) && !close(file));
 }
 
+// A loop that is nearly always inside a string instruction takes signals.
+static void strings(void) {
+    static char block[32 << 20];
+    timer_t timer = start_timer(SIGALRM, 2000000);
+    int rounds = 0;
+    for (count = 0; count < 3; rounds++) {
+        char *end = block;
+        long size = sizeof block;
+        __asm__ volatile("rep stosb" : "+D"(end), "+c"(size) : "a"(rounds) : "memory");
+        CHECK(end == block + sizeof block && end[-1] == (char)rounds && rounds < 500);
+    }
+    CHECK(!timer_delete(timer));
+}
+
 int main(void) {
-    limits(), files("."), files("/tmp"), timers();
+    limits(), files("."), files("/tmp"), strings(), timers();
     CHECK(open("/dev/null/name", O_RDONLY) == -1 && errno == ENOTDIR);
     CHECK(!utimensat(AT_FDCWD, "missing", (struct timespec[]){{0, UTIME_OMIT}, {0, UTIME_OMIT}}, 0));
     puts("passed");

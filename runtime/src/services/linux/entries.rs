@@ -8,7 +8,7 @@ use super::lookup::Found;
 use crate::core::os::Errno;
 use crate::services::call::{Call, Reply, fail, refuse};
 use crate::services::state::tree::{OVERHEAD, trim};
-use crate::services::state::{Access, File, HostFile, host_umask, open_beneath};
+use crate::services::state::{Access, File, GuestPath, HostFile, host_umask, open_beneath};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags};
 use std::ffi::c_int;
 
@@ -128,8 +128,10 @@ impl Call<'_> {
 
     pub(super) fn symlink(&self, target: u64, fd: u64, path: u64) -> Reply {
         let target = self.c_path(target)?;
-        if target.as_bytes().starts_with(b"/") {
-            return refuse(libc::EPERM, "a guest cannot make or follow absolute links");
+        if target.as_bytes().starts_with(b"/")
+            && self.grants().split(&GuestPath::new(target.as_bytes()).normal()).is_none()
+        {
+            return refuse(libc::EPERM, "an absolute link must lead into a granted directory");
         }
         let (File::Host(directory), name) = self.new_entry(fd, path)? else { return refuse(libc::EPERM, ONLY_PLAIN) };
         self.command(|| fs::symlinkat(&target, &directory, &name))

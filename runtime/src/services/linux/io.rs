@@ -265,8 +265,10 @@ impl Call<'_> {
 
     fn set_flags(&self, file: &HostFile, flags: OFlags) -> Reply {
         let settable = OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOATIME | OFlags::DIRECT | OFlags::ASYNC;
+        // `fdopen` asks for appending, which is all that a pipe, socket or terminal can do anyway.
+        let shared = if file.is_granted && is_host_stream(file) { settable - OFlags::APPEND } else { settable };
         match flags & settable {
-            flags if file.is_granted && flags == fs::fcntl_getfl(file)? & settable => Ok(0),
+            flags if file.is_granted && flags & shared == fs::fcntl_getfl(file)? & shared => Ok(0),
             _ if file.is_granted => refuse(libc::EPERM, SHARED_FLAGS),
             // On a pipe, the second flag only keeps writes apart.
             flags
@@ -307,6 +309,9 @@ impl Call<'_> {
 }
 
 fn is_stream(file: &File) -> bool {
-    let streams = [FileType::Fifo, FileType::Socket, FileType::CharacterDevice];
-    matches!(file, File::Host(file) if type_of(file).is_ok_and(|kind| streams.contains(&kind)))
+    matches!(file, File::Host(file) if is_host_stream(file))
+}
+
+fn is_host_stream(file: &HostFile) -> bool {
+    type_of(file).is_ok_and(|kind| matches!(kind, FileType::Fifo | FileType::Socket | FileType::CharacterDevice))
 }

@@ -2,8 +2,9 @@
 //!
 //! A relative path starts from an open directory, so it follows the directory and not its name. If it leads above that,
 //! the lookup starts again from the grant, by way of the directory's path as it is now. A `..` that leaves a grant is
-//! taken from where the path has really led, so it means what it would to the kernel. A path that is in no grant is
-//! looked for among the files in memory.
+//! taken from where the path has really led, so it means what it would to the kernel. A link that leaves a grant is
+//! replaced by its text, and so reaches only what the guest could have named itself. A path that is in no grant is looked
+//! for among the files in memory.
 
 use crate::core::memory::Query;
 use crate::core::os::Errno;
@@ -14,6 +15,10 @@ use rustix::fs::{CWD, OFlags, ResolveFlags, fstat, readlinkat};
 use std::ffi::CStr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+
+/// The most links that Linux follows in one path.
+const MAX_LINKS: u32 = 40;
+const LEAVES_GRANT: &str = "the path leaves the granted directories, or leads into /proc";
 
 /// What a path means.
 pub(super) enum Found {
@@ -67,16 +72,24 @@ impl Call<'_> {
         };
         // An absolute path has lost the endings that demand a directory.
         let ending: &[u8] = [&b"/."[..], b"/"].into_iter().find(|ending| path.ends_with(ending)).unwrap_or_default();
-        let (grants, has_slash) = (self.grants(), !ending.is_empty());
-        loop {
+        let (grants, has_slash, mut links) = (self.grants(), !ending.is_empty(), 0);
+        while !self.thread.is_stopped() {
             let reply =
                 self.open_special(&absolute, access, has_slash).unwrap_or_else(|| match grants.split(&absolute) {
                     Some((grant, [])) => self.open_in(grant, b".", access).map(Found::New),
                     Some((grant, rest)) => self.open_in(grant, &[rest, ending].concat(), access).map(Found::New),
                     None => Ok(Found::Outside(absolute.clone())),
                 });
+            if reply.as_ref().is_err_and(|failure| failure.reason == Some(LEAVES_GRANT))
+                && let Some(replaced) = replace_first_link(&grants, &absolute)
+            {
+                (absolute, links) = if links < MAX_LINKS { (replaced, links + 1) } else { return fail(libc::ELOOP) };
+                continue;
+            }
             let Some((before, after)) = is_refused(&reply).then(|| absolute.split_at_parent()).flatten() else {
                 return match reply {
+                    // The link means a file of the host's, and not one in memory that has the same path.
+                    Ok(Found::Outside(_)) if links != 0 => refuse(libc::EACCES, LEAVES_GRANT),
                     Ok(Found::Outside(path)) => self.open_in_memory(&grants, path, access, ending),
                     reply => reply,
                 };
@@ -90,11 +103,9 @@ impl Call<'_> {
                     .open_in_memory(&grants, before.clone(), Access::locate(OFlags::DIRECTORY, false), b"")
                     .and(Ok(before))?,
             };
-            if self.thread.is_stopped() {
-                return fail(libc::EINTR);
-            }
             absolute = reached.parent().join(after);
         }
+        fail(libc::EINTR)
     }
 
     /// A stand-in for `path`, if it is a directory above a grant or above the files in memory, so that walks down work.
@@ -150,7 +161,7 @@ impl Call<'_> {
         }
         let file = self.retry(|| open_beneath(directory, path, access, ResolveFlags::empty()));
         let file = file.map_err(|errno| match errno {
-            Errno::XDEV => refusal(libc::EACCES, "the path leaves its granted directory, or leads into /proc"),
+            Errno::XDEV => refusal(libc::EACCES, LEAVES_GRANT),
             errno => errno.into(),
         })?;
         // Links can make a path ever longer while it leads nowhere new.
@@ -184,5 +195,25 @@ impl Call<'_> {
         let reply = self.query(Query::StatusIn(directory.as_fd(), name), buffer);
         let mode = || self.load::<u32>(buffer + std::mem::offset_of!(libc::stat, st_mode) as u64);
         (reply.is_err() || mode().ok()? & libc::S_IFMT != libc::S_IFLNK).then_some(reply)
+    }
+}
+
+/// `path` with the text of its first symbolic link in that one's place, if there is one before any `..`.
+fn replace_first_link(grants: &Grants, path: &GuestPath) -> Option<GuestPath> {
+    let ((grant, mut rest), whole) = (grants.split(path)?, path.as_bytes());
+    let mut directory = None;
+    loop {
+        let (name, after) =
+            rest.iter().position(|&byte| byte == b'/').map_or((rest, &[][..]), |at| (&rest[..at], &rest[at + 1..]));
+        if matches!(name, b"" | b"..") {
+            return None;
+        }
+        let access = Access::locate(OFlags::NOFOLLOW, false);
+        let file =
+            open_beneath(directory.as_ref().unwrap_or(&**grant), name, access, ResolveFlags::NO_SYMLINKS).ok()?;
+        if let Ok(text) = readlinkat(&file, c"", Vec::new()) {
+            return Some(GuestPath::new(&whole[..whole.len() - rest.len()]).join(text.as_bytes()).join(after));
+        }
+        (directory, rest) = (Some(HostFile::new(file, None)), after);
     }
 }

@@ -4,7 +4,8 @@
 //! directory. Confinement is the kernel's: the rest of the path is opened with `RESOLVE_BENEATH`,
 //! so no `..`, symbolic link or racing rename can lead out of the directory.
 
-use super::file::{Directory, File, HostFile, Origin};
+use super::file::{Directory, File};
+use super::host_file::{HostFile, Origin};
 use super::path::GuestPath;
 use crate::core::os::{Errno, Fd};
 use crate::error::{Error, Result};

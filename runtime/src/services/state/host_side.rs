@@ -1,7 +1,8 @@
 //! What the host can do to a guest's files and descriptors while that is not running.
 
-use super::file::{Descriptor, Directory, File, HostFile};
+use super::file::{Descriptor, Directory, File};
 use super::grants::Grants;
+use super::host_file::HostFile;
 use super::image::own_position;
 use super::memory_file::LockedTree;
 use super::path::GuestPath;

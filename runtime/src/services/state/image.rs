@@ -1,7 +1,8 @@
 //! A process as it can be copied: what a new instance starts with, and what a snapshot holds.
 
-use super::file::{Descriptor, Directory, File, HostFile};
+use super::file::{Descriptor, Directory, File};
 use super::grants::Grants;
+use super::host_file::HostFile;
 use super::path::GuestPath;
 use super::process::{Mutable, Process, Settings};
 use super::tree::{Number, Tree};

@@ -2,6 +2,7 @@
 
 mod file;
 mod grants;
+mod host_file;
 mod host_side;
 mod image;
 mod memory_file;
@@ -10,9 +11,10 @@ mod process;
 mod task;
 pub(super) mod tree;
 
-pub(super) use file::{Charge, Descriptor, Directory, File, HostFile, Origin};
+pub(super) use file::{Descriptor, Directory, File};
 pub(super) use grants::{Access, open_beneath};
 pub(crate) use grants::{DEVICES, Grants};
+pub(super) use host_file::{Charge, HostFile, Origin};
 pub use host_side::Captured;
 pub(crate) use image::ProcessImage;
 pub(super) use memory_file::{LockedTree, MemoryFile};

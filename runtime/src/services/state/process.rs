@@ -1,7 +1,8 @@
 //! What Linux keeps for a process.
 
-use super::file::{Charge, Descriptor, Directory, File, HostFile};
+use super::file::{Descriptor, Directory, File};
 use super::grants::Grants;
+use super::host_file::{Charge, HostFile};
 use super::memory_file::{MemoryFile, MemoryFiles};
 use crate::core::os::{Lock, threads};
 use crate::services::memory::PagedMemory;

@@ -4,7 +4,7 @@
 //! that the guest can neither list nor change. This is plain data, and a copy shares the bytes of each file until one
 //! side changes them.
 
-use super::file::HostFile;
+use super::host_file::HostFile;
 use super::path::GuestPath;
 use crate::core::os::Errno;
 use libc::{R_OK, S_IFDIR, S_IFREG, W_OK, X_OK};
@@ -325,4 +325,44 @@ pub(crate) fn needed_access(flags: c_int) -> c_int {
 pub(crate) fn trim(name: &[u8]) -> (&[u8], bool) {
     let end = name.iter().position(|&byte| byte == b'/');
     (&name[..end.unwrap_or(name.len())], end.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn make(tree: &mut Tree, directory: Number, name: &[u8], kind: u32) -> Number {
+        let node = tree.add(kind | 0o777);
+        tree.attach(directory, name, node);
+        node
+    }
+
+    fn planted() -> Tree {
+        let mut tree = Tree::default();
+        tree.plant();
+        tree
+    }
+
+    /// Another thread can remove both between the lookup of a directory and the call on a name in it.
+    #[test]
+    fn a_removed_directory_has_no_parent() {
+        let mut tree = planted();
+        let outer = make(&mut tree, ROOT, b"outer", S_IFDIR);
+        let inner = make(&mut tree, outer, b"inner", S_IFDIR);
+        tree.change(inner, |node| node.opens += 1);
+        tree.detach(outer, b"inner", inner);
+        tree.detach(ROOT, b"outer", outer);
+        assert_eq!(tree.remove(inner, b"..", false), Err(Errno::NOENT));
+    }
+
+    #[test]
+    fn no_path_is_much_longer_than_linux_allows() {
+        let (mut tree, mut directory) = (planted(), ROOT);
+        for _ in 0..100 {
+            directory = make(&mut tree, directory, &[b'd'; MAX_NAME], S_IFDIR);
+            make(&mut tree, directory, b"file", S_IFREG);
+        }
+        assert_eq!(tree.files().len(), (MAX_PATH - 1) / (MAX_NAME + 1));
+        assert_eq!(tree.path_of(directory).err(), Some(Errno::NAMETOOLONG));
+    }
 }
