@@ -193,9 +193,6 @@ impl Call<'_> {
         next.repeats_call = context.restore(&mut next.registers);
         if self.thread.sandbox.code.touches.has(Touches::VECTORS) {
             next.registers.vectors = floats.vectors();
-        } else {
-            // The module cannot set this flag by itself, so its ways out do not clear it for the host.
-            next.registers.flags &= !DIRECTION_FLAG;
         }
         self.thread.floats().update(|controls| controls.with_mxcsr(floats.mxcsr));
         self.thread.exchange_x87(&floats.x87());
