@@ -80,6 +80,18 @@ fn a_link_reaches_just_what_its_text_would() {
 }
 
 #[test]
+fn what_is_not_served_fails_with_the_error_that_callers_expect() {
+    let source = r#"#include <errno.h>
+        #include <sys/mman.h>
+        #include <sys/sendfile.h>
+        int main(void) {
+            if (sendfile(1, 0, 0, 1) != -1 || errno != EINVAL) return 1;
+            return mmap(0, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_GROWSDOWN, -1, 0) != MAP_FAILED;
+        }"#;
+    Program::c(source).build().run().succeeded();
+}
+
+#[test]
 fn a_broken_pipe_ends_a_guest_of_native_client() {
     let scratch = Scratch::new();
     scratch.write("main.c", "#include <unistd.h>\nint main(void) { return write(1, \"x\", 1); }");

@@ -120,14 +120,15 @@ static void files(const char *directory) {
 
 // A loop that is nearly always inside a string instruction takes signals.
 static void strings(void) {
-    static char block[32 << 20];
+    enum { SIZE = 32 * MEBIBYTE };
+    char *block = mmap(NULL, SIZE, READ_WRITE, PRIVATE, -1, 0);
     timer_t timer = start_timer(SIGALRM, 2000000);
     int rounds = 0;
     for (count = 0; count < 3; rounds++) {
         char *end = block;
-        long size = sizeof block;
+        long size = SIZE;
         __asm__ volatile("rep stosb" : "+D"(end), "+c"(size) : "a"(rounds) : "memory");
-        CHECK(end == block + sizeof block && end[-1] == (char)rounds && rounds < 500);
+        CHECK(end == block + SIZE && end[-1] == (char)rounds && rounds < 500);
     }
     CHECK(!timer_delete(timer));
 }

@@ -246,7 +246,8 @@ calls! { c:
     SYS_rseq(address) => refuse(ENOSYS, "it would let the kernel redirect the program counter"),
     SYS_clone3(address) => refuse(ENOSYS, "threads are made with clone"),
     SYS_copy_file_range(fd) => refuse(ENOSYS, "files are copied with read and write"),
-    SYS_sendfile(fd) => refuse(ENOSYS, "files are copied with read and write"),
+    // Callers go on to read and write after this error, which says that the files do not allow the call.
+    SYS_sendfile(fd) => refuse(EINVAL, "files are copied with read and write"),
     SYS_fork() => refuse(EPERM, NO_PROCESSES),
     SYS_vfork() => refuse(EPERM, NO_PROCESSES),
     SYS_execve(path) => refuse(EPERM, NO_PROCESSES),
