@@ -107,6 +107,12 @@ pub fn needs_despite_weak(path: &str, name: &[u8]) -> bool {
     (name.starts_with(b"pthread_") || name.starts_with(b"__pthread_")) && !path.ends_with("/libc.a")
 }
 
+/// Whether the archive at `path` calls `iconv_open` only with the character set of a locale. Every program with a C++
+/// stream has such a call, and needs converters no more than a C program does.
+pub fn converts_only_for_locales(path: &str) -> bool {
+    path.ends_with("/libstdc++.a")
+}
+
 /// What a sandbox lacks for a function of the C library, if that function can never work there.
 pub fn lacking_for(name: &[u8]) -> Option<&'static str> {
     match name {

@@ -10,7 +10,6 @@ pub mod symbols;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::resolve::interface::Interface;
-use crate::resolve::names::FIXED_SUFFIX;
 use crate::resolve::objects::Relocation;
 use crate::resolve::objects::{Object, Section, SectionId, all_sections};
 use crate::resolve::symbols::{Meaning, Place, Symbols};
@@ -30,7 +29,7 @@ pub struct Program<'data> {
     pub copies: Vec<Copy<'data>>,
 }
 
-/// A library's variable that lives in a fixed executable, which knows its address there. It starts with the library's value.
+/// A library's variable that lives in an executable, whose code knows where. It starts with the library's value.
 pub struct Copy<'data> {
     pub from: Place<'data>,
     pub to: Place<'data>,
@@ -81,7 +80,9 @@ impl<'data> Program<'data> {
 /// Serves the `R_X86_64_COPY` relocations of linked files, whose addends are the sizes of their rooms.
 fn make_copies<'data>(objects: &[Object<'data>], symbols: &mut Symbols<'data>) -> Vec<Copy<'data>> {
     let mut copies = Vec::new();
-    for (id, section) in all_sections(objects).filter(|(_, section)| section.name.ends_with(FIXED_SUFFIX.as_bytes())) {
+    for (id, section) in
+        all_sections(objects).filter(|(id, it)| objects[id.object as usize].is_linked && it.has(elf::SHF_WRITE))
+    {
         for relocation in section.relocations.iter().filter(|relocation| relocation.kind == elf::R_X86_64_COPY) {
             let (variable, to) = (
                 symbols.meaning(objects, id.object, relocation.symbol),

@@ -48,7 +48,7 @@ pub fn fold(Sandboxed { object, is_needed, .. }: &mut Sandboxed, origin: &str, d
         }
         is_needed[id.0 as usize] = false;
     }
-    if !copies.is_empty() {
+    if !copies.is_empty() || !tables.is_empty() {
         first_used = first_used.min(first_code);
     }
     let first_field =

@@ -62,6 +62,8 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         .map(|(name, _)| &name[..])
         .chain(wanted.iter().copied())
         .for_each(|name| selector.raise(name, State::Wanted));
+    selector.wants_converters =
+        options.charsets == Charsets::ForIconv && selector.state(glibc::ICONV_OPEN) == State::Wanted;
     selector.walk(&files.steps)?;
     selector.is_going_back = true;
     loop {
@@ -357,7 +359,13 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             Charsets::Only(charsets) if charsets.is_empty() => false,
             _ => loads_converters,
         };
-        self.wants_converters |= keeps_converters;
+        self.wants_converters |= match self.options.charsets {
+            Charsets::ForIconv if opens_iconv => false,
+            Charsets::ForIconv if references.contains(&glibc::ICONV_OPEN) => {
+                !libc::converts_only_for_locales(&file.name)
+            }
+            _ => keeps_converters,
+        };
         self.converters_from = self.converters_from.or(loads_converters.then_some(source));
         let has_versions = has_ifunc && reason == Reason::Needed && glibc::is_resolver(&file.name, references.len());
         for &name in &references {

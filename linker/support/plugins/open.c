@@ -83,7 +83,9 @@ void *dlopen(const char *name, int flags) {
     }
     if (is_system(name)) return SYSTEM;
     if (flags & RTLD_NOLOAD) return NULL;
-    if (real || is_left_out(name)) __halite_report_missing(name);
+    // Its caller may do without it, and say nothing, where a native program would have it.
+    int may_exist = real || is_left_out(name) || !strncmp(name, "/usr/", 5) || !strncmp(name, "/lib", 4);
+    if (may_exist) __halite_report_missing(name);
     return __halite_library_error(name, "cannot open shared object file: it is not in this module; add it with --plugin", "");
 }
 

@@ -95,10 +95,12 @@ impl<'data> Loader<'data> {
         let archive = libc::archive_for(&soname)
             .filter(|&archive| !libc::is_optional(archive) || search.has_twin(&real, archive));
         self.archives.extend(archive);
+        // The dynamic linker resolves the links in an executable's path only. A user may name a library by any link.
+        let origins = if role == Role::Executable { vec![&*real] } else { vec![path, &real] };
         let directories = |list: &[u8]| {
-            Vec::from_iter(
-                list.split(|&byte| byte == b':').filter(|it| !it.is_empty()).map(|it| with_origin(it, &real)),
-            )
+            let entries = list.split(|&byte| byte == b':').filter(|entry| !entry.is_empty());
+            let all = entries.flat_map(|entry| origins.iter().map(move |origin| with_origin(entry, origin)));
+            Vec::from_iter(IndexSet::<PathBuf>::from_iter(all))
         };
         let runpath = links.runpath.map(directories);
         let rpath = [&directories(if runpath.is_some() { b"" } else { links.rpath })[..], inherited].concat();
@@ -187,10 +189,10 @@ impl<'data> Loader<'data> {
     }
 }
 
-/// A path that a file names, where `$ORIGIN` stands for the directory of its `real` path.
-fn with_origin(path: &[u8], real: &Path) -> PathBuf {
+/// A path that a file names, where `$ORIGIN` stands for the directory of its `own` path.
+fn with_origin(path: &[u8], own: &Path) -> PathBuf {
     match path.strip_prefix(b"$ORIGIN").or(path.strip_prefix(b"${ORIGIN}")) {
-        Some(rest) => real.with_file_name("").join(OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest))),
+        Some(rest) => own.with_file_name("").join(OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest))),
         None => OsStr::from_bytes(path).into(),
     }
 }

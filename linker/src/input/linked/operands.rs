@@ -178,14 +178,12 @@ impl Relocator<'_, '_> {
         let (file, symbols) = (self.symbols.file, &mut *self.symbols);
         if kind == elf::R_X86_64_COPY {
             // The linker moves the variable there, as the dynamic linker would.
-            if file.is_fixed {
-                let (place, variable) = (symbols.places.in_image(address), symbols.bound(symbol)?);
-                let size = file.symbols[symbol].size;
-                if file.section_at(address).is_none() || address + size > file.end() {
-                    return Err(Problem::damaged("a relocation lies outside its data"));
-                }
-                symbols.relocate(place, kind, (variable, size as i64));
+            let (place, variable) = (symbols.places.in_image(address), symbols.bound(symbol)?);
+            let size = file.symbols[symbol].size;
+            if file.section_at(address).is_none() || address + size > file.end() {
+                return Err(Problem::damaged("a relocation lies outside its data"));
             }
+            symbols.relocate(place, kind, (variable, size as i64));
             return Ok(());
         }
         let is_counted_to = symbols.code.counts_from_slots && !is_thread_local(kind) && kind != elf::R_X86_64_JUMP_SLOT;

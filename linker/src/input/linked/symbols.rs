@@ -20,9 +20,6 @@ pub struct Symbols<'a> {
     pub names: &'a Names<'a>,
     pub object: Object<'static>,
     pub places: Places,
-    /// Where a position-independent executable has room for a library's variable, with that variable's symbol, in
-    /// order. Every reference to that room is known, so the variable stays where it is defined.
-    copies: Vec<(u64, usize)>,
     globals: FxHashMap<Vec<u8>, SymbolId>,
     /// The symbols made for places that have none, by type and place.
     locals: FxHashMap<(u8, SectionId, i64), SymbolId>,
@@ -32,10 +29,7 @@ impl<'a> Symbols<'a> {
     pub fn new(file: &'a LinkedFile, code: &'a Code, names: &'a Names, shares_constants: bool) -> Self {
         let mut object = Object::default();
         let places = Places::new(&mut object, file, code, shares_constants);
-        let copies =
-            file.relocations.iter().filter(|(_, it)| it.kind == elf::R_X86_64_COPY && it.symbol != 0 && !file.is_fixed);
-        let copies = copies.map(|(&address, it)| (address, it.symbol)).collect();
-        Self { file, code, names, object, places, copies, globals: FxHashMap::default(), locals: FxHashMap::default() }
+        Self { file, code, names, object, places, globals: FxHashMap::default(), locals: FxHashMap::default() }
     }
 
     /// Defines what the file offers to others, and a symbol for each other function. One that is not among `local_names`
@@ -154,10 +148,6 @@ impl<'a> Symbols<'a> {
         let piece = self.code.piece_at(address);
         if let Some(jump) = jump_of_stub(self.file, address).filter(|_| piece.is_none()) {
             return self.contents(jump.destination);
-        }
-        let copy = self.copies[..self.copies.partition_point(|&(start, _)| start <= address)].last();
-        if let Some(&(start, index)) = copy.filter(|&&(start, index)| address - start < self.file.symbols[index].size) {
-            return Ok((self.bound(index)?, (address - start) as i64));
         }
         let is_code = piece
             .is_some_and(|it| self.code.pieces[it].kind != Kind::Stub || self.code.pieces[it].range.start == address);

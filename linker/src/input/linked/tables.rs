@@ -192,6 +192,9 @@ impl Finder<'_> {
     /// Returns `None` if the table seems to go on after those.
     fn cases(&self, user: usize, start: u64) -> Option<Vec<u64>> {
         let Self { file, code, .. } = self;
+        if !is_constant(file, start) {
+            return None;
+        }
         let is_function = |piece: &usize| code.pieces[*piece].kind == Kind::Function;
         let may_belong = |piece: usize| piece == user || code.is_part(piece) || code.is_part(user);
         let is_case = |&case: &u64| {
@@ -201,9 +204,7 @@ impl Finder<'_> {
                 || code.piece_at(case.wrapping_sub(1)).filter(is_function).is_some_and(ends)
         };
         let entries = |from: u64| (from..).step_by(4).map_while(|entry| Some((entry, file.follow(start, entry)?)));
-        let cases = Vec::from_iter(
-            entries(start).map(|(_, case)| case).take_while(is_case).filter(|_| is_constant(file, start)),
-        );
+        let cases = Vec::from_iter(entries(start).map(|(_, case)| case).take_while(is_case));
         let next = entries(start + 4 * cases.len() as u64).take(16).find(|&(_, destination)| destination != start);
         let goes_on = next.is_some_and(|(entry, destination)| {
             code.starts_instruction(destination)

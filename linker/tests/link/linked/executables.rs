@@ -19,7 +19,9 @@ fn an_executable_shares_variables_and_function_addresses_with_its_libraries() {
         __thread int first = 6;
         static __thread char second[100] __attribute__((aligned(64)));
         int main(int count, char **words) {
-            ++*cell, second[count] += first, setenv("A", "b", 1);
+            int *end;
+            asm("lea table + 16(%%rip), %0" : "=r"(end));
+            end[-2] += *cell - 2, second[count] += first, setenv("A", "b", 1);
             getopt(2, (char *[]){"", "-x", 0}, "x");
             fprintf(stdout, "%d %d %d %s %d", bump(), table[2], optind, names[count], is_same(free, bump, own));
             printf(" %d %d %d", second[1], (int)((size_t)second % 64), !!environ[0]);

@@ -85,6 +85,9 @@ fn iconv_has_the_character_sets_that_it_has_natively() {
         is_small("plain.o") && is_small("plain.o native/libx.so"),
         "a program that reaches no iconv gets no converters"
     );
+    project.write("stream.cpp", "#include <iostream>\nint main() { std::cout << 1.5; }").tool("c++ -c stream.cpp");
+    assert!(!has_symbol(&project.link("stream.o -lstdc++"), "gconv@plugin.0"));
+    assert!(has_symbol(&project.link("--library --export iconv_open"), "gconv@plugin.0"));
     assert!(has_symbol(&project.link("plain.o --charsets=latin2"), "gconv@plugin.0"));
 }
 
