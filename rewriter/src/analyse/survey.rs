@@ -9,10 +9,14 @@ use crate::program::{
     relative_size,
 };
 use crate::read::{ADDRESS_FROM_GOT, Address};
-use halite_assembler::elf::{Home, Relocation, SectionId, SymbolId};
+use halite_assembler::elf::{Home, Relocation, Section, SectionId, SymbolId};
 use iced_x86::{Mnemonic, Register};
 use object::elf;
 use std::collections::{BTreeMap, BTreeSet};
+
+/// An address of data is not followed to a pointer that lies further on than this. A shared library has all its constants
+/// before its pointers, in one section.
+const FURTHEST_FIELD: i64 = 1 << 12;
 
 /// What the program does with one address of code.
 #[derive(Clone, Copy, Debug, Default)]
@@ -102,8 +106,8 @@ struct TableUse {
 struct Surveyor<'p> {
     program: Program<'p>,
     references: &'p References,
-    /// For each section of each object, whether it is data with pointers to code.
-    has_pointers: &'p [Vec<bool>],
+    /// For each section of each object that is data with pointers to code, the offset of the first.
+    first_pointers: &'p [Vec<Option<i64>>],
     number: u32,
     tables: BTreeMap<usize, TableUse>,
     survey: Survey,
@@ -111,18 +115,25 @@ struct Surveyor<'p> {
 
 pub fn survey(program: Program, reach: &Reach, references: &References) -> Vec<Survey> {
     let numbers = 0..program.objects.len() as u32;
-    let has_pointers = &parallel::map(numbers.clone(), program.size(), |number| {
-        let is_code =
-            |field| matches!(program.binding(number, field), Binding::At(it) if program.section(it).is_code());
+    let first_pointers = &parallel::map(numbers.clone(), program.size(), |number| {
+        let is_code = |field: &Relocation| matches!(program.binding(number, field), Binding::At(it) if program.section(it).is_code());
         let sections = program.objects[number as usize].each_section();
-        let has_pointers = sections.map(|(id, it)| {
-            reach.has_section(number, id) && holds_program_data(it) && it.relocations.iter().any(is_code)
-        });
-        has_pointers.collect::<Vec<_>>()
+        let first = |(id, it): (SectionId, &Section)| {
+            let fields =
+                if reach.has_section(number, id) && holds_program_data(it) { &it.relocations[..] } else { &[] };
+            fields.iter().find(|field| is_code(field)).map(|field| field.offset as i64)
+        };
+        sections.map(first).collect::<Vec<_>>()
     });
     parallel::map(numbers, program.size(), |number| {
-        let mut surveyor =
-            Surveyor { program, references, has_pointers, number, tables: BTreeMap::new(), survey: Survey::default() };
+        let mut surveyor = Surveyor {
+            program,
+            references,
+            first_pointers,
+            number,
+            tables: BTreeMap::new(),
+            survey: Survey::default(),
+        };
         surveyor.fields();
         if let Some(unit) = &program.units[number as usize] {
             surveyor.code(unit, reach);
@@ -144,7 +155,7 @@ impl Surveyor<'_> {
                 .extend(offsets.map(|it| it.symbol).filter(|&it| object[it].home == Home::Undefined));
         }
         let sections = program.objects[number as usize].each_section();
-        for (id, section) in sections.filter(|(id, _)| self.has_pointers[number as usize][id.0 as usize]) {
+        for (id, section) in sections.filter(|(id, _)| self.first_pointers[number as usize][id.0 as usize].is_some()) {
             let is_case = |field: &&Relocation| self.table_at(id, field.offset as i64).is_some();
             let fields: Vec<_> = section.relocations.iter().filter(|field| !is_case(field)).collect();
             // Constructors are only ever called.
@@ -292,7 +303,8 @@ impl Surveyor<'_> {
             _ => return,
         };
         let is_code = program.section(target).is_code();
-        if !is_code && !self.has_pointers[target.object as usize][target.section.0 as usize] {
+        let first_pointer = self.first_pointers[target.object as usize][target.section.0 as usize];
+        if !is_code && first_pointer.is_none_or(|first| target.offset.saturating_add(FURTHEST_FIELD) < first) {
             return;
         }
         let is_from_got = matches!(link.relocation, Some(elf::R_X86_64_GOTOFF64 | elf::R_X86_64_PLTOFF64))
