@@ -1,11 +1,12 @@
 //! Keeps the modules that `halite run` has made of executables.
 //!
-//! The cache may lie below a guest's grant, so it does not rest on where its files are. Its directory and its entries
-//! have an extended attribute, which a guest can neither read nor set, and the runtime opens no file that has it. An
-//! entry's holds a hash of its request and its contents, so a forged, renamed or damaged entry is a miss.
+//! The cache may lie below a guest's grant, so it does not rest on where its files are. Its directory and its entries have
+//! an extended attribute, which a guest can neither read nor set, and the runtime opens no file that has it. An entry's is
+//! its *seal*: its request, its sizes and a checksum. So a file that a guest has made, renamed or cut short is
+//! a miss, as is a damaged one.
 //!
-//! An entry is the module, the evidence of its link, and the size of that in eight bytes. It appears whole, by a rename,
-//! and never changes. So runs need no lock.
+//! An entry is the module and then the evidence of its link. It appears whole, by a rename, and never changes. So runs
+//! need no lock.
 
 use halite_linker::Evidence;
 use halite_runtime::PRIVATE_ATTRIBUTE;
@@ -15,6 +16,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+const SEAL_SIZE: usize = 2 * 8 + 4 + blake3::OUT_LEN;
 
 pub struct Cache {
     directory: PathBuf,
@@ -41,14 +44,12 @@ impl Cache {
             .metadata()
             .ok()
             .filter(|it| it.uid() == rustix::process::geteuid().as_raw() && it.len() <= self.limit)?;
-        let mut seal = [0; blake3::OUT_LEN];
+        let mut seal = [0; SEAL_SIZE];
         rustix::fs::fgetxattr(&file, PRIVATE_ATTRIBUTE, &mut seal).ok()?;
         let mut bytes = Vec::with_capacity(metadata.len() as usize);
-        (&file).take(metadata.len()).read_to_end(&mut bytes).ok().filter(|_| seal_of(request, &[&bytes]) == seal)?;
-
-        let (rest, size) = bytes.split_last_chunk()?;
-        let (module, evidence) = rest.split_at_checked(rest.len().checked_sub(u64::from_le_bytes(*size) as usize)?)?;
-        if !Evidence(evidence.to_vec()).holds(readable) {
+        (&file).take(metadata.len()).read_to_end(&mut bytes).ok()?;
+        let (module, evidence) = bytes.split_at_checked(u64::from_le_bytes(*seal.first_chunk()?) as usize)?;
+        if seal_of(request, module, evidence) != seal || !Evidence(evidence.to_vec()).holds(readable) {
             return None;
         }
         // The entries that were used longest ago go first.
@@ -58,17 +59,14 @@ impl Cache {
     }
 
     pub fn store(&self, request: &Request, module: &[u8], evidence: &Evidence) -> io::Result<()> {
-        let parts = [module, &evidence.0, &(evidence.0.len() as u64).to_le_bytes()];
-        let Some(room) = self.limit.checked_sub(parts.iter().map(|part| part.len() as u64).sum()) else {
-            return Ok(());
-        };
+        let Some(room) = self.limit.checked_sub((module.len() + evidence.0.len()) as u64) else { return Ok(()) };
         DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
         // This fails on a symbolic link, which a guest may have put in the directory's place.
         rustix::fs::lsetxattr(&self.directory, PRIVATE_ATTRIBUTE, &[], XattrFlags::empty())?;
         let mut entry = tempfile::NamedTempFile::new_in(&self.directory)?;
-        rustix::fs::fsetxattr(&entry, PRIVATE_ATTRIBUTE, seal_of(request, &parts).as_bytes(), XattrFlags::empty())?;
+        rustix::fs::fsetxattr(&entry, PRIVATE_ATTRIBUTE, &seal_of(request, module, &evidence.0), XattrFlags::empty())?;
         self.shrink_to(room)?;
-        parts.iter().try_for_each(|part| entry.write_all(part))?;
+        [module, &evidence.0].iter().try_for_each(|part| entry.write_all(part))?;
         entry.persist(self.path(request))?;
         // Other runs may have stored theirs meanwhile.
         self.shrink_to(self.limit)
@@ -98,8 +96,9 @@ impl Cache {
     }
 }
 
-fn seal_of(request: &Request, parts: &[&[u8]]) -> blake3::Hash {
-    let mut hasher = blake3::Hasher::new_keyed(request.as_bytes());
-    parts.iter().for_each(|part| _ = hasher.update(part));
-    hasher.finalize()
+fn seal_of(request: &Request, module: &[u8], evidence: &[u8]) -> Vec<u8> {
+    let mut checksum = crc32fast::Hasher::new();
+    [module, evidence].iter().for_each(|part| checksum.update(part));
+    let sizes = [module, evidence].map(|part| (part.len() as u64).to_le_bytes());
+    [sizes.as_flattened(), &checksum.finalize().to_le_bytes(), request.as_bytes()].concat()
 }
