@@ -2,8 +2,8 @@
 #include <openssl/bn.h>
 #include <openssl/evp.h>
 
-/* What OpenSSL's assembly has learnt of the processor. */
-extern unsigned OPENSSL_ia32cap_P[4];
+/* What OpenSSL's assembly has learnt of the processor. The shared library hides it. */
+__attribute__((weak)) extern unsigned OPENSSL_ia32cap_P[4];
 
 enum { SIZE = 65536 };
 static unsigned char *text, output[SIZE + 64];
@@ -46,5 +46,5 @@ int main(void) {
     sign_and_verify("RSA", EVP_PKEY_Q_keygen(NULL, NULL, "RSA", (size_t)1024), EVP_sha256());
     sign_and_verify("P-256", EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256"), EVP_sha256());
     sign_and_verify("Ed25519", EVP_PKEY_Q_keygen(NULL, NULL, "ED25519"), NULL);
-    printf("assembly: %u%u\n", OPENSSL_ia32cap_P[1] >> 25 & 1, OPENSSL_ia32cap_P[2] >> 5 & 1);
+    if (OPENSSL_ia32cap_P) printf("assembly: %u%u\n", OPENSSL_ia32cap_P[1] >> 25 & 1, OPENSSL_ia32cap_P[2] >> 5 & 1);
 }

@@ -1,8 +1,8 @@
 #include "sample.h"
 #include <jpeglib.h>
 
-/* libjpeg-turbo's own tests of whether it will use its assembly. */
-int jsimd_can_rgb_ycc(void), jsimd_can_idct_islow(void), jsimd_can_huff_encode_one_block(void);
+/* libjpeg-turbo's own tests of whether it will use its assembly. The shared library hides them. */
+__attribute__((weak)) int jsimd_can_rgb_ycc(void), jsimd_can_idct_islow(void), jsimd_can_huff_encode_one_block(void);
 
 enum { WIDTH = 333, HEIGHT = 200, ROW = 3 * WIDTH };
 
@@ -36,7 +36,8 @@ static void round_trip(unsigned char *pixels, J_DCT_METHOD method, int progressi
 }
 
 int main(void) {
-    printf("assembly: %d%d%d\n", jsimd_can_rgb_ycc(), jsimd_can_idct_islow(), jsimd_can_huff_encode_one_block());
+    if (jsimd_can_rgb_ycc)
+        printf("assembly: %d%d%d\n", jsimd_can_rgb_ycc(), jsimd_can_idct_islow(), jsimd_can_huff_encode_one_block());
     unsigned char *pixels = sample(HEIGHT * ROW);
     round_trip(pixels, JDCT_ISLOW, 0);
     round_trip(pixels, JDCT_IFAST, 1);

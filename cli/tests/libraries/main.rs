@@ -14,10 +14,9 @@ fn program(source: &str, libraries: &str) -> Program {
 #[track_caller]
 fn prints(program: Program, parts: &[&str]) {
     let program = program.build();
-    for output in [program.compare_built("-static"), program.with_shared_libraries().compare_built("")] {
-        let output = output.succeeded().stdout;
-        assert!(parts.iter().all(|part| output.contains(part)), "no {parts:?} in:\n{output}");
-    }
+    let output = program.compare_built("-static").succeeded().stdout;
+    assert!(parts.iter().all(|part| output.contains(part)), "no {parts:?} in:\n{output}");
+    program.with_shared_libraries().compare_built("").succeeded();
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn iconv_has_the_character_sets_that_it_has_natively() {
     );
     project.write("stream.cpp", "#include <iostream>\nint main() { std::cout << 1.5; }").tool("c++ -c stream.cpp");
     assert!(!has_symbol(&project.link("stream.o -lstdc++"), "gconv@plugin.0"));
-    assert!(has_symbol(&project.link("--library --export iconv_open"), "gconv@plugin.0"));
+    assert!(has_symbol(&project.link("plain.o --library --export iconv_open"), "gconv@plugin.0"));
     assert!(has_symbol(&project.link("plain.o --charsets=latin2"), "gconv@plugin.0"));
 }
 
