@@ -1,5 +1,6 @@
 //! The builder that a build script fills in.
 
+use crate::cargo::{self, Package};
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
 use crate::language::{Language, SourceKind};
@@ -23,6 +24,7 @@ const VARIABLES: [&str; 7] =
 #[derive(Debug, Clone, Default)]
 pub struct Build {
     inputs: Vec<Input<'static>>,
+    package: Option<PathBuf>,
     flags: Vec<OsString>,
     link_arguments: Vec<OsString>,
     options: Options,
@@ -131,6 +133,15 @@ impl Build {
         self
     }
 
+    /// Adds the library of the Cargo package in `directory`, built with its release profile, which makes the module a
+    /// library. Its `#[unsafe(no_mangle)]` functions are exported, unless [`Build::export`] names any.
+    ///
+    /// A module holds one package, since each brings its own copy of Rust's standard library.
+    pub fn package(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.package = Some(directory.as_ref().to_owned());
+        self.library(true)
+    }
+
     /// Links the C++ library even if no source file is C++, for the sake of an archive.
     pub fn cpp(&mut self, cpp: bool) -> &mut Self {
         self.cpp = cpp;
@@ -198,8 +209,8 @@ impl Build {
     /// `OUT_DIR/NAME.lst` gets the sandboxed code of the source files, for a snapshot test. It has no addresses, so it
     /// stays the same when other code moves.
     pub fn try_compile(&self, name: &str) -> Result<PathBuf> {
-        let directory = self.out_dir.clone().or_else(|| std::env::var_os("OUT_DIR").map(PathBuf::from));
-        let directory = directory
+        let directory = self
+            .output_directory()
             .ok_or_else(|| Error::Usage("OUT_DIR is not set; outside a build script, call `out_dir`".to_owned()))?;
         let built = self.build()?;
         let target = self.options.target;
@@ -237,12 +248,17 @@ impl Build {
         let modules = languages.contains(&Language::Fortran).then(Scratch::new).transpose()?;
         let compile = |&(path, kind): &_| self.compile_source(path, kind, modules.as_ref());
         let objects = compile_all(&sources, modules.is_some(), compile)?;
+        let package = self.package.as_deref().map(|directory| self.build_package(directory)).transpose()?;
 
         let mut link = CommandLine::default();
         link.options = self.options.clone();
         self.follow_compilers(languages, &mut link)?;
         link.options.strip = if self.has_debug_data() { Strip::Nothing } else { Strip::Debug };
         let mut compiled = objects.iter();
+        if let Some(Package { name, archive, exports, .. }) = &package {
+            link.inputs.push(Input::memory(format!("lib{name}.a"), archive));
+            link.options.exports.extend(exports.iter().filter(|_| self.options.exports.is_empty()).cloned());
+        }
         link.inputs.extend(self.inputs.iter().map(|input| match source_file(input).and_then(|_| compiled.next()) {
             Some(object) => Input::memory(object.source.to_string_lossy(), &object.bytes),
             None => input.clone(),
@@ -250,8 +266,24 @@ impl Build {
         link.add_arguments(self.link_arguments.iter().cloned())?;
         let linked = halite_linker::link_with_details(&link.inputs, &link.options, false)?;
         let included = objects.iter().flat_map(|object| object.files.iter().cloned());
-        let files = included.chain(linked.files).chain(link.text_files).collect();
+        let files = included
+            .chain(linked.files)
+            .chain(link.text_files)
+            .chain(package.iter().flat_map(|package| package.files.clone()))
+            .collect();
         Ok(Built { module: linked.module, objects, files, warnings: linked.warnings })
+    }
+
+    fn build_package(&self, directory: &Path) -> Result<Package> {
+        if self.options.target != Target::X86_64 {
+            return Err(Error::Usage("a Cargo package can be built only for the default target".to_owned()));
+        }
+        let (scratch, kept) = (Scratch::new()?, self.output_directory());
+        cargo::build(directory, &kept.as_deref().unwrap_or(scratch.path()).join("halite-guest"))
+    }
+
+    fn output_directory(&self) -> Option<PathBuf> {
+        self.out_dir.clone().or_else(|| std::env::var_os("OUT_DIR").map(PathBuf::from))
     }
 
     /// A build of nothing but objects and Cranelift IR needs no compiler, so none is run unless one was chosen.

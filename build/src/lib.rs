@@ -18,6 +18,7 @@
 
 mod assembly;
 mod builder;
+mod cargo;
 mod compiler;
 mod dependencies;
 mod driver;

@@ -10,6 +10,7 @@ mod rewrite;
 mod run;
 mod test;
 mod verify;
+mod wrap;
 
 use clap::{CommandFactory, Parser};
 use std::process::ExitCode;
@@ -57,6 +58,10 @@ enum Command {
     ///
     /// Reading the header needs libclang. The files that it writes can be committed, and building from them needs none.
     Bind(bind::Args),
+    /// Build a native library that stands in for another, and runs its code in a sandbox
+    ///
+    /// It has the original's name, symbols, versions and pkg-config file, so programs use it unchanged.
+    Wrap(wrap::Args),
     /// Check that a module cannot leave its sandbox
     ///
     /// Exits with 0 if it is accepted, 1 if it is rejected and 2 if it could not be read.
@@ -99,6 +104,7 @@ fn main() -> ExitCode {
         Command::Rewrite(args) => (args.run(), 1),
         Command::Link(args) => (args.run(), 1),
         Command::Bind(args) => (args.run(), 1),
+        Command::Wrap(args) => (args.run(), 1),
         Command::Verify(args) => (args.run(), 2),
         Command::Run(args) => (args.run(), RUN_FAILURE),
         Command::Dump(args) => (args.run(), 1),

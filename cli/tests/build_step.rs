@@ -53,3 +53,20 @@ fn a_failed_build_leaves_the_old_module() {
     assert!(error.to_string().contains("undefined symbol `absent`, used by `f`"), "{error}");
     assert_eq!(scratch.read("a.sbx"), b"old");
 }
+
+#[test]
+fn a_cargo_package_is_a_guest() {
+    let scratch = Scratch::new();
+    scratch.write("my guest/Cargo.toml", "[package]\nname = 'word-count'\nedition = '2024'\n[workspace]\n");
+    let source = "pub fn text(count: usize) -> String { \"word \".repeat(count) }
+        #[unsafe(no_mangle)] extern \"C\" fn words(count: usize) -> usize { text(count).split_whitespace().count() }";
+    let mut build = Build::new();
+    build.package(scratch.write("my guest/src/lib.rs", source).path("my guest")).out_dir(scratch.root());
+    let module = halite_runtime::Module::new(build.link().unwrap()).unwrap();
+    assert!(!module.exports().any(|name| name.contains("text")), "{:?}", Vec::from_iter(module.exports()));
+    let mut guest = halite_runtime::Instance::new(&module, &halite_runtime::Config::new()).unwrap();
+    assert_eq!(guest.call::<usize, usize>("words", 7).unwrap(), 7);
+
+    scratch.write("my guest/src/lib.rs", "not Rust");
+    assert!(build.link().unwrap_err().to_string().contains("cannot build the package"));
+}

@@ -82,7 +82,7 @@ pub struct Signature {
 }
 
 /// A struct or union.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Record {
     /// Its tag, or else a name from the typedef or field that declares it.
     pub name: String,
@@ -101,7 +101,7 @@ pub struct Record {
 }
 
 /// A field of a [`Record`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Field {
     /// Its name and type.
     pub declared: Declared,
@@ -141,7 +141,7 @@ pub enum Literal {
 }
 
 /// A function that the header declares.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Function {
     /// Its name in C.
     pub name: String,

@@ -30,6 +30,8 @@ fn dependencies_point_one_way() {
     for (name, allowed) in [
         ("runtime", "verifier"),
         ("capi", "runtime verifier"),
+        ("bindings", "runtime verifier"),
+        ("drop-in", "runtime verifier"),
         ("assembler", "verifier"),
         ("rewriter", "assembler verifier"),
         ("linker", "assembler rewriter verifier"),
@@ -52,9 +54,21 @@ fn the_trusted_crates_leave_the_toolchain_out() {
 
 #[test]
 fn unsafe_code_is_in_the_runtime_and_its_c_interface() {
-    let mut paths: Vec<PathBuf> = ["assembler", "build", "cli", "codegen", "linker", "rewriter", "verifier"]
-        .map(|name| root().join(name).join("src"))
-        .into();
+    let mut paths: Vec<PathBuf> = [
+        "assembler",
+        "bind",
+        "bind/support",
+        "build",
+        "cli",
+        "codegen",
+        "linker",
+        "rewriter",
+        "verifier",
+        "wrap",
+        "wrap/support",
+    ]
+    .map(|name| root().join(name).join("src"))
+    .into();
     let mut found = Vec::new();
     while let Some(path) = paths.pop() {
         if path.is_dir() {
@@ -67,6 +81,7 @@ fn unsafe_code_is_in_the_runtime_and_its_c_interface() {
         }
     }
     found.sort();
-    // The linker maps its inputs into memory.
-    assert_eq!(found, ["linker/src/input/file.rs"]);
+    // A scope lends a closure, the linker maps its inputs into memory, and a drop-in library is called from C.
+    let drop_in = ["wrap/support/src/host.rs", "wrap/support/src/state/sandbox.rs"];
+    assert_eq!(found, [["bind/support/src/scope.rs", "linker/src/input/file.rs"], drop_in].concat());
 }

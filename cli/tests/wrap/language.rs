@@ -1,0 +1,41 @@
+//! A wrong interface is refused, with its line and a remedy.
+
+use crate::toy;
+
+/// A change to the toy's interface, and what must be said of it.
+const MISTAKES: [(&str, &str, &str); 16] = [
+    ("text = string; ", "", "toy.wrap: `toy_repeat.text` (`const char *`) is not described; say what it is"),
+    (
+        "function toy_get_part: result = handle\n",
+        "",
+        "`toy_get_part.result` (`toy_part *`) is not described; say `new`",
+    ),
+    ("owned string", "string", "toy.wrap:17: `toy_repeat.result`: say how long it lasts"),
+    ("text = string", "text = out[times]", "toy.wrap:17: `toy_repeat.text`: it points to const"),
+    ("text = string", "text = in[time]", "`time` is neither a parameter (text, times) nor an integer constant"),
+    ("text = string", "text = in[result]", "`result` is not known before the call"),
+    ("text = string", "txt = string", "toy.wrap:17: `toy_repeat` has no parameter `txt`"),
+    ("text = string", "text = strung", "toy.wrap:17: expected a description: in, out"),
+    ("in[count]", "in[count", "toy.wrap:6: expected `]`, but the clause ends"),
+    ("function toy_close", "function toy_shut", "toy.wrap:12: the header and the library have no function `toy_shut`"),
+    ("struct toy_node: children = in[count]\n", "", "`toy_node.children` (`struct toy_node *`) is not described"),
+    (" if type == TOY_TEXT", "", "is in a union, so it needs an `if`"),
+    ("; calls toy_reader", "", "no function may call `toy_reader`; add `calls toy_reader`"),
+    ("handle toy toy_part", "handle toy_part", "`toy_join.first` (`toy *`) is not described"),
+    ("toy_print: unsupported", "toy_print: format = string", "`toy_print`: it is variadic, so it cannot cross"),
+    ("library toy", "libary toy", "toy.wrap:2: a statement starts with header, library"),
+];
+
+#[test]
+fn mistakes_are_explained_and_write_nothing() {
+    let (scratch, right) = (toy(), include_str!("toy.wrap"));
+    for (old, new, message) in MISTAKES {
+        assert!(right.contains(old), "{old}");
+        scratch
+            .write("toy.wrap", right.replacen(old, new, 1))
+            .halite("wrap toy.wrap --with toy.c -o out")
+            .failed(1, &[message]);
+    }
+    scratch.halite("wrap zlip -o out").failed(1, &["a file, or one of bzip2, expat, xz, zlib, zstd"]);
+    assert!(!scratch.path("out").exists());
+}

@@ -1,0 +1,147 @@
+//! `halite wrap`: the shipped drop-in libraries against the originals and against liars, and the language's errors.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod language;
+
+use common::{Outcome, Scratch};
+
+/// A library, the host that exercises it, and how many seeds that runs natively and sandboxed.
+struct Library {
+    name: &'static str,
+    link_name: &'static str,
+    host: &'static str,
+    seeds: u32,
+}
+
+const STREAMS: &str = include_str!("streams.c");
+
+fn shell(scratch: &Scratch, line: &str) -> Outcome {
+    Outcome::of(scratch.command("bash", "-euo pipefail -c").arg(line).env("HALITE", common::HALITE))
+}
+
+/// How many seeds meet the liar. `HALITE_SEEDS` makes it a campaign.
+fn hostile_seeds() -> u32 {
+    std::env::var("HALITE_SEEDS").map_or(60, |seeds| seeds.parse().unwrap())
+}
+
+impl Library {
+    fn check(&self) -> Scratch {
+        let (Self { name, link_name, host, seeds }, scratch) = (self, Scratch::new());
+        scratch.write("host.c", host).halite(&format!("wrap {name} -o safe")).succeeded();
+        scratch.tool(&format!("cc -O1 -g -fsanitize=address -D{name} host.c -l{link_name} -o host"));
+        let native = shell(&scratch, &format!("./host 0 {seeds}")).succeeded().stdout;
+        assert_eq!(native.matches("right").count(), *seeds as usize, "{native}");
+        let sandboxed =
+            shell(&scratch, &format!("export LD_LIBRARY_PATH=safe; ldd host | grep -c safe/ >&2; ./host 0 {seeds}"));
+        assert_eq!((&sandboxed.stdout, &*sandboxed.stderr, sandboxed.status), (&native, "1\n", 0));
+
+        let symbols = |file: &str| {
+            shell(&scratch, &format!("nm -D {file} | awk '$2 == \"T\" {{ print $3 }}'")).succeeded().stdout
+        };
+        let (original, own) = (
+            symbols(&format!("$(cc -print-file-name=lib{link_name}.so)")),
+            symbols(&format!("safe/lib{link_name}.so")),
+        );
+        assert_eq!(Vec::from_iter(original.lines().filter(|symbol| !own.lines().any(|line| line == *symbol))), [""; 0]);
+        self.meet_liar(&scratch);
+        scratch
+    }
+
+    fn meet_liar(&self, scratch: &Scratch) {
+        let Self { name, link_name, .. } = self;
+        scratch.write("liar.c", include_str!("liar.c"));
+        let build = format!(
+            "nm -D safe/lib{link_name}.so | awk '$2 == \"T\" {{ sub(/@.*/, \"\", $3); print $3 }}' | sort -u > exported
+             original=$(cc -print-file-name=lib{link_name}.a)
+             nm $original 2>/dev/null | awk '$2 == \"T\" {{ print $3 }}' | sort -u | comm -12 - exported > names
+             sed 's/.*/LIAR(&)/' names > functions.h && sed 's/.*/& real_&/' names > renamed
+             objcopy --redefine-syms renamed $original real.a
+             $HALITE wrap {name} --with liar.c --with real.a --timeout 2s -o lying"
+        );
+        shell(scratch, &build).succeeded();
+        // A function that cannot report a lie ends the program, and the next seed then goes on in a new one.
+        let run = format!(
+            "for seed in $(seq 1000 20 {}); do LD_LIBRARY_PATH=lying ./host $seed 20 || true; done",
+            999 + hostile_seeds()
+        );
+        let Outcome { stdout, stderr, .. } =
+            shell(scratch, &format!("export ASAN_OPTIONS=detect_leaks=0; {run} | tr -cd '\\n -~'"));
+        let lies = stderr.matches("has broken its interface").count();
+        println!(
+            "{name}: {} runs ended, {} right, {lies} lies caught",
+            stdout.matches("right").count() + stdout.matches("wrong").count(),
+            stdout.matches("right").count()
+        );
+        let is_expected = |line: &str| line.starts_with("halite: ") || line.contains("Aborted");
+        assert!(lies > 0 && stderr.lines().all(is_expected), "{stderr}");
+    }
+}
+
+#[test]
+fn zlib_also_serves_git_and_links_statically() {
+    let scratch = Library { name: "zlib", link_name: "z", host: STREAMS, seeds: 40 }.check();
+    let git = "export LD_LIBRARY_PATH=$PWD/safe HOME=$PWD; ldd $(command -v git) | grep safe/libz
+        git init -q first && seq 200000 > first/numbers && cp host.c first && git -C first add .
+        git -C first -c user.name=A -c user.email=a@example.invalid commit -qm One
+        git clone -q --no-local first second && git -C second fsck --strict && diff -r -x .git first second";
+    assert_eq!(shell(&scratch, git).succeeded().stderr, "");
+
+    let link = "export PKG_CONFIG_PATH=safe/pkgconfig; test $(pkg-config --modversion zlib) = $(env -i pkg-config --modversion zlib)
+        cc -Dzlib host.c -Wl,-Bstatic $(pkg-config --cflags --libs zlib) -Wl,-Bdynamic -o static
+        nm static | grep halite_drop_in >/dev/null && diff <(./static 0 5) <(./host 0 5)";
+    shell(&scratch, link).succeeded();
+}
+
+#[test]
+fn bzip2_also_serves_its_command_which_uses_files() {
+    let scratch = Library { name: "bzip2", link_name: "bz2", host: STREAMS, seeds: 20 }.check();
+    let commands = "seq 100000 > numbers && bzip2 -k numbers && export LD_LIBRARY_PATH=safe && ldd $(command -v bzip2) | grep safe/
+        bzip2 -c numbers | cmp - numbers.bz2 && cat numbers.bz2 numbers.bz2 | bunzip2 | cmp - <(cat numbers numbers)";
+    assert_eq!(shell(&scratch, commands).succeeded().stderr, "");
+}
+
+#[test]
+fn xz() {
+    Library { name: "xz", link_name: "lzma", host: STREAMS, seeds: 20 }.check();
+}
+
+#[test]
+fn zstd() {
+    Library { name: "zstd", link_name: "zstd", host: STREAMS, seeds: 40 }.check();
+}
+
+#[test]
+fn expat() {
+    Library { name: "expat", link_name: "expat", host: include_str!("parser.c"), seeds: 40 }.check();
+}
+
+/// A directory with the toy library's header, source and interface.
+fn toy() -> Scratch {
+    let scratch = Scratch::new();
+    scratch
+        .write("toy.h", include_str!("toy.h"))
+        .write("toy.c", include_str!("toy.c"))
+        .write("toy.wrap", include_str!("toy.wrap"));
+    scratch
+}
+
+#[test]
+fn a_failure_stays_with_its_object_and_values_cross_whole() {
+    let scratch = toy();
+    // As an editor on Windows would save it.
+    scratch.write("my toy.wrap", format!("\u{feff}{}", include_str!("toy.wrap").replace('\n', "\r\n")));
+    let build = "$HALITE wrap 'my toy.wrap' --with toy.c --max-memory 256M --timeout 300ms -o 'a b'
+        cc -fsanitize=address -pthread host.c -L'a b' -ltoy -Wl,-rpath,\"$PWD/a b\" -o host";
+    shell(scratch.write("host.c", include_str!("toy_host.c")), build)
+        .failed(0, &["these functions fail when they are called: toy_print"]);
+    let messages = [
+        "halite: libtoy.so: toy_tree: the library has broken its interface: a tree leads to one node twice",
+        "toy_print: this function is not supported",
+        "toy_join: its objects are in different sandboxes",
+        "toy_copy: input that the library had yet to take has changed",
+    ];
+    shell(&scratch, "./host").failed(0, &messages);
+    shell(&scratch, "ulimit -c 0; ./host fatal; exit")
+        .failed(134, &["toy_act_alone: it cannot report an error, so the program ends"]);
+}

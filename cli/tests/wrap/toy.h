@@ -1,0 +1,29 @@
+// A library with what the five shipped ones lack, and with ways to misbehave.
+#include <stddef.h>
+
+typedef struct toy toy;
+typedef struct { int value; } toy_part;
+typedef struct { float x; double y; } toy_point;
+typedef struct {
+    enum { TOY_NUMBER, TOY_TEXT } type;
+    union { long number; struct { const char *bytes; int length; } text; } as;
+} toy_value;
+typedef struct toy_node { int count; struct toy_node *children; } toy_node;
+typedef int toy_reader(void *user, char *buffer, size_t room, size_t *filled);
+
+enum { TOY_FINE, TOY_TRAP, TOY_SPIN, TOY_HOG };
+
+int toy_open(toy **made);
+toy *toy_derive(toy *parent);
+void toy_close(toy *);
+toy_part *toy_get_part(toy *owner);
+int toy_join(toy *first, toy *second);
+int toy_act(toy *actor, int how);
+void toy_act_alone(int how);
+int toy_copy(toy *copier, size_t *in_left, const char **in, size_t *out_left, char **out);
+int toy_pull(toy_reader *read, void *user);
+void toy_swap(const toy_value *value, toy_value *other);
+char *toy_repeat(const char *text, int times);
+toy_node *toy_tree(int depth, int has_cycle);
+toy_point toy_add(int, int, int, int, int, int, int seventh, toy_point point, float more);
+int toy_print(const char *format, ...);

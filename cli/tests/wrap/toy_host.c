@@ -1,0 +1,90 @@
+// Uses the drop-in library of toy.wrap. With an argument, it makes a call that must end the program.
+#include "toy.h"
+#include <assert.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static toy *opened(void) {
+    toy *made;
+    assert(toy_open(&made) == 0);
+    return made;
+}
+
+static int give(void *user, char *buffer, size_t room, size_t *filled) {
+    memcpy(buffer, user, *filled = strlen(user));
+    return room != 8;
+}
+
+static void values_cross(void) {
+    toy_point sum = toy_add(1, 0, 0, 0, 0, 20, 300, (toy_point){1, 0.5}, 2);
+    assert(sum.x == 3 && sum.y == 321.5 && toy_pull(give, "abc") == 'c');
+    toy_value text, number;
+    toy_swap(&(toy_value){TOY_NUMBER, {1234}}, &text);
+    toy_swap(&text, &number);
+    assert(number.type == TOY_NUMBER && number.as.number == '4');
+    char *repeated = toy_repeat("ab", 3);
+    assert(!strcmp(repeated, "ababab"));
+    free(repeated);
+
+    toy_node *tree = toy_tree(200000, 0), *node = tree;
+    for (int depth = 1; depth < 200000; depth++) node = node->children;
+    assert(node->count == 0 && !toy_tree(3, 1) && toy_print("") == -1);
+    free(tree);
+}
+
+static void *fates(void *unused) {
+    toy *first = opened(), *child = toy_derive(first), *other = opened();
+    assert(toy_get_part(first)->value == 7 && toy_get_part(first) == toy_get_part(first));
+    assert(toy_join(first, child) == 0 && toy_join(first, other) == -1 && toy_act(first, TOY_HOG) == -2);
+    assert(toy_act(child, TOY_TRAP) == -1 && toy_act(first, TOY_FINE) == -1 && !toy_derive(first));
+    assert(toy_act(other, TOY_FINE) == 0 && toy_act(other, TOY_SPIN) == -1);
+    toy_close(first), toy_close(child), toy_close(other);
+    return NULL;
+}
+
+// Copying all that is left for each call would move 300 GB.
+static void slices_stay_linear(void) {
+    enum { SIZE = 8 << 20, STEP = 100 };
+    char *from = malloc(SIZE), *to = malloc(SIZE);
+    for (size_t index = 0; index < SIZE; index++) from[index] = index % 251;
+    for (size_t window = SIZE / 4; window <= SIZE; window *= 4) {
+        toy *copier = opened();
+        const char *in = from;
+        for (char *out = memset(to, 0, SIZE); out < to + SIZE;) {
+            size_t left = from + SIZE - in, in_left = left < window ? left : window, out_left = STEP;
+            assert(toy_copy(copier, &in_left, &in, &out_left, &out) == 0);
+        }
+        assert(!memcmp(from, to, SIZE));
+        toy_close(copier);
+    }
+
+    // Input that changes after it was shown is copied again, or else the call fails.
+    toy *copier = opened();
+    const char *in = from;
+    size_t in_left = SIZE, out_left = STEP;
+    char *out = to;
+    assert(toy_copy(copier, &in_left, &in, &out_left, &out) == 0);
+    from[STEP] = 'x', out_left = STEP;
+    assert(toy_copy(copier, &in_left, &in, &out_left, &out) == 0 && to[STEP] == 'x');
+    from[SIZE - 1] ^= 1, out_left = in_left;
+    assert(toy_copy(copier, &in_left, &in, &out_left, &out) == -1);
+    toy_close(copier), free(from), free(to);
+}
+
+int main(int count, char **arguments) {
+    if (count > 1) toy_act_alone(TOY_TRAP), exit(0);
+    values_cross();
+    slices_stay_linear();
+    pthread_t threads[3];
+    for (int index = 0; index < 3; index++) pthread_create(&threads[index], NULL, fates, NULL);
+    for (int index = 0; index < 3; index++) pthread_join(threads[index], NULL);
+
+    toy *inherited = opened();
+    int status;
+    if (!fork()) _exit(toy_act(inherited, TOY_FINE) || toy_act(inherited, TOY_TRAP) != -1);
+    assert(wait(&status) > 0 && status == 0 && toy_act(inherited, TOY_FINE) == 0);
+    toy_close(inherited);
+}

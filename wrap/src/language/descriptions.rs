@@ -1,0 +1,89 @@
+//! What follows `NAME =`.
+
+use super::expressions::expression;
+use super::syntax::{Array, Description, Expression, Length, Life, Style};
+use super::tokens::{Tokens, is_word};
+
+const KNOWN: &str = "a description: in, out, inout, string, reads, writes, moves, counts, state, handle, new, renew, free, \
+    data, file, room, released or ignored";
+
+pub fn description(tokens: &mut Tokens) -> Result<Description, String> {
+    let life = life(tokens)?;
+    if life.is_some() || matches!(tokens.peek(0), "in" | "out" | "inout" | "string") {
+        return Ok(Description::Array(array(tokens, life)?.into()));
+    }
+    let unknown = tokens.unexpected(KNOWN);
+    Ok(match &*tokens.word(KNOWN)? {
+        "ignored" => Description::Ignored,
+        "released" => Description::Released,
+        "file" => Description::File,
+        "state" => Description::State,
+        "renew" => Description::Renew,
+        "free" => Description::Free,
+        "room" => Description::Room(bracketed(tokens)?),
+        "handle" => Description::Handle(tokens.after("as", |tokens| tokens.word("the name of user data"))?),
+        "new" => Description::New(tokens.after("like", |tokens| tokens.word("a parameter"))?),
+        "moves" => Description::Moves(is_word(tokens.peek(0)).then(|| tokens.word("a field")).transpose()?),
+        "counts" => {
+            Description::Counts(tokens.word("a field")?, tokens.after("with", |tokens| tokens.word("a field"))?)
+        }
+        "data" => {
+            let mut names = vec![tokens.word("a name for the user data")?];
+            while tokens.eat("or") {
+                names.push(tokens.word("the name of user data")?);
+            }
+            Description::Data(names)
+        }
+        verb @ ("reads" | "writes") => {
+            let (size, position) = (bracketed(tokens)?, tokens.after("at", expression)?);
+            let style = position.map_or_else(
+                || if tokens.eat("replaced") { Style::ReplacesSize } else { Style::Advances },
+                Style::Position,
+            );
+            Description::Cursor { is_output: verb == "writes", size, style }
+        }
+        _ => return Err(unknown),
+    })
+}
+
+fn life(tokens: &mut Tokens) -> Result<Option<Life>, String> {
+    if tokens.eat("owned") {
+        let function = tokens.after("by", |tokens| tokens.word("the function that frees it"))?;
+        return Ok(Some(Life::Owned(function.unwrap_or("free".into()))));
+    }
+    let lives = [("static", Life::Static), ("kept", Life::Kept), ("lent", Life::Lent)];
+    Ok(lives.into_iter().find(|(word, _)| tokens.eat(word)).map(|(_, life)| life))
+}
+
+fn array(tokens: &mut Tokens, life: Option<Life>) -> Result<Array, String> {
+    let kind = ["in", "out", "inout", "string"].into_iter().find(|word| tokens.eat(word));
+    let kind = kind.ok_or_else(|| tokens.unexpected("in, out, inout or string"))?;
+    let is_nullable = tokens.eat("?");
+    let length = match (kind, tokens.peek(0), tokens.peek(1)) {
+        ("string", ..) => Length::String,
+        (_, "[", "until") => {
+            tokens.expect("[").and_then(|()| tokens.expect("until"))?;
+            let length = match tokens.eat("null") {
+                true if tokens.eat("in") => tokens.expect("pairs").map(|()| Length::UntilZero(2))?,
+                true => Length::UntilZero(1),
+                false => Length::Until(expression(tokens)?),
+            };
+            tokens.expect("]").map(|()| length)?
+        }
+        (_, "[", _) => Length::Count(bracketed(tokens)?),
+        _ => Length::One,
+    };
+    let (is_read, is_written) = (kind != "out", kind.ends_with("out"));
+    let (cast, used) = (tokens.after("as", |tokens| tokens.word("a type"))?, tokens.after("used", expression)?);
+    if is_written && matches!(length, Length::UntilZero(_) | Length::Until(_)) {
+        return Err("what is written needs a length, not `until`".into());
+    } else if used.is_some() && !(is_written && matches!(length, Length::Count(_))) {
+        return Err("`used` goes with out[...] or inout[...]; for input, see `reads`".into());
+    }
+    Ok(Array { life, is_read, is_written, is_nullable, length, cast, used, element: tokens.after("of", description)? })
+}
+
+fn bracketed(tokens: &mut Tokens) -> Result<Expression, String> {
+    tokens.expect("[")?;
+    expression(tokens).and_then(|inner| tokens.expect("]").map(|()| inner))
+}

@@ -1,0 +1,353 @@
+//! What the engine does for each function: an interface, checked against its header and reduced to offsets.
+
+mod expression;
+
+pub use expression::{Expression, Facts, Number, Operator};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// A whole library. The numbers in it are indices into its lists.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Plan {
+    /// The library's name, for messages.
+    pub name: String,
+    /// Its functions, in the order of the stubs' numbers.
+    pub functions: Vec<Function>,
+    /// Its types of callback.
+    pub callbacks: Vec<Callback>,
+    /// Its types of object.
+    pub kinds: Vec<Kind>,
+    /// The layout of each type that crosses.
+    pub layouts: Vec<Layout>,
+    /// How many words an object keeps for the program: its user data and callbacks.
+    pub slot_count: usize,
+    /// Whether one instance serves every call.
+    pub is_shared: bool,
+    /// The limit on each instance's memory, in bytes.
+    pub max_memory: Option<u64>,
+    /// The limit on the time of each call.
+    pub timeout: Option<std::time::Duration>,
+}
+
+impl Plan {
+    /// The form in which a library holds it.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("a plan has nothing that cannot be serialised")
+    }
+}
+
+/// A function that the program may call.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Function {
+    /// Its symbol.
+    pub name: String,
+    /// Who answers it.
+    pub action: Action,
+    /// Its arguments and result.
+    pub signature: Signature,
+    /// How it reports a trap.
+    pub error: Report,
+    /// Whether it has failed in the library's own way.
+    pub fails: Option<Expression>,
+    /// What must hold after it has succeeded, each with its text.
+    pub ensures: Vec<(Expression, String)>,
+    /// The buffers that it moves through.
+    pub cursors: Vec<Cursor>,
+    /// Whether it may be given its input a piece at a time.
+    pub pieces: Option<Pieces>,
+    /// The callbacks that it may call.
+    pub calls: Vec<usize>,
+    /// The slots that it empties.
+    pub clears: Vec<usize>,
+    /// How many bytes the program has put in its object's room.
+    pub fills: Option<Expression>,
+    /// The parameters that are objects.
+    pub objects: Vec<(usize, Object)>,
+    /// The kind of object that it makes.
+    pub makes: Option<usize>,
+}
+
+/// Who answers a call.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub enum Action {
+    /// Nobody.
+    #[default]
+    Unsupported,
+    /// The guest.
+    Call,
+    /// The engine, with this value.
+    Return(Expression),
+    /// The engine, by freeing this parameter.
+    Release(usize),
+}
+
+/// How a function reports a trap.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
+pub enum Report {
+    /// It cannot, so the program ends.
+    #[default]
+    Never,
+    /// It returns this.
+    Value(u64),
+    /// It stores this where a parameter points, and returns zero.
+    Stored(Place, u64),
+    /// The next function on the same object does.
+    Later,
+}
+
+/// The values of a function or callback.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Signature {
+    /// Its parameters.
+    pub params: Vec<Value>,
+    /// Its result.
+    pub result: Option<Value>,
+    /// How many words its arguments take on the stack.
+    pub stack_words: usize,
+    /// How many vector registers they take.
+    pub float_count: usize,
+}
+
+/// A parameter or result.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Value {
+    /// How its words are converted.
+    pub shape: Shape,
+    /// Where each of its words is. Both sides have one calling convention.
+    pub words: Vec<Location>,
+}
+
+/// How the words of a [`Value`] are converted.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Shape {
+    /// It is an integer, or the bits of a float.
+    Number(Number),
+    /// It is a pointer or a struct, with this layout.
+    Layout(usize),
+}
+
+/// A word of a call.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Location {
+    /// A general register.
+    Integer(usize),
+    /// A vector register.
+    Float(usize),
+    /// A word on the stack.
+    Stack(usize),
+}
+
+/// A type, as bytes to copy and pointers to convert. Whatever else it has, such as padding, does not cross.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Layout {
+    /// Its size in bytes.
+    pub size: usize,
+    /// The bytes that are copied as they are.
+    pub plain: Vec<Range<usize>>,
+    /// Its pointers.
+    pub pointers: Vec<Member>,
+}
+
+impl Layout {
+    /// Whether all of it is copied as it is.
+    pub fn is_plain(&self) -> bool {
+        self.pointers.is_empty() && self.plain.first() == Some(&(0..self.size))
+    }
+}
+
+/// A pointer in a [`Layout`].
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Member {
+    /// Where it is.
+    pub offset: usize,
+    /// What it is: the first case whose condition holds. In a union, none may.
+    pub cases: Vec<(Option<Expression>, Pointer)>,
+}
+
+/// What a pointer stands for.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Pointer {
+    /// Nothing: the other side gets null.
+    Ignored,
+    /// Memory that is copied.
+    Array(Array),
+    /// An object of the library's.
+    Object(Object),
+    /// The program's user data, which is kept in the first of these slots, and read from the first that is set.
+    Data {
+        /// The slots.
+        slots: Vec<usize>,
+        /// Whether the object's own handle is the last resort.
+        or_self: bool,
+    },
+    /// A function of the program's, of this type.
+    Callback(usize),
+    /// This many bytes of the library's, for the program to fill.
+    Room(Expression),
+}
+
+/// Memory that a pointer leads to.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Array {
+    /// The layout of each element.
+    pub element: usize,
+    /// How many there are.
+    pub length: Length,
+    /// Whether the side that gets the pointer reads them.
+    pub is_read: bool,
+    /// Whether it writes them.
+    pub is_written: bool,
+    /// How many it has written, if not all.
+    pub used: Option<Expression>,
+    /// How long the copy lasts, if longer than the call. For an array that is written, it is that of the pointers in it.
+    pub life: Option<Life>,
+    /// Whether the library may give null in its place.
+    pub is_nullable: bool,
+}
+
+/// How many elements an [`Array`] has.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Length {
+    /// One.
+    One,
+    /// This many.
+    Count(Expression),
+    /// Bytes up to a zero.
+    String,
+    /// Up to one of zeros, with a multiple of this many before it.
+    UntilZero(usize),
+    /// Up to one for which this holds.
+    Until(Expression),
+}
+
+/// How long a copy lasts.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum Life {
+    /// As long as the program.
+    Static,
+    /// As long as the call's object.
+    Kept,
+    /// Until the same function is next called on the object.
+    Lent,
+    /// Until the program frees it.
+    Owned {
+        /// The export that frees the guest's original.
+        by: String,
+        /// Whether that takes the call's object first.
+        takes_object: bool,
+    },
+}
+
+/// A use of an object.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Object {
+    /// Its type.
+    pub kind: usize,
+    /// What the call does with it.
+    pub role: Role,
+}
+
+/// What a call does with an object.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub enum Role {
+    /// It uses it.
+    Use,
+    /// It uses it, and makes its handle the user data in this slot.
+    Store(usize),
+    /// It makes it.
+    New,
+    /// It makes it as a copy of this parameter.
+    Copy(usize),
+    /// It makes it, unless it exists.
+    Renew,
+    /// It ends it.
+    Free,
+}
+
+/// A type of object.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Kind {
+    /// The layout of what the program can see of it.
+    pub layout: usize,
+    /// Present if the program allocates the struct. Otherwise it has a handle.
+    pub stream: Option<Stream>,
+    /// The slots that a handle shows, each with its offset.
+    pub shows: Vec<(usize, usize)>,
+}
+
+/// A struct of the program's that has a twin in the guest.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Stream {
+    /// The offset of the pointer in which the program's struct holds its object.
+    pub state: usize,
+    /// The fields of its cursors, which the twin has only while they move.
+    pub cursor_fields: Vec<Range<usize>>,
+    /// Fields that count bytes, each with whether those are output.
+    pub counters: Vec<(Range<usize>, bool)>,
+}
+
+/// A buffer of bytes, of which a call uses some and says how many.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Cursor {
+    /// Whether the library writes it.
+    pub is_output: bool,
+    /// Its start.
+    pub pointer: Place,
+    /// Its size.
+    pub size: Place,
+    /// How the library says how many.
+    pub style: Style,
+}
+
+/// How a call says how far a [`Cursor`] has moved.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Style {
+    /// It advances the pointer and lowers the size.
+    Advances,
+    /// It advances this position.
+    Position(Place),
+    /// It replaces the size.
+    ReplacesSize,
+}
+
+/// A parameter, or a number that one points to.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub struct Place {
+    /// The parameter.
+    pub param: usize,
+    /// The offset from where it points, unless the parameter itself is meant.
+    pub offset: Option<usize>,
+    /// The type of what is there.
+    pub number: Number,
+}
+
+/// How to give a function its input a piece at a time.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Pieces {
+    /// Whether this call allows it.
+    pub when: Option<Expression>,
+    /// Whether the result of one piece asks for the next.
+    pub more: Expression,
+    /// A parameter that has another value for all but the last piece.
+    pub with: Option<(usize, Expression)>,
+}
+
+/// A type of function that the program gives the library.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Callback {
+    /// Its name, for messages.
+    pub name: String,
+    /// Whether it is no function but a `FILE`, which the guest uses through the engine.
+    pub is_file: bool,
+    /// The slot in which an object keeps the program's function.
+    pub slot: usize,
+    /// Its arguments and result.
+    pub signature: Signature,
+    /// What must hold of its arguments, each with its text.
+    pub ensures: Vec<(Expression, String)>,
+    /// The slots that are emptied when it is called. It ends what they hold, so no derived object inherits them.
+    pub clears: Vec<usize>,
+}
+
+/// The most words that a callback's arguments may take on the stack.
+pub const MAX_STACK_WORDS: usize = 16;

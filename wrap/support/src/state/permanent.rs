@@ -1,0 +1,94 @@
+//! Host memory that is never freed: the handles that the program holds, and the library's static data.
+
+use super::object::{Image, Images, Object};
+use crate::host::{self, Address};
+use halite_runtime::Result;
+use parking_lot::Mutex;
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+/// How many released proxies wait before the oldest is used again.
+const QUARANTINE: usize = 1024;
+
+/// What a handle leads to.
+///
+/// A guest can make the program free one object twice, or use it afterwards, by returning the same handle for two things.
+/// So a proxy stays a proxy for good, and a stale handle finds it empty.
+pub struct Proxy {
+    object: Mutex<Option<Arc<Object>>>,
+    /// The address of this proxy, then the bytes that the program can read through the handle.
+    words: Box<[AtomicU64]>,
+}
+
+struct Permanent {
+    statics: Images,
+    /// Released proxies, by their number of words.
+    released: BTreeMap<usize, VecDeque<&'static Proxy>>,
+}
+
+static PERMANENT: std::sync::Mutex<Permanent> =
+    std::sync::Mutex::new(Permanent { statics: Images::new(), released: BTreeMap::new() });
+
+/// The lock is also taken around each `fork`, so that the child finds it free.
+fn permanent() -> MutexGuard<'static, Permanent> {
+    static IS_PREPARED: AtomicBool = AtomicBool::new(false);
+    thread_local!(static FORKING: Cell<Option<std::mem::ManuallyDrop<MutexGuard<'static, Permanent>>>> = const { Cell::new(None) });
+    extern "C" fn before() {
+        FORKING.set(Some(std::mem::ManuallyDrop::new(permanent())));
+    }
+    extern "C" fn after() {
+        drop(FORKING.take().map(std::mem::ManuallyDrop::into_inner));
+    }
+    if !IS_PREPARED.load(Relaxed) && !IS_PREPARED.swap(true, Relaxed) {
+        host::around_fork(before, after);
+    }
+    PERMANENT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The address of a copy of `image` that lasts as long as the program.
+pub fn intern(image: Image) -> Result<Address> {
+    permanent().statics.intern(image)
+}
+
+impl Proxy {
+    /// A proxy for `object`, which shows `size` bytes of zeros.
+    pub fn new(object: Arc<Object>, size: usize) -> &'static Self {
+        let count = 1 + size.div_ceil(8).max(1);
+        let waiting =
+            permanent().released.get_mut(&count).filter(|all| all.len() > QUARANTINE).and_then(VecDeque::pop_front);
+        let proxy = waiting.unwrap_or_else(|| {
+            Box::leak(Box::new(Self {
+                object: Mutex::new(None),
+                words: (0..count).map(|_| AtomicU64::new(0)).collect(),
+            }))
+        });
+        proxy.words.iter().for_each(|word| word.store(0, Relaxed));
+        proxy.words[0].store(Address::of(proxy).0, Relaxed);
+        *proxy.object.lock() = Some(object);
+        proxy
+    }
+
+    /// The proxy behind a handle that the program has given, which is not null.
+    #[inline]
+    pub fn of(handle: Address) -> &'static Self {
+        Address(Address(handle.0 - 8).word()).permanent()
+    }
+
+    pub fn handle(&self) -> Address {
+        Address::of(&self.words[1..])
+    }
+
+    #[inline]
+    pub fn object(&self) -> Option<Arc<Object>> {
+        self.object.lock().clone()
+    }
+
+    pub fn release(&'static self) {
+        let object = self.object.lock().take();
+        if object.is_some() {
+            permanent().released.entry(self.words.len()).or_default().push_back(self);
+        }
+    }
+}
