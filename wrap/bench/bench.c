@@ -14,7 +14,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-enum { ROUNDS = 11, LARGE = 64 << 10, SMALL = 100, SIZE = 2 << 20 };
+enum { ROUNDS = 11, LARGE = 64 << 10, SMALL = 100, SIZE = 4 << 20 };
 
 typedef struct {
     char *bytes;

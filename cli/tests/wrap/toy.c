@@ -38,6 +38,10 @@ void toy_swap(const toy_value *value, toy_value *other) {
     else *other = (toy_value){TOY_TEXT, {.text = {digits, sprintf(digits, "%ld", value->as.number)}}};
 }
 
+void toy_name(toy_value *name) { *name = (toy_value){TOY_TEXT, {.text = {strdup("toy"), 3}}}; }
+void toy_clear(toy_value *value) { free((char *)value->as.text.bytes); }
+const char *toy_find(const char *text, int skipped) { return text + skipped; }
+
 char *toy_repeat(const char *text, int times) {
     char *result = calloc(times + 1, strlen(text));
     while (times--) strcat(result, text);

@@ -25,6 +25,11 @@ static void values_cross(void) {
     toy_swap(&(toy_value){TOY_NUMBER, {1234}}, &text);
     toy_swap(&text, &number);
     assert(number.type == TOY_NUMBER && number.as.number == '4');
+    toy_name(&text);
+    assert(!memcmp(text.as.text.bytes, "toy", text.as.text.length));
+    toy_clear(&text);
+    const char *letters = "abc";
+    assert(toy_find(letters, 3) == letters + 3 && !toy_find(letters, 4) && !toy_find(letters, -1));
     char *repeated = toy_repeat("ab", 3);
     assert(!strcmp(repeated, "ababab"));
     free(repeated);

@@ -1,6 +1,6 @@
 //! Plans each function and each type of callback.
 
-use super::checker::{Checked, Checker, Scope, Site, find_param, is_pointer, position_name};
+use super::checker::{Checked, Checker, Scope, Site, find_param, is_pointer, position_name, record_of};
 use super::rules::{Case, is_same_type, matches};
 use crate::error::Problem;
 use crate::language::{Clause, Description, Expression as Written, Says, Statement, Topic};
@@ -42,9 +42,12 @@ impl<'a> Checker<'a> {
         };
         let mut current = (0..clauses.len()).filter(|&index| !is_replaced(index));
         current.try_for_each(|index| self.apply(clauses[index], signature, &mut function)).map_err(blame)?;
-        let is_released = |cases: &Vec<Case>| matches!(cases[..], [Case { description: Description::Released, .. }]);
-        if let Some(param) = said[..signature.params.len()].iter().position(is_released) {
-            function.action = Action::Release(param);
+        for (index, (param, cases)) in signature.params.iter().zip(&said).enumerate() {
+            let [Case { description: &Description::Released { is_contents }, line, .. }] = cases[..] else { continue };
+            let record = record_of(&param.ty).ok_or(Problem::at(line, "only a struct has contents"));
+            let site = Site { scope: Scope::Call { signature, has_returned: false }, is_sent: false, needs_life: false, label: name };
+            let contents = is_contents.then(|| self.layout(&Type::Record(record?), site));
+            function.action = Action::Release(index, contents.transpose().map_err(blame)?);
         }
 
         function.signature = self.locate(signature).map_err(blame)?;

@@ -1,11 +1,11 @@
 //! Turns the description of a pointer into its plan, if it fits the pointer's type and place.
 
-use super::checker::{Checked, Checker, Scope, Site, is_pointer};
+use super::checker::{Checked, Checker, Scope, Site, find_param, is_pointer};
 use super::rules::Case;
 use crate::error::Problem;
 use crate::language::{self as written, Description};
 use halite_bind::header::{Declared, Type};
-use halite_drop_in::plan::{Array, Callback, Layout, Length, Life, Member, Object, Pointer, Role};
+use halite_drop_in::plan::{Array, Callback, Layout, Length, Life, Member, Object, Pointer, Role, Takes};
 
 impl<'a> Checker<'a> {
     /// The plan for a pointer at `offset`. Unless it `is_in_union`, one of its cases must always apply.
@@ -25,7 +25,7 @@ impl<'a> Checker<'a> {
                 last.line,
                 format!("{}: the last case must have no `if`; add one, such as `ignored`", site.label),
             ));
-        } else if last.condition.is_none() && is_in_union && !matches!(last.description, Description::Ignored) {
+        } else if last.condition.is_none() && is_in_union {
             return Err(Problem::at(
                 last.line,
                 format!("{} is in a union, so it needs an `if` that says when it is meant", site.label),
@@ -77,6 +77,13 @@ impl<'a> Checker<'a> {
                 return self.array(declared, target, array, line, site).map(Pointer::Array);
             }
             (Description::File, _) if site.is_sent => return Ok(Pointer::Callback(self.file())),
+            (Description::Inside(name, is_nullable), _) => {
+                let param = match site.scope {
+                    Scope::Call { signature, .. } if site.needs_life => find_param(signature, name),
+                    _ => return wrong("only what a function returns can be `inside` a parameter"),
+                };
+                return param.map_or_else(|| wrong("there is no such parameter"), |it| Ok(Pointer::Inside(it, *is_nullable)));
+            }
             (Description::Room(_), _) if !site.needs_life => return wrong("only a result can be `room`"),
             (Description::Room(size), _) => return self.expression(size, site.scope, line).map(Pointer::Room),
             (Description::Data(names), _) => {
@@ -161,11 +168,12 @@ impl<'a> Checker<'a> {
                 return wrong("only a list of structs ends at a condition; see `until null`");
             }
         };
+        let written_struct = (array.is_written && matches!(length, Length::One)).then_some(&target);
         let used = array.used.as_ref().map(|used| expression(used, after)).transpose()?;
         let life = array
             .life
             .as_ref()
-            .map(|life| self.life(life).map_err(|text| site.blame(Problem::at(line, text))))
+            .map(|life| self.life(life, written_struct).map_err(|text| site.blame(Problem::at(line, text))))
             .transpose()?;
         let &written::Array { is_read, is_written, is_nullable, .. } = array;
         Ok(Array { element, length, is_read, is_written, used, life, is_nullable })
@@ -210,25 +218,24 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn life(&self, life: &written::Life) -> Result<Life, String> {
+    /// `written_struct` is the type of the struct that holds the pointers, if the library writes that.
+    fn life(&self, life: &written::Life, written_struct: Option<&Type>) -> Result<Life, String> {
         let by = match life {
             written::Life::Static => return Ok(Life::Static),
             written::Life::Kept => return Ok(Life::Kept),
             written::Life::Lent => return Ok(Life::Lent),
-            written::Life::Owned(by) if by == "free" => return Ok(Life::Owned { by: by.clone(), takes_object: false }),
+            written::Life::Owned(by) if by == "free" => return Ok(Life::Owned(by.clone(), Takes::Pointer)),
             written::Life::Owned(by) => by,
         };
         let function = self.header.functions.iter().find(|function| function.name == *by);
         let function = function.ok_or_else(|| format!("the header has no function `{by}`"))?;
-        match &function.signature.params[..] {
-            [pointer] if is_pointer(&pointer.ty) => {
-                Ok(Life::Owned { by: function.symbol.clone(), takes_object: false })
-            }
-            [object, pointer] if self.kind_of(object).is_some() && is_pointer(&pointer.ty) => {
-                Ok(Life::Owned { by: function.symbol.clone(), takes_object: true })
-            }
-            _ => Err(format!("`{by}` must take the pointer alone, or an object and then the pointer")),
-        }
+        let takes = match &function.signature.params[..] {
+            [Declared { ty: Type::Pointer(target), .. }] if Some(&**target) == written_struct => Takes::Struct,
+            [pointer] if is_pointer(&pointer.ty) => Takes::Pointer,
+            [object, pointer] if self.kind_of(object).is_some() && is_pointer(&pointer.ty) => Takes::ObjectAndPointer,
+            _ => return Err(format!("`{by}` must take the pointer alone, or an object and then the pointer")),
+        };
+        Ok(Life::Owned(function.symbol.clone(), takes))
     }
 }
 

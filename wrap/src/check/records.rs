@@ -138,11 +138,15 @@ impl<'a> Checker<'a> {
             let starts = (0..count).map(|element| base + field.offset() + element * self.header.size_of(&declared.ty));
             let (starts, line) =
                 (Vec::from_iter(starts.take(MAX_ELEMENTS + 1)), cases.last().map_or(0, |case| case.line));
-            match (cases.last().map(|case| case.description), &declared.ty) {
-                (Some(Description::Ignored), _) if cases.len() == 1 && cases[0].condition.is_none() && !is_in_union => {
+            // A pattern with a condition is meant for the pointers that it matches, and not for what lies around them.
+            let is_meant = |case: &&Case| case.condition.is_none() || is_pointer(&declared.ty);
+            match (cases.last().filter(is_meant).map(|case| case.description), &declared.ty) {
+                (Some(Description::Ignored), ty) if is_in_union && !is_pointer(ty) && self.has_pointers(ty) => {
+                    let text = format!("{label} is in a union, so each of its pointers needs an `if`, even to be ignored");
+                    return Err(Problem::at(line, text));
                 }
+                (Some(Description::Ignored), ty) if !is_pointer(ty) || (cases.len() == 1 && !is_in_union && cases[0].condition.is_none()) => {}
                 (Some(Description::State | Description::Cursor { .. }), Type::Pointer(_)) if outer.is_empty() => {}
-                (Some(Description::Ignored), ty) if !is_pointer(ty) => {}
                 _ if count == 0 => {
                     return Err(Problem::at(
                         line,

@@ -5,7 +5,7 @@ use super::syntax::{Array, Description, Expression, Length, Life, Style};
 use super::tokens::{Tokens, is_word};
 
 const KNOWN: &str = "a description: in, out, inout, string, reads, writes, moves, counts, state, handle, new, renew, free, \
-    data, file, room, released or ignored";
+    data, file, room, inside, released or ignored";
 
 pub fn description(tokens: &mut Tokens) -> Result<Description, String> {
     let life = life(tokens)?;
@@ -15,7 +15,11 @@ pub fn description(tokens: &mut Tokens) -> Result<Description, String> {
     let unknown = tokens.unexpected(KNOWN);
     Ok(match &*tokens.word(KNOWN)? {
         "ignored" => Description::Ignored,
-        "released" => Description::Released,
+        "released" => Description::Released { is_contents: tokens.eat("contents") },
+        "inside" => {
+            let is_nullable = tokens.eat("?");
+            Description::Inside(tokens.word("a parameter")?, is_nullable)
+        }
         "file" => Description::File,
         "state" => Description::State,
         "renew" => Description::Renew,

@@ -1,13 +1,14 @@
 //! A call from the program.
 
-use super::context::Crossing;
+use super::context::{Crossing, word_at};
 use super::objects::{self, Given};
 use super::receive::Receiving;
 use crate::host::{Address, Allocation, Entry, Frame};
-use crate::plan::{Action, Array, Facts, Function, Length, Number, Place, Pointer, Report, Role, Shape, Signature};
+use crate::plan::{Action, Array, Facts, Function, Layout, Length, Member, Number, Place, Pointer, Report, Role, Shape, Signature};
 use crate::state::{Library, Slot};
 use halite_runtime::{Error, Result, Returned};
 use smallvec::SmallVec;
+use std::collections::BTreeSet;
 
 /// Answers the call of the function with this `number`.
 pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) {
@@ -19,8 +20,13 @@ pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) {
         Action::Return(value) => {
             Some(word(value.evaluate(&Arguments(params(&function.signature, &arguments)), &[]) as u64))
         }
-        Action::Release(param) => {
-            drop(Allocation::take_back(Address(arguments.get(function.signature.params[*param].words[0]))));
+        Action::Release(param, contents) => {
+            let address = Address(arguments.get(function.signature.params[*param].words[0]));
+            match contents {
+                None => drop(Allocation::take_back(address)),
+                Some(_) if address.is_null() => {}
+                Some(layout) => release_contents(&library.plan.layouts[*layout], address),
+            }
             Some(word(0))
         }
         Action::Unsupported => {
@@ -41,6 +47,16 @@ pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) {
             std::process::abort()
         }
     }));
+}
+
+/// Frees the arrays of the program's struct at `address`, and zeroes it.
+fn release_contents(layout: &Layout, address: Address) {
+    let this = address.bytes(layout.size).to_vec();
+    let is_array = |member: &&Member| matches!(member.case(&Arguments(SmallVec::new()), &this), Some(Pointer::Array(_)));
+    let arrays = layout.pointers.iter().filter(is_array).map(|member| word_at(&this, member.offset));
+    // Members of a union may share a place.
+    BTreeSet::from_iter(arrays).into_iter().for_each(|array| drop(Allocation::take_back(Address(array))));
+    address.write(&vec![0; layout.size]);
 }
 
 /// The first word of each parameter.
@@ -117,8 +133,7 @@ fn clear_outputs(library: &Library, function: &Function, arguments: &Frame, give
     }
     for param in &function.signature.params {
         if let Shape::Layout(layout) = param.shape
-            && let ([member], &[word]) = (&layouts[layout].pointers[..], &param.words[..])
-            && let [(None, Pointer::Array(array))] = &member.cases[..]
+            && let (Some(Pointer::Array(array)), &[word]) = (layouts[layout].as_pointer(), &param.words[..])
             && !array.is_read
             && matches!(array.length, Length::One)
             && arguments.get(word) != 0
@@ -231,12 +246,12 @@ impl Crossing<'_> {
             }
         }
         if !has_failed {
-            self.check(&function.ensures)?;
             for &output in &outputs {
                 if !is_simple(self, output.array) {
                     self.bring_back(output)?;
                 }
             }
+            self.check(&function.ensures)?;
         }
         let mut result = Frame::default();
         if let Some(value) = &function.signature.result {

@@ -1,10 +1,11 @@
 //! What is known and gathered during one call.
 
 use crate::host::{Address, Allocation};
-use crate::plan::{Array, Expression, Facts, Layout, Member, Number, Pointer};
+use crate::plan::{Array, Expression, Facts, Layout, Number};
 use crate::state::{Inside, Library, Object};
 use halite_runtime::{Error, Guest, Ptr, Result};
 use smallvec::SmallVec;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 /// The bytes of one value. Most structs fit without an allocation.
@@ -23,12 +24,14 @@ pub struct Crossing<'a> {
     pub result: i128,
     /// The arrays that the other side writes, to be brought back afterwards.
     pub outputs: SmallVec<[Output; 3]>,
+    /// Each array that was sent, and the addresses of its copy up to its end.
+    pub spans: SmallVec<[(Address, RangeInclusive<u64>); 4]>,
     /// What the program will be told if every check passes. Expressions see it already.
     pub pending: SmallVec<[(Address, Bytes); 2]>,
     /// The same for single numbers, which go on top.
     pub pending_numbers: SmallVec<[(Address, Number, u64); 4]>,
     /// Copies that end with this call.
-    pub temporaries: SmallVec<[Allocation; 4]>,
+    pub temporaries: SmallVec<[Vec<u8>; 4]>,
     /// Copies that are the program's if every check passes.
     pub gifts: Vec<Allocation>,
     /// How many bytes have gone in, and how many have come out.
@@ -89,6 +92,7 @@ impl<'a> Crossing<'a> {
             params: SmallVec::new(),
             result: 0,
             outputs: SmallVec::new(),
+            spans: SmallVec::new(),
             pending: SmallVec::new(),
             pending_numbers: SmallVec::new(),
             temporaries: SmallVec::new(),
@@ -111,13 +115,6 @@ impl<'a> Crossing<'a> {
     #[inline]
     pub fn count(&self, length: &Expression, this: &[u8]) -> usize {
         length.evaluate(self, this).clamp(0, usize::MAX as i128) as usize
-    }
-
-    /// What the pointer `member` of the struct `this` stands for.
-    #[inline]
-    pub fn case(&self, member: &'static Member, this: &[u8]) -> Option<&'static Pointer> {
-        let applies = |condition: &Option<Expression>| condition.as_ref().is_none_or(|it| self.holds(it, this));
-        member.cases.iter().find(|(condition, _)| applies(condition)).map(|(_, pointer)| pointer)
     }
 
     pub fn check(&self, conditions: &[(Expression, String)]) -> Result<()> {

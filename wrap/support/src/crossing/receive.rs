@@ -2,7 +2,7 @@
 
 use super::context::{Bytes, Crossing, Output, copy_plain, put_word, size_of, violation, word_at};
 use crate::host::{Address, Allocation, Frame};
-use crate::plan::{Array, Layout, Length, Life, Pointer, Shape, Value};
+use crate::plan::{Array, Layout, Length, Life, Pointer, Shape, Takes, Value};
 use crate::state::{self, Held, Image};
 use halite_runtime::{Error, Ptr, Result};
 use smallvec::SmallVec;
@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 /// The most that one pointer may lead to. Many pointers to one string would otherwise multiply the guest's memory.
 const MAX_IMAGE: usize = 1 << 30;
+/// The most that is allocated on the guest's word, before it is known that the guest has that much.
+const MAX_UNCHECKED: usize = 4 << 10;
 
 /// What becomes of the pointers in a value that have no life of their own.
 #[derive(Clone, Copy)]
@@ -38,6 +40,10 @@ impl Crossing<'_> {
     pub fn receive_value(&mut self, value: &'static Value, from: &Frame, to: &mut Frame, how: Receiving) -> Result<()> {
         match value.shape {
             Shape::Number(number) => to.set(value.words[0], number.of_word(from.get(value.words[0])) as u64),
+            Shape::Layout(layout) if let Some(pointer) = self.layout(layout).as_pointer() => {
+                let word = from.get(value.words[0]);
+                to.set(value.words[0], self.receive_pointer(pointer, word, &word.to_le_bytes(), how)?);
+            }
             Shape::Layout(layout) => {
                 let guest = Bytes::from_iter(value.words.iter().flat_map(|&word| from.get(word).to_le_bytes()));
                 let mut received = Bytes::from_elem(0, guest.len());
@@ -53,16 +59,15 @@ impl Crossing<'_> {
         let before = matches!(how, Receiving::Unchanged).then(|| Bytes::from_slice(to));
         copy_plain(layout, from, to);
         for member in &layout.pointers {
-            let Some(pointer) = self.case(member, from) else { continue };
+            let Some(pointer) = member.case(self, from) else { continue };
             let (word, has_life) =
                 (word_at(from, member.offset), matches!(pointer, Pointer::Array(Array { life: Some(_), .. })));
             let received = match (&before, pointer) {
                 (Some(before), _) if !has_life => {
-                    self.check_unchanged(pointer, self.case(member, before), from, before)?;
+                    self.check_unchanged(pointer, member.case(self, before), from, before)?;
                     word_at(before, member.offset)
                 }
-                (_, Pointer::Array(array)) => self.receive_array(array, word, from, how)?.0,
-                _ => self.receive_other(pointer, word, from)?,
+                _ => self.receive_pointer(pointer, word, from, how)?,
             };
             put_word(to, member.offset, received);
         }
@@ -83,9 +88,9 @@ impl Crossing<'_> {
         }
     }
 
-    /// Converts a pointer that leads to no copy.
-    fn receive_other(&mut self, pointer: &'static Pointer, word: u64, this: &[u8]) -> Result<u64> {
+    fn receive_pointer(&mut self, pointer: &'static Pointer, word: u64, this: &[u8], how: Receiving) -> Result<u64> {
         match pointer {
+            Pointer::Array(array) => self.receive_array(array, word, this, how).map(|address| address.0),
             Pointer::Data { slots, or_self } => {
                 let notes = self.object.notes.lock();
                 let words = slots.iter().map(|&slot| notes.word(slot));
@@ -95,6 +100,12 @@ impl Crossing<'_> {
                 Ok(self.object.notes.lock().word(self.library.plan.callbacks[*index].slot))
             }
             Pointer::Object(object) if word != 0 => self.receive_handle(*object, word).map(|handle| handle.0),
+            Pointer::Inside(param, is_nullable) if word != 0 || !is_nullable => {
+                let span = self.spans.iter().find(|(host, _)| i128::from(host.0) == self.params[*param]);
+                let span = span.filter(|(_, guest)| guest.contains(&word));
+                span.map(|(host, guest)| host.0 + (word - guest.start()))
+                    .ok_or_else(|| violation("a pointer lies outside its buffer"))
+            }
             Pointer::Room(size) if word != 0 => self.offer_room(word, self.count(size, this)).map(|room| room.0),
             _ => Ok(0),
         }
@@ -116,15 +127,16 @@ impl Crossing<'_> {
             return Ok(Address(0));
         }
         let (image, count) = self.copy_tree(array, guest, this)?;
-        let host = match (&array.life, how) {
+        let mut host = match (&array.life, how) {
             (Some(life), _) | (None, Receiving::Copies(life)) => return self.settle(image, life, guest),
-            (None, Receiving::Temporaries) => image.place()?,
+            // An expression may look at the first element even if there are none.
+            (None, Receiving::Temporaries) => image.link_in_place(self.layout(array.element).size),
             (None, _) => return Err(violation("it has returned a pointer where the interface expects none")),
         };
         if let Length::UntilZero(_) | Length::Until(_) = array.length {
             self.object.notes.lock().listed = Some(count - 1);
         }
-        let address = host.address();
+        let address = Address::of(host.as_mut_ptr());
         self.outputs.extend(array.is_written.then_some(Output { array, host: address, guest, count }));
         self.temporaries.push(host);
         Ok(address)
@@ -140,6 +152,8 @@ impl Crossing<'_> {
     fn settle(&mut self, image: Image, life: &Life, guest: u64) -> Result<Address> {
         match life {
             Life::Static => state::intern(image),
+            // The stand-in for an object may be replaced at any time.
+            Life::Kept if self.object.kind.is_none() => state::intern(image),
             Life::Kept => self.object.notes.lock().kept.intern(image),
             Life::Lent => {
                 let block = image.place()?;
@@ -147,22 +161,36 @@ impl Crossing<'_> {
                 self.object.notes.lock().held.push((Some(self.function), Held::Host(Arc::new(block))));
                 Ok(address)
             }
-            Life::Owned { by, takes_object } => {
-                let (free, object) = (self.guest.module().export(by)?, self.object.notes.lock().address);
-                let [first, second] = if *takes_object { [object, guest] } else { [guest, 0] };
-                // It is not to call back while this crossing has the guest.
-                let active = self.inside.active.take();
-                let freed = self.guest.call_registers(free, &[first, second, 0, 0, 0, 0], &[], &[]);
-                self.inside.active.set(active);
-                freed?;
+            Life::Owned(by, takes) => {
+                let object = self.object.notes.lock().address;
+                match takes {
+                    Takes::Pointer => self.free_original(by, [guest, 0])?,
+                    Takes::ObjectAndPointer => self.free_original(by, [object, guest])?,
+                    Takes::Struct => {}
+                }
                 Ok(self.gifts.push_mut(image.place()?).address())
             }
         }
     }
 
+    fn free_original(&mut self, by: &str, [first, second]: [u64; 2]) -> Result<()> {
+        let free = self.guest.module().export(by)?;
+        // It is not to call back while this crossing has the guest.
+        let active = self.inside.active.take();
+        let freed = self.guest.call_registers(free, &[first, second, 0, 0, 0, 0], &[], &[]);
+        self.inside.active.set(active);
+        freed.map(drop)
+    }
+
     /// Copies `array` and all that it points to, and says how many elements it has. This works through a list, since a
     /// tree may be as deep as the guest likes.
     fn copy_tree(&mut self, array: &'static Array, guest: u64, this: &[u8]) -> Result<(Image, usize)> {
+        let layout = self.layout(array.element);
+        if layout.is_plain() && array.is_read {
+            let bytes = self.read_elements(array, guest, this, MAX_IMAGE)?;
+            let count = bytes.len() / layout.size;
+            return Ok((Image { bytes, links: Vec::new() }, count));
+        }
         let (mut image, mut unconverted, mut seen) = (Image::default(), SmallVec::new(), BTreeSet::new());
         let (_, count) = self.append(&mut image, array, guest, this, &mut unconverted)?;
         while let Some(Unconverted { layout, start, original }) = unconverted.pop() {
@@ -170,7 +198,7 @@ impl Crossing<'_> {
                 copy_plain(layout, element, &mut image.bytes[start..]);
                 for member in &layout.pointers {
                     let word = word_at(element, member.offset);
-                    let word = match self.case(member, element) {
+                    let word = match member.case(self, element) {
                         None => continue,
                         Some(Pointer::Array(inner)) if self.is_null(inner, word, element)? => 0,
                         Some(Pointer::Array(inner)) => {
@@ -184,7 +212,7 @@ impl Crossing<'_> {
                             image.links.push(start + member.offset);
                             offset as u64
                         }
-                        Some(other) => self.receive_other(other, word, element)?,
+                        Some(other) => self.receive_pointer(other, word, element, Receiving::Nothing)?,
                     };
                     put_word(&mut image.bytes, start + member.offset, word);
                 }
@@ -208,10 +236,6 @@ impl Crossing<'_> {
         if !array.is_read {
             original.fill(0);
         }
-        if layout.is_plain() && start == 0 {
-            image.bytes = original;
-            return Ok((0, size / layout.size));
-        }
         image.bytes.try_reserve(start + size - image.bytes.len()).map_err(|_| Error::Limit("host memory"))?;
         image.bytes.resize(start + size, 0);
         if layout.is_plain() {
@@ -230,7 +254,11 @@ impl Crossing<'_> {
         let too_large = || Error::Limit("what one pointer leads to (1 GiB)");
         let read = |count| {
             let size = Some(size_of(layout, count)?).filter(|&size| size <= limit).ok_or_else(too_large)?;
-            self.guest.read_slice(Ptr::new(guest).slice(size))
+            if size > MAX_UNCHECKED {
+                return self.guest.read_slice(Ptr::new(guest).slice(size));
+            }
+            let mut bytes = vec![0; size];
+            self.guest.read_into(Ptr::new(guest), &mut bytes).map(|()| bytes)
         };
         let list = |is_last: &dyn Fn(&[u8]) -> bool| {
             let mut bytes = Vec::new();
@@ -275,6 +303,9 @@ impl Crossing<'_> {
         let mut pairs = guest.chunks(layout.size).zip(host.chunks_mut(layout.size));
         pairs.try_for_each(|(from, to)| self.receive(layout, from, to, how))?;
         self.pending.push((output.host, host));
-        Ok(())
+        match &array.life {
+            Some(Life::Owned(by, Takes::Struct)) => self.free_original(by, [output.guest, 0]),
+            _ => Ok(()),
+        }
     }
 }

@@ -25,6 +25,10 @@ impl Crossing<'_> {
     pub fn send_value(&mut self, value: &'static Value, from: &Frame, to: &mut Frame) -> Result<()> {
         match value.shape {
             Shape::Number(number) => to.set(value.words[0], number.of_word(from.get(value.words[0])) as u64),
+            Shape::Layout(layout) if let Some(pointer) = self.layout(layout).as_pointer() => {
+                let word = from.get(value.words[0]);
+                to.set(value.words[0], self.send_pointer(pointer, word, &word.to_le_bytes(), None)?);
+            }
             Shape::Layout(layout) => {
                 let host = Bytes::from_iter(value.words.iter().flat_map(|&word| from.get(word).to_le_bytes()));
                 let mut sent = Bytes::from_elem(0, host.len());
@@ -39,7 +43,7 @@ impl Crossing<'_> {
     pub fn send(&mut self, layout: &'static Layout, from: &[u8], to: &mut [u8], how: Sending) -> Result<()> {
         copy_plain(layout, from, to);
         for member in &layout.pointers {
-            let word = match (self.case(member, from), how) {
+            let word = match (member.case(self, from), how) {
                 (None, _) => continue,
                 (Some(_), Sending::Nothing) => 0,
                 (Some(pointer), Sending::Copies(life)) => {
@@ -102,6 +106,8 @@ impl Crossing<'_> {
         } else if array.used.is_none() {
             self.write(guest, &Bytes::from_elem(0, size))?;
         }
+        // The end of a string is its terminator.
+        self.spans.push((host, guest..=guest + size as u64 - u64::from(matches!(array.length, Length::String))));
         self.outputs.extend(array.is_written.then_some(Output { array, host, guest, count }));
         Ok(guest)
     }

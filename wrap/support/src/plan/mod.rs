@@ -77,8 +77,8 @@ pub enum Action {
     Call,
     /// The engine, with this value.
     Return(Expression),
-    /// The engine, by freeing this parameter.
-    Release(usize),
+    /// The engine, by freeing this parameter, or else the arrays in the struct of this layout that it points to.
+    Release(usize, Option<usize>),
 }
 
 /// How a function reports a trap.
@@ -149,6 +149,13 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// What it is, if it is one pointer that is always the same thing.
+    #[inline]
+    pub fn as_pointer(&self) -> Option<&Pointer> {
+        let [Member { cases, .. }] = &self.pointers[..] else { return None };
+        if let ([(None, pointer)], 8) = (&cases[..], self.size) { Some(pointer) } else { None }
+    }
+
     /// Whether all of it is copied as it is.
     pub fn is_plain(&self) -> bool {
         self.pointers.is_empty() && self.plain.first() == Some(&(0..self.size))
@@ -162,6 +169,15 @@ pub struct Member {
     pub offset: usize,
     /// What it is: the first case whose condition holds. In a union, none may.
     pub cases: Vec<(Option<Expression>, Pointer)>,
+}
+
+impl Member {
+    /// What it stands for in the struct `this`.
+    #[inline]
+    pub fn case(&self, facts: &impl Facts, this: &[u8]) -> Option<&Pointer> {
+        let applies = |condition: &Option<Expression>| condition.as_ref().is_none_or(|it| it.evaluate(facts, this) != 0);
+        self.cases.iter().find(|(condition, _)| applies(condition)).map(|(_, pointer)| pointer)
+    }
 }
 
 /// What a pointer stands for.
@@ -182,6 +198,8 @@ pub enum Pointer {
     },
     /// A function of the program's, of this type.
     Callback(usize),
+    /// A place in the array that this parameter is, and whether it may be null instead.
+    Inside(usize, bool),
     /// This many bytes of the library's, for the program to fill.
     Room(Expression),
 }
@@ -229,13 +247,19 @@ pub enum Life {
     Kept,
     /// Until the same function is next called on the object.
     Lent,
-    /// Until the program frees it.
-    Owned {
-        /// The export that frees the guest's original.
-        by: String,
-        /// Whether that takes the call's object first.
-        takes_object: bool,
-    },
+    /// Until the program frees it. This export frees the guest's original.
+    Owned(String, Takes),
+}
+
+/// What the export that frees the guest's original of [`Life::Owned`] data takes.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub enum Takes {
+    /// The pointer.
+    Pointer,
+    /// The call's object, and then the pointer.
+    ObjectAndPointer,
+    /// The struct that holds the pointers.
+    Struct,
 }
 
 /// A use of an object.

@@ -46,7 +46,11 @@ impl Library {
     pub fn common(&'static self) -> Result<Arc<Object>> {
         let renew = |kept: &mut Option<Arc<Object>>| match kept {
             Some(object) if !object.sandbox.has_failed() => Ok(object.clone()),
-            _ => Ok(kept.insert(Object::new(self.instantiate(true)?, None, &self.plan, None)).clone()),
+            _ => {
+                // The program may still be using what the old one has lent it.
+                let new = Object::new(self.instantiate(true)?, None, &self.plan, kept.as_deref());
+                Ok(kept.insert(new).clone())
+            }
         };
         if self.plan.is_shared {
             return renew(&mut self.shared.lock());

@@ -103,10 +103,22 @@ impl Image {
     /// Puts it in one block, so that one `free` ends it.
     pub fn place(&self) -> Result<Allocation> {
         let block = Allocation::copy_of(&self.bytes)?;
-        for link in self.links.iter().map(|&link| block.address().plus(link)) {
-            link.write(&(link.word() + block.address().0).to_le_bytes());
-        }
+        self.link_at(block.address());
         Ok(block)
+    }
+
+    /// Makes its own bytes that block, of at least `size`. They come from `malloc`, and so are aligned for any type.
+    pub fn link_in_place(mut self, size: usize) -> Vec<u8> {
+        self.bytes.resize(self.bytes.len().max(size), 0);
+        let start = Address::of(self.bytes.as_mut_ptr());
+        self.link_at(start);
+        self.bytes
+    }
+
+    fn link_at(&self, start: Address) {
+        for link in self.links.iter().map(|&link| start.plus(link)) {
+            link.write(&(link.word() + start.0).to_le_bytes());
+        }
     }
 }
 
