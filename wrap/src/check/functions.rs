@@ -45,7 +45,12 @@ impl<'a> Checker<'a> {
         for (index, (param, cases)) in signature.params.iter().zip(&said).enumerate() {
             let [Case { description: &Description::Released { is_contents }, line, .. }] = cases[..] else { continue };
             let record = record_of(&param.ty).ok_or(Problem::at(line, "only a struct has contents"));
-            let site = Site { scope: Scope::Call { signature, has_returned: false }, is_sent: false, needs_life: false, label: name };
+            let site = Site {
+                scope: Scope::Call { signature, has_returned: false },
+                is_sent: false,
+                needs_life: false,
+                label: name,
+            };
             let contents = is_contents.then(|| self.layout(&Type::Record(record?), site));
             function.action = Action::Release(index, contents.transpose().map_err(blame)?);
         }

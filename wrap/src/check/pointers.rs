@@ -82,7 +82,8 @@ impl<'a> Checker<'a> {
                     Scope::Call { signature, .. } if site.needs_life => find_param(signature, name),
                     _ => return wrong("only what a function returns can be `inside` a parameter"),
                 };
-                return param.map_or_else(|| wrong("there is no such parameter"), |it| Ok(Pointer::Inside(it, *is_nullable)));
+                return param
+                    .map_or_else(|| wrong("there is no such parameter"), |it| Ok(Pointer::Inside(it, *is_nullable)));
             }
             (Description::Room(_), _) if !site.needs_life => return wrong("only a result can be `room`"),
             (Description::Room(size), _) => return self.expression(size, site.scope, line).map(Pointer::Room),

@@ -4,7 +4,7 @@ use super::checker::{Checked, Checker, Scope, Site, is_pointer};
 use super::rules::Case;
 use crate::error::Problem;
 use crate::language::{Description, Expression, Statement, Style, Topic};
-use halite_bind::header::{Declared, Type};
+use halite_bind::header::{Declared, Field, Type};
 use halite_drop_in::plan::{Kind, Layout, Pointer, Stream};
 use std::ops::Range;
 
@@ -96,6 +96,11 @@ impl<'a> Checker<'a> {
         layout.plain.retain(|run| !cursors.contains(run));
         layout.plain.sort_by_key(|run| run.start);
         layout.plain.dedup_by(|next, run| (next.start <= run.end).then(|| run.end = run.end.max(next.end)).is_some());
+        // The pointers of a union that share a place are one, with all their cases.
+        layout.pointers.sort_by_key(|member| member.offset);
+        layout.pointers.dedup_by(|next, first| {
+            (next.offset == first.offset).then(|| first.cases.append(&mut next.cases)).is_some()
+        });
         Ok(layout)
     }
 
@@ -111,7 +116,14 @@ impl<'a> Checker<'a> {
         let record = &self.header.records[index];
         let own =
             Level { statements: self.statements_of(index), scope: Scope::Record { index, base }, path: String::new() };
-        let bits = |field: &halite_bind::header::Field| {
+        let is_ignored = |field: &Field| {
+            let cases = self.rules.by_name(&own.statements, &[&field.declared.name]);
+            matches!(cases[..], [Case { description: Description::Ignored, condition: None, .. }])
+        };
+        if !is_in_union && record.fields.iter().all(is_ignored) {
+            return Ok(());
+        }
+        let bits = |field: &Field| {
             field.bit_offset..field.bit_offset + field.width.unwrap_or(8 * self.header.size_of(&field.declared.ty))
         };
         let extents = Vec::from_iter(record.fields.iter().map(bits));
@@ -142,10 +154,12 @@ impl<'a> Checker<'a> {
             let is_meant = |case: &&Case| case.condition.is_none() || is_pointer(&declared.ty);
             match (cases.last().filter(is_meant).map(|case| case.description), &declared.ty) {
                 (Some(Description::Ignored), ty) if is_in_union && !is_pointer(ty) && self.has_pointers(ty) => {
-                    let text = format!("{label} is in a union, so each of its pointers needs an `if`, even to be ignored");
+                    let text =
+                        format!("{label} is in a union, so each of its pointers needs an `if`, even to be ignored");
                     return Err(Problem::at(line, text));
                 }
-                (Some(Description::Ignored), ty) if !is_pointer(ty) || (cases.len() == 1 && !is_in_union && cases[0].condition.is_none()) => {}
+                (Some(Description::Ignored), ty)
+                    if !is_pointer(ty) || (cases.len() == 1 && !is_in_union && cases[0].condition.is_none()) => {}
                 (Some(Description::State | Description::Cursor { .. }), Type::Pointer(_)) if outer.is_empty() => {}
                 _ if count == 0 => {
                     return Err(Problem::at(

@@ -62,7 +62,9 @@ pub enum Says {
 pub enum Description {
     Ignored,
     /// Memory that the program gives back, or a struct whose contents it does.
-    Released { is_contents: bool },
+    Released {
+        is_contents: bool,
+    },
     /// A place in this parameter, and whether it may be null.
     Inside(String, bool),
     File,

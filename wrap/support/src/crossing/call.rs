@@ -4,11 +4,12 @@ use super::context::{Crossing, word_at};
 use super::objects::{self, Given};
 use super::receive::Receiving;
 use crate::host::{Address, Allocation, Entry, Frame};
-use crate::plan::{Action, Array, Facts, Function, Layout, Length, Member, Number, Place, Pointer, Report, Role, Shape, Signature};
+use crate::plan::{
+    Action, Array, Facts, Function, Layout, Length, Member, Number, Place, Pointer, Report, Role, Shape, Signature,
+};
 use crate::state::{Library, Slot};
 use halite_runtime::{Error, Result, Returned};
 use smallvec::SmallVec;
-use std::collections::BTreeSet;
 
 /// Answers the call of the function with this `number`.
 pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) {
@@ -52,10 +53,10 @@ pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) {
 /// Frees the arrays of the program's struct at `address`, and zeroes it.
 fn release_contents(layout: &Layout, address: Address) {
     let this = address.bytes(layout.size).to_vec();
-    let is_array = |member: &&Member| matches!(member.case(&Arguments(SmallVec::new()), &this), Some(Pointer::Array(_)));
+    let is_array =
+        |member: &&Member| matches!(member.case(&Arguments(SmallVec::new()), &this), Some(Pointer::Array(_)));
     let arrays = layout.pointers.iter().filter(is_array).map(|member| word_at(&this, member.offset));
-    // Members of a union may share a place.
-    BTreeSet::from_iter(arrays).into_iter().for_each(|array| drop(Allocation::take_back(Address(array))));
+    arrays.for_each(|array| drop(Allocation::take_back(Address(array))));
     address.write(&vec![0; layout.size]);
 }
 

@@ -175,7 +175,8 @@ impl Member {
     /// What it stands for in the struct `this`.
     #[inline]
     pub fn case(&self, facts: &impl Facts, this: &[u8]) -> Option<&Pointer> {
-        let applies = |condition: &Option<Expression>| condition.as_ref().is_none_or(|it| it.evaluate(facts, this) != 0);
+        let applies =
+            |condition: &Option<Expression>| condition.as_ref().is_none_or(|it| it.evaluate(facts, this) != 0);
         self.cases.iter().find(|(condition, _)| applies(condition)).map(|(_, pointer)| pointer)
     }
 }
