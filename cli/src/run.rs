@@ -4,7 +4,7 @@ mod cache;
 mod environment;
 mod executable;
 mod signals;
-mod size;
+pub mod size;
 mod source;
 
 use anyhow::{Context, Result, bail};

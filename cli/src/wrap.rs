@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long = "with", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Make allocation fail past this size in each sandbox, such as 64M
-    #[arg(long, value_name = "SIZE", value_parser = crate::run::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::run::size::parse)]
     max_memory: Option<u64>,
     /// Make a call fail after this long, such as 5s
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]

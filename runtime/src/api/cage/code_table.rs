@@ -1,6 +1,6 @@
 //! The code pointer table: host functions that a cage knows only by index.
 
-use super::pointer::plain_value;
+use super::plain::plain_value;
 use crate::core::os::Lock;
 use crate::error::{Error, Result};
 use std::any::Any;

@@ -4,7 +4,7 @@
 //! stale handle or another cage's names nothing here until 2³² more have been made. Even then it
 //! can only name a live object of the right type that this cage was given.
 
-use super::pointer::plain_value;
+use super::plain::plain_value;
 use crate::core::os::Lock;
 use crate::error::{Error, Result};
 use std::any::Any;

@@ -1,7 +1,11 @@
 //! Pointers that can only ever mean a place in a cage.
 
+use super::memory::Cage;
 use super::origin::Origin;
-use super::stored::FromCage;
+use super::plain::plain_value;
+use super::stored::{FromCage, IntoCage, Raw};
+use crate::error::Result;
+use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -88,40 +92,29 @@ impl<T: FromCage> Slice<T> {
     }
 }
 
+impl<T> FromCage for Ptr<T> {
+    type Raw = Raw<Self>;
+
+    #[inline(always)]
+    fn from_raw(raw: Raw<Self>, cage: &Cage) -> Self {
+        Self::with_origin(raw.0, cage.own_origin())
+    }
+}
+
+impl<T> IntoCage for Ptr<T> {
+    type Raw = Raw<Self>;
+
+    #[inline(always)]
+    fn to_raw(&self, cage: &Cage) -> Result<impl Borrow<Raw<Self>>> {
+        cage.check_origin(self.1, self.0).map(Raw::<Self>::at)
+    }
+}
+
 impl<T> Default for Ptr<T> {
     fn default() -> Self {
         Self::NULL
     }
 }
-
-/// Implements the traits of a plain value for a wrapper, without `derive`'s bounds on its type
-/// parameters. `$bits` gives what is compared and printed.
-macro_rules! plain_value {
-    ($name:ident<$($parameter:ident),*>, $bits:expr) => {
-        impl<$($parameter),*> Copy for $name<$($parameter),*> {}
-
-        impl<$($parameter),*> Clone for $name<$($parameter),*> {
-            fn clone(&self) -> Self {
-                *self
-            }
-        }
-
-        impl<$($parameter),*> Eq for $name<$($parameter),*> {}
-
-        impl<$($parameter),*> PartialEq for $name<$($parameter),*> {
-            fn eq(&self, other: &Self) -> bool {
-                $bits(*self) == $bits(*other)
-            }
-        }
-
-        impl<$($parameter),*> fmt::Debug for $name<$($parameter),*> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}({:x?})", stringify!($name), $bits(*self))
-            }
-        }
-    };
-}
-pub(crate) use plain_value;
 
 plain_value!(Ptr<T>, Ptr::offset);
 plain_value!(Slice<T>, |slice: Self| (slice.start.0, slice.len));

@@ -1,7 +1,7 @@
 //! Values that have one form in the host and another in a cage.
 
 use super::memory::Cage;
-use super::pointer::{Ptr, plain_value};
+use super::plain::plain_value;
 use crate::error::Result;
 use std::borrow::Borrow;
 use std::fmt;
@@ -70,7 +70,7 @@ impl<T: IntoBytes + Immutable> IntoCage for T {
     }
 }
 
-/// The eight bytes of a [`Ptr`] or a [`crate::Func`] as the guest holds it, for a field of a struct that derives
+/// The eight bytes of a [`crate::Ptr`] or a [`crate::Func`] as the guest holds it, for a field of a struct that derives
 /// [`FromBytes`]. It does not know which instance it belongs to.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
@@ -102,21 +102,3 @@ impl<P> Raw<P> {
 }
 
 plain_value!(Raw<P>, |raw: Self| raw.0);
-
-impl<T> FromCage for Ptr<T> {
-    type Raw = Raw<Self>;
-
-    #[inline(always)]
-    fn from_raw(raw: Raw<Self>, cage: &Cage) -> Self {
-        Self::with_origin(raw.0, cage.own_origin())
-    }
-}
-
-impl<T> IntoCage for Ptr<T> {
-    type Raw = Raw<Self>;
-
-    #[inline(always)]
-    fn to_raw(&self, cage: &Cage) -> Result<impl Borrow<Raw<Self>>> {
-        cage.offset_of(*self).map(Raw::<Self>::at)
-    }
-}
