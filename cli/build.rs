@@ -1,7 +1,7 @@
 //! Has the command carry the engine of drop-in libraries, so that it needs no other file once it is installed.
 //!
-//! The engine is a dependency's static library, which exists only by the time that the command is linked. So the link is
-//! given a line of assembly that includes it, in a section that is never loaded. `src/wrap.rs` reads it from there.
+//! The engine is a dependency's static library, which exists only by the time that the command is linked. So the link
+//! is given a line of assembly that includes it, in a section that is never loaded. `src/wrap.rs` reads it from there.
 
 use std::path::PathBuf;
 

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::process::Command;
 
 /// The libraries are those that `scripts/install-packages` installs.
-const HEADERS: &str = "bzlib.h expat.h jpeglib.h lz4frame.h lzma.h png.h sodium.h sqlite3.h zlib.h zstd.h brotli/decode.h \
-    freetype/freetype.h libxml/parser.h lua5.4/lauxlib.h openssl/evp.h unicode/ucnv.h dirent.h elf.h fenv.h link.h math.h \
-    netdb.h netinet/ip.h netinet/tcp.h pthread.h regex.h signal.h stdio.h stdlib.h sys/epoll.h sys/socket.h termios.h \
-    time.h linux/perf_event.h";
+const HEADERS: &str = "bzlib.h expat.h jpeglib.h lz4frame.h lzma.h png.h sodium.h sqlite3.h zlib.h zstd.h \
+    brotli/decode.h freetype/freetype.h libxml/parser.h lua5.4/lauxlib.h openssl/evp.h unicode/ucnv.h dirent.h elf.h \
+    fenv.h link.h math.h netdb.h netinet/ip.h netinet/tcp.h pthread.h regex.h signal.h stdio.h stdlib.h sys/epoll.h \
+    sys/socket.h termios.h time.h linux/perf_event.h";
 const INCLUDES: [&str; 2] = ["-I/usr/include/freetype2", "-I/usr/include/libxml2"];
 
 fn read(header: &str) -> (String, halite_bind::Bindings) {
@@ -46,7 +46,8 @@ fn checks(header: &Header) -> Vec<String> {
                 (Some(width), _) => format!("BITS({name}, {member}, {start}, {width});"),
                 (None, 0) => format!("CHECK(__builtin_offsetof({name}, {member}) * 8 == {start});"),
                 (None, size) => format!(
-                    "CHECK(__builtin_offsetof({name}, {member}) * 8 == {start} && sizeof((({name} *)0)->{member}) == {size});"
+                    "CHECK(__builtin_offsetof({name}, {member}) * 8 == {start} \
+                     && sizeof((({name} *)0)->{member}) == {size});"
                 ),
             };
             checks.push(format!("#undef {member}\n{check}"));
@@ -92,7 +93,8 @@ fn bindings_compile() {
         shell(
             directory.path(),
             &format!(
-                "g++ -std=c++17 -fsyntax-only -Wall -Wextra -Werror $(pkg-config --cflags halite) -include {name}.hpp -xc++ /dev/null"
+                "g++ -std=c++17 -fsyntax-only -Wall -Wextra -Werror \
+                 $(pkg-config --cflags halite) -include {name}.hpp -xc++ /dev/null"
             ),
         );
         modules += &format!("pub mod {name};\n");

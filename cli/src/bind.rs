@@ -15,7 +15,8 @@ pub struct Args {
     /// C headers, each by its path or by its name on the include path
     #[arg(required = true, value_name = "HEADER")]
     headers: Vec<String>,
-    /// A file to write: Rust (.rs), C++ (.hpp), the module (.sbx), or the C file that a module needs (.c). May be repeated
+    /// A file to write: Rust (.rs), C++ (.hpp), the module (.sbx), or the C file that a module needs (.c). May be
+    /// repeated
     #[arg(short, long = "output", value_name = "FILE", required = true)]
     outputs: Vec<PathBuf>,
     /// The name of the bindings and of their C++ namespace [default: the first output's, up to its first dot]

@@ -14,7 +14,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-enum { ROUNDS = 11, LARGE = 64 << 10, SMALL = 100, SIZE = 4 << 20 };
+enum { ROUNDS = 11, LARGE = 64 << 10, SMALL = 100, SHORT = 2 << 20, SIZE = 32 << 20 };
 
 typedef struct {
     char *bytes;
@@ -40,7 +40,9 @@ typedef long workload(data in, data *out, size_t step);
     out->size = (char *)stream.next_out - out->bytes
 
 static long zlib_pack(data in, data *out, size_t step) {
-    USE(deflateInit_); USE(deflate); USE(deflateEnd);
+    USE(deflateInit_);
+    USE(deflate);
+    USE(deflateEnd);
     z_stream stream = {0};
     deflateInit__(&stream, 6, ZLIB_VERSION, sizeof stream);
     STREAM(stream, deflate_(&stream, is_last ? Z_FINISH : Z_NO_FLUSH), result == Z_STREAM_END);
@@ -48,7 +50,9 @@ static long zlib_pack(data in, data *out, size_t step) {
 }
 
 static long zlib_unpack(data in, data *out, size_t step) {
-    USE(inflateInit_); USE(inflate); USE(inflateEnd);
+    USE(inflateInit_);
+    USE(inflate);
+    USE(inflateEnd);
     z_stream stream = {0};
     inflateInit__(&stream, ZLIB_VERSION, sizeof stream);
     STREAM(stream, inflate_(&stream, Z_NO_FLUSH), result == Z_STREAM_END);
@@ -63,7 +67,9 @@ static long zlib_crc(data in, data *out, size_t step) {
 }
 
 static long bzip2_pack(data in, data *out, size_t step) {
-    USE(BZ2_bzCompressInit); USE(BZ2_bzCompress); USE(BZ2_bzCompressEnd);
+    USE(BZ2_bzCompressInit);
+    USE(BZ2_bzCompress);
+    USE(BZ2_bzCompressEnd);
     bz_stream stream = {0};
     BZ2_bzCompressInit_(&stream, 9, 0, 0);
     STREAM(stream, BZ2_bzCompress_(&stream, is_last ? BZ_FINISH : BZ_RUN), result == BZ_STREAM_END);
@@ -71,7 +77,9 @@ static long bzip2_pack(data in, data *out, size_t step) {
 }
 
 static long bzip2_unpack(data in, data *out, size_t step) {
-    USE(BZ2_bzDecompressInit); USE(BZ2_bzDecompress); USE(BZ2_bzDecompressEnd);
+    USE(BZ2_bzDecompressInit);
+    USE(BZ2_bzDecompress);
+    USE(BZ2_bzDecompressEnd);
     bz_stream stream = {0};
     BZ2_bzDecompressInit_(&stream, 0, 0);
     STREAM(stream, BZ2_bzDecompress_(&stream), result == BZ_STREAM_END);
@@ -79,7 +87,8 @@ static long bzip2_unpack(data in, data *out, size_t step) {
 }
 
 static long xz(lzma_stream stream, data in, data *out, size_t step) {
-    USE(lzma_code); USE(lzma_end);
+    USE(lzma_code);
+    USE(lzma_end);
     STREAM(stream, lzma_code_(&stream, is_last ? LZMA_FINISH : LZMA_RUN), result == LZMA_STREAM_END);
     return lzma_end_(&stream), calls;
 }
@@ -99,8 +108,12 @@ static long xz_unpack(data in, data *out, size_t step) {
 }
 
 static long zstd(int packs, data in, data *out, size_t step) {
-    USE(ZSTD_createCCtx); USE(ZSTD_compressStream2); USE(ZSTD_freeCCtx);
-    USE(ZSTD_createDCtx); USE(ZSTD_decompressStream); USE(ZSTD_freeDCtx);
+    USE(ZSTD_createCCtx);
+    USE(ZSTD_compressStream2);
+    USE(ZSTD_freeCCtx);
+    USE(ZSTD_createDCtx);
+    USE(ZSTD_decompressStream);
+    USE(ZSTD_freeDCtx);
     void *context = packs ? (void *)ZSTD_createCCtx_() : ZSTD_createDCtx_();
     ZSTD_inBuffer from = {in.bytes};
     ZSTD_outBuffer to = {out->bytes};
@@ -121,8 +134,12 @@ static void on_start(void *sum, const char *name, const char **attributes) { *(s
 static void on_text(void *sum, const char *text, int length) { *(size_t *)sum += length; }
 
 static long expat(int has_handlers, data in, data *out, size_t step) {
-    USE(XML_ParserCreate); USE(XML_SetUserData); USE(XML_SetStartElementHandler); USE(XML_SetCharacterDataHandler);
-    USE(XML_Parse); USE(XML_ParserFree);
+    USE(XML_ParserCreate);
+    USE(XML_SetUserData);
+    USE(XML_SetStartElementHandler);
+    USE(XML_SetCharacterDataHandler);
+    USE(XML_Parse);
+    USE(XML_ParserFree);
     XML_Parser parser = XML_ParserCreate_(NULL);
     XML_SetUserData_(parser, memset(out->bytes, 0, out->size = sizeof(size_t)));
     if (has_handlers) XML_SetStartElementHandler_(parser, on_start), XML_SetCharacterDataHandler_(parser, on_text);
@@ -138,7 +155,9 @@ static double now(void) {
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
-static int ascending(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
+static int ascending(const void *a, const void *b) {
+    return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
+}
 static double median(double *values) { return qsort(values, ROUNDS, sizeof *values, ascending), values[ROUNDS / 2]; }
 
 // Prints a row, and returns the workload's output.
@@ -155,7 +174,8 @@ static data compare(const char *name, void *original, workload *work, data in) {
                 times[side] = -now(), calls = work(in, &out[side], step), times[side] += now();
             }
             assert(out[0].size == out[1].size && !memcmp(out[0].bytes, out[1].bytes, out[0].size));
-            ratios[round] = times[1] / times[0], natives[round] = times[0] / calls, extras[round] = (times[1] - times[0]) / calls;
+            ratios[round] = times[1] / times[0], natives[round] = times[0] / calls,
+            extras[round] = (times[1] - times[0]) / calls;
         }
         if (step == LARGE) printf(" %+.1f%% |", 100 * median(ratios) - 100);
         else printf(" %.0f | %+.0f |\n", median(natives), median(extras));
@@ -175,11 +195,16 @@ static void *load(const char *directory, const char *file, const char *(*version
 }
 
 int main(int count, char **arguments) {
-    data text = {malloc(SIZE)}, xml = {malloc(2 * SIZE)};
-    text.size = fread(text.bytes, 1, SIZE, stdin);
-    for (int index = 0; xml.size < SIZE; index++)
-        xml.size += sprintf(xml.bytes + xml.size, "%s<item id='%d' kind='plain'>The text of item %d.</item>\n", index ? "" : "<all>", index, index);
-    puts("| Workload | 64 KiB, over native | 100 bytes, native ns a call | 100 bytes, more ns a call |\n|---|--:|--:|--:|");
+    // The fastest workloads also get a long stream, which repeats the input at more than zstd's window.
+    data all = {malloc(SIZE), SIZE}, text = {all.bytes, SHORT}, xml = {malloc(2 * SHORT)};
+    size_t given = fread(all.bytes, 1, SIZE, stdin);
+    assert(given > SHORT);
+    for (size_t index = given; index < SIZE; index++) all.bytes[index] = all.bytes[index - given];
+    for (int index = 0; xml.size < SHORT; index++)
+        xml.size += sprintf(xml.bytes + xml.size, "%s<item id='%d' kind='plain'>The text of item %d.</item>\n",
+                            index ? "" : "<all>", index, index);
+    puts("| Workload | 64 KiB, over native | 100 bytes, native ns a call | 100 bytes, more ns a call "
+         "|\n|---|--:|--:|--:|");
     void *original = load(arguments[1], "libz.so.1", zlibVersion);
     compare("zlib, inflate", original, zlib_unpack, compare("zlib, deflate", original, zlib_pack, text));
     compare("zlib, crc32", original, zlib_crc, text);
@@ -189,6 +214,8 @@ int main(int count, char **arguments) {
     compare("xz, decompress", original, xz_unpack, compare("xz, compress", original, xz_pack, text));
     original = load(arguments[1], "libzstd.so.1", ZSTD_versionString);
     compare("zstd, decompress", original, zstd_unpack, compare("zstd, compress", original, zstd_pack, text));
+    compare("zstd, decompress 32 MiB", original, zstd_unpack,
+            compare("zstd, compress 32 MiB", original, zstd_pack, all));
     original = load(arguments[1], "libexpat.so.1", XML_ExpatVersion);
     compare("expat, no handlers", original, expat_check, xml);
     compare("expat, an event each 20 bytes", original, expat_events, xml);

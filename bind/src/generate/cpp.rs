@@ -5,11 +5,11 @@ use super::digest::digest;
 use super::names::{Names, Scope};
 use crate::header::{Class, Constant, Function, Header, Literal, Record, Signature, Type};
 
-const KEYWORDS: &str = "alignas alignof and and_eq asm bitand bitor bool catch char8_t char16_t char32_t class co_await \
-    co_return co_yield compl concept const_cast consteval constexpr constinit decltype delete dynamic_cast explicit export \
-    false friend mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public \
-    reinterpret_cast requires static_assert static_cast template this thread_local throw true try typeid typename using \
-    virtual wchar_t xor xor_eq";
+const KEYWORDS: &str = "alignas alignof and and_eq asm bitand bitor bool catch char8_t char16_t char32_t class \
+    co_await co_return co_yield compl concept const_cast consteval constexpr constinit decltype delete dynamic_cast \
+    explicit export false friend mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected \
+    public reinterpret_cast requires static_assert static_cast template this thread_local throw true try typeid \
+    typename using virtual wchar_t xor xor_eq";
 /// The macros of compilers and of the C library that have names in lower case, and what generated code uses.
 const TAKEN: &str = "alloca assert errno linux offsetof stderr stdin stdout unix halite std library layout rest Rest";
 /// The members of `halite::instance`.

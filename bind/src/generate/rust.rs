@@ -5,22 +5,23 @@ use super::digest::digest;
 use super::names::{Names, Scope};
 use crate::header::{Constant, Function, Header, Literal, Record, Signature, Type};
 
-const KEYWORDS: &str = "_ Self abstract as async await become box break const continue crate do dyn else enum extern false \
-    final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct super \
-    trait true try type typeof unsafe unsized use virtual where while yield";
+const KEYWORDS: &str = "_ Self abstract as async await become box break const continue crate do dyn else enum extern \
+    false final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static \
+    struct super trait true try type typeof unsafe unsized use virtual where while yield";
 /// What generated code uses, and what a glob import must not hide from the user's.
-const ITEMS: &str = "bool char str f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize Box Clone Copy Default Err \
-    None Ok Option Result Some String Vec core std support AnyPointer BitField Call Config Error Export Func Guest Instance \
-    Module Pointer Ptr Rest Unknown Variadic Void BINDINGS EXPORT Functions check instantiate module rest generated";
+const ITEMS: &str = "bool char str f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize Box Clone Copy Default \
+    Err None Ok Option Result Some String Vec core std support AnyPointer BitField Call Config Error Export Func Guest \
+    Instance Module Pointer Ptr Rest Unknown Variadic Void BINDINGS EXPORT Functions check instantiate module rest \
+    generated";
 /// The methods of `Ptr`, `Buffer` and common traits, which would hide a field's.
 const POINTER_METHODS: &str =
     "at cast clone default elements eq fmt into is_empty is_null leak len ne offset pointer ptr slice";
 /// The methods of `Instance`, `Guest` and `Cage`, which would hide a function or be hidden by it.
-const GUEST_METHODS: &str = "alloc alloc_c_string alloc_slice alloc_uncleared alloc_value base call call_async call_raw \
-    call_registers callback callback_raw canceller capture data files func functions grant_dir grant_dir_read_only \
-    handles into is_poisoned is_threaded module put_file read read_c_string read_into read_slice reset set_budget \
-    set_data set_descriptor set_env set_stdin share size snapshot spent take_file take_output template throw usage view \
-    view_mut write write_slice";
+const GUEST_METHODS: &str = "alloc alloc_c_string alloc_slice alloc_uncleared alloc_value base call call_async \
+    call_raw call_registers callback callback_raw canceller capture data files func functions grant_dir \
+    grant_dir_read_only handles into is_poisoned is_threaded module put_file read read_c_string read_into read_slice \
+    reset set_budget set_data set_descriptor set_env set_stdin share size snapshot spent take_file take_output \
+    template throw usage view view_mut write write_slice";
 /// The most values in a tuple of parameters.
 const MAX_PARAMS: usize = 16;
 

@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 /// The headers of C, POSIX and the compiler, without `.h`. One gets bindings only if the user names it.
-const STANDARD: &str = "aio alloca assert byteswap complex cpuid ctype dirent dlfcn endian err errno fcntl features fenv \
-    float fnmatch getopt glob grp iconv inttypes iso646 langinfo libgen libintl limits locale malloc math memory netdb poll \
-    pthread pwd regex sched search semaphore setjmp signal spawn stdalign stdarg stdatomic stdbool stddef stdint stdio \
-    stdlib stdnoreturn string strings syslog termios tgmath threads time uchar ucontext unistd utime wchar wctype";
+const STANDARD: &str = "aio alloca assert byteswap complex cpuid ctype dirent dlfcn endian err errno fcntl features \
+    fenv float fnmatch getopt glob grp iconv inttypes iso646 langinfo libgen libintl limits locale malloc math memory \
+    netdb poll pthread pwd regex sched search semaphore setjmp signal spawn stdalign stdarg stdatomic stdbool stddef \
+    stdint stdio stdlib stdnoreturn string strings syslog termios tgmath threads time uchar ucontext unistd utime \
+    wchar wctype";
 const STANDARD_FOLDERS: [&str; 8] = ["arpa/", "asm/", "asm-generic/", "gnu/", "linux/", "net/", "netinet/", "sys/"];
 
 type FileId = (u64, u64, u64);

@@ -12,8 +12,8 @@ pub enum Class {
 }
 
 impl Header {
-    /// The class of each eight bytes of `ty`. A value that is passed in memory has none. The result is `None` for a type
-    /// that bindings cannot pass.
+    /// The class of each eight bytes of `ty`. A value that is passed in memory has none. The result is `None` for a
+    /// type that bindings cannot pass.
     pub fn classes(&self, ty: &Type) -> Option<Vec<Class>> {
         let size = self.size_of(ty);
         match ty {

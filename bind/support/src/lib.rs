@@ -35,7 +35,8 @@ macro_rules! include {
 
             /// Loads and verifies the library's module.
             pub fn module() -> $crate::Result<$crate::Module> {
-                let module = $crate::Module::new(include_bytes!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".sbx")))?;
+                let bytes = include_bytes!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".sbx"));
+                let module = $crate::Module::new(&bytes[..])?;
                 check(&module).map(|()| module)
             }
 

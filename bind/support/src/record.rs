@@ -288,7 +288,9 @@ macro_rules! record {
     (@get at ($offset:literal) $type:ty, $bytes:expr, $cage:expr) => {
         <$type as $crate::support::Member>::decode(&$bytes[$offset..], $cage)
     };
-    (@get bits $place:tt $type:ty, $bytes:expr, $cage:expr) => { $crate::support::Bits::<$type>::new $place.get($bytes) };
+    (@get bits $place:tt $type:ty, $bytes:expr, $cage:expr) => {
+        $crate::support::Bits::<$type>::new $place.get($bytes)
+    };
     (@set at ($offset:literal) $type:ty, $bytes:expr, $cage:expr, $value:expr) => {
         <$type as $crate::support::Member>::encode(&$value, &mut $bytes[$offset..], $cage)
     };

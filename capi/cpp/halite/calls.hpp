@@ -1,7 +1,7 @@
 // Calls in both directions, in the System V convention.
 //
-// A value takes a register for each eight bytes if enough are left, and otherwise goes on the stack as a whole. A result
-// in memory is written through a pointer that comes before the arguments.
+// A value takes a register for each eight bytes if enough are left, and otherwise goes on the stack as a whole. A
+// result in memory is written through a pointer that comes before the arguments.
 #pragma once
 
 #include "memory.hpp"
@@ -22,7 +22,8 @@ struct registers {
     template <class T> bool have_room() const {
         std::size_t floats = 0, count = layout_of<T>::registers.size();
         for (bool is_float : layout_of<T>::registers) floats += is_float;
-        return count && (floats == count || integer_count + count - floats <= 6) && (!floats || float_count + floats <= 8);
+        return count && (floats == count || integer_count + count - floats <= 6) &&
+               (!floats || float_count + floats <= 8);
     }
     std::uint64_t &next(bool is_float) { return is_float ? all.floats[float_count++] : all.integers[integer_count++]; }
     template <class T> void put(const std::uint64_t *words) {
@@ -40,7 +41,9 @@ template <> inline constexpr bool is_in_memory<void> = false;
 // The bytes of `given` for the guest of `owner`. A callee may expect a narrow integer to be extended.
 template <class T> result<void> to_words(const T &given, words<T> &to, const state &owner) {
     if constexpr (std::is_integral_v<T>) return to[0] = std::uint64_t(given), result<void>();
-    auto admit = [&](auto, const shared_origin &from) { return !from || owner_of(from) == &owner ? result<void>() : foreign(); };
+    auto admit = [&](auto, const shared_origin &from) {
+        return !from || owner_of(from) == &owner ? result<void>() : foreign();
+    };
     return encode(given, to.data(), admit);
 }
 
@@ -102,7 +105,9 @@ template <class T> auto promote(const T &given) {
     else if constexpr (std::is_null_pointer_v<T>) return ptr<void>();
     else if constexpr (std::is_base_of_v<detail::pointer, T>) return ptr<void>(given.where());
     else if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= 8) return +given;
-    else static_assert(!sizeof(T), "a variable argument is a number or a pointer into the guest; read a field with get()");
+    else
+        static_assert(!sizeof(T),
+                      "a variable argument is a number or a pointer into the guest; read a field with get()");
 }
 
 // The variable arguments that a callback has received, to be read in order.
@@ -184,7 +189,8 @@ template <class R, class... Params> class callback<R(Params...)> : public func<R
 
     // The C interface carries an exception past the guest, and throws it again from the host's call.
     template <class Function>
-    static halite_error *enter(void *data, const halite_instance *caller, const std::uint64_t *stack, halite_registers *all) {
+    static halite_error *enter(void *data, const halite_instance *caller, const std::uint64_t *stack,
+                               halite_registers *all) {
         auto &[function, owner] = *static_cast<closure<Function> *>(data);
         if (owner.caller.load(std::memory_order_relaxed) != std::this_thread::get_id())
             return halite_error_new("a C++ callback was called on one of the guest's own threads");

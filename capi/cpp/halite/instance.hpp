@@ -23,7 +23,7 @@ class module {
         return module(loaded);
     }
     explicit module(const std::string &path) : module(try_open(path).value()) {}
-    module(const void *bytes, std::size_t size) : module(try_load(bytes, size).value()) {}
+    module(const void *bytes, std::size_t size) :module(try_load(bytes, size).value()) {}
     // For the C interface.
     const halite_module *get() const { return shared_.get(); }
 
@@ -39,7 +39,9 @@ class config {
     config &limit(halite_limit which, std::uint64_t amount) { return halite_config_limit(get(), which, amount), *this; }
     config &timeout(std::chrono::nanoseconds time) { return limit(HALITE_LIMIT_NANOSECONDS, time.count()); }
     config &max_memory(std::uint64_t bytes) { return limit(HALITE_LIMIT_MEMORY, bytes); }
-    config &dir(const std::string &path, bool is_writable) { return halite_config_dir(get(), path.c_str(), is_writable), *this; }
+    config &dir(const std::string &path, bool is_writable) {
+        return halite_config_dir(get(), path.c_str(), is_writable), *this;
+    }
     config &inherit_stdio() { return halite_config_inherit_stdio(get()), *this; }
     // For the C interface, which has the other settings.
     halite_config *get() const { return owned_.get(); }
@@ -65,7 +67,9 @@ class instance {
     }
 
     // Allocates `count` zeroed elements.
-    template <class T> result<buffer<T>> try_alloc(std::size_t count = 1) { return detail::allocate<T>(*all_, nullptr, count); }
+    template <class T> result<buffer<T>> try_alloc(std::size_t count = 1) {
+        return detail::allocate<T>(*all_, nullptr, count);
+    }
     template <class T> buffer<T> alloc(std::size_t count = 1) { return try_alloc<T>(count).value(); }
 
     // Allocates a copy of a vector, string or array of numbers. Characters become bytes.
@@ -87,8 +91,8 @@ class instance {
     }
     template <class Function> auto callback(Function function) { return try_callback(std::move(function)).value(); }
 
-    // Once the running callback returns, the call that led to it fails with this message, and the instance stays usable.
-    // The guest's frames are dropped as by longjmp, so use this only where the library allows one.
+    // Once the running callback returns, the call that led to it fails with this message, and the instance stays
+    // usable. The guest's frames are dropped as by longjmp, so use this only where the library allows one.
     void raise(std::string message) { all_->raised = std::move(message); }
 
     // Returns to the state after the constructors, and lifts any poison. Pointers and callbacks become void.
@@ -135,7 +139,8 @@ class instance {
     }
 
     result<void> look_up(const bindings &own, std::size_t number, const char *name) {
-        if (all_->digest != own.digest) return error(HALITE_ERROR_KIND_OTHER, "the instance was opened for other bindings");
+        if (all_->digest != own.digest)
+            return error(HALITE_ERROR_KIND_OTHER, "the instance was opened for other bindings");
         all_->exports.resize(std::max(all_->exports.size(), number + 1));
         return halite_instance_export(all_->current, name, &all_->exports[number]);
     }

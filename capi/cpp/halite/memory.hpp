@@ -83,13 +83,15 @@ struct place {
     }
 
     result<void> read(void *to, std::size_t size) const {
-        if (local) return holds(size) ? (std::memcpy(to, local->bytes.data() + address, size), result<void>()) : outside();
+        if (local)
+            return holds(size) ? (std::memcpy(to, local->bytes.data() + address, size), result<void>()) : outside();
         state *owner = owner_of(from);
         return owner ? result<void>(halite_read(owner->cage, address, to, size)) : foreign();
     }
 
     result<void> write(const void *bytes, std::size_t size) const {
-        if (local) return holds(size) ? (std::memcpy(local->bytes.data() + address, bytes, size), result<void>()) : outside();
+        if (local)
+            return holds(size) ? (std::memcpy(local->bytes.data() + address, bytes, size), result<void>()) : outside();
         state *owner = owner_of(from);
         return owner ? result<void>(halite_write(owner->cage, address, bytes, size)) : foreign();
     }
@@ -104,14 +106,17 @@ struct place {
 
     // Checks that a pointer from `other` may be stored here. A copy remembers it, to be checked when it is passed.
     result<void> admit(const shared_origin &other) const {
-        if (!local) return !other || (owner_of(other) && owner_of(other) == owner_of(from)) ? result<void>() : foreign();
+        if (!local)
+            return !other || (owner_of(other) && owner_of(other) == owner_of(from)) ? result<void>() : foreign();
         for (auto &entry : local->stored)
             if (entry.first == address) return entry.second = other, result<void>();
         return local->stored.emplace_back(address, other), result<void>();
     }
 
   private:
-    bool holds(std::size_t size) const { return address <= local->bytes.size() && size <= local->bytes.size() - address; }
+    bool holds(std::size_t size) const {
+        return address <= local->bytes.size() && size <= local->bytes.size() - address;
+    }
     static error outside() { return {HALITE_ERROR_KIND_BAD_VALUE, "the element lies outside the struct"}; }
 };
 
@@ -386,7 +391,8 @@ template <class T> class buffer : public ptr<T> {
         : ptr<T>(detail::place{std::make_shared<detail::origin>(detail::origin{&owner, owner.own}),
                                halite_buffer_address(owned)}),
           owned_(owned), count_(count) {}
-    buffer(buffer &&other) noexcept : ptr<T>(other), owned_(std::exchange(other.owned_, nullptr)), count_(other.count_) {}
+    buffer(buffer &&other) noexcept
+        : ptr<T>(other), owned_(std::exchange(other.owned_, nullptr)), count_(other.count_) {}
     buffer &operator=(buffer other) noexcept {
         std::swap(this->at_, other.at_), std::swap(owned_, other.owned_), std::swap(count_, other.count_);
         return *this;

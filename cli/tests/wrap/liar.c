@@ -45,26 +45,33 @@ static void scribble(const word *values) {
     }
 }
 
-static word call(word target, const word *v) { return ((function *)target)(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]); }
+static word call(word target, const word *v) {
+    return ((function *)target)(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9]);
+}
 
 #define PARAMS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j
-#define VALUES (word[]){a, b, c, d, e, f, g, h, i, j}
+#define VALUES                                                                                                         \
+    (word[]) { a, b, c, d, e, f, g, h, i, j }
 
 static word call_back(int index, word *values) {
     word *chosen = &values[below(5)];
     switch (below(120)) {
-    case 0: case 1: *chosen = spoil(*chosen, values); break;
-    case 2: case 3: scribble(values); break;
+    case 0:
+    case 1: *chosen = spoil(*chosen, values); break;
+    case 2:
+    case 3: scribble(values); break;
     case 4: index = below(callback_count); break;
     case 5: call(callbacks[index], values);
     }
     return call(callbacks[index], values);
 }
 
-#define THUNK(index) static word thunk_##index(PARAMS) { return call_back(index, VALUES); }
-THUNK(0) THUNK(1) THUNK(2) THUNK(3) THUNK(4) THUNK(5) THUNK(6) THUNK(7) THUNK(8) THUNK(9) THUNK(10) THUNK(11)
-static function *const thunks[] = {thunk_0, thunk_1, thunk_2, thunk_3, thunk_4,  thunk_5,
-                                   thunk_6, thunk_7, thunk_8, thunk_9, thunk_10, thunk_11};
+#define THUNK(index)                                                                                                   \
+    static word thunk_##index(PARAMS) { return call_back(index, VALUES); }
+THUNK(0)
+THUNK(1) THUNK(2) THUNK(3) THUNK(4) THUNK(5) THUNK(6) THUNK(7) THUNK(8) THUNK(9) THUNK(10)
+    THUNK(11) static function *const thunks[] = {thunk_0, thunk_1, thunk_2, thunk_3, thunk_4,  thunk_5,
+                                                 thunk_6, thunk_7, thunk_8, thunk_9, thunk_10, thunk_11};
 
 static word lie(function *real, word *values, int takes_callbacks) {
     for (int index = 0; index < 4; index++) {
@@ -76,8 +83,11 @@ static word lie(function *real, word *values, int takes_callbacks) {
     word result = call((word)real, values);
     switch (below(takes_callbacks ? 300 : 40)) {
     case 0: return spoil(result, values);
-    case 1: case 2: case 3: scribble(values); break;
-    case 4: if (callback_count) call(callbacks[below(callback_count)], values);
+    case 1:
+    case 2:
+    case 3: scribble(values); break;
+    case 4:
+        if (callback_count) call(callbacks[below(callback_count)], values);
     }
     return result;
 }

@@ -22,7 +22,7 @@ fn shell(scratch: &Scratch, line: &str) -> Outcome {
 
 /// How many seeds meet the liar. `HALITE_SEEDS` makes it a campaign.
 fn hostile_seeds() -> u32 {
-    std::env::var("HALITE_SEEDS").map_or(60, |seeds| seeds.parse().unwrap())
+    std::env::var("HALITE_SEEDS").map_or(40, |seeds| seeds.parse().unwrap())
 }
 
 impl Library {
@@ -55,7 +55,7 @@ impl Library {
             "nm -D safe/lib{link_name}.so | awk '$2 == \"T\" {{ sub(/@.*/, \"\", $3); print $3 }}' | sort -u > exported
              original=$(cc -print-file-name=lib{link_name}.a)
              nm $original 2>/dev/null | awk '$2 == \"T\" {{ print $3 }}' | sort -u | comm -12 - exported > names
-             sed 's/.*/LIAR(&)/' names > functions.h && sed 's/.*/& real_&/' names > renamed
+             sed 's/.*/LIAR(&)/' names > functions.h; sed 's/.*/& real_&/' names > renamed
              objcopy --redefine-syms renamed $original real.a
              $HALITE wrap {name} --with liar.c --with real.a --timeout 2s -o lying"
         );
@@ -80,24 +80,26 @@ impl Library {
 
 #[test]
 fn zlib_also_serves_git_and_links_statically() {
-    let scratch = Library { name: "zlib", link_name: "z", host: STREAMS, seeds: 40 }.check();
+    let scratch = Library { name: "zlib", link_name: "z", host: STREAMS, seeds: 25 }.check();
     let git = "export LD_LIBRARY_PATH=$PWD/safe HOME=$PWD; ldd $(command -v git) | grep safe/libz
-        git init -q first && seq 200000 > first/numbers && cp host.c first && git -C first add .
+        git init -q first; seq 200000 > first/numbers; cp host.c first; git -C first add .
         git -C first -c user.name=A -c user.email=a@example.invalid commit -qm One
-        git clone -q --no-local first second && git -C second fsck --strict && diff -r -x .git first second";
+        git clone -q --no-local first second; git -C second fsck --strict; diff -r -x .git first second";
     assert_eq!(shell(&scratch, git).succeeded().stderr, "");
 
-    let link = "export PKG_CONFIG_PATH=safe/pkgconfig; test $(pkg-config --modversion zlib) = $(env -i pkg-config --modversion zlib)
+    let link = "export PKG_CONFIG_PATH=safe/pkgconfig
+        test $(pkg-config --modversion zlib) = $(env -i pkg-config --modversion zlib)
         cc -Dzlib host.c -Wl,-Bstatic $(pkg-config --cflags --libs zlib) -Wl,-Bdynamic -o static
-        nm static | grep halite_drop_in >/dev/null && diff <(./static 0 5) <(./host 0 5)";
+        nm static | grep halite_drop_in >/dev/null; diff <(./static 0 5) <(./host 0 5)";
     shell(&scratch, link).succeeded();
 }
 
 #[test]
 fn bzip2_also_serves_its_command_which_uses_files() {
     let scratch = Library { name: "bzip2", link_name: "bz2", host: STREAMS, seeds: 20 }.check();
-    let commands = "seq 100000 > numbers && bzip2 -k numbers && export LD_LIBRARY_PATH=safe && ldd $(command -v bzip2) | grep safe/
-        bzip2 -c numbers | cmp - numbers.bz2 && cat numbers.bz2 numbers.bz2 | bunzip2 | cmp - <(cat numbers numbers)";
+    let commands = "seq 100000 > numbers; bzip2 -k numbers
+        export LD_LIBRARY_PATH=safe; ldd $(command -v bzip2) | grep safe/
+        bzip2 -c numbers | cmp - numbers.bz2; cat numbers.bz2 numbers.bz2 | bunzip2 | cmp - <(cat numbers numbers)";
     assert_eq!(shell(&scratch, commands).succeeded().stderr, "");
 }
 

@@ -30,12 +30,17 @@ static void start(void *data, const char *name, const char **attributes) {
 }
 static void end(void *data, const char *name) { printf("%s </%s\n", ((context *)data)->name, name); }
 static void text(void *data, const char *bytes, int length) { fwrite(bytes, 1, length, stdout); }
-static void instruction(void *data, const char *target, const char *rest) { printf("? %zu %zu\n", strlen(target), strlen(rest)); }
-static void space(void *data, const char *prefix, const char *uri) { printf("xmlns %s %s\n", shown(prefix), shown(uri)); }
+static void instruction(void *data, const char *target, const char *rest) {
+    printf("? %zu %zu\n", strlen(target), strlen(rest));
+}
+static void space(void *data, const char *prefix, const char *uri) {
+    printf("xmlns %s %s\n", shown(prefix), shown(uri));
+}
 
 static void entity(void *data, const char *name, int is_parameter, const char *value, int length, const char *base,
                    const char *system, const char *public, const char *notation) {
-    printf("entity %s %.*s %s %s %s\n", name, value ? length : 0, shown(value), shown(base), shown(system), shown(notation));
+    printf("entity %s %.*s %s %s %s\n", name, value ? length : 0, shown(value), shown(base), shown(system),
+           shown(notation));
 }
 
 static void print_model(const XML_Content *model) {
@@ -56,7 +61,8 @@ static int encoding(void *data, const char *name, XML_Encoding *info) {
     return XML_STATUS_OK;
 }
 
-static int external(XML_Parser parser, const char *inherited, const char *base, const char *system, const char *public) {
+static int external(XML_Parser parser, const char *inherited, const char *base, const char *system,
+                    const char *public) {
     context *child = malloc(sizeof *child);
     *child = (context){XML_ExternalEntityParserCreate(parser, inherited, NULL), strdup(shown(system))};
     int status = child->parser && XML_GetUserData(child->parser) == XML_GetUserData(parser);
@@ -73,7 +79,10 @@ int main(int count, char **arguments) {
         context *own = malloc(sizeof *own);
         XML_Parser parser = XML_ParserCreateNS(NULL, 1 + seed % 31);
         *own = (context){parser, "main"};
-        if (!parser) { free(own); continue; }
+        if (!parser) {
+            free(own);
+            continue;
+        }
         XML_SetHashSalt(parser, seed + 1), XML_SetBase(parser, base), XML_SetUserData(parser, own);
         XML_SetElementHandler(parser, start, end), XML_SetCharacterDataHandler(parser, text);
         XML_SetProcessingInstructionHandler(parser, instruction), XML_SetStartNamespaceDeclHandler(parser, space);
@@ -87,7 +96,8 @@ int main(int count, char **arguments) {
             status = room ? memcpy(room, document + at, length), XML_ParseBuffer(parser, length, at + length == size)
                           : XML_Parse(parser, document + at, length, at + length == size);
         }
-        printf("%s %d %s\n", shown(XML_GetBase(parser)), XML_GetErrorCode(parser), status == XML_STATUS_OK ? "right" : "wrong");
+        printf("%s %d %s\n", shown(XML_GetBase(parser)), XML_GetErrorCode(parser),
+               status == XML_STATUS_OK ? "right" : "wrong");
         // Nothing may reach the handlers' data from here on.
         free(own);
         XML_ParserFree(parser);

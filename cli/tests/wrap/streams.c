@@ -40,11 +40,14 @@ static int begin(int packs) {
 }
 static enum status step(int packs, window *w, int is_last) {
     int result;
-    MOVE(stream, w, packs ? deflate(&stream, is_last ? Z_FINISH : Z_NO_FLUSH) : inflate(&stream, below(8) ? Z_NO_FLUSH : Z_BLOCK));
+    MOVE(stream, w,
+         packs ? deflate(&stream, is_last ? Z_FINISH : Z_NO_FLUSH) : inflate(&stream, below(8) ? Z_NO_FLUSH : Z_BLOCK));
     if (stream.msg) printf("%zu ", strlen(stream.msg));
     return result == Z_STREAM_END ? END : result == Z_OK || result == Z_BUF_ERROR ? MORE : FAILED;
 }
-static size_t finish(int packs, size_t written) { return packs ? deflateEnd(&stream) : inflateEnd(&stream), stream.total_out; }
+static size_t finish(int packs, size_t written) {
+    return packs ? deflateEnd(&stream) : inflateEnd(&stream), stream.total_out;
+}
 static size_t at_once(void *out, size_t room, const void *in, size_t size) {
     uLong used = room, taken = size;
     return uncompress2(out, &used, in, &taken) == Z_OK ? printf("%x ", digest(in, taken)), used : 0;
@@ -82,11 +85,13 @@ static int begin(int packs) {
     if (lzma_properties_size(&size, &filters[1]) == LZMA_OK) {
         uint8_t *properties = malloc(size);
         lzma_filter decoded = {LZMA_FILTER_LZMA2};
-        if (!lzma_properties_encode(&filters[1], properties) && !lzma_properties_decode(&decoded, NULL, properties, size))
+        if (!lzma_properties_encode(&filters[1], properties) &&
+            !lzma_properties_decode(&decoded, NULL, properties, size))
             printf("%u ", decoded.options ? ((lzma_options_lzma *)decoded.options)->dict_size : 0);
         free(properties), free(decoded.options);
     }
-    return (packs ? lzma_stream_encoder(&stream, filters + below(2), LZMA_CHECK_CRC32) : lzma_auto_decoder(&stream, -1, 0)) == LZMA_OK;
+    return (packs ? lzma_stream_encoder(&stream, filters + below(2), LZMA_CHECK_CRC32)
+                  : lzma_auto_decoder(&stream, -1, 0)) == LZMA_OK;
 }
 static enum status step(int packs, window *w, int is_last) {
     lzma_ret result;
@@ -97,7 +102,9 @@ static size_t finish(int packs, size_t written) { return lzma_end(&stream), stre
 static size_t at_once(void *out, size_t room, const void *in, size_t size) {
     uint64_t limit = -1;
     size_t taken = 0, used = 0;
-    return lzma_stream_buffer_decode(&limit, 0, NULL, in, &taken, size, out, &used, room) ? 0 : (printf("%x ", digest(in, taken)), used);
+    return lzma_stream_buffer_decode(&limit, 0, NULL, in, &taken, size, out, &used, room)
+               ? 0
+               : (printf("%x ", digest(in, taken)), used);
 }
 #elif defined zstd
 #include <zstd.h>
@@ -111,7 +118,9 @@ static enum status step(int packs, window *w, int is_last) {
     *w = (window){w->in + in.pos, w->out + out.pos, in.size - in.pos, out.size - out.pos};
     return ZSTD_isError(result) ? FAILED : result == 0 && (is_last || !packs) ? END : MORE;
 }
-static size_t finish(int packs, size_t written) { return packs ? ZSTD_freeCCtx(context) : ZSTD_freeDCtx(context), written; }
+static size_t finish(int packs, size_t written) {
+    return packs ? ZSTD_freeCCtx(context) : ZSTD_freeDCtx(context), written;
+}
 static size_t at_once(void *out, size_t room, const void *in, size_t size) {
     size_t frame = ZSTD_findFrameCompressedSize(in, size), used = ZSTD_decompress(out, room, in, size);
     if (!ZSTD_isError(frame)) printf("%x ", digest(in, frame));
@@ -148,13 +157,15 @@ int main(int count, char **arguments) {
         state = seed;
         size_t size = below(below(4) ? 20000 : 400000), room = size + size / 50 + 2000, variety = 1 + below(255);
         unsigned char *text = malloc(size), *packed = malloc(room), *unpacked = malloc(size + 1);
-        for (size_t index = 0; index < size; index++) text[index] = index > 9 && below(3) ? text[index - 9] : below(variety);
+        for (size_t index = 0; index < size; index++)
+            text[index] = index > 9 && below(3) ? text[index - 9] : below(variety);
         size_t packed_size = convert(1, packed, room, text, size);
         state = seed;
         size_t unpacked_size = convert(0, unpacked, size + 1, packed, packed_size);
         int is_right = unpacked_size == size && !memcmp(unpacked, text, size);
         printf("%x %x ", digest(packed, packed_size), digest(unpacked, unpacked_size));
-        printf("%x %s\n", digest(unpacked, at_once(unpacked, size + 1, packed, packed_size)), is_right ? "right" : "wrong");
+        printf("%x %s\n", digest(unpacked, at_once(unpacked, size + 1, packed, packed_size)),
+               is_right ? "right" : "wrong");
         free(text), free(packed), free(unpacked);
     }
 }

@@ -319,6 +319,20 @@ impl<'a> Checker<'a> {
         Err(Problem::at(0, problem))
     }
 
+    /// A length may be a parameter, or lie behind one, so numbers come first and what has a length comes last.
+    fn order_of(&self, signature: &Signature) -> Vec<usize> {
+        let is_counted =
+            |(_, pointer): &(_, Pointer)| matches!(pointer, Pointer::Array(Array { length: Length::Count(_), .. }));
+        let mut order = Vec::from_iter(0..signature.params.len());
+        order.sort_by_key(|&index| match signature.params[index].shape {
+            Shape::Number(_) => None,
+            Shape::Layout(layout) => {
+                Some(self.plan.layouts[layout].pointers.iter().flat_map(|it| &it.cases).any(is_counted))
+            }
+        });
+        order
+    }
+
     /// The index of the type of callback that a function pointer at `site` has.
     pub fn callback(&mut self, signature: &header::Signature, site: Site) -> Checked<usize> {
         let name = signature.alias.clone().unwrap_or_else(|| site.label.replace('`', ""));
@@ -350,7 +364,9 @@ impl<'a> Checker<'a> {
             };
             value.shape = self.shape(declared, &said[number], site)?.unwrap_or(value.shape);
         }
-        self.plan.callbacks[index].signature = planned.unwrap_or_default();
+        let signature_plan = planned.unwrap_or_default();
+        self.plan.callbacks[index].order = self.order_of(&signature_plan);
+        self.plan.callbacks[index].signature = signature_plan;
         for Clause { line, says } in statements.iter().flat_map(|statement| &statement.clauses) {
             if let Says::Ensures(condition, text) = says {
                 let condition =

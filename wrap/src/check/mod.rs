@@ -1,8 +1,8 @@
 //! Checks an interface against its header, and makes the engine's plan.
 //!
-//! `rules` finds what the interface says of a declaration. `functions` plans each function and callback, with `pointers`
-//! for each of their values, `records` for the structs that those lead to, `cursors` for the buffers that move, and
-//! `expressions` for lengths and conditions.
+//! `rules` finds what the interface says of a declaration. `functions` plans each function and callback, with
+//! `pointers` for each of their values, `records` for the structs that those lead to, `cursors` for the buffers that
+//! move, and `expressions` for lengths and conditions.
 
 mod checker;
 mod cursors;

@@ -207,7 +207,7 @@ impl<'a> Checker<'a> {
                 if pointers.any(|pointer| !matches!(pointer, Pointer::Array(array) if array.life.is_some())) =>
             {
                 return Err(wrong(
-                    "a pointer in a stream is a cursor, its `state`, `ignored`, or a copy with a life, as in `static string?`",
+                    "a pointer in a stream is a cursor, its `state`, `ignored`, or a copy such as `static string?`",
                 ));
             }
             Topic::Stream => Some(self.stream(

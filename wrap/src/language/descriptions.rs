@@ -4,8 +4,8 @@ use super::expressions::expression;
 use super::syntax::{Array, Description, Expression, Length, Life, Style};
 use super::tokens::{Tokens, is_word};
 
-const KNOWN: &str = "a description: in, out, inout, string, reads, writes, moves, counts, state, handle, new, renew, free, \
-    data, file, room, inside, released or ignored";
+const KNOWN: &str = "a description: in, out, inout, string, reads, writes, moves, counts, state, handle, new, renew, \
+    free, data, file, room, inside, released or ignored";
 
 pub fn description(tokens: &mut Tokens) -> Result<Description, String> {
     let life = life(tokens)?;

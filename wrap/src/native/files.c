@@ -27,15 +27,19 @@ static int put(unsigned char byte, FILE *file) { return move(file, WRITE, &byte,
 
 #define WRAP(type, name, params, arguments, on_host)                                                                   \
     type __real_##name params;                                                                                         \
-    __attribute__((visibility("hidden"))) type __wrap_##name params { return host(file) ? on_host : __real_##name arguments; }
+    __attribute__((visibility("hidden"))) type __wrap_##name params {                                                  \
+        return host(file) ? on_host : __real_##name arguments;                                                         \
+    }
 
-WRAP(size_t, fread, (void *to, size_t size, size_t count, FILE *file), (to, size, count, file), move(file, READ, to, size, count))
-WRAP(size_t, fwrite, (const void *from, size_t size, size_t count, FILE *file), (from, size, count, file), move(file, WRITE, from, size, count))
-WRAP(int, fgetc, (FILE *file), (file), get(file))
-WRAP(int, getc, (FILE *file), (file), get(file))
+WRAP(size_t, fread, (void *to, size_t size, size_t count, FILE *file), (to, size, count, file),
+     move(file, READ, to, size, count))
+WRAP(size_t, fwrite, (const void *from, size_t size, size_t count, FILE *file), (from, size, count, file),
+     move(file, WRITE, from, size, count))
+WRAP(int, fgetc, (FILE * file), (file), get(file))
+WRAP(int, getc, (FILE * file), (file), get(file))
 WRAP(int, fputc, (int byte, FILE *file), (byte, file), put(byte, file))
 WRAP(int, putc, (int byte, FILE *file), (byte, file), put(byte, file))
 WRAP(int, ungetc, (int byte, FILE *file), (byte, file), host(file)(UNGET, NULL, byte))
-WRAP(int, fflush, (FILE *file), (file), host(file)(FLUSH, NULL, 0))
-WRAP(int, feof, (FILE *file), (file), host(file)(IS_AT_END, NULL, 0))
-WRAP(int, ferror, (FILE *file), (file), host(file)(HAS_FAILED, NULL, 0))
+WRAP(int, fflush, (FILE * file), (file), host(file)(FLUSH, NULL, 0))
+WRAP(int, feof, (FILE * file), (file), host(file)(IS_AT_END, NULL, 0))
+WRAP(int, ferror, (FILE * file), (file), host(file)(HAS_FAILED, NULL, 0))

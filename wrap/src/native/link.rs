@@ -9,10 +9,10 @@ use halite_drop_in::ENTRY;
 use halite_drop_in::plan::{Function, Plan};
 use halite_linker::{FileMode, write_file};
 
-/// The C library's functions that the runtime stands in front of. It sees what a program does with signals through them,
-/// and would otherwise have to ask the kernel on each call.
-const INTERPOSED: &str = "__sysv_signal bsd_signal pthread_sigmask sigaction sigaltstack sigblock sighold sigignore signal \
-    sigprocmask sigset sigsetmask ssignal sysv_signal";
+/// The C library's functions that the runtime stands in front of. It sees what a program does with signals through
+/// them, and would otherwise have to ask the kernel on each call.
+const INTERPOSED: &str = "__sysv_signal bsd_signal pthread_sigmask sigaction sigaltstack sigblock sighold sigignore \
+    signal sigprocmask sigset sigsetmask ssignal sysv_signal";
 
 pub struct Parts<'a> {
     pub original: &'a Original,
@@ -43,7 +43,8 @@ pub fn link(Parts { original, mut plan, module, engine }: Parts) -> Result<[Vec<
     write("shared.s", stubs::assembly(original, &plan, true).as_bytes())?;
     write("versions", stubs::version_script(original).as_bytes())?;
 
-    // The engine becomes one object that keeps its copy of Rust's library to itself, so it links into a Rust program too.
+    // The engine becomes one object that keeps its copy of Rust's library to itself, so it links into a Rust program
+    // too.
     let for_each_global = |option: &str| {
         String::from_iter(INTERPOSED.split_whitespace().chain([ENTRY]).map(|it| format!(" {option} {it}")))
     };

@@ -115,8 +115,8 @@ impl Package {
         let Self { name, flags, .. } = self;
         let version = self.version.as_ref().or(original.version.as_ref()).map_or("0", String::as_str);
         format!(
-            "libdir=${{pcfiledir}}/..\n\nName: {name}\nDescription: lib{library}, in a Halite sandbox\nVersion: {version}\n\
-             Cflags: {flags}\nLibs: -L${{libdir}} -l{library}\nLibs.private: -lpthread -ldl -lm\n"
+            "libdir=${{pcfiledir}}/..\n\nName: {name}\nDescription: lib{library}, in a Halite sandbox\n\
+             Version: {version}\nCflags: {flags}\nLibs: -L${{libdir}} -l{library}\nLibs.private: -lpthread -ldl -lm\n"
         )
     }
 }

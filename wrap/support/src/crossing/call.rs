@@ -63,11 +63,7 @@ fn release_contents(layout: &Layout, address: Address) {
 /// The first word of each parameter.
 #[inline]
 fn params(signature: &Signature, arguments: &Frame) -> SmallVec<[i128; 8]> {
-    let each = signature.params.iter().map(|param| match param.shape {
-        Shape::Number(number) => number.of_word(arguments.get(param.words[0])),
-        Shape::Layout(_) => arguments.get(param.words[0]).into(),
-    });
-    each.collect()
+    signature.params.iter().map(|param| param.first_word(arguments.get(param.words[0]))).collect()
 }
 
 /// The facts of a call that never reaches the guest.

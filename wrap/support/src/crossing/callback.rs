@@ -1,14 +1,14 @@
 //! A call from the guest to a function of the program's.
 //!
-//! The guest chooses only when to make it. Which function runs, and with what user data, is what the program has told the
-//! object of the running call, so the guest can neither revive an old callback nor give one another's data.
+//! The guest chooses only when to make it. Which function runs, and with what user data, is what the program has told
+//! the object of the running call, so the guest can neither revive an old callback nor give one another's data.
 
 use super::context::{Crossing, violation};
 use super::files;
 use super::receive::Receiving;
 use super::send::Sending;
 use crate::host::{Address, File, Frame};
-use crate::plan::{Callback, Length, Pointer, Shape, Value};
+use crate::plan::Callback;
 use crate::state::{Library, Sandbox, Slot};
 use halite_runtime::{Error, Guest, Incoming, Result, Returned};
 use std::sync::{Arc, Weak};
@@ -30,16 +30,10 @@ impl Crossing<'_> {
         let (signature, listed) = (&callback.signature, self.object.notes.lock().listed.take());
         let mut arguments = Frame::zeros(signature);
         self.params.resize(signature.params.len(), 0);
-        // A length may be a parameter, or lie behind one, so what has a length comes last.
-        for round in 0..3 {
-            for (index, param) in signature.params.iter().enumerate() {
-                if self.round_of(param) == round {
-                    self.receive_value(param, received, &mut arguments, Receiving::Temporaries)?;
-                    let word = arguments.get(param.words[0]);
-                    self.params[index] =
-                        if let Shape::Number(number) = param.shape { number.of_word(word) } else { word.into() };
-                }
-            }
+        for &index in &callback.order {
+            let param = &signature.params[index];
+            self.receive_value(param, received, &mut arguments, Receiving::Temporaries)?;
+            self.params[index] = param.first_word(arguments.get(param.words[0]));
         }
         self.check(&callback.ensures)?;
         self.commit();
@@ -53,25 +47,15 @@ impl Crossing<'_> {
         }
         let mut result = Frame::default();
         if let Some(value) = &signature.result {
-            self.result = if let Shape::Number(number) = value.shape {
-                number.of_word(returned.integers[0])
-            } else {
-                returned.integers[0].into()
-            };
+            self.result = value.first_word(returned.integers[0]);
             self.send_value(value, &returned, &mut result)?;
         }
-        for output in std::mem::take(&mut self.outputs) {
+        while let Some(output) = self.outputs.pop() {
             let layout = self.layout(output.array.element);
             let written = output.host.bytes(self.used(&output)? * layout.size);
             self.send_elements(layout, written, output.guest, Sending::Copies(None))?;
         }
         Ok(result.to_result())
-    }
-
-    fn round_of(&self, param: &Value) -> usize {
-        let Shape::Layout(layout) = param.shape else { return 0 };
-        let is_counted = |(_, pointer): &(_, Pointer)| matches!(pointer, Pointer::Array(array) if matches!(array.length, Length::Count(_)));
-        1 + usize::from(self.layout(layout).pointers.iter().any(|member| member.cases.iter().any(is_counted)))
     }
 }
 

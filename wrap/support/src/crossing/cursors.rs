@@ -3,7 +3,8 @@
 //! Copying all of such a buffer for each call would take quadratic time. So output is copied only as far as it was
 //! written, and input in one of two ways:
 //!
-//! - A function that may stop early, such as a decoder, gets it in pieces, and is called again for as long as it wants more.
+//! - A function that may stop early, such as a decoder, gets it in pieces, and is called again for as long as it wants
+//!   more.
 //! - Any other gets all of it, and the copy stays in the guest for a call that goes on where this one stopped. If the
 //!   program has changed it meanwhile, beyond a first part that is always copied again, the call fails.
 

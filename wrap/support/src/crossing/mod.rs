@@ -1,7 +1,7 @@
 //! One call, in either direction.
 //!
-//! `call` serves the program and `callback` the guest. Both convert values with `send` and `receive`, and `cursors` moves
-//! a stream's buffers. `objects` finds, makes and ends the objects of a call, and `files` serves a `FILE`.
+//! `call` serves the program and `callback` the guest. Both convert values with `send` and `receive`, and `cursors`
+//! moves a stream's buffers. `objects` finds, makes and ends the objects of a call, and `files` serves a `FILE`.
 
 mod call;
 mod callback;

@@ -1,7 +1,7 @@
 //! The objects of a call: finding them, choosing its sandbox, and making and ending them.
 //!
-//! A handle is the address of a [`Proxy`]'s visible part. A stream holds such a handle in its state field, and has a twin
-//! in the guest.
+//! A handle is the address of a [`Proxy`]'s visible part. A stream holds such a handle in its state field, and has a
+//! twin in the guest.
 
 use super::context::{Bytes, Crossing, copy_plain, put_word, violation};
 use super::receive::Receiving;

@@ -13,6 +13,8 @@ use std::sync::Arc;
 const MAX_IMAGE: usize = 1 << 30;
 /// The most that is allocated on the guest's word, before it is known that the guest has that much.
 const MAX_UNCHECKED: usize = 4 << 10;
+/// Room for a typical list and its strings, so that it need not grow.
+const SMALL: usize = 256;
 
 /// What becomes of the pointers in a value that have no life of their own.
 #[derive(Clone, Copy)]
@@ -191,7 +193,11 @@ impl Crossing<'_> {
             let count = bytes.len() / layout.size;
             return Ok((Image { bytes, links: Vec::new() }, count));
         }
-        let (mut image, mut unconverted, mut seen) = (Image::default(), SmallVec::new(), BTreeSet::new());
+        let (mut image, mut unconverted, mut seen) = (
+            Image { bytes: Vec::with_capacity(SMALL), links: Vec::with_capacity(SMALL / 16) },
+            SmallVec::new(),
+            BTreeSet::new(),
+        );
         let (_, count) = self.append(&mut image, array, guest, this, &mut unconverted)?;
         while let Some(Unconverted { layout, start, original }) = unconverted.pop() {
             for (element, start) in original.chunks(layout.size).zip((start..).step_by(layout.size)) {
@@ -261,11 +267,12 @@ impl Crossing<'_> {
             self.guest.read_into(Ptr::new(guest), &mut bytes).map(|()| bytes)
         };
         let list = |is_last: &dyn Fn(&[u8]) -> bool| {
-            let mut bytes = Vec::new();
+            let mut bytes = Vec::with_capacity(SMALL);
             while bytes.len() < limit {
-                let element = self.read(guest.saturating_add(bytes.len() as u64), layout.size)?;
-                bytes.extend_from_slice(&element);
-                if is_last(&element) {
+                let start = bytes.len();
+                bytes.resize(start + layout.size, 0);
+                self.guest.read_into(Ptr::new(guest).at(start), &mut bytes[start..])?;
+                if is_last(&bytes[start..]) {
                     return Ok(bytes);
                 }
             }

@@ -117,6 +117,14 @@ pub struct Value {
     pub words: Vec<Location>,
 }
 
+impl Value {
+    /// What an expression sees of it, given its first word.
+    #[inline]
+    pub fn first_word(&self, word: u64) -> i128 {
+        if let Shape::Number(number) = self.shape { number.of_word(word) } else { word.into() }
+    }
+}
+
 /// How the words of a [`Value`] are converted.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub enum Shape {
@@ -218,7 +226,8 @@ pub struct Array {
     pub is_written: bool,
     /// How many it has written, if not all.
     pub used: Option<Expression>,
-    /// How long the copy lasts, if longer than the call. For an array that is written, it is that of the pointers in it.
+    /// How long the copy lasts, if longer than the call. For an array that is written, it is that of the pointers in
+    /// it.
     pub life: Option<Life>,
     /// Whether the library may give null in its place.
     pub is_nullable: bool,
@@ -368,6 +377,8 @@ pub struct Callback {
     pub slot: usize,
     /// Its arguments and result.
     pub signature: Signature,
+    /// The order in which to convert its parameters.
+    pub order: Vec<usize>,
     /// What must hold of its arguments, each with its text.
     pub ensures: Vec<(Expression, String)>,
     /// The slots that are emptied when it is called. It ends what they hold, so no derived object inherits them.

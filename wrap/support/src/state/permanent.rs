@@ -14,8 +14,8 @@ const QUARANTINE: usize = 1024;
 
 /// What a handle leads to.
 ///
-/// A guest can make the program free one object twice, or use it afterwards, by returning the same handle for two things.
-/// So a proxy stays a proxy for good, and a stale handle finds it empty.
+/// A guest can make the program free one object twice, or use it afterwards, by returning the same handle for two
+/// things. So a proxy stays a proxy for good, and a stale handle finds it empty.
 pub struct Proxy {
     object: Mutex<Option<Arc<Object>>>,
     /// The address of this proxy, then the bytes that the program can read through the handle.
@@ -34,12 +34,13 @@ static PERMANENT: std::sync::Mutex<Permanent> =
 /// The lock is also taken around each `fork`, so that the child finds it free.
 fn permanent() -> MutexGuard<'static, Permanent> {
     static IS_PREPARED: AtomicBool = AtomicBool::new(false);
-    thread_local!(static FORKING: Cell<Option<std::mem::ManuallyDrop<MutexGuard<'static, Permanent>>>> = const { Cell::new(None) });
+    type Held = std::mem::ManuallyDrop<MutexGuard<'static, Permanent>>;
+    thread_local!(static FORKING: Cell<Option<Held>> = const { Cell::new(None) });
     extern "C" fn before() {
-        FORKING.set(Some(std::mem::ManuallyDrop::new(permanent())));
+        FORKING.set(Some(Held::new(permanent())));
     }
     extern "C" fn after() {
-        drop(FORKING.take().map(std::mem::ManuallyDrop::into_inner));
+        drop(FORKING.take().map(Held::into_inner));
     }
     if !IS_PREPARED.load(Relaxed) && !IS_PREPARED.swap(true, Relaxed) {
         host::around_fork(before, after);
