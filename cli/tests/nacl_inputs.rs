@@ -53,6 +53,23 @@ fn fastcall_across_objects() {
     assert_eq!(scratch.run("main.nexe").status, 73 + 7 + 23 + 13);
 }
 
+/// GCC sees that `local` leaves `%ecx` alone, and so keeps the argument of the next call there.
+#[test]
+fn an_argument_in_the_scratch_register_survives_a_local_call() {
+    let main = "
+        #define F __attribute__((fastcall, noinline))
+        int F other(int, int), (F *volatile pointer)(int, int) = other;
+        static __attribute__((noinline)) int local(int x) { return x + 1; }
+        int F direct(int a, int b) { return other(a, local(b)) + 1; }
+        int F indirect(int a, int b) { b = local(b); return pointer(a, b) + 1; }
+        int main(int count, char **arguments) { return direct(count, count) + indirect(count + 1, count); }";
+    let scratch = Scratch::new();
+    scratch.write("main.c", main).write("other.c", "int __attribute__((fastcall)) other(int a, int b) { return 10 * a + b; }");
+    scratch.tool("gcc -m32 -O2 -fno-pie -c main.c other.c");
+    scratch.halite("link --target nacl32 main.o other.o -o main.nexe").succeeded();
+    assert_eq!(scratch.run("main.nexe").status, 13 + 23);
+}
+
 #[test]
 fn cpuid_hides_what_native_client_lacks() {
     let source = r#"

@@ -4,7 +4,7 @@
 //! is solved for one object at a time, and solved again for those few of which another turns out to need something.
 
 use super::addresses::Addresses;
-use super::liveness::{Liveness, Outside, is_branch_by_hand};
+use super::liveness::{Liveness, Outside, may_pass_scratch};
 use super::parking::Parking;
 use super::reach::Reach;
 use super::references::References;
@@ -84,7 +84,7 @@ impl Conventions {
             for unit in live.iter().filter(|_| !arguments.is_empty()) {
                 let number = unit.number as usize;
                 is_stale[number] |= outside[number].pass_through_pointers(arguments)
-                    && (0..unit.graph.block_count()).any(|block| is_branch_by_hand(unit, unit.graph.last(block)));
+                    && (0..unit.graph.block_count()).any(|block| may_pass_scratch(unit, unit.graph.last(block)));
             }
             for unit in live.iter().filter(|_| !kept_by_hand.is_empty()) {
                 let number = unit.number as usize;
@@ -118,7 +118,7 @@ fn read_on_entry(unit: &Unit, liveness: &Liveness) -> impl Iterator<Item = (Poin
     let outline = &unit.code.outline;
     outline.functions.iter().filter(|&&start| outline.has(start, Marks::GLOBAL)).filter_map(|&start| {
         let entry = unit.code.at(start)?;
-        let read = liveness.plainly_read(unit.graph.block_of(entry)) - unit.code.target.argument_in_scratch();
+        let read = liveness.plainly_read(unit.graph.block_of(entry));
         (!read.is_empty()).then_some((Point::new(unit.number, entry), read))
     })
 }

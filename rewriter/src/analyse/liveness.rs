@@ -112,16 +112,8 @@ struct Solver<'a> {
 impl Liveness {
     pub fn new(unit: &Unit, reach: &Reach, addresses: &Addresses, outside: &Outside) -> Self {
         let Unit { code, graph, .. } = unit;
-        let (mut function_end, mut is_live) = (0, false);
-        let live_blocks = (0..graph.block_count()).filter(|&block| {
-            let start = code.instructions[graph.last(block)].start();
-            if start >= function_end {
-                let function = code.outline.function_at(start);
-                function_end = code.outline.functions.get(function + 1).copied().unwrap_or(u32::MAX);
-                is_live = reach.has_group(unit.number, graph.group_of(function));
-            }
-            is_live
-        });
+        let live_functions = (0..code.outline.functions.len()).filter(|&it| reach.has_group(unit.number, graph.group_of(it)));
+        let live_blocks = live_functions.flat_map(|function| graph.blocks_of(function));
         let nothing = vec![Need::default(); graph.node_count()];
         let mut solver = Solver {
             unit,
@@ -182,8 +174,14 @@ fn is_by_hand(code: &Code, index: usize) -> bool {
     code.target.bitness() == 64 && !code.outline.is_compiled(code.instructions[index].start()) && !is_join(code, index)
 }
 
+/// Whether the instruction at `index` is a branch through a pointer that may pass something in the scratch register.
+pub fn may_pass_scratch(unit: &Unit, index: usize) -> bool {
+    let is_argument = !unit.code.target.argument_in_scratch().is_empty();
+    (is_argument && unit.code.instructions[index].is_indirect()) || is_branch_by_hand(unit, index)
+}
+
 /// Whether the instruction at `index` is a hand-written branch through a pointer.
-pub fn is_branch_by_hand(unit: &Unit, index: usize) -> bool {
+fn is_branch_by_hand(unit: &Unit, index: usize) -> bool {
     let lifted = &unit.code.instructions[index];
     let jumps = lifted.class == Class::Return && unit.stack.irregular_return(index) == Some(Irregular::Jump);
     (lifted.is_indirect() || jumps) && !unit.code.outline.is_compiled(lifted.start())
@@ -198,11 +196,13 @@ impl Solver<'_> {
             let range = self.graph.instructions(block);
             let summary = &mut self.summaries[block as usize];
             let through_pointer = Some(outside.passed_through_pointers)
-                .filter(|passed| !passed.is_empty() && is_branch_by_hand(self.unit, range.end - 1));
+                .filter(|passed| !passed.is_empty() && may_pass_scratch(self.unit, range.end - 1));
             if let Some(passed) = outside.passed.get(&(range.end - 1)).copied().or(through_pointer) {
-                let is_compiled = self.code.outline.is_compiled(self.code.instructions[range.start].start());
+                // No compiler passes anything in `%r11`, but one does in `%ecx`.
+                let is_doubtful = self.code.target.argument_in_scratch().is_empty()
+                    && self.code.outline.is_compiled(self.code.instructions[range.start].start());
                 let after = &mut self.result.after[block as usize];
-                *(if is_compiled { &mut after.assumed } else { &mut after.read }) |= passed;
+                *(if is_doubtful { &mut after.assumed } else { &mut after.read }) |= passed;
                 summary.reads = after.read;
             }
             for effects in self.code.effects[range.clone()].iter().rev() {
@@ -304,6 +304,9 @@ impl Solver<'_> {
         let (code, graph) = (self.code, self.graph);
         let last = |block: Node| &code.instructions[graph.instructions(block).end - 1];
 
+        // A compiler keeps nothing across a function that goes on to another object, so that would be a false alarm.
+        let is_meant = !demands.is_empty() || code.outline.has_hand_written(&self.unit.text);
+
         let mut served = vec![Live::NONE; graph.node_count()];
         loop {
             for block in std::mem::take(&mut self.calls) {
@@ -338,7 +341,7 @@ impl Solver<'_> {
                 if node >= graph.block_count() {
                     let group = (node - graph.block_count()) as usize;
                     if graph.groups.get(group).is_some_and(|group| group.is_open) {
-                        demands.extend(self.unit.blocks_of(group).map(|block| (block, kept)));
+                        demands.extend(graph.functions_of(group).flat_map(|it| graph.blocks_of(it)).map(|block| (block, kept)));
                     }
                     continue;
                 }
@@ -346,7 +349,7 @@ impl Solver<'_> {
                     demands.push((graph.hub(self.unit.group_at(last(node).start())), kept));
                 }
                 let leaves = last(node).class == Class::Jump && code.target(last(node).address).is_none();
-                if leaves {
+                if leaves && is_meant {
                     self.note_callee(node, kept);
                 }
                 let may_leave = !is_call && is_branch_by_hand(self.unit, graph.last(node));

@@ -116,7 +116,8 @@ impl Parking {
             by_group[index] = parked;
         }
         let checks = |&block: &Node| hidden(block).meets(argument) && is_callable(block) && !stubs.contains_key(&block);
-        let checking = (0..graph.block_count()).take_while(|_| !argument.is_empty()).filter(checks).collect();
+        let checking: FxHashSet<_> = (0..graph.block_count()).take_while(|_| !argument.is_empty()).filter(checks).collect();
+        checking.iter().for_each(|&block| arguments |= liveness.plainly_read(block) & argument);
         Self {
             by_group,
             by_hand,
@@ -178,7 +179,9 @@ impl Parking {
         } else if (Live::REGISTERS - live).pick().is_none() {
             parked |= argument;
         }
-        (parked, if translates { code.target.across_calls() } else { live - parked })
+        // What is read after a call, and no callee needs on entry, is the callee's to set.
+        let after_call = if lifted.is_call() { Live::FLAGS } else { Live::NONE };
+        (parked, if translates { code.target.across_calls() } else { live - parked - after_call })
     }
 
     /// What the stub in front of `block` restores.

@@ -232,10 +232,9 @@ impl Surveyor<'_> {
             }
         }
 
-        let branches = (0..unit.graph.block_count()).map(|block| unit.graph.last(block)).filter(|&index| {
+        let branches = unit.code.branches_to_offsets.iter().filter_map(|&it| unit.code.at(it)).filter(|&index| {
             let branch = &unit.code.instructions[index];
-            branch.role == Role::BranchesToOffset
-                && branch.certainty == Certainty::Sure
+            branch.certainty == Certainty::Sure
                 && (branch.is_call() || unit.graph.groups[unit.group_at(branch.start())].targets.is_empty())
                 && is_live(index)
         });

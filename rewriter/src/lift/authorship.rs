@@ -4,13 +4,20 @@
 //! So a false alarm here costs a little speed, and nothing else.
 
 use super::kinds::is_padding;
-use crate::program::{Certainty, Code, Lifted, Marks, Role};
-use crate::read::{Place, Text};
+use crate::program::{Certainty, Code, Lifted, Role};
+use crate::read::{Address, Text};
 use crate::unwind::Unwind;
 use halite_assembler::{Class, Conventions};
 
 /// Those functions, each with whether it ends in a call, which was taken not to return.
-pub fn find_hand_written(code: &Code, text: &Text, unwind: &Unwind) -> Vec<(usize, bool)> {
+/// `label_calls` are the calls whose targets are not functions.
+pub fn find_hand_written(code: &Code, text: &Text, unwind: &Unwind, label_calls: &[(Address, Address)]) -> Vec<(usize, bool)> {
+    // An inline retpoline is called too, and has become a jump.
+    let is_thunk = |address| code.at(address).is_some_and(|it| code.instructions[it].changed && code.instructions[it].is_indirect());
+    let by_hand = label_calls.iter().filter(|&&(_, callee)| code.outline.in_extent(callee) && !is_thunk(callee));
+    let mut label_callers: Vec<_> = by_hand.map(|&(call, _)| code.outline.function_at(call)).collect();
+    label_callers.sort_unstable();
+
     let (mut found, mut end) = (Vec::new(), 0);
     for function in 0..code.outline.functions.len() {
         let (first, span) = (end, code.outline.span(text, function));
@@ -31,19 +38,8 @@ pub fn find_hand_written(code: &Code, text: &Text, unwind: &Unwind) -> Vec<(usiz
             code.effects[index].writes.meets(code.target.callee_saved()) && !is_branch
         };
         let hides_its_frame = unwind.declares_no_frame(span) && (first..end).filter(is_meant).any(needs_frame);
-        let calls_a_label = |index: &usize| {
-            let lifted = &code.instructions[*index];
-            let is_call = lifted.class == Class::Call || lifted.pushes_and_jumps();
-            let callee = lifted.address.filter(|_| is_call).and_then(|link| code.links[link].place);
-            // An inline retpoline is called too, and has become a jump.
-            let is_thunk = |address| {
-                code.at(address).is_some_and(|it| code.instructions[it].changed && code.instructions[it].is_indirect())
-            };
-            callee.is_some_and(|Place { address, .. }| {
-                code.outline.in_extent(address) && !code.outline.has(address, Marks::FUNCTION) && !is_thunk(address)
-            })
-        };
-        if outruns_its_size || hides_its_frame || (first..end).filter(calls_a_label).any(|index| is_meant(&index)) {
+        let calls_a_label = label_callers.binary_search(&function).is_ok();
+        if outruns_its_size || hides_its_frame || calls_a_label {
             let ends_in_call = |lifted: &Lifted| lifted.may_not_return() && !code.outline.continues_after(lifted);
             found.push((function, code.instructions[first..end].iter().any(ends_in_call)));
         }

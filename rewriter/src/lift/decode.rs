@@ -128,9 +128,7 @@ impl<'a> Lifter<'a> {
             // What starts inside another instruction takes no relocation from it, or from data.
             if certainty != Certainty::Overlapping {
                 self.is_operand[first..][..count].fill(true);
-            } else if !relocations.iter().all(|field| self.stands_alone(field))
-                || [lifted.address, lifted.immediate].iter().flatten().any(|&it| self.links[it].distance_from.is_some())
-            {
+            } else if !relocations.iter().all(|field| self.stands_alone(field)) {
                 return lifted.become_trap();
             }
         }
@@ -184,7 +182,7 @@ impl<'a> Lifter<'a> {
             return;
         }
         // With no relocation, it is data that only looks like a branch.
-        if symbol.is_some() && lifted.certainty != Certainty::Overlapping {
+        if symbol.is_some() && lifted.certainty == Certainty::Sure {
             let reason = "this branches to an offset in code of another object, which moves; give the target a symbol";
             self.refusals.push((lifted.start(), reason.into()));
         }

@@ -26,6 +26,9 @@ pub struct Discovery<'a> {
     pub instructions: Vec<Lifted>,
     pub index: Index,
     pub ties: Vec<(Address, Address)>,
+    /// The calls whose targets are not functions, each with its target.
+    pub label_calls: Vec<(Address, Address)>,
+    pub branches_to_offsets: Vec<Address>,
     /// The places after calls that were taken for data.
     guessed_ends: Vec<Address>,
     /// Code still to decode, lowest first so that instructions come out nearly sorted.
@@ -52,6 +55,8 @@ impl<'a> Discovery<'a> {
             instructions: Vec::with_capacity(text.bytes.len() / 3),
             index: Index::new(text),
             ties: Vec::new(),
+            branches_to_offsets: Vec::new(),
+            label_calls: Vec::new(),
             guessed_ends: Vec::new(),
             candidates: VecDeque::new(),
             pointed_at: FxHashSet::default(),
@@ -150,6 +155,9 @@ impl<'a> Discovery<'a> {
         let lifted = self.instructions[index];
         if lifted.is_indirect() {
             self.instructions[index].role = self.role_of_branch(index);
+            if self.instructions[index].role == Role::BranchesToOffset {
+                self.branches_to_offsets.push(lifted.start());
+            }
         }
         if let Some(place) = lifted.immediate.and_then(|link| self.lifter.links[link].place) {
             self.point_at(place);
@@ -171,6 +179,11 @@ impl<'a> Discovery<'a> {
             None => {}
         }
         if lifted.class == Class::Call {
+            if let Some(callee) = link.place.filter(|it| !self.outline.has(it.address, Marks::FUNCTION))
+                && lifted.certainty != Certainty::Overlapping
+            {
+                self.label_calls.push((lifted.start(), callee.address));
+            }
             if self.requests.original_calls.contains(&lifted.start()) {
                 self.push_instead_of_call(index, Role::CallsWithOriginal);
             } else if link.place.is_some_and(|callee| self.pops_return_address(callee.address)) {

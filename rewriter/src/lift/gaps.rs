@@ -67,6 +67,11 @@ impl Discovery<'_> {
         let mut doubtful = Vec::new();
         let mut doubt_until =
             if gap.len() as u32 <= DOUBT && self.skip_padding(gap.clone()).is_some() { gap.end } else { gap.start };
+        // A table may be addressed from a little before its start.
+        let is_read = |address| self.outline.has(address, Marks::DATA) || (self.pointed_at.contains(&address) && self.index.get(address).is_none());
+        if (gap.start.saturating_sub(DOUBT / 4)..gap.start).any(is_read) {
+            doubt_until = doubt_until.max(gap.start + DOUBT);
+        }
         let is_cut_short = self.cut_short.contains(&self.outline.function_at(gap.start));
         let (mut address, mut is_in_run) = (gap.start, false);
         while address < gap.end {

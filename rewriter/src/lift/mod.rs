@@ -49,7 +49,7 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
     found.ties.append(&mut discovery.ties);
     let (data_relocations, refusals) = (discovery.data_relocations(), discovery.refusals());
 
-    let Discovery { instructions, index, lifter, outline, .. } = discovery;
+    let Discovery { instructions, index, lifter, outline, label_calls, branches_to_offsets, .. } = discovery;
     let mut info = InstructionInfoFactory::new();
     let effects = instructions.iter().map(|lifted| match lifted.class {
         Class::Nop | Class::Forbidden => Effects::default(),
@@ -68,10 +68,11 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
         ties: found.ties,
         gaps,
         after_data,
+        branches_to_offsets,
         refusals,
         index,
     };
-    let more = authorship::find_hand_written(&code, text, unwind);
+    let more = authorship::find_hand_written(&code, text, unwind, &label_calls);
     if more.iter().any(|&(_, ends_in_call)| ends_in_call) {
         return discover(object, text, unwind, requests, &[by_hand, &more].concat());
     }

@@ -18,7 +18,7 @@ struct Depths {
     alias: Option<(Register, i32)>,
     /// Whether `%rbp` is as the caller left it.
     has_callers_frame: bool,
-    /// Whether a computed jump was taken to lead here, which may really lead elsewhere.
+    /// Whether a computed branch was taken to lead here, which may really lead elsewhere.
     is_doubtful: bool,
 }
 
@@ -90,8 +90,8 @@ pub fn follow(code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
 
     // No jump leads to the labels that are left, so a call through a pointer may. Their returns stay in doubt.
     let known_returns = follower.returns.len();
-    for block in (0..graph.block_count()).filter(|&block| code.outline.has(start(block), Marks::TAKEN)) {
-        if !follower.is_visited[block as usize] {
+    for block in 0..graph.block_count() {
+        if !follower.is_visited[block as usize] && code.outline.has(start(block), Marks::TAKEN) {
             follower.label = Some(start(block));
             follower.run(block, Depths::ON_ENTRY);
         }
@@ -151,16 +151,19 @@ impl Follower<'_> {
     }
 
     fn run(&mut self, entry: Node, depths: Depths) {
+        let pointers = Live::all_of([Register::RSP, Register::RBP]);
         self.work.push((entry, depths));
         while let Some((node, mut depths)) = self.work.pop().or_else(|| self.later.pop()) {
             if std::mem::replace(&mut self.is_visited[node as usize], true) {
                 continue;
             }
-            let pointers = Live::all_of([Register::RSP, Register::RBP]);
             for index in self.graph.instructions(node) {
                 let effects = self.code.effects[index];
                 let alias = depths.alias.map_or(Live::NONE, |(register, _)| Live::of(register));
-                if (effects.reads | effects.writes).meets(pointers | alias) {
+                // Optimised code has ordinary values in `%rbp`.
+                let is_ordinary = depths.frame.is_none() && !depths.has_callers_frame;
+                let watched = if is_ordinary { pointers - Live::of(Register::RBP) } else { pointers };
+                if (effects.reads | effects.writes).meets(watched | alias) {
                     self.note_use(index, depths);
                     depths = self.after(index, depths);
                 }
@@ -216,7 +219,8 @@ impl Follower<'_> {
         if last.role == Role::PushesAddress {
             depths.stack = depths.stack.and_then(|depth| depth.checked_add(self.word));
         } else if last.role == Role::CallsWithOriginal {
-            self.later.extend(self.code.at(last.end()).map(|back| (self.graph.block_of(back), *depths)));
+            let after = Depths { is_doubtful: true, ..*depths };
+            self.later.extend(self.code.at(last.end()).map(|back| (self.graph.block_of(back), after)));
             *depths = Depths::ON_ENTRY;
         } else if last.is_call() && self.word == 4 {
             // A 32-bit callee may pop arguments.

@@ -30,6 +30,8 @@ pub struct Code {
     pub gaps: Vec<Range<Address>>,
     /// The functions that have what may be data just before them, by their starts, in order.
     pub after_data: Vec<Address>,
+    /// The instructions whose role is to branch to an offset from a pointer.
+    pub branches_to_offsets: Vec<Address>,
     /// Why instructions cannot be kept right.
     pub refusals: Vec<(Address, String)>,
     pub index: Index,

@@ -53,6 +53,8 @@ pub struct Graph {
     starts: Vec<u32>,
     /// The block of each instruction.
     blocks: Vec<Node>,
+    /// The first block of each function, then the number of blocks.
+    first_blocks: Vec<Node>,
     /// In order of where they come from.
     pub edges: Vec<Edge>,
     /// The first edge from each node, then the number of edges.
@@ -73,6 +75,7 @@ impl Graph {
         let mut graph = Self {
             starts: Vec::new(),
             blocks: Vec::with_capacity(code.instructions.len()),
+            first_blocks: Vec::new(),
             edges: Vec::new(),
             first_edges: Vec::new(),
             predecessors: Vec::new(),
@@ -111,6 +114,10 @@ impl Graph {
         std::iter::successors(Some(group), |&function| self.next_in_group[function].map(|next| next as usize))
     }
 
+    pub fn blocks_of(&self, function: usize) -> Range<Node> {
+        self.first_blocks[function]..self.first_blocks[function + 1]
+    }
+
     pub fn group_of(&self, function: usize) -> usize {
         self.group_of[function]
     }
@@ -144,9 +151,13 @@ impl Graph {
     }
 
     fn split_blocks(&mut self, code: &Code) {
-        let mut open_end = None;
+        let (mut open_end, mut functions) = (None, code.outline.functions.iter().peekable());
         for (index, lifted) in code.instructions.iter().enumerate() {
             let is_apart = lifted.certainty == Certainty::Overlapping || code.is_open(lifted.start());
+            while functions.next_if(|&&start| start <= lifted.start()).is_some() {
+                self.first_blocks.push(self.starts.len() as Node);
+                open_end = None;
+            }
             if open_end != Some(lifted.start()) || is_apart || code.outline.has(lifted.start(), Marks::LEADER) {
                 self.starts.push(index as u32);
             }
@@ -154,6 +165,7 @@ impl Graph {
             let branches = lifted.is_call() || lifted.class == Class::Jump || !lifted.falls_through();
             open_end = (!branches && !is_apart).then(|| lifted.end());
         }
+        self.first_blocks.resize(code.outline.functions.len() + 1, self.starts.len() as Node);
         self.starts.push(code.instructions.len() as u32);
     }
 

@@ -134,6 +134,10 @@ impl Outline {
         self.compiled[self.function_at(address)]
     }
 
+    pub fn has_hand_written(&self, text: &Text) -> bool {
+        (0..self.functions.len()).any(|function| !self.compiled[function] && !self.span(text, function).is_empty())
+    }
+
     pub fn mark_hand_written(&mut self, function: usize) {
         self.compiled[function] = false;
     }
@@ -169,6 +173,7 @@ impl Outline {
 
     /// Whether control can go on to the bytes after an instruction. A call does not return if it ends a compiler's
     /// function, or is followed by data that belongs to none.
+    #[inline]
     pub fn continues_after(&self, lifted: &Lifted) -> bool {
         let is_last = || {
             self.has(lifted.end(), Marks::END)

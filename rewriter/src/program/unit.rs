@@ -1,7 +1,7 @@
 //! The lifted code of one object.
 
 use super::code::Code;
-use super::graph::{Graph, Node};
+use super::graph::Graph;
 use super::instruction::Link;
 use super::linkage::{Binding, Location, Part};
 use crate::read::{Address, Place, Text};
@@ -109,12 +109,6 @@ pub struct SlotUse {
 impl Unit {
     pub fn group_at(&self, address: Address) -> usize {
         self.graph.group_at(&self.code, address)
-    }
-
-    pub fn blocks_of(&self, group: usize) -> impl Iterator<Item = Node> {
-        let first_at = |address| self.code.instructions.partition_point(|lifted| lifted.start() < address);
-        let spans = self.graph.functions_of(group).map(|function| self.code.outline.span(&self.text, function));
-        spans.flat_map(move |span| first_at(span.start)..first_at(span.end)).map(|index| self.graph.block_of(index))
     }
 
     pub fn uses_of(&self, group: usize) -> &[Use] {

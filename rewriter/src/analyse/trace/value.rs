@@ -58,7 +58,7 @@ pub enum Holder {
 }
 
 /// That a holder has a value when control arrives at an instruction.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Fact {
     pub unit: u32,
     pub block: Node,
@@ -74,6 +74,13 @@ pub struct Fact {
     pub is_blurred: bool,
     /// How many joins of a compiler's paths the value has passed since it was first in memory, if it has been.
     pub joins: Option<u8>,
+}
+
+impl std::hash::Hash for Fact {
+    /// Facts mostly differ in their place or their holder, and a link hashes a great many.
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (u64::from(self.block) << 32 | u64::from(self.next), self.holder, self.caller).hash(state);
+    }
 }
 
 impl Fact {
