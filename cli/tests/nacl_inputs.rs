@@ -64,7 +64,9 @@ fn an_argument_in_the_scratch_register_survives_a_local_call() {
         int F indirect(int a, int b) { b = local(b); return pointer(a, b) + 1; }
         int main(int count, char **arguments) { return direct(count, count) + indirect(count + 1, count); }";
     let scratch = Scratch::new();
-    scratch.write("main.c", main).write("other.c", "int __attribute__((fastcall)) other(int a, int b) { return 10 * a + b; }");
+    scratch
+        .write("main.c", main)
+        .write("other.c", "int __attribute__((fastcall)) other(int a, int b) { return 10 * a + b; }");
     scratch.tool("gcc -m32 -O2 -fno-pie -c main.c other.c");
     scratch.halite("link --target nacl32 main.o other.o -o main.nexe").succeeded();
     assert_eq!(scratch.run("main.nexe").status, 13 + 23);

@@ -10,148 +10,37 @@
 use super::apart;
 use super::cancellation::marks_cancellation_point;
 use super::reach::Reach;
-use super::survey::{Finding, Survey, Usage};
+use super::survey::{Finding, Survey};
+use super::usage::Usage;
+use super::verdicts::{Addresses, Verdicts};
 use crate::error::InObject;
 use crate::options::Options;
-use crate::program::{Binding, Certainty, Company, Location, Marks, Operand, Program, Requests, Role, Unit};
+use crate::program::{Binding, Certainty, Company, Location, Marks, Operand, Program, Role, Unit};
 use crate::read::{Address, Place};
 use halite_assembler::Class;
-use halite_assembler::elf::SymbolId;
-use iced_x86::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeSet;
 
-/// The verdicts on the addresses of a whole program.
-pub struct Addresses {
-    /// For each object.
-    pub units: Vec<Verdicts>,
-    /// Whether an original address may reach a branch outside its own functions, so that any branch must translate.
-    pub escape: bool,
-}
-
-/// The verdicts on the addresses of one object.
-#[derive(Default)]
-pub struct Verdicts {
-    /// The functions whose addresses are original, by their starts.
-    entries: FxHashSet<Address>,
-    /// The code sections, by index, in which so are those of all functions that may be hand-written.
-    /// Such code compares them with each other, whereas a compiler's compares them with return addresses, which move.
-    function_sections: FxHashSet<usize>,
-    /// The groups whose labels are original.
-    groups: FxHashSet<usize>,
-    /// The code sections, by index, that need a table of translations.
-    pub translated: BTreeSet<usize>,
-    /// The functions whose addresses are taken, by their starts.
-    pub taken: BTreeSet<Address>,
-    /// The other places whose addresses may be branched to.
-    pub taken_labels: FxHashSet<Address>,
-    /// Whether the object has a table of distances that stays original, so that its dispatches prove nothing.
-    pub has_original_tables: bool,
-    /// The instructions that fetch a return address, which lies at this offset from this register.
-    pub fetches: FxHashMap<usize, (Register, i32)>,
-    /// The groups that may be called with an original return address.
-    pub original_returns: FxHashSet<usize>,
-    /// The undefined symbols that an object alone reads through or adds to.
-    pub foreign_uses: BTreeSet<SymbolId>,
-    /// What the object must be lifted with.
-    pub requests: Requests,
-}
-
-impl Verdicts {
-    /// Whether a pointer to `place` holds its original address.
-    pub fn is_original(&self, unit: &Unit, place: Place) -> bool {
-        let address = place.address;
-        let is_label = || {
-            let group = unit.group_at(address);
-            !unit.code.outline.has(address, Marks::ENTRY)
-                && (self.groups.contains(&group) || unit.graph.groups[group].is_open)
-        };
-        let sections = &self.requests.original_sections;
-        unit.code.at_place(place).is_none()
-            || (!sections.is_empty() && sections.contains(&unit.text.index_at(address)))
-            || self.entries.contains(&address)
-            || (!self.function_sections.is_empty()
-                && unit.code.outline.has(address, Marks::FUNCTION)
-                && !(unit.code.outline.is_signed && unit.code.outline.is_compiled(address))
-                && self.function_sections.contains(&unit.text.index_at(address)))
-            || is_label()
+pub fn decide(program: Program, reach: &Reach, surveys: &[Survey], options: &Options) -> Result<Addresses, InObject> {
+    let verdicts = |unit: &Option<Unit>| Verdicts::new(unit.as_ref().map(|it| it.requests.clone()).unwrap_or_default());
+    let addresses =
+        Addresses { units: program.units.iter().map(verdicts).collect(), escape: options.original_addresses };
+    let (tidy, accounted, has_unknown_base) = (FxHashMap::default(), FxHashMap::default(), has_unknown_base(surveys));
+    let mut judge = Judge { program, options, addresses, has_unknown_base, tidy, accounted };
+    let findings = [findings(program, surveys, options), apart::recorded_uses(program)?].concat();
+    judge.addresses.escape |= has_unknown_base && program.linkage.company == Company::Unknown;
+    for (number, survey) in surveys.iter().enumerate() {
+        judge.addresses.units[number].foreign_uses.clone_from(&survey.foreign_uses);
+        judge.addresses.escape |= survey.branches_past_foreign;
+        judge.distances(number, survey);
     }
-
-    /// Makes every address in a section original.
-    fn keep_layout(&mut self, section: usize) {
-        self.requests.original_sections.insert(section);
+    for finding in &findings {
+        judge.choose_address(finding)?;
     }
-
-    /// Lets a branch arrive at any function of a section, and anywhere in those that `is_opened` picks.
-    fn open_in_section(&mut self, unit: &Unit, section: usize, is_opened: impl Fn(usize) -> bool) {
-        self.keep_layout(section);
-        self.translated.insert(section);
-        self.requests.open.extend(unit.code.outline.functions_in(&unit.text, section).filter(|&it| is_opened(it)));
+    for finding in &findings {
+        judge.provide_for_branches(finding);
     }
-
-    /// Lets a branch arrive wherever a sum may lead from `address`. That is not into another function of a compiler's.
-    fn open_around(&mut self, unit: &Unit, address: Address) {
-        let (outline, own) = (&unit.code.outline, unit.group_at(address));
-        let is_doubtful = |function| {
-            let span = outline.span(&unit.text, function);
-            unit.graph.group_of(function) == own || !outline.is_compiled(span.start) || unit.code.has_gap(span)
-        };
-        self.open_in_section(unit, unit.text.index_at(address), is_doubtful);
-    }
-}
-
-impl Addresses {
-    pub fn decide(program: Program, reach: &Reach, surveys: &[Survey], options: &Options) -> Result<Self, InObject> {
-        let verdicts = |unit: &Option<Unit>| Verdicts {
-            requests: unit.as_ref().map(|unit| unit.requests.clone()).unwrap_or_default(),
-            ..Verdicts::default()
-        };
-        let addresses =
-            Self { units: program.units.iter().map(verdicts).collect(), escape: options.original_addresses };
-        let (tidy, accounted, has_unknown_base) =
-            (FxHashMap::default(), FxHashMap::default(), has_unknown_base(surveys));
-        let mut judge = Judge { program, options, addresses, has_unknown_base, tidy, accounted };
-        let findings = [findings(program, surveys, options), apart::recorded_uses(program)?].concat();
-        judge.addresses.escape |= has_unknown_base && program.linkage.company == Company::Unknown;
-        for (number, survey) in surveys.iter().enumerate() {
-            judge.addresses.units[number].foreign_uses.clone_from(&survey.foreign_uses);
-            judge.addresses.escape |= survey.branches_past_foreign;
-            judge.distances(number, survey);
-        }
-        for finding in &findings {
-            judge.choose_address(finding)?;
-        }
-        for finding in &findings {
-            judge.provide_for_branches(finding);
-        }
-        judge.provide_for_company(reach);
-        Ok(judge.addresses)
-    }
-
-    /// Whether the indirect branch or return at `index` translates its target.
-    pub fn translates(&self, unit: &Unit, index: usize) -> bool {
-        if !self.escape && unit.code.open.is_empty() {
-            return false;
-        }
-        let (lifted, verdicts) = (&unit.code.instructions[index], &self.units[unit.number as usize]);
-        let group = unit.group_at(lifted.start());
-        let is_exposed = self.escape || unit.graph.groups[group].is_open;
-        match lifted.class {
-            Class::IndirectCall => is_exposed,
-            Class::IndirectJump => {
-                let stays = unit.code.outline.is_compiled(lifted.start())
-                    && !verdicts.has_original_tables
-                    && !lifted.jumps_to_sum()
-                    && !unit.graph.may_leave(&unit.code, &unit.unwind, index);
-                is_exposed && !stays
-            }
-            Class::Return => {
-                let is_irregular = unit.stack.irregular_return(index).is_some();
-                verdicts.original_returns.contains(&group) || (is_exposed && is_irregular)
-            }
-            _ => false,
-        }
-    }
+    judge.provide_for_company(reach);
+    Ok(judge.addresses)
 }
 
 /// What the surveys found, with what follows from two of them together, and what unknown objects might do.
@@ -362,13 +251,9 @@ impl<'p> Judge<'p> {
         if place.overshoot != 0 || !outline.in_extent(address) || may_leave {
             return verdicts.open_around(unit, address);
         }
-        for function in unit.graph.functions_of(group) {
-            let start = outline.functions[function];
-            verdicts.requests.open.insert(function);
-            verdicts.translated.insert(unit.text.index_at(start));
-            // The way from a label to its function's own address is out of sight, as when a tag is taken off.
-            verdicts.entries.extend((leaves && sees_all).then_some(start));
-        }
+        verdicts.open_group(unit, group);
+        // The way from a label to its function's own address is out of sight, as when a tag is taken off.
+        verdicts.entries.extend((leaves && sees_all).then_some(outline.functions[outline.function_at(address)]));
     }
 
     fn provide_for_company(&mut self, reach: &Reach) {

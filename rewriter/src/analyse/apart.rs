@@ -4,7 +4,8 @@
 //! to, and the link gives it their original addresses. Where that code is sandboxed already and has none, the link is
 //! refused.
 
-use super::survey::{Finding, Usage};
+use super::survey::Finding;
+use super::usage::Usage;
 use crate::error::{Error, InObject};
 use crate::program::{Binding, Location, Program};
 use halite_assembler::elf::{Home, SymbolId};

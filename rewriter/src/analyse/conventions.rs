@@ -3,11 +3,11 @@
 //! Hand-written code may pass `%r11` or the flags to a function of another object, or expect it to keep them. Liveness
 //! is solved for one object at a time, and solved again for those few of which another turns out to need something.
 
-use super::addresses::Addresses;
 use super::liveness::{Liveness, Outside, may_pass_scratch};
 use super::parking::Parking;
 use super::reach::Reach;
 use super::references::References;
+use super::verdicts::Addresses;
 use crate::options::Options;
 use crate::parallel;
 use crate::program::{Binding, Marks, Operand, Point, Program, Unit, Use};

@@ -13,8 +13,8 @@
 //!
 //! In 32-bit code, `%ecx` takes the place of `%r11`.
 
-use super::addresses::Addresses;
 use super::reach::Reach;
+use super::verdicts::Addresses;
 use crate::program::{Adjacency, Certainty, Code, EdgeKind, Graph, Irregular, Node, Role, Unit, is_join};
 use halite_assembler::{Class, Conventions, Effects, Live};
 use iced_x86::Register;
@@ -112,7 +112,8 @@ struct Solver<'a> {
 impl Liveness {
     pub fn new(unit: &Unit, reach: &Reach, addresses: &Addresses, outside: &Outside) -> Self {
         let Unit { code, graph, .. } = unit;
-        let live_functions = (0..code.outline.functions.len()).filter(|&it| reach.has_group(unit.number, graph.group_of(it)));
+        let live_functions =
+            (0..code.outline.functions.len()).filter(|&it| reach.has_group(unit.number, graph.group_of(it)));
         let live_blocks = live_functions.flat_map(|function| graph.blocks_of(function));
         let nothing = vec![Need::default(); graph.node_count()];
         let mut solver = Solver {
@@ -341,7 +342,9 @@ impl Solver<'_> {
                 if node >= graph.block_count() {
                     let group = (node - graph.block_count()) as usize;
                     if graph.groups.get(group).is_some_and(|group| group.is_open) {
-                        demands.extend(graph.functions_of(group).flat_map(|it| graph.blocks_of(it)).map(|block| (block, kept)));
+                        demands.extend(
+                            graph.functions_of(group).flat_map(|it| graph.blocks_of(it)).map(|block| (block, kept)),
+                        );
                     }
                     continue;
                 }

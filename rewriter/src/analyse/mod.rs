@@ -13,12 +13,14 @@ mod refusals;
 mod returns;
 mod survey;
 mod trace;
+mod usage;
+mod verdicts;
 
-pub use addresses::{Addresses, Verdicts};
 pub use conventions::{Conventions, State};
 pub use parking::{needed_at, parkable};
 pub use reach::Reach;
 pub use refusals::check;
+pub use verdicts::{Addresses, Verdicts};
 
 use crate::error::InObject;
 use crate::options::Options;
@@ -41,7 +43,7 @@ impl Analysis {
         let reach = Reach::new(program, records);
         let references = References::new(program, &reach);
         let surveys = survey::survey(program, &reach, &references);
-        let mut addresses = Addresses::decide(program, &reach, &surveys, options)?;
+        let mut addresses = addresses::decide(program, &reach, &surveys, options)?;
         let refusal = returns::provide(program, &reach, &references, &surveys, &mut addresses);
         Ok(Self { reach, addresses, references, refusal })
     }

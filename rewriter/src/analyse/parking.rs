@@ -8,8 +8,8 @@
 //! pointer parks it, and one that has no other register leaves the callee's address there. By that, the entry which
 //! pointers to such a function lead to knows to reload it.
 
-use super::addresses::Addresses;
 use super::liveness::Liveness;
+use super::verdicts::Addresses;
 use crate::program::{Code, Company, Irregular, Marks, Node, Role, Unit};
 use halite_assembler::{Class, Conventions, Live};
 use iced_x86::{Mnemonic, Register};
@@ -116,7 +116,8 @@ impl Parking {
             by_group[index] = parked;
         }
         let checks = |&block: &Node| hidden(block).meets(argument) && is_callable(block) && !stubs.contains_key(&block);
-        let checking: FxHashSet<_> = (0..graph.block_count()).take_while(|_| !argument.is_empty()).filter(checks).collect();
+        let checking: FxHashSet<_> =
+            (0..graph.block_count()).take_while(|_| !argument.is_empty()).filter(checks).collect();
         checking.iter().for_each(|&block| arguments |= liveness.plainly_read(block) & argument);
         Self {
             by_group,

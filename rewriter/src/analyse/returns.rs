@@ -4,12 +4,14 @@
 //! that reads through it or adds to it, as one does to take data from after its call, needs the original instead. Its
 //! callers then push that, and the returns that may pop it translate.
 
-use super::addresses::Addresses;
 use super::reach::Reach;
 use super::references::References;
 use super::survey::{ReturnUse, Survey};
+use super::verdicts::Addresses;
 use crate::error::InObject;
-use crate::program::{Adjacency, Binding, Certainty, Company, EdgeKind, Marks, Node, Operand, Point, Program, Unit};
+use crate::program::{
+    Adjacency, Binding, Certainty, Company, EdgeKind, Marks, Node, Operand, Point, Program, Role, Unit,
+};
 use halite_assembler::Class;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,7 +26,8 @@ pub fn provide(
     for &(point, base, offset) in surveys.iter().flat_map(|survey| &survey.fetches) {
         addresses.units[point.unit as usize].fetches.insert(point.index as usize, (base, offset));
     }
-    let mut callers = Callers { program, references, into: FxHashMap::default(), refusal: None };
+    let mut callers =
+        Callers { program, references, into: FxHashMap::default(), seen: FxHashSet::default(), refusal: None };
     surveys.iter().flat_map(|survey| &survey.return_uses).for_each(|used| callers.convert(used, addresses));
     translate_returns(program, reach, addresses);
     callers.refusal
@@ -75,6 +78,8 @@ struct Callers<'p> {
     references: &'p References,
     /// The edges of some units, by where they lead.
     into: FxHashMap<u32, Adjacency>,
+    /// The nodes of each unit that have been walked, with what the walk was for.
+    seen: FxHashSet<(u32, Node, bool, [bool; 2])>,
     refusal: Option<InObject>,
 }
 
@@ -96,17 +101,19 @@ impl Callers<'_> {
             return;
         }
         // No unwinder ever sees the frame of a function that calls nothing.
-        let span = unit.code.outline.span(&unit.text, unit.code.outline.function_at(start));
-        let mut calls = unit.uses_of(program.group(used.point)).iter().filter(|it| it.operand == Operand::Callee);
-        let is_leaf = calls.all(|call| !span.contains(&unit.code.instructions[call.instruction as usize].start()));
+        let mut ends = unit
+            .graph
+            .blocks_of(unit.code.outline.function_at(start))
+            .map(|it| &unit.code.instructions[unit.graph.last(it)]);
+        let is_leaf = !ends.any(|last| last.is_call() || last.role == Role::CallsWithOriginal);
 
-        let (mut work, mut seen) = (vec![(used.point, true)], FxHashSet::default());
-        while let Some((point, is_direct)) = work.pop() {
-            for (entry, leads_there) in self.entries(point).into_iter().filter(|&entry| seen.insert(entry)) {
+        let mut work = vec![(used.point, is_sure)];
+        while let Some((point, is_sure)) = work.pop() {
+            for (entry, is_sure) in self.entries(point, is_sure, [needs_original, is_leaf]) {
                 let (callee, address) = (program.unit(entry.unit), program.instruction(entry).start());
                 let is_exposed = addresses.units[entry.unit as usize].taken.contains(&address)
                     || (program.linkage.company == Company::Unknown && callee.code.outline.has(address, Marks::GLOBAL));
-                if is_sure && is_direct && leads_there && is_exposed {
+                if is_sure && is_exposed {
                     self.refuse(used.point);
                 }
                 for reference in self.references.to(program.location(entry)) {
@@ -124,7 +131,7 @@ impl Callers<'_> {
                             addresses.units[reference.from.unit as usize].requests.original_calls.insert(call.start());
                         }
                         Operand::Successor if reference.from.unit != entry.unit && !call.pushes_and_jumps() => {
-                            work.push((reference.from, is_direct && leads_there && call.certainty == Certainty::Sure))
+                            work.push((reference.from, is_sure && call.certainty == Certainty::Sure))
                         }
                         _ => {}
                     }
@@ -142,14 +149,17 @@ impl Callers<'_> {
     }
 
     /// The starts of the blocks from which control comes to `point` with the same return address on the stack.
-    /// Each comes with whether that is sure, rather than by way of bytes that may be data.
-    fn entries(&mut self, point: Point) -> Vec<(Point, bool)> {
+    /// Each comes with whether that is sure, rather than by way of bytes that may be data. Those that an earlier
+    /// use with the same `needs` has led to are left out.
+    fn entries(&mut self, point: Point, is_sure: bool, needs: [bool; 2]) -> Vec<(Point, bool)> {
         let Unit { code, graph, .. } = self.program.unit(point.unit);
         let into = self.into.entry(point.unit).or_insert_with(|| Adjacency::new(graph, |edge| edge.to));
         let first =
             |node: Node| (node < graph.block_count()).then(|| &code.instructions[graph.instructions(node).start]);
-        let mut work = vec![(graph.block_of(point.index as usize), true)];
-        let (mut seen, mut entries) = (FxHashSet::from_iter(work.clone()), Vec::new());
+        let mut work = vec![(graph.block_of(point.index as usize), is_sure)];
+        let mut is_new = |node, is_sure| self.seen.insert((point.unit, node, is_sure, needs));
+        work.retain(|&(node, is_sure)| is_new(node, is_sure));
+        let mut entries = Vec::new();
         while let Some((node, is_sure)) = work.pop() {
             entries.extend(first(node).map(|_| (Point::new(point.unit, graph.instructions(node).start), is_sure)));
             let is_entry = first(node).is_some_and(|it| code.outline.has(it.start(), Marks::ENTRY));
@@ -161,7 +171,7 @@ impl Callers<'_> {
                     None if is_entry => continue,
                     None => !(is_code && first(node).is_some_and(|it| code.is_open(it.start()))),
                 };
-                if seen.insert((edge.from, is_sure && stays_sure)) {
+                if is_new(edge.from, is_sure && stays_sure) {
                     work.push((edge.from, is_sure && stays_sure));
                 }
             }

@@ -38,7 +38,8 @@ pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<E
     let mut first = 0;
     for (index, section) in text.sections.iter().enumerate() {
         let next = unit.code.instructions.partition_point(|lifted| lifted.start() <= section.end);
-        let end = if next < unit.code.instructions.len() { unit.graph.block_of(next) } else { unit.graph.block_count() };
+        let end =
+            if next < unit.code.instructions.len() { unit.graph.block_of(next) } else { unit.graph.block_count() };
         emitter.asm.fill(section.id);
         if found.reach.has_section(unit.number, section.id) {
             emitter.blocks(section, first..end, &copies)?;

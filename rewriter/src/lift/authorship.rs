@@ -11,9 +11,16 @@ use halite_assembler::{Class, Conventions};
 
 /// Those functions, each with whether it ends in a call, which was taken not to return.
 /// `label_calls` are the calls whose targets are not functions.
-pub fn find_hand_written(code: &Code, text: &Text, unwind: &Unwind, label_calls: &[(Address, Address)]) -> Vec<(usize, bool)> {
+pub fn find_hand_written(
+    code: &Code,
+    text: &Text,
+    unwind: &Unwind,
+    label_calls: &[(Address, Address)],
+) -> Vec<(usize, bool)> {
     // An inline retpoline is called too, and has become a jump.
-    let is_thunk = |address| code.at(address).is_some_and(|it| code.instructions[it].changed && code.instructions[it].is_indirect());
+    let is_thunk = |address| {
+        code.at(address).is_some_and(|it| code.instructions[it].changed && code.instructions[it].is_indirect())
+    };
     let by_hand = label_calls.iter().filter(|&&(_, callee)| code.outline.in_extent(callee) && !is_thunk(callee));
     let mut label_callers: Vec<_> = by_hand.map(|&(call, _)| code.outline.function_at(call)).collect();
     label_callers.sort_unstable();

@@ -126,9 +126,13 @@ impl<'a> Lifter<'a> {
                 return lifted.become_trap();
             }
             // What starts inside another instruction takes no relocation from it, or from data.
+            let is_distance =
+                [lifted.address, lifted.immediate].iter().flatten().any(|&it| self.links[it].distance_from.is_some());
             if certainty != Certainty::Overlapping {
                 self.is_operand[first..][..count].fill(true);
-            } else if !relocations.iter().all(|field| self.stands_alone(field)) {
+            } else if !relocations.iter().all(|field| self.stands_alone(field))
+                || (is_distance && self.is_operand[first])
+            {
                 return lifted.become_trap();
             }
         }

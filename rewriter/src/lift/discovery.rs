@@ -283,7 +283,17 @@ impl<'a> Discovery<'a> {
         // They were decoded in runs, which only rarely overlap.
         let mut runs: Vec<_> = self.instructions.chunk_by(|one, next| one.end() == next.start()).collect();
         runs.sort_unstable_by_key(|run| run[0].start());
-        self.instructions = runs.concat();
+        let mut destinations = vec![0u32; self.instructions.len()];
+        let sources = runs.iter().flat_map(|run| self.index.get(run[0].start()).map(|first| first..first + run.len()));
+        sources.flatten().zip(0..).for_each(|(source, destination)| destinations[source] = destination);
+        // The instructions are most of a link's memory, so they are moved in place.
+        for position in 0..destinations.len() {
+            while destinations[position] as usize != position {
+                let destination = destinations[position] as usize;
+                self.instructions.swap(position, destination);
+                destinations.swap(position, destination);
+            }
+        }
         if !self.instructions.is_sorted_by_key(Lifted::start) {
             self.instructions.sort_by_key(Lifted::start);
         }

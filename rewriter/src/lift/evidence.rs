@@ -116,7 +116,8 @@ impl Discovery<'_> {
             let link = lea.and_then(|(_, lea)| lea.address).map(|link| self.lifter.links[link]);
             let is_data = |(symbol, _): (SymbolId, i64)| matches!(self.object[symbol].home, Home::Section(id) if !self.object[id].is_code());
             let reads_entry = load.map(|load| load.instruction).is_some_and(|load| {
-                load.code() == Code::Movsxd_r64_rm32
+                table.is_gpr()
+                    && load.code() == Code::Movsxd_r64_rm32
                     && (load.memory_base(), load.memory_index_scale(), load.memory_displacement64()) == (table, 4, 0)
             });
             if link.map_or(reads_entry, |link| link.symbol.is_some_and(is_data)) {

@@ -68,7 +68,10 @@ impl Discovery<'_> {
         let mut doubt_until =
             if gap.len() as u32 <= DOUBT && self.skip_padding(gap.clone()).is_some() { gap.end } else { gap.start };
         // A table may be addressed from a little before its start.
-        let is_read = |address| self.outline.has(address, Marks::DATA) || (self.pointed_at.contains(&address) && self.index.get(address).is_none());
+        let is_read = |address| {
+            self.outline.has(address, Marks::DATA)
+                || (self.pointed_at.contains(&address) && self.index.get(address).is_none())
+        };
         if (gap.start.saturating_sub(DOUBT / 4)..gap.start).any(is_read) {
             doubt_until = doubt_until.max(gap.start + DOUBT);
         }

@@ -189,11 +189,7 @@ impl Follower<'_> {
         let (group, function) =
             (&graph.groups[graph.group_at(code, jump.start())], code.outline.function_at(jump.start()));
         let start = |block: Node| code.instructions[graph.instructions(block).start].start();
-        let mut targets = &group.targets[..];
-        if group.is_open {
-            targets = &targets[targets.partition_point(|&it| code.outline.function_at(start(it)) < function)..];
-            targets = &targets[..targets.partition_point(|&it| code.outline.function_at(start(it)) == function)];
-        }
+        let targets = graph.labels_for(code, group, jump.start());
         if jump.class == Class::IndirectJump && self.jumped.insert((hub, group.is_open.then_some(function))) {
             let labels = targets.iter().filter(|&&target| !code.outline.has(start(target), Marks::ENTRY));
             self.later.extend(

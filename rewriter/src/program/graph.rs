@@ -118,6 +118,17 @@ impl Graph {
         self.first_blocks[function]..self.first_blocks[function + 1]
     }
 
+    /// The labels that a jump of `group` at `address` is taken to lead to. An open group may be a whole section, so
+    /// there they are those of the jump's own function.
+    pub fn labels_for<'g>(&self, code: &Code, group: &'g Group, address: Address) -> &'g [Node] {
+        if !group.is_open {
+            return &group.targets;
+        }
+        let own = self.blocks_of(code.outline.function_at(address));
+        let first_at = |block| group.targets.partition_point(|&target| target < block);
+        &group.targets[first_at(own.start)..first_at(own.end)]
+    }
+
     pub fn group_of(&self, function: usize) -> usize {
         self.group_of[function]
     }

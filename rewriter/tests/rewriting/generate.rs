@@ -60,7 +60,7 @@ macro_rules! put {
 pub const STATEMENTS: u32 = 35;
 
 /// The source of each object of the program with this seed, without the statements whose bits are set in `omitted`.
-pub fn program(seed: u64, omitted: u64) -> Vec<String> {
+fn program(seed: u64, omitted: u64) -> Vec<String> {
     let mut random = SmallRng::seed_from_u64(seed);
     let (objects, count) = (random.random_range(1..=3), random.random_range(2..=7));
     let function = |number| Function {
@@ -71,7 +71,7 @@ pub fn program(seed: u64, omitted: u64) -> Vec<String> {
             .unwrap(),
     };
     let functions = (0..count).map(function).collect();
-    let objects = vec![".text\n".to_owned(); objects];
+    let objects = vec![String::new(); objects];
     let mut generator = Generator {
         random,
         functions,
@@ -87,6 +87,22 @@ pub fn program(seed: u64, omitted: u64) -> Vec<String> {
     (0..count).for_each(|number| generator.function(number));
     generator.start();
     generator.objects
+}
+
+/// The source of each object of a link that runs these programs, one after the other. Each has sections of its own.
+pub fn programs(seeds: std::ops::Range<u64>, omitted: u64) -> Vec<String> {
+    const NAMES: [&str; 12] =
+        ["label", "enter", "take_data", "read_word", "get_pc", "f0", "f1", "f2", "f3", "f4", "f5", "f6"];
+    let calls: String = seeds.clone().map(|seed| format!("call enter_{seed}_\n")).collect();
+    let mut objects = vec![format!(".globl _start\n_start:\n{calls}mov $231, %eax\nxor %edi, %edi\nsyscall\nud2\n")];
+    for seed in seeds {
+        for (number, text) in program(seed, omitted).into_iter().enumerate() {
+            let text = NAMES.iter().fold(text, |text, name| text.replace(name, &format!("{name}_{seed}_")));
+            objects.resize(objects.len().max(number + 1), String::new());
+            objects[number] += &format!(".section .text.{seed}, \"ax\"\n{text}");
+        }
+    }
+    objects
 }
 
 impl Generator {
@@ -114,14 +130,14 @@ impl Generator {
     /// Writes the entry point, and the helpers that any object may call.
     fn start(&mut self) {
         self.current = self.random.random_range(0..self.functions.len());
-        put!(self, ".globl _start\n_start:");
+        put!(self, ".globl enter\nenter:");
         for register in STATE {
             put!(self, "movabs ${}, %{register}", self.random.random::<i64>());
         }
         put!(self, "cmp %rax, %rbx\ncall f0\ncall f0\npushf\nandq $0x8c5, (%rsp)");
         STATE.into_iter().for_each(|register| put!(self, "push %{register}"));
         put!(self, "mov $1, %eax\nmov $1, %edi\nmov %rsp, %rsi\nmov $112, %edx\nsyscall");
-        put!(self, "mov $231, %eax\nxor %edi, %edi\nsyscall\nud2");
+        put!(self, "add $112, %rsp\nret");
         let takes_data = self.pick(&[
             "mov (%rsp), %rbp\nmov (%rbp), %r13d\nlea 4(%rbp), %rbp\nmov %rbp, (%rsp)\nret",
             "pop %rbp\nmov (%rbp), %r13d\nlea 4(%rbp), %rbp\njmp *%rbp",

@@ -4,6 +4,7 @@
 //! calls, across objects. Each holder of the value is a fact of its own, which is carried forward along every path until
 //! the holder is overwritten. Whatever a trace cannot follow, or has no budget left for, it reports as lost.
 
+mod operation;
 mod step;
 mod tracer;
 mod value;

@@ -1,12 +1,13 @@
 //! What one instruction does with a value.
 
+use super::operation::Operation;
 use super::value::{Action, Event, Fact, Form, Holder, Origin, Value};
 use crate::analyse::references::References;
 use crate::program::{Binding, Lifted, LinkId, Location, Operand, Point, Program, Unit, relative_size};
 use crate::read::ADDRESS_FROM_GOT;
 use halite_assembler::elf::Home;
 use halite_assembler::{Class, Live};
-use iced_x86::{ConditionCode, EncodingKind, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use std::collections::VecDeque;
 
 /// How far past a pointer the memory that it is used to reach is taken to extend.
@@ -35,51 +36,6 @@ impl Trace {
             self.origins.len() - 1
         });
         Value { origin: index as u32, form }
-    }
-}
-
-/// What an instruction makes of its operands.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Operation {
-    /// Replaces the first with the others, whole or in part.
-    Move,
-    /// The same, but it may keep the first too.
-    Merge,
-    Exchange,
-    Add,
-    Subtract,
-    /// Sets or clears bits, as for a tag or an alignment.
-    Mask,
-    /// Hides a pointer in a way that can be undone.
-    Mangle,
-    Compare,
-    Push,
-    Branch,
-    Other,
-}
-
-impl Operation {
-    fn of(lifted: &Lifted) -> Self {
-        use Mnemonic::*;
-        let instruction = &lifted.instruction;
-        let is_vector = |register: Register| register.is_vector_register() || register.is_mm();
-        match instruction.mnemonic() {
-            _ if lifted.pushes_and_jumps() => Self::Push,
-            Mov | Movzx | Movsx | Movsxd | Pop | Movd | Movq | Movaps | Movups | Movdqa | Movdqu => Self::Move,
-            Add | Adc | Inc | Dec | Paddq | Paddd | Vpaddq | Vpaddd => Self::Add,
-            Sub | Psubq | Psubd | Vpsubq | Vpsubd => Self::Subtract,
-            Xchg => Self::Exchange,
-            And | Or => Self::Mask,
-            Xor | Rol | Ror | Not | Bswap => Self::Mangle,
-            Cmp | Test | Bt => Self::Compare,
-            Push => Self::Push,
-            Call | Jmp => Self::Branch,
-            Pxor | Xorps | Xorpd | Vpxor | Vxorps | Vxorpd => Self::Other,
-            _ if instruction.condition_code() != ConditionCode::None && instruction.op_count() == 2 => Self::Merge,
-            _ if is_vector(instruction.op0_register()) && instruction.encoding() == EncodingKind::Legacy => Self::Merge,
-            _ if is_vector(instruction.op0_register()) || is_vector(instruction.op1_register()) => Self::Move,
-            _ => Self::Other,
-        }
     }
 }
 
@@ -434,6 +390,9 @@ impl<'a> Step<'a> {
         let named = self.lifted.address.filter(|_| !base.is_gpr()).or_else(|| self.address_in(base));
         match named.map(|link| self.program.resolve(self.fact.unit, &self.unit.code.links[link])) {
             Some(Binding::At(variable)) if is_plain => {
+                if base.is_gpr() {
+                    self.spawn(slot, value);
+                }
                 return self.store_in_variable(value, variable);
             }
             None if is_plain && self.lifted.address.is_none() && base.is_gpr() => self.spawn(slot, value),

@@ -3,7 +3,7 @@
 use super::step::{Step, Trace};
 use super::value::{Action, Event, Fact, Form, Holder, Origin, Value};
 use crate::analyse::references::References;
-use crate::program::{Binding, Company, EdgeKind, Marks, Node, Operand, Point, Program, Role};
+use crate::program::{Binding, Company, EdgeKind, Marks, Node, Operand, Point, Program, Role, Unit};
 use halite_assembler::{Class, Conventions, Live};
 use iced_x86::Register;
 use rustc_hash::FxHashSet;
@@ -24,11 +24,13 @@ pub struct Tracer<'p> {
     seen: FxHashSet<Fact>,
     /// The calls that were followed, each with the caller of its own.
     calls: Vec<(Point, u32)>,
+    /// How many more facts this trace may follow.
+    budget: usize,
 }
 
 impl<'p> Tracer<'p> {
     pub fn new(program: Program<'p>, references: &'p References) -> Self {
-        Self { program, references, trace: Trace::default(), seen: FxHashSet::default(), calls: Vec::new() }
+        Self { program, references, trace: Trace::default(), seen: FxHashSet::default(), calls: Vec::new(), budget: 0 }
     }
 
     /// Follows a value that `holder` has at the instruction `point`. A register is followed only into that instruction.
@@ -48,17 +50,17 @@ impl<'p> Tracer<'p> {
 
         let is_compiled =
             self.program.unit(point.unit).code.outline.is_compiled(self.program.instruction(point).start());
-        let budget = match origin {
+        self.budget = match origin {
             Origin::Table => TABLE_BUDGET,
             Origin::Code(_) if !is_compiled => 8 * BUDGET,
             _ => BUDGET,
         };
-        let (mut budget, mut checked) = (budget, 0);
+        let mut checked = 0;
         while let Some(fact) = self.trace.facts.pop_front() {
-            if budget == 0 {
+            if self.budget == 0 {
                 self.lose(&Fact { is_used: fact.is_used && is_compiled, ..fact });
             } else if self.seen.insert(Fact { joins: None, ..fact }) {
-                budget -= 1;
+                self.budget -= 1;
                 self.walk(fact);
             }
             let is_news = std::mem::replace(&mut checked, self.trace.events.len()) < checked;
@@ -145,35 +147,41 @@ impl<'p> Tracer<'p> {
                 None => {}
             }
         }
-        self.flow_from(fact, fact.block);
+        self.flow_from(fact);
     }
 
-    fn flow_from(&mut self, fact: Fact, node: Node) {
+    fn flow_from(&mut self, fact: Fact) {
         let unit = self.program.unit(fact.unit);
         let graph = &unit.graph;
-        for edge in graph.edges_from(node).iter().filter(|edge| edge.kind == EdgeKind::Flow) {
-            if edge.to < graph.block_count() {
-                let next = graph.instructions(edge.to).start as u32;
-                let start = unit.code.instructions[next as usize].start();
-                let is_join = || unit.graph.is_join(edge.to) && unit.code.outline.is_compiled(start);
-                match fact
-                    .joins
-                    .filter(|_| self.trace.origins[0] != Origin::Table)
-                    .map(|joins| joins + u8::from(is_join()))
-                {
-                    Some(MOST_JOINS) => self.lose(&fact),
-                    joins => self.trace.facts.push_back(Fact { block: edge.to, next, joins, ..fact }),
-                }
-            } else if edge.to == graph.function_hub() {
+        for edge in
+            graph.edges_from(fact.block).iter().filter(|it| it.kind == EdgeKind::Flow && it.to != graph.function_hub())
+        {
+            let Some(group) = edge.to.checked_sub(graph.block_count()) else {
+                self.flow_to(fact, edge.to);
                 continue;
-            } else if graph.groups[(edge.to - graph.block_count()) as usize].is_open
-                && matches!(fact.holder, Holder::Slot(..))
-            {
-                // The jump may lead to any label, most of them with another frame.
-                continue;
-            } else if self.seen.insert(Fact { block: edge.to, next: 0, joins: None, ..fact }) {
-                self.flow_from(fact, edge.to);
+            };
+            let (group, jump) = (&graph.groups[group as usize], &unit.code.instructions[graph.last(fact.block)]);
+            let labels = graph.labels_for(&unit.code, group, jump.start());
+            if (group.is_open && labels.len() < group.targets.len()) || labels.len() > self.budget {
+                self.lose(&fact);
             }
+            // The labels of an open function mostly have other frames.
+            let is_followed =
+                labels.len() <= self.budget && !(group.is_open && matches!(fact.holder, Holder::Slot(..)));
+            let next = labels.first().copied().unwrap_or_default();
+            if is_followed && self.seen.insert(Fact { block: edge.to, next, joins: None, ..fact }) {
+                labels.iter().for_each(|&label| self.flow_to(fact, label));
+            }
+        }
+    }
+
+    fn flow_to(&mut self, fact: Fact, block: Node) {
+        let Unit { code, graph, .. } = self.program.unit(fact.unit);
+        let next = graph.instructions(block).start;
+        let is_join = || graph.is_join(block) && code.outline.is_compiled(code.instructions[next].start());
+        match fact.joins.filter(|_| self.trace.origins[0] != Origin::Table).map(|joins| joins + u8::from(is_join())) {
+            Some(MOST_JOINS) => self.lose(&fact),
+            joins => self.trace.facts.push_back(Fact { block, next: next as u32, joins, ..fact }),
         }
     }
 
