@@ -10,7 +10,7 @@ use crate::error::Result;
 use libc::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK};
 
 /// The signals that a thread does not take while it runs a guest that is threaded, or while the runtime is bypassed.
-pub(crate) const WITHHELD: u64 = BACKGROUND & !SHARED;
+pub(crate) const WITHHELD: u64 = BACKGROUND & !SHARED & !mask(&[libc::SIGKILL, libc::SIGSTOP]);
 
 /// Makes this thread fit to run a guest now. Returns the signal mask to put back afterwards, if it was changed.
 ///
