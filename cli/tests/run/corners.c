@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -11,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -86,6 +88,18 @@ static void timers(void) {
     CHECK(sigtimedwait(&set, NULL, &(struct timespec){10}) == SIGRTMIN + 1 && !timer_delete(timer));
 }
 
+static void *await_word(void *word) { return (void *)syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, 0, NULL); }
+
+// Nothing disturbs a thread that waits, so it stays on the word that it has been moved to.
+static void idling(void) {
+    static int word, other;
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, await_word, &word));
+    while (syscall(SYS_futex, &word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 1, &other, 0) != 1) usleep(1000);
+    usleep(50000);
+    CHECK(syscall(SYS_futex, &other, FUTEX_WAKE_PRIVATE, 1) == 1 && !pthread_join(thread, NULL));
+}
+
 static int reopen(int file, int flags) {
     char path[32];
     snprintf(path, sizeof path, "/dev/fd/%d", file);
@@ -118,8 +132,8 @@ static void files(const char *directory) {
     CHECK(!timer_delete(timer) && !close(file));
 }
 
-// A loop that is nearly always inside a string instruction takes signals.
-static void strings(void) {
+// A loop that is nearly always inside a string instruction or `cpuid` takes signals.
+static void long_instructions(void) {
     enum { SIZE = 32 * MEBIBYTE };
     char *block = mmap(NULL, SIZE, READ_WRITE, PRIVATE, -1, 0);
     timer_t timer = start_timer(SIGALRM, 2000000);
@@ -130,11 +144,16 @@ static void strings(void) {
         __asm__ volatile("rep stosb" : "+D"(end), "+c"(size) : "a"(rounds) : "memory");
         CHECK(end == block + SIZE && end[-1] == (char)rounds && rounds < 500);
     }
+    for (count = 0, rounds = 0; count < 3; rounds++) {
+        int leaf = 1;
+        __asm__ volatile("cpuid" : "+a"(leaf) : : "ebx", "ecx", "edx");
+        CHECK(leaf != 1 && rounds < 10000000);
+    }
     CHECK(!timer_delete(timer));
 }
 
 int main(void) {
-    limits(), files("."), files("/tmp"), strings(), timers();
+    limits(), files("."), files("/tmp"), long_instructions(), idling(), timers();
     CHECK(open("/dev/null/name", O_RDONLY) == -1 && errno == ENOTDIR);
     CHECK(!utimensat(AT_FDCWD, "missing", (struct timespec[]){{0, UTIME_OMIT}, {0, UTIME_OMIT}}, 0));
     puts("passed");

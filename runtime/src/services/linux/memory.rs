@@ -2,9 +2,8 @@
 
 use crate::core::memory::Transfer;
 use crate::core::os::{Errno, NO_ACCESS, PAGE, READ, READ_WRITE};
-use crate::error::Error;
 use crate::services::call::{Call, Failure, Reply, fail, refusal, refuse};
-use crate::services::memory::{Backing, Kind, Pages, Relocation};
+use crate::services::memory::{Backing, Kind, Pages};
 use crate::services::state::tree::needed_access;
 use crate::services::state::{File, MemoryFile};
 use libc::{EINVAL, ENOMEM, EPERM, MAP_FIXED, MAP_FIXED_NOREPLACE};
@@ -13,9 +12,6 @@ use rustix::mm::ProtFlags;
 use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
-
-/// How many bytes the runtime copies or compares at once.
-const STEP: usize = 64 << 10;
 
 /// The flags that `MAP_SHARED_VALIDATE` lets through.
 const VALID_FLAGS: c_int = libc::MAP_TYPE | MAP_FIXED | 0x3_f940;
@@ -27,7 +23,7 @@ trait Choice: FnOnce(&Pages) -> Reply<Range<u64>> {}
 impl<F: FnOnce(&Pages) -> Reply<Range<u64>>> Choice for F {}
 
 /// The whole pages of `size` bytes from `address`.
-fn page_range(address: u64, size: u64) -> Reply<Range<u64>> {
+pub(super) fn page_range(address: u64, size: u64) -> Reply<Range<u64>> {
     let end = (size.checked_next_multiple_of(PAGE)).and_then(|size| address.checked_add(size));
     match end {
         _ if !address.is_multiple_of(PAGE) => fail(EINVAL),
@@ -46,7 +42,7 @@ fn protection(requested: c_int) -> Reply<ProtFlags> {
     }
 }
 
-fn explain(errno: Errno) -> Failure {
+pub(super) fn explain(errno: Errno) -> Failure {
     match errno {
         Errno::PERM => refusal(EPERM, "code, constants and guards cannot be changed"),
         Errno::NOMEM => refusal(ENOMEM, "the range is unmapped, or a memory limit was reached"),
@@ -175,7 +171,7 @@ impl Call<'_> {
     }
 
     /// Keeps the files in memory that have been `added` as mappings, and lets go of those that are no longer mapped.
-    fn note_mapped_files(&self, added: impl IntoIterator<Item = (Range<u64>, Arc<MemoryFile>)>) {
+    pub(super) fn note_mapped_files(&self, added: impl IntoIterator<Item = (Range<u64>, Arc<MemoryFile>)>) {
         if self.memory().data.is_sharing() {
             let mut mutable = self.process.mutable.lock();
             let is_gone = |range: &Range<u64>| {
@@ -262,90 +258,6 @@ impl Call<'_> {
     pub(super) fn msync(&self, address: u64, size: u64, flags: u64) -> Reply {
         self.mapped_range(address, size)?;
         self.kernel(|| self.memory().write_back(address, size, flags))
-    }
-
-    #[inline(never)]
-    pub(super) fn mremap(&self, [address, size, new_size]: [u64; 3], flags: c_int, target: u64) -> Reply {
-        const MOVE_THERE: c_int = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        let (old, grown) =
-            (page_range(address, size).or(fail(EINVAL))?, page_range(address, new_size).or(fail(EINVAL))?);
-        let target = match flags {
-            _ if old.is_empty() || grown.is_empty() => return fail(EINVAL),
-            0 | libc::MREMAP_MAYMOVE => None,
-            MOVE_THERE => match page_range(target, new_size) {
-                Ok(target) if target.end <= old.start || old.end <= target.start => Some(target),
-                _ => return fail(EINVAL),
-            },
-            _ => return refuse(EINVAL, "the sandbox does not serve these flags"),
-        };
-        self.check_data_growth(grown.end.saturating_sub(old.end))?;
-        let mut pages = self.memory().pages();
-        let kept = old.start..old.end.min(grown.end);
-        let Some((_, kind)) = pages.within(kept.clone()).next().filter(|_| pages.covers(kept.clone(), |_| true)) else {
-            return fail(libc::EFAULT);
-        };
-        let is_plain = |kind: Kind| kind.protection == READ_WRITE && kind.backing == Backing::Zeros;
-        let is_shared = kind.backing == Backing::Shared && pages.covers(kept.clone(), |other| other == kind);
-        if (target.is_some() || kept != grown) && !is_shared && !pages.covers(kept.clone(), is_plain) {
-            return refuse(ENOMEM, "only writable anonymous memory and shared files can grow or move");
-        } else if kept != old {
-            pages.unmap(kept.end..old.end).map_err(explain)?;
-        }
-        let new_size = grown.end - grown.start;
-        let new = match target {
-            Some(target) => pages.unmap(target.clone()).map_err(explain).and(Ok(target))?,
-            None if kept == grown => return Ok(address),
-            None if pages.is_free(old.end..grown.end) => grown,
-            None if flags == 0 => return fail(ENOMEM),
-            None => {
-                // Leave room to grow in place next time, if there is any.
-                let room = pages.find_free(new_size.saturating_mul(2));
-                let start = room.or_else(|_| pages.find_free(new_size)).map_err(explain)?.start;
-                start..start + new_size
-            }
-        };
-        match is_shared {
-            true => self.move_shared(pages, kept, new.clone(), kind),
-            false if new.start == address => pages.map(old.end..new.end, Kind::zeros(READ_WRITE)).map_err(explain),
-            false => self.move_private(pages, kept, new.clone()),
-        }
-        .map(|()| new.start)
-    }
-
-    fn move_shared(&self, mut pages: Pages, old: Range<u64>, new: Range<u64>, kind: Kind) -> Reply<()> {
-        pages.duplicate(&old, new.clone(), kind).map_err(explain)?;
-        if new.start != old.start {
-            pages.unmap(old.clone()).map_err(explain)?;
-        }
-        drop(pages);
-        let files = self.process.mutable.lock().mapped_files.clone();
-        let moved = files.into_iter().filter(|(range, _)| range.contains(&old.start));
-        self.note_mapped_files(Vec::from_iter(moved.map(|(_, file)| (new.clone(), file))));
-        Ok(())
-    }
-
-    fn move_private(&self, mut pages: Pages, old: Range<u64>, new: Range<u64>) -> Reply<()> {
-        let relocated = pages.relocate(old, new, |part, to| self.copy(part, to));
-        drop(pages);
-        relocated.map_err(|failure| match failure {
-            Relocation::Refused(errno) => explain(errno),
-            Relocation::Lost(errno) => {
-                self.thread.fail(Error::system("move a guest's memory")(errno));
-                errno.into()
-            }
-        })
-    }
-
-    /// Copies the pages of `from` to the offset `to`, where there are zeros.
-    fn copy(&self, from: Range<u64>, to: u64) -> Result<(), Errno> {
-        let mut buffer = vec![0_u8; STEP.min((from.end - from.start) as usize)];
-        for at in from.clone().step_by(STEP).take_while(|_| !self.thread.is_stopped()) {
-            let piece = &mut buffer[..STEP.min((from.end - at) as usize)];
-            let copied =
-                self.memory().read_into(at, piece).and_then(|()| self.memory().write(to + (at - from.start), piece));
-            copied.or(Err(Errno::FAULT))?;
-        }
-        Ok(())
     }
 
     /// Where a new mapping goes.

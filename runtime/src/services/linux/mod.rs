@@ -14,6 +14,8 @@ mod lookup;
 mod memory;
 mod poll;
 mod process;
+mod properties;
+mod remap;
 mod signals;
 mod sockets;
 mod special;
