@@ -1,4 +1,4 @@
-//! The examples of `docs/runtime.md` and `docs/embedding.md`, run as they stand there.
+//! The examples of `docs/runtime.md`, `docs/embedding.md` and `docs/services.md`, run as they stand there.
 
 mod common;
 
@@ -7,6 +7,7 @@ use std::path::Path;
 
 const RUNTIME: &str = include_str!("../../docs/runtime.md");
 const EMBEDDING: &str = include_str!("../../docs/embedding.md");
+const SERVICES: &str = include_str!("../../docs/services.md");
 
 const PLUGIN: &str = r#"
     void say(const char *);
@@ -65,10 +66,12 @@ fn the_guides_hosts_work() {
     scratch.write("plugin.c", PLUGIN);
     // The tests of `capi` run the last block.
     let [zlib, plugin, _] = blocks(EMBEDDING, "sh")[..] else { panic!("a block has no test") };
-    shell(&scratch, &[zlib, plugin].concat());
+    shell(&scratch, &[zlib, plugin, blocks(SERVICES, "sh")[0]].concat());
 
     let hosts = [first_host::HOST, plugin_host::HOST, service::HOST];
-    assert_eq!(blocks(EMBEDDING, "rust"), hosts.map(|(text, _)| text));
+    // The example of futures is only compiled. `upload_service` runs the like of it.
+    let examples = [&blocks(EMBEDDING, "rust")[..], &blocks(SERVICES, "rust")[..1]].concat();
+    assert_eq!(examples, hosts.map(|(text, _)| text));
     std::env::set_current_dir(scratch.root()).unwrap();
     hosts.into_iter().for_each(|(_, main)| main().unwrap());
     std::env::set_current_dir("/").unwrap();

@@ -229,6 +229,10 @@ fn answer<H: Host>(hosted: &Hosted<H>, request: Request) -> Next {
             registers.pc = (registers.rdx as u32 & !(BUNDLE_SIZE - 1)).into();
             let answer = hosted.host.cpuid(registers.rax as u32, registers.rcx as u32).map(u64::from);
             [registers.rax, registers.rbx, registers.rcx, registers.rdx] = answer;
+            // An interrupt seldom finds a loop around `cpuid` in the guest's own code.
+            if target == Target::X86_64 && thread.context.status.has(Attention::ALERTED) {
+                hosted.host.interrupted(thread, registers, None);
+            }
         }
         Request::Interruption => {
             let (position, fault) = thread.take_interruption().expect("the signal handler has left a note");
