@@ -44,6 +44,21 @@ fn the_runtimes_commands_work() {
     assert!(session.contains("Breakpoint 1, parse") && session.contains("at tool.c:3"), "{session}");
 }
 
+#[test]
+fn perf_is_given_one_name_for_each_address() {
+    let scratch = Scratch::new();
+    scratch.write("tool.c", TOOL).halite("cc tool.c -o tool.sbx").succeeded();
+    let path =
+        format!("/tmp/perf-{}.map", shell(&scratch, "echo $$; HALITE_PERF_MAP=1 exec halite run tool.sbx").trim());
+    let map = std::fs::read_to_string(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    assert!(map.contains(" parse\n") && map.contains(" frame_dummy\n"), "{map}");
+    let number = |line: &str, index| u64::from_str_radix(line.split(' ').nth(index).unwrap(), 16).unwrap();
+    for (low, high) in map.lines().zip(map.lines().skip(1)) {
+        assert!(number(low, 0) + number(low, 1) <= number(high, 0), "{low} overlaps {high}");
+    }
+}
+
 /// Defines a module whose `HOST` is the text and the `main` of one of the guide's programs.
 macro_rules! host {
     ($name:ident, $file:literal) => {

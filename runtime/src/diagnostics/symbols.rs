@@ -156,6 +156,10 @@ impl Symbols {
             let start = next.addresses.start;
             start == kept.addresses.start || (kept.is_sized && kept.addresses.contains(&start))
         });
+        // A label with no size ends where the next symbol starts.
+        for index in 1..symbols.len() {
+            symbols[index - 1].addresses.end = symbols[index - 1].addresses.end.min(symbols[index].addresses.start);
+        }
         Some(symbols)
     }
 }
