@@ -301,7 +301,7 @@ impl Surveyor<'_> {
             let is_start = target.offset == unit.code.tables[table].offsets.start;
             match holder {
                 Some(holder) if is_start || lifted.accesses(link) => {
-                    uses.add(tracer.follow(point, holder, Origin::Table, form).0)
+                    uses.add(program, tracer.follow(point, holder, Origin::Table, form).0)
                 }
                 _ => uses.is_misused = true,
             }

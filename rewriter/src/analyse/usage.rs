@@ -81,10 +81,12 @@ pub struct TableUse {
 }
 
 impl TableUse {
-    pub fn add(&mut self, events: &[Event]) {
+    pub fn add(&mut self, program: Program, events: &[Event]) {
         let (mut cases, mut sums) = (Vec::new(), Vec::new());
         for event in events {
             match (event.action, event.value.form) {
+                // Its entries are then pointers to functions, rather than cases.
+                (Action::Branch, Form::Case(_)) if program.instruction(event.point).is_call() => self.is_misused = true,
                 (Action::Branch, Form::Case(at)) => cases.push(at),
                 (Action::Add, Form::Exact(0)) => sums.push(event.point.index),
                 (Action::Read | Action::Add, Form::Case(_)) => self.is_misused = true,

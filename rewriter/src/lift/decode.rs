@@ -118,9 +118,8 @@ impl<'a> Lifter<'a> {
             return;
         }
         if count > 0 {
-            let fits = self.fits_relocations(&lifted.instruction);
             if let Err(reason) = self.link_fields(lifted, relocations) {
-                if certainty == Certainty::Sure || (fits && certainty == Certainty::Possible) {
+                if certainty == Certainty::Sure {
                     self.refusals.push((address, format!("`{}` {reason}", att_syntax(&lifted.instruction))));
                 }
                 return lifted.become_trap();

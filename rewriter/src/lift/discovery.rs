@@ -138,9 +138,11 @@ impl<'a> Discovery<'a> {
                 // Hand-written code puts data straight after a call that does not return.
                 if may_not_return && self.pointed_at.contains(&address) && !self.is_code(address) {
                     self.outline.set(address, Marks::END | Marks::DATA);
-                    self.guessed_ends.push(address);
                 }
                 if !self.outline.continues_after(&self.instructions[number]) {
+                    if may_not_return && self.outline.has(address, Marks::DATA) {
+                        self.guessed_ends.push(address);
+                    }
                     break;
                 }
                 if self.index.get(address).is_some() {
@@ -261,18 +263,6 @@ impl<'a> Discovery<'a> {
             self.outline.clear(address, Marks::END);
             self.outline.set(address, Marks::LEADER);
         }
-    }
-
-    /// Why instructions cannot be kept right. Data that ran on into a real instruction's operand is no reason.
-    pub fn refusals(&mut self) -> Vec<(Address, String)> {
-        let mut refusals = std::mem::take(&mut self.lifter.refusals);
-        refusals.retain(|&(address, _)| {
-            let lifted = &self.instructions[self.index.get(address).expect("the instruction was decoded")];
-            let field = self.text.relocations_from(address)[0].offset as Address;
-            let has_owner = |other: &Lifted| other.address.is_some() || other.immediate.is_some();
-            lifted.certainty == Certainty::Sure || !self.index.around(&self.instructions, field).any(has_owner)
-        });
-        refusals
     }
 
     /// Puts the instructions in address order.

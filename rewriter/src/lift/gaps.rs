@@ -4,6 +4,7 @@ use super::discovery::Discovery;
 use super::kinds::{is_padding, is_senseless, is_unsupported, stops};
 use crate::program::{Certainty, Marks};
 use crate::read::Address;
+use halite_assembler::Class;
 use std::ops::Range;
 
 /// Nothing shows where data ends, so any byte of a gap this small, or this near to a sign of data, may start code.
@@ -32,6 +33,7 @@ impl Discovery<'_> {
             }
         }
         self.explore();
+        self.decode_after_stops();
 
         for pair in
             spans.windows(2).filter(|pair| self.text.index_at(pair[0].start) == self.text.index_at(pair[1].start))
@@ -44,6 +46,22 @@ impl Discovery<'_> {
             {
                 self.outline.set(start, Marks::TAKEN);
             }
+        }
+    }
+
+    /// Decodes what follows each jump and return. Data that was decoded first may have run over its start.
+    fn decode_after_stops(&mut self) {
+        let mut index = 0;
+        while let Some(&lifted) = self.instructions.get(index).filter(|_| !self.requests.open.is_empty()) {
+            let next = lifted.end();
+            let is_hidden = matches!(lifted.class, Class::Jump | Class::IndirectJump | Class::Return)
+                && self.index.get(next).is_none()
+                && self.covers(next);
+            if is_hidden && self.requests.open.contains(&self.outline.function_at(next)) && self.may_be_code(next) {
+                self.branch_to(next);
+                self.descend(Certainty::Possible);
+            }
+            index += 1;
         }
     }
 

@@ -47,7 +47,7 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
     discovery.sort();
     let (gaps, after_data) = discovery.find_gaps();
     found.ties.append(&mut discovery.ties);
-    let (data_relocations, refusals) = (discovery.data_relocations(), discovery.refusals());
+    let data_relocations = discovery.data_relocations();
 
     let Discovery { instructions, index, lifter, outline, label_calls, branches_to_offsets, .. } = discovery;
     let mut info = InstructionInfoFactory::new();
@@ -69,7 +69,7 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
         gaps,
         after_data,
         branches_to_offsets,
-        refusals,
+        refusals: lifter.refusals,
         index,
     };
     let more = authorship::find_hand_written(&code, text, unwind, &label_calls);
