@@ -14,7 +14,8 @@ const LAST_START_FILES: [&str; 2] = ["crtend.o", "crtn.o"];
 /// The libraries that every program has.
 const BASE_LIBRARIES: [&str; 4] = ["gcc", "gcc_eh", "c", "m"];
 
-/// An archive with a `dlopen` for the shared libraries that are linked in. It is empty if Halite was built without GCC.
+/// An archive with what shared libraries need and glibc's archive lacks, above all a `dlopen` that finds them. It is empty
+/// if Halite was built without GCC.
 pub const DLOPEN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugins/library.a"));
 
 /// What GCC would add to a static link. The start files are bare names, to be found in the system's directories.

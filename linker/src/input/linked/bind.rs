@@ -120,7 +120,7 @@ impl<'a> Binder<'a> {
         let warning = (!left_out.is_empty()).then(|| {
             format!(
                 "{name} may open {} with `dlopen`, which fails unless --plugin names it",
-                printable(&left_out.join(&b" or "[..]))
+                printable(left_out.join(&b" or "[..]))
             )
         });
         let needed = loaded.dependencies.iter().map(|&it| all[it].real.as_os_str().as_bytes().to_vec()).collect();

@@ -209,6 +209,10 @@ fn old_names_in_the_c_library_keep_their_meaning_or_are_refused() {
     };
     library(&project, "x", &old("__exp10_finite", "GLIBC_2.15"), "-lm");
     assert_eq!(project.compare_dynamic("main.o -Lnative -lx"), "x 100");
+    let mknod = r#"int old(int, char *, int, long *); asm(".symver old, __xmknod@GLIBC_2.2.5");
+        double f(double x) { return old(0, "/absent/pipe", 010600, &(long){0}); }"#;
+    library(&project, "x", mknod, "");
+    assert_eq!(project.compare_dynamic("main.o -Lnative -lx"), "x -1");
     library(&project, "x", &old("sched_getaffinity", "GLIBC_2.3.3"), "");
     project.refuses("main.o -Lnative -lx", &["sched_getaffinity@GLIBC_2.3.3", "libx.so"]);
 }
