@@ -103,7 +103,7 @@ fn judge(source: &Source, options: &Options, notes: &mut Vec<String>) -> Result<
         let called = commands.iter().map(|command| command.function);
         let mut runner = Runner { source, target_line: words, options, failures: &mut failures, notes };
         match Harness::new(isa, options.target, source, &functions, &details, called) {
-            Ok(harness) => runner.run_at_both_bases(&harness, &commands),
+            Ok(harness) => runner.run_in_each_mode(&harness, &commands),
             Err(error) => failures.push(format!("{error} ({words})")),
         }
     }
@@ -145,25 +145,30 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    fn run_at_both_bases(&mut self, harness: &Harness, commands: &[Command]) {
+    fn run_in_each_mode(&mut self, harness: &Harness, commands: &[Command]) {
         /// A process has one base zero.
         static ZERO_BASE: Mutex<()> = Mutex::new(());
         let earlier_failures = self.failures.len();
-        let mut result = self.run(harness, commands, false);
-        // A line that fails at one base would be reported twice.
         let has_zero_base = self.options.zero_base && self.options.target == Target::X86_64;
-        if has_zero_base && result.is_ok() && self.failures.len() == earlier_failures {
-            let _turn = ZERO_BASE.lock().unwrap_or_else(PoisonError::into_inner);
-            result = self.run(harness, commands, true);
+        let modes = [(false, false), (false, true), (true, false), (true, true)];
+        for (zero_base, by_jump) in modes.into_iter().filter(|&(zero_base, _)| has_zero_base || !zero_base) {
+            let _turn = zero_base.then(|| ZERO_BASE.lock().unwrap_or_else(PoisonError::into_inner));
+            let result = self.run(harness, commands, zero_base, by_jump);
+            self.failures.extend(result.err().map(|error| self.source.error(None, error).to_string()));
+            // A line that fails in one mode would be reported again in the next.
+            if self.failures.len() > earlier_failures {
+                return;
+            }
         }
-        self.failures.extend(result.err().map(|error| self.source.error(None, error).to_string()));
     }
 
-    fn run(&mut self, harness: &Harness, commands: &[Command], zero_base: bool) -> Result<(), Error> {
-        let config = Config::new().timeout(self.options.timeout).zero_base(zero_base).inherit_stdio();
+    fn run(&mut self, harness: &Harness, commands: &[Command], zero_base: bool, by_jump: bool) -> Result<(), Error> {
+        let config =
+            Config::new().timeout(self.options.timeout).zero_base(zero_base).return_by_jump(by_jump).inherit_stdio();
         let mut instance = Instance::new(harness.module(), &config)?;
         if zero_base && instance.base() != 0 {
-            self.notes.push(format!("base zero is taken in this process, so `{}` did not run there", self.target_line));
+            let note = format!("base zero is taken in this process, so `{}` did not run there", self.target_line);
+            self.notes.extend((!by_jump).then_some(note));
             return Ok(());
         }
         for Command { function, line, command } in commands {
@@ -171,14 +176,16 @@ impl Runner<'_> {
                 catch_panic(|| harness.call(&mut instance, *function, arguments).map_err(|e| e.to_string())).flatten()
             };
             let result = match command {
-                RunCommand::Print(_) if zero_base => Ok(()),
+                RunCommand::Print(_) if zero_base || by_jump => Ok(()),
                 RunCommand::Print(invocation) => call(&invocation.args)
                     .map(|results| self.notes.push(format!("{invocation} -> {}", DisplayDataValues(&results)))),
                 RunCommand::Run(..) => command.run(|_, arguments| call(arguments)),
             };
             if let Err(problem) = result {
                 let base = if zero_base { ", at base zero" } else { "" };
-                let problem = format!("{} ({}{base})", problem.trim_start_matches("Failed test: "), self.target_line);
+                let returns = if by_jump { ", returning by jump" } else { "" };
+                let problem =
+                    format!("{} ({}{base}{returns})", problem.trim_start_matches("Failed test: "), self.target_line);
                 self.failures.push(self.source.error(Some(*line), problem).to_string());
                 if instance.is_poisoned() {
                     instance.reset()?;

@@ -7,7 +7,8 @@ use super::kinds::is_padding;
 use crate::program::{Certainty, Code, Lifted, Role};
 use crate::read::{Address, Text};
 use crate::unwind::Unwind;
-use halite_assembler::{Class, Conventions};
+use halite_assembler::{Class, Conventions, Live};
+use iced_x86::Register;
 
 /// Those functions, each with whether it ends in a call, which was taken not to return.
 /// `label_calls` are the calls whose targets are not functions.
@@ -44,12 +45,23 @@ pub fn find_hand_written(
             let is_branch = code.instructions[index].is_call() || code.instructions[index].class == Class::Return;
             code.effects[index].writes.meets(code.target.callee_saved()) && !is_branch
         };
+        let has_no_rules = code.target.bitness() == 64 && unwind.frame_at(span.start).is_none();
+        let breaks_convention = has_no_rules && overwrites_unsaved(code, (first..end).filter(is_meant));
         let hides_its_frame = unwind.declares_no_frame(span) && (first..end).filter(is_meant).any(needs_frame);
         let calls_a_label = label_callers.binary_search(&function).is_ok();
-        if outruns_its_size || hides_its_frame || calls_a_label {
+        if outruns_its_size || hides_its_frame || breaks_convention || calls_a_label {
             let ends_in_call = |lifted: &Lifted| lifted.may_not_return() && !code.outline.continues_after(lifted);
             found.push((function, code.instructions[first..end].iter().any(ends_in_call)));
         }
     }
     found
+}
+
+/// Whether the first of these instructions to use some register that the caller keeps overwrites it.
+fn overwrites_unsaved(code: &Code, mut instructions: impl Iterator<Item = usize>) -> bool {
+    let mut unread = code.target.callee_saved() - Live::of(Register::RSP);
+    instructions.any(|index| {
+        unread = unread - code.effects[index].reads;
+        code.effects[index].writes.meets(unread)
+    })
 }
