@@ -30,8 +30,9 @@ fn shell(directory: &Path, line: &str) {
 /// A C program that fails unless each size, alignment, offset, bit-field and integer constant is as in `header`.
 fn checks(header: &Header) -> Vec<String> {
     let mut checks = Vec::new();
-    // A macro may differ between compilers by design, if its name is a reserved one.
-    for constant in header.constants.iter().filter(|constant| !constant.name.starts_with('_')) {
+    // Some macros describe the compiler itself.
+    let is_portable = |name: &str| !name.starts_with('_') && !name.contains("GNUC") && !name.contains("GCC");
+    for constant in header.constants.iter().filter(|constant| is_portable(&constant.name)) {
         if let Literal::Integer(value) = constant.value {
             checks.push(format!("CHECK((unsigned long long)({}) == {}ull);", constant.name, value as u64));
         }
@@ -57,7 +58,7 @@ fn checks(header: &Header) -> Vec<String> {
 }
 
 const PRELUDE: &str = r#"
-#define CHECK(condition) if (!(condition)) return __builtin_puts(#condition), 1
+#define CHECK(condition) if (!(condition)) __builtin_puts(#condition), status = 1
 #define BITS(type, member, start, width) { \
     union { type value; unsigned char bytes[sizeof(type)]; } both = {.bytes = {0}}; \
     both.value.member = -1; \
@@ -71,7 +72,8 @@ fn layouts_and_constants_are_gccs() {
     let (directory, mut count) = (halite_build::Scratch::new().unwrap(), 0);
     for (name, bindings) in HEADERS.split_whitespace().map(read) {
         let (includes, checks) = (&bindings.header().includes, checks(bindings.header()));
-        let program = format!("{includes}{PRELUDE}int main(void) {{\n{}\n}}\n", checks.join("\n"));
+        let program =
+            format!("{includes}{PRELUDE}int status;\nint main(void) {{\n{}\nreturn status;\n}}\n", checks.join("\n"));
         std::fs::write(directory.file(&format!("{name}.c")), program).unwrap();
         shell(directory.path(), &format!("gcc -w {} {name}.c && ./a.out", INCLUDES.join(" ")));
         assert!(!checks.is_empty(), "{name}");

@@ -4,7 +4,7 @@ use crate::dump::{name, print, read};
 use anyhow::Context;
 use halite_linker::printable;
 use halite_wrap::{SHIPPED, Wrap};
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ReadCache};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -53,8 +53,8 @@ impl Args {
         let Some(output) = output else { return print(&text).map(|()| ExitCode::SUCCESS) };
         let wrap = Wrap { name: name(&interface), text, includes, directories, files, max_memory, timeout };
         // `build.rs` has put the engine there.
-        let own = read(Path::new("/proc/self/exe"))?;
-        let own = object::File::parse(&*own)?;
+        let own = ReadCache::new(std::fs::File::open("/proc/self/exe").context("cannot read the halite command")?);
+        let own = object::File::parse(&own)?;
         let engine = own.section_by_name(".halite.engine");
         let engine = engine.context("this copy of halite has been stripped of its section .halite.engine")?.data()?;
         wrap.write(&output, engine)?.iter().for_each(|note| eprintln!("halite: note: {}", printable(note)));

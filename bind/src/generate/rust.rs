@@ -172,7 +172,7 @@ impl Writer<'_> {
         } else {
             let with: String = arguments.iter().map(|argument| format!(".with({argument})?")).collect();
             let rest = if signature.is_variadic { ".with_rest(rest)?" } else { "" };
-            format!("Call::new(self.as_guest())?{with}{rest}.export(&EXPORT)")
+            format!("Call::new(self.as_guest(), &mut Default::default())?{with}{rest}.export(&EXPORT)")
         };
         let rest = if signature.is_variadic { ", rest: impl Variadic" } else { "" };
         self.line(2, format!("/// `{}`", function.declaration()));
@@ -181,7 +181,7 @@ impl Writer<'_> {
     }
 
     fn method(&mut self, head: &str, export: &str, body: &str) {
-        self.line(2, format!("#[inline] {head} {{"));
+        self.line(2, format!("#[inline(always)] {head} {{"));
         self.line(3, format!("static EXPORT: Export = Export::new(&BINDINGS, {export:?});"));
         self.line(3, body);
         self.line(2, "}");

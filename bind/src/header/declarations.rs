@@ -105,8 +105,12 @@ impl<'tu> Reader<'tu> {
             (TypeKind::Void, ..) => Type::Void,
             (TypeKind::Record, ..) => {
                 let index = self.record(bare, hint);
-                let spelling = &mut self.header.records[index].spelling;
-                *spelling = spelling.take().or(innermost);
+                let record = &mut self.header.records[index];
+                // The typedef that names a struct may also align it.
+                if let (None, Some(typedef)) = (&record.spelling, typedefs.last()) {
+                    record.align = typedef.get_type().and_then(|ty| ty.get_alignof().ok()).unwrap_or(record.align);
+                    record.spelling = innermost;
+                }
                 Type::Record(index)
             }
             (TypeKind::Pointer, Some(target), _) if is_function(target) => self.convert(target, entity, hint),

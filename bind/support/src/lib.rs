@@ -17,7 +17,7 @@ pub use scope::{Scope, scope};
 /// What generated code uses.
 pub mod support {
     pub use crate::export::{AsGuest, Bindings, Export};
-    pub use crate::passing::{Arguments, Call, Class, Passed, Returns, Variadic, Words};
+    pub use crate::passing::{Arguments, Call, Class, Passed, Returns, Variadic};
     pub use crate::pointers::{AnyPointer, Pointer};
     pub use crate::record;
     pub use crate::record::{Bits, Fields, Member};

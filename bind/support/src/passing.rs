@@ -7,14 +7,12 @@ use crate::export::Export;
 use crate::pointers::{AnyPointer, Null, Void};
 use crate::record::Member;
 use halite_runtime::zerocopy::IntoBytes;
-use halite_runtime::{Buffer, Cage, Error, Func, Guest, Incoming, Ptr, Result, Returned, Value};
-use smallvec::{SmallVec, smallvec};
+use halite_runtime::{Argument, Buffer, Cage, Error, Func, Guest, Incoming, Params, Ptr};
+use halite_runtime::{Result, Results, Returned, Value};
+use std::marker::PhantomData;
 
 const INTEGER_REGISTERS: usize = 6;
 const FLOAT_REGISTERS: usize = 8;
-
-/// The bytes of a value, eight at a time.
-pub type Words = SmallVec<[u64; 4]>;
 
 /// The kind of register that carries eight bytes of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,11 +30,10 @@ pub trait Passed: Member {
     /// Its alignment.
     const ALIGN: usize = 8;
 
-    /// Its bytes for `cage`.
-    #[inline]
-    fn to_words(&self, cage: &Cage) -> Result<Words> {
-        let mut words: Words = smallvec![0; Self::BYTES.div_ceil(8)];
-        self.encode(words.as_mut_bytes(), cage).map(|()| words)
+    /// Writes its bytes for `cage` into `words`, which are zeros.
+    #[inline(always)]
+    fn to_words(&self, words: &mut [u64], cage: &Cage) -> Result<()> {
+        self.encode(words.as_mut_bytes(), cage)
     }
 }
 
@@ -46,9 +43,9 @@ macro_rules! scalars {
             const CLASSES: &'static [Class] = &[Class::$class];
 
             /// A callee may expect a narrow integer to be extended.
-            #[inline]
-            fn to_words(&self, cage: &Cage) -> Result<Words> {
-                self.check(cage).map(|()| smallvec![self.into_bits()])
+            #[inline(always)]
+            fn to_words(&self, words: &mut [u64], cage: &Cage) -> Result<()> {
+                self.check(cage).map(|()| words[0] = self.into_bits())
             }
         }
     )*};
@@ -70,20 +67,66 @@ impl Registers {
     /// Whether a value of these classes goes in the next ones.
     #[inline(always)]
     fn have_room(&self, classes: &[Class]) -> bool {
-        let count = |class| classes.iter().filter(|&&each| each == class).count();
-        let fits = |class, all: usize| count(class) <= all.saturating_sub(self.used[class as usize]);
-        !classes.is_empty() && fits(Class::Integer, INTEGER_REGISTERS) && fits(Class::Float, FLOAT_REGISTERS)
+        let floats =
+            usize::from(classes.first() == Some(&Class::Float)) + usize::from(classes.get(1) == Some(&Class::Float));
+        !classes.is_empty()
+            && classes.len() - floats <= INTEGER_REGISTERS.saturating_sub(self.used[0])
+            && floats <= FLOAT_REGISTERS.saturating_sub(self.used[1])
     }
 
     #[inline(always)]
-    fn next(&mut self, class: Class) -> &mut u64 {
+    fn put(&mut self, class: Class, word: u64) {
+        // Indexing by a variable would keep the compiler from taking the arrays apart.
+        macro_rules! set {
+            ($array:ident, $used:literal: $($index:literal)*) => {{
+                $(if self.used[$used] == $index { self.$array[$index] = word })*
+                self.used[$used] += 1;
+            }};
+        }
+        if class == Class::Float { set!(floats, 1: 0 1 2 3 4 5 6 7) } else { set!(integers, 0: 0 1 2 3 4 5) }
+    }
+
+    #[inline(always)]
+    fn next(&mut self, class: Class) -> u64 {
         let index = self.used[class as usize];
         self.used[class as usize] += 1;
-        if class == Class::Float { &mut self.floats[index] } else { &mut self.integers[index] }
+        if class == Class::Float { self.floats[index] } else { self.integers[index] }
+    }
+}
+
+impl Params for Registers {
+    #[inline(always)]
+    fn each(self, mut push: impl FnMut(Argument)) {
+        self.integers.into_iter().for_each(|word| push(Argument::Integer(word)));
+        self.floats.into_iter().take(self.used[Class::Float as usize]).for_each(|word| push(Argument::Float(word)));
+    }
+
+    fn take(_: &Cage, _: &mut Incoming<'_>) -> Result<Self> {
+        Err(Error::Usage("a callback reads its registers through `Rest`"))
+    }
+}
+
+/// The words in which an `R` is returned, if that is in registers.
+struct Halves<R>(u64, u64, PhantomData<R>);
+
+impl<R: Returns> Results for Halves<R> {
+    #[inline(always)]
+    fn from_returned(mut returned: Returned) -> Self {
+        let mut half =
+            |index| if index < R::REGISTERS.len() { *result_register(&mut returned, R::REGISTERS, index) } else { 0 };
+        Self(half(0), half(1), PhantomData)
+    }
+
+    #[inline(always)]
+    fn into_returned(self) -> Returned {
+        let (mut returned, halves) = (Returned::default(), [self.0, self.1]);
+        (0..R::REGISTERS.len()).for_each(|index| *result_register(&mut returned, R::REGISTERS, index) = halves[index]);
+        returned
     }
 }
 
 /// The register that holds the eight bytes at `index` of a result.
+#[inline(always)]
 fn result_register<'a>(returned: &'a mut Returned, classes: &[Class], index: usize) -> &'a mut u64 {
     let place = usize::from(index == 1 && classes[0] == classes[1]);
     if classes[index] == Class::Float { &mut returned.floats[place] } else { &mut returned.integers[place] }
@@ -91,18 +134,21 @@ fn result_register<'a>(returned: &'a mut Returned, classes: &[Class], index: usi
 
 /// The result of a function: nothing, or one value.
 pub trait Returns: Sized + 'static {
+    /// The class of each register that it is returned in.
+    const REGISTERS: &'static [Class];
     /// Its size, if it is returned in memory.
     const IN_MEMORY: Option<usize>;
     /// Reads it from its registers, or from `memory`.
-    fn receive(returned: Returned, memory: Ptr<u8>, cage: &Cage) -> Result<Self>;
+    fn receive(words: [u64; 2], memory: Ptr<u8>, cage: &Cage) -> Result<Self>;
     /// Puts it in its registers, or in `memory`.
     fn deliver(self, memory: Ptr<u8>, cage: &Cage) -> Result<Returned>;
 }
 
 impl Returns for () {
+    const REGISTERS: &'static [Class] = &[];
     const IN_MEMORY: Option<usize> = None;
 
-    fn receive(_: Returned, _: Ptr<u8>, _: &Cage) -> Result<()> {
+    fn receive(_: [u64; 2], _: Ptr<u8>, _: &Cage) -> Result<()> {
         Ok(())
     }
 
@@ -112,88 +158,118 @@ impl Returns for () {
 }
 
 impl<T: Passed + 'static> Returns for T {
+    const REGISTERS: &'static [Class] = T::CLASSES;
     const IN_MEMORY: Option<usize> = if T::CLASSES.is_empty() { Some(T::BYTES) } else { None };
 
-    #[inline]
-    fn receive(mut returned: Returned, memory: Ptr<u8>, cage: &Cage) -> Result<Self> {
-        if T::CLASSES.is_empty() {
-            return Ok(T::decode(&cage.read_slice(memory.slice(T::BYTES))?, cage));
+    #[inline(always)]
+    fn receive(words: [u64; 2], memory: Ptr<u8>, cage: &Cage) -> Result<Self> {
+        match T::CLASSES {
+            [] => Ok(T::decode(&cage.read_slice(memory.slice(T::BYTES))?, cage)),
+            _ => Ok(T::decode(words.as_bytes(), cage)),
         }
-        let words =
-            Words::from_iter((0..T::CLASSES.len()).map(|index| *result_register(&mut returned, T::CLASSES, index)));
-        Ok(T::decode(words.as_bytes(), cage))
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(self, memory: Ptr<u8>, cage: &Cage) -> Result<Returned> {
-        let (words, mut returned) = (self.to_words(cage)?, Returned::default());
         if T::CLASSES.is_empty() {
-            cage.write_slice(memory, &words.as_bytes()[..T::BYTES])?;
-            returned.integers[0] = memory.offset();
+            let mut bytes = vec![0; T::BYTES];
+            self.encode(&mut bytes, cage).and_then(|()| cage.write_slice(memory, &bytes))?;
+            return Ok(Returned { integers: [memory.offset(), 0], floats: [0; 2] });
         }
-        (0..T::CLASSES.len()).for_each(|index| *result_register(&mut returned, T::CLASSES, index) = words[index]);
-        Ok(returned)
+        let mut words = [0; 2];
+        self.to_words(&mut words, cage).map(|()| Halves::<T>(words[0], words[1], PhantomData).into_returned())
     }
+}
+
+/// What a [`Call`] has outside registers. It is apart, so that the compiler can keep the rest out of memory.
+#[derive(Default)]
+pub struct Memory {
+    stack: Vec<u64>,
+    result: Option<Buffer<u128>>,
 }
 
 /// A call that returns an `R`, while its arguments are added.
 pub struct Call<'a, R> {
     guest: &'a mut Guest,
     registers: Registers,
-    stack: Words,
-    result: Option<Buffer<u128>>,
-    marker: std::marker::PhantomData<R>,
+    memory: &'a mut Memory,
+    marker: PhantomData<R>,
 }
 
 impl<'a, R: Returns> Call<'a, R> {
-    /// A call with no arguments yet.
-    #[inline]
-    pub fn new(guest: &'a mut Guest) -> Result<Self> {
-        let result = R::IN_MEMORY.map(|size| guest.alloc::<u128>(size.div_ceil(16))).transpose()?;
+    /// A call with no arguments yet. The `memory` is new.
+    #[inline(always)]
+    pub fn new(guest: &'a mut Guest, memory: &'a mut Memory) -> Result<Self> {
         let mut registers = Registers::default();
-        result.iter().for_each(|buffer| *registers.next(Class::Integer) = buffer.ptr().offset());
-        Ok(Self { guest, registers, stack: Words::new(), result, marker: std::marker::PhantomData })
+        if let Some(size) = R::IN_MEMORY {
+            registers.put(Class::Integer, memory.result.insert(guest.alloc(size.div_ceil(16))?).ptr().offset());
+        }
+        Ok(Self { guest, registers, memory, marker: PhantomData })
     }
 
     /// Adds an argument.
-    #[inline]
-    pub fn with<T: Passed>(mut self, value: T) -> Result<Self> {
-        let words = value.to_words(self.guest)?;
+    #[inline(always)]
+    pub fn with<T: Passed>(&mut self, value: T) -> Result<&mut Self> {
         if self.registers.have_room(T::CLASSES) {
-            T::CLASSES.iter().zip(words).for_each(|(&class, word)| *self.registers.next(class) = word);
+            let mut words = [0; 2];
+            value.to_words(&mut words, self.guest)?;
+            if let Some(&class) = T::CLASSES.first() {
+                self.registers.put(class, words[0]);
+            }
+            if let Some(&class) = T::CLASSES.get(1) {
+                self.registers.put(class, words[1]);
+            }
         } else {
-            self.stack.resize(self.stack.len().next_multiple_of(T::ALIGN.div_ceil(8)), 0);
-            self.stack.extend(words);
+            let start = self.memory.stack.len().next_multiple_of(T::ALIGN.div_ceil(8));
+            self.memory.stack.resize(start + T::BYTES.div_ceil(8), 0);
+            value.to_words(&mut self.memory.stack[start..], self.guest)?;
         }
         Ok(self)
     }
 
     /// Adds the variable arguments.
-    #[inline]
-    pub fn with_rest(self, rest: impl Variadic) -> Result<Self> {
-        rest.add_to(self)
+    #[inline(always)]
+    pub fn with_rest(&mut self, rest: impl Variadic) -> Result<&mut Self> {
+        rest.add_to(self).map(|()| self)
     }
 
     /// Makes the call to an export.
-    #[inline]
-    pub fn export(self, export: &Export) -> Result<R> {
-        let function = export.find::<(), ()>(self.guest)?;
-        self.finish(function.offset())
+    #[inline(always)]
+    pub fn export(&mut self, export: &Export) -> Result<R> {
+        let function = export.find::<Registers, Halves<R>>(self.guest)?;
+        if !self.memory.stack.is_empty() {
+            return self.finish(function.offset());
+        }
+        // A typed call lets the compiler keep the arguments in their registers.
+        let halves = function.call(self.guest, self.registers)?;
+        self.receive(halves)
     }
 
-    #[inline]
-    fn finish(self, offset: u64) -> Result<R> {
-        let Registers { integers, floats, used } = &self.registers;
-        let returned =
-            self.guest.call_registers(offset, integers, &floats[..used[Class::Float as usize]], &self.stack)?;
-        R::receive(returned, self.result.as_ref().map_or(Ptr::NULL, |buffer| buffer.ptr().cast()), self.guest)
+    #[inline(always)]
+    fn finish(&mut self, offset: u64) -> Result<R> {
+        let Registers { integers, floats, used } = self.registers;
+        let floats = &floats[..used[Class::Float as usize]];
+        self.guest
+            .call_registers(offset, &integers, floats, &self.memory.stack)
+            .and_then(|returned| self.receive(Halves::from_returned(returned)))
+    }
+
+    #[inline(always)]
+    fn receive(&self, Halves(first, second, _): Halves<R>) -> Result<R> {
+        R::receive(
+            [first, second],
+            self.memory.result.as_ref().map_or(Ptr::NULL, |buffer| buffer.ptr().cast()),
+            self.guest,
+        )
     }
 }
 
 /// Calls a function pointer that takes or returns a struct by value, which [`Func::call`] cannot.
 pub fn call<P: Arguments, R: Returns>(guest: &mut Guest, function: Func<P, R>, arguments: P) -> Result<R> {
     function.check(guest)?;
-    arguments.give(Call::new(guest)?)?.finish(function.offset())
+    let mut memory = Memory::default();
+    let mut call = Call::new(guest, &mut memory)?;
+    arguments.give(&mut call).and_then(|()| call.finish(function.offset()))
 }
 
 /// The variable arguments that a callback has received, to be read in order.
@@ -204,7 +280,7 @@ pub struct Rest {
 }
 
 impl Rest {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(incoming: Incoming<'_>, cage: &Cage) -> Result<Self> {
         let (integers, floats, stack) = incoming.into_registers()?;
         Ok(Self { registers: Registers { integers, floats, used: [0; 2] }, stack: stack.adopt(cage) })
@@ -221,42 +297,41 @@ impl Rest {
     }
 
     /// The next argument, as `va_arg` would give it. C passes `i32` for any narrower integer, and `f64` for a `float`.
-    #[inline]
+    #[inline(always)]
     pub fn take<T: Passed>(&mut self, cage: &Cage) -> Result<T> {
-        let mut words: Words = smallvec![0; T::BYTES.div_ceil(8)];
         if self.registers.have_room(T::CLASSES) {
-            words.iter_mut().zip(T::CLASSES).for_each(|(word, &class)| *word = *self.registers.next(class));
-        } else {
-            let start = self.stack.at(usize::from(T::ALIGN > 8 && !self.stack.offset().is_multiple_of(16)));
-            cage.read_into(start, &mut words)?;
-            self.stack = start.at(words.len());
+            let mut words = [0_u64; 2];
+            words.iter_mut().zip(T::CLASSES).for_each(|(word, &class)| *word = self.registers.next(class));
+            return Ok(T::decode(words.as_bytes(), cage));
         }
-        Ok(T::decode(words.as_bytes(), cage))
+        let start = self.stack.at(usize::from(T::ALIGN > 8 && !self.stack.offset().is_multiple_of(16)));
+        self.stack = start.at(T::BYTES.div_ceil(8));
+        Ok(T::decode(&cage.read_slice(start.cast::<u8>().slice(T::BYTES))?, cage))
     }
 }
 
 /// The parameters of a function pointer: one value, or a tuple of up to 16, of which the last may be [`Rest`].
 pub trait Arguments: Sized + 'static {
     /// Adds them to a call.
-    fn give<R: Returns>(self, call: Call<'_, R>) -> Result<Call<'_, R>>;
+    fn give<R: Returns>(self, call: &mut Call<'_, R>) -> Result<()>;
     /// Reads them from what a callback has received.
     fn take(received: &mut Rest, cage: &Cage) -> Result<Self>;
 }
 
 impl<T: Passed + 'static> Arguments for T {
-    #[inline]
-    fn give<R: Returns>(self, call: Call<'_, R>) -> Result<Call<'_, R>> {
-        call.with(self)
+    #[inline(always)]
+    fn give<R: Returns>(self, call: &mut Call<'_, R>) -> Result<()> {
+        call.with(self).map(drop)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(received: &mut Rest, cage: &Cage) -> Result<Self> {
         received.take(cage)
     }
 }
 
 impl Arguments for Rest {
-    fn give<R: Returns>(self, _: Call<'_, R>) -> Result<Call<'_, R>> {
+    fn give<R: Returns>(self, _: &mut Call<'_, R>) -> Result<()> {
         Err(Error::Usage("variable arguments cannot be passed on; cast the function to the types of this call"))
     }
 
@@ -268,15 +343,15 @@ impl Arguments for Rest {
 /// The variable arguments of a call: one value or a tuple, in the types that C promotes them to.
 pub trait Variadic {
     /// Adds them to a call.
-    fn add_to<R: Returns>(self, call: Call<'_, R>) -> Result<Call<'_, R>>;
+    fn add_to<R: Returns>(self, call: &mut Call<'_, R>) -> Result<()>;
 }
 
 macro_rules! promoted {
     ($([$($parameter:ident),*] $type:ty => $convert:expr;)*) => {$(
         impl<$($parameter: 'static),*> Variadic for $type {
-            #[inline]
-            fn add_to<R: Returns>(self, call: Call<'_, R>) -> Result<Call<'_, R>> {
-                call.with($convert(self))
+            #[inline(always)]
+            fn add_to<R: Returns>(self, call: &mut Call<'_, R>) -> Result<()> {
+                call.with($convert(self)).map(drop)
             }
         }
     )*};
@@ -295,26 +370,26 @@ macro_rules! tuples {
     (@one $($name:ident)*) => {
         #[allow(non_snake_case, unused_variables)]
         impl<$($name: Arguments),*> Arguments for ($($name,)*) {
-            #[inline]
-            fn give<R: Returns>(self, call: Call<'_, R>) -> Result<Call<'_, R>> {
+            #[inline(always)]
+            fn give<R: Returns>(self, call: &mut Call<'_, R>) -> Result<()> {
                 let ($($name,)*) = self;
-                $(let call = $name.give(call)?;)*
-                Ok(call)
+                $($name.give(call)?;)*
+                Ok(())
             }
 
-            #[inline]
+            #[inline(always)]
             fn take(received: &mut Rest, cage: &Cage) -> Result<Self> {
                 Ok(($($name::take(received, cage)?,)*))
             }
         }
 
-        #[allow(non_snake_case)]
+        #[allow(non_snake_case, unused_variables)]
         impl<$($name: Variadic),*> Variadic for ($($name,)*) {
-            #[inline]
-            fn add_to<R: Returns>(self, call: Call<'_, R>) -> Result<Call<'_, R>> {
+            #[inline(always)]
+            fn add_to<R: Returns>(self, call: &mut Call<'_, R>) -> Result<()> {
                 let ($($name,)*) = self;
-                $(let call = $name.add_to(call)?;)*
-                Ok(call)
+                $($name.add_to(call)?;)*
+                Ok(())
             }
         }
     };

@@ -194,10 +194,12 @@ macro_rules! record {
             const BYTES: usize = $size;
             const ZERO: Self = Self { $($field: <$type as $crate::support::Member>::ZERO,)* };
 
+            #[inline]
             fn decode(__bytes: &[u8], __cage: &$crate::Cage) -> Self {
                 Self { $($field: $crate::record!(@get $kind $place $type, __bytes, __cage),)* }
             }
 
+            #[inline]
             fn encode(&self, __bytes: &mut [u8], __cage: &$crate::Cage) -> $crate::Result<()> {
                 $($crate::record!(@set $kind $place $type, __bytes, __cage, self.$field)?;)*
                 Ok(())
@@ -227,10 +229,12 @@ macro_rules! record {
             const BYTES: usize = $size;
             const ZERO: Self = Self { bytes: [0; $size] };
 
+            #[inline]
             fn decode(__bytes: &[u8], __cage: &$crate::Cage) -> Self {
                 Self { bytes: $crate::support::Member::decode(__bytes, __cage) }
             }
 
+            #[inline]
             fn encode(&self, __bytes: &mut [u8], __cage: &$crate::Cage) -> $crate::Result<()> {
                 $crate::support::Member::encode(&self.bytes, __bytes, __cage)
             }

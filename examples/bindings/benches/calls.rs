@@ -7,8 +7,8 @@ use halite_bindings::{Config, Func, Guest, Ptr, Result};
 use std::hint::black_box;
 use std::time::Instant;
 
-const ROUNDS: usize = 101;
-const CALLS: u32 = 200_000;
+const ROUNDS: usize = 2001;
+const CALLS: u32 = 5000;
 
 #[inline(never)]
 fn time<T>(lib: &mut Guest, call: impl Fn(&mut Guest) -> Result<T>) -> f64 {
