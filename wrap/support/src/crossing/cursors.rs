@@ -141,7 +141,10 @@ impl Crossing<'_> {
         let mut set = |place: Place, value: u64| {
             let word = function.signature.params[place.param].words[0];
             match place.offset {
-                None => Ok(sent.set(word, value)),
+                None => {
+                    sent.set(word, value);
+                    Ok(())
+                }
                 Some(offset) => self.write(sent.get(word) + offset as u64, &value.to_le_bytes()[..place.number.size()]),
             }
         };

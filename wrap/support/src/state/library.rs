@@ -19,9 +19,11 @@ pub struct Library {
     shared: Mutex<Option<Arc<Object>>>,
 }
 
+/// A library, and the object of one thread's calls that have none.
+type Common = (&'static Library, Option<Arc<Object>>);
+
 thread_local! {
-    /// For each library, the object of this thread's calls that have none.
-    static COMMON: RefCell<Vec<(&'static Library, Option<Arc<Object>>)>> = const { RefCell::new(Vec::new()) };
+    static COMMON: RefCell<Vec<Common>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Library {

@@ -70,8 +70,8 @@ impl Inside {
     #[inline]
     pub fn with_guest<T>(&self, work: impl FnOnce(&mut Guest) -> Result<T>) -> Result<T> {
         let Some(mut lent) = self.lent.take() else {
-            let instance = self.instance.try_borrow_mut();
-            return work(&mut *instance.map_err(|_| Error::Usage("the library was called from a signal handler"))?);
+            let busy = |_| Error::Usage("the library was called from a signal handler");
+            return self.instance.try_borrow_mut().map_err(busy).and_then(|mut instance| work(&mut instance));
         };
         // SAFETY: `lend` has the guest exclusively until it returns, and the pointer is out of the cell meanwhile.
         let result = work(unsafe { lent.0.as_mut() });
