@@ -65,8 +65,11 @@ pub(crate) trait Observer: Explain {
     /// Whether a profiler is watching, which looks names up only for code in anonymous memory.
     fn is_profiled(&self) -> bool;
     /// Tells debuggers and profilers that the text is mapped at `base`, until the result is dropped.
-    fn announce(&self, base: u64) -> Option<Box<dyn Send>>;
+    fn announce(&self, base: u64) -> Option<Announcement>;
 }
+
+/// It withdraws a text from debuggers when it is dropped.
+pub(crate) type Announcement = Box<dyn Send>;
 
 /// How many threads are to verify a text, and a function that may run its jobs on them. The verifier does what is left.
 pub(crate) type Spread = (usize, fn(&mut [Job<'_>]));

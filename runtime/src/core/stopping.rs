@@ -221,7 +221,10 @@ impl State {
 
     /// Interrupts those threads, unless a handler of the host's has them. Returns whether there were any.
     fn interrupt(&self, attention: u16) -> bool {
-        self.inside(attention).map(|id| (id > 0).then(|| signals::interrupt(id))).count() != 0
+        let mut runners = self.inside(attention).peekable();
+        let is_any = runners.peek().is_some();
+        runners.filter(|&id| id > 0).for_each(signals::interrupt);
+        is_any
     }
 
     /// Forgets the threads that did not come along into this child. They may have held the guest's own locks.

@@ -1,6 +1,6 @@
 //! The parts of a sandbox that never change, and which form of the code is among them.
 
-use crate::core::code::{Code, Form};
+use crate::core::code::{Announcement, Code, Form};
 use crate::core::crossing;
 use crate::core::memory::{Memory, Space};
 use crate::core::os::sealed::Sealed;
@@ -20,7 +20,7 @@ const EXECUTE: ProtFlags = READ.union(ProtFlags::EXEC);
 pub(crate) struct Sandbox {
     pub code: Arc<Code>,
     /// The one record of which form is mapped, and its announcement, which is dropped before the memory.
-    text: Lock<(Option<Form>, Option<Box<dyn Send>>)>,
+    text: Lock<(Option<Form>, Option<Announcement>)>,
     pub memory: Arc<Memory>,
     pub control: Arc<Control>,
     /// The end of what the guest has written to its standard error, for a trap to carry.
