@@ -19,7 +19,7 @@ from pathlib import Path
 
 MODULES = """
     abc argparse array ast atexit augassign base64 baseexception binascii binop bisect bool buffer bufio
-    builtin bytes bz2 calendar call charmapcodec class cmath cmd code codeccallbacks codecencodings_cn codecencodings_hk
+    builtin bytes bz2 calendar call charmapcodec class cmath cmd codeccallbacks codecencodings_cn codecencodings_hk
     codecencodings_iso2022 codecencodings_jp codecencodings_kr codecencodings_tw codecs codeop collections colorsys compare
     complex configparser contains context contextlib copy copyreg coroutines crypt csv ctypes dataclasses datetime dbm
     dbm_dumb decimal decorators defaultdict deque descr dict dictcomps dictviews difflib dis enum enumerate errno

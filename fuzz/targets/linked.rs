@@ -1,4 +1,4 @@
-//! Any bytes as a shared library or an executable. A module that the linker returns must load.
+//! Any bytes as a shared library or an executable. A module that the linker returns must be well formed.
 
 #![no_main]
 
@@ -21,6 +21,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         (vec![], Options { library: true, plugins: vec![path.clone()], ..bare }),
     ];
     for (module, _) in attempts.iter().flat_map(|(inputs, options)| link_confined(inputs, options, readable)) {
-        halite_runtime::Module::new(module).unwrap();
+        // This link does not verify, so a call to a variable is only found here.
+        if let Err(error) = halite_runtime::Module::new(module) {
+            assert!(matches!(error, halite_runtime::Error::Rejected(_)), "{error}");
+        }
     }
 });
