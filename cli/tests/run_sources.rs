@@ -63,9 +63,15 @@ fn the_build_leaves_no_thread_outside_the_wall_and_no_file() {
     command.env("TMPDIR", scratch.path("temporary")).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-    let count = |path| std::fs::read_dir(path).unwrap().count();
-    let (threads, files) = (count(format!("/proc/{}/task", child.id()).into()), count(scratch.path("temporary")));
-    assert_eq!((child.wait().unwrap().code(), threads, files), (Some(1), 1, 0));
+    // A thread that is inside has one filter more than this process does.
+    let filters = |thread: &std::path::Path| {
+        let status = std::fs::read_to_string(thread.join("status")).unwrap();
+        status.lines().find(|line| line.starts_with("Seccomp_filters:")).unwrap().to_owned()
+    };
+    let threads = std::fs::read_dir(format!("/proc/{}/task", child.id())).unwrap();
+    let outside = threads.filter(|thread| filters(&thread.as_ref().unwrap().path()) == filters("/proc/self".as_ref()));
+    let (outside, files) = (outside.count(), std::fs::read_dir(scratch.path("temporary")).unwrap().count());
+    assert_eq!((child.wait().unwrap().code(), outside, files), (Some(1), 0, 0));
 }
 
 #[test]
