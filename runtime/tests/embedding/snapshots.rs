@@ -74,7 +74,8 @@ fn what_cannot_be_copied_is_an_error_that_names_it() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
     std::fs::write(&path, "").unwrap();
-    let cases: [(&str, &dyn Fn(&mut Instance)); 5] = [
+    type Spoil<'a> = &'a dyn Fn(&mut Instance);
+    let cases: [(&str, Spoil); 5] = [
         ("more than one thread", &|guest| _ = start_thread(guest, "block", 0).unwrap()),
         ("a pipe", &|guest| _ = guest.call::<(), i32>("open_pipe", ()).unwrap()),
         ("open for writing", &|guest| _ = open(guest, &path, O_RDWR)),
