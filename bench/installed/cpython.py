@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+# `time` is left out because its native run sets the machine's clock, if it may.
 MODULES = """
     abc argparse array ast atexit augassign base64 baseexception binascii binop bisect bool buffer bufio builtin bytes
     bz2 calendar call charmapcodec class cmath cmd codeccallbacks codecencodings_cn codecencodings_hk
@@ -31,10 +32,10 @@ MODULES = """
     index int int_literal ipaddress isinstance iter itertools json keyword linecache list listcomps locale long lzma
     marshal math memoryio memoryview mimetypes minidom multibytecodec named_expressions numeric_tower opcodes operator
     optparse ordered_dict patma pickle plistlib pow pprint print property pyexpat queue quopri raise random range re
-    reprlib richcmp sax sched scope secrets set shelve shlex slice sort sqlite3 statistics strftime string strptime
-    strtod struct structseq subclassinit super symtable syntax textwrap thread threading_local time timeit tomllib
-    tuple types typing ucn unary unicode unicodedata unpack urlparse userdict userlist userstring uuid weakset with
-    xml_etree xml_etree_c yield_from zipimport zlib zoneinfo
+    reprlib richcmp sax sched scope secrets set shelve shlex slice sort statistics strftime string strptime strtod
+    struct structseq subclassinit super symtable syntax textwrap thread threading_local timeit tuple types typing ucn
+    unary unicode unicodedata unpack urlparse userdict userlist userstring uuid weakset with xml_etree xml_etree_c
+    yield_from zipimport zlib zoneinfo
 """.split()
 
 NEEDS = {
