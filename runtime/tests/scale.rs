@@ -69,6 +69,8 @@ fn thousands_live_at_once(template: &Template) {
 
 #[test]
 fn instances_scale_and_leak_nothing() {
+    // Where huge pages are the default, the kernel fills the heap's gaps in the background, which looks like a leak.
+    rustix::thread::disable_transparent_huge_pages(true).unwrap();
     let template = Template::new(&common::compile(GUEST, &[]), &Config::new()).unwrap();
     cycles_leak_nothing(&template);
     thousands_live_at_once(&template);
