@@ -2,6 +2,7 @@
 #include "host.h"
 #include <execinfo.h>
 #include <malloc.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <time.h>
 
@@ -168,6 +169,8 @@ static usage measure(const char *when) {
 }
 
 SCENARIO(nothing_leaks) {
+    // Where huge pages are the default, the kernel would fill the heap's gaps in the background.
+    CHECK(!prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L));
     // The C library would otherwise keep the stacks and arenas of threads that have ended.
     if (!getenv("GLIBC_TUNABLES")) {
         setenv("GLIBC_TUNABLES", "glibc.pthread.stack_cache_size=0:glibc.malloc.arena_max=1", true);
