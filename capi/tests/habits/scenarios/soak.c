@@ -195,6 +195,11 @@ SCENARIO(nothing_leaks) {
     usage before = measure("warm");
     soak(seconds - seconds / 10, 200);
     usage after = measure("end ");
+    // The first part of a short run may miss something that is made once. A leak would grow in every part.
+    for (unsigned seed = 300; !seconds && seed <= 500 && after.heap > before.heap + 64; seed += 100) {
+        soak(0, seed);
+        before = after, after = measure("more");
+    }
     dprintf(1, "%ld requests, %ld refusals, %ld timeouts, %ld forks, %ld samples\n", requests, refusals, timeouts,
             forks, samples);
     COMPARE(after.descriptors, <=, before.descriptors);
