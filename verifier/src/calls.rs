@@ -63,6 +63,15 @@ impl Calls {
         let before = &self.markers[..self.markers.partition_point(|&marker| marker < offset)];
         before.last().is_some_and(|&marker| offset < bundle_end(marker))
     }
+
+    /// For each bundle of the text, the places where a branch may land that are not past a marker: one bit for each byte.
+    pub(crate) fn landings_before_markers(&self, verified: &Verified) -> Vec<u32> {
+        let mut landings = verified.landings.clone();
+        for &marker in &self.markers {
+            landings[marker as usize / BUNDLE] &= u32::MAX >> (BUNDLE - 1 - marker as usize % BUNDLE);
+        }
+        landings
+    }
 }
 
 fn bundle_end(offset: u32) -> u32 {

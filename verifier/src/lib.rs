@@ -22,6 +22,7 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+mod addition;
 mod allow_list;
 mod calls;
 mod decode;
@@ -45,9 +46,10 @@ mod x86_64;
 #[path = "../tests/second_opinion/mod.rs"]
 mod second_opinion;
 
+pub use addition::Addition;
 pub use calls::Calls;
 pub use module::{Export, Module, ModuleError, Segment, Tls};
 pub use rule::{Rejection, Rule, Violation};
 pub use target::{Target, UnknownTarget};
-pub use text::{Job, verify, verify_at, verify_in_parallel};
+pub use text::{Job, verify, verify_addition, verify_at, verify_in_parallel};
 pub use verified::{MachineState, Mode, Verified};

@@ -8,7 +8,7 @@ use core::ops::Range;
 
 pub(crate) const BUNDLE: usize = BUNDLE_SIZE as usize;
 
-/// The sandbox offset at which a text is loaded: a page, at or above [`TEXT_START`].
+/// The sandbox offset at which a text is loaded: a bundle, at or above [`TEXT_START`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin(pub(crate) u32);
 

@@ -6,6 +6,7 @@
 use crate::decode::Code;
 use crate::layout::*;
 use crate::policy::{BUNDLE, Findings, Origin, Policy};
+use crate::verified::Kind;
 use crate::x86_64::Scanner;
 use crate::{MachineState, Mode, Rejection, Rule, Verified, Violation};
 use alloc::{vec, vec::Vec};
@@ -44,16 +45,26 @@ pub fn verify_at(
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
     let code = &Code::new(text).at(Origin(start));
-    verify_with(|| Scanner::new(code, mode), code, jobs, spread)
+    verify_with(|| Scanner::new(code, mode), code, Kind::Whole, jobs, spread)
+}
+
+/// Checks a `text` that is added to a running sandbox at `start`, which is a bundle at or above [`TEXT_START`].
+///
+/// The rules are those of [`verify`], but a direct branch may also leave it for the start of any bundle below
+/// [`IMAGE_LIMIT`]. An indirect one could go there too, so the verdict does not depend on what other code there is.
+pub fn verify_addition(start: u32, text: &[u8], mode: Mode) -> Result<Verified, Rejection> {
+    let code = &Code::new(text).at(Origin(start));
+    verify_with(|| Scanner::new(code, mode), code, Kind::Addition, 1, |_| {})
 }
 
 pub(crate) fn verify_with<P: Policy>(
     new_policy: impl Fn() -> P + Sync,
     &Code { text, origin, .. }: &Code,
+    kind: Kind,
     jobs: usize,
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
-    check_bounds(origin.0, text)?;
+    check_bounds(origin.0, text, kind)?;
     let scan = &|first, landings: &mut [u32]| {
         let mut policy = new_policy();
         policy.scan(first..first + landings.len(), first, landings);
@@ -70,7 +81,7 @@ pub(crate) fn verify_with<P: Policy>(
     spread(&mut jobs);
     jobs.iter_mut().for_each(Job::run);
     let pieces = findings.into_iter().map(|piece| piece.expect("every job has run"));
-    conclude(origin, landings, pieces)
+    conclude(Verified { origin, kind, landings, ..Verified::default() }, pieces)
 }
 
 /// A run of bundles that can be checked on its own.
@@ -104,9 +115,10 @@ pub(crate) fn indices_where(count: usize, test: impl Fn(usize) -> bool) -> impl 
     })
 }
 
-fn check_bounds(start: u32, text: &[u8]) -> Result<(), Rejection> {
+fn check_bounds(start: u32, text: &[u8], kind: Kind) -> Result<(), Rejection> {
     let end = u64::from(start) + text.len() as u64;
-    if start < TEXT_START || !start.is_multiple_of(PAGE_SIZE) {
+    let alignment = if kind == Kind::Addition { BUNDLE_SIZE } else { PAGE_SIZE };
+    if start < TEXT_START || !start.is_multiple_of(alignment) {
         Err(Rejection(vec![Violation { address: start.into(), rule: Rule::SegmentBounds }]))
     } else if end > IMAGE_LIMIT.into() || !text.len().is_multiple_of(BUNDLE) {
         Err(Rejection(vec![Violation { address: end, rule: Rule::TextSize }]))
@@ -116,8 +128,8 @@ fn check_bounds(start: u32, text: &[u8]) -> Result<(), Rejection> {
 }
 
 /// Checks where the direct branches land, and merges the pieces.
-fn conclude(origin: Origin, landings: Vec<u32>, pieces: impl Iterator<Item = Findings>) -> Result<Verified, Rejection> {
-    let (mut verified, mut all) = (Verified { origin, landings, ..Verified::default() }, Findings::default());
+fn conclude(mut verified: Verified, pieces: impl Iterator<Item = Findings>) -> Result<Verified, Rejection> {
+    let mut all = Findings::default();
     for piece in pieces {
         all.violations.extend(verified.stray_branches(&piece).chain(piece.violations.iter().copied()));
         all.traits |= piece.traits;
@@ -164,7 +176,10 @@ impl Verified {
     }
 
     fn stray_branches(&self, findings: &Findings) -> impl Iterator<Item = Violation> {
-        let strays = findings.branches.iter().filter(|&&(_, target)| !self.may_land(target));
+        // A target below the sandbox has wrapped to above the limit.
+        let is_any_bundle = |target: u32| target.is_multiple_of(BUNDLE_SIZE) && target < IMAGE_LIMIT;
+        let is_allowed = move |target| self.may_land(target) || (self.kind == Kind::Addition && is_any_bundle(target));
+        let strays = findings.branches.iter().filter(move |&&(_, target)| !is_allowed(target));
         strays.map(|&(address, _)| Violation { address: address.into(), rule: Rule::BranchTarget })
     }
 }

@@ -45,6 +45,11 @@ pub struct MachineState {
 }
 
 impl MachineState {
+    /// All the state that any accepted code can touch.
+    pub fn all() -> Self {
+        Self::new(!0, !0)
+    }
+
     /// From the union of some instructions' traits and prefixes.
     pub(crate) fn new(traits: u64, prefixes: u16) -> Self {
         MachineState {
@@ -67,10 +72,19 @@ pub(crate) struct Return {
     pub(crate) bytes: [u8; 16],
 }
 
+/// Whether a text is all the code of its sandbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    #[default]
+    Whole,
+    Addition,
+}
+
 /// The facts about a text that obeys every rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verified {
     pub(crate) origin: Origin,
+    pub(crate) kind: Kind,
     pub(crate) returns: Vec<Return>,
     pub(crate) thread_pointer_loads: Vec<u32>,
     pub(crate) traits: u64,

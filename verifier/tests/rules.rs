@@ -4,7 +4,9 @@ mod common;
 
 use halite_verifier::Target;
 use halite_verifier::layout::{BASE_WORD, IMAGE_LIMIT, TEXT_START, TRAMPOLINE_START};
-use halite_verifier::{Job, MachineState, Mode, Rule, verify, verify_at, verify_in_parallel};
+use halite_verifier::{
+    Addition, Job, MachineState, Mode, Rule, verify, verify_addition, verify_at, verify_in_parallel,
+};
 
 const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
 
@@ -17,6 +19,7 @@ fn check(source: &str) {
             "fast" => verify_in_parallel(&case.text, Mode::Fast, jobs, spread),
             "zero" => verify_in_parallel(&case.text, Mode::FastAtZero, jobs, spread),
             "threaded" => verify_in_parallel(&case.text, THREADED, jobs, spread),
+            "addition" => verify_addition(TEXT_START, &case.text, Mode::Module),
             "nacl32" => Target::Nacl32.verify_in_parallel(&case.text, jobs, spread),
             "nacl64" => Target::Nacl64.verify_in_parallel(&case.text, jobs, spread),
             _ => panic!("no such mode: {mode}"),
@@ -47,7 +50,7 @@ macro_rules! case_files {
     )*};
 }
 
-case_files!(allow_list branches memory nacl32 nacl64 patches stack strings);
+case_files!(additions allow_list branches memory nacl32 nacl64 patches stack strings);
 
 fn assemble(code: &str) -> Vec<u8> {
     common::cases(&format!("=== accept: code\n{code}")).remove(0).text
@@ -99,6 +102,27 @@ fn a_text_that_starts_elsewhere_is_judged_by_its_own_addresses() {
         starts.map(|start| rule(start, &[0xf4; 32])),
         [Rule::SegmentBounds, Rule::SegmentBounds, Rule::TextSize].map(Some)
     );
+}
+
+#[test]
+fn an_addition_is_whole_bundles_at_any_bundle_of_the_modules_range() {
+    let rule =
+        |start, size| Addition::new(start, &vec![0x90; size], Mode::Module).err().map(|it| it.violations()[0].rule);
+    assert_eq!([rule(TEXT_START + 32, 32), rule(IMAGE_LIMIT - 32, 32)], [None; 2]);
+    assert_eq!([rule(TEXT_START + 16, 32), rule(TEXT_START - 32, 32)], [Some(Rule::SegmentBounds); 2]);
+    assert_eq!([rule(TEXT_START, 31), rule(IMAGE_LIMIT - 32, 64)], [Some(Rule::TextSize); 2]);
+}
+
+#[test]
+fn an_addition_is_padded_and_may_be_resumed_only_where_all_its_images_agree() {
+    let text = assemble(
+        "at 22\n.byte 0x0f,0x1f,0x44,0,1\ncall start\npop %rcx\nand $-32,%ecx\nadd base(%rip),%rcx\njmp *%rcx",
+    );
+    for (mode, marker) in [(Mode::Module, 0x68), (THREADED, 0x68), (Mode::Fast, 0x0f), (Mode::FastAtZero, 0x0f)] {
+        let Addition { image, places, .. } = Addition::new(TEXT_START, &text, mode).unwrap();
+        assert_eq!((image[22], &image[64..]), (marker, &[0xf4; 4096 - 64][..]));
+        assert_eq!(places, [(1 << 23) - 1, u32::MAX << 13 | 1]);
+    }
 }
 
 #[test]

@@ -42,6 +42,7 @@ pub struct Config {
     max_handles: usize,
     max_mappings: usize,
     stack_size: u64,
+    room_for_code: u64,
     preference: Preference,
     is_dedicated: bool,
     trace: bool,
@@ -65,6 +66,7 @@ impl Default for Config {
             max_handles: MAX_HANDLES,
             max_mappings: 4096,
             stack_size: 8 << 20,
+            room_for_code: 0,
             preference: Preference::default(),
             is_dedicated: false,
             trace: false,
@@ -192,6 +194,15 @@ impl Config {
         self
     }
 
+    /// Sets addresses aside for so many bytes of code, which [`Guest::add_code`] adds later. There are none by default.
+    ///
+    /// They lie above the module and below 2 GiB. This is the only limit on added code, which takes a little over twice
+    /// its size in memory. With any room, crossings switch all the floating-point state, as they do for glibc.
+    pub fn room_for_code(mut self, bytes: u64) -> Self {
+        self.room_for_code = bytes;
+        self
+    }
+
     /// Puts the sandbox at address zero if the low 4 GiB is free, where it runs slightly faster.
     /// That brings guest memory within reach of the host's own null-plus-offset bugs.
     ///
@@ -238,14 +249,17 @@ impl Config {
         let &Self { timeout, max_memory, max_threads, max_descriptors, stack_size, trace, .. } = self;
         let leaves_reserve = !self.is_dedicated;
         let limits = Limits { charged: max_memory, regions: self.max_mappings, leaves_reserve };
-        let (grants, layout) = (Grants::none(leaves_reserve).and(&self.directories)?, Layout::new(module, stack_size)?);
+        let (grants, layout) = (
+            Grants::none(leaves_reserve).and(&self.directories)?,
+            Layout::new(module, stack_size, self.room_for_code)?,
+        );
         // The standard streams are one with the host's own, and so is all that a program gets.
         let streams = if self.inherits_stdio { grants.standard_streams()? } else { Vec::new() };
         let streams = streams.into_iter().map(|(number, stream)| (number, (stream, true)));
         let granted = self.descriptors.iter().map(|(&number, file)| (number, (file.clone(), !module.is_library())));
         let (stack, handler_entry) = (layout.stack.clone(), module.0.handler_entry);
         let policy = Policy { max_descriptors, max_memory, max_threads, stack, trace, handler_entry };
-        let settings = Settings::new(&policy, grants, module.0.code.data.end);
+        let settings = Settings::new(&policy, grants, layout.room.end);
         let variable = |(name, value): (&OsString, &OsString)| [&**name, value].join("=".as_ref());
         Ok(Arc::new(Setup {
             module: module.clone(),

@@ -1,6 +1,6 @@
 //! Pointers to functions in both directions: the guest's for the host to call, and the host's for the guest.
 
-use super::cage::{Cage, FromCage, IntoCage, Origin, Raw, plain_value};
+use super::cage::{Cage, FromCage, IntoCage, Origin, Ptr, Raw, plain_value};
 use super::local::Callbacks;
 use super::module::Module;
 use super::values::{Params, Results, Value};
@@ -125,6 +125,13 @@ impl<P, R> IntoCage for Func<P, R> {
     #[inline(always)]
     fn to_raw(&self, cage: &Cage) -> Result<impl Borrow<Raw<Self>>> {
         cage.check_origin(self.1, self.0).map(Raw::<Self>::at)
+    }
+}
+
+/// The function that starts at this place in added code.
+impl<P, R> From<Ptr<u8>> for Func<P, R> {
+    fn from(code: Ptr<u8>) -> Self {
+        Self::with_origin(code.offset(), code.1)
     }
 }
 

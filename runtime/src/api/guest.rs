@@ -201,10 +201,15 @@ impl Guest {
 
     #[inline(always)]
     fn is_bundle(&self, offset: u64) -> bool {
-        offset.wrapping_sub(TEXT_START.into()) < self.thread().text_size && offset.is_multiple_of(BUNDLE_SIZE.into())
+        let is_added = || {
+            let room = &self.thread().sandbox.room;
+            room.pages.contains(&offset) && room.may_resume(offset as u32)
+        };
+        (offset.wrapping_sub(TEXT_START.into()) < self.thread().text_size || is_added())
+            && offset.is_multiple_of(BUNDLE_SIZE.into())
     }
 
-    /// A pointer that is not a bundle of the text must be a host function of this signature, or an original address
+    /// A pointer that is not a bundle of code must be a host function of this signature, or an original address
     /// that the guest can translate.
     #[cold]
     fn check_other_function(&mut self, offset: u64, signature: Option<TypeId>) -> Result<u32> {

@@ -1,5 +1,6 @@
 //! Instances of a library, and the templates that make and recycle them.
 
+use super::added::AddedImage;
 use super::config::Config;
 use super::guest::Guest;
 use super::local::{Local, Setup};
@@ -45,7 +46,7 @@ impl Template {
         // A thread from the pool may have waited there since before a `fork`.
         thread.host().task.renumber(thread.thread().memory());
         setup.canceller.iter().for_each(|canceller| thread.host().shared.attach(canceller));
-        Ok(Instance { thread: Some(thread), template: Some(self.clone()) })
+        Ok(Instance { thread: Some(thread), template: Some(self.clone()), is_half_reset: false })
     }
 
     /// Keeps the last `thread` of a sandbox for the next instance, if that can be reset.
@@ -86,6 +87,8 @@ pub struct Instance {
     thread: Option<Owned<Local>>,
     /// Absent only while the first constructors run.
     template: Option<Template>,
+    /// Whether the last reset failed, which may have left anything.
+    is_half_reset: bool,
 }
 
 impl Instance {
@@ -107,7 +110,7 @@ impl Instance {
 
     /// Loads the module into a new sandbox, and runs its constructors.
     fn construct(setup: &Arc<Setup>, template: Option<Template>) -> Result<Self> {
-        let mut instance = Self { thread: Some(Local::first_thread(setup, None)?), template };
+        let mut instance = Self { thread: Some(Local::first_thread(setup, None)?), template, is_half_reset: false };
         start::load(instance.owned())?;
         setup.canceller.iter().for_each(|canceller| instance.shared().attach(canceller));
         start::construct(instance.owned()).map(|()| instance)
@@ -125,7 +128,7 @@ impl Instance {
 
     /// A template whose instances start, and are reset to, where this one is now.
     ///
-    /// They get copies of its memory, the host's buffers and callbacks, its grants, its files in memory and the files
+    /// They get copies of its memory and added code, the host's buffers and callbacks, its grants, its files in memory and the files
     /// that it is reading. It fails with [`Error::Uncopyable`] if there is a second thread, a shared mapping, a timer, a
     /// lock, a pipe, a host's file that is being written, or a handle or data of the host's.
     pub fn snapshot(&mut self) -> Result<Template> {
@@ -140,17 +143,43 @@ impl Instance {
     pub fn share(&mut self) -> Result<Self> {
         let thread = start::another_thread(self)?;
         self.shared().tenancy.lock().other_owners += 1;
-        Ok(Self { thread: Some(thread), template: self.template.clone() })
+        Ok(Self { thread: Some(thread), template: self.template.clone(), is_half_reset: false })
+    }
+
+    /// Lifts any poison, but unlike [`Instance::reset`] keeps the memory, added code, descriptors and callbacks.
+    ///
+    /// That is as safe for the host as any call. But the guest is as its trap left it, perhaps with a lock held, and its
+    /// other threads have ended. It fails if the sandbox is shared, or has shared a mapping of a file.
+    pub fn recover(&mut self) -> Result<()> {
+        if !self.is_poisoned() {
+            return Ok(());
+        } else if self.shared().tenancy.lock().other_owners != 0 {
+            return Err(Error::Usage("an instance cannot recover while it is shared"));
+        } else if self.is_half_reset {
+            return Err(Error::Poisoned);
+        }
+        let thread = self.owned();
+        thread.thread().sandbox.control.join_workers(true);
+        thread.isolate()?;
+        thread.host().thrown.take();
+        thread.host().task.restore(thread.host().task.state());
+        let parked = thread.thread().parked();
+        thread.revive(parked)
     }
 
     /// Returns to the state that its template gives, and lifts any poison.
     ///
     /// The guest's threads end and its descriptors close. Buffers, handles and callbacks become
-    /// void. Every other instance that shares the sandbox must have been dropped.
+    /// void, and code that was added since is removed. Every other instance that shares the sandbox must have been dropped.
     pub fn reset(&mut self) -> Result<()> {
         if self.is_threaded() && self.shared().tenancy.lock().other_owners != 0 {
             return Err(Error::Usage("an instance cannot be reset while it is shared"));
         }
+        self.is_half_reset = true;
+        self.start_afresh().inspect(|()| self.is_half_reset = false)
+    }
+
+    fn start_afresh(&mut self) -> Result<()> {
         let (Some(thread), Some(template)) = (&mut self.thread, &self.template) else { return Err(Error::Poisoned) };
         clear(thread)?;
         if let Some(snapshot) = &template.0.snapshot {
@@ -159,6 +188,7 @@ impl Instance {
             return Ok(());
         }
         thread.host().memory().pages().unmap_all().map_err(mapping_failed)?;
+        AddedImage::default().restore(thread)?;
         start::load(thread)?;
         start::construct(thread).inspect_err(|_| thread.thread().fail(Error::Poisoned))
     }

@@ -10,6 +10,8 @@ use crate::core::os::Lock;
 use crate::core::os::fork::Pass;
 use crate::core::sandbox::{Ending, Function, Host, Imports, Owned, Parked, Sandbox, Thread};
 use crate::core::stopping::Control;
+#[cfg(feature = "diagnostics")]
+use crate::diagnostics::Descriptions;
 use crate::error::{Error, Fault, Result};
 use crate::services::memory::census::{self, Need};
 use crate::services::memory::{Limits, PagedMemory, mapping_failed};
@@ -68,6 +70,9 @@ pub(crate) struct Shared {
     pub process: Process,
     pub callbacks: Arc<Callbacks>,
     pub tenancy: Lock<Tenancy>,
+    /// Absent without room for code.
+    #[cfg(feature = "diagnostics")]
+    pub descriptions: Option<Arc<Descriptions>>,
 }
 
 /// What belongs to the host's present use of a sandbox.
@@ -146,7 +151,15 @@ impl Local {
     /// The first thread of a new, empty sandbox. A program's has the `id` of its process.
     pub fn first_thread(setup: &Arc<Setup>, id: Option<u32>) -> Result<Owned<Self>> {
         let (code, Preference { zero_base, return_by_jump }) = (&setup.module.0.code, setup.preference);
-        let sandbox = census::make_cage(|| Sandbox::new(code, zero_base, return_by_jump, services::watchdog::summon))?;
+        let room = (setup.layout.room.end - setup.layout.room.start) as u32;
+        #[cfg(feature = "diagnostics")]
+        let descriptions = (room != 0).then(|| Arc::new(Descriptions::new(setup.module.0.explainer.clone())));
+        #[cfg(feature = "diagnostics")]
+        let observer = descriptions.clone().map(|descriptions| descriptions as _);
+        #[cfg(not(feature = "diagnostics"))]
+        let observer = None;
+        let new = || Sandbox::new(code, zero_base, return_by_jump, (room, observer), services::watchdog::summon);
+        let sandbox = census::make_cage(new)?;
         let memory = Arc::new(
             PagedMemory::new(sandbox.memory.clone(), code.constants.clone(), setup.limits)
                 .with_low_data(code.low_data.clone()),
@@ -160,6 +173,8 @@ impl Local {
             process: Process::new(setup.policy.clone(), memory, supervisor, setup.first_process.settings.clone(), id),
             callbacks: Arc::new(Callbacks { table: Lock::new(table), control: sandbox.control.clone() }),
             tenancy: Lock::default(),
+            #[cfg(feature = "diagnostics")]
+            descriptions,
         });
         let local = |thread: &Thread| Self::new(shared, thread, TaskState::with_id(id.unwrap_or(0)), false);
         Ok(Owned::first(sandbox, setup.import_table.clone(), local))

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod added;
 mod asynchronous;
 mod cage;
 mod canceller;

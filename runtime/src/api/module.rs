@@ -36,6 +36,8 @@ pub(crate) struct Loaded {
     imports: Vec<Box<str>>,
     pub interface: Interface,
     pub origin: Origin,
+    #[cfg(feature = "diagnostics")]
+    pub explainer: Arc<Explainer>,
 }
 
 /// The template of a thread's local storage.
@@ -79,10 +81,12 @@ impl Module {
         let bytes = Arc::new(bytes);
         let module = halite_verifier::Module::parse(&bytes)?;
         #[cfg(feature = "diagnostics")]
-        let observer = {
+        let explainer = {
             let source = file.map_or_else(|| Source::memory(bytes.clone()), |(file, path)| Source::file(file, path));
-            Some(Arc::new(Explainer::new(source, module.target)) as _)
+            Arc::new(Explainer::new(source, module.target))
         };
+        #[cfg(feature = "diagnostics")]
+        let observer = Some(explainer.clone() as _);
         #[cfg(not(feature = "diagnostics"))]
         let observer = file.and(None);
         let form = Form::for_one_thread(module.target, preference.return_by_jump, preference.zero_base);
@@ -98,6 +102,8 @@ impl Module {
             imports: module.imports.iter().map(|&name| name.into()).collect(),
             interface: Interface::parse(module.interface),
             origin: Origin::of_new_module(),
+            #[cfg(feature = "diagnostics")]
+            explainer,
         })))
     }
 

@@ -6,7 +6,9 @@
 //!
 //! Invariant: the steps cover every accessible page of the snapshot's regions.
 
+use super::added::AddedImage;
 use super::cage::{CodeTable, HeapImage};
+use super::layout::Layout;
 use super::local::{HostFunction, Local};
 use crate::core::memory::Memory;
 use crate::core::os::{Errno, Fd, NO_ACCESS, PAGE, READ, READ_WRITE, sealed};
@@ -48,6 +50,7 @@ pub(super) struct Snapshot {
     /// The host's buffers and callbacks, if it has any.
     heap: Option<HeapImage>,
     callbacks: Option<CodeTable<HostFunction>>,
+    added: AddedImage,
     task: TaskState,
     thread: Parked,
 }
@@ -85,8 +88,8 @@ impl Snapshot {
         islands.retain(|_| file.is_some());
 
         let steps = islands.iter().cloned().map(Step::Revert).collect();
-        let (task, thread) = (task.state(), thread.parked());
-        let mut snapshot = Self { regions: Vec::new(), steps, file, process, heap, callbacks, task, thread };
+        let (added, task, thread) = (AddedImage::of(guest), task.state(), thread.parked());
+        let mut snapshot = Self { regions: Vec::new(), steps, file, process, heap, callbacks, added, task, thread };
         let is_data: Vec<_> = runs.iter().map(|run| (!run.data.is_empty()).then_some(run.kind)).collect();
         for (index, run) in runs.into_iter().enumerate() {
             let is_snapshot = is_in(&islands, &run);
@@ -126,8 +129,9 @@ impl Snapshot {
 
     /// Makes the sandbox of its only `thread`, which is empty or has been cleared, the same as the snapshot.
     pub fn restore(&self, thread: &mut Owned<Local>) -> Result<()> {
-        let (memory, top) = (thread.host().memory(), thread.host().shared.setup.layout.top());
-        memory.batch(|| self.restore_memory(memory, top))?;
+        self.added.restore(thread)?;
+        let (memory, layout) = (thread.host().memory(), &thread.host().shared.setup.layout);
+        memory.batch(|| self.restore_memory(memory, layout))?;
         let local = thread.host();
         local.restore(thread.thread(), &self.process, self.task)?;
         self.heap.iter().for_each(|heap| local.shared.cage.restore_heap(heap));
@@ -135,11 +139,11 @@ impl Snapshot {
         thread.revive(self.thread)
     }
 
-    fn restore_memory(&self, memory: &PagedMemory, top: Range<u64>) -> Result<()> {
+    fn restore_memory(&self, memory: &PagedMemory, layout: &Layout) -> Result<()> {
         let mut pages = memory.pages();
-        let is_fresh = self.lay_out(&mut pages).map_err(mapping_failed)?;
+        let is_fresh = self.lay_out(&mut pages, &layout.room).map_err(mapping_failed)?;
         if is_fresh {
-            memory.data.avoid_huge_pages(top);
+            memory.data.avoid_huge_pages(layout.top());
         }
         self.steps.iter().try_for_each(|step| match step {
             Step::Copy(start, data) => memory.write(*start, &data[..]),
@@ -151,14 +155,17 @@ impl Snapshot {
     }
 
     /// Leaves exactly the snapshot's regions mapped. Returns whether they are all new.
-    fn lay_out(&self, pages: &mut Pages) -> Result<bool, Errno> {
+    fn lay_out(&self, pages: &mut Pages, room: &Range<u64>) -> Result<bool, Errno> {
         let bounds = pages.bounds();
         if pages.within(bounds.clone()).eq(self.regions.iter().cloned()) {
             return Ok(false);
         } else if self.regions.iter().all(|(range, kind)| pages.covers(range.clone(), |actual| actual == *kind)) {
             let ends = [bounds.start].into_iter().chain(self.regions.iter().map(|(range, _)| range.end));
             let starts = self.regions.iter().map(|(range, _)| range.start).chain([bounds.end]);
-            let mut gaps = ends.zip(starts).map(|(start, end)| start..end).filter(|gap| !gap.is_empty());
+            // Any room for code starts a gap, and is no part of it.
+            let gaps =
+                ends.zip(starts).map(|(start, end)| if start == room.start { room.end..end } else { start..end });
+            let mut gaps = gaps.filter(|gap| !gap.is_empty());
             // Near a limit, cutting the rest away may be refused where starting afresh is not.
             if gaps.try_for_each(|gap| pages.unmap(gap)).is_ok() {
                 return Ok(false);

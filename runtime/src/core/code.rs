@@ -38,7 +38,7 @@ impl Form {
     }
 
     /// The rules that it must obey.
-    fn mode(self) -> Mode {
+    pub(super) fn mode(self) -> Mode {
         match self {
             Self::Fast => Mode::Fast,
             Self::FastAtZero => Mode::FastAtZero,
@@ -59,7 +59,9 @@ impl Form {
 }
 
 /// The diagnostics of a module. Nothing that they answer takes part in confinement.
-pub(crate) trait Observer: Explain {
+pub(crate) trait Observer: Send + Sync {
+    /// What explains the code that is there now, even after a reset.
+    fn explainer(self: Arc<Self>) -> Arc<dyn Explain>;
     /// An address inside the current instruction of each frame, innermost first.
     fn unwind(&self, start: Position, memory: &Memory, word_size: u32) -> Vec<u32>;
     /// Whether a profiler is watching, which looks names up only for code in anonymous memory.

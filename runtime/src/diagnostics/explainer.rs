@@ -4,7 +4,7 @@ use super::debugger::DebugEntry;
 use super::profiler;
 use super::source::{Source, cached};
 use super::symbols::Symbols;
-use super::unwind::Sections;
+use super::unwind::{Sections, walk};
 use crate::core::code::Observer;
 use crate::core::memory::Memory;
 use crate::error::Position;
@@ -25,6 +25,17 @@ impl Explainer {
         let symbols = Arc::new(Symbols::new(source));
         Self { target, symbols, unwind_data: OnceLock::new(), is_profiled: profiler::prepare() }
     }
+
+    /// That of code which is added to an instance of this module.
+    pub(super) fn for_addition(&self, source: Source) -> Self {
+        Self { symbols: Arc::new(Symbols::new(source)), unwind_data: OnceLock::new(), ..*self }
+    }
+
+    /// The position of the call that led to `at`.
+    pub(super) fn caller(&self, at: &Position, memory: &Memory, word_size: u32) -> Option<Position> {
+        let sections = cached(&self.unwind_data, || self.symbols.find_unwind_data());
+        self.symbols.caller(sections.as_ref(), at, memory, word_size)
+    }
 }
 
 impl Explain for Explainer {
@@ -42,9 +53,12 @@ impl Explain for Explainer {
 }
 
 impl Observer for Explainer {
+    fn explainer(self: Arc<Self>) -> Arc<dyn Explain> {
+        self
+    }
+
     fn unwind(&self, start: Position, memory: &Memory, word_size: u32) -> Vec<u32> {
-        let sections = cached(&self.unwind_data, || self.symbols.find_unwind_data());
-        memory.batch(|| self.symbols.unwind(sections.as_ref(), start, memory, word_size))
+        walk(start, memory, |at| self.caller(at, memory, word_size))
     }
 
     fn is_profiled(&self) -> bool {

@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod additions;
 #[allow(unsafe_code)]
 mod debugger;
 mod explainer;
@@ -14,5 +15,6 @@ mod source;
 mod symbols;
 mod unwind;
 
+pub(crate) use additions::{Described, Descriptions};
 pub(crate) use explainer::Explainer;
 pub(crate) use source::Source;

@@ -1,5 +1,6 @@
 //! Where a module's symbols and debug data come from. They are often most of a file, and are read only when needed.
 
+use super::names::survive;
 use crate::core::os::fork::Pass;
 use crate::core::os::{Fd, threads};
 use std::fs::{File, Metadata};
@@ -19,6 +20,8 @@ pub(crate) struct Source {
 
 enum Place {
     Memory,
+    /// The host makes the bytes when they are first needed.
+    Deferred(Box<dyn Fn() -> Vec<u8> + Send + Sync>),
     Open(Fd),
     /// The process could not spare a descriptor. The file is opened again, if it still has this identity.
     Named(PathBuf, Option<[i64; 4]>),
@@ -27,6 +30,10 @@ enum Place {
 impl Source {
     pub fn memory(bytes: Arc<Vec<u8>>) -> Self {
         Self { place: Place::Memory, bytes: bytes.into() }
+    }
+
+    pub fn deferred(make: Box<dyn Fn() -> Vec<u8> + Send + Sync>) -> Self {
+        Self { place: Place::Deferred(make), bytes: OnceLock::new() }
     }
 
     /// The regular `file` at `path`.
@@ -58,6 +65,7 @@ impl Source {
         };
         match &self.place {
             Place::Memory => None,
+            Place::Deferred(make) => survive(make),
             Place::Open(file) => read(file),
             Place::Named(path, known) => {
                 let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;

@@ -4,7 +4,7 @@
 #![allow(dead_code)]
 
 use halite_build::Build;
-use halite_runtime::{Config, Error, Guest, Instance, Module, TrapKind};
+use halite_runtime::{Config, Error, Guest, Instance, Module, Ptr, TrapKind};
 use halite_verifier::layout::*;
 use std::fmt::Debug;
 use std::process::Command;
@@ -34,6 +34,21 @@ pub fn assemble_bytes(source: &str, imports: &[&str]) -> Vec<u8> {
     );
     let line = "as guest.s -o guest.o && ld -T guest.ld -e 0 -z noexecstack guest.o -o guest";
     move_headers(binutils(line, &[("guest.s", &assembly), ("guest.ld", &script)]))
+}
+
+/// Adds hand-written code to `guest`, and returns its start.
+pub fn add(guest: &mut Guest, source: &str) -> Ptr<u8> {
+    let start = guest.free_room().ptr();
+    guest.add_code(start, &addition(start, source)).map(|()| start).unwrap()
+}
+
+/// Hand-written code, assembled for the address `start`.
+pub fn addition(start: Ptr<u8>, source: &str) -> Vec<u8> {
+    let assembly = format!("{}\n{source}\n.p2align 5, 0xf4\n", include_str!("prelude.s"));
+    let script =
+        format!("SECTIONS {{ .text {} : {{ *(.text) }} /DISCARD/ : {{ *(*) }} }} base = {BASE_WORD};", start.offset());
+    let line = "as guest.s -o guest.o && ld -T guest.ld -e 0 --oformat binary guest.o -o guest";
+    binutils(line, &[("guest.s", &assembly), ("guest.ld", &script)])
 }
 
 /// The file `guest` that a command `line` makes of these files.

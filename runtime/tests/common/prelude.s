@@ -34,6 +34,14 @@
     call \target
 .endm
 
+# The loader may turn this call into a push and a jump.
+.macro marked_call target
+    .p2align 5
+    .nops 22
+    .byte 0x0f, 0x1f, 0x44, 0x00, 0x01
+    call \target
+.endm
+
 # Calls the function pointer in %rax.
 .macro indirect_call
     .p2align 5

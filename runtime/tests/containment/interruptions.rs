@@ -2,9 +2,9 @@
 //!
 //! The guest is single-stepped. From a chosen step on, each step is followed by the runtime's own interrupt.
 
-use crate::common::{assemble, at_both_bases, linux};
+use crate::common::{addition, assemble, at_both_bases, linux};
 use halite_runtime::{Canceller, Config, Func, Instance, Module, Ptr};
-use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE, TEXT_START};
+use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, PAGE_SIZE, TEXT_START};
 use libc::{REG_EFL, REG_RIP, SIGTRAP, SIGURG, SIGUSR1, c_int, siginfo_t, ucontext_t};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -13,9 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-/// `sequences` goes through each kind of guard sequence, and returns 0x4141 + 3 if they all worked.
-static GUEST: LazyLock<Module> = LazyLock::new(|| {
-    let source = r#"
+/// It goes through each kind of guard sequence, and returns 0x4141 + 3 if they all worked.
+const SEQUENCES: &str = r"
 function sequences
     mov %rdi, %rbx
     direct_call start_stepping
@@ -44,10 +43,7 @@ function sequences
     add $64, %rsp
     mov (%rsp), %r9
     direct_call increment
-    .p2align 5
-    .nops 22
-    .byte 0x0f, 0x1f, 0x44, 0x00, 0x01
-    call increment
+    marked_call increment
     mov $increment, %eax
     indirect_call
     mov $1f, %eax
@@ -58,7 +54,10 @@ function sequences
 function increment
     inc %ebp
     return
+";
 
+static GUEST: LazyLock<Module> = LazyLock::new(|| {
+    let source = r#"
 # It notes the program counter that it interrupted. With a `poison`, it puts that in every register of the context and
 # all around the stack pointer, and goes on from `resume_at` if that is not zero.
 function handler
@@ -103,8 +102,21 @@ interrupted_at: .quad 0
 poison: .quad 0
 resume_at: .quad 0
 "#;
-    assemble(source, &["start_stepping"])
+    assemble(&[SEQUENCES, source].concat(), &["start_stepping"])
 });
+
+/// The same sequences, as the first code that is added to an instance.
+static ADDED: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let guest = Instance::new(&GUEST, &config().room_for_code(1)).unwrap();
+    let start = guest.free_room().ptr();
+    addition(start, &format!("start_stepping = {FIRST_IMPORT_SLOT}\n{SEQUENCES}"))
+});
+
+/// The page that holds the sequences: that of the added code, if there is any.
+fn page(guest: &Instance) -> u32 {
+    let free = guest.free_room();
+    if free.is_empty() { TEXT_START } else { (free.ptr().offset() - ADDED.len() as u64) as u32 }
+}
 
 const EXPECTED: u32 = 0x4141 + 3;
 const TRAP_FLAG: i64 = 0x100;
@@ -137,7 +149,7 @@ extern "C" fn after_step(_: c_int, _: &siginfo_t, context: &mut ucontext_t) {
             registers[REG_EFL as usize] &= if stepping.trace.is_empty() { !0 } else { !TRAP_FLAG };
             return;
         }
-        stepping.trace.push(TEXT_START + offset as u32);
+        stepping.trace.push(registers[REG_RIP as usize] as u32);
         // The thread is in the guest's code, and so holds no lock. The interrupt waits until this handler returns.
         // SAFETY: these calls take only a number and a set.
         unsafe {
@@ -164,13 +176,13 @@ fn config() -> Config {
     })
 }
 
-/// Runs `check` in each form of the code, with the offsets of the instructions that `sequences` goes through there.
+/// Runs `check` in each form of the text and of added code, with the offsets of the instructions that `sequences` goes through there.
 fn in_each_form(mut check: impl FnMut(&mut Instance, &dyn Fn(&mut Instance), &[u32])) {
     unsafe extern "C" {
         /// The C library's `sigaction`, under the name that the runtime does not interpose.
         fn __sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     }
-    at_both_bases(&GUEST, &config(), |mut guest| {
+    let mut check_each = |mut guest: Instance| {
         // SAFETY: the handler has the signature that the flags say.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
@@ -182,6 +194,8 @@ fn in_each_form(mut check: impl FnMut(&mut Instance, &dyn Fn(&mut Instance), &[u
         for is_threaded in [false, true] {
             let renew = |guest: &mut Instance| {
                 guest.reset().unwrap();
+                let room = guest.free_room();
+                guest.add_code(room.ptr(), if room.is_empty() { &[] } else { &ADDED }).unwrap();
                 drop(is_threaded.then(|| guest.share().unwrap()));
                 let [handler, restorer] = ["handler", "restorer"].map(|name| GUEST.export(name).unwrap());
                 let action = guest.alloc_value([handler, libc::SA_SIGINFO as u64, restorer, 0]).unwrap();
@@ -192,15 +206,17 @@ fn in_each_form(mut check: impl FnMut(&mut Instance, &dyn Fn(&mut Instance), &[u
             assert!(result.unwrap() == EXPECTED && trace.len() > 45, "{trace:x?}");
             check(&mut guest, &renew, &trace);
         }
-    });
+    };
+    for room in [0, PAGE_SIZE] {
+        at_both_bases(&GUEST, &config().room_for_code(room.into()), &mut check_each);
+    }
 }
 
 /// Calls `sequences` with an `event` at its `first_step`. Returns its result, and its way until it was interrupted.
 fn step(guest: &mut Instance, event: Event, first_step: usize) -> (halite_runtime::Result<u32>, Vec<u32>) {
-    let (is_asynchronous, text) = (matches!(event, Event::EndOfSlice), guest.base() + u64::from(TEXT_START));
+    let (is_asynchronous, text) = (matches!(event, Event::EndOfSlice), guest.base() + u64::from(page(guest)));
     STEPPING.set(Some(Stepping { text, event, first_step, trace: Vec::with_capacity(1 << 16) }));
-    let (sequences, buffer): (Func<Ptr<u8>, u32>, _) =
-        (guest.func("sequences").unwrap(), guest.alloc::<u8>(2).unwrap());
+    let (sequences, buffer): (Func<Ptr<u8>, u32>, _) = (Func::at(page(guest).into()), guest.alloc::<u8>(2).unwrap());
     let result = match is_asynchronous {
         false => sequences.call(guest, buffer.ptr()),
         true => {
@@ -214,10 +230,13 @@ fn step(guest: &mut Instance, event: Event, first_step: usize) -> (halite_runtim
 
 /// The places of a `trace` at which a guest may be interrupted, as the verifier sees the text that is mapped.
 fn landings(guest: &Instance, trace: &[u32]) -> BTreeSet<u32> {
-    use halite_verifier::{Calls, Mode, verify};
+    use halite_verifier::{Calls, Mode, verify_at};
     let mut text = [0; PAGE_SIZE as usize];
-    guest.read_into(Ptr::new(TEXT_START.into()), &mut text).unwrap();
-    let verified = [Mode::Fast, Mode::FastAtZero].into_iter().find_map(|mode| verify(&text, mode).ok()).unwrap();
+    guest.read_into(Ptr::new(page(guest).into()), &mut text).unwrap();
+    let verified = [Mode::Fast, Mode::FastAtZero]
+        .into_iter()
+        .find_map(|mode| verify_at(page(guest), &text, mode, 1, |_| {}).ok())
+        .unwrap();
     let mut unpatched = text;
     // The one marked call may have become a push and a jump.
     let marked =

@@ -1,5 +1,6 @@
 //! Hand-written guests that misbehave, beside host memory that must not change.
 
+mod added;
 #[path = "../common/mod.rs"]
 mod common;
 mod interruptions;

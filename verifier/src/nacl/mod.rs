@@ -11,6 +11,7 @@ use crate::guard::Guard;
 use crate::policy::{BUNDLE, Findings, Policy, require};
 use crate::table::{DIRECT, INDIRECT};
 use crate::text::verify_with;
+use crate::verified::Kind;
 use crate::{Job, Rejection, Rule, Target, Verified};
 
 /// Checks `text` for `nacl32` or `nacl64`. The result has no patch sites.
@@ -21,7 +22,7 @@ pub(crate) fn verify_in_parallel(
     spread: impl FnOnce(&mut [Job<'_>]),
 ) -> Result<Verified, Rejection> {
     let code = &Code::new(text);
-    verify_with(|| Scanner { code, target, findings: Findings::default() }, code, jobs, spread)
+    verify_with(|| Scanner { code, target, findings: Findings::default() }, code, Kind::Whole, jobs, spread)
 }
 
 /// The constraint of the 2009 Native Client paper, `C1` to `C7`, that `rule` enforces.

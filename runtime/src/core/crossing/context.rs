@@ -1,10 +1,11 @@
 //! What `switch.s` and the signal handler know of a guest thread.
 
+use super::room::Room;
 use super::status::Status;
 use super::values::{FloatControls, Registers, Returned};
 use crate::core::os::machine::Machine;
 use crate::error::{Fault, Position};
-use halite_verifier::{Calls, MachineState, Target, Verified};
+use halite_verifier::{MachineState, Target};
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -43,7 +44,7 @@ pub(crate) struct Context {
     pub cached: [Cell<Option<Callee>>; CACHE_SIZE],
     /// What the next resumption masks the program counter with. Each puts back the mask that leaves a bundle.
     pub pc_mask: Cell<i32>,
-    pub proof: Arc<Proof>,
+    pub room: Arc<Room>,
     /// The host addresses of the sandbox.
     pub addresses: Range<u64>,
     /// Whether the runtime is serving a system call.
@@ -54,21 +55,6 @@ pub(crate) struct Context {
     pub interruption: Cell<Option<(Position, Option<Fault>)>>,
     /// Valid while the guest waits in a system call or is unwound, and before it is started.
     pub registers: UnsafeCell<Registers>,
-}
-
-/// What the verifier proved of a module's text. It holds for every form.
-pub(crate) struct Proof {
-    pub verified: Verified,
-    pub calls: Calls,
-}
-
-impl Proof {
-    /// Whether a thread may go on from `pc` with any registers, in any form.
-    ///
-    /// A direct branch could land there, so that is no more than the guest could do by itself.
-    pub fn may_resume(&self, pc: u32) -> bool {
-        self.verified.may_land(pc) && !self.calls.is_past_marker(pc)
-    }
 }
 
 /// The machine state that a module's code can touch, as the bits that `switch.s` tests.

@@ -17,6 +17,7 @@ mod context;
 mod host_thread;
 #[cfg(feature = "nacl")]
 pub(crate) mod nacl;
+mod room;
 #[cfg(feature = "nacl")]
 pub(crate) mod segments;
 pub(crate) mod slots;
@@ -25,8 +26,9 @@ mod switch;
 mod trampolines;
 mod values;
 
-pub(crate) use context::{CACHE_SIZE, Callee, Context, HostCall, Next, Proof, Reply, Request, Touches};
+pub(crate) use context::{CACHE_SIZE, Callee, Context, HostCall, Next, Reply, Request, Touches};
 pub(crate) use host_thread::{HostThread, stack_pointer};
+pub(crate) use room::{Proof, Room};
 pub(crate) use status::{Attention, Status};
 pub(crate) use switch::{
     call, finish_serving, interruption_address, is_guest_push, leave_address, link, resume, set_base,

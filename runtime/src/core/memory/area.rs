@@ -7,7 +7,7 @@
 //! *staged* at an address of its own choosing, and only a whole new mapping is moved into place.
 
 use super::address_space::{UNCOMMITTED, reserve_at, unmap};
-use crate::core::os::{Errno, Fd, NO_ACCESS, PAGE, syscall};
+use crate::core::os::{Errno, Fd, NO_ACCESS, PAGE, READ_WRITE, syscall};
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, MsyncFlags, ProtFlags};
 use std::ffi::{CStr, c_void};
 use std::ops::Range;
@@ -19,6 +19,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 pub(crate) struct Area {
     base: u64,
     bounds: Range<u64>,
+    /// Pages within the bounds that are not part of it: a sandbox's room for code. It is `0..0` if there are none.
+    pub hole: Range<u64>,
     /// The most access that its pages may be given.
     allowed: ProtFlags,
     name: &'static CStr,
@@ -30,7 +32,7 @@ pub(crate) struct Area {
 impl Area {
     /// The offsets in `bounds` from `base`. The kernel shows them under `name`, if it can.
     pub(super) fn new(base: u64, bounds: Range<u64>, allowed: ProtFlags, name: &'static CStr) -> Self {
-        Self { base, bounds, allowed, name, may_share: false.into(), is_sharing: false.into() }
+        Self { base, bounds, hole: 0..0, allowed, name, may_share: false.into(), is_sharing: false.into() }
     }
 
     pub fn bounds(&self) -> Range<u64> {
@@ -45,9 +47,11 @@ impl Area {
     /// The host address and size of `pages`, if they may have this `protection`. This is the last check before the
     /// kernel acts.
     pub fn check(&self, pages: &Range<u64>, protection: ProtFlags) -> Result<(*mut c_void, usize), Errno> {
+        let is_in_hole = pages.start < self.hole.end && self.hole.start < pages.end;
+        let is_outside = pages.start < self.bounds.start || pages.end > self.bounds.end || is_in_hole;
         if pages.is_empty() || !(pages.start | pages.end).is_multiple_of(PAGE) {
             Err(Errno::INVAL)
-        } else if pages.start < self.bounds.start || pages.end > self.bounds.end || !self.allowed.contains(protection) {
+        } else if is_outside || !self.allowed.contains(protection) {
             Err(Errno::PERM)
         } else {
             Ok(((self.base + pages.start) as *mut c_void, (pages.end - pages.start) as usize))
@@ -78,15 +82,32 @@ impl Area {
         let _ = self.check(&pages, NO_ACCESS).and_then(advise);
     }
 
-    /// Makes `pages` unused again.
+    /// Makes `pages` unused again, but for those in the hole.
     pub fn release(&self, pages: Range<u64>) -> Result<(), Errno> {
-        let (address, size) = self.check(&pages, NO_ACCESS)?;
-        // SAFETY: the pages are ours.
-        unsafe { mm::mmap_anonymous(address, size, NO_ACCESS, UNCOMMITTED | MapFlags::FIXED) }
-            .inspect_err(|_| mend(address, size))?;
+        let parts = [pages.start..pages.end.min(self.hole.start), pages.start.max(self.hole.end)..pages.end];
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
+            let (address, size) = self.check(&part, NO_ACCESS)?;
+            // SAFETY: the pages are ours.
+            unsafe { mm::mmap_anonymous(address, size, NO_ACCESS, UNCOMMITTED | MapFlags::FIXED) }
+                .inspect_err(|_| mend(address, size))?;
+            self.label(part);
+        }
         self.is_sharing.fetch_and(pages != self.bounds, SeqCst);
-        self.label(pages);
         Ok(())
+    }
+
+    /// Replaces the pages from `start` on with new ones that hold `bytes`. A thread that uses them meanwhile
+    /// sees each page either as it was or complete, and never writable.
+    pub(in crate::core) fn replace(&self, start: u64, bytes: &[u8], access: ProtFlags) -> Result<(), Errno> {
+        let (address, size) = self.check(&(start..start + bytes.len() as u64), access)?;
+        // SAFETY: the kernel chooses the address, nothing else knows of the mapping, and it has the size of `bytes`.
+        unsafe {
+            let staged = mm::mmap_anonymous(std::ptr::null_mut(), size, READ_WRITE, UNCOMMITTED)?;
+            staged.copy_from(bytes.as_ptr().cast(), size);
+            mm::mprotect(staged, size, MprotectFlags::from_bits_retain(access.bits()))
+                .inspect_err(|_| unmap(staged as u64..staged as u64 + size as u64))?;
+            move_in(staged, address, size)
+        }
     }
 
     /// Replaces `pages` with part of a file. It is shared, unless it is sealed against every change.

@@ -265,7 +265,7 @@ fn answer<H: Host>(hosted: &Hosted<H>, request: Request) -> Next {
     }
     // This is the one way to an address that is not a bundle's. Only a guest's signals lead to one.
     let pc = registers.pc as u32;
-    if !pc.is_multiple_of(BUNDLE_SIZE) && target == Target::X86_64 && thread.context.proof.may_resume(pc) {
+    if !pc.is_multiple_of(BUNDLE_SIZE) && target == Target::X86_64 && thread.context.room.may_resume(pc) {
         thread.context.pc_mask.set(!0);
     }
     Next::Restore

@@ -1,14 +1,14 @@
 //! The parts of a sandbox that never change, and which form of the code is among them.
 
-use crate::core::code::{Announcement, Code, Form};
-use crate::core::crossing;
+use crate::core::code::{Announcement, Code, Form, Observer};
+use crate::core::crossing::{self, Room, Touches};
 use crate::core::memory::{Memory, Space};
 use crate::core::os::sealed::Sealed;
-use crate::core::os::{Errno, Lock, PAGE, READ, READ_WRITE};
+use crate::core::os::{Errno, Lock, NO_ACCESS, PAGE, READ, READ_WRITE};
 use crate::core::stopping::{Control, Summon};
 use crate::error::{Error, Result};
-use halite_verifier::Target;
 use halite_verifier::layout::*;
+use halite_verifier::{Addition, MachineState, Target};
 use rustix::mm::ProtFlags;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,11 +16,18 @@ use std::sync::atomic::Ordering::SeqCst;
 
 const EXECUTE: ProtFlags = READ.union(ProtFlags::EXEC);
 
+/// The size of a sandbox's room for code, which is whole pages, and an observer that then stands in for the module's.
+pub(crate) type Growth = (u32, Option<Arc<dyn Observer>>);
+
 /// What the threads of an instance share.
 pub(crate) struct Sandbox {
     pub code: Arc<Code>,
     /// The one record of which form is mapped, and its announcement, which is dropped before the memory.
-    text: Lock<(Option<Form>, Option<Announcement>)>,
+    pub(super) text: Lock<(Option<Form>, Option<Announcement>)>,
+    pub room: Arc<Room>,
+    /// With room for code this is everything, since a running thread holds whatever its crossing did not wipe.
+    pub touches: Touches,
+    pub(super) observer: Option<Arc<dyn Observer>>,
     pub memory: Arc<Memory>,
     pub control: Arc<Control>,
     /// The end of what the guest has written to its standard error, for a trap to carry.
@@ -31,16 +38,29 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     /// Maps the parts that never change. The rest is empty.
-    pub fn new(code: &Arc<Code>, zero_base: bool, return_by_jump: Option<bool>, summon: Summon) -> Result<Self> {
+    pub fn new(code: &Arc<Code>, at_zero: bool, by_jump: Option<bool>, room: Growth, summon: Summon) -> Result<Self> {
         let space = match code.target {
-            Target::X86_64 => Space::slot(zero_base)?,
+            Target::X86_64 => Space::slot(at_zero)?,
             Target::Nacl64 => Space::guarded(REGION_SIZE, NACL64_GUARD_SIZE)?,
-            Target::Nacl32 => Space::low(zero_base)?,
+            Target::Nacl32 => Space::low(at_zero)?,
         };
-        let memory = Arc::new(Memory::new(space, c"halite-sandbox", code.constants.end)?);
-        let (base, text, control, last_words) = (memory.base(), Lock::default(), Control::new(summon), Lock::default());
-        let lone_form = Form::for_one_thread(code.target, return_by_jump, base == 0);
-        let sandbox = Self { code: code.clone(), text, memory, control, last_words, lone_form };
+        let mut memory = Memory::new(space, c"halite-sandbox", code.constants.end)?;
+        let (mut touches, observer) = (code.touches, room.1.or_else(|| code.observer.clone()));
+        let room = Arc::new(Room::new(code.proof.clone(), code.data.end..code.data.end + u64::from(room.0)));
+        if !room.pages.is_empty() {
+            assert!(code.target == Target::X86_64, "additions are verified by the default target's rules");
+            (memory.data.hole, touches) = (room.pages.clone(), Touches::new(MachineState::all(), code.target));
+        }
+        let (base, memory, control) = (memory.base(), Arc::new(memory), Control::new(summon));
+        let (text, last_words) = Default::default();
+        let lone_form = Form::for_one_thread(code.target, by_jump, base == 0);
+        if !room.pages.is_empty() && observer.as_ref().is_some_and(|observer| observer.is_profiled()) {
+            // A profiler hears of pages that become executable, but not of those that are moved in. No guest exists yet.
+            let protect = |access| memory.interior.protect(room.pages.clone(), access).map_err(failed);
+            protect(EXECUTE).and_then(|()| protect(NO_ACCESS))?;
+        }
+        let sandbox =
+            Self { code: code.clone(), text, room, touches, observer, memory, control, last_words, lone_form };
 
         let slots = TRAMPOLINE_START.into()..TRAMPOLINE_END.into();
         sandbox.map_sealed(slots, EXECUTE, &crossing::trampolines(code.target, base), 0, false)?;
@@ -74,13 +94,16 @@ impl Sandbox {
         }
     }
 
-    /// Maps a `form` of the text. No guest code may run meanwhile, or after a failure.
+    /// Maps a `form` of the text and of the added code. No guest code may run meanwhile, or after a failure.
     pub(super) fn map_text(&self, form: Form) -> Result<()> {
-        let (sealed, observer) = (self.code.form(form)?, self.code.observer.as_ref());
+        let (sealed, observer) = (self.code.form(form)?, self.observer.as_ref());
         let mut text = self.text.lock();
         *text = (None, None);
         let is_profiled = observer.is_some_and(|observer| observer.is_profiled());
         self.map_sealed(self.code.text.clone(), EXECUTE, &sealed, 0, is_profiled)?;
+        if let (start, added @ [_, ..]) = (self.room.pages.start, &self.room.text()[..]) {
+            self.write_added(start, &Addition::new(start as u32, added, form.mode())?.image)?;
+        }
         self.memory.data.may_share.store(form == Form::Threaded, SeqCst);
         *text = (Some(form), observer.and_then(|observer| observer.announce(self.memory.base())));
         Ok(())
@@ -97,6 +120,23 @@ impl Sandbox {
         self.write_fixed(pages, range.start, &bytes, access)
     }
 
+    /// Writes an `image` of added code in place. No guest code may run meanwhile, or after a failure.
+    pub(super) fn write_added(&self, start: u64, image: &[u8]) -> Result<()> {
+        self.write_fixed(start / PAGE * PAGE..start + image.len() as u64, start, image, EXECUTE)
+    }
+
+    /// Puts an `image` at the end of the added code while other threads run, by moving whole new pages in.
+    ///
+    /// The kernel never merges those with their neighbours. So they reach back as far as a carry does in the count of
+    /// pages, and the room has at most one mapping for each binary digit of that count.
+    pub(super) fn swap_added(&self, start: u64, image: &[u8]) -> Result<()> {
+        let first = self.room.pages.start;
+        let [old, new] = [start, start + image.len() as u64].map(|end| (end - first).saturating_sub(1) / PAGE);
+        let from = first + PAGE * (old & !(((old ^ new) + 1).next_power_of_two() - 1));
+        let bytes = [&self.memory.read_vector(from, (start - from) as usize)?, image].concat();
+        self.memory.interior.replace(from, &bytes, EXECUTE).map_err(failed)
+    }
+
     /// Writes `bytes` at `offset` in `pages`, and leaves those with this `access`. No guest code may run meanwhile.
     fn write_fixed(&self, pages: Range<u64>, offset: u64, bytes: &[u8], access: ProtFlags) -> Result<()> {
         self.memory.interior.protect(pages.clone(), READ_WRITE).map_err(failed)?;
@@ -105,6 +145,6 @@ impl Sandbox {
     }
 }
 
-fn failed(errno: Errno) -> Error {
+pub(super) fn failed(errno: Errno) -> Error {
     Error::system("map a sandbox")(errno)
 }

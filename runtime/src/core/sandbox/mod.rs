@@ -4,6 +4,7 @@
 //! own state, a [`Host`]. An [`Owned`] thread is one that is not running, and [`Waiting`] is the exclusive use of a
 //! thread that is not running, which is what it takes to run it.
 
+mod adding;
 mod exits;
 mod hosted;
 mod layout;

@@ -50,7 +50,7 @@ impl<H: Host> Owned<H> {
             imports: address_of(&*imports.callees),
             // Only `dispatch` knows how to return to 32-bit code.
             import_count: if target == Target::Nacl32 { 0 } else { imports.callees.len() as u32 },
-            touches: sandbox.code.touches,
+            touches: sandbox.touches,
             target,
             floats: Cell::new(Parked::NEW.floats),
             outer_start: Cell::new(u64::MAX),
@@ -60,7 +60,7 @@ impl<H: Host> Owned<H> {
             cached_indices: std::array::from_fn(|way| Cell::new(way as u32 + 1)),
             cached: Default::default(),
             pc_mask: Cell::new(-32),
-            proof: sandbox.code.proof.clone(),
+            room: sandbox.room.clone(),
             addresses: base..base + sandbox.memory.size(),
             is_serving: Cell::new(false),
             host_mask: Cell::new(0),

@@ -3,13 +3,13 @@
 //! A [`Thread`] belongs to one host thread at a time. Only its status is shared.
 
 use super::layout::Sandbox;
-use crate::core::code::Form;
+use crate::core::code::{Form, Observer};
 use crate::core::crossing::{self, Attention, Context, FloatControls, HostThread, Status, Touches};
 use crate::core::memory::Memory;
 use crate::core::os::{fork, threads};
 use crate::core::signals;
 use crate::core::stopping::Cause;
-use crate::error::{Error, Explain, Fault, Position, Result, Trap, TrapKind};
+use crate::error::{Error, Fault, Position, Result, Trap, TrapKind};
 use halite_verifier::Target;
 use std::cell::Cell;
 use std::sync::Arc;
@@ -163,7 +163,7 @@ impl Thread {
     /// Gives the guest that is being served a `new` x87 unit, and returns the old one. Both are as `fnsave` stores them.
     pub fn exchange_x87(&self, new: &X87) -> X87 {
         let mut old = *new;
-        if self.context.is_serving.get() && self.sandbox.code.touches.has(Touches::X87) {
+        if self.context.is_serving.get() && self.sandbox.touches.has(Touches::X87) {
             // SAFETY: each operand has the size of the state, and while the guest is served the unit is its own.
             unsafe { std::arch::asm!("fnsave [{}]", "frstor [{}]", in(reg) &raw mut old, in(reg) new) };
             // The addresses of the last instruction and operand may still be the host's.
@@ -270,7 +270,7 @@ impl Thread {
     /// Notes where a stopped guest was interrupted, or stops it for the `fault` there.
     pub fn halt_at(&self, mut position: Position, fault: Option<Fault>) {
         // No unwind data describes the push of a call by jump that has got no further.
-        if (self.calls_by_jump || self.is_threaded()) && self.context.proof.calls.is_past_marker(position.pc) {
+        if (self.calls_by_jump || self.is_threaded()) && self.context.room.proof.calls.is_past_marker(position.pc) {
             position.rsp = position.rsp.wrapping_add(8);
         }
         match fault.map(|fault| fault.classify(position)) {
@@ -280,7 +280,7 @@ impl Thread {
     }
 
     fn describe(&self, kind: TrapKind, accessed: Option<u32>, position: Option<Position>) -> Trap {
-        let observer = self.sandbox.code.observer.clone();
+        let observer = self.sandbox.observer.clone();
         let unwind = |start: Position| match &observer {
             Some(observer) => {
                 threads::uncancellable(|| observer.unwind(start, self.memory(), self.target().word_size()))
@@ -288,13 +288,7 @@ impl Thread {
             None => vec![start.pc],
         };
         let addresses = position.map(unwind).unwrap_or_default();
-        Trap::new(
-            kind,
-            accessed,
-            addresses,
-            &self.sandbox.last_words.lock(),
-            observer.map(|observer| observer as Arc<dyn Explain>),
-        )
+        Trap::new(kind, accessed, addresses, &self.sandbox.last_words.lock(), observer.map(Observer::explainer))
     }
 }
 

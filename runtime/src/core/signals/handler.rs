@@ -174,14 +174,13 @@ fn leave(guest: &Context, context: &mut ucontext_t, fault: Option<Fault>) -> boo
     };
     let is_in_module = guest.addresses.contains(&pc) && !crossing::slots::RANGE.contains(&(offset as u32));
     let is_served = guest.target == halite_verifier::Target::X86_64 && is_in_module;
-    // SAFETY: a bundle that a branch may land on is in the text, which is readable.
+    // SAFETY: a bundle that a branch may land on is code, which is readable.
     let first_byte = || unsafe { *std::ptr::with_exposed_provenance::<u8>(pc as usize) };
-    let is_repeating =
-        || guest.proof.verified.may_land(offset as u32 & !31) && matches!(first_byte(), 0xf2 | 0xf3 | 0x66);
+    let is_repeating = || guest.room.may_resume(offset as u32 & !31) && matches!(first_byte(), 0xf2 | 0xf3 | 0x66);
     let exit = match fault {
         None if guest.status.has(Attention::STOPPED) => crossing::leave_address(guest),
         // An alert waits for the next interrupt, unless the guest could go on from here or is in a long instruction.
-        None if !(is_served && (guest.proof.may_resume(offset as u32) || is_repeating())) => return false,
+        None if !(is_served && (guest.room.may_resume(offset as u32) || is_repeating())) => return false,
         _ if is_served => crossing::interruption_address(),
         _ => crossing::leave_address(guest),
     };

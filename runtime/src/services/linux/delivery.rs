@@ -102,8 +102,8 @@ impl Call<'_> {
 
     /// Takes a guest that is inside a guard sequence back to its start, from where it can run again.
     fn rewind_guard(&self, registers: &mut Registers) {
-        let (pc, proof) = (registers.pc as u32, &self.thread.sandbox.code.proof);
-        let start = (pc & !(BUNDLE_SIZE - 1)..=pc).rfind(|&start| proof.may_resume(start)).unwrap_or(pc);
+        let (pc, room) = (registers.pc as u32, &self.thread.sandbox.room);
+        let start = (pc & !(BUNDLE_SIZE - 1)..=pc).rfind(|&start| room.may_resume(start)).unwrap_or(pc);
         if start == pc {
             return;
         }
@@ -128,6 +128,7 @@ impl Call<'_> {
         let is_unmapped = || {
             let code = &self.thread.sandbox.code;
             !(code.text.start..code.constants.end).contains(&address)
+                && !self.thread.sandbox.room.pages.contains(&address)
                 && !self.memory().pages().covers(address..address + 1, |_| true)
         };
         let code =
@@ -163,7 +164,7 @@ impl Call<'_> {
         let return_address = action.restorer | u64::from(self.policy().handler_entry.is_none());
         self.store(frame_at, &Frame::new(return_address, context, *info))?;
         // The vector registers of a module that never touches them may still hold the host's values.
-        let vectors = match self.thread.sandbox.code.touches.has(Touches::VECTORS) {
+        let vectors = match self.thread.sandbox.touches.has(Touches::VECTORS) {
             true => std::mem::take(&mut registers.vectors),
             false => Default::default(),
         };
@@ -191,7 +192,7 @@ impl Call<'_> {
         let context: Context = self.load(self.registers.rsp % REGION_SIZE)?;
         let floats = self.load_optional::<FloatState>(context.floats)?.unwrap_or_else(FloatState::initial);
         next.repeats_call = context.restore(&mut next.registers);
-        if self.thread.sandbox.code.touches.has(Touches::VECTORS) {
+        if self.thread.sandbox.touches.has(Touches::VECTORS) {
             next.registers.vectors = floats.vectors();
         }
         self.thread.floats().update(|controls| controls.with_mxcsr(floats.mxcsr));

@@ -52,7 +52,7 @@ pub(super) fn explain(errno: Errno) -> Failure {
 
 impl Call<'_> {
     pub(in crate::services) fn brk(&self, wanted: u64) -> Reply {
-        let start = self.thread.sandbox.code.data.end;
+        let start = self.thread.sandbox.room.pages.end;
         let is_allowed =
             (start..self.memory().size()).contains(&wanted) && self.check_data_limit(start..wanted).is_ok();
         let state = &mut self.process.mutable.lock().settings;

@@ -2,7 +2,7 @@
 
 use super::io::type_of;
 use super::lookup::Found;
-use crate::core::os::{NO_ACCESS, READ_WRITE};
+use crate::core::os::{NO_ACCESS, PAGE, READ_WRITE};
 use crate::services::call::{Call, Reply, fail, refuse};
 use crate::services::memory::Backing;
 use crate::services::state::tree::needed_access;
@@ -95,6 +95,8 @@ impl Call<'_> {
     fn open_maps(&self) -> Reply<File> {
         let (code, stack) = (&self.thread.sandbox.code, &self.policy().stack);
         let mut lines = vec![(code.text.clone(), "r-xp", ""), (code.constants.clone(), "r--p", "")];
+        let (room, added) = (&self.thread.sandbox.room.pages, self.thread.sandbox.room.text().len() as u64);
+        lines.extend((added != 0).then(|| (room.start..room.start + added.next_multiple_of(PAGE), "r-xp", "")));
         let pages = self.memory().pages();
         for (part, name) in [(0..stack.start, ""), (stack.clone(), "[stack]"), (stack.end..u64::MAX, "")] {
             lines.extend(pages.within(part).map(|(range, kind)| {

@@ -114,13 +114,15 @@ impl<'a> Pages<'a> {
 
     /// The highest unused run of `size` bytes below the offset `top`.
     pub fn find_free_below(&self, mut top: u64, size: u64) -> Result<Range<u64>, Errno> {
-        for (region, _) in self.within(self.bounds().start..top).rev() {
+        // Below any room for code there is only the module's data.
+        let floor = self.bounds().start.max(self.memory.data.hole.end);
+        for (region, _) in self.within(floor..top.max(floor)).rev() {
             if top - region.end >= size {
                 break;
             }
             top = region.start;
         }
-        if top.saturating_sub(self.bounds().start) >= size { Ok(top - size..top) } else { Err(Errno::NOMEM) }
+        if top.saturating_sub(floor) >= size { Ok(top - size..top) } else { Err(Errno::NOMEM) }
     }
 
     /// Puts zeroed pages in place of whatever is in `range`.

@@ -1,0 +1,131 @@
+//! Adding code and its data to a live instance. Nothing here knows where the code came from.
+
+use super::cage::{Ptr, Slice};
+use super::guest::Guest;
+use super::local::Local;
+use crate::core::os::{PAGE, READ, READ_WRITE};
+use crate::core::sandbox::Waiting;
+#[cfg(feature = "diagnostics")]
+use crate::diagnostics::{Described, Source};
+use crate::error::{Error, Result};
+use crate::services::memory::census::{self, Need};
+use crate::services::memory::{Kind, mapping_failed};
+use halite_verifier::layout::IMAGE_LIMIT;
+
+impl Guest {
+    /// The part of [the room for code](crate::Config::room_for_code) that is still free. The next addition starts it.
+    pub fn free_room(&self) -> Slice<u8> {
+        let sandbox = &self.thread().sandbox;
+        let start = sandbox.room.pages.start + sandbox.room.text().len() as u64;
+        Ptr::with_origin(start, self.own_origin()).slice((sandbox.room.pages.end - start) as usize)
+    }
+
+    /// Verifies `code` and makes it executable at `start`, which must be the start of [`Guest::free_room`].
+    ///
+    /// It is whole bundles, with the guards of a module's text, and its direct branches may leave it for the start of
+    /// any bundle. A host function may add code, and other threads run on meanwhile. The code stays until a reset.
+    ///
+    /// After [`Error::Rejected`] or [`Error::Limit`] the instance is as it was.
+    pub fn add_code(&mut self, start: Ptr<u8>, code: &[u8]) -> Result<()> {
+        if self.is_poisoned() {
+            return Err(Error::Poisoned);
+        }
+        let start = self.offset_of(start)?;
+        add_code(&mut self.0, start, code)
+    }
+
+    /// Explains added `code` to backtraces, `gdb` and `perf`. `file` makes an ELF file with its symbols, and any unwind
+    /// data, trap records and DWARF, at their addresses in the sandbox. It is called only when one of those asks.
+    pub fn describe_code(&self, code: Slice<u8>, file: impl Fn() -> Vec<u8> + Send + Sync + 'static) -> Result<()> {
+        let (start, added) =
+            (self.offset_of(code.ptr())?, self.thread().sandbox.room.pages.start..self.free_room().ptr().offset());
+        if !added.contains(&start) || code.len() as u64 > added.end - start {
+            return Err(Error::Usage("only code that has been added can be described"));
+        }
+        #[cfg(feature = "diagnostics")]
+        if let Some(descriptions) = &self.shared().descriptions {
+            descriptions.add(
+                start as u32..start as u32 + code.len() as u32,
+                Source::deferred(Box::new(file)),
+                self.base(),
+            );
+        }
+        #[cfg(not(feature = "diagnostics"))]
+        drop(file);
+        Ok(())
+    }
+
+    /// Maps zeroed pages for the data of added code, below 2 GiB where any instruction can name them. They count against
+    /// the memory limit, and stay until a reset. Only [`Guest::write_constants`] writes those that are not writable.
+    pub fn map_data(&mut self, size: usize, is_writable: bool) -> Result<Slice<u8>> {
+        let size = (size as u64).max(1).checked_next_multiple_of(PAGE).ok_or(Error::Limit("memory"))?;
+        let mut pages = self.0.host().memory().pages();
+        let range = pages.find_free_below(IMAGE_LIMIT.into(), size).map_err(mapping_failed)?;
+        pages.map(range.clone(), Kind::zeros(if is_writable { READ_WRITE } else { READ })).map_err(mapping_failed)?;
+        Ok(Ptr::with_origin(range.start, self.own_origin()).slice(size as usize))
+    }
+
+    /// Writes to read-only pages from [`Guest::map_data`]. Other threads can read them meanwhile, and see an aligned
+    /// word change at once.
+    pub fn write_constants(&mut self, to: Ptr<u8>, bytes: &[u8]) -> Result<()> {
+        let (memory, offset, size) = (self.0.host().memory(), self.offset_of(to)?, bytes.len() as u64);
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let end = offset.checked_add(size).filter(|&end| end <= memory.size()).ok_or(Error::Access { offset, size })?;
+        let (mut pages, range) = (memory.pages(), offset / PAGE * PAGE..end.next_multiple_of(PAGE));
+        if !pages.covers(range.clone(), |kind| Kind { is_snapshot: false, ..kind } == Kind::zeros(READ)) {
+            return Err(Error::Access { offset, size });
+        }
+        pages.protect(range.clone(), READ_WRITE).map_err(mapping_failed)?;
+        memory.write(offset, bytes).and(pages.protect(range, READ).map_err(mapping_failed))
+    }
+}
+
+/// A refusal by the kernel would stop the instance, so this first asks for the mappings that an addition may take.
+fn add_code(guest: &mut Waiting<Local>, start: u64, code: &[u8]) -> Result<()> {
+    if code.is_empty() {
+        return Ok(());
+    } else if guest.host().shared.setup.limits.leaves_reserve {
+        // All but the first addition to a page only borrow theirs, and counting those would have the census repeated.
+        let takes_more = start.is_multiple_of(PAGE) || start % PAGE + code.len() as u64 > PAGE;
+        census::take_mappings(if takes_more { 2 } else { 0 }, Need::Host).map_err(mapping_failed)?;
+    }
+    guest.add_code(start, code)
+}
+
+/// The code that has been added to a sandbox, for a snapshot.
+#[derive(Default)]
+pub(super) struct AddedImage {
+    code: Vec<u8>,
+    #[cfg(feature = "diagnostics")]
+    described: Described,
+}
+
+impl AddedImage {
+    pub fn of(guest: &Waiting<Local>) -> Self {
+        Self {
+            code: guest.thread().sandbox.room.text().clone(),
+            #[cfg(feature = "diagnostics")]
+            described: guest.host().shared.descriptions.as_ref().map(|all| all.list()).unwrap_or_default(),
+        }
+    }
+
+    /// Makes this all the added code of a sandbox that has been cleared.
+    pub fn restore(&self, guest: &mut Waiting<Local>) -> Result<()> {
+        let (sandbox, start) = (&guest.thread().sandbox, guest.thread().sandbox.room.pages.start);
+        if sandbox.room.pages.is_empty() || *sandbox.room.text() == self.code {
+            return Ok(());
+        }
+        #[cfg(feature = "diagnostics")]
+        let (descriptions, base) = (guest.host().shared.descriptions.clone(), guest.thread().memory().base());
+        // A debugger must take its breakpoints out of the old code, and put them into the new.
+        #[cfg(feature = "diagnostics")]
+        descriptions.iter().for_each(|all| all.replace(Described::new(), base));
+        guest.remove_added_code()?;
+        add_code(guest, start, &self.code)?;
+        #[cfg(feature = "diagnostics")]
+        descriptions.iter().for_each(|all| all.replace(self.described.clone(), base));
+        Ok(())
+    }
+}
