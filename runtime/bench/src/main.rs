@@ -1,7 +1,7 @@
 //! Times crossings and instances in Halite and in Wasmtime, interleaved in one process.
 //!
 //! Prints the median nanoseconds of thread CPU time for each operation, as a Markdown table. Every guest computes with
-//! floats from its first call.
+//! floats from its first call. An argument selects the operations whose names contain it.
 
 use halite_runtime::{Config, Func, Module, Template};
 use std::collections::BTreeMap;
@@ -46,7 +46,8 @@ type Runner = Box<dyn FnMut(i32)>;
 fn main() {
     let mut columns = [wasmtime_runners(), halite_runners("-nostdlib -ffreestanding"), halite_runners("-pthread -lm")];
     println!("| Operation | Wasmtime | Halite, no C library | Halite, glibc |\n|---|--:|--:|--:|");
-    for (operation, name, count) in OPERATIONS {
+    let wanted = std::env::args().nth(1).unwrap_or_default();
+    for (operation, name, count) in OPERATIONS.into_iter().filter(|(_, name, _)| name.contains(&wanted)) {
         let mut samples = [(); 3].map(|()| Vec::new());
         for _ in 0..ROUNDS {
             for (runners, samples) in columns.iter_mut().zip(&mut samples) {

@@ -24,7 +24,7 @@ pub(crate) struct Context {
     // The host addresses of the trampolines that the host enters.
     pub call_springboard: u64,
     pub resume_springboard: u64,
-    pub x87_wiper: u64,
+    pub x87_stamp: u64,
     /// The host address of the sandbox's imports, as [`Callee`]s, and how many `switch.s` may call directly.
     pub imports: u64,
     pub import_count: u32,
@@ -112,7 +112,7 @@ pub(crate) struct HostCall {
     pub rsp: u64,
     pub rbp: u64,
     pub return_address: u64,
-    /// Needed for [`Next::Return`] and [`Next::Jump`].
+    /// Written unless the guest is to leave or resume.
     pub results: MaybeUninit<Returned>,
 }
 
@@ -157,10 +157,6 @@ pub(crate) enum Request {
 #[derive(Clone, Copy)]
 #[repr(u64)]
 pub(crate) enum Next {
-    /// Like [`Next::Jump`], where every other result register is zero.
-    JumpInteger,
-    /// Like [`Next::Return`], where every other result register is zero.
-    ReturnInteger,
     /// Return with `ret`, which is safe only in an instance with one thread.
     Return,
     /// Return with a jump.

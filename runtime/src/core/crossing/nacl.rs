@@ -16,6 +16,7 @@ use std::mem::offset_of;
 
 /// How many numbers Native Client sets aside for services.
 const SERVICE_COUNT: u32 = 151;
+const JMP_SHORT: u8 = 0xeb;
 
 const fn slot(number: u32) -> u32 {
     TRAMPOLINE_START + number * BUNDLE_SIZE

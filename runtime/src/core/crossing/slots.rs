@@ -20,9 +20,9 @@ pub(crate) const RETURN_SLOT: u32 = TRAMPOLINE_START + 5 * BUNDLE_SIZE;
 pub(super) const CALL_SPRINGBOARD: u32 = RETURN_SLOT - CALL_R11.len() as u32;
 /// The same, by a push and a jump.
 pub(super) const JUMP_SPRINGBOARD: u32 = RETURN_SLOT - BUNDLE_SIZE + 1;
-/// A function for the host to call, which zeroes the x87 registers. The unit remembers the addresses
+/// A function for the host to call, which runs an x87 instruction. The unit remembers the addresses
 /// of its last instruction and operand, and `fnstenv` shows them, so those must be in the sandbox.
-pub(crate) const X87_WIPER: u32 = TRAMPOLINE_START + 6 * BUNDLE_SIZE + 1;
+pub(crate) const X87_STAMP: u32 = TRAMPOLINE_START + 6 * BUNDLE_SIZE + 1;
 
 const HLT: u8 = 0xf4;
 const POP_R11: &[u8] = &[0x41, 0x5b];
@@ -32,8 +32,6 @@ const MOV_RSP_TO_RBX: &[u8] = &[0x48, 0x89, 0xe3];
 const MOV_RSP_TO_R10: &[u8] = &[0x49, 0x89, 0xe2];
 pub(super) const MOV_RSP_TO_R11: &[u8] = &[0x49, 0x89, 0xe3];
 const FLDZ: &[u8] = &[0xd9, 0xee];
-const EMMS: [u8; 2] = [0x0f, 0x77];
-pub(super) const JMP_SHORT: u8 = 0xeb;
 const RET: u8 = 0xc3;
 // Each of these is followed by a 32-bit number.
 const PUSH_NUMBER: &[u8] = &[0x68];
@@ -65,7 +63,9 @@ impl Slots {
     /// The slots that every target has.
     pub fn new() -> Self {
         let mut slots = Self(vec![HLT; (TRAMPOLINE_END - TRAMPOLINE_START) as usize]);
-        slots.put_x87_wiper();
+        // The last instruction has an operand, or the data pointer would be undefined. It is the `hlt` after the `ret`,
+        // which reads as a negative number, so the comparison clears the condition codes.
+        slots.put(X87_STAMP, &[FLDZ, FICOMP_RELATIVE, &1_u32.to_le_bytes(), &[RET]]);
         slots
     }
 
@@ -99,15 +99,5 @@ impl Slots {
         for (slot, index) in function_slots(target) {
             self.put(slot, &[POP_R11, MOV_RSP_TO_R10, MOV_NUMBER_TO_EAX, &index, &to_host]);
         }
-    }
-
-    /// It takes two slots, each after a `hlt`.
-    fn put_x87_wiper(&mut self) {
-        let pxor = |register: u8| [0x0f, 0xef, 0xc0 | register << 3 | register];
-        let clear: Vec<u8> = (0..8).flat_map(pxor).chain(EMMS).collect();
-        self.put(X87_WIPER, &[&clear, &[JMP_SHORT, BUNDLE_SIZE as u8 - clear.len() as u8 - 2]]);
-        // The last instruction has an operand, or the data pointer would be undefined. It is the `hlt` after the `ret`,
-        // which reads as a negative number, so the comparison clears the condition codes.
-        self.put(X87_WIPER + BUNDLE_SIZE, &[FLDZ, FICOMP_RELATIVE, &1_u32.to_le_bytes(), &[RET]]);
     }
 }

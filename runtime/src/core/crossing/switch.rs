@@ -18,7 +18,7 @@ global_asm!(
     ORIGIN = const offset_of!(Context, origin),
     CALL_SPRINGBOARD = const offset_of!(Context, call_springboard),
     RESUME_SPRINGBOARD = const offset_of!(Context, resume_springboard),
-    X87_WIPER = const offset_of!(Context, x87_wiper),
+    X87_STAMP = const offset_of!(Context, x87_stamp),
     IMPORTS = const offset_of!(Context, imports),
     IMPORT_COUNT = const offset_of!(Context, import_count),
     TOUCHES = const offset_of!(Context, touches),
@@ -58,7 +58,6 @@ global_asm!(
     INTERRUPTION = const Request::Interruption as u32,
     UNWOUND_RETURN = const Request::UnwoundReturn as u32,
     UNWOUND_CALL = const Request::UnwoundCall as u32,
-    RETURN_INTEGER = const Next::ReturnInteger as u64,
     JUMP = const Next::Jump as u64,
     LEAVE = const Next::Leave as u64,
     #[cfg(feature = "nacl")]

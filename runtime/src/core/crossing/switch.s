@@ -48,8 +48,17 @@ halite_local:
     mov %rsp, {LOCAL_FRAME}(%r13)
 .endm
 
-# Reading MXCSR or the x87 status word takes about thirteen cycles on AMD's processors, and setting
-# state takes one or two. So the macros below read only what they must, and keep rare work out of line.
+# Reading MXCSR takes about fourteen cycles on AMD's processors, and setting state takes one or two.
+# So the macros below read only what they must, and keep rare work out of line.
+
+# Zeroes the x87 registers, and leaves only addresses in the sandbox as the unit's last ones.
+.macro halite_wipe_x87 context
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    pxor %mm\n, %mm\n
+    .endr
+    emms
+    call *{X87_STAMP}(\context)
+.endm
 
 # Loads the guest's floating-point controls, and wipes the x87 unit. The host's MXCSR has been saved.
 .macro halite_floats_to_guest context, frame
@@ -61,8 +70,8 @@ halite_local:
     jne 76f
     testb ${TOUCHES_X87_DATA_POINTER}, {TOUCHES}(\context)
     jnz 76f
-    # No exception can be pending while all are masked. The status word is quicker to read after the wiper.
-    call *{X87_WIPER}(\context)
+    # No exception can be pending while all are masked. The status word is quick to read after the wipe.
+    halite_wipe_x87 \context
     fnstsw \frame + 14(%rsp)
     cmpw $0, \frame + 14(%rsp)
     jne 76f
@@ -72,7 +81,7 @@ halite_local:
     .subsection 1
     # This is slow, and only needed if the host may have left a word of its own.
 76: fninit
-    call *{X87_WIPER}(\context)
+    halite_wipe_x87 \context
     jmp 72b
 77: fldcw {X87_CONTROL}(\context)
     jmp 79b
@@ -86,7 +95,8 @@ halite_local:
     cld
     # A guest that cannot change the controls has only status bits, which no call preserves.
     testb ${TOUCHES_MXCSR_CONTROLS}, {TOUCHES}(\context)
-    jnz 85f
+    jz 81f
+    stmxcsr {MXCSR}(\context)
 81: ldmxcsr \frame + 8(%rsp)
     testb ${TOUCHES_X87}, {TOUCHES}(\context)
     jz 89f
@@ -99,8 +109,6 @@ halite_local:
     emms
 89:
     .subsection 1
-85: stmxcsr {MXCSR}(\context)
-    jmp 81b
 86: fninit
     fldcw \frame + 12(%rsp)
     jmp 89b
@@ -289,7 +297,9 @@ halite_function halite_host_call
     jae 6f
     mov {CALL_SIZE}(%rsp), %rdi
     # Even a guest with no vector instruction can pass the first eight on to a host function.
-    halite_clear_vectors 0, 1, 2, 3, 4, 5, 6, 7
+    halite_clear_vectors 2, 3, 4, 5, 6, 7
+    vmovq {CALL_RESULTS} + 16(%rsp), %xmm0
+    vmovq {CALL_RESULTS} + 24(%rsp), %xmm1
     halite_unless_vectors %rdi, 3f
     halite_clear_vectors 8, 9, 10, 11, 12, 13, 14, 15
     halite_floats_to_guest %rdi, {CALL_SIZE}
@@ -299,26 +309,14 @@ halite_function halite_host_call
     .irp register, ecx, esi, edi, r8d, r9d, r10d
     xor %\register, %\register
     .endr
-    cmp ${RETURN_INTEGER}, %edx
-    ja 4f
-    mov $0, %edx
-    je .Lreturn
-.Ljump:
-    .cfi_remember_state
-    mov {CALL_RSP}(%rsp), %rsp
-    .cfi_undefined %rip
-    jmp *%r11
-    .cfi_restore_state
-4:  vmovq {CALL_RESULTS} + 16(%rsp), %xmm0
-    vmovq {CALL_RESULTS} + 24(%rsp), %xmm1
     cmp ${JUMP}, %edx
     mov {CALL_RESULTS} + 8(%rsp), %rdx
-    je .Ljump
     ja 9f
-.Lreturn:
     .cfi_remember_state
     mov {CALL_RSP}(%rsp), %rsp
     .cfi_undefined %rip
+    jb halite_guest_push
+    jmp *%r11
     # The one host instruction that writes a guest's stack. A fault here is the guest's.
     .globl halite_guest_push
     .hidden halite_guest_push

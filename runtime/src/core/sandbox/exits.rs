@@ -76,12 +76,7 @@ unsafe extern "C" fn enter<H: Host, F: Body<H>>(
     }
     host.frame.set(call.frame());
     crossing::set_base(thread.context.origin);
-    match (thread.calls_by_jump, returned.integers[1] | returned.floats[0] | returned.floats[1] == 0) {
-        (true, true) => Reply(returned.integers[0], Next::JumpInteger),
-        (false, true) => Reply(returned.integers[0], Next::ReturnInteger),
-        (true, false) => Reply(call.results.write(returned).integers[0], Next::Jump),
-        (false, false) => Reply(call.results.write(returned).integers[0], Next::Return),
-    }
+    Reply(call.results.write(returned).integers[0], if thread.calls_by_jump { Next::Jump } else { Next::Return })
 }
 
 /// The entry for any slot, in any state.

@@ -6,7 +6,7 @@ use super::layout::Sandbox;
 use super::thread::{Ending, Parked, Thread};
 use super::waiting::{Pause, Waiting};
 use crate::core::code::Form;
-use crate::core::crossing::slots::{RESUME_SPRINGBOARD, RETURN_SLOT, X87_WIPER};
+use crate::core::crossing::slots::{RESUME_SPRINGBOARD, RETURN_SLOT, X87_STAMP};
 use crate::core::crossing::{self, Attention, Context, Registers};
 use crate::core::os::{address_of, fork};
 use crate::error::{Error, Position, Result, TrapKind};
@@ -46,7 +46,7 @@ impl<H: Host> Owned<H> {
             origin: crossing::origin(target, base),
             call_springboard: base + u64::from(crossing::call_springboard(target, calls_by_jump)),
             resume_springboard: base + u64::from(RESUME_SPRINGBOARD),
-            x87_wiper: base + u64::from(X87_WIPER),
+            x87_stamp: base + u64::from(X87_STAMP),
             imports: address_of(&*imports.callees),
             // Only `dispatch` knows how to return to 32-bit code.
             import_count: if target == Target::Nacl32 { 0 } else { imports.callees.len() as u32 },
