@@ -82,11 +82,10 @@ enum Returns {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let path = Path::new(&self.command[0]);
         if self.only_build {
-            return source::build_confined(path, &self.dir_ro);
+            return source::build_confined(self.path(), &self.dir_ro);
         }
-        let name = || path.display().to_string().escape_debug().to_string();
+        let name = || self.name();
         let environment = Environment::new(&self.env);
         let config = self.config(&environment);
         // The runtime reports a grant that does not exist.
@@ -94,27 +93,7 @@ impl Args {
         for warning in environment.warnings(&grants) {
             eprintln!("halite: warning: {}", warning.escape_debug());
         }
-        let module = if executable::is_native(path) {
-            Module::new_for(self.executable.module(path, &grants, &environment)?, &config)
-        } else if executable::is_script(path) {
-            bail!("{}: it is a script; run its interpreter, and give that the script and a grant for it", name());
-        } else if self.executable.are_given() {
-            bail!(
-                "{}: --plugin and --charsets are for a native executable; give them to `halite link` or `halite cc`",
-                name()
-            );
-        } else if halite_build::is_source(path) {
-            match source::build(path, self.dir.iter().chain(&self.dir_ro)).with_context(name)? {
-                Some(bytes) => Module::new(bytes),
-                None => return Ok(crate::RUN_FAILURE.into()),
-            }
-        } else {
-            Module::open_for(path, &config)
-        };
-        let module = module.map_err(|error| match error {
-            Error::Read(_) => anyhow::Error::from(error),
-            _ => anyhow::Error::from(error).context(name()),
-        })?;
+        let Some(module) = self.load(&grants, &environment, &config)? else { return Ok(crate::RUN_FAILURE.into()) };
         let forwarded = signals::wanted();
         if !self.no_second_wall {
             halite_runtime::confine_process(&config)?;
@@ -141,6 +120,40 @@ impl Args {
             Err(error) => return Err(error).with_context(name),
         };
         Ok(status.into())
+    }
+
+    fn path(&self) -> &Path {
+        Path::new(&self.command[0])
+    }
+
+    fn name(&self) -> String {
+        self.path().display().to_string().escape_debug().to_string()
+    }
+
+    /// The module to run, or nothing if a build has said why there is none. `grants` are real paths.
+    fn load(&self, grants: &[PathBuf], environment: &Environment, config: &Config) -> Result<Option<Module>> {
+        let (path, name, head) = (self.path(), self.name(), executable::head(self.path()));
+        let module = if halite_linker::is_linked(&head) {
+            self.executable.module(path, grants, environment, config)
+        } else if head.starts_with(b"#!") {
+            bail!("{name}: it is a script; run its interpreter, and give that the script and a grant for it");
+        } else if self.executable.are_given() {
+            bail!(
+                "{name}: --plugin and --charsets are for a native executable; give them to `halite link` or `halite cc`"
+            );
+        } else if halite_build::is_source(path) {
+            match source::build(path, self.dir.iter().chain(&self.dir_ro)).with_context(|| self.name())? {
+                Some(bytes) => Module::new_for(bytes, config).map_err(Into::into),
+                None => return Ok(None),
+            }
+        } else {
+            Module::open_for(path, config).map_err(Into::into)
+        };
+        module.map(Some).map_err(|error| match error.downcast_ref() {
+            // The runtime names the file only if it cannot read it.
+            None | Some(Error::Read(_)) => error,
+            Some(_) => error.context(name),
+        })
     }
 
     /// Names the files in the guest's private `/tmp` that the user is likely to look for in the real one.

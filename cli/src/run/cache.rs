@@ -12,7 +12,7 @@ use halite_linker::Evidence;
 use halite_runtime::PRIVATE_ATTRIBUTE;
 use rustix::fs::{OFlags, XattrFlags};
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -36,8 +36,8 @@ impl Cache {
         (limit > 0).then(|| Self { directory: parent.join("halite"), limit })
     }
 
-    /// The module for `request`, if a link that may read only `readable` would make it again.
-    pub fn find(&self, request: &Request, readable: &[PathBuf]) -> Option<Vec<u8>> {
+    /// The entry for `request` and its path, if a link that may read only `readable` would make its module again.
+    pub fn find(&self, request: &Request, readable: &[PathBuf]) -> Option<(File, PathBuf)> {
         let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
         let file = File::options().read(true).custom_flags(flags).open(self.path(request)).ok()?;
         let metadata = file
@@ -46,16 +46,18 @@ impl Cache {
             .filter(|it| it.uid() == rustix::process::geteuid().as_raw() && it.len() <= self.limit)?;
         let mut seal = [0; SEAL_SIZE];
         rustix::fs::fgetxattr(&file, PRIVATE_ATTRIBUTE, &mut seal).ok()?;
-        let mut bytes = Vec::with_capacity(metadata.len() as usize);
-        (&file).take(metadata.len()).read_to_end(&mut bytes).ok()?;
-        let (module, evidence) = bytes.split_at_checked(u64::from_le_bytes(*seal.first_chunk()?) as usize)?;
-        if seal_of(request, module, evidence) != seal || !Evidence(evidence.to_vec()).holds(readable) {
+        // The module passes through a small buffer, since fresh memory costs more than reading it twice.
+        let (mut reader, mut module) = (BufReader::with_capacity(64 << 10, &file), Digest::default());
+        io::copy(&mut (&mut reader).take(u64::from_le_bytes(*seal.first_chunk()?)), &mut module).ok()?;
+        let mut evidence = Evidence(Vec::new());
+        reader.take(metadata.len()).read_to_end(&mut evidence.0).ok()?;
+        if module.seal(request, &evidence) != seal || !evidence.holds(readable) {
             return None;
         }
         // The entries that were used longest ago go first.
         _ = file.set_modified(SystemTime::now());
-        bytes.truncate(module.len());
-        Some(bytes)
+        (&file).rewind().ok()?;
+        Some((file, self.path(request)))
     }
 
     pub fn store(&self, request: &Request, module: &[u8], evidence: &Evidence) -> io::Result<()> {
@@ -64,7 +66,9 @@ impl Cache {
         // This fails on a symbolic link, which a guest may have put in the directory's place.
         rustix::fs::lsetxattr(&self.directory, PRIVATE_ATTRIBUTE, &[], XattrFlags::empty())?;
         let mut entry = tempfile::NamedTempFile::new_in(&self.directory)?;
-        rustix::fs::fsetxattr(&entry, PRIVATE_ATTRIBUTE, &seal_of(request, module, &evidence.0), XattrFlags::empty())?;
+        let mut digest = Digest::default();
+        digest.write_all(module)?;
+        rustix::fs::fsetxattr(&entry, PRIVATE_ATTRIBUTE, &digest.seal(request, evidence), XattrFlags::empty())?;
         self.shrink_to(room)?;
         [module, &evidence.0].iter().try_for_each(|part| entry.write_all(part))?;
         entry.persist(self.path(request))?;
@@ -96,9 +100,29 @@ impl Cache {
     }
 }
 
-fn seal_of(request: &Request, module: &[u8], evidence: &[u8]) -> Vec<u8> {
-    let mut checksum = crc32fast::Hasher::new();
-    [module, evidence].iter().for_each(|part| checksum.update(part));
-    let sizes = [module, evidence].map(|part| (part.len() as u64).to_le_bytes());
-    [sizes.as_flattened(), &checksum.finalize().to_le_bytes(), request.as_bytes()].concat()
+/// The size and checksum of the module that has been written to it.
+#[derive(Default)]
+struct Digest {
+    size: u64,
+    checksum: crc32fast::Hasher,
+}
+
+impl Digest {
+    fn seal(mut self, request: &Request, Evidence(evidence): &Evidence) -> Vec<u8> {
+        self.checksum.update(evidence);
+        let sizes = [self.size, evidence.len() as u64].map(u64::to_le_bytes);
+        [sizes.as_flattened(), &self.checksum.finalize().to_le_bytes(), request.as_bytes()].concat()
+    }
+}
+
+impl Write for Digest {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.size += bytes.len() as u64;
+        self.checksum.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -7,6 +7,7 @@ use super::cache::{Cache, Request};
 use super::environment::Environment;
 use anyhow::{Context, Result};
 use halite_linker::{Charsets, Input, Options};
+use halite_runtime::{Config, Module};
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -28,17 +29,8 @@ pub struct Args {
     cache_size: u64,
 }
 
-/// Whether `path` is a native executable or shared library, as opposed to a module.
-pub fn is_native(path: &Path) -> bool {
-    halite_linker::is_linked(&head(path))
-}
-
-pub fn is_script(path: &Path) -> bool {
-    head(path).starts_with(b"#!")
-}
-
 /// The first page of a regular file. What is read from a pipe would be lost.
-fn head(path: &Path) -> Vec<u8> {
+pub fn head(path: &Path) -> Vec<u8> {
     let mut head = Vec::with_capacity(4096);
     if path.is_file() {
         _ = std::fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut head));
@@ -53,7 +45,13 @@ impl Args {
     }
 
     /// The module for `executable`, from the cache if it is there. `grants` are real paths.
-    pub fn module(&self, executable: &Path, grants: &[PathBuf], environment: &Environment) -> Result<Vec<u8>> {
+    pub fn module(
+        &self,
+        executable: &Path,
+        grants: &[PathBuf],
+        environment: &Environment,
+        config: &Config,
+    ) -> Result<Module> {
         let real = |path: &Path| path.canonicalize().with_context(|| format!("cannot read {path:?}"));
         let (executable, options) = (real(executable)?, self.options(environment)?);
         let preloaded = environment.list("LD_PRELOAD", b": ").map(|name| match name.as_bytes().contains(&b'/') {
@@ -67,15 +65,15 @@ impl Args {
         readable.extend(grants.iter().cloned().chain([executable]));
 
         let cache = Cache::of_user(self.cache_size).zip(request);
-        if let Some(module) = cache.as_ref().and_then(|(cache, request)| cache.find(request, &readable)) {
-            return Ok(module);
+        if let Some((entry, path)) = cache.as_ref().and_then(|(cache, request)| cache.find(request, &readable)) {
+            return Ok(Module::read_for(entry, path, config)?);
         }
         let (module, evidence) = on_own_threads(|| halite_linker::link_confined(&inputs, &options, &readable))??;
         if let Some((cache, request)) = cache {
             // A cache that cannot be written only costs time.
             _ = cache.store(&request, &module, &evidence);
         }
-        Ok(module)
+        Ok(Module::new_for(module, config)?)
     }
 
     fn options(&self, environment: &Environment) -> Result<Options> {

@@ -290,6 +290,11 @@ impl Module {
     pub fn open_for(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
         Self::open_with(path.as_ref(), config.preference)
     }
+
+    /// Like [`Module::open_for`], for a `file` that has been opened from `path`, and stands at its start.
+    pub fn read_for(file: std::fs::File, path: impl AsRef<Path>, config: &Config) -> Result<Self> {
+        Self::read_with(file, path.as_ref(), config.preference)
+    }
 }
 
 impl std::fmt::Debug for Config {

@@ -19,6 +19,7 @@ mod program;
 mod request;
 mod signature;
 mod snapshot;
+mod spread;
 mod start;
 mod strand;
 mod throw;

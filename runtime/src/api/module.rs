@@ -2,13 +2,13 @@
 
 use super::cage::Origin;
 use super::interface::Interface;
+use super::spread;
 use crate::core::code::{Code, Form};
 use crate::core::os::threads;
 #[cfg(feature = "diagnostics")]
 use crate::diagnostics::{Explainer, Source};
 use crate::error::{Error, Result};
-use crate::services::memory::census::{self, Need};
-use halite_verifier::{Job, ModuleError, Target};
+use halite_verifier::{ModuleError, Target};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
@@ -66,12 +66,14 @@ impl Module {
         Self::open_with(path.as_ref(), Preference::default())
     }
 
-    pub(crate) fn open_with(path: &Path, preference: Preference) -> Result<Self> {
-        let unreadable = |cause: io::Error| Error::Read(io::Error::new(cause.kind(), format!("{path:?}: {cause}")));
-        threads::uncancellable(|| {
-            let file = File::open(path).map_err(unreadable)?;
-            let is_regular = file.metadata().map_err(unreadable)?.is_file();
-            let bytes = read_loadable(&file, is_regular).map_err(unreadable)?;
+    pub(super) fn open_with(path: &Path, preference: Preference) -> Result<Self> {
+        Self::read_with(threads::uncancellable(|| File::open(path)).map_err(unreadable(path))?, path, preference)
+    }
+
+    pub(super) fn read_with(file: File, path: &Path, preference: Preference) -> Result<Self> {
+        threads::uncancellable(move || {
+            let is_regular = file.metadata().map_err(unreadable(path))?.is_file();
+            let bytes = read_loadable(&file, is_regular).map_err(unreadable(path))?;
             Self::load(bytes, is_regular.then_some((file, path)), preference)
         })
     }
@@ -92,7 +94,7 @@ impl Module {
         let form = Form::for_one_thread(module.target, preference.return_by_jump, preference.zero_base);
         let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
         Ok(Self(Arc::new(Loaded {
-            code: Code::new(&module, form, (jobs_for(module.text), run_jobs), observer)?.into(),
+            code: Code::new(&module, form, spread::for_text(module.text), observer)?.into(),
             initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
@@ -141,6 +143,10 @@ impl std::fmt::Debug for Module {
     }
 }
 
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::Read(io::Error::new(cause.kind(), format!("{path:?}: {cause}")))
+}
+
 /// Reads until the verifier has all that it needs, which leaves most symbols and debug data unread. A device or a pipe
 /// cannot be read again later, so it is read to its end if it holds a module.
 fn read_loadable(file: &File, is_regular: bool) -> io::Result<Vec<u8>> {
@@ -157,30 +163,5 @@ fn read_loadable(file: &File, is_regular: bool) -> io::Result<Vec<u8>> {
         if count == 0 || !wants_more {
             return Ok(bytes);
         }
-    }
-}
-
-/// How many threads pay for verifying `text`. Each gets a millisecond of work at least.
-fn jobs_for(text: &[u8]) -> usize {
-    match text.len() / (768 << 10) {
-        0 | 1 => 1,
-        shares => rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize).clamp(1, shares),
-    }
-}
-
-/// Runs each job on a thread of its own, as far as there are any.
-fn run_jobs(jobs: &mut [Job<'_>]) {
-    let [own, others @ ..] = jobs else { return };
-    if !others.is_empty() && census::take_mappings(4 * others.len(), Need::Thread).is_ok() {
-        threads::uncancellable(|| {
-            std::thread::scope(|scope| {
-                let helpers: Vec<_> = (others.iter_mut())
-                    .filter_map(|job| std::thread::Builder::new().spawn_scoped(scope, || job.run()).ok())
-                    .collect();
-                own.run();
-                // Only joining waits until they are gone, as `confine_process` needs.
-                helpers.into_iter().for_each(|helper| _ = helper.join());
-            });
-        });
     }
 }
