@@ -181,3 +181,38 @@ fn files_in_memory_are_private_charged_and_not_lost_in_silence() {
     );
     assert!(!std::path::Path::new("/tmp/halite-private").exists());
 }
+
+#[test]
+fn a_read_only_grant_says_first_what_is_missing() {
+    let source = r#"#include <errno.h>
+        #include <fcntl.h>
+        #include <stdio.h>
+        #include <sys/stat.h>
+        #include <unistd.h>
+        #define SHOW(call) printf("%d ", (call) < 0 ? errno : 0)
+        int main(int count, char **words) {
+            for (char **path = words + 1; *path; path++) {
+                SHOW(open(*path, O_WRONLY)), SHOW(chmod(*path, 0600)), SHOW(unlink(*path)), SHOW(rename(*path, "new"));
+                SHOW(open(*path, O_WRONLY | O_CREAT, 0600)), puts("");
+            }
+        }"#;
+    let program = Program::c(source).build();
+    let output = program.scratch.run("--dir-ro . main.sbx main.c absent absent/name main.c/name").succeeded().stdout;
+    assert_eq!(output, "30 30 30 30 30 \n2 2 2 2 30 \n2 2 2 2 2 \n20 20 20 20 20 \n");
+}
+
+#[test]
+fn a_program_can_append_to_the_file_that_is_its_output() {
+    let source = r#"#include <fcntl.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        int main(void) {
+            FILE *output = fdopen(dup(1), "a");
+            fprintf(output, "%d %d", fcntl(1, F_SETFL, 0), fcntl(1, F_SETFL, O_APPEND | O_NONBLOCK));
+        }"#;
+    let Program { scratch, .. } = Program::c(source).build();
+    scratch.write("output", "first ");
+    let output = std::fs::File::options().write(true).open(scratch.path("output")).unwrap();
+    assert!(scratch.command(HALITE, "run main.sbx").stdout(output).status().unwrap().success());
+    assert_eq!(std::fs::read_to_string(scratch.path("output")).unwrap(), "first -1 -1");
+}

@@ -3,7 +3,7 @@
 //! Each first opens the directory with [`Call::look_up`]. The kernel then gets that descriptor and one last component,
 //! which it does not follow.
 
-use super::files::permissions;
+use super::files::{NO_FOLLOW, permissions};
 use super::lookup::Found;
 use crate::core::os::Errno;
 use crate::services::call::{Call, Reply, fail, refuse};
@@ -65,7 +65,7 @@ impl Call<'_> {
         if flags as c_int & !libc::AT_REMOVEDIR != 0 {
             return fail(libc::EINVAL);
         }
-        match self.entry(fd, path)? {
+        match self.old_entry(fd, path)? {
             (File::Host(directory), name) => {
                 self.command(|| fs::unlinkat(&directory, &name, AtFlags::from_bits_retain(flags as u32)))
             }
@@ -80,7 +80,7 @@ impl Call<'_> {
         if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
             return fail(libc::EINVAL);
         }
-        let ((from, old_name), (to, new_name)) = (self.entry(old[0], old[1])?, self.entry(new[0], new[1])?);
+        let ((from, old_name), (to, new_name)) = (self.old_entry(old[0], old[1])?, self.entry(new[0], new[1])?);
         match (from, to) {
             (File::Host(from), File::Host(to)) => {
                 self.command(|| fs::renameat_with(&from, &old_name, &to, &new_name, flags))
@@ -143,6 +143,14 @@ impl Call<'_> {
             // `mkdir -p` goes through the grant itself and the directories above it.
             self.inspect(fd, path, 0).map_err(|_| failure)?;
             fail(libc::EEXIST)
+        })
+    }
+
+    /// Like [`Self::entry`], for a name that must exist. Programs expect to be told if it does not, wherever that is.
+    fn old_entry(&self, fd: u64, path: u64) -> Reply<Entry> {
+        self.entry(fd, path).map_err(|failure| match self.inspect(fd, path, NO_FOLLOW) {
+            Err(missing) if missing.errno == libc::ENOENT => missing,
+            _ => failure,
         })
     }
 

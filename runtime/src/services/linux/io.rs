@@ -269,6 +269,14 @@ impl Call<'_> {
         let shared = if file.is_granted && is_host_stream(file) { settable - OFlags::APPEND } else { settable };
         match flags & settable {
             flags if file.is_granted && flags & shared == fs::fcntl_getfl(file)? & shared => Ok(0),
+            // Without a host to mislead, a file may be made to append, which gives the guest less than it had.
+            flags
+                if file.is_granted
+                    && !self.grants().leaves_reserve
+                    && flags == fs::fcntl_getfl(file)? & settable | OFlags::APPEND =>
+            {
+                self.command(|| fs::fcntl_setfl(file, flags))
+            }
             _ if file.is_granted => refuse(libc::EPERM, SHARED_FLAGS),
             // On a pipe, the second flag only keeps writes apart.
             flags

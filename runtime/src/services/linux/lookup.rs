@@ -154,7 +154,7 @@ impl Call<'_> {
     fn open_in(&self, directory: &HostFile, path: &[u8], access: Access) -> Reply<HostFile> {
         let start = directory.origin.as_ref().ok_or(Errno::NOTDIR)?;
         if access.changes && !start.is_writable {
-            return refuse(libc::EROFS, "the directory is granted for reading only");
+            return Err(refuse_change(directory, path, access));
         } else if access.changes && !access.flags.contains(OFlags::PATH) {
             // A file must not be made or emptied for a descriptor that the guest cannot keep.
             self.check_reserve(&self.grants(), &rustix::io::fcntl_dupfd_cloexec(directory, 0)?.into())?;
@@ -195,6 +195,19 @@ impl Call<'_> {
         let reply = self.query(Query::StatusIn(directory.as_fd(), name), buffer);
         let mode = || self.load::<u32>(buffer + std::mem::offset_of!(libc::stat, st_mode) as u64);
         (reply.is_err() || mode().ok()? & libc::S_IFMT != libc::S_IFLNK).then_some(reply)
+    }
+}
+
+/// Why `path` cannot be changed below a read-only `directory`. As on Linux, a path that leads nowhere says so first.
+fn refuse_change(directory: &HostFile, path: &[u8], access: Access) -> Failure {
+    let needed = match access.flags.contains(OFlags::CREATE) {
+        true => &path[..path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1)],
+        false => path,
+    };
+    let locate = Access::locate(access.flags & (OFlags::NOFOLLOW | OFlags::DIRECTORY), false);
+    match open_beneath(directory, needed, locate, ResolveFlags::empty()) {
+        Err(errno @ (Errno::NOENT | Errno::NOTDIR)) => errno.into(),
+        _ => refusal(libc::EROFS, "the directory is granted for reading only"),
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) struct Grants {
     real: Vec<(PathBuf, bool)>,
     pub(super) working_directory: Directory,
     /// Whether the host needs some of the process's descriptors for itself.
-    leaves_reserve: bool,
+    pub(in crate::services) leaves_reserve: bool,
 }
 
 impl Grants {
