@@ -132,7 +132,9 @@ fn the_terminals_signals_reach_the_guest() {
             sleep(1000);
         }"#;
     let program = Program::c(source).build();
-    let mut child = program.scratch.command(HALITE, "run program.sbx").stdout(Stdio::piped()).spawn().unwrap();
+    // A shell ignores this signal in what it starts in the background, and so in these tests.
+    let mut command = program.scratch.command("env", "--default-signal=INT");
+    let mut child = command.args([HALITE, "run", "program.sbx"]).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     for (line, signal) in [("computing", "INT"), ("sleeping", "TERM")] {
         assert_eq!(lines.next().unwrap().unwrap(), line);
@@ -197,7 +199,7 @@ fn a_read_only_grant_says_first_what_is_missing() {
             }
         }"#;
     let program = Program::c(source).build();
-    let output = program.scratch.run("--dir-ro . main.sbx main.c absent absent/name main.c/name").succeeded().stdout;
+    let output = program.scratch.run("--dir-ro . program.sbx main.c absent absent/name main.c/name").succeeded().stdout;
     assert_eq!(output, "30 30 30 30 30 \n2 2 2 2 30 \n2 2 2 2 2 \n20 20 20 20 20 \n");
 }
 
@@ -213,6 +215,6 @@ fn a_program_can_append_to_the_file_that_is_its_output() {
     let Program { scratch, .. } = Program::c(source).build();
     scratch.write("output", "first ");
     let output = std::fs::File::options().write(true).open(scratch.path("output")).unwrap();
-    assert!(scratch.command(HALITE, "run main.sbx").stdout(output).status().unwrap().success());
+    assert!(scratch.command(HALITE, "run program.sbx").stdout(output).status().unwrap().success());
     assert_eq!(std::fs::read_to_string(scratch.path("output")).unwrap(), "first -1 -1");
 }

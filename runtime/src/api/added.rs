@@ -43,13 +43,11 @@ impl Guest {
             return Err(Error::Usage("only code that has been added can be described"));
         }
         #[cfg(feature = "diagnostics")]
-        if let Some(descriptions) = &self.shared().descriptions {
-            descriptions.add(
-                start as u32..start as u32 + code.len() as u32,
-                Source::deferred(Box::new(file)),
-                self.base(),
-            );
-        }
+        self.shared().descriptions.add(
+            start as u32..start as u32 + code.len() as u32,
+            Source::deferred(Box::new(file)),
+            self.base(),
+        );
         #[cfg(not(feature = "diagnostics"))]
         drop(file);
         Ok(())
@@ -107,7 +105,7 @@ impl AddedImage {
         Self {
             code: guest.thread().sandbox.room.text().clone(),
             #[cfg(feature = "diagnostics")]
-            described: guest.host().shared.descriptions.as_ref().map(|all| all.list()).unwrap_or_default(),
+            described: guest.host().shared.descriptions.list(),
         }
     }
 
@@ -121,11 +119,11 @@ impl AddedImage {
         let (descriptions, base) = (guest.host().shared.descriptions.clone(), guest.thread().memory().base());
         // A debugger must take its breakpoints out of the old code, and put them into the new.
         #[cfg(feature = "diagnostics")]
-        descriptions.iter().for_each(|all| all.replace(Described::new(), base));
+        descriptions.replace(Described::new(), base);
         guest.remove_added_code()?;
         add_code(guest, start, &self.code)?;
         #[cfg(feature = "diagnostics")]
-        descriptions.iter().for_each(|all| all.replace(self.described.clone(), base));
+        descriptions.replace(self.described.clone(), base);
         Ok(())
     }
 }

@@ -5,11 +5,12 @@ use super::canceller::Canceller;
 use super::guest::Guest;
 use super::layout::Layout;
 use super::local::{HostFunction, Setup, Tracer};
-use super::module::{Module, Preference};
+use super::module::Module;
 use super::values::{Incoming, Params, Results};
 use crate::core::crossing::Returned;
 use crate::core::os::Fd;
 use crate::core::sandbox::Imports;
+use crate::core::sandbox::Preference;
 use crate::error::{Error, Result};
 use crate::services::memory::Limits;
 use crate::services::{Grants, Policy, ProcessImage, Settings};
@@ -263,8 +264,8 @@ impl Config {
         let variable = |(name, value): (&OsString, &OsString)| [&**name, value].join("=".as_ref());
         Ok(Arc::new(Setup {
             module: module.clone(),
+            preference: Preference { room: (layout.room.end - layout.room.start) as u32, ..self.preference },
             layout,
-            preference: self.preference,
             timeout,
             limits,
             policy: policy.into(),

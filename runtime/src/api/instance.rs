@@ -64,7 +64,7 @@ impl Template {
 /// Ends the other threads of a sandbox, and forgets all that the host has put there. It stays stopped.
 fn clear(thread: &mut Owned<Local>) -> Result<()> {
     if thread.thread().is_threaded() {
-        thread.thread().sandbox.control.join_workers(true);
+        thread.host().shared.process.workers.join(true);
         let memory = thread.host().memory();
         if memory.data.is_sharing() && thread.thread().sandbox.control.is_alone() {
             thread.thread().fail(Error::Poisoned);
@@ -159,7 +159,7 @@ impl Instance {
             return Err(Error::Poisoned);
         }
         let thread = self.owned();
-        thread.thread().sandbox.control.join_workers(true);
+        thread.host().shared.process.workers.join(true);
         thread.isolate()?;
         thread.host().thrown.take();
         thread.host().task.restore(thread.host().task.state());
@@ -211,7 +211,7 @@ impl Drop for Instance {
         drop(tenancy);
         lease.inspect(|lease| lease.end());
         if thread.thread().is_threaded() {
-            thread.thread().sandbox.control.join_workers(true);
+            shared.process.workers.join(true);
         }
         match &self.template {
             Some(template) => template.recycle(thread),

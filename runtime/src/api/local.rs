@@ -3,11 +3,13 @@
 use super::cage::{Cage, CodeTable, Origin};
 use super::canceller::{Canceller, Lease};
 use super::layout::Layout;
-use super::module::{Module, Preference};
+use super::module::Module;
 use super::strand::Strand;
+use super::witness::Witness;
 use crate::core::crossing::Registers;
 use crate::core::os::Lock;
 use crate::core::os::fork::Pass;
+use crate::core::sandbox::Preference;
 use crate::core::sandbox::{Ending, Function, Host, Imports, Owned, Parked, Sandbox, Thread};
 use crate::core::stopping::Control;
 #[cfg(feature = "diagnostics")]
@@ -70,9 +72,8 @@ pub(crate) struct Shared {
     pub process: Process,
     pub callbacks: Arc<Callbacks>,
     pub tenancy: Lock<Tenancy>,
-    /// Absent without room for code.
     #[cfg(feature = "diagnostics")]
-    pub descriptions: Option<Arc<Descriptions>>,
+    pub descriptions: Arc<Descriptions>,
 }
 
 /// What belongs to the host's present use of a sandbox.
@@ -150,15 +151,8 @@ pub(crate) enum Capture {
 impl Local {
     /// The first thread of a new, empty sandbox. A program's has the `id` of its process.
     pub fn first_thread(setup: &Arc<Setup>, id: Option<u32>) -> Result<Owned<Self>> {
-        let (code, Preference { zero_base, return_by_jump }) = (&setup.module.0.code, setup.preference);
-        let room = (setup.layout.room.end - setup.layout.room.start) as u32;
-        #[cfg(feature = "diagnostics")]
-        let descriptions = (room != 0).then(|| Arc::new(Descriptions::new(setup.module.0.explainer.clone())));
-        #[cfg(feature = "diagnostics")]
-        let observer = descriptions.clone().map(|descriptions| descriptions as _);
-        #[cfg(not(feature = "diagnostics"))]
-        let observer = None;
-        let new = || Sandbox::new(code, zero_base, return_by_jump, (room, observer), services::watchdog::summon);
+        let (code, witness) = (&setup.module.0.code, Witness::new(&setup.module));
+        let new = || Sandbox::new(code, setup.preference, Box::new(witness.clone()), services::watchdog::summon);
         let sandbox = census::make_cage(new)?;
         let memory = Arc::new(
             PagedMemory::new(sandbox.memory.clone(), code.constants.clone(), setup.limits)
@@ -170,11 +164,18 @@ impl Local {
             setup: setup.clone(),
             cage: Cage::around(memory.clone(), setup.layout.arena.clone(), setup.max_handles)
                 .of_module(setup.module.0.origin),
-            process: Process::new(setup.policy.clone(), memory, supervisor, setup.first_process.settings.clone(), id),
+            process: Process::new(
+                setup.policy.clone(),
+                memory,
+                supervisor,
+                witness.last_words,
+                setup.first_process.settings.clone(),
+                id,
+            ),
             callbacks: Arc::new(Callbacks { table: Lock::new(table), control: sandbox.control.clone() }),
             tenancy: Lock::default(),
             #[cfg(feature = "diagnostics")]
-            descriptions,
+            descriptions: witness.descriptions,
         });
         let local = |thread: &Thread| Self::new(shared, thread, TaskState::with_id(id.unwrap_or(0)), false);
         Ok(Owned::first(sandbox, setup.import_table.clone(), local))
@@ -209,12 +210,12 @@ impl Local {
         }
     }
 
-    /// Makes the sandbox of its only `thread` this `process`, and the thread this `task`.
-    pub fn restore(&self, thread: &Thread, process: &ProcessImage, task: TaskState) -> Result<()> {
+    /// Makes the sandbox this `process`, and its only thread this `task`.
+    pub fn restore(&self, process: &ProcessImage, task: TaskState) -> Result<()> {
         self.task.restore(task);
         // One pass serves all these locks.
         let _pass = Pass::new();
-        thread.sandbox.last_words.lock().clear();
+        self.shared.process.last_words.lock().clear();
         self.shared.process.supervisor.reset(&self.task.ward, &process.actions);
         process.restore(&self.shared.process)
     }
@@ -319,8 +320,8 @@ impl Embedder for Local {
                     census::take_mappings(6, Need::Thread).map_err(mapping_failed)?;
                 }
                 let mut worker = self.another_thread(parent, parked, state, true)?;
-                parent.sandbox.control.start_worker(move || {
-                    if let Err(error) = worker.run(registers, Ending::AwaitsExit, |_| {}) {
+                self.shared.process.workers.start(move || {
+                    if let Err(error) = worker.run(registers, Ending::AwaitsExit, || {}) {
                         worker.thread().fail(error);
                     }
                     drop((worker, permit));

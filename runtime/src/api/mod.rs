@@ -25,6 +25,7 @@ mod strand;
 mod throw;
 mod values;
 mod wall;
+mod witness;
 
 pub use crate::services::Captured;
 pub use crate::services::supervisor::Budget;

@@ -5,6 +5,7 @@ use super::interface::Interface;
 use super::spread;
 use crate::core::code::{Code, Form};
 use crate::core::os::threads;
+use crate::core::sandbox::Preference;
 #[cfg(feature = "diagnostics")]
 use crate::diagnostics::{Explainer, Source};
 use crate::error::{Error, Result};
@@ -48,13 +49,6 @@ pub(crate) struct Tls {
     pub align: u64,
 }
 
-/// The choices of a configuration that decide which form of the code its instances start with.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Preference {
-    pub return_by_jump: Option<bool>,
-    pub zero_base: bool,
-}
-
 impl Module {
     /// Verifies the module in `bytes`.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
@@ -87,14 +81,12 @@ impl Module {
             let source = file.map_or_else(|| Source::memory(bytes.clone()), |(file, path)| Source::file(file, path));
             Arc::new(Explainer::new(source, module.target))
         };
-        #[cfg(feature = "diagnostics")]
-        let observer = Some(explainer.clone() as _);
         #[cfg(not(feature = "diagnostics"))]
-        let observer = file.and(None);
+        drop(file);
         let form = Form::for_one_thread(module.target, preference.return_by_jump, preference.zero_base);
         let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
         Ok(Self(Arc::new(Loaded {
-            code: Code::new(&module, form, spread::for_text(module.text), observer)?.into(),
+            code: Code::new(&module, form, spread::for_text(module.text))?.into(),
             initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,

@@ -32,7 +32,7 @@ impl Program {
         // No other process has the id of this thread while it lives.
         let (setup, id) = (config.set_up(module)?, rustix::thread::gettid().as_raw_pid() as u32);
         let first = Local::first_thread(&setup, Some(id))?;
-        first.host().restore(first.thread(), &setup.first_process, first.host().task.state())?;
+        first.host().restore(&setup.first_process, first.host().task.state())?;
         setup.layout.load(first.host().memory(), module)?;
         setup.canceller.iter().for_each(|canceller| first.host().shared.attach(canceller));
         Ok(Self { first, has_run: false })
@@ -47,7 +47,8 @@ impl Program {
         let registers = first_stack::build(first.thread().memory(), &first.host().shared.setup)?;
         first.thread().home.set(registers.rsp as u32);
         // A first thread that exits alone leaves the others to finish.
-        let ending = first.run(registers, Ending::AwaitsExit, |thread| thread.sandbox.control.join_workers(false))?;
+        let shared = first.host().shared.clone();
+        let ending = first.run(registers, Ending::AwaitsExit, || shared.process.workers.join(false))?;
         abandon_mutexes(first.host().memory(), &first.host().task.state());
         match (first.thread().outcome(), ending) {
             (Err(Error::Exit(status)), _) | (Ok(()), Ending::Exited(status)) => Ok(status),
@@ -59,7 +60,7 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        self.first.thread().sandbox.control.join_workers(true);
+        self.first.host().shared.process.workers.join(true);
     }
 }
 

@@ -74,7 +74,7 @@ impl Snapshot {
             return Err(Error::Uncopyable("the host has given it handles or data"));
         }
         // A thread that has exited may not have let go of the memory yet.
-        thread.sandbox.control.join_workers(false);
+        shared.process.workers.join(false);
         let (process, heap) = (ProcessImage::of(&shared.process)?, shared.cage.heap_image());
         let callbacks = Some(shared.callbacks.table.lock().clone()).filter(CodeTable::is_used);
         let regions: Vec<_> = guest.host().memory().pages().within(0..u64::MAX).collect();
@@ -133,7 +133,7 @@ impl Snapshot {
         let (memory, layout) = (thread.host().memory(), &thread.host().shared.setup.layout);
         memory.batch(|| self.restore_memory(memory, layout))?;
         let local = thread.host();
-        local.restore(thread.thread(), &self.process, self.task)?;
+        local.restore(&self.process, self.task)?;
         self.heap.iter().for_each(|heap| local.shared.cage.restore_heap(heap));
         self.callbacks.iter().for_each(|callbacks| local.shared.callbacks.table.lock().fill_from(callbacks));
         thread.revive(self.thread)

@@ -16,7 +16,7 @@ const CONTROL_BLOCK: u64 = 64;
 /// Loads a library into the empty sandbox of its `first` thread, which gets ready to run its constructors.
 pub(super) fn load(first: &mut Owned<Local>) -> Result<()> {
     let Setup { module, layout, first_process, .. } = &*first.host().shared.setup;
-    first.host().restore(first.thread(), first_process, TaskState::new())?;
+    first.host().restore(first_process, TaskState::new())?;
     layout.load(first.host().memory(), module)?;
     let parked = if module.0.entry.is_none() { bare_thread(first.host(), layout.stack.end)? } else { Parked::NEW };
     first.revive(parked)
@@ -30,7 +30,7 @@ pub(super) fn construct(first: &mut Owned<Local>) -> Result<()> {
     }
     let registers = first_stack::build(first.thread().memory(), setup)?;
     first.thread().home.set(registers.rsp as u32);
-    first.run(registers, Ending::AwaitsReady, |_| {})?;
+    first.run(registers, Ending::AwaitsReady, || {})?;
     first.thread().outcome()
 }
 
@@ -61,7 +61,7 @@ pub(super) fn another_thread(guest: &mut Guest) -> Result<Owned<Local>> {
     called.unwrap_or_else(|payload| std::panic::resume_unwind(payload))?;
     let Capture::Caught(caught) = captured else { return Err(Error::Limit("memory or threads")) };
     let (mut thread, registers) = *caught;
-    thread.run(registers, Ending::AwaitsReady, |_| {})?;
+    thread.run(registers, Ending::AwaitsReady, || {})?;
     thread.thread().outcome().map(|()| thread)
 }
 

@@ -4,11 +4,10 @@
 //! map only what is sealed. So the bytes that run are the bytes that were checked.
 
 use super::crossing::{HostThread, Proof, Touches};
-use super::memory::Memory;
 use super::os::Lock;
 use super::os::machine::Machine;
 use super::os::sealed::Sealed;
-use crate::error::{Error, Explain, Position, Result};
+use crate::error::{Error, Result};
 use halite_verifier::{Calls, Job, Mode, Module, Segment, Target, verify_at};
 use std::mem::offset_of;
 use std::ops::Range;
@@ -58,21 +57,6 @@ impl Form {
     }
 }
 
-/// The diagnostics of a module. Nothing that they answer takes part in confinement.
-pub(crate) trait Observer: Send + Sync {
-    /// What explains the code that is there now, even after a reset.
-    fn explainer(self: Arc<Self>) -> Arc<dyn Explain>;
-    /// An address inside the current instruction of each frame, innermost first.
-    fn unwind(&self, start: Position, memory: &Memory, word_size: u32) -> Vec<u32>;
-    /// Whether a profiler is watching, which looks names up only for code in anonymous memory.
-    fn is_profiled(&self) -> bool;
-    /// Tells debuggers and profilers that the text is mapped at `base`, until the result is dropped.
-    fn announce(&self, base: u64) -> Option<Announcement>;
-}
-
-/// It withdraws a text from debuggers when it is dropped.
-pub(crate) type Announcement = Box<dyn Send>;
-
 /// How many threads are to verify a text, and a function that may run its jobs on them. The verifier does what is left.
 pub(crate) type Spread = (usize, fn(&mut [Job<'_>]));
 
@@ -94,12 +78,11 @@ pub(crate) struct Code {
     pub proof: Arc<Proof>,
     spread: Spread,
     pub touches: Touches,
-    pub(super) observer: Option<Arc<dyn Observer>>,
 }
 
 impl Code {
     /// Verifies the code of `module`, and makes its `first` form.
-    pub fn new(module: &Module, first: Form, spread: Spread, observer: Option<Arc<dyn Observer>>) -> Result<Self> {
+    pub fn new(module: &Module, first: Form, spread: Spread) -> Result<Self> {
         let (target, text) = (module.target, module.text);
         Machine::get().check()?;
         match target {
@@ -134,7 +117,6 @@ impl Code {
             touches: Touches::new(proof.verified.state(), target),
             proof: proof.into(),
             spread,
-            observer,
         })
     }
 

@@ -6,7 +6,6 @@
 //! it does on each visit.
 
 use crate::core::crossing::{Attention, HostThread, Status};
-use crate::core::os::threads::Joinable;
 use crate::core::os::{Lock, Locked, change_mask, fork};
 use crate::core::signals;
 use crate::error::{Error, Result, TrapKind};
@@ -18,7 +17,7 @@ use std::time::Duration;
 /// The nanoseconds between the interrupts of a chase.
 const PAUSE: u64 = 1_000_000;
 /// The nanoseconds that a withheld signal may have to wait.
-const RELAY_PERIOD: u64 = 10_000_000;
+pub(crate) const RELAY_PERIOD: u64 = 10_000_000;
 const CHASED: u16 = Attention::STOPPED | Attention::ALERTED;
 
 /// Makes sure that the watchdog runs, and has it call [`Control::visit`] within any number of nanoseconds that is given.
@@ -49,9 +48,7 @@ struct State {
     is_chase_new: bool,
     /// The status of each thread, and whether it is a *worker*: one that the guest made.
     members: Vec<(Arc<Status>, bool)>,
-    /// The host threads that run the workers.
-    workers: Vec<Joinable>,
-    /// The [`fork::generation`] that the members and workers belong to.
+    /// The [`fork::generation`] that the members belong to.
     generation: u32,
 }
 
@@ -89,32 +86,6 @@ impl Control {
     /// Whether the sandbox has stopped, as it has if a `fork` has cost it threads.
     pub fn is_stopped(&self) -> bool {
         self.state().cause.is_some()
-    }
-
-    /// Starts a host thread that does the `work` of a worker.
-    pub fn start_worker(self: &Arc<Self>, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        // Nothing could stop the worker without the watchdog.
-        (self.summon)(self, Some(RELAY_PERIOD))?;
-        // If the thread cannot be started, `work` is dropped, which takes the lock.
-        let work = Arc::new(Lock::new(Some(work)));
-        let (handed, mut state) = (work.clone(), self.state());
-        state.workers = std::mem::take(&mut state.workers).into_iter().filter_map(Joinable::unless_ended).collect();
-        let worker = Joinable::spawn(c"halite-guest", signals::WITHHELD, move || {
-            let work = handed.lock().take();
-            work.into_iter().for_each(|work| work());
-        });
-        state.workers.push(worker.map_err(Error::system("start a thread"))?);
-        Ok(())
-    }
-
-    /// Waits until the workers have ended. If `stop` is set, it stops the sandbox unless there are none.
-    pub fn join_workers(self: &Arc<Self>, stop: bool) {
-        for worker in std::iter::from_fn(|| self.state().workers.pop()) {
-            if stop {
-                self.stop(Cause::Interrupt(TrapKind::Cancelled));
-            }
-            worker.join();
-        }
     }
 
     /// Raises `attention` on every thread.
@@ -236,7 +207,6 @@ impl State {
         if living.any(|(status, is_worker)| *is_worker || was_inside(status)) && self.cause.is_none() {
             self.stop(Cause::Failure(Error::Forked));
         }
-        self.workers.clear();
         self.members.retain(|(_, is_worker)| !is_worker);
         self.members.iter().filter(|(status, _)| was_inside(status)).for_each(|(status, _)| status.set_runner(0));
     }

@@ -1,11 +1,10 @@
-//! The diagnostics of one module, as the core asks for them.
+//! The diagnostics of one module, or of one addition to an instance.
 
 use super::debugger::DebugEntry;
 use super::profiler;
 use super::source::{Source, cached};
 use super::symbols::Symbols;
-use super::unwind::{Sections, walk};
-use crate::core::code::Observer;
+use super::unwind::Sections;
 use crate::core::memory::Memory;
 use crate::error::Position;
 use crate::error::{Explain, Frame, TrapSite};
@@ -17,7 +16,7 @@ pub(crate) struct Explainer {
     target: Target,
     symbols: Arc<Symbols>,
     unwind_data: OnceLock<Option<Sections>>,
-    is_profiled: bool,
+    pub(super) is_profiled: bool,
 }
 
 impl Explainer {
@@ -32,9 +31,18 @@ impl Explainer {
     }
 
     /// The position of the call that led to `at`.
-    pub(super) fn caller(&self, at: &Position, memory: &Memory, word_size: u32) -> Option<Position> {
+    pub(super) fn caller(&self, at: &Position, memory: &Memory) -> Option<Position> {
         let sections = cached(&self.unwind_data, || self.symbols.find_unwind_data());
-        self.symbols.caller(sections.as_ref(), at, memory, word_size)
+        self.symbols.caller(sections.as_ref(), at, memory, self.target.word_size())
+    }
+
+    /// Tells debuggers and profilers that the code is mapped at `base`, until the result is dropped.
+    pub(super) fn announce(&self, base: u64) -> Option<DebugEntry> {
+        if self.is_profiled {
+            profiler::announce(&self.symbols, base);
+        }
+        // The module's symbols and debug data describe this base alone.
+        (base == 0 && self.target == Target::X86_64).then(|| DebugEntry::new(self.symbols.clone()))
     }
 }
 
@@ -49,27 +57,5 @@ impl Explain for Explainer {
 
     fn frames(&self, addresses: &[u32]) -> Vec<Frame> {
         self.symbols.frames(addresses)
-    }
-}
-
-impl Observer for Explainer {
-    fn explainer(self: Arc<Self>) -> Arc<dyn Explain> {
-        self
-    }
-
-    fn unwind(&self, start: Position, memory: &Memory, word_size: u32) -> Vec<u32> {
-        walk(start, memory, |at| self.caller(at, memory, word_size))
-    }
-
-    fn is_profiled(&self) -> bool {
-        self.is_profiled
-    }
-
-    fn announce(&self, base: u64) -> Option<Box<dyn Send>> {
-        if self.is_profiled {
-            profiler::announce(&self.symbols, base);
-        }
-        // The module's symbols and debug data describe this base alone.
-        (base == 0 && self.target == Target::X86_64).then(|| Box::new(DebugEntry::new(self.symbols.clone())) as _)
     }
 }

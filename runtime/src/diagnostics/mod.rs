@@ -5,9 +5,9 @@
 
 #![deny(unsafe_code)]
 
-mod additions;
 #[allow(unsafe_code)]
 mod debugger;
+mod descriptions;
 mod explainer;
 mod names;
 mod profiler;
@@ -15,6 +15,6 @@ mod source;
 mod symbols;
 mod unwind;
 
-pub(crate) use additions::{Described, Descriptions};
+pub(crate) use descriptions::{Described, Descriptions};
 pub(crate) use explainer::Explainer;
 pub(crate) use source::Source;

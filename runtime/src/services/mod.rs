@@ -19,6 +19,7 @@ mod state;
 pub(crate) mod supervisor;
 mod trace;
 pub(crate) mod watchdog;
+mod workers;
 
 pub(crate) use call::{Call, Embedder};
 pub(crate) use linux::abandon_mutexes;

@@ -1,12 +1,12 @@
 //! The parts of a sandbox that never change, and which form of the code is among them.
 
-use crate::core::code::{Announcement, Code, Form, Observer};
+use crate::core::code::{Code, Form};
 use crate::core::crossing::{self, Room, Touches};
 use crate::core::memory::{Memory, Space};
 use crate::core::os::sealed::Sealed;
 use crate::core::os::{Errno, Lock, NO_ACCESS, PAGE, READ, READ_WRITE};
 use crate::core::stopping::{Control, Summon};
-use crate::error::{Error, Result};
+use crate::error::{Error, Position, Result, Trap, TrapKind};
 use halite_verifier::layout::*;
 use halite_verifier::{Addition, MachineState, Target};
 use rustix::mm::ProtFlags;
@@ -16,51 +16,62 @@ use std::sync::atomic::Ordering::SeqCst;
 
 const EXECUTE: ProtFlags = READ.union(ProtFlags::EXEC);
 
-/// The size of a sandbox's room for code, which is whole pages, and an observer that then stands in for the module's.
-pub(crate) type Growth = (u32, Option<Arc<dyn Observer>>);
+/// The diagnostics of a sandbox. Nothing that they answer takes part in confinement.
+pub(crate) trait Observer: Send + Sync {
+    /// The trap of a guest that was at `position`, with its backtrace.
+    fn describe(&self, kind: TrapKind, accessed: Option<u32>, position: Option<Position>, memory: &Memory) -> Trap;
+    /// Whether a profiler is watching, which looks names up only for code in anonymous memory.
+    fn is_profiled(&self) -> bool;
+    /// Tells debuggers and profilers that the text is mapped at `base`, until the result is dropped.
+    fn announce(&self, base: u64) -> Option<Box<dyn Send>>;
+}
+
+/// What the host chooses of a sandbox.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Preference {
+    pub return_by_jump: Option<bool>,
+    pub zero_base: bool,
+    /// The size of the room for added code, which is whole pages.
+    pub room: u32,
+}
 
 /// What the threads of an instance share.
 pub(crate) struct Sandbox {
     pub code: Arc<Code>,
     /// The one record of which form is mapped, and its announcement, which is dropped before the memory.
-    pub(super) text: Lock<(Option<Form>, Option<Announcement>)>,
+    pub(super) text: Lock<(Option<Form>, Option<Box<dyn Send>>)>,
     pub room: Arc<Room>,
     /// With room for code this is everything, since a running thread holds whatever its crossing did not wipe.
     pub touches: Touches,
-    pub(super) observer: Option<Arc<dyn Observer>>,
+    pub(super) observer: Box<dyn Observer>,
     pub memory: Arc<Memory>,
     pub control: Arc<Control>,
-    /// The end of what the guest has written to its standard error, for a trap to carry.
-    pub last_words: Lock<Vec<u8>>,
     /// The form of the code while there is one thread.
     pub(super) lone_form: Form,
 }
 
 impl Sandbox {
     /// Maps the parts that never change. The rest is empty.
-    pub fn new(code: &Arc<Code>, at_zero: bool, by_jump: Option<bool>, room: Growth, summon: Summon) -> Result<Self> {
+    pub fn new(code: &Arc<Code>, wanted: Preference, observer: Box<dyn Observer>, summon: Summon) -> Result<Self> {
         let space = match code.target {
-            Target::X86_64 => Space::slot(at_zero)?,
+            Target::X86_64 => Space::slot(wanted.zero_base)?,
             Target::Nacl64 => Space::guarded(REGION_SIZE, NACL64_GUARD_SIZE)?,
-            Target::Nacl32 => Space::low(at_zero)?,
+            Target::Nacl32 => Space::low(wanted.zero_base)?,
         };
-        let mut memory = Memory::new(space, c"halite-sandbox", code.constants.end)?;
-        let (mut touches, observer) = (code.touches, room.1.or_else(|| code.observer.clone()));
-        let room = Arc::new(Room::new(code.proof.clone(), code.data.end..code.data.end + u64::from(room.0)));
+        let (mut memory, mut touches) = (Memory::new(space, c"halite-sandbox", code.constants.end)?, code.touches);
+        let room = Arc::new(Room::new(code.proof.clone(), code.data.end..code.data.end + u64::from(wanted.room)));
         if !room.pages.is_empty() {
             assert!(code.target == Target::X86_64, "additions are verified by the default target's rules");
             (memory.data.hole, touches) = (room.pages.clone(), Touches::new(MachineState::all(), code.target));
         }
-        let (base, memory, control) = (memory.base(), Arc::new(memory), Control::new(summon));
-        let (text, last_words) = Default::default();
-        let lone_form = Form::for_one_thread(code.target, by_jump, base == 0);
-        if !room.pages.is_empty() && observer.as_ref().is_some_and(|observer| observer.is_profiled()) {
+        let (base, memory, control, text) = (memory.base(), Arc::new(memory), Control::new(summon), Lock::default());
+        let lone_form = Form::for_one_thread(code.target, wanted.return_by_jump, base == 0);
+        if !room.pages.is_empty() && observer.is_profiled() {
             // A profiler hears of pages that become executable, but not of those that are moved in. No guest exists yet.
             let protect = |access| memory.interior.protect(room.pages.clone(), access).map_err(failed);
             protect(EXECUTE).and_then(|()| protect(NO_ACCESS))?;
         }
-        let sandbox =
-            Self { code: code.clone(), text, room, touches, observer, memory, control, last_words, lone_form };
+        let sandbox = Self { code: code.clone(), text, room, touches, observer, memory, control, lone_form };
 
         let slots = TRAMPOLINE_START.into()..TRAMPOLINE_END.into();
         sandbox.map_sealed(slots, EXECUTE, &crossing::trampolines(code.target, base), 0, false)?;
@@ -96,16 +107,14 @@ impl Sandbox {
 
     /// Maps a `form` of the text and of the added code. No guest code may run meanwhile, or after a failure.
     pub(super) fn map_text(&self, form: Form) -> Result<()> {
-        let (sealed, observer) = (self.code.form(form)?, self.observer.as_ref());
-        let mut text = self.text.lock();
+        let (sealed, mut text) = (self.code.form(form)?, self.text.lock());
         *text = (None, None);
-        let is_profiled = observer.is_some_and(|observer| observer.is_profiled());
-        self.map_sealed(self.code.text.clone(), EXECUTE, &sealed, 0, is_profiled)?;
+        self.map_sealed(self.code.text.clone(), EXECUTE, &sealed, 0, self.observer.is_profiled())?;
         if let (start, added @ [_, ..]) = (self.room.pages.start, &self.room.text()[..]) {
             self.write_added(start, &Addition::new(start as u32, added, form.mode())?.image)?;
         }
         self.memory.data.may_share.store(form == Form::Threaded, SeqCst);
-        *text = (Some(form), observer.and_then(|observer| observer.announce(self.memory.base())));
+        *text = (Some(form), self.observer.announce(self.memory.base()));
         Ok(())
     }
 

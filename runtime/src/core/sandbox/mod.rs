@@ -14,7 +14,7 @@ mod waiting;
 
 pub(crate) use exits::Received;
 pub(crate) use hosted::{Function, Host, Imports};
-pub(crate) use layout::Sandbox;
+pub(crate) use layout::{Observer, Preference, Sandbox};
 pub(crate) use owned::Owned;
 pub(crate) use thread::{Ending, Parked, Thread, X87, empty_x87};
 pub(crate) use waiting::Waiting;

@@ -89,7 +89,7 @@ impl<H: Host> Owned<H> {
     /// Runs the guest from `registers` until it ends as `ending` allows, or is stopped, and says how it ended.
     ///
     /// The supervision covers `then` too, which runs after the guest.
-    pub fn run(&mut self, mut registers: Registers, ending: Ending, then: impl FnOnce(&Thread)) -> Result<Ending> {
+    pub fn run(&mut self, mut registers: Registers, ending: Ending, then: impl FnOnce()) -> Result<Ending> {
         let (hosted, thread) = (self.hosted(), self.thread());
         if thread.target() == Target::Nacl64 {
             // The verifier takes these two to be in the sandbox at all times.
@@ -107,7 +107,7 @@ impl<H: Host> Owned<H> {
                 // It jumped to the return slot, though nothing had called it.
                 thread.trap(TrapKind::Protection, Position::new(RETURN_SLOT.into(), 0, 0));
             }
-            entered.map(|()| then(thread))
+            entered.map(|()| then())
         };
         hosted.host.supervise(run)??;
         Ok(thread.ending.get())

@@ -3,10 +3,10 @@
 //! A [`Thread`] belongs to one host thread at a time. Only its status is shared.
 
 use super::layout::Sandbox;
-use crate::core::code::{Form, Observer};
+use crate::core::code::Form;
 use crate::core::crossing::{self, Attention, Context, FloatControls, HostThread, Status, Touches};
 use crate::core::memory::Memory;
-use crate::core::os::{fork, threads};
+use crate::core::os::fork;
 use crate::core::signals;
 use crate::core::stopping::Cause;
 use crate::error::{Error, Fault, Position, Result, Trap, TrapKind};
@@ -280,15 +280,7 @@ impl Thread {
     }
 
     fn describe(&self, kind: TrapKind, accessed: Option<u32>, position: Option<Position>) -> Trap {
-        let observer = self.sandbox.observer.clone();
-        let unwind = |start: Position| match &observer {
-            Some(observer) => {
-                threads::uncancellable(|| observer.unwind(start, self.memory(), self.target().word_size()))
-            }
-            None => vec![start.pc],
-        };
-        let addresses = position.map(unwind).unwrap_or_default();
-        Trap::new(kind, accessed, addresses, &self.sandbox.last_words.lock(), observer.map(Observer::explainer))
+        self.sandbox.observer.describe(kind, accessed, position, self.memory())
     }
 }
 

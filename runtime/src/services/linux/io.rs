@@ -143,7 +143,7 @@ impl Call<'_> {
 
     #[inline(never)]
     fn note_last_words(&self, buffers: &[Buffer], size: u64) {
-        let mut words = self.thread.sandbox.last_words.lock();
+        let mut words = self.process.last_words.lock();
         for [start, size] in window(buffers, size.saturating_sub(LAST_WORDS as u64), size) {
             words.extend(self.memory().read_vector::<u8>(start, size as usize).unwrap_or_default());
         }

@@ -7,6 +7,7 @@ use super::memory_file::{MemoryFile, MemoryFiles};
 use crate::core::os::{Lock, threads};
 use crate::services::memory::PagedMemory;
 use crate::services::supervisor::Supervisor;
+use crate::services::workers::Workers;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,6 +30,9 @@ pub(crate) struct Process {
     pub policy: Arc<Policy>,
     pub memory: Arc<PagedMemory>,
     pub supervisor: Arc<Supervisor>,
+    pub workers: Workers,
+    /// The end of what the guest has written to its standard error, for a trap to carry.
+    pub last_words: Arc<Lock<Vec<u8>>>,
     pub(in crate::services) files: Arc<MemoryFiles>,
     /// A program's id, which is that of its first thread. A library has the host's.
     pub(in crate::services) id: Option<u32>,
@@ -94,11 +98,13 @@ impl Process {
         policy: Arc<Policy>,
         memory: Arc<PagedMemory>,
         supervisor: Arc<Supervisor>,
+        last_words: Arc<Lock<Vec<u8>>>,
         settings: Settings,
         id: Option<u32>,
     ) -> Self {
         let (files, mutable) = (Arc::new(MemoryFiles::new(memory.clone())), Lock::new(Mutable::new(settings)));
-        Self { policy, memory, supervisor, files, id, charges: Arc::default(), mutable }
+        let workers = Workers::new(supervisor.control.clone());
+        Self { policy, memory, supervisor, workers, last_words, files, id, charges: Arc::default(), mutable }
     }
 
     /// Whether the limit allows one more thread.

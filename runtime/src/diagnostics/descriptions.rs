@@ -1,9 +1,9 @@
-//! The diagnostics of a sandbox that has room for code: those of its module, and of each addition that is described.
+//! The diagnostics of a sandbox: those of its module, and of each addition that is described.
 
+use super::debugger::DebugEntry;
 use super::explainer::Explainer;
 use super::source::Source;
 use super::unwind::walk;
-use crate::core::code::{Announcement, Observer};
 use crate::core::memory::Memory;
 use crate::core::os::Lock;
 use crate::error::{Explain, Frame, Position, TrapSite};
@@ -18,7 +18,7 @@ pub(crate) struct Descriptions {
     /// A reset puts another here, so that older traps keep their names.
     current: Lock<Arc<Catalogue>>,
     /// What debuggers have been told of the additions.
-    announcements: Arc<Lock<Vec<Announcement>>>,
+    announcements: Arc<Lock<Vec<DebugEntry>>>,
 }
 
 /// The code of a sandbox between two resets.
@@ -28,7 +28,7 @@ struct Catalogue {
 }
 
 /// Withdraws the additions from debuggers, together with the module.
-struct Withdrawal(Arc<Lock<Vec<Announcement>>>);
+struct Withdrawal(Arc<Lock<Vec<DebugEntry>>>);
 
 impl Drop for Withdrawal {
     fn drop(&mut self) {
@@ -74,23 +74,24 @@ impl Descriptions {
             self.announcements.lock().push(announcement);
         }
     }
-}
 
-impl Observer for Descriptions {
-    fn explainer(self: Arc<Self>) -> Arc<dyn Explain> {
+    /// What explains the code that is there now, even after a reset.
+    pub fn explainer(&self) -> Arc<dyn Explain> {
         self.current()
     }
 
-    fn unwind(&self, start: Position, memory: &Memory, word_size: u32) -> Vec<u32> {
+    /// An address inside the current instruction of each frame, innermost first.
+    pub fn unwind(&self, start: Position, memory: &Memory) -> Vec<u32> {
         let current = self.current();
-        walk(start, memory, |at| current.owner(at.pc).caller(at, memory, word_size))
+        walk(start, memory, |at| current.owner(at.pc).caller(at, memory))
     }
 
-    fn is_profiled(&self) -> bool {
-        self.current().module.is_profiled()
+    pub fn is_profiled(&self) -> bool {
+        self.current().module.is_profiled
     }
 
-    fn announce(&self, base: u64) -> Option<Announcement> {
+    /// Tells debuggers and profilers of all the code, until the result is dropped.
+    pub fn announce(&self, base: u64) -> Option<Box<dyn Send>> {
         let module = self.current().module.announce(base)?;
         self.list().iter().for_each(|(_, explainer)| self.announce_addition(explainer, base));
         Some(Box::new((Withdrawal(self.announcements.clone()), module)))
