@@ -4,6 +4,7 @@ mod fault;
 mod trap;
 
 pub(crate) use fault::{Fault, Position};
+#[cfg(feature = "diagnostics")]
 pub(crate) use trap::Explain;
 pub use trap::{Frame, Trap, TrapKind, TrapSite};
 
