@@ -172,18 +172,26 @@ impl Instance {
     /// The guest's threads end and its descriptors close. Buffers, handles and callbacks become
     /// void, and code that was added since is removed. Every other instance that shares the sandbox must have been dropped.
     pub fn reset(&mut self) -> Result<()> {
+        self.reset_keeping(0)
+    }
+
+    /// Like [`Instance::reset`], but zeroes pages instead of giving them back, which saves the next use its page faults.
+    ///
+    /// It keeps those in the first `bytes` of the guest's `brk` heap, and at most as much again of its other memory.
+    /// They count against no limit while they are unused.
+    pub fn reset_keeping(&mut self, bytes: u64) -> Result<()> {
         if self.is_threaded() && self.shared().tenancy.lock().other_owners != 0 {
             return Err(Error::Usage("an instance cannot be reset while it is shared"));
         }
         self.is_half_reset = true;
-        self.start_afresh().inspect(|()| self.is_half_reset = false)
+        self.start_afresh(bytes).inspect(|()| self.is_half_reset = false)
     }
 
-    fn start_afresh(&mut self) -> Result<()> {
+    fn start_afresh(&mut self, kept: u64) -> Result<()> {
         let (Some(thread), Some(template)) = (&mut self.thread, &self.template) else { return Err(Error::Poisoned) };
         clear(thread)?;
         if let Some(snapshot) = &template.0.snapshot {
-            snapshot.restore(thread)?;
+            snapshot.restore_keeping(thread, kept)?;
             thread.host().task.renumber(thread.thread().memory());
             return Ok(());
         }

@@ -24,6 +24,9 @@ use std::time::{Duration, Instant};
 const MAX_OVERWRITTEN_ZEROS: u64 = 64 << 10;
 /// Of more zeros, this much next to data is overwritten: the stack's top and the heap's start.
 const WARM_EDGE: u64 = 8 << 10;
+/// Zeros up to this size are searched for pages to keep. More is likely to be the stack, of which only the top is.
+const MAX_SEARCHED: u64 = 2 << 20;
+const SEARCHED_TOP: u64 = 128 << 10;
 /// The most data that is copied into each instance. The rest is mapped copy-on-write.
 const MAX_COPIED: u64 = 512 << 10;
 /// The most pieces that data is mapped in, each of which takes up to two of the process's mappings.
@@ -33,6 +36,8 @@ const MAX_ISLANDS: usize = 16;
 enum Step {
     Copy(u64, Vec<u8>),
     Zero(Range<u64>),
+    /// Zeroes the pages, or has the kernel drop them.
+    Wipe(Range<u64>),
     /// Has the kernel drop the pages.
     Revert(Range<u64>),
     /// Opens or closes pages that the guest cannot write, around one of the others.
@@ -123,15 +128,20 @@ impl Snapshot {
             let cold = pages.start + low..pages.end - high;
             let edges = [pages.start..cold.start, cold.end..pages.end];
             self.steps.extend(edges.into_iter().filter(|edge| !edge.is_empty()).map(Step::Zero));
-            self.steps.push(Step::Revert(cold));
+            self.steps.push(Step::Wipe(cold));
         }
     }
 
     /// Makes the sandbox of its only `thread`, which is empty or has been cleared, the same as the snapshot.
     pub fn restore(&self, thread: &mut Owned<Local>) -> Result<()> {
+        self.restore_keeping(thread, 0)
+    }
+
+    /// Like [`Self::restore`]. The first `kept` bytes of the heap stay in memory, and as many of the snapshot's zeros.
+    pub fn restore_keeping(&self, thread: &mut Owned<Local>, kept: u64) -> Result<()> {
         self.added.restore(thread)?;
         let (memory, layout) = (thread.host().memory(), &thread.host().shared.setup.layout);
-        memory.batch(|| self.restore_memory(memory, layout))?;
+        memory.batch(|| self.restore_memory(memory, layout, kept.min(memory.size()) / PAGE * PAGE))?;
         let local = thread.host();
         local.restore(&self.process, self.task)?;
         self.heap.iter().for_each(|heap| local.shared.cage.restore_heap(heap));
@@ -139,9 +149,9 @@ impl Snapshot {
         thread.revive(self.thread)
     }
 
-    fn restore_memory(&self, memory: &PagedMemory, layout: &Layout) -> Result<()> {
+    fn restore_memory(&self, memory: &PagedMemory, layout: &Layout, mut kept: u64) -> Result<()> {
         let mut pages = memory.pages();
-        let is_fresh = self.lay_out(&mut pages, &layout.room).map_err(mapping_failed)?;
+        let is_fresh = self.lay_out(&mut pages, &layout.room, kept).map_err(mapping_failed)?;
         if is_fresh {
             memory.data.avoid_huge_pages(layout.top());
         }
@@ -150,12 +160,16 @@ impl Snapshot {
             Step::Protect(range, protection) => memory.data.protect(range.clone(), *protection).map_err(mapping_failed),
             _ if is_fresh => Ok(()),
             Step::Zero(range) => memory.zero(range.clone()),
+            Step::Wipe(range) => {
+                let start = if range.end - range.start > MAX_SEARCHED { range.end - SEARCHED_TOP } else { range.start };
+                pages.wipe(range.clone(), start, &mut kept).map_err(mapping_failed)
+            }
             Step::Revert(range) => memory.data.discard(range.clone()).map_err(mapping_failed),
         })
     }
 
     /// Leaves exactly the snapshot's regions mapped. Returns whether they are all new.
-    fn lay_out(&self, pages: &mut Pages, room: &Range<u64>) -> Result<bool, Errno> {
+    fn lay_out(&self, pages: &mut Pages, room: &Range<u64>, kept: u64) -> Result<bool, Errno> {
         let bounds = pages.bounds();
         if pages.within(bounds.clone()).eq(self.regions.iter().cloned()) {
             return Ok(false);
@@ -166,8 +180,15 @@ impl Snapshot {
             let gaps =
                 ends.zip(starts).map(|(start, end)| if start == room.start { room.end..end } else { start..end });
             let mut gaps = gaps.filter(|gap| !gap.is_empty());
+            // The heap starts above that room. What lies beyond the kept part goes first, or it would take that along.
+            let cut = |gap: Range<u64>| match gap.end.min(room.end + kept) {
+                end if end <= gap.start => pages.unmap(gap),
+                end => (if end < gap.end { pages.unmap(end..gap.end) } else { Ok(()) })
+                    .and_then(|()| pages.retire(gap.start..end))
+                    .and_then(|()| pages.unmap(gap.start..end)),
+            };
             // Near a limit, cutting the rest away may be refused where starting afresh is not.
-            if gaps.try_for_each(|gap| pages.unmap(gap)).is_ok() {
+            if gaps.try_for_each(cut).is_ok() {
                 return Ok(false);
             }
         }

@@ -62,6 +62,35 @@ fn nothing_of_the_last_use_is_left() {
     }
 }
 
+#[test]
+fn pages_that_a_reset_keeps_are_in_memory_and_hold_zeros() {
+    const KEPT: u64 = 1 << 20;
+    let is_resident = |guest: &Instance, page: Ptr<Page>| {
+        let mut flags = 0;
+        // SAFETY: the kernel writes one byte for the one page.
+        assert_eq!(unsafe { libc::mincore((guest.base() + page.offset()) as _, 4096, &mut flags) }, 0);
+        flags & 1 != 0
+    };
+    let grow = |guest: &mut Instance| (0..30).for_each(|_| _ = guest.call::<_, u64>("malloc", 100_000).unwrap());
+    at_both_bases(&GUEST, &config().stack_size(4 << 20), |mut guest| {
+        let (pages, usage) = (pages(&mut guest), guest.usage());
+        let heap = Ptr::<Page>::new(guest.call::<_, u64>("heap_end", ()).unwrap().next_multiple_of(4096));
+        guest.reset().unwrap();
+        let before = contents(&mut guest, &pages);
+        grow(&mut guest);
+        let grown = contents(&mut guest, &pages);
+        for kept in [KEPT, 5000, u64::MAX] {
+            pages.iter().for_each(|&page| _ = guest.write(page, [!0; 512]));
+            guest.reset_keeping(kept).unwrap();
+            let resident = [heap.at(100), heap.at(400)].map(|page| is_resident(&guest, page));
+            assert_eq!((resident, guest.usage()), ([kept >= KEPT, kept > KEPT], usage));
+            assert!(contents(&mut guest, &pages) == before, "after keeping {kept}");
+            grow(&mut guest);
+            assert!(contents(&mut guest, &pages) == grown, "after keeping {kept} and growing");
+        }
+    });
+}
+
 fn counting(start: Start) -> (Config, Arc<AtomicU32>) {
     let runs = Arc::new(AtomicU32::new(0));
     let counter = runs.clone();

@@ -7,7 +7,7 @@
 //! *staged* at an address of its own choosing, and only a whole new mapping is moved into place.
 
 use super::address_space::{UNCOMMITTED, reserve_at, unmap};
-use crate::core::os::{Errno, Fd, NO_ACCESS, PAGE, READ_WRITE, syscall};
+use crate::core::os::{Errno, Fd, NO_ACCESS, PAGE, READ_WRITE, address_of_mut, syscall};
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, MsyncFlags, ProtFlags};
 use std::ffi::{CStr, c_void};
 use std::ops::Range;
@@ -73,6 +73,15 @@ impl Area {
             let discard = || mm::madvise(address, size, Advice::LinuxDontNeed);
             discard().or_else(|_| mm::munlock(address, size).and_then(|()| discard()))
         }
+    }
+
+    /// Whether each of `pages` is in memory. This is only a hint, since the kernel may swap one out at any time.
+    pub fn residency(&self, pages: Range<u64>) -> Result<Vec<bool>, Errno> {
+        let (address, size) = self.check(&pages, NO_ACCESS)?;
+        let mut flags = vec![0_u8; size / PAGE as usize];
+        // SAFETY: the kernel writes one byte for each page.
+        unsafe { syscall(libc::SYS_mincore, [address as u64, size as u64, address_of_mut(&mut flags[..])]) }?;
+        Ok(flags.into_iter().map(|flags| flags & 1 != 0).collect())
     }
 
     /// Keeps a touch of `pages` from making 2 MiB resident, where huge pages are the default.

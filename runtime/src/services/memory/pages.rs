@@ -191,6 +191,41 @@ impl<'a> Pages<'a> {
         Ok(())
     }
 
+    /// Zeroes the anonymous, writable pages of `range`. Those from `start` on that are in memory stay there, as far as
+    /// `allowance` goes.
+    ///
+    /// Each page is either overwritten or dropped, so the result does not depend on which the kernel says are in memory.
+    pub fn wipe(&self, range: Range<u64>, mut start: u64, allowance: &mut u64) -> Result<(), Errno> {
+        let residency = if *allowance < PAGE { Ok(Vec::new()) } else { self.memory.data.residency(start..range.end) };
+        let discard = |pages: Range<u64>| if pages.is_empty() { Ok(()) } else { self.memory.data.discard(pages) };
+        let mut wiped_to = range.start;
+        for run in residency.unwrap_or_default().chunk_by(PartialEq::eq) {
+            let size = run.len() as u64 * PAGE;
+            let kept = if run[0] { size.min(*allowance / PAGE * PAGE) } else { 0 };
+            if kept != 0 {
+                discard(wiped_to..start)?;
+                self.memory.zero(start..start + kept).or(Err(Errno::FAULT))?;
+                (wiped_to, *allowance) = (start + kept, *allowance - kept);
+            }
+            start += size;
+        }
+        discard(wiped_to..range.end)
+    }
+
+    /// Makes the ordinary pages of `range` unused, but leaves their zeros in memory for whatever is mapped there next.
+    ///
+    /// No guest may be running, or it could write a page after that has been wiped.
+    pub fn retire(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        let ordinary = self.within(range).filter(|(_, kind)| *kind == Kind::zeros(READ_WRITE));
+        for (part, _) in Vec::from_iter(ordinary) {
+            self.take_mappings(Need::Freeing)?;
+            self.wipe(part.clone(), part.start, &mut (part.end - part.start))?;
+            let hidden = self.memory.data.protect(part.clone(), NO_ACCESS);
+            self.record_outcome(part, None, hidden)?;
+        }
+        Ok(())
+    }
+
     /// Moves the writable pages of `old` to the start of the unused `new`, and frees `old`. Only the growth is charged.
     ///
     /// `copy` gets each part that the kernel cannot move, with the offset where it belongs.
