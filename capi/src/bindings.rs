@@ -102,7 +102,7 @@ pub unsafe extern "C" fn halite_callback_new_registers(
 ) -> Option<Box<halite_error>> {
     let data = HostData(data, finalizer);
     let adapter = move |guest: &mut Guest, incoming: Incoming<'_>| -> Result<Returned> {
-        let (integers, floats, stack) = incoming.into_registers()?;
+        let (&integers, &floats, stack) = incoming.into_registers()?;
         let (mut registers, stack) = (halite_registers { integers, floats }, stack.offset());
         let pointers = ((&raw const stack).cast(), (&raw mut registers).cast());
         // SAFETY: the host gave the function and its data together.

@@ -282,7 +282,7 @@ pub struct Rest {
 impl Rest {
     #[inline(always)]
     pub(crate) fn receive(incoming: Incoming<'_>, cage: &Cage) -> Result<Self> {
-        let (integers, floats, stack) = incoming.into_registers()?;
+        let (&integers, &floats, stack) = incoming.into_registers()?;
         Ok(Self { registers: Registers { integers, floats, used: [0; 2] }, stack: stack.adopt(cage) })
     }
 

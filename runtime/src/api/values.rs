@@ -150,7 +150,7 @@ impl<'a> Incoming<'a> {
     /// All the general and vector registers that carry arguments, and where the rest start on the stack. This fails if
     /// an argument has been taken, or if the guest is a `nacl32` one.
     #[inline(always)]
-    pub fn into_registers(self) -> Result<([u64; 6], [u64; 8], Ptr<u64>)> {
+    pub fn into_registers(self) -> Result<(&'a [u64; 6], &'a [u64; 8], Ptr<u64>)> {
         match (self.integers.try_into(), self.floats.try_into()) {
             (Ok(integers), Ok(floats)) => Ok((integers, floats, self.stack)),
             _ => Err(Error::Usage("the arguments are not in registers")),

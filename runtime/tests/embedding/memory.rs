@@ -72,3 +72,23 @@ fn buffers_are_zeroed_and_freed() {
         assert_ne!(guest.alloc::<u8>(16).unwrap().ptr(), fresh.ptr());
     });
 }
+
+#[test]
+fn copies_of_every_short_length_are_exact_and_stop_at_the_last_page() {
+    let cage = halite_runtime::Cage::new(1 << 24).unwrap();
+    let buffer = cage.alloc::<u8>(1 << 20).unwrap();
+    let end = buffer.ptr().at(buffer.len());
+    assert!(cage.read(end).is_err());
+    for length in 0..300 {
+        let text = Vec::from_iter((0..length).map(|index| 1 + (index * 7 + length) as u8 % 255).chain([0]));
+        let start = buffer.ptr().at(buffer.len() - text.len());
+        cage.write_slice(start, &text).unwrap();
+        let mut bytes = vec![9];
+        cage.read_onto(start.slice(length), &mut bytes).unwrap();
+        cage.read_c_string_onto(start, length, &mut bytes).unwrap();
+        assert_eq!(bytes, [&[9], &text[..length], &text].concat());
+        assert_eq!(cage.read(buffer.ptr().at(buffer.len() - text.len() - 1)).unwrap(), 0);
+        assert!(cage.read_onto(start.slice(length + 2), &mut bytes).is_err());
+        assert!(length == 0 || matches!(cage.read_c_string(start, length - 1), Err(Error::Unterminated { .. })));
+    }
+}

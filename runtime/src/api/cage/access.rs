@@ -36,6 +36,18 @@ impl Cage {
         self.memory.read_c_string(self.offset_of(start)?, limit)
     }
 
+    /// Copies bytes out onto the end of `bytes`, which saves an allocation for each copy.
+    #[inline(always)]
+    pub fn read_onto(&self, slice: Slice<u8>, bytes: &mut Vec<u8>) -> Result<()> {
+        self.memory.read_onto(self.offset_of(slice.ptr())?, slice.len(), bytes)
+    }
+
+    /// The same for a string of at most `limit` bytes and its terminator. After an error, some may have been added.
+    #[inline]
+    pub fn read_c_string_onto(&self, start: Ptr<u8>, limit: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        self.memory.read_c_string_onto(self.offset_of(start)?, limit, bytes)
+    }
+
     /// Copies a value in.
     #[inline]
     pub fn write<T: IntoCage>(&self, pointer: Ptr<T>, value: T) -> Result<()> {

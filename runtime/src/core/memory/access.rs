@@ -59,17 +59,17 @@ impl Memory {
         unsafe { self.copy_out(offset, size_of_val(into) as u64, address_of_mut(into)) }
     }
 
-    /// Copies elements out into a new vector.
-    pub fn read_vector<T: FromBytes>(&self, offset: u64, count: usize) -> Result<Vec<T>> {
+    /// Copies `count` elements out onto the end of `elements`.
+    #[inline(always)]
+    pub fn read_onto<T: FromBytes>(&self, offset: u64, count: usize, elements: &mut Vec<T>) -> Result<()> {
         let size = count.saturating_mul(size_of::<T>()) as u64;
-        let mut elements = Vec::new();
-        elements.try_reserve_exact(count).map_err(|_| Error::Limit("host memory"))?;
+        elements.try_reserve(count).map_err(|_| Error::Limit("host memory"))?;
         // SAFETY: the copy initialises the elements, and any bytes are a valid `T`.
         unsafe {
             self.copy_out(offset, size, address_of_mut(elements.spare_capacity_mut()))?;
-            elements.set_len(count);
+            elements.set_len(elements.len() + count);
         }
-        Ok(elements)
+        Ok(())
     }
 
     /// Copies a value in. [`IntoBytes`] rules out padding, which could leak host data. After an error, some of it may
@@ -126,7 +126,7 @@ impl Memory {
     /// # Safety
     ///
     /// The host address `to` has room for `size` bytes.
-    #[inline]
+    #[inline(always)]
     unsafe fn copy_out(&self, offset: u64, size: u64, to: u64) -> Result<()> {
         // SAFETY: the source is in the cage; the caller answers for the target.
         self.guarded(offset, size, |from| unsafe { copy::halite_copy(to, from, size) })

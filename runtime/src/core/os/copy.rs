@@ -13,24 +13,27 @@ std::arch::global_asm!(
 halite_copy:
     .cfi_startproc
     mov %rdx, %rcx
-    cmp $64, %rdx
-    jbe 2f
-    rep movsb
-    jmp 4f
-1:  mov (%rsi), %rax
+    cmp $160, %rdx
+    ja 6f
+    cmp $8, %edx
+    jb 5f
+    // The first word, and then the rest from the end down. The last step may overlap that word.
+    mov (%rsi), %rax
     mov %rax, (%rdi)
-    add $8, %rsi
-    add $8, %rdi
-2:  sub $8, %rcx
-    jae 1b
-    add $8, %rcx
-    jz 4f
-3:  movzbl -1(%rsi,%rcx), %eax
-    mov %al, -1(%rdi,%rcx)
-    dec %rcx
-    jnz 3b
+    jmp 2f
+1:  mov (%rsi,%rcx), %rax
+    mov %rax, (%rdi,%rcx)
+2:  sub $8, %ecx
+    ja 1b
 4:  mov $1, %eax
     ret
+3:  movzbl (%rsi,%rcx), %eax
+    mov %al, (%rdi,%rcx)
+5:  sub $1, %ecx
+    jae 3b
+    jmp 4b
+6:  rep movsb
+    jmp 4b
 halite_zero:
     mov %rsi, %rcx
     xor %eax, %eax

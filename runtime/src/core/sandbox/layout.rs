@@ -142,8 +142,9 @@ impl Sandbox {
         let first = self.room.pages.start;
         let [old, new] = [start, start + image.len() as u64].map(|end| (end - first).saturating_sub(1) / PAGE);
         let from = first + PAGE * (old & !(((old ^ new) + 1).next_power_of_two() - 1));
-        let bytes = [&self.memory.read_vector(from, (start - from) as usize)?, image].concat();
-        self.memory.interior.replace(from, &bytes, EXECUTE).map_err(failed)
+        let mut earlier = Vec::new();
+        self.memory.read_onto(from, (start - from) as usize, &mut earlier)?;
+        self.memory.interior.replace(from, &[&earlier, image].concat(), EXECUTE).map_err(failed)
     }
 
     /// Writes `bytes` at `offset` in `pages`, and leaves those with this `access`. No guest code may run meanwhile.

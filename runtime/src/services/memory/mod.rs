@@ -9,11 +9,11 @@ pub(crate) use pages::{Limits, Pages, Relocation};
 pub(crate) use regions::{Backing, Kind};
 
 use crate::core::memory::Memory;
-use crate::core::os::{Lock, READ};
+use crate::core::os::{Lock, PAGE, READ};
 use crate::error::{Error, Result};
 use pages::Ledger;
 use rustix::mm::ProtFlags;
-use std::ffi::CStr;
+use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
 use zerocopy::{FromBytes, IntoBytes};
@@ -56,32 +56,47 @@ impl PagedMemory {
         offset.checked_add(size).filter(is_mapped).map(drop).ok_or(Error::Access { offset, size })
     }
 
-    /// Copies elements out into a new vector. The `count` may be the guest's, so this allocates only for memory that is
-    /// really there.
-    pub fn read_vector<T: FromBytes>(&self, offset: u64, count: usize) -> Result<Vec<T>> {
-        self.require::<T>(offset, count, READ)?;
-        self.memory.read_vector(offset, count)
+    /// Copies elements out onto the end of `elements`. The `count` may be the guest's, so this allocates only for memory
+    /// that is really there.
+    #[inline(always)]
+    pub fn read_onto<T: FromBytes>(&self, offset: u64, count: usize, elements: &mut Vec<T>) -> Result<()> {
+        if count > elements.capacity() - elements.len() {
+            self.require::<T>(offset, count, READ)?;
+        }
+        self.memory.read_onto(offset, count, elements)
     }
 
-    /// Copies out a zero-terminated string of at most `limit` bytes.
-    pub fn read_c_string(&self, offset: u64, limit: usize) -> Result<std::ffi::CString> {
-        let mut bytes = Vec::new();
-        while bytes.len() <= limit {
-            // Aligned pieces never reach into a page that the string does not touch.
-            let next = offset.saturating_add(bytes.len() as u64);
-            let piece = &mut [0; 64][next as usize % 64..];
-            self.read_into(next, piece)?;
-            match CStr::from_bytes_until_nul(piece) {
-                Err(_) => bytes.extend_from_slice(piece),
-                Ok(last) if bytes.len() + last.count_bytes() > limit => break,
-                Ok(whole) if bytes.is_empty() => return Ok(whole.into()),
-                Ok(last) => {
-                    bytes.extend_from_slice(last.to_bytes_with_nul());
-                    return Ok(std::ffi::CString::from_vec_with_nul(bytes).expect("the bytes stop at the first zero"));
+    /// Copies elements out into a new vector.
+    pub fn read_vector<T: FromBytes>(&self, offset: u64, count: usize) -> Result<Vec<T>> {
+        let mut elements = Vec::new();
+        self.require::<T>(offset, count, READ)?;
+        self.memory.read_onto(offset, count, &mut elements).map(|()| elements)
+    }
+
+    /// Copies a zero-terminated string of at most `limit` bytes, and its terminator, onto the end of `bytes`.
+    #[inline]
+    pub fn read_c_string_onto(&self, offset: u64, limit: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        const PIECE: u64 = 32;
+        let start = bytes.len();
+        while bytes.len() - start <= limit {
+            let (searched, next) = (bytes.len(), offset.saturating_add((bytes.len() - start) as u64));
+            // A piece never reaches into a page that the string does not touch.
+            self.memory.read_onto(next, PIECE.min(PAGE - next % PAGE) as usize, bytes)?;
+            if let Some(rest) = bytes[searched..].iter().position(|&byte| byte == 0) {
+                bytes.truncate(searched + rest + 1);
+                if searched + rest - start <= limit {
+                    return Ok(());
                 }
             }
         }
         Err(Error::Unterminated { offset, limit })
+    }
+
+    /// Copies out a zero-terminated string of at most `limit` bytes.
+    pub fn read_c_string(&self, offset: u64, limit: usize) -> Result<CString> {
+        let mut bytes = Vec::new();
+        self.read_c_string_onto(offset, limit, &mut bytes)?;
+        Ok(CString::from_vec_with_nul(bytes).expect("the bytes stop at the first zero"))
     }
 
     /// Borrows elements that are mapped with this `protection`, if nothing else holds the memory.
