@@ -75,7 +75,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Returns {
+pub enum Returns {
     Ret,
     Jump,
 }

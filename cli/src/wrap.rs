@@ -1,9 +1,10 @@
 //! `halite wrap`: builds a drop-in library.
 
 use crate::dump::{name, print, read};
+use crate::run::Returns;
 use anyhow::Context;
 use halite_linker::printable;
-use halite_wrap::{SHIPPED, Wrap};
+use halite_wrap::{SHIPPED, Settings, Wrap};
 use object::{Object, ObjectSection, ReadCache};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -36,11 +37,19 @@ pub struct Args {
     /// Make a call fail after this long, such as 5s
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Option<std::time::Duration>,
+    /// Put one sandbox at address zero, where the program's own bugs with null pointers can reach it
+    #[arg(long)]
+    zero_base: bool,
+    /// How the library's functions return [default: what suits the processor]
+    #[arg(long, value_name = "HOW")]
+    returns: Option<Returns>,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { interface, output, includes, directories, files, max_memory, timeout, .. } = self;
+        let Self { interface, output, includes, directories, files, max_memory, timeout, zero_base, .. } = self;
+        let return_by_jump = self.returns.map(|how| how == Returns::Jump);
+        let settings = Settings { max_memory, timeout, zero_base, return_by_jump };
         let text = match SHIPPED.iter().find(|(name, _)| interface == Path::new(name)) {
             Some(&(_, text)) => text.into(),
             None => {
@@ -51,7 +60,7 @@ impl Args {
             }
         };
         let Some(output) = output else { return print(&text).map(|()| ExitCode::SUCCESS) };
-        let wrap = Wrap { name: name(&interface), text, includes, directories, files, max_memory, timeout };
+        let wrap = Wrap { name: name(&interface), text, includes, directories, files, settings };
         // `build.rs` has put the engine there.
         let own = ReadCache::new(std::fs::File::open("/proc/self/exe").context("cannot read the halite command")?);
         let own = object::File::parse(&own)?;

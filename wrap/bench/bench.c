@@ -1,6 +1,7 @@
 // Times each drop-in library against its original in one process, in interleaved rounds of thread CPU time.
 //
-// It is linked with the drop-in libraries, and loads the originals beside them. Usage: bench ORIGINALS_DIRECTORY < TEXT
+// It is linked with the drop-in libraries, and loads the originals beside them.
+// Usage: bench ORIGINALS_DIRECTORY [LIBRARY] < TEXT
 #define _GNU_SOURCE
 #include <assert.h>
 #include <bzlib.h>
@@ -14,7 +15,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-enum { ROUNDS = 11, LARGE = 64 << 10, SMALL = 100, SHORT = 2 << 20, SIZE = 32 << 20 };
+enum { ROUNDS = 11, LARGE = 64 << 10, SMALL = 100, TINY = 4 << 10, SHORT = 2 << 20, SIZE = 32 << 20 };
 
 typedef struct {
     char *bytes;
@@ -57,6 +58,13 @@ static long zlib_unpack(data in, data *out, size_t step) {
     inflateInit__(&stream, ZLIB_VERSION, sizeof stream);
     STREAM(stream, inflate_(&stream, Z_NO_FLUSH), result == Z_STREAM_END);
     return inflateEnd_(&stream), calls;
+}
+
+// Inflates one tiny stream over and over, as git does its objects.
+static long zlib_unpack_many(data in, data *out, size_t step) {
+    long calls = 0;
+    for (int count = 0; count < SHORT / TINY; count++) calls += zlib_unpack(in, out, step);
+    return calls;
 }
 
 static long zlib_crc(data in, data *out, size_t step) {
@@ -160,6 +168,12 @@ static int ascending(const void *a, const void *b) {
 }
 static double median(double *values) { return qsort(values, ROUNDS, sizeof *values, ascending), values[ROUNDS / 2]; }
 
+// The output of the original.
+static data natively(void *original, workload *work, data in) {
+    data out = {malloc(2 * SIZE)};
+    return library = original, work(in, &out, LARGE), out;
+}
+
 // Prints a row, and returns the workload's output.
 static data compare(const char *name, void *original, workload *work, data in) {
     data out[2] = {{malloc(2 * SIZE)}, {malloc(2 * SIZE)}};
@@ -183,13 +197,14 @@ static data compare(const char *name, void *original, workload *work, data in) {
     return free(out[1].bytes), out[0];
 }
 
-// Prints how long the drop-in library's first call takes, and returns the original.
-static void *load(const char *directory, const char *file, const char *(*version)(void)) {
+// Prints how long the drop-in library's first call takes, and returns the original, unless another library is wanted.
+static void *load(char **arguments, const char *file, const char *(*version)(void)) {
+    if (arguments[2] && !strstr(file, arguments[2])) return NULL;
     char path[4096];
     double start = now();
     version();
     printf("| %s, first call: %.1f ms | | | |\n", file, (now() - start) / 1e6);
-    snprintf(path, sizeof path, "%s/%s", directory, file);
+    snprintf(path, sizeof path, "%s/%s", arguments[1], file);
     void *original = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
     return assert(original), original;
 }
@@ -205,18 +220,24 @@ int main(int count, char **arguments) {
                             index ? "" : "<all>", index, index);
     puts("| Workload | 64 KiB, over native | 100 bytes, native ns a call | 100 bytes, more ns a call "
          "|\n|---|--:|--:|--:|");
-    void *original = load(arguments[1], "libz.so.1", zlibVersion);
-    compare("zlib, inflate", original, zlib_unpack, compare("zlib, deflate", original, zlib_pack, text));
-    compare("zlib, crc32", original, zlib_crc, text);
-    original = load(arguments[1], "libbz2.so.1.0", BZ2_bzlibVersion);
-    compare("bzip2, decompress", original, bzip2_unpack, compare("bzip2, compress", original, bzip2_pack, text));
-    original = load(arguments[1], "liblzma.so.5", lzma_version_string);
-    compare("xz, decompress", original, xz_unpack, compare("xz, compress", original, xz_pack, text));
-    original = load(arguments[1], "libzstd.so.1", ZSTD_versionString);
-    compare("zstd, decompress", original, zstd_unpack, compare("zstd, compress", original, zstd_pack, text));
-    compare("zstd, decompress 32 MiB", original, zstd_unpack,
-            compare("zstd, compress 32 MiB", original, zstd_pack, all));
-    original = load(arguments[1], "libexpat.so.1", XML_ExpatVersion);
-    compare("expat, no handlers", original, expat_check, xml);
-    compare("expat, an event each 20 bytes", original, expat_events, xml);
+    void *original;
+    if ((original = load(arguments, "libz.so.1", zlibVersion))) {
+        compare("zlib, inflate", original, zlib_unpack, compare("zlib, deflate", original, zlib_pack, text));
+        compare("zlib, inflate streams of 4 KiB", original, zlib_unpack_many,
+                natively(original, zlib_pack, (data){text.bytes, TINY}));
+        compare("zlib, crc32", original, zlib_crc, text);
+    }
+    if ((original = load(arguments, "libbz2.so.1.0", BZ2_bzlibVersion)))
+        compare("bzip2, decompress", original, bzip2_unpack, compare("bzip2, compress", original, bzip2_pack, text));
+    if ((original = load(arguments, "liblzma.so.5", lzma_version_string)))
+        compare("xz, decompress", original, xz_unpack, compare("xz, compress", original, xz_pack, text));
+    if ((original = load(arguments, "libzstd.so.1", ZSTD_versionString))) {
+        compare("zstd, decompress", original, zstd_unpack, compare("zstd, compress", original, zstd_pack, text));
+        compare("zstd, decompress 32 MiB", original, zstd_unpack,
+                compare("zstd, compress 32 MiB", original, zstd_pack, all));
+    }
+    if ((original = load(arguments, "libexpat.so.1", XML_ExpatVersion))) {
+        compare("expat, no handlers", original, expat_check, xml);
+        compare("expat, an event each 20 bytes", original, expat_events, xml);
+    }
 }

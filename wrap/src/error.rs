@@ -17,7 +17,7 @@ pub enum Error {
     #[error(transparent)]
     Header(#[from] halite_bind::Error),
     /// The module could not be built.
-    #[error("cannot build the module: {0}")]
+    #[error("cannot build the module")]
     Build(#[from] halite_build::Error),
     /// A file could not be written.
     #[error(transparent)]

@@ -10,4 +10,5 @@ mod native;
 mod wrap;
 
 pub use error::{Error, Result};
+pub use halite_drop_in::plan::Settings;
 pub use wrap::{SHIPPED, Wrap};

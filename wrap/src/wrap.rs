@@ -6,10 +6,9 @@ use crate::language::{self, Interface};
 use crate::native::{self, Original, Package, Parts};
 use halite_bind::header::{Header, Request};
 use halite_build::{Build, Scratch};
-use halite_drop_in::plan::{Action, Plan};
-use halite_linker::{FileMode, check_outputs, write_file};
+use halite_drop_in::plan::{Action, Function, Plan, Report, Settings};
+use halite_linker::{FileMode, check_outputs, printable, write_file};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 /// The name and text of each interface that comes with Halite.
 pub const SHIPPED: [(&str, &str); 5] = [
@@ -33,10 +32,8 @@ pub struct Wrap {
     pub directories: Vec<PathBuf>,
     /// Source files, objects and libraries to sandbox instead of the library itself.
     pub files: Vec<PathBuf>,
-    /// The limit on each instance's memory, in bytes.
-    pub max_memory: Option<u64>,
-    /// The limit on the time of each call.
-    pub timeout: Option<Duration>,
+    /// How its sandboxes are set up.
+    pub settings: Settings,
 }
 
 impl Wrap {
@@ -54,8 +51,9 @@ impl Wrap {
 
         let original = self.original(library, &mut header)?;
         let plan = check::plan(&interface, &header).map_err(|problems| Error::of_problems(&self.name, problems))?;
-        let plan = Plan { name: original.soname.clone(), max_memory: self.max_memory, timeout: self.timeout, ..plan };
-        let (module, mut notes) = self.module(&interface, &flags, &header, &plan)?;
+        let plan = Plan { name: original.soname.clone(), settings: self.settings, ..plan };
+        let (module, mut notes) =
+            self.module(&interface, &flags, &header, &plan).map_err(|error| advise(error, &interface, &original))?;
         notes.extend(limits(&original, &plan));
         let [shared, archive] = native::link(Parts { original: &original, plan, module: &module, engine })?;
 
@@ -127,8 +125,8 @@ impl Wrap {
         build.library(true).debug(false).opt_level(2).file(directory.file("guest.c")).files(&self.files).export("free");
         if plan.callbacks.iter().any(|callback| callback.is_file) {
             write_file(&directory.file("files.c"), native::FILE_SOURCE.as_bytes(), FileMode::Data)?;
-            build.file(directory.file("files.c"));
-            native::FILE_FUNCTIONS.split(' ').for_each(|name| _ = build.link_flag(format!("--wrap={name}")));
+            build.file(directory.file("files.c")).export("__halite_offer_path");
+            native::FILE_FUNCTIONS.split_whitespace().for_each(|name| _ = build.link_flag(format!("--wrap={name}")));
         }
         flags.iter().for_each(|flag| _ = build.flag(flag));
         self.directories.iter().for_each(|directory| _ = build.search(directory));
@@ -141,16 +139,48 @@ impl Wrap {
     }
 }
 
-/// What the original has that the drop-in library does not.
+/// Says which libraries the original needs, if a link has failed without them.
+fn advise(error: Error, interface: &Interface, original: &Original) -> Error {
+    let names = original.needed.iter().filter_map(|file| file.strip_prefix("lib")?.split_once(".so"));
+    let is_missing =
+        |name: &&str| !matches!(*name, "c" | "m" | "gcc_s") && !interface.libraries.iter().any(|it| it == name);
+    let missing = Vec::from_iter(names.map(|(name, _)| name).filter(is_missing));
+    match error {
+        Error::Build(halite_build::Error::Link(halite_linker::Error::Undefined(symbols))) if !missing.is_empty() => {
+            let line = printable(format!("library {} {}", interface.libraries.join(" "), missing.join(" ")));
+            let (name, symbol) = (&original.soname, printable(&symbols[0].name));
+            Error::Interface(format!("{name} needs other libraries, for `{symbol}`; write `{line}`"))
+        }
+        _ => error,
+    }
+}
+
+/// Where the drop-in library does less than the original.
 fn limits(original: &Original, plan: &Plan) -> Vec<String> {
-    let is_served =
-        |name: &&str| plan.functions.iter().any(|it| it.name == *name && !matches!(it.action, Action::Unsupported));
-    let names = original.functions.iter().filter(|symbol| symbol.is_default).map(|symbol| symbol.name.as_str());
-    let mut unsupported = Vec::from_iter(names.filter(|name| !is_served(name)));
-    unsupported.sort_unstable();
+    /// A library in C++ exports hundreds of symbols that its C header does not mention.
+    const MAX_UNDECLARED: usize = 12;
+    let planned =
+        |test: fn(&Function) -> bool| Vec::from_iter(plan.functions.iter().filter(|it| test(it)).map(|it| &it.name));
+    let exported = original.functions.iter().filter(|symbol| symbol.is_default).map(|symbol| &symbol.name);
+    let undeclared = exported.filter(|&name| !plan.functions.iter().any(|function| function.name == *name));
     let lists = [
-        ("these functions fail when they are called", unsupported.join(" ")),
-        ("these variables are left out", original.variables.join(" ")),
+        (
+            "these functions fail when they are called",
+            planned(|it| matches!(it.action, Action::Unsupported)),
+            usize::MAX,
+        ),
+        ("these are not in the header, and end the program when they are called", undeclared.collect(), MAX_UNDECLARED),
+        (
+            "these have no `error`, and end the program if their sandbox fails",
+            planned(|it| matches!(it.action, Action::Call) && it.error == Report::Never),
+            usize::MAX,
+        ),
+        ("these variables are left out", original.variables.iter().collect(), MAX_UNDECLARED),
     ];
-    lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(what, list)| format!("{what}: {list}")).collect()
+    let notes = lists.into_iter().filter(|(_, names, _)| !names.is_empty()).map(|(what, mut names, most)| {
+        names.sort_unstable();
+        let more = if names.len() > most { format!(" and {} more", names.len() - most) } else { String::new() };
+        format!("{what}: {}{more}", Vec::from_iter(names.into_iter().take(most).cloned()).join(" "))
+    });
+    notes.collect()
 }

@@ -3,7 +3,7 @@
 use crate::toy;
 
 /// A change to the toy's interface, and what must be said of it.
-const MISTAKES: [(&str, &str, &str); 16] = [
+const MISTAKES: [(&str, &str, &str); 21] = [
     ("text = string; ", "", "toy.wrap: `toy_repeat.text` (`const char *`) is not described; say what it is"),
     (
         "function toy_get_part: result = handle\n",
@@ -21,7 +21,12 @@ const MISTAKES: [(&str, &str, &str); 16] = [
     ("struct toy_node: children = in[count]\n", "", "`toy_node.children` (`struct toy_node *`) is not described"),
     (" if type == TOY_TEXT", "", "is in a union, so it needs an `if`"),
     ("; calls toy_reader", "", "no function may call `toy_reader`; add `calls toy_reader`"),
-    ("handle toy toy_part", "handle toy_part", "`toy_join.first` (`toy *`) is not described"),
+    ("handle toy toy_part", "handle toy_part", "the header does not define `toy`; add a line `handle toy`"),
+    ("second = callback second_visitor; ", "", "`toy_visit`: it takes two callbacks `toy_visitor`; give one a name"),
+    ("callback second_visitor;", "callback toy_reader;", "the callback `toy_reader` has another type elsewhere"),
+    ("$2 = out", "result = out", "`toy_label_of.$2` (`toy_label *`) is not described"),
+    ("path to read", "path", "expected `to read`, `to write` or `to append`"),
+    ("out[room] string", "out string", "room for a string is `out[LENGTH] string`"),
     ("toy_print: unsupported", "toy_print: format = string", "`toy_print`: it is variadic, so it cannot cross"),
     ("library toy", "libary toy", "toy.wrap:2: a statement starts with header, library"),
 ];

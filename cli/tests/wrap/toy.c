@@ -1,7 +1,9 @@
 #include "toy.h"
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct toy { toy_part part; };
 
@@ -58,4 +60,34 @@ toy_node *toy_tree(int depth, int has_cycle) {
 toy_point toy_add(int a, int b, int c, int d, int e, int f, int seventh, toy_point point, float more) {
     return (toy_point){point.x + more, point.y + a + f + seventh};
 }
+
+int toy_spell(char *letters, size_t room, int count) { return memset(letters, 'a', count), letters[count] = 0; }
+int toy_label_of(int count, toy_label *result) { return memset(result->text, 'a', count), 0; }
+int toy_measure(const void *number) { return *(const size_t *)number >> 32; }
+
+int toy_visit(toy *visited, toy_visitor *first, toy_visitor *second) {
+    first(visited, 0, 0, 0, 0, 0, 7, 0.5), second(visited, 0, 0, 0, 0, 0, 70, 0.25);
+    return 0;
+}
+
+// Counts the copies of `word` in new memory and around the argument, and then leaves many of them there.
+int toy_seek(toy *seeker, const char *word) {
+    enum { SIZE = 1 << 20, NEARBY = 1 << 16 };
+    char *places[] = {malloc(SIZE), (char *)word + 64, (char *)__builtin_frame_address(0) - 2 * NEARBY};
+    int found = 0;
+    for (int index = 0; index < 3; index++) {
+        for (volatile char *at = places[index]; at < places[index] + (index ? NEARBY : SIZE); at += 64) {
+            found += at[0] == word[0] && at[1] == word[1];
+            at[0] = word[0], at[1] = word[1];
+        }
+    }
+    return found;
+}
+
+const char *toy_chatter(toy *talker) {
+    static char text[1000];
+    return sprintf(text, "%900d", talker->part.value++), text;
+}
+
+int toy_touch(const char *path, int flags) { return close(open(path, flags, 0666)); }
 int toy_print(const char *format, ...) { return 0; }

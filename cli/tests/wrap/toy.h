@@ -10,6 +10,8 @@ typedef struct {
 } toy_value;
 typedef struct toy_node { int count; struct toy_node *children; } toy_node;
 typedef int toy_reader(void *user, char *buffer, size_t room, size_t *filled);
+typedef void toy_visitor(toy *visited, int, int, int, int, int, int seventh, double eighth);
+typedef struct { char text[4]; } toy_label;
 
 enum { TOY_FINE, TOY_TRAP, TOY_SPIN, TOY_HOG };
 
@@ -29,4 +31,11 @@ const char *toy_find(const char *text, int skipped);
 char *toy_repeat(const char *text, int times);
 toy_node *toy_tree(int depth, int has_cycle);
 toy_point toy_add(int, int, int, int, int, int, int seventh, toy_point point, float more);
+int toy_spell(char *letters, size_t room, int count);
+int toy_label_of(int count, toy_label *result);
+int toy_measure(const void *number);
+int toy_visit(toy *visited, toy_visitor *first, toy_visitor *second);
+int toy_seek(toy *seeker, const char *word);
+const char *toy_chatter(toy *talker);
+int toy_touch(const char *path, int flags);
 int toy_print(const char *format, ...);

@@ -1,6 +1,7 @@
 // Uses the drop-in library of toy.wrap. With an argument, it makes a call that must end the program.
 #include "toy.h"
 #include <assert.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +39,52 @@ static void values_cross(void) {
     for (int depth = 1; depth < 200000; depth++) node = node->children;
     assert(node->count == 0 && !toy_tree(3, 1) && toy_print("") == -1);
     free(tree);
+}
+
+static void strings_end_in_their_arrays(void) {
+    char letters[4] = "xxx";
+    assert(toy_spell(letters, 4, 1) == 0 && !memcmp(letters, "a\0x", 4));
+    assert(toy_spell(letters, 4, 3) == 0 && toy_spell(letters, 4, 4) == -1 && !strcmp(letters, "aaa"));
+    toy_label label;
+    assert(toy_label_of(3, &label) == 0 && !strcmp(label.text, "aaa") && toy_label_of(4, &label) == -1);
+    assert(toy_measure(&(size_t){5ul << 32}) == 5);
+}
+
+static double visits;
+static void add(toy *visited, int a, int b, int c, int d, int e, int seventh, double eighth) {
+    visits += toy_get_part(visited)->value + seventh + eighth;
+}
+static void multiply(toy *visited, int a, int b, int c, int d, int e, int seventh, double eighth) {
+    visits *= seventh * eighth;
+}
+
+static void callbacks_of_one_type_stay_apart(void) {
+    toy *visited = opened();
+    assert(toy_visit(visited, add, multiply) == 0 && visits == 14.5 * 17.5);
+    assert(toy_visit(NULL, add, multiply) == -1);
+    toy_close(visited);
+}
+
+// An object's sandbox is used again, and more often than it keeps its pages.
+static void nothing_reaches_the_next_object(void) {
+    for (int round = 0; round < 70; round++) {
+        toy *seeker = opened();
+        assert(toy_seek(seeker, "#!") == 0 && toy_seek(seeker, "#!") > 0);
+        toy_close(seeker);
+    }
+    // One that hands out static data without end fails long before the others would go short.
+    for (int round = 0; round < 2; round++) {
+        toy *talker = opened();
+        int count = 0;
+        while (toy_chatter(talker)) count++;
+        assert(count > 400 * (round + 1) && count < 2000);
+        toy_close(talker);
+    }
+}
+
+static void files_open_only_as_described(void) {
+    assert(toy_touch("host.c", O_RDONLY) == 0 && toy_touch("host.c", O_RDONLY | O_TRUNC) == -1);
+    assert(toy_touch("new", O_WRONLY | O_CREAT | O_TRUNC) == -1 && access("new", F_OK) != 0);
 }
 
 static void *fates(void *unused) {
@@ -82,6 +129,10 @@ static void slices_stay_linear(void) {
 int main(int count, char **arguments) {
     if (count > 1) toy_act_alone(TOY_TRAP), exit(0);
     values_cross();
+    strings_end_in_their_arrays();
+    callbacks_of_one_type_stay_apart();
+    nothing_reaches_the_next_object();
+    files_open_only_as_described();
     slices_stay_linear();
     pthread_t threads[3];
     for (int index = 0; index < 3; index++) pthread_create(&threads[index], NULL, fates, NULL);

@@ -18,6 +18,8 @@ pub struct Checker<'a> {
     pub slots: Vec<(String, bool)>,
     /// The layout of each struct, by its index and by whether it goes to the guest.
     pub layouts: BTreeMap<(usize, bool), usize>,
+    /// The types of each callback's parameters and result, by its name.
+    pub callback_types: BTreeMap<String, Vec<Type>>,
 }
 
 /// Where a value is, which decides what names mean and what may be said of it.
@@ -42,10 +44,13 @@ pub enum Scope<'a> {
 }
 
 impl<'a> Checker<'a> {
-    /// The type that a typedef or tag names.
+    /// The type that a typedef or tag names, or a number of C's own.
     pub fn find_type(&self, name: &str) -> Option<Type> {
+        let name = ["struct ", "union ", "enum "].iter().find_map(|word| name.strip_prefix(word)).unwrap_or(name);
         let alias = self.header.aliases.iter().find(|alias| alias.name == name).map(|alias| alias.ty.clone());
-        alias.or_else(|| self.header.records.iter().position(|record| record.name == name).map(Type::Record))
+        alias
+            .or_else(|| self.header.records.iter().position(|record| record.name == name).map(Type::Record))
+            .or_else(|| standard_type(name))
     }
 
     /// The struct that `name` names, or points to.
@@ -91,6 +96,25 @@ impl<'a> Checker<'a> {
     }
 }
 
+/// The numbers that C and its standard headers name, which are no part of a library's header.
+fn standard_type(name: &str) -> Option<Type> {
+    let (is_signed, rest) = match name.strip_prefix("unsigned").or(name.strip_prefix('u')) {
+        Some(rest) => (false, rest),
+        None => (true, name.strip_prefix("signed").unwrap_or(name)),
+    };
+    let size = match (name, rest.trim_start()) {
+        ("size_t", _) => return Some(Type::Size),
+        ("float", _) => return Some(Type::Float(4)),
+        ("double", _) => return Some(Type::Float(8)),
+        (_, "char" | "int8_t") => 1,
+        (_, "short" | "short int" | "int16_t") => 2,
+        ("unsigned" | "signed", _) | (_, "int" | "int32_t") => 4,
+        (_, "long" | "long int" | "long long" | "int64_t" | "intptr_t" | "ssize_t" | "ptrdiff_t") => 8,
+        _ => return None,
+    };
+    Some(Type::Integer { size, is_signed })
+}
+
 /// The struct that `ty` points to.
 pub fn record_of(ty: &Type) -> Option<usize> {
     if let Type::Pointer(target) = ty
@@ -108,9 +132,23 @@ pub fn is_pointer(ty: &Type) -> bool {
 
 /// The parameter called `name`, or `$1` for the first.
 pub fn find_param(signature: &Signature, name: &str) -> Option<usize> {
-    (0..signature.params.len()).find(|&index| signature.params[index].name == name || position_name(index) == name)
+    (0..signature.params.len()).find(|&index| param_name(signature, index) == name || position_name(index) == name)
+}
+
+/// What an interface calls a parameter. `result` always means the result, so one of that name has only its position.
+pub fn param_name(signature: &Signature, index: usize) -> String {
+    match &*signature.params[index].name {
+        "" | "result" => position_name(index),
+        name => name.into(),
+    }
 }
 
 pub fn position_name(index: usize) -> String {
     format!("${}", index + 1)
+}
+
+/// What messages call the parameter at `index`, or the result after the last.
+pub fn label(function: &str, signature: &Signature, index: usize) -> String {
+    let name = if index == signature.params.len() { "result".into() } else { param_name(signature, index) };
+    format!("`{function}.{name}`")
 }

@@ -1,6 +1,6 @@
 //! Gives the names in an expression their meaning.
 
-use super::checker::{Checked, Checker, Scope, find_param, position_name};
+use super::checker::{Checked, Checker, Scope, find_param, param_name};
 use crate::error::Problem;
 use crate::language::Expression as Written;
 use halite_bind::header::{Literal, Type};
@@ -96,9 +96,7 @@ impl Checker<'_> {
                 (None, "result") => return Ok(Term::Value(Expression::Result, None)),
                 (None, "listed") => return Ok(Term::Value(Expression::Listed, None)),
                 (None, _) => {
-                    let names = signature.params.iter().enumerate().map(|(index, param)| {
-                        if param.name.is_empty() { position_name(index) } else { param.name.clone() }
-                    });
+                    let names = (0..signature.params.len()).map(|index| param_name(signature, index));
                     format!("a parameter ({})", Vec::from_iter(names).join(", "))
                 }
             },

@@ -1,11 +1,13 @@
-//! Plans each function and each type of callback.
+//! Plans each function.
 
-use super::checker::{Checked, Checker, Scope, Site, find_param, is_pointer, position_name, record_of};
+use super::checker::{
+    Checked, Checker, Scope, Site, find_param, is_pointer, label, param_name, position_name, record_of,
+};
 use super::rules::{Case, is_same_type, matches};
 use crate::error::Problem;
 use crate::language::{Clause, Description, Expression as Written, Says, Statement, Topic};
 use halite_bind::header::{self, Class, Declared, Type};
-use halite_drop_in::plan::{Action, Array, Callback, Expression, Function, Layout, Length, Location, MAX_STACK_WORDS};
+use halite_drop_in::plan::{Action, Array, Expression, Function, Layout, Length, Location};
 use halite_drop_in::plan::{Member, Number, Object, Pieces, Pointer, Report, Role, Shape, Signature, Style, Value};
 
 /// What is said of each parameter, and last of the result.
@@ -65,21 +67,23 @@ impl<'a> Checker<'a> {
                 function.error = Report::Later;
             }
             self.check_whole(signature, &function).map_err(blame)?;
+            self.check_callbacks_differ(&function.signature).map_err(blame)?;
         }
         Ok(function)
     }
 
-    fn said(&self, statements: &[&'a Statement], signature: &header::Signature) -> Said<'a> {
+    pub fn said(&self, statements: &[&'a Statement], signature: &header::Signature) -> Said<'a> {
         let params = signature
             .params
             .iter()
             .enumerate()
-            .map(|(index, param)| (param, [param.name.clone(), position_name(index)]));
+            .map(|(index, param)| (param, [param_name(signature, index), position_name(index)]));
         let each =
             params.chain([(&signature.result, ["result".into(), "result".into()])]).map(|(declared, [name, other])| {
                 // One name may be a pointer in one function and a number in the next.
                 let cases = self.rules.describe(statements, &[&name, &other], declared);
-                if is_pointer(&declared.ty) { cases } else { Vec::new() }
+                let is_descriptor = matches!(cases[..], [Case { description: Description::Descriptor { .. }, .. }]);
+                if is_pointer(&declared.ty) || is_descriptor { cases } else { Vec::new() }
             });
         each.collect()
     }
@@ -131,7 +135,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Where the calling convention puts each value. Until they are planned, all count as numbers.
-    fn locate(&self, signature: &header::Signature) -> Checked<Signature> {
+    pub fn locate(&self, signature: &header::Signature) -> Checked<Signature> {
         let is_large = signature.result.ty != Type::Void
             && self.header.classes(&signature.result.ty).is_some_and(|it| it.is_empty());
         let obstacle = self.header.obstacle(signature).or(signature.is_variadic.then(|| "it is variadic".into()));
@@ -171,7 +175,7 @@ impl<'a> Checker<'a> {
             let (Some(kind), case) = (self.kind_of(param), cases.last()) else { continue };
             let is_stream = self.plan.kinds[kind].stream.is_some();
             let role = match case.map(|case| case.description) {
-                None | Some(Description::Handle(_) | Description::Moves(_)) => Role::Use,
+                None | Some(Description::Handle(_) | Description::NullableHandle | Description::Moves(_)) => Role::Use,
                 Some(Description::Free) => Role::Free,
                 Some(Description::Renew) if is_stream => Role::Renew,
                 Some(Description::New(None)) if is_stream => Role::New,
@@ -184,7 +188,7 @@ impl<'a> Checker<'a> {
                 }
                 _ => continue,
             };
-            function.objects.push((index, Object { kind, role }));
+            function.objects.push((index, Object { kind, role, is_nullable: true }));
         }
         Ok(())
     }
@@ -259,13 +263,24 @@ impl<'a> Checker<'a> {
             is_read: true,
             is_written,
             used: None,
+            holds_string: false,
             life: None,
             is_nullable: true,
         })))
     }
 
     /// How a value is converted, unless it is a number.
-    fn shape(&mut self, declared: &Declared, cases: &[Case<'a>], site: Site) -> Checked<Option<Shape>> {
+    pub fn shape(&mut self, declared: &Declared, cases: &[Case<'a>], site: Site) -> Checked<Option<Shape>> {
+        if let [Case { description: &Description::Descriptor { is_owned }, line, condition }] = *cases {
+            let is_given = site.is_sent && matches!(site.scope, Scope::Call { has_returned: false, .. });
+            return match is_given && condition.is_none() && declared.ty == (Type::Integer { size: 4, is_signed: true })
+            {
+                true => Ok(Some(Shape::Descriptor { callback: self.file(), is_owned })),
+                false => {
+                    Err(site.blame(Problem::at(line, "a descriptor is a function's `int` parameter, with no `if`")))
+                }
+            };
+        }
         let layout = match &declared.ty {
             Type::Record(_) => self.layout(&declared.ty, site)?,
             ty if is_pointer(ty) => {
@@ -317,76 +332,5 @@ impl<'a> Checker<'a> {
             _ => return Ok(()),
         };
         Err(Problem::at(0, problem))
-    }
-
-    /// A length may be a parameter, or lie behind one, so numbers come first and what has a length comes last.
-    fn order_of(&self, signature: &Signature) -> Vec<usize> {
-        let is_counted =
-            |(_, pointer): &(_, Pointer)| matches!(pointer, Pointer::Array(Array { length: Length::Count(_), .. }));
-        let mut order = Vec::from_iter(0..signature.params.len());
-        order.sort_by_key(|&index| match signature.params[index].shape {
-            Shape::Number(_) => None,
-            Shape::Layout(layout) => {
-                Some(self.plan.layouts[layout].pointers.iter().flat_map(|it| &it.cases).any(is_counted))
-            }
-        });
-        order
-    }
-
-    /// The index of the type of callback that a function pointer at `site` has.
-    pub fn callback(&mut self, signature: &header::Signature, site: Site) -> Checked<usize> {
-        let name = signature.alias.clone().unwrap_or_else(|| site.label.replace('`', ""));
-        if let Some(known) = self.plan.callbacks.iter().position(|callback| callback.name == name) {
-            return Ok(known);
-        }
-        let statements = self.rules.about(&[Topic::Callback], |_, pattern| matches(pattern, &name));
-        if statements.is_empty() {
-            return Err(Problem::at(
-                0,
-                format!("{} is not described; add `callback {name}`, or say `ignored`", site.label),
-            ));
-        }
-        let (index, slot, said) =
-            (self.plan.callbacks.len(), self.slot(&name, true), self.said(&statements, signature));
-        self.plan.callbacks.push(Callback { name: name.clone(), slot, ..Callback::default() });
-        let blame = |problem: Problem| Problem { text: format!("`{name}`: {}", problem.text), ..problem };
-        let mut planned =
-            Some(self.locate(signature).map_err(blame)?).filter(|planned| planned.stack_words <= MAX_STACK_WORDS);
-        let values = planned.as_mut().ok_or_else(|| blame(Problem::at(0, "it has too many parameters")))?;
-        let values = values.params.iter_mut().chain(&mut values.result);
-        for (number, (value, declared)) in values.zip(signature.params.iter().chain([&signature.result])).enumerate() {
-            let (is_sent, label) = (number == signature.params.len(), label(&name, signature, number));
-            let site = Site {
-                scope: Scope::Call { signature, has_returned: is_sent },
-                is_sent,
-                needs_life: false,
-                label: &label,
-            };
-            value.shape = self.shape(declared, &said[number], site)?.unwrap_or(value.shape);
-        }
-        let signature_plan = planned.unwrap_or_default();
-        self.plan.callbacks[index].order = self.order_of(&signature_plan);
-        self.plan.callbacks[index].signature = signature_plan;
-        for Clause { line, says } in statements.iter().flat_map(|statement| &statement.clauses) {
-            if let Says::Ensures(condition, text) = says {
-                let condition =
-                    self.expression(condition, Scope::Call { signature, has_returned: false }, *line).map_err(blame)?;
-                self.plan.callbacks[index].ensures.push((condition, text.clone()));
-            }
-            if let Says::Clears(names) = says {
-                let slots = Vec::from_iter(names.iter().map(|name| self.slot(name, false)));
-                self.plan.callbacks[index].clears.extend(slots);
-            }
-        }
-        Ok(index)
-    }
-}
-
-/// What messages call the parameter at `index`, or the result after the last.
-fn label(function: &str, signature: &header::Signature, index: usize) -> String {
-    match signature.params.get(index).map(|param| &*param.name) {
-        None => format!("`{function}.result`"),
-        Some("") => format!("`{function}.{}`", position_name(index)),
-        Some(name) => format!("`{function}.{name}`"),
     }
 }

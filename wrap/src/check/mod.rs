@@ -1,9 +1,10 @@
 //! Checks an interface against its header, and makes the engine's plan.
 //!
-//! `rules` finds what the interface says of a declaration. `functions` plans each function and callback, with
+//! `rules` finds what the interface says of a declaration. `functions` and `callbacks` plan those, with
 //! `pointers` for each of their values, `records` for the structs that those lead to, `cursors` for the buffers that
 //! move, and `expressions` for lengths and conditions.
 
+mod callbacks;
 mod checker;
 mod cursors;
 mod expressions;

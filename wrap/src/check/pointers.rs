@@ -1,11 +1,11 @@
 //! Turns the description of a pointer into its plan, if it fits the pointer's type and place.
 
-use super::checker::{Checked, Checker, Scope, Site, find_param, is_pointer};
+use super::checker::{Checked, Checker, Scope, Site, find_param, is_pointer, record_of};
 use super::rules::Case;
 use crate::error::Problem;
 use crate::language::{self as written, Description};
 use halite_bind::header::{Declared, Type};
-use halite_drop_in::plan::{Array, Callback, Layout, Length, Life, Member, Object, Pointer, Role, Takes};
+use halite_drop_in::plan::{Array, Callback, Data, Layout, Length, Life, Member, Object, Pointer, Role, Takes};
 
 impl<'a> Checker<'a> {
     /// The plan for a pointer at `offset`. Unless it `is_in_union`, one of its cases must always apply.
@@ -41,15 +41,22 @@ impl<'a> Checker<'a> {
 
     /// The layout of a pointer that stands alone.
     pub fn pointer_layout(&mut self, member: Member) -> usize {
-        self.add_layout(Layout { size: 8, plain: Vec::new(), pointers: vec![member] })
+        self.add_layout(Layout { size: 8, pointers: vec![member], ..Layout::default() })
     }
 
     /// Only an object that is given, or a callback, needs no words of its own.
     fn undescribed(&mut self, declared: &Declared, site: Site) -> Checked<Pointer> {
         let advice = match (&declared.ty, self.kind_of(declared)) {
-            (Type::Function(signature), _) => return self.callback(signature, site).map(Pointer::Callback),
+            (Type::Function(signature), _) => return self.callback(signature, None, site).map(Pointer::Callback),
             (_, Some(_)) if !site.needs_life => return self.pointer(declared, &Description::Handle(None), 0, site),
             (_, Some(_)) => "say `new` if the program is to free it, and otherwise `handle`",
+            // This names no value, so that it is said once for all that have the type.
+            (ty, None)
+                if let Some(record) = record_of(ty).map(|it| &self.header.records[it]).filter(|it| !it.is_complete) =>
+            {
+                let name = &record.name;
+                return Err(Problem::at(0, format!("the header does not define `{name}`; add a line `handle {name}`")));
+            }
             _ if site.needs_life => "say how long it lasts and what it is, as in `static string`",
             _ => "say what it is, as in `in[LENGTH]`, `out`, `string` or `ignored`",
         };
@@ -67,6 +74,9 @@ impl<'a> Checker<'a> {
         let (kind, is_field) = (self.kind_of(declared), matches!(site.scope, Scope::Record { .. }));
         let role = match (description, &declared.ty) {
             (Description::Ignored, _) => return Ok(Pointer::Ignored),
+            (Description::Callback(name), Type::Function(signature)) => {
+                return self.callback(signature, Some(name), site).map(Pointer::Callback);
+            }
             (_, Type::Function(_)) => {
                 return wrong("a function pointer is described by a `callback` statement, or is `ignored`");
             }
@@ -77,6 +87,11 @@ impl<'a> Checker<'a> {
                 return self.array(declared, target, array, line, site).map(Pointer::Array);
             }
             (Description::File, _) if site.is_sent => return Ok(Pointer::Callback(self.file())),
+            (Description::Path(access), _)
+                if site.is_sent && matches!(site.scope, Scope::Call { has_returned: false, .. }) =>
+            {
+                return Ok(Pointer::Path(self.file(), *access));
+            }
             (Description::Inside(name, is_nullable), _) => {
                 let param = match site.scope {
                     Scope::Call { signature, .. } if site.needs_life => find_param(signature, name),
@@ -91,17 +106,22 @@ impl<'a> Checker<'a> {
                 let or_self = names.len() > 1 && names.last().is_some_and(|name| name == "self");
                 let names = names[..names.len() - usize::from(or_self)].iter().enumerate();
                 let slots = names.map(|(index, name)| self.slot(name, site.is_sent && index == 0)).collect();
-                return Ok(Pointer::Data { slots, or_self });
+                return Ok(Pointer::Data(Data { slots, or_self }));
             }
-            (Description::Handle(None), _) => Role::Use,
+            (Description::Handle(None) | Description::NullableHandle, _) => Role::Use,
             (Description::Handle(Some(name)), _) if site.is_sent => Role::Store(self.slot(name, true)),
             (Description::New(None), _) if !site.is_sent && !is_field => Role::New,
             (Description::New(_), _) => return wrong("a handle is `new` as a result, or as `out of new`"),
             (Description::Free, _) if site.is_sent && !is_field => Role::Free,
             _ => return wrong("this description cannot stand here"),
         };
+        // A program looks for a null result, but takes the handle that its callback gets on trust.
+        let is_nullable =
+            site.needs_life || is_field || matches!(description, Description::NullableHandle | Description::New(_));
         match kind {
-            Some(kind) if self.plan.kinds[kind].stream.is_none() => Ok(Pointer::Object(Object { kind, role })),
+            Some(kind) if self.plan.kinds[kind].stream.is_none() => {
+                Ok(Pointer::Object(Object { kind, role, is_nullable }))
+            }
             Some(_) => wrong("a stream can only be a parameter of a function"),
             None => wrong(&format!("`{}` is not an object; declare it with `handle` or `stream`", declared.spelling)),
         }
@@ -131,7 +151,10 @@ impl<'a> Checker<'a> {
                 return wrong("what the library returns is `in`, or `room` for the program to fill");
             }
             _ if array.used.is_some() && is_field => return wrong("a field cannot have `used`; see `writes`"),
-            (written::Length::String, _) if self.header.size_of(&target) > 1 => {
+            (length, _)
+                if (array.holds_string || matches!(length, written::Length::String))
+                    && self.header.size_of(&target) > 1 =>
+            {
                 return wrong("a string is made of bytes; see `in[until null]`");
             }
             (written::Length::One, _) if target == Type::Void => {
@@ -176,8 +199,8 @@ impl<'a> Checker<'a> {
             .as_ref()
             .map(|life| self.life(life, written_struct).map_err(|text| site.blame(Problem::at(line, text))))
             .transpose()?;
-        let &written::Array { is_read, is_written, is_nullable, .. } = array;
-        Ok(Array { element, length, is_read, is_written, used, life, is_nullable })
+        let &written::Array { is_read, is_written, is_nullable, holds_string, .. } = array;
+        Ok(Array { element, length, is_read, is_written, used, holds_string, life, is_nullable })
     }
 
     /// The layout of an array's elements.
@@ -210,8 +233,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// The index of the callback that stands for a `FILE`.
-    fn file(&mut self) -> usize {
+    /// The index of the callback that stands for a file.
+    pub fn file(&mut self) -> usize {
         self.plan.callbacks.iter().position(|callback| callback.is_file).unwrap_or_else(|| {
             let slot = self.slot("FILE", true);
             self.plan.callbacks.push(Callback { name: "FILE".into(), is_file: true, slot, ..Callback::default() });

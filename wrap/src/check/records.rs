@@ -3,7 +3,7 @@
 use super::checker::{Checked, Checker, Scope, Site, is_pointer};
 use super::rules::Case;
 use crate::error::Problem;
-use crate::language::{Description, Expression, Statement, Style, Topic};
+use crate::language::{Description, Expression, Length, Statement, Style, Topic};
 use halite_bind::header::{Declared, Field, Type};
 use halite_drop_in::plan::{Kind, Layout, Pointer, Stream};
 use std::ops::Range;
@@ -30,7 +30,7 @@ impl<'a> Checker<'a> {
                 false => Ok(self.add_layout(Layout {
                     size,
                     plain: vec![Range { start: 0, end: size }],
-                    pointers: Vec::new(),
+                    ..Layout::default()
                 })),
             };
         };
@@ -170,6 +170,13 @@ impl<'a> Checker<'a> {
                 (None | Some(Description::Counts(..)), ty) if !matches!(ty, Type::Record(_)) && !is_pointer(ty) => {
                     layout.plain.push(base + extent.start / 8..base + extent.end.div_ceil(8));
                 }
+                (Some(Description::Array(array)), ty)
+                    if matches!(array.length, Length::String) && self.header.size_of(ty) == 1 && !is_in_union =>
+                {
+                    let bytes = base + field.offset()..base + field.offset() + count;
+                    layout.plain.push(bytes.clone());
+                    layout.strings.push(bytes);
+                }
                 _ if count > MAX_ELEMENTS => {
                     return Err(Problem::at(line, format!("{label} has more than {MAX_ELEMENTS} structs or pointers")));
                 }
@@ -188,7 +195,9 @@ impl<'a> Checker<'a> {
                 _ => {
                     return Err(Problem::at(
                         line,
-                        format!("{label} is no pointer, so it can only be `ignored` or be a field that `counts`"),
+                        format!(
+                            "{label} is no pointer, so it can only be `ignored`, a `string` of its own characters or a field that `counts`"
+                        ),
                     ));
                 }
             }

@@ -18,6 +18,7 @@ pub fn plan(interface: &Interface, header: &Header) -> Result<Plan, BTreeSet<Pro
         kinds: Vec::new(),
         slots: Vec::new(),
         layouts: BTreeMap::new(),
+        callback_types: BTreeMap::new(),
     };
     checker.declare_kinds().map_err(|problem| [problem])?;
     let mut problems = BTreeSet::new();
@@ -97,14 +98,16 @@ impl Checker<'_> {
                     problems.extend(
                         meant.is_empty().then(|| Problem::at(clause.line, format!("there is no callback `{pattern}`"))),
                     );
-                    self.plan.functions[index].calls.extend(meant);
+                    let calls = &mut self.plan.functions[index].calls;
+                    calls.resize(callbacks.len(), false);
+                    meant.into_iter().for_each(|each| calls[each] = true);
                 }
             }
         }
         let callers =
             Vec::from_iter(self.plan.functions.iter().filter(|function| matches!(function.action, Action::Call)));
         for (index, callback) in self.plan.callbacks.iter().enumerate() {
-            if !callers.iter().any(|function| function.calls.contains(&index)) {
+            if !callers.iter().any(|function| function.calls.get(index) == Some(&true)) {
                 let name = &callback.name;
                 problems.push(Problem::at(
                     0,

@@ -3,11 +3,16 @@
 use super::expressions::expression;
 use super::syntax::{Array, Description, Expression, Length, Life, Style};
 use super::tokens::{Tokens, is_word};
+use halite_drop_in::plan::Access;
 
 const KNOWN: &str = "a description: in, out, inout, string, reads, writes, moves, counts, state, handle, new, renew, \
-    free, data, file, room, inside, released or ignored";
+    free, data, callback, file, descriptor, path, room, inside, released or ignored";
 
 pub fn description(tokens: &mut Tokens) -> Result<Description, String> {
+    if [tokens.peek(0), tokens.peek(1)] == ["owned", "descriptor"] {
+        tokens.expect("owned").and_then(|()| tokens.expect("descriptor"))?;
+        return Ok(Description::Descriptor { is_owned: true });
+    }
     let life = life(tokens)?;
     if life.is_some() || matches!(tokens.peek(0), "in" | "out" | "inout" | "string") {
         return Ok(Description::Array(array(tokens, life)?.into()));
@@ -21,6 +26,14 @@ pub fn description(tokens: &mut Tokens) -> Result<Description, String> {
             Description::Inside(tokens.word("a parameter")?, is_nullable)
         }
         "file" => Description::File,
+        "descriptor" => Description::Descriptor { is_owned: false },
+        "path" => {
+            let accesses = [("read", Access::Read), ("write", Access::Write), ("append", Access::Append)];
+            let access = tokens.eat("to").then(|| accesses.into_iter().find(|(word, _)| tokens.eat(word))).flatten();
+            Description::Path(access.ok_or_else(|| tokens.unexpected("`to read`, `to write` or `to append`"))?.1)
+        }
+        "callback" => Description::Callback(tokens.word("a name for the callback")?),
+        "handle" if tokens.eat("?") => Description::NullableHandle,
         "state" => Description::State,
         "renew" => Description::Renew,
         "free" => Description::Free,
@@ -78,13 +91,26 @@ fn array(tokens: &mut Tokens, life: Option<Life>) -> Result<Array, String> {
         _ => Length::One,
     };
     let (is_read, is_written) = (kind != "out", kind.ends_with("out"));
-    let (cast, used) = (tokens.after("as", |tokens| tokens.word("a type"))?, tokens.after("used", expression)?);
+    let (cast, holds_string) = (tokens.after("as", type_name)?, tokens.eat("string"));
+    let used = tokens.after("used", expression)?;
     if is_written && matches!(length, Length::UntilZero(_) | Length::Until(_)) {
         return Err("what is written needs a length, not `until`".into());
     } else if used.is_some() && !(is_written && matches!(length, Length::Count(_))) {
         return Err("`used` goes with out[...] or inout[...]; for input, see `reads`".into());
+    } else if holds_string && (is_read || used.is_some() || !matches!(length, Length::Count(_))) {
+        return Err("room for a string is `out[LENGTH] string`, with no `used`".into());
     }
-    Ok(Array { life, is_read, is_written, is_nullable, length, cast, used, element: tokens.after("of", description)? })
+    let element = tokens.after("of", description)?;
+    Ok(Array { life, is_read, is_written, is_nullable, length, cast, used, holds_string, element })
+}
+
+/// The words of a type, such as `unsigned long`.
+fn type_name(tokens: &mut Tokens) -> Result<String, String> {
+    let mut name = tokens.word("a type")?;
+    while is_word(tokens.peek(0)) && !matches!(tokens.peek(0), "string" | "used" | "of" | "if") {
+        name = format!("{name} {}", tokens.word("a type")?);
+    }
+    Ok(name)
 }
 
 fn bracketed(tokens: &mut Tokens) -> Result<Expression, String> {

@@ -1,7 +1,7 @@
 //! Expressions, which are written as in C.
 
 use super::syntax::Expression;
-use super::tokens::{Tokens, is_word};
+use super::tokens::{Tokens, character, is_word};
 use halite_drop_in::plan::Operator::{self, *};
 
 /// The binary operators, from the loosest to the tightest. The logical ones have no [`Operator`].
@@ -83,6 +83,9 @@ fn unary(tokens: &mut Tokens) -> Result<Expression, String> {
 }
 
 fn atom(tokens: &mut Tokens) -> Result<Expression, String> {
+    if let Some(value) = character(tokens.peek(0)) {
+        return tokens.expect(tokens.peek(0)).map(|()| Expression::Number(value.into()));
+    }
     let word = tokens.word("a name or a number")?;
     if !word.starts_with(|first: char| first.is_ascii_digit()) {
         return Ok(tokens.named.get(&word).cloned().unwrap_or(Expression::Name(word)));

@@ -1,6 +1,6 @@
 //! An interface as it is written. `docs/interfaces.md` says what each part means.
 
-use halite_drop_in::plan::Operator;
+use halite_drop_in::plan::{Access, Operator};
 
 #[derive(Default)]
 pub struct Interface {
@@ -68,11 +68,20 @@ pub enum Description {
     /// A place in this parameter, and whether it may be null.
     Inside(String, bool),
     File,
+    /// A descriptor, and whether the library is to close it.
+    Descriptor {
+        is_owned: bool,
+    },
+    Path(Access),
+    /// A function pointer, which the `callback` statements of this name describe.
+    Callback(String),
     State,
     Array(Box<Array>),
     Room(Expression),
     /// A use of an object, which may make its handle this user data.
     Handle(Option<String>),
+    /// The same, where the library may give null.
+    NullableHandle,
     /// A new object, which may be a copy of this parameter.
     New(Option<String>),
     Renew,
@@ -104,6 +113,8 @@ pub struct Array {
     /// The type of the elements, if it is not the declared one.
     pub cast: Option<String>,
     pub used: Option<Expression>,
+    /// Whether what is written is a string.
+    pub holds_string: bool,
     /// What the elements are, if they are pointers.
     pub element: Option<Description>,
 }

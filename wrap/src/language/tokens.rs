@@ -22,6 +22,11 @@ pub fn is_word(token: &str) -> bool {
     token.starts_with(is_word_character)
 }
 
+/// The value of the character constant that `text` starts with, such as `'r'`.
+pub fn character(text: &str) -> Option<u8> {
+    if let [b'\'', value, b'\'', ..] = *text.as_bytes() { Some(value).filter(|&value| value != b'\\') } else { None }
+}
+
 fn is_word_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "_$".contains(character)
 }
@@ -32,6 +37,7 @@ impl<'a> Tokens<'a> {
         while let Some(first) = text.trim_start().chars().next() {
             text = text.trim_start();
             let length = match text.find(|each| !is_word_character(each)).unwrap_or(text.len()) {
+                0 if character(text).is_some() => "'a'".len(),
                 0 => SIGNS
                     .iter()
                     .find(|sign| text.starts_with(**sign))

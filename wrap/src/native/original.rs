@@ -6,6 +6,7 @@ use object::read::elf::{Dyn, ElfFile64, Sym};
 use object::{LittleEndian as LE, elf};
 use std::path::{Path, PathBuf};
 
+#[derive(Default)]
 pub struct Original {
     pub soname: String,
     /// What follows `.so.` in the name of its file.
@@ -15,6 +16,8 @@ pub struct Original {
     pub variables: Vec<String>,
     /// The names of its versions, some of which may have no symbol.
     pub versions: Vec<String>,
+    /// The files of the libraries that it needs.
+    pub needed: Vec<String>,
 }
 
 pub struct Symbol {
@@ -60,17 +63,19 @@ impl Original {
             .zip(0..)
             .map(|(name, address)| Symbol { name, version: None, is_default: true, address })
             .collect();
-        Self { soname: format!("lib{name}.so"), version: None, functions, variables: Vec::new(), versions: Vec::new() }
+        Self { soname: format!("lib{name}.so"), functions, ..Self::default() }
     }
 
     fn parse(bytes: &[u8], soname: String) -> object::Result<Self> {
         let (file, text) = (ElfFile64::<LE>::parse(bytes)?, |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
         let (sections, symbols) = (file.elf_section_table(), file.elf_dynamic_symbol_table());
-        let mut original =
-            Self { soname, version: None, functions: Vec::new(), variables: Vec::new(), versions: Vec::new() };
+        let mut original = Self { soname, ..Self::default() };
         let entries = sections.dynamic(LE, bytes)?.map_or(&[][..], |(entries, _)| entries);
         if let Some(entry) = entries.iter().find(|entry| entry.d_tag(LE) == elf::DT_SONAME) {
             original.soname = text(entry.string(LE, symbols.strings())?);
+        }
+        for entry in entries.iter().filter(|entry| entry.d_tag(LE) == elf::DT_NEEDED) {
+            original.needed.push(text(entry.string(LE, symbols.strings())?));
         }
         let versions = sections.versions(LE, bytes)?.unwrap_or_default();
         for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| !symbol.is_undefined(LE) && !symbol.is_local())

@@ -14,7 +14,7 @@ mod host;
 pub mod plan;
 mod state;
 
-use host::{Embedded, Entry};
+use host::{Embedded, Entry, Unwinding};
 
 /// The symbol that the stubs call. The first drop-in library in a process answers for all that have this version, so
 /// they share one runtime.
@@ -22,6 +22,22 @@ pub const ENTRY: &str = concat!("halite_drop_in_", env!("CARGO_PKG_VERSION"));
 
 /// Serves a call of the function with this `number` in the plan.
 #[unsafe(export_name = concat!("halite_drop_in_", env!("CARGO_PKG_VERSION")))]
-extern "C" fn enter(embedded: &'static Embedded<state::Library>, number: usize, entry: &mut Entry) {
-    host::keeping_errno(|| crossing::serve(embedded.library(state::Library::load), number, entry));
+extern "C-unwind" fn enter(embedded: &'static Embedded<state::Library>, number: usize, entry: &mut Entry) {
+    /// Only the program's own exception may leave the engine. A panic ends the program here.
+    extern "C" fn serve(
+        embedded: &'static Embedded<state::Library>,
+        number: usize,
+        entry: &mut Entry,
+        thrown: &mut Option<Unwinding>,
+    ) {
+        let library = embedded.library(|plan, module| host::keeping_errno(|| state::Library::load(plan, module)));
+        let mut serve = || *thrown = crossing::serve(library, number, entry);
+        // What the program's callbacks and files have left in `errno` is for the program to see.
+        if library.plan.functions[number].calls.is_empty() { host::keeping_errno(serve) } else { serve() }
+    }
+    let mut thrown = None;
+    serve(embedded, number, entry, &mut thrown);
+    if let Some(thrown) = thrown {
+        thrown.resume();
+    }
 }

@@ -3,23 +3,34 @@
 use super::context::{Crossing, word_at};
 use super::objects::{self, Given};
 use super::receive::Receiving;
-use crate::host::{Address, Allocation, Entry, Frame};
+use crate::host::{Address, Allocation, Entry, Frame, Unwinding, Words};
 use crate::plan::{
-    Action, Array, Facts, Function, Layout, Length, Member, Number, Place, Pointer, Report, Role, Shape, Signature,
+    Action, Array, Facts, Function, Layout, Length, Life, Member, Number, Place, Pointer, Report, Role, Shape,
+    Signature,
 };
-use crate::state::{Library, Slot};
+use crate::state::{Inside, Library, Object, Opened, Slot};
 use halite_runtime::{Error, Result, Returned};
 use smallvec::SmallVec;
+use std::ffi::CStr;
+use std::sync::Arc;
 
-/// Answers the call of the function with this `number`.
-pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) {
+/// What a function that is to return a string returns beside an error.
+const FAILURE: &CStr = c"the library has failed in its sandbox";
+
+/// Answers the call of the function with this `number`, unless one of the program's callbacks has thrown.
+#[inline]
+pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) -> Option<Unwinding> {
     let function = &library.plan.functions[number];
     let arguments = entry.arguments(&function.signature);
     let word = |word: u64| Returned { integers: [word, 0], ..Returned::default() };
     let outcome = match &function.action {
-        Action::Call => call(library, number, &arguments),
+        Action::Call => match call(library, number, arguments) {
+            Ok((returned, _)) => Some(returned),
+            Err(Stop::Failed) => None,
+            Err(Stop::Thrown(thrown)) => return Some(thrown),
+        },
         Action::Return(value) => {
-            Some(word(value.evaluate(&Arguments(params(&function.signature, &arguments)), &[]) as u64))
+            Some(word(value.evaluate(&Arguments(params(&function.signature, arguments).collect()), &[]) as u64))
         }
         Action::Release(param, contents) => {
             let address = Address(arguments.get(function.signature.params[*param].words[0]));
@@ -35,19 +46,34 @@ pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) {
             None
         }
     };
+    let result = outcome.unwrap_or_else(|| word(report(library, function, arguments)));
+    entry.set_result(result);
+    None
+}
+
+/// Reports a failure in the function's own way, and returns its result.
+#[cold]
+fn report(library: &Library, function: &Function, arguments: Words) -> u64 {
     let stored = |place: Place| Address(arguments.get(function.signature.params[place.param].words[0]));
-    entry.set_result(outcome.unwrap_or_else(|| match function.error {
-        Report::Value(value) => word(value),
-        Report::Stored(place, value) if !stored(place).is_null() => {
-            stored(place).write(&value.to_le_bytes()[..place.number.size()]);
-            word(0)
+    let result = function.signature.result.as_ref().and_then(|result| result.as_pointer(&library.plan));
+    let is_string = matches!(
+        result,
+        Some(Pointer::Array(Array { length: Length::String, life: Some(Life::Static | Life::Kept | Life::Lent), .. }))
+    );
+    match function.error {
+        Report::Value(value) => value,
+        Report::Stored(place, value) if is_string || !stored(place).is_null() => {
+            if !stored(place).is_null() {
+                stored(place).set_number(place.number, value);
+            }
+            if is_string { Address::of(FAILURE).0 } else { 0 }
         }
-        Report::Later if matches!(function.action, Action::Call) => word(0),
+        Report::Later if matches!(function.action, Action::Call) => 0,
         _ => {
             library.say(&function.name, &"it cannot report an error, so the program ends");
             std::process::abort()
         }
-    }));
+    }
 }
 
 /// Frees the arrays of the program's struct at `address`, and zeroes it.
@@ -62,8 +88,8 @@ fn release_contents(layout: &Layout, address: Address) {
 
 /// The first word of each parameter.
 #[inline]
-fn params(signature: &Signature, arguments: &Frame) -> SmallVec<[i128; 8]> {
-    signature.params.iter().map(|param| param.first_word(arguments.get(param.words[0]))).collect()
+fn params(signature: &Signature, arguments: Words) -> impl Iterator<Item = i128> {
+    signature.params.iter().map(move |param| param.first_word(arguments.get(param.words[0])))
 }
 
 /// The facts of a call that never reaches the guest.
@@ -87,40 +113,81 @@ impl Facts for Arguments {
     }
 }
 
-/// Has the guest answer. After a failure its sandbox is dead, and the user has been told.
-fn call(library: &'static Library, number: usize, arguments: &Frame) -> Option<Returned> {
-    let function = &library.plan.functions[number];
-    let mut given = objects::given(&library.plan, function, arguments);
-    let chosen = objects::choose(library, function, &mut given).inspect_err(|error| library.say(&function.name, error));
-    let outcome = chosen.ok().and_then(|object| {
-        let inside = object.sandbox.lock();
-        if object.sandbox.has_failed() {
-            return None;
+/// Why a call has no result.
+enum Stop {
+    /// It could not be made, or its sandbox is dead. The user has been told.
+    Failed,
+    /// One of the program's callbacks has thrown. The library is as it would be natively.
+    Thrown(Unwinding),
+}
+
+/// Has the guest answer. Returns the result, and whether the function has failed in the library's own way.
+#[inline]
+fn call(library: &'static Library, number: usize, arguments: Words) -> Result<(Returned, bool), Stop> {
+    let (function, mut given) = (&library.plan.functions[number], SmallVec::new());
+    objects::find(&library.plan, function, arguments, &mut given);
+    let outcome = match objects::choose(library, function, &mut given) {
+        Ok(object) => call_in_sandbox(library, number, arguments, &object, &mut given),
+        Err(error) => {
+            library.say(&function.name, &error);
+            Err(Stop::Failed)
         }
-        let mark = inside.scratch.borrow().mark();
-        let outer = inside.active.replace((!function.calls.is_empty()).then(|| (object.clone(), number)));
-        let outcome = inside
-            .with_guest(|guest| Crossing::new(library, guest, &inside, &object, number).call(arguments, &mut given));
-        inside.active.set(outer);
-        inside.scratch.borrow_mut().release(mark);
-        if let Err(error) = &outcome {
-            object.sandbox.fail().then(|| library.say(&function.name, error));
-            objects::abandon(function, &inside, &object);
-        }
-        outcome.ok()
-    });
-    if outcome.is_none() {
+    };
+    if let Err(Stop::Failed) = outcome {
         clear_outputs(library, function, arguments, &given);
     }
-    let has_failed = outcome.is_none_or(|(_, has_failed)| has_failed);
+    let has_failed = !matches!(outcome, Ok((_, false)));
     let is_over = |role| role == Role::Free || (has_failed && matches!(role, Role::New | Role::Copy(_) | Role::Renew));
     given.iter_mut().filter(|each| is_over(each.role)).for_each(objects::end);
-    outcome.map(|(returned, _)| returned)
+    outcome
+}
+
+#[inline]
+fn call_in_sandbox(
+    library: &'static Library,
+    number: usize,
+    arguments: Words,
+    object: &Arc<Object>,
+    given: &mut [Given],
+) -> Result<(Returned, bool), Stop> {
+    let (function, sandbox) = (&library.plan.functions[number], &object.sandbox);
+    let inside = sandbox.lock();
+    if sandbox.has_failed() {
+        return Err(Stop::Failed);
+    } else if given.iter().any(|each| is_freed_in_callback(each, &inside)) {
+        // A program that has left the callback by `longjmp` does this, and only other objects would miss the sandbox.
+        if sandbox.fail() && inside.owned.get() > 1 {
+            library.say(&function.name, &"an object was freed before its callback had returned");
+        }
+        return Err(Stop::Failed);
+    }
+    let mark = inside.scratch.borrow().mark();
+    let outer = inside.active.replace((!function.calls.is_empty()).then(|| (object.clone(), number)));
+    let outcome = sandbox.with_guest(&inside, |guest| {
+        Crossing::run(library, guest, &inside, (object, number), |it| it.call(arguments, given))
+    });
+    inside.active.set(outer);
+    inside.scratch.borrow_mut().release(mark);
+    if !function.calls.is_empty() {
+        object.notes.get(&inside).file.take_if(|file| matches!(file, Opened::Path(..)));
+    }
+    let thrown = inside.thrown.take();
+    if let Err(error) = &outcome {
+        let is_clean = thrown.is_some() && matches!(error, Error::Unwound);
+        (!is_clean && sandbox.fail()).then(|| library.say(&function.name, error));
+        objects::abandon(function, &inside, object);
+    }
+    thrown.map_or(outcome.or(Err(Stop::Failed)), |thrown| Err(Stop::Thrown(thrown)))
+}
+
+#[inline]
+fn is_freed_in_callback(given: &Given, inside: &Inside) -> bool {
+    given.role == Role::Free && given.object.as_ref().is_some_and(|it| it.notes.get(inside).is_calling_back)
 }
 
 /// The program may look at these even after an error, so they must not be left uninitialised.
 #[cold]
-fn clear_outputs(library: &Library, function: &Function, arguments: &Frame, given: &[Given]) {
+fn clear_outputs(library: &Library, function: &Function, arguments: Words, given: &[Given]) {
     let layouts = &library.plan.layouts;
     for stream in given.iter().filter(|each| each.kind.stream.is_some()) {
         layouts[stream.kind.layout]
@@ -129,8 +196,7 @@ fn clear_outputs(library: &Library, function: &Function, arguments: &Frame, give
             .for_each(|member| stream.address.plus(member.offset).write(&[0; 8]));
     }
     for param in &function.signature.params {
-        if let Shape::Layout(layout) = param.shape
-            && let (Some(Pointer::Array(array)), &[word]) = (layouts[layout].as_pointer(), &param.words[..])
+        if let (Some(Pointer::Array(array)), &[word]) = (param.as_pointer(&library.plan), &param.words[..])
             && !array.is_read
             && matches!(array.length, Length::One)
             && arguments.get(word) != 0
@@ -142,10 +208,10 @@ fn clear_outputs(library: &Library, function: &Function, arguments: &Frame, give
 
 impl Crossing<'_> {
     /// Returns the result, and whether the function has failed in the library's own way.
-    fn call(&mut self, arguments: &Frame, given: &mut [Given]) -> Result<(Returned, bool)> {
+    fn call(&mut self, arguments: Words, given: &mut [Given]) -> Result<(Returned, bool)> {
         let function = &self.library.plan.functions[self.function];
         let export = self.library.exports[self.function].ok_or_else(|| Error::MissingExport(function.name.clone()))?;
-        self.params = params(&function.signature, arguments);
+        params(&function.signature, arguments).for_each(|word| self.work.params.push(word));
         let lent_before = self.prepare_object(function)?;
         let mut sent = Frame::zeros(&function.signature);
         function.signature.params.iter().try_for_each(|param| self.send_value(param, arguments, &mut sent))?;
@@ -164,20 +230,28 @@ impl Crossing<'_> {
         let result = self.collect(function, given, &sent, returned, has_failed)?;
         self.commit();
         if lent_before != 0 {
-            let mut seen = 0..;
-            self.object
-                .notes
-                .lock()
-                .held
-                .retain(|(lender, _)| *lender != Some(self.function) || seen.next() >= Some(lent_before));
+            self.notes().end_loans(self.function, lent_before);
+        }
+        if !function.calls.is_empty() && !has_failed {
+            self.take_descriptor(function);
         }
         Ok((result, has_failed))
+    }
+
+    /// Makes the library the owner of a descriptor that it was given. If it was to make an object, it must have.
+    fn take_descriptor(&self, function: &Function) {
+        let (params, notes) = (&function.signature.params, &mut *self.notes());
+        if let Some(Opened::Descriptor(descriptor)) = &mut notes.file
+            && (function.makes.is_none() || notes.is_owned)
+        {
+            descriptor.is_owned |= params.iter().any(|it| matches!(it.shape, Shape::Descriptor { is_owned: true, .. }));
+        }
     }
 
     /// Does what the function does to its object's notes, and returns how many copies it has lent before.
     fn prepare_object(&mut self, function: &Function) -> Result<usize> {
         let filled = function.fills.as_ref().map(|size| self.count(size, &[]));
-        let notes = &mut *self.object.notes.lock();
+        let notes = &mut *self.notes();
         function.clears.iter().for_each(|&slot| notes.slots[slot] = Slot::Empty);
         if let (Some(staged), []) = (&mut notes.staged, &function.cursors[..]) {
             staged.resume = None;
@@ -185,7 +259,7 @@ impl Crossing<'_> {
         if let (Some(filled), (guest, size, Some((stand_in, _)))) = (filled, &mut notes.room) {
             self.write(*guest, stand_in.address().bytes(filled.min(std::mem::take(size))))?;
         }
-        Ok(notes.held.iter().filter(|(lender, _)| *lender == Some(self.function)).count())
+        Ok(notes.loans_of(self.function))
     }
 
     /// Runs the guest's function once.
@@ -224,15 +298,7 @@ impl Crossing<'_> {
         returned: Returned,
         has_failed: bool,
     ) -> Result<Returned> {
-        let outputs = std::mem::take(&mut self.outputs);
-        let is_simple = |crossing: &Self, array: &Array| {
-            matches!(array.length, Length::One) && crossing.layout(array.element).pointers.is_empty()
-        };
-        for &output in &outputs {
-            if is_simple(self, output.array) {
-                self.bring_back(output)?;
-            }
-        }
+        self.bring_back_all(true)?;
         for each in given {
             match (&each.kind.stream, &each.object) {
                 (Some(stream), _) => {
@@ -243,17 +309,26 @@ impl Crossing<'_> {
             }
         }
         if !has_failed {
-            for &output in &outputs {
-                if !is_simple(self, output.array) {
-                    self.bring_back(output)?;
-                }
-            }
+            self.bring_back_all(false)?;
             self.check(&function.ensures)?;
         }
         let mut result = Frame::default();
         if let Some(value) = &function.signature.result {
-            self.receive_value(value, &Frame::of_result(returned), &mut result, Receiving::Nothing)?;
+            self.receive_value(value, Words::of_result(&returned), &mut result, Receiving::Nothing)?;
         }
         Ok(result.to_result())
+    }
+
+    /// Brings back the outputs that are one element without pointers, or else the others.
+    #[inline]
+    fn bring_back_all(&mut self, are_simple: bool) -> Result<()> {
+        for index in 0..self.work.outputs.len() {
+            let output = self.work.outputs[index];
+            let has_pointers = !self.layout(output.array.element).pointers.is_empty();
+            if (matches!(output.array.length, Length::One) && !has_pointers) == are_simple {
+                self.bring_back(output)?;
+            }
+        }
+        Ok(())
     }
 }

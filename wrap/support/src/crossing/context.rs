@@ -1,11 +1,11 @@
 //! What is known and gathered during one call.
 
-use crate::host::{Address, Allocation};
-use crate::plan::{Array, Expression, Facts, Layout, Number};
-use crate::state::{Inside, Library, Object};
+use crate::host::Address;
+use crate::plan::{Expression, Facts, Layout, Number};
+use crate::state::{Image, Inside, Library, Notes, Object, Output, Work};
 use halite_runtime::{Error, Guest, Ptr, Result};
 use smallvec::SmallVec;
-use std::ops::RangeInclusive;
+use std::cell::RefMut;
 use std::sync::Arc;
 
 /// The bytes of one value. Most structs fit without an allocation.
@@ -19,32 +19,12 @@ pub struct Crossing<'a> {
     pub object: &'a Arc<Object>,
     /// The number of the function that the program has called.
     pub function: usize,
-    /// Each parameter's first word, as the program sees it.
-    pub params: SmallVec<[i128; 8]>,
     pub result: i128,
-    /// The arrays that the other side writes, to be brought back afterwards.
-    pub outputs: SmallVec<[Output; 3]>,
-    /// Each array that was sent, and the addresses of its copy up to its end.
-    pub spans: SmallVec<[(Address, RangeInclusive<u64>); 4]>,
-    /// What the program will be told if every check passes. Expressions see it already.
-    pub pending: SmallVec<[(Address, Bytes); 2]>,
-    /// The same for single numbers, which go on top.
-    pub pending_numbers: SmallVec<[(Address, Number, u64); 4]>,
-    /// Copies that end with this call.
-    pub temporaries: SmallVec<[Vec<u8>; 4]>,
-    /// Copies that are the program's if every check passes.
-    pub gifts: Vec<Allocation>,
+    /// The length of the last list that was received.
+    pub listed: Option<usize>,
     /// How many bytes have gone in, and how many have come out.
     pub moved: [usize; 2],
-}
-
-/// An array that the side which was called may write.
-#[derive(Clone, Copy)]
-pub struct Output {
-    pub array: &'static Array,
-    pub host: Address,
-    pub guest: u64,
-    pub count: usize,
+    pub work: &'a mut Work,
 }
 
 /// The error for a guest that has not kept to its interface.
@@ -68,6 +48,13 @@ pub fn copy_plain(layout: &Layout, from: &[u8], to: &mut [u8]) {
     layout.plain.iter().for_each(|run| to[run.clone()].copy_from_slice(&from[run.clone()]));
 }
 
+/// Checks that the arrays of characters in the guest's value `from` hold strings.
+#[inline]
+pub fn check_strings(layout: &Layout, from: &[u8]) -> Result<()> {
+    let is_whole = layout.strings.iter().all(|array| from[array.clone()].contains(&0));
+    if is_whole { Ok(()) } else { Err(violation("a string does not end inside its array")) }
+}
+
 /// The size of `count` elements, if a guest could hold them.
 #[inline]
 pub fn size_of(layout: &Layout, count: usize) -> Result<usize> {
@@ -75,35 +62,50 @@ pub fn size_of(layout: &Layout, count: usize) -> Result<usize> {
 }
 
 impl<'a> Crossing<'a> {
-    #[inline]
-    pub fn new(
+    /// Runs `cross` for a call of `function` on `object`, or for one of its callbacks.
+    #[inline(always)]
+    pub fn run<T>(
         library: &'static Library,
-        guest: &'a mut Guest,
-        inside: &'a Inside,
-        object: &'a Arc<Object>,
-        function: usize,
-    ) -> Self {
-        Self {
+        guest: &mut Guest,
+        inside: &Inside,
+        (object, function): (&Arc<Object>, usize),
+        cross: impl FnOnce(&mut Crossing) -> T,
+    ) -> T {
+        let mut work = inside.spare_work.borrow_mut().pop().unwrap_or_default();
+        let outcome = cross(&mut Crossing {
             library,
             guest,
             inside,
             object,
             function,
-            params: SmallVec::new(),
             result: 0,
-            outputs: SmallVec::new(),
-            spans: SmallVec::new(),
-            pending: SmallVec::new(),
-            pending_numbers: SmallVec::new(),
-            temporaries: SmallVec::new(),
-            gifts: Vec::new(),
+            listed: None,
             moved: [0; 2],
+            work: &mut work,
+        });
+        if !library.is_sanitized {
+            work.clear();
+            inside.spare_work.borrow_mut().push(work);
         }
+        outcome
     }
 
     #[inline]
     pub fn layout(&self, index: usize) -> &'static Layout {
         &self.library.plan.layouts[index]
+    }
+
+    #[inline(always)]
+    pub fn notes(&self) -> RefMut<'a, Notes> {
+        self.object.notes.get(self.inside)
+    }
+
+    /// Calls an export that the plan does not describe. That may not call back, since this crossing has the guest.
+    pub fn call_helper(&mut self, name: &str, [first, second]: [u64; 2]) -> Result<()> {
+        let (export, active) = (self.guest.module().export(name)?, self.inside.active.take());
+        let called = self.guest.call_registers(export, &[first, second, 0, 0, 0, 0], &[], &[]);
+        self.inside.active.set(active);
+        called.map(drop)
     }
 
     #[inline]
@@ -117,6 +119,7 @@ impl<'a> Crossing<'a> {
         length.evaluate(self, this).clamp(0, usize::MAX as i128) as usize
     }
 
+    #[inline]
     pub fn check(&self, conditions: &[(Expression, String)]) -> Result<()> {
         let broken = conditions.iter().find(|(condition, _)| !self.holds(condition, &[]));
         broken.map_or(Ok(()), |(_, text)| Err(violation(format_args!("`{text}` does not hold"))))
@@ -138,11 +141,19 @@ impl<'a> Crossing<'a> {
         self.inside.scratch.borrow_mut().take(self.guest, size)
     }
 
-    /// `size` is the program's or the plan's, not the guest's.
+    /// An image of the guest's bytes as they are, to be recycled.
     #[inline]
-    pub fn read(&self, address: u64, size: usize) -> Result<Bytes> {
-        let mut bytes = Bytes::from_elem(0, size);
-        self.guest.read_into(Ptr::new(address), &mut bytes).map(|()| bytes)
+    pub fn read(&mut self, address: u64, size: usize) -> Result<Box<Image>> {
+        let mut image = self.work.image();
+        self.guest.read_onto(Ptr::new(address).slice(size), &mut image.bytes).map(|()| image)
+    }
+
+    /// The same for the program's bytes.
+    #[inline]
+    pub fn read_host(&mut self, address: Address, size: usize) -> Box<Image> {
+        let mut image = self.work.image();
+        image.bytes.extend_from_slice(address.bytes(size));
+        image
     }
 
     #[inline]
@@ -151,20 +162,20 @@ impl<'a> Crossing<'a> {
     }
 
     /// Tells the program what is pending.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self) {
-        self.pending.iter().for_each(|(address, bytes)| address.write(bytes));
-        self.pending_numbers
-            .iter()
-            .for_each(|(address, number, value)| address.write(&value.to_le_bytes()[..number.size()]));
-        std::mem::take(&mut self.gifts).into_iter().for_each(std::mem::forget);
+        self.work.pending.iter().for_each(|(address, image)| address.write(&image.bytes));
+        self.work.pending_numbers.iter().for_each(|&(address, number, value)| address.set_number(number, value));
+        while let Some(gift) = self.work.gifts.pop() {
+            std::mem::forget(gift);
+        }
     }
 }
 
 impl Facts for Crossing<'_> {
     #[inline]
     fn param(&self, index: usize) -> i128 {
-        self.params[index]
+        self.work.params[index]
     }
 
     #[inline]
@@ -173,16 +184,16 @@ impl Facts for Crossing<'_> {
     }
 
     fn load(&self, address: u64, number: Number) -> i128 {
-        if let Some(&(_, _, value)) = self.pending_numbers.iter().find(|(place, ..)| place.0 == address) {
+        if let Some(&(_, _, value)) = self.work.pending_numbers.iter().find(|(place, ..)| place.0 == address) {
             return number.of_word(value);
         }
-        let pending = self.pending.iter().rev().find_map(|(start, bytes)| {
-            bytes.get(address.checked_sub(start.0)? as usize..).filter(|rest| rest.len() >= number.size())
+        let pending = self.work.pending.iter().rev().find_map(|(start, image)| {
+            image.bytes.get(address.checked_sub(start.0)? as usize..).filter(|rest| rest.len() >= number.size())
         });
         pending.map_or_else(|| Address(address).number(number), |bytes| number.of_bytes(bytes))
     }
 
     fn listed(&self) -> i128 {
-        self.object.notes.lock().listed.map_or(i128::MAX, |length| length as i128)
+        self.listed.or_else(|| self.notes().listed).map_or(i128::MAX, |length| length as i128)
     }
 }

@@ -45,7 +45,8 @@ struct Moving {
 impl Crossing<'_> {
     /// Calls the `export` of `function` until it has moved as far as it would natively. `sent` has its arguments.
     pub fn call_moving(&mut self, function: &'static Function, export: u64, sent: &mut Frame) -> Result<Returned> {
-        let mut all: SmallVec<[Moving; 2]> = function.cursors.iter().filter_map(|cursor| self.begin(cursor)).collect();
+        let mut all = SmallVec::<[Moving; 2]>::new();
+        function.cursors.iter().for_each(|cursor| _ = self.begin(cursor).map(|each| all.push(each)));
         let mut room = MAX_FIRST_PIECE;
         for output in all.iter_mut().filter(|each| each.cursor.is_output && !each.start.is_null()) {
             (output.guest, room) = (self.scratch(output.available.min(MAX_OUTPUT))?, room.min(output.available));
@@ -55,7 +56,7 @@ impl Crossing<'_> {
         let substitute = pieces
             .and_then(|pieces| pieces.with.as_ref())
             .map(|(param, value)| (*param, self.count(value, &[]) as u64));
-        let (refresh, promised) = (room.max(MIN_PIECE), self.object.notes.lock().promised);
+        let (refresh, promised) = (room.max(MIN_PIECE), self.notes().promised);
         let (mut piece, mut earlier) = (if pieces.is_some() { refresh.max(promised) } else { usize::MAX }, None);
         let returned = loop {
             all.iter_mut().try_for_each(|each| self.show_next(function, each, piece, refresh, sent))?;
@@ -63,7 +64,7 @@ impl Crossing<'_> {
             if let Some((param, value)) = substitute {
                 sent.set(
                     function.signature.params[param].words[0],
-                    if is_last { self.params[param] as u64 } else { value },
+                    if is_last { self.work.params[param] as u64 } else { value },
                 );
             }
             let returned = self.enter(function, export, sent)?;
@@ -73,7 +74,7 @@ impl Crossing<'_> {
                 has_moved |= moved != 0;
                 if each.cursor.is_output { is_full |= moved == each.shown } else { is_hungry &= moved == each.shown }
             }
-            let is_final = is_last && substitute.is_some_and(|(param, value)| self.params[param] as u64 != value);
+            let is_final = is_last && substitute.is_some_and(|(param, value)| self.work.params[param] as u64 != value);
             self.note_stop(&all, has_moved, is_final);
             let wants_more = pieces.is_some_and(|pieces| self.holds(&pieces.more, &[])) && !self.has_failed(function);
             if !wants_more || (!has_moved && (is_last || is_full)) {
@@ -90,9 +91,10 @@ impl Crossing<'_> {
     }
 
     /// A cursor that lies behind a null pointer does not move.
+    #[inline(always)]
     fn begin(&self, cursor: &'static Cursor) -> Option<Moving> {
         let get = |place: Place| match place.offset {
-            None => Some(self.params[place.param]),
+            None => Some(self.work.params[place.param]),
             Some(_) => self.host_place(place).map(|address| address.number(place.number)),
         };
         let position = if let Style::Position(place) = cursor.style { get(place)?.max(0) } else { 0 };
@@ -111,7 +113,7 @@ impl Crossing<'_> {
     }
 
     fn host_place(&self, place: Place) -> Option<Address> {
-        Some(Address(self.params[place.param] as u64))
+        Some(Address(self.work.params[place.param] as u64))
             .filter(|base| !base.is_null())
             .map(|base| base.plus(place.offset.unwrap_or(0)))
     }
@@ -160,7 +162,7 @@ impl Crossing<'_> {
             let guest = self.scratch(size)?;
             return self.write(guest, start.bytes(size)).map(|()| (guest, size));
         }
-        let staged = &mut self.object.notes.lock().staged;
+        let staged = &mut self.notes().staged;
         if let Some(staged) = staged.as_mut().filter(|staged| staged.resume == Some(start))
             && let Some(skipped) = start.0.checked_sub(staged.start.0).map(|skipped| skipped as usize)
             && skipped <= staged.length
@@ -184,12 +186,10 @@ impl Crossing<'_> {
 
     /// Reads and checks how far the guest has moved.
     fn advance(&self, function: &Function, each: &mut Moving, sent: &Frame) -> Result<usize> {
+        // The place is in a buffer of the host's, and those have room for a whole word at their end.
         let get = |place: Place| {
             let address = sent.get(function.signature.params[place.param].words[0]) + place.offset.unwrap_or(0) as u64;
-            let mut word = [0; 8];
-            self.guest
-                .read_into(Ptr::new(address), &mut word[..place.number.size()])
-                .map(|()| place.number.of_bytes(&word))
+            self.guest.read(Ptr::<u64>::new(address)).map(|word| place.number.of_word(word))
         };
         let moved = match each.cursor.style {
             Style::Advances => each.shown as i128 - get(each.cursor.size)?,
@@ -202,7 +202,8 @@ impl Crossing<'_> {
         if !each.cursor.is_output {
             for offset in (each.fresh..moved).step_by(MAX_FIRST_PIECE) {
                 let size = (moved - offset).min(MAX_FIRST_PIECE);
-                if *self.read(each.guest + offset as u64, size)? != *each.start.plus(each.done + offset).bytes(size) {
+                let taken = self.guest.read_slice(Ptr::<u8>::new(each.guest + offset as u64).slice(size))?;
+                if taken != each.start.plus(each.done + offset).bytes(size) {
                     return Err(Error::Usage("input that the library had yet to take has changed between two calls"));
                 }
             }
@@ -214,7 +215,7 @@ impl Crossing<'_> {
     /// Remembers where the next call may go on, and whether the library `is_final` about how much input is left.
     fn note_stop(&self, all: &[Moving], has_moved: bool, is_final: bool) {
         let Some(input) = all.iter().find(|each| !each.cursor.is_output) else { return };
-        let (mut notes, left) = (self.object.notes.lock(), input.available - input.done);
+        let (mut notes, left) = (self.notes(), input.available - input.done);
         notes.promised = if is_final { left } else { 0 };
         notes.staged.take_if(|staged| left == 0 && staged.buffer.len() > MAX_IDLE_INPUT);
         if let Some(staged) = &mut notes.staged {
@@ -236,7 +237,7 @@ impl Crossing<'_> {
         let mut change = |place: Place, change: &dyn Fn(u64) -> u64| {
             let address = self.host_place(place).expect("the cursor has begun");
             let number = Number::Unsigned(place.number.size());
-            self.pending_numbers.push((address, number, change(address.number(number) as u64)));
+            self.work.pending_numbers.push((address, number, change(address.number(number) as u64)));
         };
         match cursor.style {
             Style::Advances => {

@@ -1,20 +1,11 @@
 //! The guest's values on their way into the program. Each byte is read once, and lengths are taken from that copy.
 
-use super::context::{Bytes, Crossing, Output, copy_plain, put_word, size_of, violation, word_at};
-use crate::host::{Address, Allocation, Frame};
+use super::context::{Bytes, Crossing, check_strings, copy_plain, put_word, violation, word_at};
+use crate::host::{Address, Allocation, Frame, Words};
 use crate::plan::{Array, Layout, Length, Life, Pointer, Shape, Takes, Value};
-use crate::state::{self, Held, Image};
+use crate::state::{self, Held, Image, Output};
 use halite_runtime::{Error, Ptr, Result};
-use smallvec::SmallVec;
-use std::collections::BTreeSet;
 use std::sync::Arc;
-
-/// The most that one pointer may lead to. Many pointers to one string would otherwise multiply the guest's memory.
-const MAX_IMAGE: usize = 1 << 30;
-/// The most that is allocated on the guest's word, before it is known that the guest has that much.
-const MAX_UNCHECKED: usize = 4 << 10;
-/// Room for a typical list and its strings, so that it need not grow.
-const SMALL: usize = 256;
 
 /// What becomes of the pointers in a value that have no life of their own.
 #[derive(Clone, Copy)]
@@ -29,36 +20,43 @@ pub enum Receiving {
     Nothing,
 }
 
-/// An array of an image whose pointers are still the guest's.
-struct Unconverted {
-    layout: &'static Layout,
-    start: usize,
-    original: Vec<u8>,
-}
-
 impl Crossing<'_> {
-    /// Converts a result or a callback's parameter.
-    #[inline]
-    pub fn receive_value(&mut self, value: &'static Value, from: &Frame, to: &mut Frame, how: Receiving) -> Result<()> {
-        match value.shape {
-            Shape::Number(number) => to.set(value.words[0], number.of_word(from.get(value.words[0])) as u64),
+    /// Converts a result or a callback's parameter, and returns its first word.
+    #[inline(always)]
+    pub fn receive_value(&mut self, value: &'static Value, from: Words, to: &mut Frame, how: Receiving) -> Result<u64> {
+        let place = value.words[0];
+        let word = match value.shape {
+            Shape::Number(number) => number.of_word(from.get(place)) as u64,
+            Shape::Descriptor { .. } => unreachable!("only the program gives a descriptor"),
             Shape::Layout(layout) if let Some(pointer) = self.layout(layout).as_pointer() => {
-                let word = from.get(value.words[0]);
-                to.set(value.words[0], self.receive_pointer(pointer, word, &word.to_le_bytes(), how)?);
+                let word = from.get(place);
+                self.receive_pointer(pointer, word, &word.to_le_bytes(), how)?
             }
-            Shape::Layout(layout) => {
-                let guest = Bytes::from_iter(value.words.iter().flat_map(|&word| from.get(word).to_le_bytes()));
-                let mut received = Bytes::from_elem(0, guest.len());
-                self.receive(self.layout(layout), &guest, &mut received, how)?;
-                value.words.iter().enumerate().for_each(|(index, &word)| to.set(word, word_at(&received, 8 * index)));
-            }
-        }
-        Ok(())
+            Shape::Layout(layout) => self.receive_struct(value, self.layout(layout), from, to, how)?,
+        };
+        to.set(place, word);
+        Ok(word)
+    }
+
+    fn receive_struct(
+        &mut self,
+        value: &Value,
+        layout: &'static Layout,
+        from: Words,
+        to: &mut Frame,
+        how: Receiving,
+    ) -> Result<u64> {
+        let guest = Bytes::from_iter(value.words.iter().flat_map(|&word| from.get(word).to_le_bytes()));
+        let mut received = Bytes::from_elem(0, guest.len());
+        self.receive(layout, &guest, &mut received, how)?;
+        value.words.iter().enumerate().for_each(|(index, &word)| to.set(word, word_at(&received, 8 * index)));
+        Ok(word_at(&received, 0))
     }
 
     /// Converts one value. `to` starts as what the program has.
     pub fn receive(&mut self, layout: &'static Layout, from: &[u8], to: &mut [u8], how: Receiving) -> Result<()> {
         let before = matches!(how, Receiving::Unchanged).then(|| Bytes::from_slice(to));
+        check_strings(layout, from)?;
         copy_plain(layout, from, to);
         for member in &layout.pointers {
             let Some(pointer) = member.case(self, from) else { continue };
@@ -90,21 +88,26 @@ impl Crossing<'_> {
         }
     }
 
+    #[inline(always)]
     fn receive_pointer(&mut self, pointer: &'static Pointer, word: u64, this: &[u8], how: Receiving) -> Result<u64> {
         match pointer {
             Pointer::Array(array) => self.receive_array(array, word, this, how).map(|address| address.0),
-            Pointer::Data { slots, or_self } => {
-                let notes = self.object.notes.lock();
-                let words = slots.iter().map(|&slot| notes.word(slot));
-                Ok(words.chain(or_self.then_some(notes.handle.0)).find(|&word| word != 0).unwrap_or(0))
-            }
-            Pointer::Callback(index) if word != 0 => {
-                Ok(self.object.notes.lock().word(self.library.plan.callbacks[*index].slot))
-            }
+            Pointer::Data(data) => Ok(self.notes().data(data)),
+            _ => self.receive_reference(pointer, word, this),
+        }
+    }
+
+    /// Converts a pointer to something that is not copied.
+    pub fn receive_reference(&mut self, pointer: &'static Pointer, word: u64, this: &[u8]) -> Result<u64> {
+        match pointer {
+            Pointer::Array(_) | Pointer::Data(_) => self.receive_pointer(pointer, word, this, Receiving::Nothing),
+            Pointer::Callback(index) if word != 0 => Ok(self.notes().word(self.library.plan.callbacks[*index].slot)),
             Pointer::Object(object) if word != 0 => self.receive_handle(*object, word).map(|handle| handle.0),
+            Pointer::Object(object) if !object.is_nullable => Err(violation("a handle is null")),
             Pointer::Inside(param, is_nullable) if word != 0 || !is_nullable => {
-                let span = self.spans.iter().find(|(host, _)| i128::from(host.0) == self.params[*param]);
-                let span = span.filter(|(_, guest)| guest.contains(&word));
+                let mut spans =
+                    self.work.spans.iter().filter(|(host, _)| i128::from(host.0) == self.work.params[*param]);
+                let span = spans.find(|(_, guest)| guest.contains(&word));
                 span.map(|(host, guest)| host.0 + (word - guest.start()))
                     .ok_or_else(|| violation("a pointer lies outside its buffer"))
             }
@@ -114,7 +117,7 @@ impl Crossing<'_> {
     }
 
     fn offer_room(&mut self, guest: u64, size: usize) -> Result<Address> {
-        let room = &mut self.object.notes.lock().room;
+        let room = &mut self.notes().room;
         let (stand_in, capacity) = match room.2.take() {
             Some((stand_in, capacity)) if capacity >= size => (stand_in, capacity),
             _ => (Allocation::zeroed(size)?, size),
@@ -128,177 +131,80 @@ impl Crossing<'_> {
         if self.is_null(array, guest, this)? {
             return Ok(Address(0));
         }
-        let (image, count) = self.copy_tree(array, guest, this)?;
-        let mut host = match (&array.life, how) {
-            (Some(life), _) | (None, Receiving::Copies(life)) => return self.settle(image, life, guest),
-            // An expression may look at the first element even if there are none.
-            (None, Receiving::Temporaries) => image.link_in_place(self.layout(array.element).size),
+        let mut image = self.work.image();
+        let count = self.copy_tree(&mut image, array, guest, this)?;
+        match (&array.life, how) {
+            (Some(life), _) | (None, Receiving::Copies(life)) => {
+                return self.settle(&image, life, guest).inspect(|_| self.work.recycle(image));
+            }
+            (None, Receiving::Temporaries) => {}
             (None, _) => return Err(violation("it has returned a pointer where the interface expects none")),
-        };
-        if let Length::UntilZero(_) | Length::Until(_) = array.length {
-            self.object.notes.lock().listed = Some(count - 1);
         }
-        let address = Address::of(host.as_mut_ptr());
-        self.outputs.extend(array.is_written.then_some(Output { array, host: address, guest, count }));
-        self.temporaries.push(host);
-        Ok(address)
-    }
-
-    /// Whether `guest` is null. That is an error unless the interface allows it, or there are no elements.
-    fn is_null(&self, array: &Array, guest: u64, this: &[u8]) -> Result<bool> {
-        let is_empty = || matches!(&array.length, Length::Count(count) if count.evaluate(self, this) == 0);
-        if guest != 0 || array.is_nullable || is_empty() { Ok(guest == 0) } else { Err(violation("a pointer is null")) }
+        if count == 0 {
+            // An expression may look at the first element even if there are none.
+            image.bytes.resize(self.layout(array.element).size, 0);
+        }
+        if self.library.is_sanitized {
+            image.bytes.shrink_to_fit();
+        }
+        if let Length::UntilZero(_) | Length::Until(_) = array.length {
+            self.listed = Some(count - 1);
+        }
+        let host = image.link_in_place();
+        if array.is_written {
+            self.work.outputs.push(Output { array, host, guest, count });
+        }
+        self.work.temporaries.push(image);
+        Ok(host)
     }
 
     /// Gives `image`, which was copied from `guest`, an address for its `life`.
-    fn settle(&mut self, image: Image, life: &Life, guest: u64) -> Result<Address> {
+    fn settle(&mut self, image: &Image, life: &Life, guest: u64) -> Result<Address> {
         match life {
-            Life::Static => state::intern(image),
             // The stand-in for an object may be replaced at any time.
-            Life::Kept if self.object.kind.is_none() => state::intern(image),
-            Life::Kept => self.object.notes.lock().kept.intern(image),
+            Life::Kept if self.object.kind.is_some() => self.notes().kept.intern(image, usize::MAX),
+            Life::Static | Life::Kept => state::intern(image, &self.object.sandbox, self.inside),
             Life::Lent => {
+                // The guest chooses how often a callback is lent something. The last call's copies are still there.
+                let mut notes = self.notes();
+                if notes.lent_cost > 2 * self.library.max_copy {
+                    return Err(Error::Limit("data that is lent to the program"));
+                }
                 let block = image.place()?;
                 let address = block.address();
-                self.object.notes.lock().held.push((Some(self.function), Held::Host(Arc::new(block))));
+                notes.lent.push((self.function, image.cost(), Held::Host(Arc::new(block))));
+                notes.lent_cost += image.cost();
                 Ok(address)
             }
             Life::Owned(by, takes) => {
-                let object = self.object.notes.lock().address;
+                let object = self.notes().address;
                 match takes {
-                    Takes::Pointer => self.free_original(by, [guest, 0])?,
-                    Takes::ObjectAndPointer => self.free_original(by, [object, guest])?,
+                    Takes::Pointer => self.call_helper(by, [guest, 0])?,
+                    Takes::ObjectAndPointer => self.call_helper(by, [object, guest])?,
                     Takes::Struct => {}
                 }
-                Ok(self.gifts.push_mut(image.place()?).address())
+                Ok(self.work.gifts.push_mut(image.place()?).address())
             }
         }
     }
 
-    fn free_original(&mut self, by: &str, [first, second]: [u64; 2]) -> Result<()> {
-        let free = self.guest.module().export(by)?;
-        // It is not to call back while this crossing has the guest.
-        let active = self.inside.active.take();
-        let freed = self.guest.call_registers(free, &[first, second, 0, 0, 0, 0], &[], &[]);
-        self.inside.active.set(active);
-        freed.map(drop)
-    }
-
-    /// Copies `array` and all that it points to, and says how many elements it has. This works through a list, since a
-    /// tree may be as deep as the guest likes.
-    fn copy_tree(&mut self, array: &'static Array, guest: u64, this: &[u8]) -> Result<(Image, usize)> {
-        let layout = self.layout(array.element);
-        if layout.is_plain() && array.is_read {
-            let bytes = self.read_elements(array, guest, this, MAX_IMAGE)?;
-            let count = bytes.len() / layout.size;
-            return Ok((Image { bytes, links: Vec::new() }, count));
-        }
-        let (mut image, mut unconverted, mut seen) = (
-            Image { bytes: Vec::with_capacity(SMALL), links: Vec::with_capacity(SMALL / 16) },
-            SmallVec::new(),
-            BTreeSet::new(),
-        );
-        let (_, count) = self.append(&mut image, array, guest, this, &mut unconverted)?;
-        while let Some(Unconverted { layout, start, original }) = unconverted.pop() {
-            for (element, start) in original.chunks(layout.size).zip((start..).step_by(layout.size)) {
-                copy_plain(layout, element, &mut image.bytes[start..]);
-                for member in &layout.pointers {
-                    let word = word_at(element, member.offset);
-                    let word = match member.case(self, element) {
-                        None => continue,
-                        Some(Pointer::Array(inner)) if self.is_null(inner, word, element)? => 0,
-                        Some(Pointer::Array(inner)) => {
-                            let (offset, count) = self.append(&mut image, inner, word, element, &mut unconverted)?;
-                            if count != 0
-                                && !self.layout(inner.element).pointers.is_empty()
-                                && !seen.insert((word, inner.element))
-                            {
-                                return Err(violation("a tree leads to one node twice"));
-                            }
-                            image.links.push(start + member.offset);
-                            offset as u64
-                        }
-                        Some(other) => self.receive_pointer(other, word, element, Receiving::Nothing)?,
-                    };
-                    put_word(&mut image.bytes, start + member.offset, word);
-                }
-            }
-        }
-        Ok((image, count))
-    }
-
-    /// Adds the elements of `array` to `image`, and returns their offset and number.
-    fn append(
-        &self,
-        image: &mut Image,
-        array: &'static Array,
-        guest: u64,
-        this: &[u8],
-        unconverted: &mut SmallVec<[Unconverted; 2]>,
-    ) -> Result<(usize, usize)> {
-        let (layout, start) = (self.layout(array.element), image.bytes.len().next_multiple_of(16));
-        let mut original = self.read_elements(array, guest, this, MAX_IMAGE.saturating_sub(start))?;
-        let size = original.len();
-        if !array.is_read {
-            original.fill(0);
-        }
-        image.bytes.try_reserve(start + size - image.bytes.len()).map_err(|_| Error::Limit("host memory"))?;
-        image.bytes.resize(start + size, 0);
-        if layout.is_plain() {
-            image.bytes[start..].copy_from_slice(&original);
-        } else if array.is_read {
-            // The zeros that end a list are no element.
-            original.truncate(size - if matches!(array.length, Length::UntilZero(_)) { layout.size } else { 0 });
-            unconverted.push(Unconverted { layout, start, original });
-        }
-        Ok((start, size / layout.size))
-    }
-
-    /// The bytes of the guest's `array`, with any terminator, if they are at most `limit`.
-    fn read_elements(&self, array: &Array, guest: u64, this: &[u8], limit: usize) -> Result<Vec<u8>> {
-        let layout = self.layout(array.element);
-        let too_large = || Error::Limit("what one pointer leads to (1 GiB)");
-        let read = |count| {
-            let size = Some(size_of(layout, count)?).filter(|&size| size <= limit).ok_or_else(too_large)?;
-            if size > MAX_UNCHECKED {
-                return self.guest.read_slice(Ptr::new(guest).slice(size));
-            }
-            let mut bytes = vec![0; size];
-            self.guest.read_into(Ptr::new(guest), &mut bytes).map(|()| bytes)
-        };
-        let list = |is_last: &dyn Fn(&[u8]) -> bool| {
-            let mut bytes = Vec::with_capacity(SMALL);
-            while bytes.len() < limit {
-                let start = bytes.len();
-                bytes.resize(start + layout.size, 0);
-                self.guest.read_into(Ptr::new(guest).at(start), &mut bytes[start..])?;
-                if is_last(&bytes[start..]) {
-                    return Ok(bytes);
-                }
-            }
-            Err(too_large())
-        };
-        match &array.length {
-            Length::One => read(1),
-            // The program might take a negative length for a huge one.
-            Length::Count(count) => {
-                read(usize::try_from(count.evaluate(self, this)).map_err(|_| violation("a length is negative"))?)
-            }
-            Length::String => Ok(self.guest.read_c_string(Ptr::new(guest), limit)?.into_bytes_with_nul()),
-            Length::Until(is_last) => list(&|element| self.holds(is_last, element)),
-            Length::UntilZero(group) => {
-                let bytes = list(&|element| element.iter().all(|&byte| byte == 0))?;
-                let is_whole = (bytes.len() / layout.size - 1).is_multiple_of(*group);
-                if is_whole { Ok(bytes) } else { Err(violation("a list ends inside a group")) }
-            }
-        }
+    /// Brings back a string that the guest has written. A pointer `inside` it may then go no further than its end.
+    fn bring_back_string(&mut self, Output { host, guest, count, .. }: Output) -> Result<()> {
+        let Some(limit) = count.checked_sub(1) else { return Ok(()) };
+        let string = self.guest.read_c_string(Ptr::new(guest), limit)?;
+        host.write(string.as_bytes_with_nul());
+        let spans = self.work.spans.iter_mut().filter(|(_, span)| *span.start() == guest);
+        spans.for_each(|(_, span)| *span = guest..=guest + string.count_bytes() as u64);
+        Ok(())
     }
 
     /// Brings back an array that the guest has written for the program.
     pub fn bring_back(&mut self, output: Output) -> Result<()> {
         let (layout, array) = (self.layout(output.array.element), output.array);
         let size = self.used(&output)? * layout.size;
-        if layout.is_plain() && !matches!(array.length, Length::One) {
+        if array.holds_string {
+            return self.bring_back_string(output);
+        } else if layout.is_plain() && !matches!(array.length, Length::One) {
             return self.guest.read_into(Ptr::new(output.guest), output.host.space(size));
         }
         let how = match &array.life {
@@ -306,12 +212,13 @@ impl Crossing<'_> {
             None if array.is_read => Receiving::Unchanged,
             None => Receiving::Nothing,
         };
-        let (guest, mut host) = (self.read(output.guest, size)?, Bytes::from_slice(output.host.bytes(size)));
-        let mut pairs = guest.chunks(layout.size).zip(host.chunks_mut(layout.size));
+        let (guest, mut host) = (self.read(output.guest, size)?, self.read_host(output.host, size));
+        let mut pairs = guest.bytes.chunks(layout.size).zip(host.bytes.chunks_mut(layout.size));
         pairs.try_for_each(|(from, to)| self.receive(layout, from, to, how))?;
-        self.pending.push((output.host, host));
+        self.work.recycle(guest);
+        self.work.pending.push((output.host, host));
         match &array.life {
-            Some(Life::Owned(by, Takes::Struct)) => self.free_original(by, [output.guest, 0]),
+            Some(Life::Owned(by, Takes::Struct)) => self.call_helper(by, [output.guest, 0]),
             _ => Ok(()),
         }
     }

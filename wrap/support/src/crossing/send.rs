@@ -1,9 +1,9 @@
 //! The program's values on their way into the guest.
 
-use super::context::{Bytes, Crossing, Output, copy_plain, put_word, size_of, word_at};
-use crate::host::{Address, Frame};
+use super::context::{Bytes, Crossing, copy_plain, put_word, size_of, word_at};
+use crate::host::{Address, Descriptor, File, Frame, Words};
 use crate::plan::{Array, Layout, Length, Life, Pointer, Shape, Value};
-use crate::state::{Held, Slot};
+use crate::state::{Held, Opened, Output, Slot};
 use halite_runtime::Result;
 use std::sync::Arc;
 
@@ -22,9 +22,14 @@ pub enum Sending {
 impl Crossing<'_> {
     /// Converts a parameter or a callback's result.
     #[inline]
-    pub fn send_value(&mut self, value: &'static Value, from: &Frame, to: &mut Frame) -> Result<()> {
+    pub fn send_value(&mut self, value: &'static Value, from: Words, to: &mut Frame) -> Result<()> {
         match value.shape {
             Shape::Number(number) => to.set(value.words[0], number.of_word(from.get(value.words[0])) as u64),
+            Shape::Descriptor { callback, .. } => {
+                let number = from.get(value.words[0]) as i32;
+                let give = || self.give_file(callback, Opened::Descriptor(Descriptor::borrowed(number)));
+                to.set(value.words[0], if number < 0 { u64::MAX } else { give()? });
+            }
             Shape::Layout(layout) if let Some(pointer) = self.layout(layout).as_pointer() => {
                 let word = from.get(value.words[0]);
                 to.set(value.words[0], self.send_pointer(pointer, word, &word.to_le_bytes(), None)?);
@@ -62,13 +67,17 @@ impl Crossing<'_> {
         this: &[u8],
         life: Option<&'static Life>,
     ) -> Result<u64> {
-        let store =
-            |slot: usize| self.object.notes.lock().slots[slot] = if word == 0 { Slot::Empty } else { Slot::Word(word) };
+        let store = |slot: usize| self.notes().slots[slot] = if word == 0 { Slot::Empty } else { Slot::Word(word) };
         match pointer {
-            Pointer::Data { slots, .. } => {
-                store(slots[0]);
+            Pointer::Data(data) => {
+                store(data.slots[0]);
                 Ok(if word == 0 { 0 } else { DATA })
             }
+            Pointer::Callback(index) if self.library.plan.callbacks[*index].is_file => {
+                self.notes().file = None;
+                if word == 0 { Ok(0) } else { self.give_file(*index, Opened::Stream(File(Address(word)))) }
+            }
+            Pointer::Path(index, access) if word != 0 => self.give_path(*index, Address(word), *access),
             Pointer::Callback(index) => {
                 store(self.library.plan.callbacks[*index].slot);
                 if word == 0 { Ok(0) } else { self.thunk(*index) }
@@ -92,10 +101,12 @@ impl Crossing<'_> {
         let guest = match life {
             None => self.scratch(size)?,
             Some(life) => {
-                let (buffer, lender) =
-                    (self.guest.alloc_uncleared(size)?, matches!(life, Life::Lent).then_some(self.function));
-                let address = buffer.ptr().offset();
-                self.object.notes.lock().held.push((lender, Held::Guest(Arc::new(buffer))));
+                let buffer = self.guest.alloc_uncleared(size)?;
+                let (address, held) = (buffer.ptr().offset(), Held::Guest(Arc::new(buffer)));
+                match life {
+                    Life::Lent => self.notes().lent.push((self.function, 0, held)),
+                    _ => self.notes().given.push(held),
+                }
                 address
             }
         };
@@ -104,11 +115,13 @@ impl Crossing<'_> {
             self.send_elements(layout, host.bytes(size), guest, how)?;
             self.moved[0] += size;
         } else if array.used.is_none() {
-            self.write(guest, &Bytes::from_elem(0, size))?;
+            self.write(guest, &Bytes::from_elem(0, if array.holds_string { size.min(1) } else { size }))?;
         }
         // The end of a string is its terminator.
-        self.spans.push((host, guest..=guest + size as u64 - u64::from(matches!(array.length, Length::String))));
-        self.outputs.extend(array.is_written.then_some(Output { array, host, guest, count }));
+        self.work.spans.push((host, guest..=guest + size as u64 - u64::from(matches!(array.length, Length::String))));
+        if array.is_written {
+            self.work.outputs.push(Output { array, host, guest, count });
+        }
         Ok(guest)
     }
 
@@ -116,10 +129,11 @@ impl Crossing<'_> {
         if layout.is_plain() {
             return self.write(guest, host);
         }
-        let mut sent = Bytes::from_elem(0, host.len());
-        let mut pairs = host.chunks(layout.size).zip(sent.chunks_mut(layout.size));
+        let mut sent = self.work.image();
+        sent.bytes.resize(host.len(), 0);
+        let mut pairs = host.chunks(layout.size).zip(sent.bytes.chunks_mut(layout.size));
         pairs.try_for_each(|(from, to)| self.send(layout, from, to, how))?;
-        self.write(guest, &sent)
+        self.write(guest, &sent.bytes).map(|()| self.work.recycle(sent))
     }
 
     /// The length of the program's `array`, with any terminator.

@@ -18,6 +18,7 @@ impl Number {
     pub const WORD: Self = Self::Unsigned(8);
 
     /// Its size in bytes.
+    #[inline]
     pub fn size(self) -> usize {
         match self {
             Self::Bool => 1,
@@ -39,9 +40,10 @@ impl Number {
     /// The value at the start of `bytes`.
     #[inline]
     pub fn of_bytes(self, bytes: &[u8]) -> i128 {
-        match bytes.first_chunk() {
-            Some(&word) => self.of_word(u64::from_le_bytes(word)),
-            None => self.of_word(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))),
+        match (bytes.first_chunk(), bytes) {
+            (Some(&word), _) => self.of_word(u64::from_le_bytes(word)),
+            (None, &[a, b, c, d]) => self.of_word(u32::from_le_bytes([a, b, c, d]).into()),
+            (None, _) => self.of_word(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))),
         }
     }
 }
@@ -102,11 +104,19 @@ pub trait Facts {
 
 impl Expression {
     /// Its value, where `this` is the struct at hand.
+    #[inline(always)]
     pub fn evaluate(&self, facts: &impl Facts, this: &[u8]) -> i128 {
         match self {
             Self::Constant(value) => *value,
             Self::Param(index) => facts.param(*index),
             Self::Result => facts.result(),
+            _ => self.compute(facts, this),
+        }
+    }
+
+    fn compute(&self, facts: &impl Facts, this: &[u8]) -> i128 {
+        match self {
+            Self::Constant(_) | Self::Param(_) | Self::Result => self.evaluate(facts, this),
             Self::Field(offset, number) => number.of_bytes(&this[*offset..]),
             Self::Load(pointer, offset, number) => match pointer.evaluate(facts, this) as u64 {
                 0 => 0,

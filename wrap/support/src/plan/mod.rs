@@ -23,10 +23,21 @@ pub struct Plan {
     pub slot_count: usize,
     /// Whether one instance serves every call.
     pub is_shared: bool,
-    /// The limit on each instance's memory, in bytes.
+    /// How its sandboxes are set up.
+    pub settings: Settings,
+}
+
+/// How the sandboxes of a library are set up.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Settings {
+    /// The limit on the memory of each, in bytes.
     pub max_memory: Option<u64>,
     /// The limit on the time of each call.
     pub timeout: Option<std::time::Duration>,
+    /// Whether one of them is put at address zero.
+    pub zero_base: bool,
+    /// Whether their functions return by jumps, if that is not left to the runtime.
+    pub return_by_jump: Option<bool>,
 }
 
 impl Plan {
@@ -55,8 +66,8 @@ pub struct Function {
     pub cursors: Vec<Cursor>,
     /// Whether it may be given its input a piece at a time.
     pub pieces: Option<Pieces>,
-    /// The callbacks that it may call.
-    pub calls: Vec<usize>,
+    /// Whether it may call each type of callback. This is empty if it may call none.
+    pub calls: Vec<bool>,
     /// The slots that it empties.
     pub clears: Vec<usize>,
     /// How many bytes the program has put in its object's room.
@@ -118,6 +129,12 @@ pub struct Value {
 }
 
 impl Value {
+    /// What it is, if it is one pointer that is always the same thing.
+    #[inline]
+    pub fn as_pointer<'a>(&self, plan: &'a Plan) -> Option<&'a Pointer> {
+        if let Shape::Layout(layout) = self.shape { plan.layouts[layout].as_pointer() } else { None }
+    }
+
     /// What an expression sees of it, given its first word.
     #[inline]
     pub fn first_word(&self, word: u64) -> i128 {
@@ -132,6 +149,13 @@ pub enum Shape {
     Number(Number),
     /// It is a pointer or a struct, with this layout.
     Layout(usize),
+    /// It is a descriptor of the program's, which the guest uses through this callback.
+    Descriptor {
+        /// The callback.
+        callback: usize,
+        /// Whether it is the library's to close, once the call has succeeded.
+        is_owned: bool,
+    },
 }
 
 /// A word of a call.
@@ -154,6 +178,8 @@ pub struct Layout {
     pub plain: Vec<Range<usize>>,
     /// Its pointers.
     pub pointers: Vec<Member>,
+    /// Its arrays of characters that must hold a terminator when they come from the guest.
+    pub strings: Vec<Range<usize>>,
 }
 
 impl Layout {
@@ -165,8 +191,9 @@ impl Layout {
     }
 
     /// Whether all of it is copied as it is.
+    #[inline]
     pub fn is_plain(&self) -> bool {
-        self.pointers.is_empty() && self.plain.first() == Some(&(0..self.size))
+        self.pointers.is_empty() && self.strings.is_empty() && self.plain.first() == Some(&(0..self.size))
     }
 }
 
@@ -198,19 +225,36 @@ pub enum Pointer {
     Array(Array),
     /// An object of the library's.
     Object(Object),
-    /// The program's user data, which is kept in the first of these slots, and read from the first that is set.
-    Data {
-        /// The slots.
-        slots: Vec<usize>,
-        /// Whether the object's own handle is the last resort.
-        or_self: bool,
-    },
-    /// A function of the program's, of this type.
+    /// The program's user data.
+    Data(Data),
+    /// A function or a `FILE` of the program's, of this type.
     Callback(usize),
+    /// The name of a file that the guest may open, through this callback.
+    Path(usize, Access),
     /// A place in the array that this parameter is, and whether it may be null instead.
     Inside(usize, bool),
     /// This many bytes of the library's, for the program to fill.
     Room(Expression),
+}
+
+/// User data, which is kept in the first of some slots, and read from the first that is set.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Data {
+    /// The slots.
+    pub slots: Vec<usize>,
+    /// Whether the object's own handle is the last resort.
+    pub or_self: bool,
+}
+
+/// What the guest may open a file for.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Access {
+    /// To read it.
+    Read,
+    /// To make or replace it.
+    Write,
+    /// To make it or add to it.
+    Append,
 }
 
 /// Memory that a pointer leads to.
@@ -226,6 +270,8 @@ pub struct Array {
     pub is_written: bool,
     /// How many it has written, if not all.
     pub used: Option<Expression>,
+    /// Whether what it has written is a string, which ends inside the array.
+    pub holds_string: bool,
     /// How long the copy lasts, if longer than the call. For an array that is written, it is that of the pointers in
     /// it.
     pub life: Option<Life>,
@@ -279,6 +325,8 @@ pub struct Object {
     pub kind: usize,
     /// What the call does with it.
     pub role: Role,
+    /// Whether the library may give null in its place.
+    pub is_nullable: bool,
 }
 
 /// What a call does with an object.
@@ -371,7 +419,7 @@ pub struct Pieces {
 pub struct Callback {
     /// Its name, for messages.
     pub name: String,
-    /// Whether it is no function but a `FILE`, which the guest uses through the engine.
+    /// Whether it is no function but a file, which the guest uses through the engine.
     pub is_file: bool,
     /// The slot in which an object keeps the program's function.
     pub slot: usize,
@@ -383,7 +431,29 @@ pub struct Callback {
     pub ensures: Vec<(Expression, String)>,
     /// The slots that are emptied when it is called. It ends what they hold, so no derived object inherits them.
     pub clears: Vec<usize>,
+    /// Its parameters again, if it is an event: they are all of these kinds and in general registers, its result is an
+    /// integer or nothing, and it has no `ensures`.
+    pub event: Option<Vec<EventParam>>,
 }
 
-/// The most words that a callback's arguments may take on the stack.
-pub const MAX_STACK_WORDS: usize = 16;
+/// A parameter of an event.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum EventParam {
+    /// An integer.
+    Number(Number),
+    /// User data.
+    Data(Data),
+    /// Text that lasts while the callback runs, and whether it may be null.
+    Text(Text, bool),
+}
+
+/// The text that an [`EventParam`] leads to.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Text {
+    /// A string.
+    String,
+    /// As many bytes as this parameter says, which has this type.
+    Bytes(usize, Number),
+    /// Strings up to a null pointer, with a multiple of this many before it.
+    Strings(usize),
+}

@@ -1,20 +1,28 @@
 //! A loaded library, and the choice of sandbox for a call that has no object.
 
+use super::instances::Instances;
 use super::object::Object;
 use super::sandbox::Sandbox;
+use crate::host;
 use crate::plan::Plan;
-use halite_runtime::{Config, Error, Module, Result, Template};
+use halite_runtime::Result;
 use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::io::Write;
 use std::sync::Arc;
 
+/// The most that one pointer may lead to. Many pointers to one string would otherwise multiply the guest's memory.
+const MAX_COPY: u64 = 1 << 30;
+
 pub struct Library {
     pub plan: Plan,
     /// The export of each function, if the module has it.
     pub exports: Vec<Option<u64>>,
-    /// What makes instances, or why nothing does.
-    template: Result<Template, String>,
+    /// The most bytes that the host copies for one pointer of the guest's.
+    pub max_copy: usize,
+    /// Whether the program runs under AddressSanitizer, which can check its use of a copy only if that is a block of its own.
+    pub is_sanitized: bool,
+    instances: Instances,
     /// The object of calls that have none, if one instance serves them all.
     shared: Mutex<Option<Arc<Object>>>,
 }
@@ -29,33 +37,39 @@ thread_local! {
 impl Library {
     pub fn load(plan: &[u8], module: &[u8]) -> Self {
         let plan: Plan = postcard::from_bytes(plan).expect("the drop-in libraries come from one build of Halite");
-        let mut config = Config::new().max_memory(plan.max_memory.unwrap_or(u64::MAX));
-        if let Some(timeout) = plan.timeout {
-            config = config.timeout(timeout);
-        }
-        let module = Module::new(module).map_err(|error| error.to_string());
-        let exports = plan.functions.iter().map(|function| module.as_ref().ok()?.export(&function.name).ok()).collect();
-        let template = module.and_then(|module| Template::new(&module, &config).map_err(|error| error.to_string()));
-        Self { plan, exports, template, shared: Mutex::new(None) }
+        let (instances, module) = Instances::load(module, plan.settings);
+        let exports = plan.functions.iter().map(|function| module.as_ref()?.export(&function.name).ok()).collect();
+        let max_copy = plan.settings.max_memory.unwrap_or(MAX_COPY).min(MAX_COPY) as usize;
+        Self { plan, exports, max_copy, is_sanitized: host::is_sanitized(), instances, shared: Mutex::new(None) }
     }
 
     /// The sandbox for an object that derives from no other.
     pub fn sandbox_for_new(&'static self) -> Result<Arc<Sandbox>> {
-        if self.plan.is_shared { Ok(self.common()?.sandbox.clone()) } else { self.instantiate(false) }
+        if self.plan.is_shared {
+            return Ok(self.common()?.sandbox.clone());
+        }
+        self.instances.warm().map(|(instance, warmth)| Sandbox::new(instance, warmth, false))
     }
 
     /// The object of a call that has none. One whose sandbox has failed is replaced.
     pub fn common(&'static self) -> Result<Arc<Object>> {
-        let renew = |kept: &mut Option<Arc<Object>>| match kept {
-            Some(object) if !object.sandbox.has_failed() => Ok(object.clone()),
-            _ => {
-                // The program may still be using what the old one has lent it.
-                let new = Object::new(self.instantiate(true)?, None, &self.plan, kept.as_deref());
-                Ok(kept.insert(new).clone())
-            }
+        let old = match self.with_common(|common| common.clone()) {
+            Some(object) if !object.sandbox.has_failed() => return Ok(object),
+            old => old,
         };
+        // The program may still be using what the old one has lent it. Asking it takes its lock, so no other is held.
+        let new = Object::new(Sandbox::new(self.instances.cold()?, None, true), None, &self.plan, old.as_deref());
+        Ok(self.with_common(|common| {
+            common.take_if(|object| object.sandbox.has_failed());
+            common.get_or_insert_with(|| new.clone()).clone()
+        }))
+    }
+
+    /// Gives `work` the place of the object that [`Self::common`] returns.
+    #[inline]
+    fn with_common<T>(&'static self, work: impl Fn(&mut Option<Arc<Object>>) -> T) -> T {
         if self.plan.is_shared {
-            return renew(&mut self.shared.lock());
+            return work(&mut self.shared.lock());
         }
         let own = COMMON.try_with(|all| {
             let mut all = all.borrow_mut();
@@ -63,15 +77,10 @@ impl Library {
                 all.push((self, None));
                 all.len() - 1
             });
-            renew(&mut all[place].1)
+            work(&mut all[place].1)
         });
         // A thread that is ending has lost its own.
-        own.unwrap_or_else(|_| renew(&mut None))
-    }
-
-    fn instantiate(&self, is_common: bool) -> Result<Arc<Sandbox>> {
-        let template = self.template.as_ref().map_err(|problem| Error::host(problem.as_str()))?;
-        Ok(Sandbox::new(template.instantiate()?, is_common))
+        own.unwrap_or_else(|_| work(&mut None))
     }
 
     /// Tells the user what has happened in a call of `function`.

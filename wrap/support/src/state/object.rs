@@ -1,19 +1,19 @@
 //! A stream or handle of the library's, and what the host keeps for it.
 
-use super::sandbox::Sandbox;
-use crate::host::{Address, Allocation};
-use crate::plan::Plan;
-use halite_runtime::{Buffer, Error, Result};
-use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use super::image::Images;
+use super::sandbox::{Guarded, Sandbox};
+use crate::host::{Address, Allocation, Descriptor, File};
+use crate::plan::{Access, Data, Plan};
+use halite_runtime::Buffer;
+use std::ffi::CString;
 use std::sync::Arc;
 
 pub struct Object {
     pub sandbox: Arc<Sandbox>,
     /// Its type. The object that stands in for calls without one has none.
     pub kind: Option<usize>,
-    /// It is locked only briefly, and under the sandbox's lock.
-    pub notes: Mutex<Notes>,
+    /// They are never borrowed while the guest or the program's callback runs.
+    pub notes: Guarded<Notes>,
 }
 
 #[derive(Default)]
@@ -28,8 +28,14 @@ pub struct Notes {
     pub is_owned: bool,
     /// The program's user data and callbacks, which never enter the guest.
     pub slots: Vec<Slot>,
-    /// Copies in either direction, each with the function that has lent it, or with none if it is kept for good.
-    pub held: Vec<(Option<usize>, Held)>,
+    /// The program's file that the guest may use.
+    pub file: Option<Opened>,
+    /// What the program has given the library for as long as the object lasts.
+    pub given: Vec<Held>,
+    /// Copies in either direction, each with the function that has lent it and what it costs the host.
+    pub lent: Vec<(usize, usize, Held)>,
+    /// What those cost together.
+    pub lent_cost: usize,
     /// What the library has handed out for as long as the object lasts.
     pub kept: Images,
     /// The guest's address and the size of the room that the program may fill, and the host's stand-in for it.
@@ -39,6 +45,16 @@ pub struct Notes {
     pub promised: usize,
     /// The length of the list that the running callback was given.
     pub listed: Option<usize>,
+    /// Whether one of its callbacks has begun and not returned.
+    pub is_calling_back: bool,
+}
+
+/// A file of the program's.
+pub enum Opened {
+    Stream(File),
+    Descriptor(Descriptor),
+    /// One that the guest may open during the running call.
+    Path(CString, Access),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -71,82 +87,47 @@ pub struct Staged {
 impl Object {
     /// An object that starts with the user data and callbacks of its `parent`, and shares what that keeps in the guest.
     pub fn new(sandbox: Arc<Sandbox>, kind: Option<usize>, plan: &Plan, parent: Option<&Object>) -> Arc<Self> {
-        let (mut slots, held) = match parent.map(|parent| parent.notes.lock()) {
-            Some(notes) => (notes.slots.clone(), notes.held.clone()),
-            None => (vec![Slot::Empty; plan.slot_count], Vec::new()),
+        let mut notes = match parent {
+            Some(parent) => parent.notes.get(&parent.sandbox.lock()).inheritance(),
+            None => Notes { slots: vec![Slot::Empty; plan.slot_count], ..Notes::default() },
         };
-        plan.callbacks.iter().flat_map(|callback| &callback.clears).for_each(|&slot| slots[slot] = Slot::Empty);
-        Arc::new(Self { sandbox, kind, notes: Mutex::new(Notes { slots, held, ..Notes::default() }) })
+        plan.callbacks.iter().flat_map(|callback| &callback.clears).for_each(|&slot| notes.slots[slot] = Slot::Empty);
+        Arc::new(Self { notes: sandbox.guard(notes), sandbox, kind })
     }
 }
 
 impl Notes {
+    fn inheritance(&self) -> Self {
+        let (slots, given, lent) = (self.slots.clone(), self.given.clone(), self.lent.clone());
+        Self { slots, given, lent, lent_cost: self.lent_cost, ..Self::default() }
+    }
+
+    /// How many copies `function` has lent.
+    #[inline]
+    pub fn loans_of(&self, function: usize) -> usize {
+        self.lent.iter().filter(|(lender, ..)| *lender == function).count()
+    }
+
+    /// Ends the first `count` of those.
+    pub fn end_loans(&mut self, function: usize, count: usize) {
+        let ended = self.lent.extract_if(.., |(lender, ..)| *lender == function).take(count);
+        self.lent_cost -= ended.map(|(_, cost, _)| cost).sum::<usize>();
+    }
+
+    /// The user data that the program gets for `data`.
+    #[inline]
+    pub fn data(&self, data: &Data) -> u64 {
+        let set = data.slots.iter().map(|&slot| self.word(slot)).find(|&word| word != 0);
+        set.unwrap_or(if data.or_self { self.handle.0 } else { 0 })
+    }
+
     /// What the program has put in `slot`, or zero.
+    #[inline]
     pub fn word(&self, slot: usize) -> u64 {
         match self.slots[slot] {
             Slot::Empty => 0,
             Slot::Word(word) => word,
             Slot::Handle => self.handle.0,
         }
-    }
-}
-
-/// A checked copy of the guest's data, with all that it points to, before it has an address in the host.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Image {
-    pub bytes: Vec<u8>,
-    /// Where the words are that hold an offset into `bytes`.
-    pub links: Vec<usize>,
-}
-
-impl Image {
-    /// Puts it in one block, so that one `free` ends it.
-    pub fn place(&self) -> Result<Allocation> {
-        let block = Allocation::copy_of(&self.bytes)?;
-        self.link_at(block.address());
-        Ok(block)
-    }
-
-    /// Makes its own bytes that block, of at least `size`. They come from `malloc`, and so are aligned for any type.
-    pub fn link_in_place(mut self, size: usize) -> Vec<u8> {
-        self.bytes.resize(self.bytes.len().max(size), 0);
-        let start = Address::of(self.bytes.as_mut_ptr());
-        self.link_at(start);
-        self.bytes
-    }
-
-    fn link_at(&self, start: Address) {
-        for link in self.links.iter().map(|&link| start.plus(link)) {
-            link.write(&(link.word() + start.0).to_le_bytes());
-        }
-    }
-}
-
-/// Images that have been placed, each once.
-#[derive(Default)]
-pub struct Images {
-    placed: BTreeMap<Image, Allocation>,
-    size: usize,
-}
-
-impl Images {
-    /// The guest chooses what is kept, so it must not be able to fill the host.
-    const MAX_SIZE: usize = 256 << 20;
-    /// Roughly what an entry costs besides its bytes.
-    const OVERHEAD: usize = 128;
-
-    pub const fn new() -> Self {
-        Self { placed: BTreeMap::new(), size: 0 }
-    }
-
-    pub fn intern(&mut self, image: Image) -> Result<Address> {
-        if let Some(block) = self.placed.get(&image) {
-            return Ok(block.address());
-        }
-        let size = self.size + 2 * image.bytes.len() + Self::OVERHEAD;
-        let block =
-            if size > Self::MAX_SIZE { Err(Error::Limit("data that is kept for the program")) } else { image.place() }?;
-        self.size = size;
-        Ok(self.placed.entry(image).or_insert(block).address())
     }
 }

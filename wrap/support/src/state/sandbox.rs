@@ -1,57 +1,124 @@
-//! An instance, which an object shares with those that derive from it.
+//! An instance, which an object shares with those that derive from it, and the one lock that covers them all.
 
+use super::image::Image;
+use super::instances::Warmth;
 use super::scratch::Scratch;
+use super::work::Work;
+use crate::host::Unwinding;
 use halite_runtime::{Error, Guest, Instance, Result};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+/// The lock of a sandbox. Its callbacks hold it too, so it must not own the instance that owns them.
+pub type Lock = Arc<ReentrantMutex<Inside>>;
 
 pub struct Sandbox {
-    inside: ReentrantMutex<Inside>,
+    pub lock: Lock,
+    /// The number of its [`Inside`].
+    key: u64,
+    /// It is absent only while the sandbox is dropped.
+    instance: Guarded<Option<Instance>>,
+    warmth: Option<Warmth>,
     has_failed: AtomicBool,
     /// Whether it serves calls that have no object, and so outlives its objects.
     pub is_common: bool,
 }
 
 /// What only the thread that holds the lock may use. It takes the lock again when a callback calls the library.
+#[derive(Default)]
 pub struct Inside {
-    instance: RefCell<Instance>,
+    /// A number that no other has.
+    key: u64,
     /// The guest, as the running callback has lent it.
     lent: Cell<Option<Lent>>,
     pub scratch: RefCell<Scratch>,
+    /// The lists of the calls that have ended, for the next ones.
+    #[expect(clippy::vec_box, reason = "each call takes one out")]
+    pub spare_work: RefCell<Vec<Box<Work>>>,
+    /// The image of the last event, for the next.
+    pub spare_image: Cell<Option<Box<Image>>>,
     /// The pointer through which the guest calls each type of callback, once it has one.
     pub thunks: RefCell<BTreeMap<usize, u64>>,
-    /// The handle and function of the innermost call that may call back.
+    /// The object and function of the innermost call, while the guest may call back.
     pub active: Cell<Option<(Arc<super::Object>, usize)>>,
+    /// What a callback has thrown, until the program's call ends.
+    pub thrown: Cell<Option<Unwinding>>,
     /// The handles that the program has, by their kind and their address in the guest.
     pub handles: RefCell<BTreeMap<(usize, u64), &'static super::Proxy>>,
     /// How many objects the program has yet to free.
     pub owned: Cell<usize>,
+    /// How many bytes it has added to the static data, which is never freed.
+    pub static_size: Cell<usize>,
 }
 
-struct Lent(NonNull<Guest>);
+/// A value that only the holder of one sandbox's lock can reach. A lock of its own would double the cost of a callback.
+pub struct Guarded<T> {
+    key: u64,
+    value: RefCell<T>,
+}
+
+// SAFETY: the value is reached only together with one `Inside`, and that only by the thread that holds its lock.
+unsafe impl<T: Send> Sync for Guarded<T> {}
+
+impl<T> Guarded<T> {
+    #[inline]
+    pub fn get<'a>(&'a self, inside: &'a Inside) -> RefMut<'a, T> {
+        self.cell(inside).borrow_mut()
+    }
+
+    #[inline]
+    fn cell<'a>(&'a self, inside: &'a Inside) -> &'a RefCell<T> {
+        assert!(self.key == inside.key, "the lock is that of another sandbox");
+        &self.value
+    }
+}
+
+/// A callback's guest, and a word in that callback's frame that holds the guest's address.
+#[derive(Clone, Copy)]
+struct Lent {
+    guest: NonNull<Guest>,
+    witness: NonNull<usize>,
+}
 
 // SAFETY: there is one only during a callback, when its thread holds the lock.
 unsafe impl Send for Lent {}
 
+impl Lent {
+    /// Whether the program has left the callback by `longjmp`, as far as one can tell. The frame is then overwritten, or
+    /// lies a little below the caller's. One that is far away may be on the stack of a fiber.
+    #[inline]
+    fn is_abandoned(self) -> bool {
+        const NEAR: usize = 32 << 10;
+        let here = std::ptr::from_ref(std::hint::black_box(&self)).addr();
+        if here.wrapping_sub(self.witness.addr().get()) < NEAR {
+            return true;
+        }
+        // SAFETY: the word is in a live frame, or else on a stack that the program has unwound and still has.
+        unsafe { self.witness.read_volatile() != self.guest.addr().get() }
+    }
+}
+
 impl Sandbox {
-    pub fn new(instance: Instance, is_common: bool) -> Arc<Self> {
-        let (lent, scratch, thunks, active, handles, owned) = Default::default();
-        let inside = Inside { instance: RefCell::new(instance), lent, scratch, thunks, active, handles, owned };
-        Arc::new(Self { inside: ReentrantMutex::new(inside), has_failed: AtomicBool::new(false), is_common })
+    pub fn new(instance: Instance, warmth: Option<Warmth>, is_common: bool) -> Arc<Self> {
+        static KEYS: AtomicU64 = AtomicU64::new(1);
+        let key = KEYS.fetch_add(1, Relaxed);
+        let lock = Arc::new(ReentrantMutex::new(Inside { key, ..Inside::default() }));
+        let instance = Guarded { key, value: RefCell::new(Some(instance)) };
+        Arc::new(Self { lock, key, instance, warmth, has_failed: AtomicBool::new(false), is_common })
     }
 
     #[inline]
     pub fn lock(&self) -> ReentrantMutexGuard<'_, Inside> {
-        self.inside.lock()
+        self.lock.lock()
     }
 
-    /// The lock, if this thread has it already. One of the guest's own threads does not.
-    pub fn lock_again(&self) -> Option<ReentrantMutexGuard<'_, Inside>> {
-        self.inside.is_owned_by_current_thread().then(|| self.lock())
+    /// Puts `value` under its lock.
+    pub fn guard<T>(&self, value: T) -> Guarded<T> {
+        Guarded { key: self.key, value: RefCell::new(value) }
     }
 
     #[inline]
@@ -63,25 +130,39 @@ impl Sandbox {
     pub fn fail(&self) -> bool {
         !self.has_failed.swap(true, Relaxed)
     }
+
+    /// Runs `work` with the instance, or with the guest of the callback that is running.
+    #[inline]
+    pub fn with_guest<T>(&self, inside: &Inside, work: impl FnOnce(&mut Guest) -> Result<T>) -> Result<T> {
+        let (lent, mut instance) = (inside.lent.take(), self.instance.cell(inside).try_borrow_mut());
+        let guest = match (lent, instance.as_deref_mut()) {
+            (None, Ok(Some(instance))) => &mut **instance,
+            (None, _) => return Err(Error::Usage("the library was called from a signal handler")),
+            (Some(lent), _) if lent.is_abandoned() => return Err(Error::Usage("a callback was left by `longjmp`")),
+            // SAFETY: `lend` has the guest exclusively until it returns, and the pointer is out of the cell meanwhile.
+            (Some(mut lent), _) => unsafe { lent.guest.as_mut() },
+        };
+        let result = work(guest);
+        inside.lent.set(lent);
+        result
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if let (Some(warmth), Some(instance)) = (self.warmth.take(), self.instance.value.get_mut().take()) {
+            warmth.recycle(instance);
+        }
+    }
 }
 
 impl Inside {
-    /// Runs `work` with the instance, or with the guest of the callback that is running.
-    #[inline]
-    pub fn with_guest<T>(&self, work: impl FnOnce(&mut Guest) -> Result<T>) -> Result<T> {
-        let Some(mut lent) = self.lent.take() else {
-            let busy = |_| Error::Usage("the library was called from a signal handler");
-            return self.instance.try_borrow_mut().map_err(busy).and_then(|mut instance| work(&mut instance));
-        };
-        // SAFETY: `lend` has the guest exclusively until it returns, and the pointer is out of the cell meanwhile.
-        let result = work(unsafe { lent.0.as_mut() });
-        self.lent.set(Some(lent));
-        result
-    }
-
     /// Lets the program's `work`, which does not unwind, call the library through `guest`.
+    #[inline(always)]
     pub fn lend<T>(&self, guest: &mut Guest, work: impl FnOnce() -> T) -> T {
-        self.lent.set(Some(Lent(NonNull::from(guest))));
+        let guest = NonNull::from(guest);
+        let witness = guest.addr().get();
+        self.lent.set(Some(Lent { guest, witness: NonNull::from(&witness) }));
         let result = work();
         self.lent.set(None);
         result

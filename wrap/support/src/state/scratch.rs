@@ -28,7 +28,9 @@ impl Scratch {
     /// The address of `size` bytes with any content.
     #[inline]
     pub fn take(&mut self, cage: &Cage, size: usize) -> Result<u64> {
-        if size >= CHUNK - self.used {
+        // A word can be read from any of the bytes.
+        let size = size + size_of::<u64>();
+        if size > CHUNK - self.used {
             return self.take_large(cage, size);
         }
         let chunk = match &self.chunk {
@@ -36,7 +38,7 @@ impl Scratch {
             None => self.chunk.insert(cage.alloc_uncleared(CHUNK)?),
         };
         let address = chunk.ptr().offset() + self.used as u64;
-        self.used += (size + 1).next_multiple_of(ALIGN);
+        self.used += size.next_multiple_of(ALIGN);
         Ok(address)
     }
 
