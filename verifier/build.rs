@@ -1,12 +1,14 @@
 //! Builds the automaton that `src/skim.rs` runs, from the allow-list.
 //!
-//! It reads only the common encodings: one- and two-byte opcodes, without `lock` or VEX. At any
+//! It reads only the common encodings: one- and two-byte opcodes, without `lock`, VEX or EVEX. At any
 //! other, it gets stuck and leaves the bundle to the rules.
 
 #![allow(dead_code, reason = "the library uses more of the shared files")]
 
 #[path = "src/allow_list.rs"]
 mod allow_list;
+#[path = "src/avx512.rs"]
+mod avx512;
 #[path = "src/layout.rs"]
 mod layout;
 #[path = "src/marks.rs"]
@@ -22,7 +24,7 @@ use table::*;
 const REX_R: u8 = 4;
 const REX_X: u8 = 2;
 const REX_B: u8 = 1;
-const MASK: u16 = prefix::GS | prefix::ADDR32;
+const MASK: u32 = prefix::GS | prefix::ADDR32;
 /// The traits that no rule cares about, or that this file deals with.
 const UNDERSTOOD: u64 =
     SETS_REG | SETS_RM | SETS_OPCODE_REG | BYTE | DIRECT | CALL | NO_ACCESS | PROBES | PUSH_POP | XMM;
@@ -32,7 +34,7 @@ const UNDERSTOOD: u64 =
 enum State {
     /// A prefix, REX, `0f` or the opcode.
     Lead {
-        prefixes: u16,
+        prefixes: u32,
         rex: u8,
         map: usize,
     },
@@ -103,7 +105,7 @@ fn step(state: State, byte: u8) -> (State, u8) {
     }
 }
 
-fn lead(prefixes: u16, rex: u8, map: usize, byte: u8) -> (State, u8) {
+fn lead(prefixes: u32, rex: u8, map: usize, byte: u8) -> (State, u8) {
     let state = |prefixes, rex, map| (State::Lead { prefixes, rex, map }, 0);
     let with_prefix = prefixes | prefix::legacy(byte);
     let is_common = matches!(with_prefix & !prefix::COLUMN, 0 | prefix::CS | prefix::GS | MASK)
@@ -114,7 +116,7 @@ fn lead(prefixes: u16, rex: u8, map: usize, byte: u8) -> (State, u8) {
         (_, 0, 0x0f) => return state(prefixes, rex, 1),
         _ => {}
     }
-    let forms = &TABLE.forms[usize::from(TABLE.groups[map][usize::from(prefixes & prefix::COLUMN)][usize::from(byte)])];
+    let forms = &TABLE.forms[usize::from(TABLE.groups[map][(prefixes & prefix::COLUMN) as usize][usize::from(byte)])];
     let operands = |index: usize| operands(&forms[index], prefixes, rex, byte, index % 8);
     if forms.iter().any(|form| form.has_modrm) {
         (State::ModRm(std::array::from_fn(operands)), 0)
@@ -123,10 +125,10 @@ fn lead(prefixes: u16, rex: u8, map: usize, byte: u8) -> (State, u8) {
     }
 }
 
-fn operands(form: &Form, prefixes: u16, rex: u8, opcode: u8, reg: usize) -> Option<Operands> {
+fn operands(form: &Form, prefixes: u32, rex: u8, opcode: u8, reg: usize) -> Option<Operands> {
     let has = |traits: u64| u64::from(form.traits) & traits != 0;
     let mark = |condition, mark| if condition { mark } else { 0 };
-    let immediate = form.immediate[usize::from(prefixes & prefix::SIZE16) | usize::from(rex >> 2 & 2)];
+    let immediate = form.immediate[(prefixes & prefix::SIZE16) as usize | usize::from(rex >> 2 & 2)];
     let sets_rsp =
         has(SETS_REG) && reg == 4 && rex & REX_R == 0 || has(SETS_OPCODE_REG) && opcode % 8 == 4 && rex & REX_B == 0;
     let marks = mark(sets_rsp || has(!UNDERSTOOD), marks::DOUBT)

@@ -246,7 +246,8 @@ fn is_plain(op: &Op) -> bool {
     match op.encoding {
         [0x66 | 0xf2 | 0xf3, 0x0f, ..] | [0x66 | 0xf2 | 0xf3, 0x40..=0x4f, 0x0f, ..] => has(Register::is_xmm),
         [0xc5, fields, ..] | [0xc4, _, fields, ..] => fields & VEX_LENGTH == 0 || has(Register::is_ymm),
-        [0x48..=0x4f, 0x50..=0x5f, ..] => false,
+        // EVEX has many bits that an instruction may ignore.
+        [0x62, ..] | [0x48..=0x4f, 0x50..=0x5f, ..] => false,
         // `setcc` ignores these bits.
         [0x0f, 0x90..=0x9f, modrm, ..] | [0x40..=0x4f, 0x0f, 0x90..=0x9f, modrm, ..] => modrm & 0x38 == 0,
         [0x40..=0x4f, next, ..] => !is_prefix(*next) && op.instruction.op_count() > 0,

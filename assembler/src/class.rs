@@ -116,7 +116,7 @@ pub(crate) fn usual_form(code: Code) -> Option<Code> {
 
 fn is_allowed(code: Code) -> bool {
     code > Code::DeclareQword
-        && matches!(code.encoding(), EncodingKind::Legacy | EncodingKind::VEX)
+        && matches!(code.encoding(), EncodingKind::Legacy | EncodingKind::VEX | EncodingKind::EVEX)
         && code.flow_control() == FlowControl::Next
         && !code.is_privileged()
         && code.cpuid_features().iter().all(|&feature| is_allowed_feature(feature))
@@ -165,6 +165,17 @@ fn is_allowed_feature(feature: CpuidFeature) -> bool {
             | RDTSCP
             | RDRAND
             | RDSEED
+    ) || is_x86_64_only(feature)
+}
+
+/// AVX-512 and the extensions that came with it, which Native Client does not have.
+#[rustfmt::skip]
+pub(crate) fn is_x86_64_only(feature: CpuidFeature) -> bool {
+    use CpuidFeature::*;
+    matches!(
+        feature,
+        AVX512F | AVX512VL | AVX512BW | AVX512CD | AVX512DQ | AVX512_IFMA | AVX512_VBMI | AVX512_VBMI2 | AVX512_VNNI
+            | AVX512_BITALG | AVX512_VPOPCNTDQ | AVX512_BF16 | AVX_VNNI | GFNI | VAES | VPCLMULQDQ
     )
 }
 

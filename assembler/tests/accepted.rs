@@ -42,6 +42,11 @@ fn each_instruction_alone(target: Target) {
     starts.extend(
         (1..=3).flat_map(|map| (0..16).map(move |bits| vec![0xc4, 0xe0 | map, bits >> 3 << 7 | 0x78 | bits & 7])),
     );
+    // EVEX: each map, column and `W`, with a mask, and 128 bits, 512 bits or rounding.
+    for (map, bits) in (1..=3).flat_map(|map| (0..8).map(move |bits| (map, bits))) {
+        let lasts = if target == Target::X86_64 { &[0x08, 0x49, 0x39][..] } else { &[0x08] };
+        starts.extend(lasts.iter().map(|&last| vec![0x62, 0xf0 | map, bits >> 2 << 7 | 0x7c | bits & 3, last]));
+    }
     let operands = |reg: u8| {
         [[0xc0, 0], [0xc1, 0], [0xc4, 0], [0xc5, 0], [0x04, 0x24], [0x44, 0x4c], [0x05, 0]]
             .map(|[modrm, sib]| [modrm | reg << 3, sib])

@@ -142,10 +142,10 @@ fn nasm_with_untyped_symbols_and_data_in_text() {
 
 #[test]
 fn an_instruction_outside_the_allow_list_traps_by_name() {
-    let program = Program::c(r#"int main(void) { __asm__("vpaddd %zmm0, %zmm1, %zmm2"); }"#).build();
-    program.run().failed(132, &["vpaddd %zmm0,%zmm1,%zmm2", "main"]);
+    let program = Program::c(r#"int main(void) { __asm__("vaddph %zmm0, %zmm1, %zmm2"); }"#).build();
+    program.run().failed(132, &["vaddph %zmm0,%zmm1,%zmm2", "main"]);
     let report = program.scratch.halite("rewrite main.c.o --report").succeeded().stdout;
-    assert!(report.contains("main+0x0") && report.contains("vpaddd") && report.contains("returns"), "{report}");
+    assert!(report.contains("main+0x0") && report.contains("vaddph") && report.contains("returns"), "{report}");
 }
 
 #[test]

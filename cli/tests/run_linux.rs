@@ -218,3 +218,20 @@ fn a_program_can_append_to_the_file_that_is_its_output() {
     assert!(scratch.command(HALITE, "run program.sbx").stdout(output).status().unwrap().success());
     assert_eq!(std::fs::read_to_string(scratch.path("output")).unwrap(), "first -1 -1");
 }
+
+#[test]
+fn avx512_works_as_it_does_natively() {
+    if !is_x86_feature_detected!("avx512bw") {
+        return eprintln!("Skipped: this processor cannot run AVX-512.");
+    }
+    let output = Program::c(include_str!("run/avx512.c")).link("-pthread").compare().stdout;
+    assert_eq!(output.lines().skip(1).filter(|line| line.ends_with(" 1")).count(), 25, "{output}");
+}
+
+#[test]
+fn the_c_library_brings_no_avx512_into_a_module() {
+    let program =
+        Program::c("int main(void) {}").link("-pthread -lm -Wl,-u,wcsnlen,-u,strstr,-u,wmemset,-u,__memcpy_chk,-u,sin");
+    let listing = program.build().scratch.tool("objdump -d --no-show-raw-insn program.sbx").stdout;
+    assert!(listing.contains("__wcsnlen_avx2") && !listing.contains("%zmm") && !listing.contains("%k1"));
+}

@@ -380,3 +380,47 @@ fn a_signal_storm_stays_off_the_guests_stack() {
         assert!(results.iter().all(|&written| written == Some(0)), "{results:x?}");
     });
 }
+
+#[test]
+fn no_host_value_reaches_the_guest_in_a_register_of_avx512() {
+    if !is_x86_feature_detected!("avx512bw") {
+        return eprintln!("Skipped: this processor cannot run AVX-512.");
+    }
+    fn leave_secrets() {
+        // SAFETY: only registers that a call may change are written.
+        unsafe {
+            asm!(
+                ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+                "vpbroadcastq zmm\\n, {secret}", ".endr",
+                ".irp n, 0,1,2,3,4,5,6,7", "kmovq k\\n, {secret}", ".endr",
+                secret = in(reg) SECRET,
+                clobber_abi("C"),
+            );
+        }
+    }
+    let by_instructions = r"
+        .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
+        vmovdqu64 %zmm\n, seen + 1024 + 64 * \n(%rip)
+        .endr
+        .irp n, 0,1,2,3,4,5,6,7; kmovq %k\n, seen + 8 * \n(%rip); .endr";
+    // A module with no such instruction has its registers left as they are, so the runtime must not show them.
+    let by_runtime = format!("mov ${SAVE_VECTORS}, %eax; movabs $seen + (0xff << 32), %rdx; system_call");
+    for look in [by_instructions, &by_runtime, &format!("xorps %xmm0, %xmm0; {by_runtime}")] {
+        let source = format!(
+            ".bss; seen: .zero 3072
+            function after_callback; direct_call host; jmp look
+            function after_system_call; mov $39, %eax; system_call
+            function look; {look}
+            mov $seen, %eax; return"
+        );
+        at_both_bases(&assemble(&source, &["host"]), &with_host(leave_secrets), |mut guest| {
+            for name in ["look", "after_callback", "after_system_call"] {
+                let function = guest.func::<(), Ptr<u64>>(name).unwrap();
+                leave_secrets();
+                let seen = function.call(&mut guest, ()).unwrap();
+                let words = guest.read_slice(seen.slice(384)).unwrap();
+                assert!(words.iter().all(|&word| word < 0x100), "{name}: {words:x?}");
+            }
+        });
+    }
+}

@@ -8,4 +8,4 @@ f:
 	lock bts %eax, (%rdi)
 	jc	1f
 	ret
-1:	vpaddd	%zmm0, %zmm1, %zmm2
+1:	vaddph	%zmm0, %zmm1, %zmm2

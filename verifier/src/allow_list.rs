@@ -2,7 +2,8 @@
 //!
 //! A row gives an opcode map, the combinations of `66`, `f3` and `f2` that it may carry, opcodes in
 //! hexadecimal, the permitted ModRM bytes, and what the rules must know about the instruction.
-//! An `also` row adds ModRM bytes to the row above. [`crate::table`] defines the vocabulary.
+//! An `also` row adds ModRM bytes to the row above. [`crate::table`] defines the vocabulary,
+//! and [`crate::avx512`] has the rows for AVX-512.
 
 use crate::table::*;
 
@@ -193,13 +194,13 @@ pub(crate) const X87_AND_MMX: &[Row] = &[
 ];
 
 // An opcode map in both its legacy and its VEX encoding.
-const B0F: u8 = X0F | V0F;
-const B38: u8 = X38 | V38;
-const B3A: u8 = X3A | V3A;
+const B0F: u16 = X0F | V0F;
+const B38: u16 = X38 | V38;
+const B3A: u16 = X3A | V3A;
 const PACKED: u8 = NP | P66;
 const SCALAR: u8 = PF3 | PF2;
 
-/// SSE to SSE4.2, AVX, AVX2, FMA, F16C, AES, PCLMUL and SHA. Every row touches `%xmm` registers.
+/// SSE to SSE4.2, AVX, AVX2, FMA, F16C, AES, PCLMUL, SHA, GFNI and AVX-VNNI. Every row touches `%xmm` registers.
 #[rustfmt::skip]
 pub(crate) const VECTOR: &[Row] = &[
     // movups, movupd, movaps, movapd; movss, movsd; movdqa, movdqu
@@ -250,7 +251,7 @@ pub(crate) const VECTOR: &[Row] = &[
     // ptest, pabs, pmovsx, pmovzx; phminposuw, aesimc; aesenc, aesdec and their last rounds
     row(B38, P66,       "17 1c-1e 20-25 30-35", ANY, 0),
     row(B38, P66,       "41 db",        ANY,  L0),
-    row(B38, P66,       "dc-df",        ANY,  L0 | VVVV),
+    row(B38, P66,       "dc-df",        ANY,  VVVV),
     // pshufd, pshufhw, pshuflw; shifts by an immediate
     row(B0F, P66 | SCALAR, "70",        ANY,  IB),
     row(B0F, P66,       "71 72",        REG & digits("2 4 6"),   IB | VVVV),
@@ -263,8 +264,12 @@ pub(crate) const VECTOR: &[Row] = &[
     // roundps, roundpd; blend, palignr, dpps, mpsadbw
     row(B3A, P66,       "08 09",        ANY,  IB),
     row(B3A, P66,       "0c-0f 40 42",  ANY,  IB | VVVV),
-    // roundss, roundsd, pinsrb, insertps, pinsrd, pinsrq, dppd, pclmulqdq
-    row(B3A, P66,       "0a 0b 20-22 41 44", ANY, IB | L0 | VVVV),
+    // roundss, roundsd, pinsrb, insertps, pinsrd, pinsrq, dppd; pclmulqdq
+    row(B3A, P66,       "0a 0b 20-22 41", ANY, IB | L0 | VVVV),
+    row(B3A, P66,       "44",           ANY,  IB | VVVV),
+    // gf2p8mulb; gf2p8affineqb, gf2p8affineinvqb
+    row(B38, P66,       "cf",           ANY,  W0 | VVVV),
+    row(B3A, P66,       "ce cf",        ANY,  IB | W1 | VVVV),
     // pcmpestrm, pcmpestri, pcmpistrm, pcmpistri, aeskeygenassist
     row(B3A, P66,       "60-63 df",     ANY,  IB | L0),
 
@@ -275,8 +280,8 @@ pub(crate) const VECTOR: &[Row] = &[
 
     // With no legacy form: vzeroupper, vzeroall
     row(V0F, NP,        "77",           NONE, 0),
-    // vpermilps, vpermilpd, vpsravd; vpsrlv, vpsllv; vpermps, vpermd
-    row(V38, P66,       "0c 0d 46",     ANY,  W0 | VVVV),
+    // vpermilps, vpermilpd, vpsravd, vpdpbusd, vpdpwssd; vpsrlv, vpsllv; vpermps, vpermd
+    row(V38, P66,       "0c 0d 46 50-53", ANY, W0 | VVVV),
     row(V38, P66,       "45 47",        ANY,  VVVV),
     row(V38, P66,       "16 36",        ANY,  W0 | L1 | VVVV),
     // vtestps, vtestpd, vcvtph2ps, vbroadcastss, vpbroadcast; vbroadcastsd; vbroadcast[fi]128

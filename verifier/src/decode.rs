@@ -8,7 +8,7 @@ use crate::table::{self, Form, TABLE};
 use crate::{Rule, prefix};
 
 /// [`prefix::legacy`] as a table, which spares the decoder a hard-to-predict jump.
-static LEGACY_PREFIXES: [u16; 256] = {
+static LEGACY_PREFIXES: [u32; 256] = {
     let (mut bits, mut byte) = ([0; 256], 0);
     while byte < 256 {
         bits[byte] = prefix::legacy(byte as u8);
@@ -81,11 +81,12 @@ pub(crate) struct Instruction<'a> {
     /// Its offset in the text.
     pub(crate) start: usize,
     pub(crate) length: usize,
-    pub(crate) prefixes: u16,
-    /// `W`, `R`, `X` and `B` in the low bits, from REX or VEX.
+    pub(crate) prefixes: u32,
+    /// `W`, `R`, `X` and `B` in the low bits, from REX, VEX or EVEX.
     pub(crate) rex: u8,
     pub(crate) vvvv: u8,
-    /// 0 for one-byte opcodes; 1 to 3 for `0f`, `0f 38` and `0f 3a`; 5 to 7 for their VEX forms.
+    /// 0 for one-byte opcodes; 1 to 3 for `0f`, `0f 38` and `0f 3a`; 5 to 7 for their VEX forms; 9 to 11 and
+    /// 13 to 15 for their EVEX forms, without and with `W`.
     pub(crate) map: u8,
     pub(crate) opcode: u8,
     pub(crate) modrm: u8,
@@ -104,19 +105,30 @@ impl<'a> Instruction<'a> {
             at += 1;
         }
         let (mut rex, mut vvvv, mut map) = (0, 0, 0);
-        if let 0xc4 | 0xc5 = bytes[at] {
-            // The two-byte VEX is the three-byte one with X, B and W clear, in map 1.
+        if let 0xc4 | 0xc5 | 0x62 = bytes[at] {
+            // The two-byte VEX is the three-byte one with X, B and W clear, in map 1. EVEX starts as the three-byte one.
             let (head, tail, size) = match (bytes[at], bytes[at + 1]) {
                 (0xc5, only) => (only & 0x80 | 0x61, only & 0x7f, 2),
-                (_, head) => (head, bytes[at + 2], 3),
+                (lead, head) => (head, bytes[at + 2], if lead == 0xc4 { 3 } else { 4 }),
             };
-            let is_defined = head & 0x1f < 4 && prefixes & prefix::COLUMN == 0;
-            map = if is_defined { 4 + head % 4 } else { 4 };
+            map = match size {
+                _ if prefixes & prefix::COLUMN != 0 => table::EMPTY_MAP,
+                2 | 3 if head & 0x1f < 4 => 4 + head % 4,
+                // APX and AVX10 use the other values of these bits.
+                4 if head & 0x0f < 4 && tail & 0x04 != 0 => 8 + tail / 0x80 * 4 + head % 4,
+                _ => table::EMPTY_MAP,
+            };
             (rex, vvvv) = (tail / 0x80 * 8 + (!head >> 5), !tail >> 3 & 15);
             prefixes |= [0, prefix::SIZE16, prefix::REP, prefix::REPNE][usize::from(tail & 3)];
-            prefixes |= if tail & 0x04 == 0 { prefix::VEX_L0 } else { prefix::VEX_L1 };
+            prefixes |= match size {
+                4 => prefix::evex(head, bytes[at + 3], bytes[at + 5] < 0xc0),
+                _ if tail & 0x04 == 0 => prefix::VEX_L0,
+                _ => prefix::VEX_L1,
+            };
             prefixes |= if tail & 0x80 == 0 { prefix::VEX_W0 } else { prefix::VEX_W1 };
             prefixes |= if vvvv == 0 { 0 } else { prefix::VEX_VVVV };
+            prefixes |= if vvvv < 8 { 0 } else { prefix::VEX_HIGH_VVVV };
+            prefixes |= if rex & 4 == 0 { 0 } else { prefix::VEX_HIGH_REG };
             at += size;
         } else {
             // A prefix after REX is looked up as an opcode, and so refused.
@@ -132,7 +144,7 @@ impl<'a> Instruction<'a> {
             }
         }
         let (opcode, modrm, sib) = (bytes[at], bytes[at + 1], bytes[at + 2]);
-        let column = usize::from(prefixes & prefix::COLUMN);
+        let column = (prefixes & prefix::COLUMN) as usize;
         let group = TABLE.groups[usize::from(map)][column][usize::from(opcode)];
         let form = &TABLE.forms[usize::from(group)][usize::from(modrm >> 3 & 7) + 8 * usize::from(modrm >= 0xc0)];
 
@@ -170,7 +182,7 @@ impl<'a> Instruction<'a> {
         }
     }
 
-    /// The bytes before REX, VEX or the opcode.
+    /// The bytes before REX, VEX, EVEX or the opcode.
     pub(crate) fn legacy_prefixes(&self) -> &'a [u8] {
         let count = self.bytes.iter().take_while(|&&byte| LEGACY_PREFIXES[usize::from(byte)] != 0).count();
         &self.bytes[..count]
@@ -231,7 +243,7 @@ impl<'a> Instruction<'a> {
         self.form.has_modrm && self.modrm < 0xc0
     }
 
-    /// The memory operand. It must have one.
+    /// The memory operand. It must have one. A one-byte displacement after EVEX counts in units of up to 64 bytes.
     pub(crate) fn address(&self) -> Address {
         let has_sib = self.modrm & 7 == 4;
         let base_field = if has_sib { self.sib } else { self.modrm };

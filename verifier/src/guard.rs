@@ -133,7 +133,7 @@ impl Instruction<'_> {
     }
 
     /// The same instruction, overlooking some prefixes.
-    pub(crate) fn without(&self, prefixes: u16) -> Self {
+    pub(crate) fn without(&self, prefixes: u32) -> Self {
         let mut instruction = *self;
         instruction.prefixes &= !prefixes;
         instruction

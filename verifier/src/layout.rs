@@ -45,6 +45,12 @@ pub const ZERO_BASE_MASK: u32 = IMAGE_LIMIT - BUNDLE_SIZE;
 /// A `nop` just before a call, which promises that nothing branches to the call itself. The loader may replace the pair.
 pub const CALL_MARKER: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x01];
 
+/// The numbers of two system calls that Linux does not have. They do what `xsave` and `xrstor` do for the components of
+/// AVX and AVX-512 that the high half of `%rdx` asks for, on the area in its low half.
+pub const SAVE_VECTORS: u32 = 0x4800;
+/// See [`SAVE_VECTORS`].
+pub const RESTORE_VECTORS: u32 = 0x4801;
+
 /// The owner name of Halite's ELF notes.
 pub const NOTE_NAME: &[u8] = b"Halite";
 /// The note that holds the format version and the target, as two 32-bit words.

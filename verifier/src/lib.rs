@@ -24,6 +24,7 @@ extern crate std;
 
 mod addition;
 mod allow_list;
+mod avx512;
 mod calls;
 mod decode;
 mod elf;

@@ -39,7 +39,7 @@ pub(crate) struct Findings {
     /// The union over all instructions.
     pub(crate) traits: u64,
     /// The union over all instructions.
-    pub(crate) prefixes: u16,
+    pub(crate) prefixes: u32,
 }
 
 impl Findings {

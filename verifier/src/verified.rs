@@ -36,6 +36,8 @@ pub struct MachineState {
     pub xmm: bool,
     /// Reads the upper half of a `%ymm` register, or makes one non-zero.
     pub ymm: bool,
+    /// Has an instruction of AVX-512, and so may use `%zmm` and mask registers.
+    pub avx512: bool,
     /// Reads MXCSR (`stmxcsr`).
     pub reads_mxcsr: bool,
     /// Changes MXCSR's control bits (`ldmxcsr`).
@@ -51,12 +53,13 @@ impl MachineState {
     }
 
     /// From the union of some instructions' traits and prefixes.
-    pub(crate) fn new(traits: u64, prefixes: u16) -> Self {
+    pub(crate) fn new(traits: u64, prefixes: u32) -> Self {
         MachineState {
             x87: traits & table::X87 != 0,
             x87_pointers: traits & table::X87_POINTERS != 0,
             xmm: traits & table::XMM != 0,
-            ymm: prefixes & prefix::VEX_L1 != 0,
+            ymm: prefixes & prefix::VEX_L1 != 0 || traits & table::AVX512 != 0,
+            avx512: traits & table::AVX512 != 0,
             reads_mxcsr: traits & table::READS_MXCSR != 0,
             writes_mxcsr: traits & table::WRITES_MXCSR != 0,
             direction_flag: traits & table::DIRECTION != 0,
@@ -88,7 +91,7 @@ pub struct Verified {
     pub(crate) returns: Vec<Return>,
     pub(crate) thread_pointer_loads: Vec<u32>,
     pub(crate) traits: u64,
-    pub(crate) prefixes: u16,
+    pub(crate) prefixes: u32,
     /// For each bundle, where branches may land: one bit for each byte.
     pub(crate) landings: Vec<u32>,
     /// For each stack step, the part of the text from its end through its stack access.

@@ -13,6 +13,9 @@ use crate::table::*;
 use crate::verified::Return;
 use crate::{Mode, Rule, skim};
 
+// EVEX scales a one-byte displacement by up to 64, so the rule for `%rsp` need not know by how much.
+const _: () = assert!(128 * 64 <= MAX_STACK_DISPLACEMENT);
+
 /// Applies the rules of the `x86_64` target.
 pub(crate) struct Scanner<'a> {
     code: &'a Code<'a>,
@@ -97,7 +100,11 @@ impl<'a> Scanner<'a> {
         } else if i.has(GATHER) {
             // A gather that names a register twice is undefined.
             let index = i.address().index.map(|(register, _)| register);
-            let is_distinct = i.reg() != i.vvvv && index != Some(i.reg()) && index != Some(i.vvvv);
+            let is_distinct = match (i.has(AVX512), i.prefixes & (prefix::EVEX_R | prefix::EVEX_V)) {
+                (false, _) => i.reg() != i.vvvv && index != Some(i.reg()) && index != Some(i.vvvv),
+                (true, prefix::EVEX_R | prefix::EVEX_V) => true,
+                (true, _) => i.has(STORES) || index != Some(i.reg()),
+            };
             require(is_distinct, Rule::Instruction).and(Ok(guard))
         } else if is_stack_step(i) {
             self.findings.windows.push(i.end()..self.probe_end(i.end()).ok_or(Rule::StackProbe)?);

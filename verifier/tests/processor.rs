@@ -19,6 +19,11 @@ fn a_few_programs() {
     let tally = campaign(40);
     // A judge that never sees the edges proves nothing.
     assert!(tally.steps > 50_000 && tally.kinds.len() > 500 && tally.rewrites > 1000, "{tally}");
+    let evex = tally.kinds.iter().filter(|code| code.encoding() == iced_x86::EncodingKind::EVEX).count();
+    match is_x86_feature_detected!("avx512bw") {
+        true => assert!(evex > 300, "{evex}"),
+        false => eprintln!("Skipped AVX-512: this processor cannot run it."),
+    }
     assert!(tally.faults_beyond_edge > 20 && tally.stack_outside > 20 && tally.fast_returns > 20, "{tally}");
 }
 

@@ -72,6 +72,7 @@ fn the_argument_fails_with_any_looser_constant() {
         ("MAX_STACK_STEP", 32 << 10, "stack-operand"),
         ("MAX_STACK_DISPLACEMENT", 48 << 10, "stack-operand"),
         ("MAX_STACK_DISPLACEMENT", 65 << 10, "probe"),
+        ("MAX_STACK_DISPLACEMENT", 4 << 10, "scaled-displacement"),
         ("IMAGE_LIMIT", 3 << 30, "rip-operand"),
         ("REGION_SIZE", 1 << 31, "rebase"),
         ("BRANCH_MASK", 0xffff_fff0, "indirect-branch"),

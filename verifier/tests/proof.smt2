@@ -47,6 +47,10 @@
 (define-const stack-operand.then Bool
   (and (reserved (bvadd rsp disp byte)) (reserved (bvadd rsp word disp byte)) (reserved (bvsub rsp word))))
 
+; After EVEX, the processor multiplies a one-byte displacement by up to 64. The verifier accepts every such byte.
+(define-const scaled-displacement.given Bool (and (within x (_ bv128 64)) (bvule step (_ bv6 64))))
+(define-const scaled-displacement.then Bool (within (bvshl x step) MAX_STACK_DISPLACEMENT))
+
 (define-const step-by-add.given Bool (and (in-region rsp) (within step MAX_STACK_STEP)))
 (define-const step-by-add.then Bool (and (stepped (bvadd rsp step)) (stepped (bvsub rsp step))))
 

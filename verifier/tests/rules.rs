@@ -50,7 +50,7 @@ macro_rules! case_files {
     )*};
 }
 
-case_files!(additions allow_list branches memory nacl32 nacl64 patches stack strings);
+case_files!(additions allow_list avx512 branches memory nacl32 nacl64 patches stack strings);
 
 fn assemble(code: &str) -> Vec<u8> {
     common::cases(&format!("=== accept: code\n{code}")).remove(0).text
@@ -226,6 +226,8 @@ fn the_machine_state_is_what_the_code_touches() {
         ("fnstenv (%rsp)", MachineState { x87: true, x87_pointers: true, ..none }),
         ("vpxor %xmm0,%xmm0,%xmm0", MachineState { xmm: true, ..none }),
         ("vpxor %ymm0,%ymm0,%ymm0", MachineState { xmm: true, ymm: true, ..none }),
+        ("vpxord %xmm16,%xmm16,%xmm16", MachineState { xmm: true, ymm: true, avx512: true, ..none }),
+        ("kmovw %k1,%eax", MachineState { ymm: true, avx512: true, ..none }),
         ("stmxcsr (%rsp)", MachineState { reads_mxcsr: true, ..none }),
         ("vldmxcsr (%rsp)", MachineState { writes_mxcsr: true, ..none }),
         ("std", MachineState { direction_flag: true, ..none }),

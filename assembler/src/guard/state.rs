@@ -1,4 +1,4 @@
-//! Saves and restores the x87, SSE and AVX state with plain loads and stores.
+//! Saves and restores the x87 and SSE state with plain loads and stores, and wider vectors with the runtime's help.
 //!
 //! `cpuid` must show `fxsave` and `xsave`, since programs take them as the sign of SSE and AVX. The verifier refuses both:
 //! they reach state that crossings do not wipe. These stand-ins write the same format. They report every component that
@@ -8,7 +8,8 @@ use super::build::{at, known, lea, load, low, memory_operand, store};
 use super::scratch::Borrowed;
 use crate::atom::{JE_SHORT, JMP_SHORT};
 use crate::{Assembler, Conventions, Error, Label, Live, Op};
-use iced_x86::Register::{AL, AX, EAX, ECX, EDX, RAX, RCX, RDX, RSP, XMM0, YMM0};
+use halite_verifier::layout::{RESTORE_VECTORS, SAVE_VECTORS};
+use iced_x86::Register::{AL, AX, EAX, ECX, EDX, R11, RAX, RCX, RDX, RSP, XMM0};
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, Register};
 
 /// Offsets in the environment of `fnstenv`, and its size.
@@ -20,11 +21,11 @@ const MXCSR: i64 = 24;
 const X87_REGISTERS: i64 = 32;
 const SSE_REGISTERS: i64 = 160;
 const IN_USE: i64 = 512;
-const AVX_REGISTERS: i64 = 576;
 /// The components of `xsave`.
 const X87: i32 = 1;
 const SSE: i32 = 2;
 const AVX: i32 = 4;
+const AVX512: i32 = 0xe0;
 
 /// Writes the stand-in for one instruction.
 struct Writer<'w, 'o> {
@@ -40,13 +41,15 @@ impl Assembler<'_> {
         use Mnemonic::*;
         let instruction = &op.instruction;
         let operands = Live::all_of([instruction.memory_base(), instruction.memory_index()]);
-        let fixed = Live::all_of([RAX, RCX, RDX]);
+        let calls_runtime = matches!(instruction.mnemonic(), Xsave | Xsave64 | Xrstor | Xrstor64);
+        let clobbered = &[RAX, RCX, RDX, R11][..if calls_runtime { 4 } else { 3 }];
+        let fixed = Live::all_of(clobbered.iter().copied());
         let flags = op.live & Live::FLAGS;
         self.park(flags, 0)?;
         let mut borrowed = Borrowed::new(self, op.live | operands | fixed, operands | fixed);
         let area = borrowed.take(self)?;
         self.guard(&Op { live: Live::ALL, ..op.replace(lea(low(area), memory_operand(instruction))) })?;
-        [RAX, RCX, RDX].into_iter().try_for_each(|register| borrowed.take_this(self, register))?;
+        clobbered.iter().try_for_each(|&register| borrowed.take_this(self, register))?;
         let environments = [self.reserve_scratch(32), self.reserve_scratch(32)];
         let area = self.target().word(area);
         let mut writer = Writer { asm: self, area, environments };
@@ -214,18 +217,25 @@ impl Writer<'_, '_> {
         self.if_asked(X87, Self::save_x87)?;
         self.if_asked(SSE | AVX, Self::save_mxcsr)?;
         self.if_asked(SSE, |writer| writer.move_sse(Code::Movaps_xmmm128_xmm))?;
-        self.if_asked(AVX, |writer| {
-            writer.vectors().try_for_each(|number| {
-                let memory = at(writer.area, AVX_REGISTERS + 16 * i64::from(number));
-                writer.put(Instruction::with3(Code::VEX_Vextractf128_xmmm128_ymm_imm8, memory, YMM0 + number, 1))
-            })
-        })?;
-        // The other components are in their initial state, since no instruction can change them.
+        // A component that no instruction can change is in its initial state. The runtime marks the wide ones.
         self.put(Instruction::with2(Code::Mov_r32_rm32, EAX, ECX))?;
-        self.put(Instruction::with1(Code::Not_rm32, ECX))?;
-        self.put(Instruction::with2(Code::And_rm32_r32, at(self.area, IN_USE), ECX))?;
-        self.put(Instruction::with2(Code::And_AL_imm8, AL, X87 | SSE | AVX))?;
-        self.put(Instruction::with2(Code::Or_rm8_r8, at(self.area, IN_USE), AL))
+        self.put(Instruction::with1(Code::Not_rm32, EAX))?;
+        self.put(Instruction::with2(Code::And_rm32_r32, at(self.area, IN_USE), EAX))?;
+        self.put(Instruction::with2(Code::Mov_r32_rm32, EAX, ECX))?;
+        self.put(Instruction::with2(Code::And_AL_imm8, AL, X87 | SSE))?;
+        self.put(Instruction::with2(Code::Or_rm8_r8, at(self.area, IN_USE), AL))?;
+        self.ask_runtime(SAVE_VECTORS)
+    }
+
+    /// Has the runtime deal with the components of AVX and AVX-512, since only it knows which the module can use. This
+    /// overwrites `%ecx`.
+    fn ask_runtime(&mut self, system_call: u32) -> Result<(), Error> {
+        self.if_asked(AVX | AVX512, |writer| {
+            writer.put(Instruction::with2(Code::Shl_rm64_imm8, RCX, 32))?;
+            writer.asm.put_guarded(lea(RDX, MemoryOperand::with_base_index(RCX, writer.area)))?;
+            writer.put(Instruction::with2(Code::Mov_r32_imm32, EAX, system_call))?;
+            writer.plain(Code::Syscall)
+        })
     }
 
     /// Loads a component that is asked for, or resets it if the area does not have it.
@@ -259,26 +269,14 @@ impl Writer<'_, '_> {
         self.find_components()?;
         self.if_asked(SSE | AVX, |writer| writer.on_area(Code::Ldmxcsr_m32, MXCSR))?;
         self.restore(SSE, |writer| writer.move_sse(Code::Movaps_xmm_xmmm128), on_itself(Code::Xorps_xmm_xmmm128))?;
-        let load_upper_halves = |writer: &mut Self| {
-            writer.vectors().try_for_each(|number| {
-                let (register, memory) = (YMM0 + number, at(writer.area, AVX_REGISTERS + 16 * i64::from(number)));
-                writer.put(Instruction::with4(
-                    Code::VEX_Vinsertf128_ymm_ymm_xmmm128_imm8,
-                    register,
-                    register,
-                    memory,
-                    1,
-                ))
-            })
-        };
-        self.restore(AVX, load_upper_halves, |writer| writer.plain(Code::VEX_Vzeroupper))?;
         self.restore(X87, Self::restore_x87, |writer| {
             [Code::Fninit]
                 .into_iter()
                 .chain([Code::Fldz; 8])
                 .chain([Code::Fninit])
                 .try_for_each(|code| writer.plain(code))
-        })
+        })?;
+        self.ask_runtime(RESTORE_VECTORS)
     }
 
     fn fnsave(&mut self, waits: bool) -> Result<(), Error> {

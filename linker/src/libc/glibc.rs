@@ -2,7 +2,7 @@
 //! the versions of its IFUNCs are named.
 //!
 //! Some versions of its string functions are not worth their room in a sandbox. An IFUNC's resolver refers to one version for each family of processors, as `__NAME_FAMILY`, and they all compute
-//! the same. So a reference to any of them may go to an SSE one, which every processor with AVX runs.
+//! the same. So a reference to any of them may go to an older one, which the same processors run.
 
 mod iconv;
 mod versions;
@@ -20,7 +20,8 @@ pub const LOADER_CALLS: [(&[u8], &[u8]); 4] = [
     (b"__libc_dlclose", b"__halite_glibc_close"),
 ];
 
-/// `cpuid` hides AVX-512 and transactional memory. The other two serve only processors that have no AVX2.
+/// AVX-512 would slow every crossing, and `cpuid` hides transactional memory. The other two serve only processors that have
+/// no AVX2.
 const LEFT_OUT: [&str; 5] = ["evex", "avx512", "rtm", "ssse3", "sse42"];
 /// What a family's name may start with.
 const FAMILIES: [&str; 3] = ["_avx", "_evex", "_ss"];
@@ -28,6 +29,9 @@ const FAMILIES: [&str; 3] = ["_avx", "_evex", "_ss"];
 const BASELINES: &[&str] = &["_sse2_unaligned", "_sse2"];
 /// The SSE2 string comparisons are large, and the SSE4.2 ones do not depend on them, as some other functions do.
 const COMPARISON_BASELINES: &[&str] = &["_sse2_unaligned", "_sse42", "_sse2"];
+/// A module with AVX-512 code of its own does choose those versions. Every processor that has it runs these.
+const AVX512_BASELINES: &[&str] =
+    &["_avx2", "_avx2_movbe", "_avx2_unaligned_erms", "_avx2_unaligned", "_avx_unaligned_erms"];
 
 /// How the names end of the versions that are chosen on a processor with x86-64-v3.
 const LIKELY_VERSIONS: [&str; 6] =
@@ -70,7 +74,8 @@ pub fn stand_in<'data>(name: &[u8], references: &[&'data [u8]]) -> Option<&'data
     let is_comparison = function.contains("cmp");
     family.split('_').find(|word| LEFT_OUT.contains(word) || (is_comparison && *word == "sse2"))?;
     let baselines = if is_comparison { COMPARISON_BASELINES } else { BASELINES };
-    let stand_in = baselines.iter().find_map(|baseline| {
+    let first = if family.contains("evex") || family.contains("avx512") { AVX512_BASELINES } else { &[] };
+    let stand_in = first.iter().chain(baselines).find_map(|baseline| {
         let is_wanted = |other: &&[u8]| other.strip_prefix(function.as_bytes()) == Some(baseline.as_bytes());
         references.iter().copied().find(is_wanted)
     });
@@ -86,6 +91,7 @@ mod tests {
         let references = ["__f_sse2", "__f_sse2_unaligned", "__f_l_sse2", "g_sse2"].map(str::as_bytes);
         let replace = |name: &str| stand_in(name.as_bytes(), &references).map(|name| str::from_utf8(name).unwrap());
         assert_eq!(["__f_avx2_rtm", "__f_evex_movbe", "__f_ssse3"].map(replace), [Some("__f_sse2_unaligned"); 3]);
+        assert_eq!(stand_in(b"__f_evex", &[b"__f_sse2", b"__f_avx2"]), Some(&b"__f_avx2"[..]));
         assert_eq!(replace("__f_l_sse42"), Some("__f_l_sse2"));
         assert_eq!(["__f_avx2", "__f_sse2", "__h_sse42", "g_evex"].map(replace), [None; 4]);
     }

@@ -271,7 +271,7 @@ impl Host for Local {
     }
 
     fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
-        services::cpuid::query(leaf, subleaf)
+        services::cpuid::query(leaf, subleaf, self.shared.setup.module.0.code.proof.verified.state().avx512)
     }
 
     fn callback(&self, index: u32) -> Option<Function<Self>> {

@@ -20,6 +20,7 @@ pub(crate) mod supervisor;
 mod trace;
 pub(crate) mod watchdog;
 mod workers;
+mod xsave;
 
 pub(crate) use call::{Call, Embedder};
 pub(crate) use linux::abandon_mutexes;

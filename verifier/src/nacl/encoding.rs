@@ -7,11 +7,11 @@ use crate::policy::require;
 use crate::prefix;
 use crate::table::*;
 
-/// A set of opcodes for each of the decoder's maps.
+/// A set of opcodes for each of the decoder's maps but those of EVEX.
 pub(super) struct Opcodes([[bool; 256]; 8]);
 
 impl Opcodes {
-    pub(super) const fn new(mut lists: &[(u8, &str)]) -> Self {
+    pub(super) const fn new(mut lists: &[(u16, &str)]) -> Self {
         let mut maps = [[false; 256]; 8];
         while let [(map, list), rest @ ..] = lists {
             maps[map.ilog2() as usize] = parse(list);
@@ -29,10 +29,10 @@ impl Opcodes {
 static REFUSED: Opcodes = Opcodes::new(&[
     (ONE, "9c ac ad c3"),             // pushf, lods, ret
     (X0F, "01 a3 ab b3 bb"),          // xgetbv, rdtscp, bit tests by a register
-    (X38, "c8-cd db-df f6"),          // SHA, AES, ADX
-    (X3A, "44 cc df"),                // PCLMUL, SHA, AES
-    (V38, "13 90-93 db-df f2-f7"),    // F16C, gathers, AES, BMI
-    (V3A, "1d 44 df f0"),             // F16C, PCLMUL, AES, BMI
+    (X38, "c8-cf db-df f6"),          // SHA, GFNI, AES, ADX
+    (X3A, "44 cc-cf df"),             // PCLMUL, SHA, GFNI, AES
+    (V38, "13 50-53 90-93 cf db-df f2-f7"), // F16C, VNNI, gathers, GFNI, AES, BMI
+    (V3A, "1d 44 ce cf df f0"),       // F16C, PCLMUL, GFNI, AES, BMI
 ]);
 
 /// `arpl`, `loop` and bit tests.
@@ -65,7 +65,7 @@ pub(super) fn check(mut i: Instruction, target: Target) -> Result<Instruction, R
         i = i.without(prefix::REX);
     }
     i.check_encoding()?;
-    require(!is_refused(&i, target), Rule::Instruction)?;
+    require(!i.has(AVX512) && !is_refused(&i, target), Rule::Instruction)?;
     Ok(i)
 }
 

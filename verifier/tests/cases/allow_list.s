@@ -112,10 +112,6 @@
     in %dx,%al
 === instruction: outsb
     outsb
-=== instruction: vpaddd %zmm0,%zmm1,%zmm2
-    vpaddd %zmm0,%zmm1,%zmm2
-=== prefix: VAES on %ymm
-    vaesenc %ymm0,%ymm1,%ymm2
 === instruction: a 16-bit jump, whose length Intel and AMD dispute
     .byte 0x66,0xe9,0,0,0x90,0x90
 === instruction: a 16-bit push

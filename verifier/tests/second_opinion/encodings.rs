@@ -1,4 +1,4 @@
-//! Enumerates single instructions: prefixes, REX or VEX, opcode, ModRM, SIB, and numbers by class.
+//! Enumerates single instructions: prefixes, REX, VEX or EVEX, opcode, ModRM, SIB, and numbers by class.
 
 use super::oracle::{Need, Oracle, covers, is_promised};
 use crate::decode::{Code, Instruction, RSP};
@@ -42,14 +42,30 @@ fn heads(rexes: &[u8], keep_vex: impl Fn(u8, u8) -> bool) -> Vec<Vec<u8>> {
         leads.extend(keep_vex(tail | 0x7f, tail).then(|| vec![0xc5, tail]));
         leads.extend((0..=255).filter(|&head| keep_vex(head, tail)).map(|head| vec![0xc4, head, tail]));
     }
+    with_opcodes(&leads)
+}
+
+/// The same for EVEX, with each of these values in the high half of its first byte, in `vvvv` and in its last byte.
+fn evex_heads(extensions: &[u8], vvvvs: &[u8], lasts: &[u8]) -> Vec<Vec<u8>> {
+    let mut leads = Vec::new();
+    for head in (0..=u8::MAX).filter(|head| extensions.contains(&(!head >> 4))) {
+        for tail in (0..=u8::MAX).filter(|tail| vvvvs.contains(&(!tail >> 3 & 15))) {
+            leads.extend(lasts.iter().map(|&last| vec![0x62, head, tail, last]));
+        }
+    }
+    leads.retain(|lead| usize::from(Code::new(lead).decode(0).map) != table::EMPTY_MAP.into());
+    with_opcodes(&leads)
+}
+
+fn with_opcodes(leads: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let is_opcode = |head: &Vec<u8>| {
         let code = Code::new(head);
         let i = code.decode(0);
         let columns = &table::TABLE.groups[usize::from(i.map)];
-        let listed = |column: &[u8; 256]| column[usize::from(i.opcode)] != 0;
+        let listed = |column: &[u16; 256]| column[usize::from(i.opcode)] != 0;
         let is_listed = match i.map {
             0..4 => columns.iter().any(listed),
-            _ => listed(&columns[usize::from(i.prefixes & prefix::COLUMN)]),
+            _ => listed(&columns[(i.prefixes & prefix::COLUMN) as usize]),
         };
         // A prefix or an escape in the opcode's place belongs to another head.
         is_listed && i.modrm_at == head.len()
@@ -268,6 +284,12 @@ fn a_sample_of_encodings() {
     sweep.run(&usual, &extended, &telling_modrms(), &[0x24, 0x25]);
     sweep.run(&orders(2), &plain_heads(), &[0xc0, 0xd1, 0x08, 0x4c], &[0x24]);
     sweep.run(&[vec![0x67]], &plain_heads(), &[0], &[]);
+    let (shapes, masks) = ([0x08, 0x09, 0x28, 0x29, 0x48, 0x49], [0x08, 0x09]);
+    sweep.run(&masked, &evex_heads(&[0], &[0], &shapes), &telling_modrms(), &[0x24, 0x48]);
+    let lasts = Vec::from_iter((0..=255).filter(|last| last & 6 == 0));
+    sweep.run(&masked[1..], &evex_heads(&[0], &[0], &lasts), &[0xe4, 0x24], &[0x20]);
+    sweep.run(&masked[1..], &evex_heads(&[1, 2, 4, 8], &[0, 12], &shapes), &[0xe4, 0x24], &[0x20]);
+    sweep.run(&orders(2), &evex_heads(&[0], &[0], &masks), &[0xd1, 0x4c], &[0x24]);
     sweep.finish();
 }
 
@@ -280,5 +302,10 @@ fn every_encoding() {
     let all_heads = heads(&Vec::from_iter(0x40..=0x4f), |_, _| true);
     // The decoder gives `26` and `36` the same meaning as `3e`, and the line above has tried them.
     sweep.run(&subsets(9), &all_heads, &everything, &everything);
+    // EVEX has 24 bits, so its fields are varied with some operands, and the operands with some fields.
+    let (masked, lasts) = ([vec![], vec![0x65, 0x67]], Vec::from_iter((0..=255).filter(|last| last & 6 == 0)));
+    sweep.run(&masked, &evex_heads(&everything[..16], &[0, 4, 12], &lasts), &telling_modrms(), &[0x24, 0x25, 0x48]);
+    sweep.run(&masked, &evex_heads(&[0], &everything[..16], &everything), &[0xe4, 0x24], &[0x20]);
+    sweep.run(&subsets(9), &evex_heads(&[0, 6], &[0], &[0x08, 0x49]), &everything, &everything);
     sweep.finish();
 }

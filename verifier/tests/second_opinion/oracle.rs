@@ -62,6 +62,15 @@ fn bit(register: Register) -> u16 {
     if register.is_gpr() { 1 << register.full_register().number() } else { 0 }
 }
 
+#[rustfmt::skip]
+const NEWER: &[CpuidFeature] = {
+    use CpuidFeature::*;
+    &[
+        GFNI, VAES, VPCLMULQDQ, AVX_VNNI, AVX512F, AVX512VL, AVX512BW, AVX512CD, AVX512DQ, AVX512_IFMA, AVX512_VBMI,
+        AVX512_VBMI2, AVX512_VNNI, AVX512_BITALG, AVX512_VPOPCNTDQ, AVX512_BF16,
+    ]
+};
+
 pub fn is_promised(feature: &CpuidFeature) -> bool {
     use CpuidFeature::*;
     #[rustfmt::skip]
@@ -71,7 +80,7 @@ pub fn is_promised(feature: &CpuidFeature) -> bool {
         POPCNT, AES, SHA, PCLMULQDQ, ADX, TSC, RDTSCP, RDRAND, RDSEED, XSAVE, PAUSE, PREFETCHW,
         MULTIBYTENOP,
     ];
-    PROMISED.contains(feature)
+    PROMISED.contains(feature) || NEWER.contains(feature)
 }
 
 /// Members of the promised extensions whose danger does not show in their operands.
@@ -95,9 +104,13 @@ impl Oracle {
         let amd = Decoder::with_ip(64, bytes, address, DecoderOptions::AMD).decode();
         ensure!(!i.is_invalid(), "iced cannot decode it");
         ensure!(i.eq_all_bits(&amd), "Intel and AMD disagree");
-        let other = yaxpeax_x86::amd64::InstDecoder::default().decode_slice(bytes);
-        let other = other.or(Err("yaxpeax cannot decode it"))?;
-        ensure!(other.len().to_const() == i.len() as u64, "iced and yaxpeax disagree on the length");
+        match yaxpeax_x86::amd64::InstDecoder::default().decode_slice(bytes) {
+            Ok(other) => ensure!(other.len().to_const() == i.len() as u64, "iced and yaxpeax disagree on the length"),
+            // It knows only part of these extensions. The processor test has the last word on them.
+            Err(_) => {
+                ensure!(i.cpuid_features().iter().any(|feature| NEWER.contains(feature)), "yaxpeax cannot decode it")
+            }
+        }
         ensure!(i.cpuid_features().iter().all(is_promised) && !is_banned(&i), "it is not on the list");
 
         let info = self.factory.info(&i);
@@ -106,7 +119,12 @@ impl Oracle {
             let register = used.register();
             state.x87 |= register.is_st() || register.is_mm();
             state.xmm |= register.is_vector_register();
-            let is_plain = register.is_gpr() || register.is_st() || register.is_mm() || register.is_vector_register();
+            state.avx512 |= register.is_k();
+            let is_plain = register.is_gpr()
+                || register.is_k()
+                || register.is_st()
+                || register.is_mm()
+                || register.is_vector_register();
             ensure!(is_plain || !is_write(used.access()), "it writes a special register");
             writes |= if is_write(used.access()) { bit(register) } else { 0 };
         }
@@ -167,7 +185,7 @@ impl Oracle {
 
 fn is_masked_move(i: &Instruction) -> bool {
     use Mnemonic::*;
-    matches!(i.mnemonic(), Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq)
+    i.op_mask() != Register::None || matches!(i.mnemonic(), Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq)
 }
 
 fn implied_state(i: &Instruction) -> MachineState {
@@ -176,6 +194,7 @@ fn implied_state(i: &Instruction) -> MachineState {
     MachineState {
         x87: is_x87 || i.mnemonic() == Wait,
         x87_pointers: matches!(i.mnemonic(), Fnstenv | Fnsave),
+        avx512: i.encoding() == EncodingKind::EVEX,
         reads_mxcsr: matches!(i.mnemonic(), Stmxcsr | Vstmxcsr),
         writes_mxcsr: matches!(i.mnemonic(), Ldmxcsr | Vldmxcsr),
         direction_flag: (i.rflags_modified() & !i.rflags_cleared()) & RflagsBits::DF != 0,
@@ -185,8 +204,9 @@ fn implied_state(i: &Instruction) -> MachineState {
 
 /// Whether `claimed` includes everything in `touched`.
 pub fn covers(claimed: MachineState, touched: MachineState) -> bool {
-    let parts =
-        |s: MachineState| [s.x87, s.x87_pointers, s.xmm, s.ymm, s.reads_mxcsr, s.writes_mxcsr, s.direction_flag];
+    let parts = |s: MachineState| {
+        [s.x87, s.x87_pointers, s.xmm, s.ymm, s.avx512, s.reads_mxcsr, s.writes_mxcsr, s.direction_flag]
+    };
     parts(claimed).into_iter().zip(parts(touched)).all(|(claimed, touched)| claimed || !touched)
 }
 

@@ -57,13 +57,20 @@ fn instruction(random: &mut Random) -> Vec<u8> {
     loop {
         let (rex, tail) = (0x40 | random.byte() & 15, random.byte() | random.pick(&[0, 0x78]));
         let vex = [0xc4, random.byte() & 0xe3, tail];
+        let evex = [
+            0x62,
+            random.byte() & 0xf3,
+            tail | 4,
+            (random.byte() | random.pick(&[0, 8])) & random.pick(&[0xff_u8, 0x68]),
+        ];
         let addressing = *random.pick(&[&[][..], &[0x2e, 0x2e], &[0x65, 0x67], &[0x67, 0x65, 0x65], &[0x65], &[0x67]]);
         let prefixes = *random.pick(&[&[][..], &[], &[0x66], &[0x66], &[0xf3], &[0xf2], &[0xf0], &[0xf3, 0x66]]);
         let (legacy, escape) =
             ([prefixes, &[rex][..random.below(2) as usize]].concat(), [0x0f, *random.pick(&[0x38, 0x3a])]);
-        let lead = match random.below(5) as usize {
+        let lead = match random.below(7) as usize {
             escapes @ 0..3 => [&legacy, &escape[..escapes]].concat(),
-            _ => vex.to_vec(),
+            3 | 4 => vex.to_vec(),
+            _ => evex.to_vec(),
         };
         let (opcode, modrm, sib) = (random.byte(), random.byte(), random.byte());
         let operand = *random.pick(&[[modrm, sib], [modrm, sib], [modrm & 0xf8 | 4, 0x24], [modrm & 0x38 | 4, 0x25]]);

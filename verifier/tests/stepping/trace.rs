@@ -63,7 +63,7 @@ unsafe extern "C" {
 }
 
 /// Runs from `pc` in the one page of text at `base`. The first step is the state at the start.
-pub fn run(base: u64, pc: u64, registers: [u64; 16], vectors: &[u64; 64], rewrites: Vec<Rewrite>) -> Vec<Step> {
+pub fn run(base: u64, pc: u64, registers: [u64; 16], vectors: &[u64; 256], rewrites: Vec<Rewrite>) -> Vec<Step> {
     let steps = Vec::with_capacity(2 * MAX_STEPS);
     RUN.set(Some(Run { text: base + u64::from(TEXT_START), start: (pc, registers), rewrites, host: None, steps }));
     let stack =
@@ -79,9 +79,14 @@ pub fn run(base: u64, pc: u64, registers: [u64; 16], vectors: &[u64; 64], rewrit
         asm!(
             "wrgsbase {base}",
             ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "vmovdqu ymm\\n, [{vectors} + 32 * \\n]", ".endr",
-            "ud2",
+            "test {has_avx512}, {has_avx512}", "jz 2f",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+            "vmovdqu64 zmm\\n, [{vectors} + 64 * \\n]", ".endr",
+            ".irp n, 0,1,2,3,4,5,6,7", "kmovq k\\n, [{vectors} + 8 * \\n]", ".endr",
+            "2: ud2",
             "fninit", "push 0x1f80", "ldmxcsr [rsp]", "pop rax", "vzeroupper",
-            base = in(reg) base, vectors = in(reg) vectors, clobber_abi("C"),
+            base = in(reg) base, vectors = in(reg) vectors,
+            has_avx512 = in(reg) u64::from(is_x86_feature_detected!("avx512bw")), clobber_abi("C"),
         );
         SIGNALS.iter().zip(&old_actions).for_each(|(&signal, old)| _ = __sigaction(signal, old, std::ptr::null_mut()));
         syscall(SYS_sigaltstack, &old_stack, 0usize);

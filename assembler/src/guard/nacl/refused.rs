@@ -3,6 +3,7 @@
 use super::has_memory_operand;
 use crate::Target;
 use crate::atom::has_narrow_address;
+use crate::class::is_x86_64_only;
 use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind, Register};
 
 pub fn is_refused(instruction: &Instruction, target: Target) -> bool {
@@ -36,7 +37,9 @@ pub fn is_refused(instruction: &Instruction, target: Target) -> bool {
         }
         _ => instruction.is_vsib() || instruction.cpuid_features().iter().any(is_newer),
     };
-    is_left_out || (target == Target::Nacl32 && has_16_bit_form(instruction))
+    is_left_out
+        || instruction.cpuid_features().iter().any(|&feature| is_x86_64_only(feature))
+        || (target == Target::Nacl32 && has_16_bit_form(instruction))
 }
 
 /// Whether 32-bit code has a 16-bit address or branch.

@@ -41,7 +41,7 @@ impl Operation {
             Call | Jmp => Self::Branch,
             Pxor | Xorps | Xorpd | Vpxor | Vxorps | Vxorpd => Self::Other,
             _ if instruction.condition_code() != ConditionCode::None && instruction.op_count() == 2 => Self::Merge,
-            _ if is_vector(instruction.op0_register()) && instruction.encoding() == EncodingKind::Legacy => Self::Merge,
+            _ if is_vector(instruction.op0_register()) && instruction.encoding() != EncodingKind::VEX => Self::Merge,
             _ if is_vector(instruction.op0_register()) || is_vector(instruction.op1_register()) => Self::Move,
             _ => Self::Other,
         }

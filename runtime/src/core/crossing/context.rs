@@ -70,6 +70,8 @@ impl Touches {
     pub const X87: u8 = 4;
     /// An x87 data pointer that only `fninit` clears.
     pub(super) const X87_DATA_POINTER: u8 = 8;
+    /// The `%zmm` and mask registers, on a processor that has them.
+    pub const AVX512: u8 = 16;
 
     pub fn has(self, bit: u8) -> bool {
         self.0 & bit != 0
@@ -79,12 +81,13 @@ impl Touches {
     pub fn new(state: MachineState, target: Target) -> Self {
         let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
         let x87 = state.x87 || state.x87_pointers || target == Target::Nacl32;
-        // `switch.s` looks at the other bits only if the first is set.
+        // `switch.s` looks at the other bits only if the first is set. AVX-512 implies `ymm`.
         let any = x87 || state.xmm || state.ymm || state.reads_mxcsr || state.writes_mxcsr || state.direction_flag;
         Self(
             bit(any, Self::VECTORS)
                 | bit(state.writes_mxcsr, Self::MXCSR_CONTROLS)
                 | bit(x87, Self::X87)
+                | bit(state.avx512 && Machine::get().has_avx512, Self::AVX512)
                 | bit(state.x87_pointers && Machine::get().keeps_x87_data_pointer, Self::X87_DATA_POINTER),
         )
     }

@@ -35,6 +35,15 @@ halite_local:
     .cfi_offset %rbx, -24
 .endm
 
+# Repeats an instruction, in which `\n` is each number from the first to the last.
+.macro halite_each first, last, instruction:vararg
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    .if \first <= \n && \n <= \last
+    \instruction
+    .endif
+    .endr
+.endm
+
 # Builds the frame. %r12 is the Context and %r13 the HostThread.
 .macro halite_activate
     push %rbp
@@ -53,17 +62,18 @@ halite_local:
 
 # Zeroes the x87 registers, and leaves only addresses in the sandbox as the unit's last ones.
 .macro halite_wipe_x87 context
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    pxor %mm\n, %mm\n
-    .endr
+    halite_each 0, 7, pxor %mm\n, %mm\n
     emms
     call *{X87_STAMP}(\context)
 .endm
 
-# Loads the guest's floating-point controls, and wipes the x87 unit. The host's MXCSR has been saved.
+# Loads the guest's floating-point controls, and wipes the x87 unit and the registers that only AVX-512 has.
+# The host's MXCSR has been saved.
 .macro halite_floats_to_guest context, frame
     ldmxcsr {MXCSR}(\context)
-    testb ${TOUCHES_X87}, {TOUCHES}(\context)
+    testb ${TOUCHES_AVX512}, {TOUCHES}(\context)
+    jnz 75f
+71: testb ${TOUCHES_X87}, {TOUCHES}(\context)
     jz 79f
     fnstcw \frame + 12(%rsp)
     cmpw ${X87_DEFAULT}, \frame + 12(%rsp)
@@ -79,6 +89,9 @@ halite_local:
     jne 77f
 79:
     .subsection 1
+75: halite_each 16, 31, vpxord %xmm\n, %xmm\n, %xmm\n
+    halite_each 0, 7, kxorw %k\n, %k\n, %k\n
+    jmp 71b
     # This is slow, and only needed if the host may have left a word of its own.
 76: fninit
     halite_wipe_x87 \context
@@ -121,10 +134,17 @@ halite_local:
     jz \label
 .endm
 
-.macro halite_clear_vectors numbers:vararg
-    .irp n, \numbers
-    vpxor %xmm0, %xmm0, %xmm\n
+# Skips to a label if the first sixteen saved vectors are zero in the part that has this offset and kind of register.
+# Upper halves that look used would slow SSE code down, so they are loaded only if they are.
+.macro halite_unless_used offset, kind, label
+    halite_each 0, 3, vmovdqu {VECTORS} + 256 * \n + \offset(%rax), %\kind\n
+    .irp next, 64, 128, 192
+    halite_each 0, 3, vpor {VECTORS} + 256 * \n + \next + \offset(%rax), %\kind\n, %\kind\n
     .endr
+    halite_each 1, 3, vpor %\kind\n, %\kind\()0, %\kind\()0
+    vptest %\kind\()0, %\kind\()0
+    vzeroupper
+    jz \label
 .endm
 
 # Applies an operation to each general register but %rax and %rsp, with its number.
@@ -155,10 +175,8 @@ halite_function halite_enter
     halite_unless_vectors %r12, 1f
     stmxcsr 8(%rsp)
     halite_floats_to_guest %r12, 0
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    vmovq %xmm\n, %xmm\n
-    .endr
-    halite_clear_vectors 8, 9, 10, 11, 12, 13, 14, 15
+    halite_each 0, 7, vmovq %xmm\n, %xmm\n
+    halite_each 8, 15, vpxor %xmm0, %xmm0, %xmm\n
 1:  mov {ORIGIN}(%r12), %rbx
     mov %r10d, %r10d
     and $-32, %r11d
@@ -195,25 +213,12 @@ halite_function halite_resume
     mov %rdx, %fs:{LOCAL_RESUME_PC}(%rsi)
     mov {RESUME_SPRINGBOARD}(%rax), %rbx
     mov %rbx, 16(%rsp)
-    # Upper halves that look used would slow SSE code down, so load them only if they are.
-    .irp n, 0, 1, 2, 3
-    vmovdqu {VECTORS} + 128 * \n + 16(%rax), %xmm\n
-    .irp next, 1, 2, 3
-    vpor {VECTORS} + 128 * \n + 32 * \next + 16(%rax), %xmm\n, %xmm\n
-    .endr
-    .endr
-    vpor %xmm1, %xmm0, %xmm0
-    vpor %xmm3, %xmm2, %xmm2
-    vpor %xmm2, %xmm0, %xmm0
-    vptest %xmm0, %xmm0
-    jz 1f
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    vmovdqu {VECTORS} + 32 * \n(%rax), %ymm\n
-    .endr
+    testb ${TOUCHES_AVX512}, {TOUCHES}(%rax)
+    jnz 5f
+4:  halite_unless_used 16, xmm, 1f
+    halite_each 0, 15, vmovdqu {VECTORS} + 64 * \n(%rax), %ymm\n
     jmp 2f
-1:  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    vmovdqu {VECTORS} + 32 * \n(%rax), %xmm\n
-    .endr
+1:  halite_each 0, 15, vmovdqu {VECTORS} + 64 * \n(%rax), %xmm\n
     # A guest can change only the direction flag and the arithmetic ones. `popf` would be slower.
 2:  mov %rax, %rdx
     testb $4, {FLAGS} + 1(%rdx)
@@ -231,6 +236,11 @@ halite_function halite_resume
     halite_each_register halite_load
     halite_load rax, 0
     jmp *16(%rsp)
+5:  halite_each 16, 31, vmovdqu64 {VECTORS} + 64 * \n(%rax), %zmm\n
+    halite_each 0, 7, kmovq {MASKS} + 8 * \n(%rax), %k\n
+    halite_unless_used 32, ymm, 4b
+    halite_each 0, 15, vmovdqu64 {VECTORS} + 64 * \n(%rax), %zmm\n
+    jmp 2b
 halite_end halite_resume
 
 # The guest returned, with its stack pointer in %r10.
@@ -297,11 +307,11 @@ halite_function halite_host_call
     jae 6f
     mov {CALL_SIZE}(%rsp), %rdi
     # Even a guest with no vector instruction can pass the first eight on to a host function.
-    halite_clear_vectors 2, 3, 4, 5, 6, 7
+    halite_each 2, 7, vpxor %xmm0, %xmm0, %xmm\n
     vmovq {CALL_RESULTS} + 16(%rsp), %xmm0
     vmovq {CALL_RESULTS} + 24(%rsp), %xmm1
     halite_unless_vectors %rdi, 3f
-    halite_clear_vectors 8, 9, 10, 11, 12, 13, 14, 15
+    halite_each 8, 15, vpxor %xmm0, %xmm0, %xmm\n
     halite_floats_to_guest %rdi, {CALL_SIZE}
 3:  mov {CALL_RETURN}(%rsp), %r11d
     and $-32, %r11d
@@ -381,10 +391,10 @@ halite_function halite_syscall
     pop {GENERAL} + 8 * 4(%rax)
     pushf
     pop {FLAGS}(%rax)
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    vmovdqu %ymm\n, {VECTORS} + 32 * \n(%rax)
-    .endr
-    vzeroupper
+    testb ${TOUCHES_AVX512}, {TOUCHES}(%rax)
+    jnz 3f
+    halite_each 0, 15, vmovdqu %ymm\n, {VECTORS} + 64 * \n(%rax)
+4:  vzeroupper
     cld
     # The runtime's own code uses no x87 instruction, so that state stays as the guest has it. A
     # new thread inherits the controls that are noted here.
@@ -408,6 +418,9 @@ halite_served:
 2:  cmp ${LEAVE}, %eax
     jne .Lrestore
     jmp halite_leave
+3:  halite_each 0, 31, vmovdqu64 %zmm\n, {VECTORS} + 64 * \n(%rax)
+    halite_each 0, 7, kmovq %k\n, {MASKS} + 8 * \n(%rax)
+    jmp 4b
 halite_end halite_syscall
 
     .popsection

@@ -4,9 +4,11 @@ use crate::error::Position;
 
 /// All of a guest thread's registers. The general ones are in the order of their encodings.
 #[derive(Clone, Copy, Default)]
-#[repr(C, align(32))]
+#[repr(C, align(64))]
 pub(crate) struct Registers {
-    pub vectors: [[u64; 4]; 16],
+    /// Without AVX-512, only the low halves of the first sixteen are used, and no mask.
+    pub vectors: [[u64; 8]; 32],
+    pub masks: [u64; 8],
     pub rax: u64,
     pub rcx: u64,
     pub rdx: u64,

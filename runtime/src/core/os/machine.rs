@@ -9,7 +9,9 @@ use std::arch::x86_64::{__cpuid, __cpuid_count};
 pub(crate) struct Machine {
     fsgsbase: bool,
     no_execute: bool,
+    /// Whether it has AVX and, if it has AVX-512, all of x86-64-v4.
     avx: bool,
+    pub has_avx512: bool,
     is_gvisor: bool,
     /// Whether the processor runs most code faster if calls and returns are jumps. Zen 5 does.
     pub prefers_jumps: bool,
@@ -37,12 +39,14 @@ impl Machine {
         const NO_EXECUTE: u32 = 1 << 20;
         const FDP_EXCPTN_ONLY: u32 = 1 << 6;
         let (extended, kernel) = (__cpuid(0x8000_0001), rustix::system::uname());
+        let is_v4 = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
         Self {
             // SAFETY: this only reads the auxiliary vector.
             fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
             // Linux on x86-64 enforces the bit whenever the processor reports it.
             no_execute: extended.edx & NO_EXECUTE != 0,
-            avx: is_x86_feature_detected!("avx"),
+            avx: is_x86_feature_detected!("avx") && is_x86_feature_detected!("avx512f") == is_v4,
+            has_avx512: is_x86_feature_detected!("avx512f"),
             // gVisor gives every kernel the same date.
             is_gvisor: kernel.version() == c"#1 SMP Sun Jan 10 15:06:54 PST 2016",
             // Intel leaves the family in this leaf zero.
@@ -61,7 +65,7 @@ impl Machine {
         } else if personality != -1 && personality & libc::READ_IMPLIES_EXEC != 0 {
             Err("no enforcement of no-execute: the process has the READ_IMPLIES_EXEC personality")
         } else if !self.avx {
-            Err("no AVX, which the runtime needs to save and wipe registers")
+            Err("no AVX, or only a part of AVX-512, so the runtime cannot save and wipe registers")
         } else if has_shadow_stack {
             Err("the thread has a CET shadow stack, which a guest's returns would break; \
                 start the host with GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK")

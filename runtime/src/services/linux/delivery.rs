@@ -5,14 +5,15 @@
 //! the flags and MXCSR, and the program counter too unless a direct branch could land there.
 
 use super::frame::{Context, FloatState, Frame};
-use crate::core::crossing::{Attention, FloatControls, Registers, Touches};
+use crate::core::crossing::{Attention, FloatControls, Registers};
 use crate::core::os::mask;
 use crate::core::sandbox::empty_x87;
 use crate::error::{Fault, Position, TrapKind};
 use crate::services::call::{Call, Reply, fail};
 use crate::services::state::AlternateStack;
 use crate::services::supervisor::{Action, Info};
-use halite_verifier::layout::{BUNDLE_SIZE, REGION_SIZE, STACK_RESERVE, SYSCALL_SLOT};
+use crate::services::xsave;
+use halite_verifier::layout::{BUNDLE_SIZE, REGION_SIZE, RESTORE_VECTORS, STACK_RESERVE, SYSCALL_SLOT};
 use libc::*;
 use std::mem::offset_of;
 
@@ -32,14 +33,24 @@ impl Call<'_> {
     #[inline(always)]
     pub(in crate::services) fn finish(&self, result: u64) -> Option<Box<Registers>> {
         let number = self.registers.rax as c_long;
-        let is_diverted = number == SYS_rt_sigreturn || self.thread.status().has(Attention::ALERTED);
+        let is_diverted = number == SYS_rt_sigreturn
+            || number == RESTORE_VECTORS.into()
+            || self.thread.status().has(Attention::ALERTED);
         is_diverted.then(|| self.divert(number, result).into())
     }
 
     #[cold]
     fn divert(&self, number: c_long, result: u64) -> Registers {
         let mut next = Resumption { registers: Registers { rax: result, ..*self.registers }, repeats_call: false };
-        if number == SYS_rt_sigreturn && self.return_from_handler(&mut next).is_err() {
+        let has_failed = match number {
+            _ if number == SYS_rt_sigreturn => self.return_from_handler(&mut next).is_err(),
+            _ if number == RESTORE_VECTORS.into() => {
+                let request = self.registers.rdx;
+                self.restore_vectors(&mut next.registers, request % REGION_SIZE, request >> 32).is_err()
+            }
+            _ => false,
+        };
+        if has_failed {
             self.thread.trap(TrapKind::Signal(SIGSEGV), self.registers.caller());
         } else if let Some((_, action)) = self.task.taken.get()
             && result == -EINTR as u64
@@ -63,6 +74,12 @@ impl Call<'_> {
                 next.registers
             }
         }
+    }
+
+    /// The stand-in for `xsave`, which faults as that would.
+    pub(super) fn save_asked_vectors(&self, request: u64) -> Reply {
+        let saved = self.save_vectors(self.registers, request % REGION_SIZE, request >> 32);
+        saved.inspect_err(|_| self.thread.trap(TrapKind::Signal(SIGSEGV), self.registers.caller()))
     }
 
     /// Whether the call `number`, which a signal with this `action` has interrupted, starts again after the handler.
@@ -147,7 +164,8 @@ impl Call<'_> {
         } else {
             registers.rsp.wrapping_sub(STACK_RESERVE.into())
         };
-        let floats_at = top.wrapping_sub(size_of::<FloatState>() as u64) & !63;
+        let extent @ (_, size) = xsave::extent(self.components());
+        let floats_at = top.wrapping_sub(u64::from(size) + 4) & !63;
         let frame_at = (floats_at.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
         if (switches || stack.holds(registers.rsp)) && frame_at < stack.start {
             return fail(EFAULT);
@@ -163,14 +181,12 @@ impl Call<'_> {
         // restorer's own. The return rounds it down again. A module's entry for handlers does the same.
         let return_address = action.restorer | u64::from(self.policy().handler_entry.is_none());
         self.store(frame_at, &Frame::new(return_address, context, *info))?;
-        // The vector registers of a module that never touches them may still hold the host's values.
-        let vectors = match self.thread.sandbox.touches.has(Touches::VECTORS) {
-            true => std::mem::take(&mut registers.vectors),
-            false => Default::default(),
-        };
         let mxcsr = self.thread.floats().replace(FloatControls::DEFAULT).mxcsr();
         let x87 = self.thread.exchange_x87(&empty_x87(FloatControls::DEFAULT.x87));
-        self.store(floats_at, &FloatState::new(&x87, mxcsr, &vectors))?;
+        self.store(floats_at, &FloatState::new(&x87, mxcsr, &self.own_vectors(registers), extent))?;
+        self.save_vectors(registers, floats_at, !0)?;
+        self.store(floats_at + u64::from(size), &FloatState::END_MARK)?;
+        (registers.vectors, registers.masks) = Default::default();
 
         let [info_at, context_at] =
             [offset_of!(Frame, info), offset_of!(Frame, context)].map(|at| frame_at + at as u64);
@@ -192,8 +208,9 @@ impl Call<'_> {
         let context: Context = self.load(self.registers.rsp % REGION_SIZE)?;
         let floats = self.load_optional::<FloatState>(context.floats)?.unwrap_or_else(FloatState::initial);
         next.repeats_call = context.restore(&mut next.registers);
-        if self.thread.sandbox.touches.has(Touches::VECTORS) {
-            next.registers.vectors = floats.vectors();
+        floats.restore_xmm(&mut next.registers);
+        if context.floats != 0 {
+            self.restore_vectors(&mut next.registers, context.floats % REGION_SIZE, !0)?;
         }
         self.thread.floats().update(|controls| controls.with_mxcsr(floats.mxcsr));
         self.thread.exchange_x87(&floats.x87());

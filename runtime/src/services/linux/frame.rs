@@ -96,7 +96,7 @@ impl Context {
     }
 }
 
-/// What `xsave` stores of the x87, SSE and AVX registers, with the marks by which Linux announces it.
+/// What `xsave` stores of the x87 and SSE registers, with the mark by which Linux announces the components that follow.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct FloatState {
@@ -108,12 +108,10 @@ pub(super) struct FloatState {
     pub mxcsr: u32,
     mxcsr_mask: u32,
     stack: [[u16; 8]; 8],
-    low_halves: [[u64; 2]; 16],
+    xmm: [[u64; 2]; 16],
     reserved: [u64; 6],
     announcement: [u32; 12],
     header: [u64; 8],
-    high_halves: [[u64; 2]; 16],
-    end_mark: [u32; 2],
 }
 
 /// Where `fnsave` puts the status word, the tags and the registers, in 16-bit words. Each register takes five.
@@ -124,29 +122,30 @@ const STACK: usize = 14;
 const EMPTY: u16 = 3;
 
 impl FloatState {
-    pub fn new(x87: &X87, mxcsr: u32, vectors: &[[u64; 4]; 16]) -> Self {
-        const COMPONENTS: u32 = 7;
+    /// What follows the last component.
+    pub const END_MARK: u32 = 0x4650_5845;
+
+    /// The other `components` are still to be stored, and the whole has this `size`.
+    pub fn new(x87: &X87, mxcsr: u32, registers: &Registers, (components, size): (u32, u32)) -> Self {
+        const X87_AND_SSE: u32 = 3;
         let mut state = Self { control: x87[0], status: x87[STATUS], mxcsr, mxcsr_mask: 0xffff, ..Self::new_zeroed() };
         state.tags = (0..8).map(|index| u16::from(x87[TAGS] >> (2 * index) & EMPTY != EMPTY) << index).sum();
         state.stack.iter_mut().zip(x87[STACK..].chunks(5)).for_each(|(slot, value)| slot[..5].copy_from_slice(value));
-        state.low_halves = vectors.map(|[a, b, ..]| [a, b]);
-        state.high_halves = vectors.map(|[.., c, d]| [c, d]);
-        let size = std::mem::offset_of!(Self, end_mark) as u32;
-        state.announcement[..5].copy_from_slice(&[0x4650_5853, size + 4, COMPONENTS, 0, size]);
-        (state.header[0], state.end_mark[0]) = (COMPONENTS.into(), 0x4650_5845);
+        state.xmm.iter_mut().zip(&registers.vectors).for_each(|(low, vector)| low.copy_from_slice(&vector[..2]));
+        state.announcement[..5].copy_from_slice(&[0x4650_5853, size + 4, X87_AND_SSE | components, 0, size]);
+        state.header[0] = X87_AND_SSE.into();
         state
     }
 
     /// That of a new process.
     pub fn initial() -> Self {
-        Self::new(&empty_x87(FloatControls::DEFAULT.x87), FloatControls::DEFAULT.mxcsr(), &Default::default())
+        Self::new(&empty_x87(FloatControls::DEFAULT.x87), FloatControls::DEFAULT.mxcsr(), &Registers::default(), (0, 0))
     }
 
-    pub fn vectors(&self) -> [[u64; 4]; 16] {
-        std::array::from_fn(|index| {
-            let ([a, b], [c, d]) = (self.low_halves[index], self.high_halves[index]);
-            [a, b, c, d]
-        })
+    /// Gives `registers` these `%xmm` registers, and zeros in all else that is a vector or a mask.
+    pub fn restore_xmm(&self, registers: &mut Registers) {
+        (registers.vectors, registers.masks) = Default::default();
+        registers.vectors.iter_mut().zip(&self.xmm).for_each(|(vector, low)| vector[..2].copy_from_slice(low));
     }
 
     /// The processor only tells empty registers from others when it loads tags.

@@ -13,6 +13,11 @@ const CWD: u64 = AT_FDCWD as u64;
 const NO_FOLLOW: u64 = AT_SYMLINK_NOFOLLOW as u64;
 const CREATE: u64 = (O_CREAT | O_WRONLY | O_TRUNC) as u64;
 
+#[expect(non_upper_case_globals)]
+const SYS_save_vectors: c_long = halite_verifier::layout::SAVE_VECTORS as c_long;
+#[expect(non_upper_case_globals)]
+const SYS_restore_vectors: c_long = halite_verifier::layout::RESTORE_VECTORS as c_long;
+
 const NO_PROCESSES: &str = "a guest cannot start or control processes";
 const NO_ATTRIBUTES: &str = "a guest cannot use extended attributes";
 const NO_SCHEDULING: &str = "the host schedules a guest's threads";
@@ -243,6 +248,9 @@ calls! { c:
     SYS_getrandom(buffer, size, flags) => c.random(buffer, size, flags),
 
     // Refused, but common enough to deserve a name and a reason in the trace
+    // These two are Halite's own. Restoring changes registers, so it is done on the way back.
+    SYS_save_vectors(first, second, request) => c.save_asked_vectors(request),
+    SYS_restore_vectors(first, second, request) => Ok(0),
     SYS_rseq(address) => refuse(ENOSYS, "it would let the kernel redirect the program counter"),
     SYS_clone3(address) => refuse(ENOSYS, "threads are made with clone"),
     SYS_copy_file_range(fd) => refuse(ENOSYS, "files are copied with read and write"),
