@@ -22,6 +22,8 @@ pub struct Options {
     /// What a library exports. If empty, every visible function of the objects that are not taken
     /// from an archive on demand.
     pub exports: Vec<String>,
+    /// Further exports, each as its name and the symbol that it stands for.
+    pub renamed_exports: Vec<(String, String)>,
     /// The text of the interface note. The functions that it declares are exported too, if they are defined.
     pub interface: String,
     /// Narrows that default, and adds the archive members' symbols that it names exactly.
@@ -99,6 +101,7 @@ impl Default for Options {
             target: Target::default(),
             library: false,
             exports: Vec::new(),
+            renamed_exports: Vec::new(),
             version_script: VersionScript::default(),
             threads: false,
             linkable: false,

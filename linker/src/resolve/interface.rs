@@ -69,8 +69,9 @@ fn exports<'data>(
         }
     }
     let mut missing = Vec::new();
-    for name in &options.exports {
-        match symbols.defined(name) {
+    let renamed = options.renamed_exports.iter().map(|(name, symbol)| (name, symbol));
+    for (name, symbol) in options.exports.iter().map(|name| (name, name)).chain(renamed) {
+        match symbols.defined(symbol) {
             Some(meaning) if !is_code(objects, meaning) => {
                 let name = printable(name);
                 let problem = format!(
