@@ -29,6 +29,9 @@ pub struct Args {
     /// Leave out the run at base zero
     #[arg(long)]
     no_zero_base: bool,
+    /// Add the functions of all the files one at a time to one instance, as a JIT does
+    #[arg(long)]
+    jit: bool,
 }
 
 impl Args {
@@ -37,7 +40,10 @@ impl Args {
         self.files.iter().try_for_each(|path| collect(path, &mut files))?;
         anyhow::ensure!(!files.is_empty(), "there is no .clif file in the directories given");
         let options = Options { target: self.target, zero_base: !self.no_zero_base, timeout: self.timeout };
-        let reports: Vec<_> = files.par_iter().map(|file| filetest::run_file(file, &options)).collect();
+        let reports = match self.jit {
+            true => filetest::run_files_in_one_instance(&files, &options)?,
+            false => files.par_iter().map(|file| filetest::run_file(file, &options)).collect(),
+        };
 
         let mut output = std::io::stdout().lock();
         let (mut passed, mut failed, mut skipped) = (0, 0, 0);

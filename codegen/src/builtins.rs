@@ -2,9 +2,9 @@
 
 use crate::function::Compiler;
 use crate::relocation::Entity;
-use crate::{ObjectModule, Result, Target, target};
-use cranelift_codegen::Context;
+use crate::{ObjectBuilder, ObjectModule, Result, Target, target};
 use cranelift_codegen::ir::{LibCall, UserFuncName};
+use cranelift_codegen::{Context, isa};
 use cranelift_control::ControlPlane;
 use cranelift_module::{Linkage, Module, default_libcall_names};
 
@@ -35,26 +35,44 @@ pub fn define_missing(module: &mut ObjectModule, libraries: Libraries) -> Result
         Libraries::Linked => target::baseline(target::default_triple())?,
         Libraries::None => target::host(),
     };
-    let full_isa = target::finish(&features, target::default_settings())?;
-    let sources = cranelift_reader::parse_functions(include_str!("builtins.clif")).expect("the builtins parse");
     for libcall in missing {
         let name = (module.settings.libcall_names)(libcall);
-        let served_by = if libcall == LibCall::Memcpy { LibCall::Memmove } else { libcall };
-        let usual_name = UserFuncName::testcase(default_libcall_names()(served_by));
-        // Without the instruction, `fma` would be compiled to a call to itself. It is one that nacl64 has.
-        let is_fma = matches!(libcall, LibCall::FmaF32 | LibCall::FmaF64);
-        let isa = target::confine(full_isa.clone(), if is_fma { Target::X86_64 } else { module.settings.target })?;
-        let has_instruction = isa.has_native_fma() || !is_fma;
-        if let Some(source) = sources.iter().find(|source| source.name == usual_name)
-            && has_instruction
-            && module.get_name(&name).is_none()
-        {
-            let id = module.declare_function(&name, Linkage::Local, &source.signature)?;
-            let compiler = Compiler { isa: &*isa, ..module.compiler() };
-            let function =
-                compiler.compile(id, &mut Context::for_function(source.clone()), &mut ControlPlane::default())?;
-            module.add(id, function);
+        if module.get_name(&name).is_none() {
+            define(module, libcall, &name, Linkage::Local, &features)?;
         }
+    }
+    Ok(())
+}
+
+/// A sandboxed object that defines `libcall` for this processor under `name`, if it is built in.
+pub fn object(libcall: LibCall, name: &str) -> Result<Option<Vec<u8>>> {
+    let mut module = ObjectModule::new(ObjectBuilder::for_host(name)?);
+    define(&mut module, libcall, name, Linkage::Export, &target::host())?;
+    (!module.functions.is_empty()).then(|| module.finish().emit()).transpose()
+}
+
+/// Defines `libcall` under `name`, if it is built in and a processor with these `features` can run it.
+fn define(
+    module: &mut ObjectModule,
+    libcall: LibCall,
+    name: &str,
+    linkage: Linkage,
+    features: &isa::Builder,
+) -> Result<()> {
+    let sources = cranelift_reader::parse_functions(include_str!("builtins.clif")).expect("the builtins parse");
+    let served_by = if libcall == LibCall::Memcpy { LibCall::Memmove } else { libcall };
+    let usual_name = UserFuncName::testcase(default_libcall_names()(served_by));
+    // Without the instruction, `fma` would be compiled to a call to itself. It is one that nacl64 has.
+    let is_fma = matches!(libcall, LibCall::FmaF32 | LibCall::FmaF64);
+    let full_isa = target::finish(features, target::default_settings())?;
+    let isa = target::confine(full_isa, if is_fma { Target::X86_64 } else { module.settings.target })?;
+    if let Some(source) = sources.into_iter().find(|source| source.name == usual_name)
+        && (isa.has_native_fma() || !is_fma)
+    {
+        let id = module.declare_function(name, linkage, &source.signature)?;
+        let compiler = Compiler { isa: &*isa, ..module.compiler() };
+        let function = compiler.compile(id, &mut Context::for_function(source), &mut ControlPlane::default())?;
+        module.add(id, function);
     }
     Ok(())
 }

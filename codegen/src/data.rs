@@ -51,6 +51,16 @@ impl Data {
         Ok(Self { contents, size: size as u64, align, custom_section, is_retained: data.used, relocations })
     }
 
+    /// Treats it as `cranelift-jit` would, which has no sections, aligns what is writable and protects the rest.
+    pub fn suit_jit(&mut self, is_writable: bool) {
+        self.custom_section = None;
+        if is_writable {
+            self.align = self.align.max(8);
+        } else {
+            self.contents.get_or_insert_with(|| vec![0; self.size as usize].into());
+        }
+    }
+
     /// The name, type and flags of its section.
     fn section_kind(&self, declaration: &DataDeclaration) -> (&str, u32, u32) {
         const WRITABLE: u32 = elf::SHF_ALLOC | elf::SHF_WRITE;

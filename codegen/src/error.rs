@@ -36,12 +36,17 @@ pub enum Error {
     /// The link failed.
     #[error(transparent)]
     Link(#[from] halite_linker::Error),
-    /// The runtime refused the module.
+    /// The runtime refused the module or the code, or a call failed.
     #[error(transparent)]
     Load(#[from] halite_runtime::Error),
 }
 
 impl Error {
+    /// The trap, if a call ended in one.
+    pub fn trap(&self) -> Option<&halite_runtime::Trap> {
+        if let Self::Load(error) = self { error.trap() } else { None }
+    }
+
     pub(crate) fn definition(name: &str, problem: impl ToString) -> Self {
         Self::Definition { name: halite_linker::printable(name), problem: problem.to_string() }
     }

@@ -139,4 +139,8 @@ impl Infos {
     pub fn iter(&self) -> impl Iterator<Item = &(FuncId, FunctionInfo)> {
         self.0.iter()
     }
+
+    pub fn into_iter(self) -> impl Iterator<Item = (FuncId, FunctionInfo)> {
+        self.0.into_iter()
+    }
 }

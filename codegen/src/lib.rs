@@ -1,7 +1,8 @@
 //! A Cranelift backend whose output runs in a Halite sandbox.
 //!
 //! [`ObjectBuilder`], [`ObjectModule`] and [`ObjectProduct`] stand in for those of `cranelift-object`, so a front end
-//! changes one `use` line. [`ObjectModule::load`] goes on to a verified module in memory:
+//! changes one `use` line, and [`JITBuilder`] and [`JITModule`] for those of `cranelift-jit`.
+//! [`ObjectModule::load`] goes on to a verified module in memory:
 //!
 //! ```
 //! use halite_codegen::cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -30,7 +31,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Neither Cranelift nor this crate is trusted: the verifier judges the final bytes. `docs/backend.md` is the guide.
+//! Neither Cranelift nor this crate is trusted: the verifier judges the final bytes. `docs/backend.md` and
+//! `docs/jit.md` are the guides.
 
 mod batch;
 mod builtins;
@@ -38,6 +40,7 @@ pub mod clif;
 mod data;
 mod decode;
 mod dwarf;
+mod editable;
 mod error;
 pub mod filetest;
 mod frames;
@@ -47,6 +50,7 @@ mod jit;
 mod lift;
 mod lines;
 mod liveness;
+mod load;
 mod module;
 mod part;
 mod prepare;
@@ -56,10 +60,19 @@ mod relocation;
 mod symbols;
 mod target;
 
+pub use editable::ObjectParts;
 pub use error::{Error, Result};
 pub use halite_assembler::Target;
 pub use info::{CallSite, FunctionInfo, SourceRange, StackMap, TrapSite};
-pub use jit::Jit;
+pub use jit::{FunctionCode, JITBuilder, JITModule, Library, Symbol};
+pub use load::Jit;
 pub use module::{ObjectBuilder, ObjectModule};
 pub use product::ObjectProduct;
-pub use {cranelift_codegen, cranelift_module, halite_runtime};
+pub use {cranelift_codegen, cranelift_module, halite_assembler, halite_runtime, object};
+
+/// The version of this crate.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/jit.md")]
+struct JitGuide;

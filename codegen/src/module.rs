@@ -39,16 +39,24 @@ impl ObjectBuilder {
         name: impl Into<Vec<u8>>,
         libcall_names: Box<dyn Fn(ir::LibCall) -> String + Send + Sync>,
     ) -> ModuleResult<Self> {
-        Ok(Self {
-            isa: target::confine(isa, Target::X86_64)?,
+        Ok(Self::for_confined(target::confine(isa, Target::X86_64)?, name.into(), libcall_names))
+    }
+
+    pub(crate) fn for_confined(
+        isa: OwnedTargetIsa,
+        name: Vec<u8>,
+        libcall_names: Box<dyn Fn(ir::LibCall) -> String + Send + Sync>,
+    ) -> Self {
+        Self {
+            isa,
             target: Target::X86_64,
-            name: name.into(),
+            name,
             libcall_names,
             per_function_section: false,
             per_data_object_section: false,
             source_file: None,
             unwind_info: true,
-        })
+        }
     }
 
     /// Settings that optimise for speed, for any processor that can hold a sandbox for `triple`.
@@ -100,7 +108,7 @@ impl ObjectBuilder {
 pub struct ObjectModule {
     pub(crate) settings: ObjectBuilder,
     pub(crate) declarations: ModuleDeclarations,
-    /// In the order of their definition.
+    /// In the order of their definition. A JIT takes them and the data away as it finalises them.
     pub(crate) functions: Vec<(FuncId, Function)>,
     pub(crate) data: BTreeMap<DataId, Data>,
     /// By function id. The rest are not defined.
@@ -170,6 +178,16 @@ impl ObjectModule {
         self.is_defined.resize(self.is_defined.len().max(index + 1), false);
         self.is_defined[index] = true;
         self.functions.push((id, function));
+    }
+
+    /// Lets a function be defined again, once it is no longer among [`ObjectModule::functions`].
+    pub(crate) fn forget(&mut self, id: FuncId) {
+        self.is_defined[id.as_u32() as usize] = false;
+    }
+
+    /// Drops every definition.
+    pub(crate) fn forget_all(&mut self) {
+        (self.functions, self.data, self.is_defined) = Default::default();
     }
 }
 

@@ -65,6 +65,11 @@ impl<'a, 'm> Names<'a, 'm> {
 }
 
 impl<'m> Part<'m> {
+    /// An object that shares no symbol with the module.
+    pub fn of(object: Object<'m>) -> Self {
+        Self { object, symbols: FxHashMap::default(), infos: Vec::new() }
+    }
+
     /// Moves the part into `whole`, which has all the module's symbols.
     pub fn merge_into(self, whole: &mut Self) {
         whole.infos.extend(self.infos);

@@ -16,6 +16,26 @@ pub enum Entity {
     GlobalOffsetTable,
 }
 
+impl Entity {
+    /// What `target` names, if that is declared.
+    pub fn of(target: &ModuleRelocTarget, declared: Declared) -> Option<Self> {
+        Some(match *target {
+            ModuleRelocTarget::User { namespace: 0, index } if index < declared.functions => {
+                Self::Function(FuncId::from_u32(index))
+            }
+            ModuleRelocTarget::User { namespace: 1, index } if index < declared.data => {
+                Self::Data(DataId::from_u32(index))
+            }
+            ModuleRelocTarget::FunctionOffset(id, offset) if id.as_u32() < declared.functions => {
+                Self::Place(id, offset)
+            }
+            ModuleRelocTarget::LibCall(libcall) => Self::LibCall(libcall),
+            ModuleRelocTarget::KnownSymbol(KnownSymbol::ElfGlobalOffsetTable) => Self::GlobalOffsetTable,
+            _ => return None,
+        })
+    }
+}
+
 /// A field of a function or data object that the linker fills in.
 #[derive(Clone, Copy, Debug)]
 pub struct Relocation {
@@ -41,20 +61,8 @@ impl Relocation {
         if reloc.offset as usize + width > size {
             return Err(format!("has a relocation at offset {}, past its end", reloc.offset));
         }
-        let referent = match reloc.name {
-            ModuleRelocTarget::User { namespace: 0, index } if index < declared.functions => {
-                Entity::Function(FuncId::from_u32(index))
-            }
-            ModuleRelocTarget::User { namespace: 1, index } if index < declared.data => {
-                Entity::Data(DataId::from_u32(index))
-            }
-            ModuleRelocTarget::FunctionOffset(id, offset) if id.as_u32() < declared.functions => {
-                Entity::Place(id, offset)
-            }
-            ModuleRelocTarget::LibCall(libcall) => Entity::LibCall(libcall),
-            ModuleRelocTarget::KnownSymbol(KnownSymbol::ElfGlobalOffsetTable) => Entity::GlobalOffsetTable,
-            ref other => return Err(format!("refers to {other}, which is not declared in this module")),
-        };
+        let undeclared = || format!("refers to {}, which is not declared in this module", reloc.name);
+        let referent = Entity::of(&reloc.name, declared).ok_or_else(undeclared)?;
         Ok(Self { offset: reloc.offset, kind, referent, addend: reloc.addend })
     }
 }

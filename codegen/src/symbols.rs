@@ -10,61 +10,83 @@ use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 
 /// The module's symbols, none of which has a home yet.
+#[derive(Default)]
 pub struct Symbols<'a> {
-    /// The functions by id, then the data objects by id, then the others.
+    /// In a whole module: the functions by id, then the data objects by id, then the others.
     pub list: Vec<Symbol<'a>>,
-    first_data: u32,
+    /// Where the data objects start. There is none if the symbols are only those of a JIT's pending definitions.
+    first_data: Option<u32>,
+    /// What each of those others stands for, in order, and the reverse.
+    entities: Vec<Entity>,
     others: FxHashMap<Entity, SymbolId>,
     /// The offsets in each function that have a symbol.
     places: FxHashMap<FuncId, Vec<u32>>,
 }
 
 impl<'a> Symbols<'a> {
-    /// With `exports_all`, every defined function is visible to the host.
-    pub fn new(module: &'a ObjectModule, exports_all: bool) -> Result<Self> {
-        let declared = Declared::of(&module.declarations);
+    /// Those of a whole module.
+    pub fn new(module: &'a ObjectModule) -> Result<Self> {
+        let (declarations, declared) = (&module.declarations, Declared::of(&module.declarations));
         let mut list = Vec::with_capacity((declared.functions + declared.data) as usize + 1);
-        for (id, declaration) in module.declarations.get_functions() {
-            let is_defined = module.is_defined(id);
-            let linkage = if exports_all && is_defined { Linkage::Export } else { declaration.linkage };
-            let kind = if is_defined { elf::STT_FUNC } else { elf::STT_NOTYPE };
-            list.push(symbol(declaration.linkage_name(id), linkage, kind));
-        }
-        for (id, declaration) in module.declarations.get_data_objects() {
-            let kind = if declaration.tls { elf::STT_TLS } else { elf::STT_NOTYPE };
-            list.push(symbol(declaration.linkage_name(id), declaration.linkage, kind));
-        }
-        let mut symbols =
-            Self { list, first_data: declared.functions, others: FxHashMap::default(), places: FxHashMap::default() };
+        list.extend(declarations.get_functions().map(|(id, _)| declared_symbol(module, Entity::Function(id))));
+        list.extend(declarations.get_data_objects().map(|(id, _)| declared_symbol(module, Entity::Data(id))));
+        let mut symbols = Self { list, first_data: Some(declared.functions), ..Self::default() };
         for relocation in module.relocations() {
-            symbols.add(module, relocation.referent)?;
+            symbols.add_to_whole(module, relocation.referent)?;
         }
         Ok(symbols)
     }
 
-    fn add(&mut self, module: &'a ObjectModule, entity: Entity) -> Result<()> {
-        let import = |name: String| symbol(name.into(), Linkage::Import, elf::STT_NOTYPE);
-        let new = match entity {
-            Entity::Function(id) => return self.check_definition(entity, module.is_defined(id)),
-            Entity::Data(id) => return self.check_definition(entity, module.data.contains_key(&id)),
-            _ if self.others.contains_key(&entity) => return Ok(()),
-            Entity::GlobalOffsetTable => import("_GLOBAL_OFFSET_TABLE_".to_owned()),
-            // The rewriter replaces this call, and knows it by its usual name.
-            Entity::LibCall(LibCall::ElfTlsGetAddr) => import("__tls_get_addr".to_owned()),
-            Entity::LibCall(libcall) => {
+    /// Those that a JIT's pending definitions define or use. This takes no longer for all that came before.
+    pub fn of_pending(module: &'a ObjectModule) -> Result<Self> {
+        let mut symbols = Self::default();
+        let functions = module.functions.iter().map(|&(id, _)| Entity::Function(id));
+        for entity in functions.chain(module.data.keys().map(|&id| Entity::Data(id))) {
+            symbols.add(module, entity, true)?;
+        }
+        let defined = symbols.list.len();
+        for relocation in module.relocations() {
+            let is_pending = |symbols: &Self, id| {
+                symbols.others.get(&Entity::Function(id)).is_some_and(|symbol| (symbol.0 as usize) < defined)
+            };
+            let holds_place = matches!(relocation.referent, Entity::Place(id, _) if is_pending(&symbols, id));
+            symbols.add(module, relocation.referent, holds_place)?;
+        }
+        Ok(symbols)
+    }
+
+    fn add_to_whole(&mut self, module: &'a ObjectModule, entity: Entity) -> Result<()> {
+        match entity {
+            Entity::Function(id) => self.check_definition(entity, module.is_defined(id)),
+            Entity::Data(id) => self.check_definition(entity, module.data.contains_key(&id)),
+            Entity::LibCall(libcall) if libcall != LibCall::ElfTlsGetAddr && !self.others.contains_key(&entity) => {
                 let name = (module.settings.libcall_names)(libcall);
                 match module.declarations.get_name(&name) {
                     Some(FuncOrDataId::Func(id)) => {
                         self.others.insert(entity, self.id(Entity::Function(id)));
-                        return self.add(module, Entity::Function(id));
+                        self.add_to_whole(module, Entity::Function(id))
                     }
-                    Some(FuncOrDataId::Data(_)) => return Err(Error::definition(&name, "is a libcall; rename it")),
-                    None => import(name),
+                    Some(FuncOrDataId::Data(_)) => Err(Error::definition(&name, "is a libcall; rename it")),
+                    None => self.add(module, entity, false),
                 }
             }
+            _ => self.add(module, entity, matches!(entity, Entity::Place(id, _) if module.is_defined(id))),
+        }
+    }
+
+    /// Gives `entity` a symbol, unless it has one. A place needs a function that `is_here`.
+    fn add(&mut self, module: &'a ObjectModule, entity: Entity, is_here: bool) -> Result<()> {
+        let import = |name: String| symbol(name.into(), Linkage::Import, elf::STT_NOTYPE);
+        let new = match entity {
+            _ if self.others.contains_key(&entity) => return Ok(()),
+            Entity::Function(_) | Entity::Data(_) => declared_symbol(module, entity),
+            Entity::GlobalOffsetTable => import("_GLOBAL_OFFSET_TABLE_".to_owned()),
+            // The rewriter replaces this call, and knows it by its usual name.
+            Entity::LibCall(LibCall::ElfTlsGetAddr) => import("__tls_get_addr".to_owned()),
+            Entity::LibCall(libcall) => import((module.settings.libcall_names)(libcall)),
             Entity::Place(id, offset) => {
                 let name = module.declarations.get_function_decl(id).linkage_name(id);
-                if !module.is_defined(id) {
+                if !is_here {
                     return Err(Error::definition(&name, "is not defined here, so nothing can point inside it"));
                 }
                 self.places.entry(id).or_default().push(offset);
@@ -72,6 +94,7 @@ impl<'a> Symbols<'a> {
             }
         };
         self.others.insert(entity, SymbolId(self.list.len() as u32));
+        self.entities.push(entity);
         self.list.push(new);
         Ok(())
     }
@@ -92,11 +115,33 @@ impl<'a> Symbols<'a> {
 
     /// The symbol of a function, a data object, or the target of a relocation.
     pub fn id(&self, entity: Entity) -> SymbolId {
-        match entity {
-            Entity::Function(id) => SymbolId(id.as_u32()),
-            Entity::Data(id) => SymbolId(self.first_data + id.as_u32()),
+        match (entity, self.first_data) {
+            (Entity::Function(id), Some(_)) => SymbolId(id.as_u32()),
+            (Entity::Data(id), Some(first)) => SymbolId(first + id.as_u32()),
             _ => self.others[&entity],
         }
+    }
+
+    /// What a symbol of a JIT's pending definitions stands for, if it is one of these.
+    pub fn entity(&self, id: SymbolId) -> Option<Entity> {
+        self.entities.get(id.0 as usize).copied()
+    }
+}
+
+/// The symbol of a function or data object.
+fn declared_symbol(module: &ObjectModule, entity: Entity) -> Symbol<'_> {
+    match entity {
+        Entity::Function(id) => {
+            let declaration = module.declarations.get_function_decl(id);
+            let kind = if module.is_defined(id) { elf::STT_FUNC } else { elf::STT_NOTYPE };
+            symbol(declaration.linkage_name(id), declaration.linkage, kind)
+        }
+        Entity::Data(id) => {
+            let declaration = module.declarations.get_data_decl(id);
+            let kind = if declaration.tls { elf::STT_TLS } else { elf::STT_NOTYPE };
+            symbol(declaration.linkage_name(id), declaration.linkage, kind)
+        }
+        _ => unreachable!("nothing else is declared"),
     }
 }
 

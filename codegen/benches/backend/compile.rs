@@ -1,6 +1,6 @@
 //! What sandboxing adds to the time that Cranelift takes.
 
-use crate::{KERNELS, define, median, native_module, percent, sandboxed_module, target, timed};
+use crate::{KERNELS, define, median, native_module, percent, sandboxed_module, small_function, target, timed};
 use Job::{Bare, Loaded, NativeJit, Object, Verified};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
@@ -26,7 +26,7 @@ enum Job {
 const JOBS: [Job; 5] = [Bare, Object, Verified, NativeJit, Loaded];
 
 pub fn report() {
-    let small = KERNELS.iter().find(|kernel| kernel.name == "sieve").unwrap().functions(0);
+    let small = vec![small_function()];
     let mut many = Vec::new();
     for kernel in KERNELS.iter().cycle() {
         many.extend(kernel.functions(many.len()));

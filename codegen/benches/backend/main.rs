@@ -1,9 +1,10 @@
 //! Compares the backend with `cranelift-jit`, in the time to compile and in the speed of the code.
 //!
-//! `cargo bench -p halite-codegen` runs both; add `-- compile` or `-- run` for one. Times are the processor time of the
+//! `cargo bench -p halite-codegen` runs all; add `-- compile`, `add`, `scale` or `run` for one. Times are the processor time of the
 //! whole process, so work on other cores counts. The contenders take turns, and each figure is a median.
 
 mod compile;
+mod jit;
 mod run;
 
 use cranelift_codegen::Context;
@@ -49,6 +50,11 @@ impl Kernel {
         }
         functions
     }
+}
+
+/// A function of 24 instructions, which counts the primes below its size.
+fn small_function() -> Function {
+    KERNELS.iter().find(|kernel| kernel.name == "sieve").unwrap().functions(0).remove(0)
 }
 
 /// This processor, optimising for speed, with the settings that Halite fixes. Both contenders use it.
@@ -111,6 +117,12 @@ fn main() {
     let is_wanted = |part| std::env::args().skip(1).filter(|word| !word.starts_with('-')).all(|word| word == part);
     if is_wanted("compile") {
         compile::report();
+    }
+    if is_wanted("add") {
+        jit::report();
+    }
+    if is_wanted("scale") {
+        jit::report_scale();
     }
     if is_wanted("run") {
         run::report();

@@ -102,6 +102,28 @@ pub(crate) fn define(
     details: &[Details],
     prefix: &str,
 ) -> Result<Vec<FuncId>> {
+    let ids = declare(module, source, &mut functions, details, prefix)?;
+    let defined = module.define_all(ids.iter().copied().zip(functions).collect(), |compiler, id, context| {
+        catching_panics(|| compiler.compile(id, context, &mut ControlPlane::default()))
+    });
+    defined.map_err(|(id, error)| explain(source, &details[(id.as_u32() - ids[0].as_u32()) as usize], error))?;
+    Ok(ids)
+}
+
+/// Runs Cranelift, which panics at some IR.
+pub(crate) fn catching_panics<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
+    let refusal = |message| Err(Error::Text(format!("Cranelift cannot compile this function: {message}")));
+    catch_panic(compile).unwrap_or_else(refusal)
+}
+
+/// Declares what [`define`] defines and imports, and makes the `functions` refer to those declarations.
+pub(crate) fn declare(
+    module: &mut dyn Module,
+    source: &Source,
+    functions: &mut [ir::Function],
+    details: &[Details],
+    prefix: &str,
+) -> Result<Vec<FuncId>> {
     let at = |details: &Details, problem: &dyn ToString| {
         source.error(Some(details.location.line_number), problem.to_string())
     };
@@ -122,12 +144,6 @@ pub(crate) fn define(
     for (function, details) in functions.iter_mut().zip(details) {
         locate(function, details);
     }
-    let defined = module.define_all(ids.iter().copied().zip(functions).collect(), |compiler, id, context| {
-        let compiled = catch_panic(|| compiler.compile(id, context, &mut ControlPlane::default()));
-        compiled
-            .unwrap_or_else(|message| Err(Error::Text(format!("Cranelift cannot compile this function: {message}"))))
-    });
-    defined.map_err(|(id, error)| explain(source, &details[(id.as_u32() - ids[0].as_u32()) as usize], error))?;
     Ok(ids)
 }
 
@@ -140,11 +156,11 @@ fn symbol_name(name: &UserFuncName) -> String {
 
 /// Makes `name` refer to the module's function or data of that name, which `import` declares if there is none.
 fn bind(
-    module: &mut ObjectModule,
+    module: &mut dyn Module,
     parameters: &mut ir::function::FunctionParameters,
     name: &mut ExternalName,
     prefix: &str,
-    import: impl FnOnce(&mut ObjectModule, &str) -> Result<FuncOrDataId>,
+    import: impl FnOnce(&mut dyn Module, &str) -> Result<FuncOrDataId>,
 ) -> Result<()> {
     let symbol = symbol_name(&match name {
         // The parser fills the gaps in the numbering with nameless entities.
@@ -166,7 +182,7 @@ fn bind(
     Ok(())
 }
 
-fn bind_callees(module: &mut ObjectModule, function: &mut ir::Function, prefix: &str) -> Result<()> {
+fn bind_callees(module: &mut dyn Module, function: &mut ir::Function, prefix: &str) -> Result<()> {
     let dfg = &mut function.stencil.dfg;
     dfg.ext_funcs.values_mut().try_for_each(|callee| {
         bind(module, &mut function.params, &mut callee.name, prefix, |module, name| {
@@ -175,7 +191,7 @@ fn bind_callees(module: &mut ObjectModule, function: &mut ir::Function, prefix: 
     })
 }
 
-fn bind_symbols(module: &mut ObjectModule, function: &mut ir::Function, prefix: &str) -> Result<()> {
+fn bind_symbols(module: &mut dyn Module, function: &mut ir::Function, prefix: &str) -> Result<()> {
     function.stencil.global_values.values_mut().try_for_each(|value| match value {
         GlobalValueData::Symbol { name, tls, .. } => {
             bind(module, &mut function.params, name, prefix, |module, name| {
@@ -198,7 +214,7 @@ fn locate(function: &mut ir::Function, details: &Details) {
 }
 
 /// Points at the line of a compilation error.
-fn explain(source: &Source, details: &Details, error: Error) -> Error {
+pub(crate) fn explain(source: &Source, details: &Details, error: Error) -> Error {
     if let Error::Cranelift(error) = &error
         && let ModuleError::Compilation(CodegenError::Verifier(errors)) = &**error
         && let Some(first) = errors.0.first()

@@ -1,6 +1,6 @@
 //! Runs `tests/filetests`, and checks that the runner can fail and skip.
 
-use halite_codegen::filetest::{Options, Report, Verdict, run, run_file};
+use halite_codegen::filetest::{Options, Report, Verdict, run, run_file, run_files_in_one_instance};
 use halite_codegen::{Target, clif};
 use std::path::Path;
 use std::time::Duration;
@@ -11,8 +11,9 @@ fn every_filetest_passes() {
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/filetests").read_dir().unwrap();
     let targets = [Target::X86_64, Target::Nacl64].map(|target| Options { target, ..Options::default() });
     let paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
-    let reports: Vec<_> = targets.iter().flat_map(|options| paths.iter().map(|path| run_file(path, options))).collect();
-    assert!(reports.len() >= 16);
+    let mut reports = run_files_in_one_instance(&paths, &Options::default()).unwrap();
+    reports.extend(targets.iter().flat_map(|options| paths.iter().map(|path| run_file(path, options))));
+    assert!(reports.len() >= 24);
     for report in reports {
         assert_eq!(report.verdict, Verdict::Passed);
         assert!(report.notes.iter().all(|note| note.starts_with("this processor lacks")), "{:?}", report.notes);

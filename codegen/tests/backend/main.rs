@@ -3,6 +3,7 @@
 mod files;
 mod generate;
 mod interpreter;
+mod jit;
 mod metadata;
 mod module;
 mod text;
@@ -45,7 +46,7 @@ fn parse(text: &str) -> Context {
 }
 
 /// Declares and defines one function.
-fn define(module: &mut ObjectModule, name: &str, text: &str) -> FuncId {
+fn define(module: &mut impl Module, name: &str, text: &str) -> FuncId {
     let mut context = parse(text);
     let id = module.declare_function(name, Linkage::Export, &context.func.signature).unwrap();
     module.define_function(id, &mut context).unwrap();

@@ -8,7 +8,7 @@ use cranelift_module::{DataDescription, Linkage, Module, ModuleRelocTarget, defa
 use halite_codegen::{ObjectBuilder, ObjectModule, Target};
 use halite_runtime::{Config, Ptr};
 
-const TRAPS: &str = "function u0:0(i64, i64) -> i64 system_v {
+pub const TRAPS: &str = "function u0:0(i64, i64) -> i64 system_v {
 block0(v0: i64, v1: i64):
 @0011 trapz v0, user7
 @0022 v2 = udiv v0, v1
@@ -58,7 +58,7 @@ fn check_traps(target: Target) {
 }
 
 /// Returns the address that it will return to, and reads the word `v0` bytes above its caller's stack pointer.
-const INSPECT: &str = "function u0:0(i64) -> i64, i64 system_v {
+pub const INSPECT: &str = "function u0:0(i64) -> i64, i64 system_v {
 block0(v0: i64):
     v1 = get_return_address.i64
     v2 = get_frame_pointer.i64
@@ -98,7 +98,7 @@ fn a_stack_map_is_found_by_return_address_and_locates_its_reference() {
     });
 }
 
-const CATCHER: &str = "function u0:1() -> i64, i64 system_v {
+pub const CATCHER: &str = "function u0:1() -> i64, i64 system_v {
     sig0 = (i64) -> i64, i64 system_v
     fn0 = u0:0 sig0
 block0:

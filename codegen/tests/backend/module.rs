@@ -304,3 +304,71 @@ fn misuse_is_an_error() {
 fn an_empty_module_loads() {
     assert_eq!(new_module().load().unwrap().module().exports().count(), 0);
 }
+
+#[test]
+fn a_loaded_module_takes_the_address_of_an_import_and_keeps_its_own_names() {
+    let text = "function u0:1() -> i64 system_v {\nsig0 = () -> i64 system_v\nfn0 = u0:0 sig0
+        block0:\nv0 = func_addr.i64 fn0\nv1 = call_indirect sig0, v0()\nreturn v1\n}";
+    for load in [ObjectModule::load, ObjectModule::load_with_c_library] {
+        let mut module = new_module();
+        module.declare_function("host", Linkage::Import, &parse(text).func.signature).unwrap();
+        let ids = ["read", "write", "time", "malloc"].map(|name| define(&mut module, name, text));
+        let jit = load(module).unwrap();
+        at_both_bases(&jit, Config::new().import("host", |_, (): ()| Ok(5_i64)), |guest| {
+            assert_eq!(ids.map(|id| jit.func::<(), i64>(id).unwrap().call(guest, ()).unwrap()), [5; 4]);
+            assert_eq!(guest.call::<(), i64>("write", ()).unwrap(), 5);
+        });
+    }
+}
+
+#[test]
+fn a_front_end_adds_to_the_products_object() {
+    use halite_codegen::object::write::{Relocation, StandardSection, Symbol, SymbolSection};
+    use halite_codegen::object::{RelocationFlags, SymbolFlags, SymbolKind, SymbolScope, elf};
+    let mut module = new_module();
+    let table = module.declare_data("table", Linkage::Import, false, false).unwrap();
+    let number = module.declare_anonymous_data(true, false).unwrap();
+    let mut description = DataDescription::new();
+    description.define_zeroinit(8);
+    module.define_data(number, &description).unwrap();
+    let text = "function u0:0(i64) -> i64 system_v {\ngv0 = symbol u1:0\nblock0(v0: i64):
+        v1 = symbol_value.i64 gv0\nv2 = iadd v1, v0\nv3 = load.i64 v2\nreturn v3\n}";
+    let entry = define(&mut module, "entry", text);
+
+    let mut product = module.finish();
+    let (symbols, table) = ([product.function_symbol(entry), product.data_symbol(number)], product.data_symbol(table));
+    assert_eq!(product.functions[entry], Some((symbols[0], true)));
+    let section = product.object.section_id(StandardSection::ReadOnlyData);
+    let value = product.object.append_section_data(section, &[0; 16], 8);
+    *product.object.symbol_mut(table) = Symbol {
+        name: b"table".into(),
+        value,
+        size: 16,
+        kind: SymbolKind::Data,
+        scope: SymbolScope::Linkage,
+        weak: false,
+        section: SymbolSection::Section(section),
+        flags: SymbolFlags::None,
+    };
+    for (symbol, offset) in symbols.into_iter().zip([value, value + 8]) {
+        let flags = RelocationFlags::Elf { r_type: elf::R_X86_64_64 };
+        product.object.add_relocation(section, Relocation { offset, symbol, addend: 0, flags }).unwrap();
+    }
+    let options =
+        halite_linker::Options { library: true, start_files: false, default_libraries: false, ..Default::default() };
+    let linked = halite_linker::link(&[halite_linker::Input::memory("test.o", &product.emit().unwrap())], &options);
+    let linked = halite_runtime::Module::new(linked.unwrap()).unwrap();
+    let mut guest = halite_runtime::Instance::new(&linked, &Config::new()).unwrap();
+    assert_eq!(guest.call::<u64, u64>("entry", 0).unwrap(), linked.export("entry").unwrap());
+    let number: halite_runtime::Ptr<u64> = guest.call("entry", 8).unwrap();
+    guest.write(number, 1).unwrap();
+    let error = guest.call::<u64, u64>("entry", 1 << 30).unwrap_err();
+    assert_eq!(error.trap().unwrap().site().unwrap().text, "heap_oob");
+
+    let mut module = new_module();
+    module.declare_function("missing", Linkage::Local, &module.make_signature()).unwrap();
+    let caller = define(&mut module, "caller", "function u0:1() {\nfn0 = u0:0()\nblock0:\ncall fn0()\nreturn\n}");
+    let product = module.finish();
+    let _ = product.function_symbol(caller);
+    assert!(product.object.write().unwrap_err().to_string().contains("`missing` is local and used"));
+}

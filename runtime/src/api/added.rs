@@ -12,6 +12,9 @@ use crate::services::memory::census::{self, Need};
 use crate::services::memory::{Kind, mapping_failed};
 use halite_verifier::layout::IMAGE_LIMIT;
 
+/// The data of added code ends here, so that an address in it plus a modest offset is still below 2 GiB.
+const DATA_LIMIT: u64 = IMAGE_LIMIT as u64 - (32 << 20);
+
 impl Guest {
     /// The part of [the room for code](crate::Config::room_for_code) that is still free. The next addition starts it.
     pub fn free_room(&self) -> Slice<u8> {
@@ -58,7 +61,7 @@ impl Guest {
     pub fn map_data(&mut self, size: usize, is_writable: bool) -> Result<Slice<u8>> {
         let size = (size as u64).max(1).checked_next_multiple_of(PAGE).ok_or(Error::Limit("memory"))?;
         let mut pages = self.0.host().memory().pages();
-        let range = pages.find_free_below(IMAGE_LIMIT.into(), size).map_err(mapping_failed)?;
+        let range = pages.find_free_below(DATA_LIMIT, size).map_err(mapping_failed)?;
         pages.map(range.clone(), Kind::zeros(if is_writable { READ_WRITE } else { READ })).map_err(mapping_failed)?;
         Ok(Ptr::with_origin(range.start, self.own_origin()).slice(size as usize))
     }

@@ -1,0 +1,98 @@
+//! A JIT beside the C library, or beside a language's own runtime.
+
+use super::{add, builder, call, declare, define_data, in_each_mode, leaf, unary, with_data};
+use crate::define;
+use cranelift_module::{Linkage, Module};
+use halite_codegen::{JITModule, Library};
+use halite_linker::{Input, Options};
+use halite_runtime::{Func, Ptr};
+use std::process::Command;
+
+#[test]
+fn the_c_library_is_there_on_request_and_no_name_collides() {
+    let mut bare = JITModule::new(builder());
+    let labs = declare(&mut bare, "labs", Linkage::Import);
+    define(&mut bare, "f", &unary(labs, "v9 = call fn0(v0)"));
+    assert!(bare.finalize_definitions().is_err());
+
+    in_each_mode(
+        |builder| builder.c_library(),
+        |mut module| {
+            module.instance().unwrap().capture(1, 100).unwrap();
+            let names = ["read", "write", "open", "index", "time", "malloc", "ceil"];
+            let own = names.map(|name| add(&mut module, name, &leaf("v9 = ineg v0")));
+            assert_eq!(own.map(|id| call(&mut module, id, 3)), [-3; 7]);
+            // This is the front end's to define, so it does not find the C library's.
+            let close = declare(&mut module, "close", Linkage::Export);
+            define(&mut module, "early", &unary(close, "v9 = call fn0(v0)"));
+            assert!(module.finalize_definitions().is_err());
+
+            let format = define_data(&mut module, "format", false, |data| data.define(b"%g\0"[..].into()));
+            let stdout = module.declare_data("stdout", Linkage::Import, false, false).unwrap();
+            let fprintf = declare(&mut module, "fprintf", Linkage::Import).as_u32();
+            let text = format!(
+                "function u0:0(f64) system_v {{
+                    gv0 = symbol u1:{}\ngv1 = symbol u1:{}
+                    fn0 = u0:{fprintf}(i64, i64, f64) system_v\nfn1 = %CeilF64(f64) -> f64 system_v
+                block0(v0: f64):
+                    v1 = symbol_value.i64 gv0\nv2 = load.i64 v1\nv3 = symbol_value.i64 gv1
+                    v4 = call fn1(v0)\ncall fn0(v2, v3, v4)\nreturn
+                }}",
+                stdout.as_u32(),
+                format.as_u32()
+            );
+            let show = add(&mut module, "show", &text);
+            module.call::<f64, ()>(show, 2.5).unwrap();
+            // A stopped guest cannot flush, so this shows that nothing waits in a buffer.
+            let instance = module.instance().unwrap();
+            instance.canceller().cancel();
+            assert_eq!(instance.take_output(1).unwrap().bytes, b"3");
+        },
+    );
+}
+
+const RUNTIME: &str = r#"
+#include <pthread.h>
+extern "C" {
+long limit = 10;
+long report(long);
+long check(long number) { if (number > limit) throw number; return report(number); }
+long guarded(long (*work)(long), long number) { try { return work(number); } catch (long thrown) { return -thrown; } }
+long on_thread(void *(*work)(void *), void *argument) {
+    pthread_t thread;
+    return pthread_create(&thread, 0, work, argument) || pthread_join(thread, &argument) ? -1 : (long)argument;
+}
+}"#;
+
+#[test]
+fn a_languages_runtime_shares_the_sandbox_and_unwinds_through_added_code() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("runtime.cc"), RUNTIME).unwrap();
+    let status = Command::new("c++").args(["-O1", "-c", "runtime.cc"]).current_dir(&directory).status();
+    assert!(status.expect("this test needs `c++`").success());
+    let exports = ["check", "guarded", "on_thread", "__register_frame"].map(String::from).into();
+    let options =
+        Options { library: true, threads: true, exports, imports: vec!["report".into()], ..Options::default() };
+    let inputs = [Input::file(directory.path().join("runtime.o")), Input::library("stdc++")];
+    let library = Library::new(halite_linker::link(&inputs, &options).unwrap()).unwrap();
+    in_each_mode(
+        |builder| builder.library(library.clone()).symbol("report", |_, number: i64| Ok(100 * number)),
+        |mut module| {
+            let check = declare(&mut module, "check", Linkage::Import);
+            let inner = add(&mut module, "inner", &unary(check, "v1 = call fn0(v0)\nv9 = iadd v1, v0"));
+            let outer = add(&mut module, "outer", &unary(inner, "v1 = call fn0(v0)\nv9 = iadd v1, v0"));
+            let outer: Func<i64, i64> = module.func(outer).unwrap();
+            let mut run = |export, number| module.instance().unwrap().call::<_, i64>(export, (outer, number)).unwrap();
+            assert_eq!(
+                [run("guarded", 3), run("guarded", 11), run("on_thread", 4), run("guarded", 12)],
+                [306, -11, 408, -12]
+            );
+
+            let limit = module.declare_data("limit", Linkage::Import, true, false).unwrap();
+            let get = add(&mut module, "get", &with_data(limit, leaf("v1 = symbol_value.i64 gv0\nv9 = load.i64 v1")));
+            let place: Ptr<i64> = module.get_address(&limit.into()).unwrap().cast();
+            module.instance().unwrap().write(place, 20).unwrap();
+            assert_eq!(call(&mut module, get, 0), 20);
+        },
+    );
+}
