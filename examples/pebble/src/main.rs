@@ -4,8 +4,11 @@
 //! cargo run -p pebble -- run examples/pebble/programs/primes.pebble
 //! cargo run -p pebble -- build examples/pebble/programs/primes.pebble primes.sbx
 //! cargo run -p pebble -- load primes.sbx
+//! cargo run -p pebble -- repl
 //! ```
 
+mod host;
+mod repl;
 mod syntax;
 mod translate;
 
@@ -14,8 +17,8 @@ use anyhow::{Context, Result, bail};
 use halite_codegen::{ObjectBuilder, ObjectModule};
 use halite_linker::{FileMode, Input, Options, link, write_file};
 use halite_runtime::{Config, Instance, Module};
+use host::{confine, explain, print};
 use std::path::Path;
-use std::time::Duration;
 
 fn compile(path: &Path) -> Result<ObjectModule> {
     let source = std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
@@ -37,15 +40,8 @@ fn build(source: &Path, output: &Path) -> Result<()> {
 
 /// Runs `main`. Whatever it does, it can reach nothing but `print`.
 fn run(module: &Module) -> Result<()> {
-    let config = Config::new().timeout(Duration::from_secs(10)).import("print", |_, number: i64| {
-        println!("{number}");
-        Ok(number)
-    });
-    let Err(error) = Instance::new(module, &config)?.call::<(), i64>("main", ()) else { return Ok(()) };
-    match error.trap().and_then(|trap| Some((trap.kind(), trap.site()?.location?))) {
-        Some((kind, line)) => bail!("line {line}: {kind}; the program was stopped, and the host is unharmed"),
-        None => Err(error.into()),
-    }
+    let config = confine(Config::new()).import("print", print);
+    Instance::new(module, &config)?.call::<(), i64>("main", ()).map(drop).map_err(explain)
 }
 
 fn main() -> Result<()> {
@@ -54,6 +50,7 @@ fn main() -> Result<()> {
         [command, source] if command == "run" => run(compile(source.as_ref())?.load()?.module()),
         [command, source, output] if command == "build" => build(source.as_ref(), output.as_ref()),
         [command, module] if command == "load" => run(&Module::open(module)?),
-        _ => bail!("usage: pebble run SOURCE | pebble build SOURCE MODULE | pebble load MODULE"),
+        [command] if command == "repl" => repl::run(),
+        _ => bail!("usage: pebble repl | pebble run SOURCE | pebble build SOURCE MODULE | pebble load MODULE"),
     }
 }

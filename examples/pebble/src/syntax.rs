@@ -17,13 +17,13 @@ pub enum Form<'a> {
     List(Vec<Expression<'a>>),
 }
 
-/// The top-level expressions of `source`.
-pub fn parse(source: &str) -> Result<Vec<Expression<'_>>> {
+/// The top-level expressions of `source`, which starts on `first_line`.
+pub fn parse(source: &str, first_line: u32) -> Result<Vec<Expression<'_>>> {
     let mut current = Vec::new();
     // For each open list, its line and the list around it.
     let mut open = Vec::new();
-    for (line, text) in (1..).zip(source.trim_start_matches('\u{feff}').lines()) {
-        for token in tokens(text.split(';').next().unwrap_or_default()) {
+    for (line, text) in (first_line..).zip(source.trim_start_matches('\u{feff}').lines()) {
+        for token in tokens(text) {
             match token {
                 "(" if open.len() == MAX_DEPTH => bail!("line {line}: lists nest too deeply"),
                 "(" => open.push((line, std::mem::take(&mut current))),
@@ -42,8 +42,14 @@ pub fn parse(source: &str) -> Result<Vec<Expression<'_>>> {
     }
 }
 
+/// Whether `source` has opened more lists than it has closed.
+pub fn is_unfinished(source: &str) -> bool {
+    let count = |bracket| source.lines().flat_map(tokens).filter(|&token| token == bracket).count();
+    count("(") > count(")")
+}
+
 fn tokens(line: &str) -> impl Iterator<Item = &str> {
-    let pieces = line.split_inclusive(['(', ')']).flat_map(|piece| {
+    let pieces = line.split(';').next().unwrap_or_default().split_inclusive(['(', ')']).flat_map(|piece| {
         let (words, bracket) = piece.split_at(piece.trim_end_matches(['(', ')']).len());
         words.split_whitespace().chain([bracket])
     });

@@ -10,24 +10,42 @@ use cranelift_codegen::ir::{
     AbiParam, InstBuilder, MemFlagsData, Signature, SourceLoc, StackSlotData, StackSlotKind, Value,
 };
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
-use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module};
-use std::collections::HashMap;
+use cranelift_module::{DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleError};
+use std::collections::{HashMap, HashSet};
+
+/// A function that is declared, and is still to be compiled.
+pub struct Definition<'a> {
+    pub id: FuncId,
+    parameters: Vec<&'a str>,
+    body: &'a [Expression<'a>],
+    /// Whether it is an expression typed at the prompt, whose variables and arrays outlive it.
+    is_top_level: bool,
+}
 
 /// Defines the functions of `source` in `module`. They import `print`.
 pub fn translate(module: &mut impl Module, source: &str) -> Result<()> {
-    module.declare_function("print", Linkage::Import, &signature(module, 1))?;
-    let expressions = parse(source)?;
-    let definitions = expressions.iter().map(|expression| declare(module, expression));
-    let definitions = definitions.collect::<Result<Vec<_>>>()?;
-    let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
-    for (id, parameters, body) in definitions {
-        module.clear_context(&mut context);
-        context.func.signature = signature(module, parameters.len());
-        let builder = FunctionBuilder::new(&mut context.func, &mut scratch);
-        Translator { module, builder, variables: HashMap::new() }.function(&parameters, body)?;
-        module.define_function(id, &mut context)?;
+    let mut known = HashSet::from([import_print(module)?]);
+    let (expressions, mut definitions) = (parse(source, 1)?, Vec::new());
+    for expression in &expressions {
+        let definition = declare(module, expression)?;
+        ensure!(known.insert(definition.id), "line {}: this function is defined already", expression.line);
+        definitions.push(definition);
     }
-    Ok(())
+    definitions.iter().try_for_each(|definition| define(module, definition))
+}
+
+pub fn import_print(module: &mut impl Module) -> Result<FuncId> {
+    Ok(module.declare_function("print", Linkage::Import, &signature(module, 1))?)
+}
+
+/// Compiles a function.
+pub fn define(module: &mut impl Module, definition: &Definition) -> Result<()> {
+    let &Definition { id, ref parameters, body, is_top_level } = definition;
+    let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
+    context.func.signature = signature(module, parameters.len());
+    let builder = FunctionBuilder::new(&mut context.func, &mut scratch);
+    Translator { module, builder, variables: HashMap::new(), is_top_level }.function(parameters, body)?;
+    Ok(module.define_function(id, &mut context)?)
 }
 
 /// The signature of a function with `count` parameters.
@@ -35,18 +53,26 @@ fn signature(module: &impl Module, count: usize) -> Signature {
     Signature { params: vec![AbiParam::new(I64); count], returns: vec![AbiParam::new(I64)], ..module.make_signature() }
 }
 
-/// Declares `(define (NAME PARAMETER...) BODY...)`, and returns its id, parameters and body.
-fn declare<'a>(
-    module: &mut impl Module,
-    definition: &'a Expression<'a>,
-) -> Result<(FuncId, Vec<&'a str>, &'a [Expression<'a>])> {
+/// Whether `expression` is `(define (NAME PARAMETER...) BODY...)`.
+pub fn is_definition(expression: &Expression) -> bool {
+    matches!(split(expression), Ok(("define", _)))
+}
+
+/// Declares the function of such a `definition`.
+pub fn declare<'a>(module: &mut impl Module, definition: &'a Expression<'a>) -> Result<Definition<'a>> {
     let ("define", [head, body @ ..]) = split(definition)? else {
         bail!("line {}: expected a `define`", definition.line)
     };
     let (function, parameters) = split(head)?;
-    ensure!(module.get_name(function).is_none(), "line {}: {function:?} is defined already", head.line);
-    let id = module.declare_function(function, Linkage::Export, &signature(module, parameters.len()))?;
-    Ok((id, parameters.iter().map(name).collect::<Result<_>>()?, body))
+    let id = module.declare_function(function, Linkage::Export, &signature(module, parameters.len()));
+    let id = id.ok().with_context(|| format!("line {}: {function:?} has other parameters already", head.line))?;
+    Ok(Definition { id, parameters: parameters.iter().map(name).collect::<Result<_>>()?, body, is_top_level: false })
+}
+
+/// Declares a function that evaluates `expression`.
+pub fn declare_top_level<'a>(module: &mut impl Module, expression: &'a Expression<'a>) -> Result<Definition<'a>> {
+    let id = module.declare_anonymous_function(&signature(module, 0))?;
+    Ok(Definition { id, parameters: Vec::new(), body: std::slice::from_ref(expression), is_top_level: true })
 }
 
 /// The name that a list starts with, and the rest.
@@ -62,10 +88,16 @@ fn name<'a>(expression: &Expression<'a>) -> Result<&'a str> {
     Ok(name)
 }
 
+/// The data object of a variable that was set at the prompt. No function has a space in its name.
+fn global(variable: &str) -> String {
+    format!("variable {variable}")
+}
+
 struct Translator<'a, M> {
     module: &'a mut M,
     builder: FunctionBuilder<'a>,
     variables: HashMap<&'a str, Variable>,
+    is_top_level: bool,
 }
 
 impl<'a, M: Module> Translator<'a, M> {
@@ -89,6 +121,21 @@ impl<'a, M: Module> Translator<'a, M> {
         value
     }
 
+    /// The address of a data object, which starts as `count` zeros unless it exists already.
+    fn words(&mut self, id: DataId, count: usize) -> Result<Value> {
+        let mut zeros = DataDescription::new();
+        zeros.define_zeroinit(8 * count);
+        match self.module.define_data(id, &zeros) {
+            Ok(()) | Err(ModuleError::DuplicateDefinition(_)) => Ok(self.address(id)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn address(&mut self, id: DataId) -> Value {
+        let symbol = self.module.declare_data_in_func(id, self.builder.func);
+        self.builder.ins().symbol_value(I64, symbol)
+    }
+
     /// The value of the last expression, or zero.
     fn sequence(&mut self, expressions: &'a [Expression<'a>]) -> Result<Value> {
         let zero = self.builder.ins().iconst(I64, 0);
@@ -99,17 +146,32 @@ impl<'a, M: Module> Translator<'a, M> {
         let line = expression.line;
         match expression.form {
             Form::Number(number) => Ok(self.builder.ins().iconst(I64, number)),
-            Form::Name(name) => {
-                let variable = self.variables.get(name).with_context(|| format!("line {line}: {name:?} is not set"))?;
-                Ok(self.builder.use_var(*variable))
-            }
+            Form::Name(name) => match (self.variables.get(name), self.module.get_name(&global(name))) {
+                (Some(&variable), _) => Ok(self.builder.use_var(variable)),
+                (_, Some(FuncOrDataId::Data(id))) => {
+                    let address = self.address(id);
+                    Ok(self.builder.ins().load(I64, MemFlagsData::trusted(), address, 0))
+                }
+                _ => bail!("line {line}: {name:?} is not set"),
+            },
             Form::List(_) => match split(expression)? {
                 ("do", body) => self.sequence(body),
                 ("if", [condition, then, otherwise]) => self.choose(condition, [then, otherwise]),
                 ("while", [condition, body @ ..]) => self.repeat(condition, body),
+                ("set", [variable, value]) if self.is_top_level => {
+                    let value = self.expression(value)?;
+                    let id = self.module.declare_data(&global(name(variable)?), Linkage::Local, true, false)?;
+                    let address = self.words(id, 1)?;
+                    self.builder.ins().store(MemFlagsData::trusted(), value, address, 0);
+                    Ok(value)
+                }
                 ("set", [variable, value]) => {
                     let value = self.expression(value)?;
                     Ok(self.set(name(variable)?, value))
+                }
+                ("array", [Expression { form: Form::Number(length @ 0..100_000), .. }]) if self.is_top_level => {
+                    let id = self.module.declare_anonymous_data(true, false)?;
+                    self.words(id, *length as usize)
                 }
                 ("array", [Expression { form: Form::Number(length @ 0..100_000), .. }]) => {
                     let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 8 * *length as u32, 3);
