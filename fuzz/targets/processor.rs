@@ -1,4 +1,4 @@
-//! Any bytes as code. The bundles that the verifier accepts must pass the processor's test.
+//! Any bytes as a text, and as added code. The bundles that the verifier accepts must pass the processor's test.
 
 #![no_main]
 
@@ -8,5 +8,7 @@ mod stepping;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let seed = data.iter().map(|&byte| u64::from(byte)).sum();
-    stepping::judge(data, &mut stepping::Random(seed), &mut Default::default());
+    for start in [halite_verifier::layout::TEXT_START, stepping::ROOM] {
+        stepping::judge(data, start, &mut stepping::Random(seed), &mut Default::default());
+    }
 });

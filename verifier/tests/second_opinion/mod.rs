@@ -5,6 +5,7 @@
 mod automaton;
 mod encodings;
 mod oracle;
+mod room;
 mod sequences;
 
-use crate::{MachineState, Mode, Verified, layout};
+use crate::{Addition, MachineState, Mode, Verified, layout, verify_addition};

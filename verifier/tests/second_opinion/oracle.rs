@@ -40,6 +40,23 @@ pub struct Opinion {
     pub named_writes: u16,
 }
 
+/// What the verifier says of some code.
+pub trait Claims {
+    /// Whether a thread may be at `address` with any registers.
+    fn may_land(&self, address: u32) -> bool;
+    fn state(&self) -> MachineState;
+}
+
+impl Claims for Verified {
+    fn may_land(&self, address: u32) -> bool {
+        self.may_land(address)
+    }
+
+    fn state(&self) -> MachineState {
+        self.state()
+    }
+}
+
 pub struct Oracle {
     factory: InstructionInfoFactory,
     mode: Mode,
@@ -169,9 +186,14 @@ impl Oracle {
 
     /// Checks a text that the verifier has accepted, believing nothing but where branches may land.
     pub fn audit(&mut self, text: &[u8], verified: &Verified) -> Result<(), String> {
+        self.audit_at(TEXT_START, text, verified)
+    }
+
+    /// The same, for a text at `start`.
+    pub fn audit_at(&mut self, start: u32, text: &[u8], verified: &impl Claims) -> Result<(), String> {
         let (mut offset, mut flow) = (0, Flow::default());
         while offset < text.len() {
-            let address = TEXT_START + offset as u32;
+            let address = start + offset as u32;
             let opinion = self.judge(&text[offset..], address.into());
             let length = opinion.and_then(|opinion| {
                 flow.follow(&opinion, verified, self.mode)?;
@@ -263,7 +285,7 @@ impl Flow {
         if register.is_gpr64() { self.registers[register.number()] } else { Value::Unknown }
     }
 
-    fn follow(&mut self, opinion: &Opinion, verified: &Verified, mode: Mode) -> Result<(), &'static str> {
+    fn follow(&mut self, opinion: &Opinion, verified: &impl Claims, mode: Mode) -> Result<(), &'static str> {
         const BUNDLE: Value = Value::InRegion { is_bundle: true };
         let i = &opinion.instruction;
         if verified.may_land(i.ip32()) {

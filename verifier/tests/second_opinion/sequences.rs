@@ -1,6 +1,7 @@
 //! Damages guard sequences in every small way, and audits whatever is still accepted.
 
 use super::oracle::Oracle;
+use super::room::Room;
 use crate::layout::{BASE_WORD, TEXT_START};
 use crate::{Mode, verify};
 use std::{println, vec, vec::Vec};
@@ -8,7 +9,6 @@ use std::{println, vec, vec::Vec};
 const THREADED: Mode = Mode::Threaded { fs_offset: -64 };
 
 /// Builds sequences at the start of a text.
-#[derive(Default)]
 struct Sequence(Vec<u8>);
 
 impl Sequence {
@@ -52,8 +52,9 @@ impl Sequence {
     }
 }
 
-fn sequences(x: u8) -> Vec<(Mode, Sequence)> {
-    let new = Sequence::default;
+/// Each sequence with the register `x`, after `lead` bytes of `nop`.
+fn sequences(x: u8, lead: usize) -> Vec<(Mode, Sequence)> {
+    let new = || Sequence(vec![0x90; lead]);
     let y = if x == 1 { 11 } else { 1 };
     let scratch = if x & 14 == 6 { y } else { x };
     let nops = vec![0x90; if x < 8 { 20 } else { 18 }];
@@ -86,7 +87,7 @@ fn sequences(x: u8) -> Vec<(Mode, Sequence)> {
 /// Also inserts each byte at each place, with the later displacements moved to match.
 fn sweep(registers: &[u8], pairs: bool) {
     let (mut tried, mut accepted) = (0u64, 0u64);
-    for (mode, Sequence(sequence)) in registers.iter().flat_map(|&x| sequences(x)) {
+    for (mode, Sequence(sequence)) in registers.iter().flat_map(|&x| sequences(x, 0)) {
         let mut oracle = Oracle::new(mode);
         let mut is_accepted = |code: &[u8]| {
             let mut text = [0xf4; 64];
@@ -119,6 +120,51 @@ fn sweep(registers: &[u8], pairs: bool) {
         }
     }
     println!("{tried} sequences tried, {accepted} accepted and audited");
+}
+
+/// Cuts each sequence in two additions at each byte, with that byte changed in `step`s. Additions before and after those
+/// branch to each byte of both.
+fn sweep_additions(registers: &[u8], step: usize) {
+    let (mut tried, mut accepted) = (0u64, 0u64);
+    let mut audit = |additions: &[Vec<u8>]| {
+        let mut room = Room::new(TEXT_START);
+        tried += 1;
+        if additions.iter().all(|text| room.add(text)) {
+            accepted += 1;
+            for mode in [Mode::Module, Mode::Fast, Mode::FastAtZero, THREADED] {
+                assert_eq!(room.audit(mode).err(), None, "{additions:02x?} in {mode:?}");
+            }
+        }
+    };
+    let jump = |from: i32, to: i32| [&[0xe9][..], &(to - from - 5).to_le_bytes(), &[0xf4; 27]].concat();
+    for (&x, lead) in registers.iter().flat_map(|x| (32..=64).map(move |lead| (x, lead))) {
+        for (_, Sequence(mut code)) in sequences(x, lead) {
+            code.resize(96, 0xf4);
+            let bundles = Vec::from_iter(code.chunks(32).map(<[u8]>::to_vec));
+            for target in 32..96 {
+                audit(&[&[jump(0, target)], &bundles[1..]].concat());
+                audit(&[&bundles[..], &[jump(96, target)]].concat());
+            }
+            for (value, (bundle, at)) in (0..=255).step_by(step).flat_map(|value| [(value, (1, 31)), (value, (2, 0))]) {
+                let mut damaged = bundles.clone();
+                damaged[bundle][at] = value;
+                audit(&damaged);
+            }
+        }
+    }
+    println!("{tried} rooms tried, {accepted} accepted and audited in each form");
+    assert!(accepted > tried / 100);
+}
+
+#[test]
+fn a_sample_of_sequences_between_additions() {
+    sweep_additions(&[1], 5);
+}
+
+#[test]
+#[ignore = "takes a while; run it with --release"]
+fn every_sequence_between_additions() {
+    sweep_additions(&[0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15], 1);
 }
 
 #[test]

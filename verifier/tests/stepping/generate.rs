@@ -35,11 +35,12 @@ impl Random {
     }
 }
 
-/// A page of instructions and guard sequences. Some are damaged, for the verifier to weed out.
-pub fn program(random: &mut Random) -> Vec<u8> {
+/// A page of instructions and guard sequences, for the address `start`. Some are damaged, for the verifier to weed out.
+pub fn program(random: &mut Random, start: u32) -> Vec<u8> {
     let mut text = Vec::new();
     while text.len() < PAGE_SIZE as usize {
-        let mut piece = if random.below(4) == 0 { sequence(random, text.len()) } else { instruction(random) };
+        let mut piece =
+            if random.below(4) == 0 { sequence(random, start as usize + text.len()) } else { instruction(random) };
         if random.below(50) == 0 {
             let at = random.below(piece.len() as u64) as usize;
             piece[at] ^= 1 << random.below(8);
@@ -84,11 +85,11 @@ fn instruction(random: &mut Random) -> Vec<u8> {
     }
 }
 
-/// A guard sequence or a stack step, for this offset in the text.
+/// A guard sequence or a stack step, for this offset in the sandbox.
 fn sequence(random: &mut Random, offset: usize) -> Vec<u8> {
     let x = *random.pick(&[0, 1, 2, 3, 5, 6, 7]);
     let with_base = |mut code: Vec<u8>, opcode: u8, register: u8| {
-        let displacement = BASE_WORD.wrapping_sub(TEXT_START + (offset + code.len() + 7) as u32);
+        let displacement = BASE_WORD.wrapping_sub((offset + code.len() + 7) as u32);
         code.extend([0x48, opcode, 8 * register + 5].into_iter().chain(displacement.to_le_bytes()));
         code
     };

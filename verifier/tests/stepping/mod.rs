@@ -10,13 +10,18 @@ pub use generate::{Random, program};
 
 use halite_runtime::{Config, Instance, Module, Ptr};
 use halite_verifier::layout::*;
-use halite_verifier::{Mode, verify};
+use halite_verifier::{Mode, verify, verify_addition};
 use iced_x86::{Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 use trace::{RSP, Rewrite, Step};
 
 const GUARD: u64 = GUARD_SIZE as u64;
+/// Where code is added to an instance of [`library`].
+pub const ROOM: u32 = DATA as u32 + PAGE_SIZE;
+/// How many bundles are added to a page while it runs.
+const LATE_ADDITIONS: usize = 32;
+const UD2: &[u8] = [[0x0f, 0x0b]; 16].as_flattened();
 const CANARY: [u64; 8] = [0x5afe_5afe_5afe_5afe; 8];
 
 /// What a campaign has seen.
@@ -29,11 +34,12 @@ pub struct Tally {
     pub stack_outside: u64,
     pub fast_returns: u64,
     pub rewrites: u64,
+    pub additions_under_way: u64,
 }
 
 impl std::fmt::Display for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Tally { steps, kinds, faults, faults_beyond_edge, stack_outside, fast_returns, rewrites } = self;
+        let Tally { steps, kinds, faults, faults_beyond_edge, stack_outside, fast_returns, rewrites, .. } = self;
         write!(
             f,
             "{steps} steps of {} kinds of instruction, {fast_returns} fast returns, {rewrites} rewritten contexts, ",
@@ -46,30 +52,49 @@ impl std::fmt::Display for Tally {
     }
 }
 
-/// Fills with `hlt` each bundle of `code` that the verifier refuses, then runs what is left.
-pub fn judge(code: &[u8], random: &mut Random, tally: &mut Tally) {
+/// Fills with `hlt` each bundle of a `text` that the verifier refuses. Returns the places where its instructions may start.
+fn weed(text: &mut [u8], start: u32) -> Vec<u32> {
+    let verified = loop {
+        match if start == TEXT_START { verify(text, Mode::Module) } else { verify_addition(start, text, Mode::Module) }
+        {
+            Ok(verified) => break verified,
+            Err(rejection) => rejection.violations().iter().for_each(|violation| {
+                text[(violation.address as usize - start as usize) & !31..][..32].fill(0xf4);
+            }),
+        }
+    };
+    let is_start = |&address: &u32| verified.may_land(address) && text[(address - start) as usize] != 0xf4;
+    (start..start + text.len() as u32).filter(is_start).collect()
+}
+
+/// Runs the bundles of `code` that the verifier accepts, at `start`.
+///
+/// At [`TEXT_START`] they are a module's text. At [`ROOM`] they are added in pieces: half before a second thread starts, and
+/// the rest by that thread, which then adds more to the same page while they run.
+pub fn judge(code: &[u8], start: u32, random: &mut Random, tally: &mut Tally) {
     // Signal handlers and base zero belong to the whole process.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(|poison| poison.into_inner());
 
-    let mut text = code[..code.len().min(PAGE_SIZE as usize)].to_vec();
-    text.resize(PAGE_SIZE as usize, 0xf4);
-    let verified = loop {
-        match verify(&text, Mode::Module) {
-            Ok(verified) => break verified,
-            Err(rejection) => rejection.violations().iter().for_each(|violation| {
-                text[(violation.address as usize - TEXT_START as usize) & !31..][..32].fill(0xf4);
-            }),
-        }
-    };
-    let is_start = |&address: &u32| verified.may_land(address) && text[(address - TEXT_START) as usize] != 0xf4;
-    let starts: Vec<u32> = (TEXT_START..TEXT_START + PAGE_SIZE).filter(is_start).collect();
+    let (is_added, mut text) = (start == ROOM, code.to_vec());
+    text.resize(text.len().max(PAGE_SIZE as usize), 0xf4);
+    let (mut pieces, mut starts) = (Vec::new(), Vec::new());
+    let mut rest = &mut text[..PAGE_SIZE as usize - if is_added { 32 * LATE_ADDITIONS } else { 0 }];
+    while !rest.is_empty() {
+        let size = if is_added { rest.len().min(32 * (1 + random.below(8) as usize)) } else { rest.len() };
+        let address = start + pieces.iter().map(|piece: &&[u8]| piece.len() as u32).sum::<u32>();
+        let piece = rest.split_off_mut(..size).unwrap();
+        starts.extend(weed(piece, address));
+        pieces.push(piece);
+    }
     if starts.is_empty() {
         return;
     }
 
-    let (module, config) =
-        (Module::new(library(&text)).unwrap(), Config::new().stack_size(64 << 10).return_by_jump(false));
+    let module = Module::new(library(if is_added { &[0xf4; PAGE_SIZE as usize] } else { pieces[0] })).unwrap();
+    let room = if is_added { PAGE_SIZE.into() } else { 0 };
+    let config = Config::new().stack_size(64 << 10).return_by_jump(false).room_for_code(room);
+    let (early, late) = if is_added { pieces.split_at(pieces.len() / 2) } else { Default::default() };
     let mut row = Vec::new();
     let (below, mut middle, above) = loop {
         row.push(Instance::new(&module, &config).unwrap());
@@ -86,42 +111,67 @@ pub fn judge(code: &[u8], random: &mut Random, tally: &mut Tally) {
 
     let mut zero = Instance::new(&module, &config.clone().zero_base(true)).unwrap();
     for guest in [&mut middle, &mut zero] {
-        for is_threaded in [false, true] {
-            let _other = is_threaded.then(|| guest.share().unwrap());
-            let mut image = [0; PAGE_SIZE as usize];
-            guest.read_into(Ptr::new(TEXT_START.into()), &mut image).unwrap();
-            let judge = Judge { base: guest.base(), image: &image };
-            let places =
-                std::rc::Rc::new(BTreeSet::from_iter(starts.iter().map(|&start| guest.base() + u64::from(start))));
-            for _ in 0..(starts.len() / 2).min(300) {
-                let pc = guest.base() + u64::from(*random.pick(&starts));
-                let context = |random: &mut Random| {
-                    let mut registers: [u64; 16] = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
-                    registers[RSP] = guest.base() + (registers[RSP] & 0xffff_ffff);
-                    registers
-                };
-                let vectors = std::array::from_fn(|_| extreme(random, guest.base(), &outside));
-                let rewrite = |_| Rewrite {
-                    delay: random.below(16) as usize,
-                    places: places.clone(),
-                    registers: context(random),
-                };
-                let rewrites = (0..2).map(rewrite).collect();
-                let steps = trace::run(guest.base(), pc, context(random), &vectors, rewrites);
-                steps.windows(2).for_each(|pair| judge.step(&pair[0], &pair[1], tally));
-            }
-        }
+        early.iter().for_each(|piece| add(guest, piece));
+        let end = if is_added { guest.free_room().ptr().offset() as u32 } else { u32::MAX };
+        let present = &starts[..starts.partition_point(|&start| start < end)];
+        step_through(guest, present, &outside, random, tally, || {});
+
+        let mut other = guest.share().unwrap();
+        late.iter().for_each(|piece| add(&mut other, piece));
+        let (cue, cues) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            // To the judge, a bundle of `ud2` is the same as the `hlt` that it replaces: it faults where it starts.
+            let count = if is_added { LATE_ADDITIONS } else { 0 };
+            let adder = scope.spawn(move || cues.iter().step_by(8).take(count).map(|()| add(&mut other, UD2)).count());
+            step_through(guest, &starts, &outside, random, tally, move || _ = cue.send(()));
+            tally.additions_under_way += adder.join().unwrap() as u64;
+        });
     }
     assert!(canaries.iter().all(|(neighbour, place)| neighbour.read(*place).unwrap() == CANARY));
     assert_eq!(*std::hint::black_box(host), CANARY);
 }
 
+fn add(guest: &mut Instance, code: &[u8]) {
+    let start = guest.free_room().ptr();
+    guest.add_code(start, code).unwrap();
+}
+
+/// Runs from some of the `starts`, which are in one page, and calls `cue` before each run.
+fn step_through(
+    guest: &Instance,
+    starts: &[u32],
+    outside: &[u64],
+    random: &mut Random,
+    tally: &mut Tally,
+    cue: impl Fn(),
+) {
+    let Some(start) = starts.first().map(|first| first / PAGE_SIZE * PAGE_SIZE) else { return };
+    let (base, image) = (guest.base(), guest.read(Ptr::<[u8; PAGE_SIZE as usize]>::new(start.into())).unwrap());
+    let judge = Judge { base, start, image: &image };
+    let places = std::rc::Rc::new(BTreeSet::from_iter(starts.iter().map(|&start| base + u64::from(start))));
+    for _ in 0..(starts.len() / 2).min(300) {
+        let pc = base + u64::from(*random.pick(starts));
+        let context = |random: &mut Random| {
+            let mut registers: [u64; 16] = std::array::from_fn(|_| extreme(random, base, start, outside));
+            registers[RSP] = base + (registers[RSP] & 0xffff_ffff);
+            registers
+        };
+        let vectors = std::array::from_fn(|_| extreme(random, base, start, outside));
+        let rewrite =
+            |_| Rewrite { delay: random.below(16) as usize, places: places.clone(), registers: context(random) };
+        let rewrites = (0..2).map(rewrite).collect();
+        cue();
+        let steps = trace::run(base, pc, context(random), &vectors, rewrites);
+        steps.windows(2).for_each(|pair| judge.step(&pair[0], &pair[1], tally));
+    }
+}
+
 /// A value at or near an edge that matters: as an offset, as an address, or with any upper half.
-fn extreme(random: &mut Random, base: u64, outside: &[u64]) -> u64 {
+fn extreme(random: &mut Random, base: u64, code: u32, outside: &[u64]) -> u64 {
     let top = REGION_SIZE - GUARD;
     let edge = *random.pick(&[0, 0, GUARD, DATA, DATA + 2048, top - 4096, top - 4096, top, REGION_SIZE, 1 << 31]);
     let offset = match random.below(8) {
-        0 => u64::from(TEXT_START + random.below(PAGE_SIZE.into()) as u32),
+        0 => u64::from(code + random.below(PAGE_SIZE.into()) as u32),
         1 => edge.wrapping_add(random.below(2 * GUARD)).wrapping_sub(GUARD),
         2..5 => edge.wrapping_add(32 * random.below(4)).wrapping_sub(64),
         _ => edge.wrapping_add(random.below(32)).wrapping_sub(16),
@@ -138,6 +188,8 @@ fn extreme(random: &mut Random, base: u64, outside: &[u64]) -> u64 {
 
 struct Judge<'a> {
     base: u64,
+    /// The offset of the image.
+    start: u32,
     image: &'a [u8],
 }
 
@@ -152,7 +204,7 @@ impl Judge<'_> {
             tally.rewrites += 1;
             return;
         }
-        let offset = (before.pc - self.base) as usize - TEXT_START as usize;
+        let offset = (before.pc - self.base) as usize - self.start as usize;
         let i = Decoder::with_ip(64, &self.image[offset..], before.pc, 0).decode();
         let check = |holds: bool, complaint: &str| {
             assert!(holds, "{complaint}: {i} {:02x?}\n{before:x?}\n{after:x?}", &self.image[offset..][..i.len()]);

@@ -3,7 +3,7 @@
 //! A signal handler swaps the host's registers for the guest's, records each step, and swaps them
 //! back at a fault or when control leaves the text. The runtime's handlers are set aside meanwhile.
 
-use halite_verifier::layout::{PAGE_SIZE, TEXT_START};
+use halite_verifier::layout::PAGE_SIZE;
 use libc::*;
 use std::arch::asm;
 use std::cell::RefCell;
@@ -62,10 +62,10 @@ unsafe extern "C" {
     fn __sigaction(signal: c_int, new: *const sigaction, old: *mut sigaction) -> c_int;
 }
 
-/// Runs from `pc` in the one page of text at `base`. The first step is the state at the start.
+/// Runs from `pc` in its page of the sandbox at `base`. The first step is the state at the start.
 pub fn run(base: u64, pc: u64, registers: [u64; 16], vectors: &[u64; 256], rewrites: Vec<Rewrite>) -> Vec<Step> {
     let steps = Vec::with_capacity(2 * MAX_STEPS);
-    RUN.set(Some(Run { text: base + u64::from(TEXT_START), start: (pc, registers), rewrites, host: None, steps }));
+    RUN.set(Some(Run { text: pc & !u64::from(PAGE_SIZE - 1), start: (pc, registers), rewrites, host: None, steps }));
     let stack =
         STACK.with_borrow_mut(|stack| stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: stack.len() });
     // SAFETY: the guest's code is verified, and the handler restores every general register. The
