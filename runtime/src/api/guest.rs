@@ -205,7 +205,7 @@ impl Guest {
             let room = &self.thread().sandbox.room;
             room.pages.contains(&offset) && room.may_resume(offset as u32)
         };
-        (offset.wrapping_sub(TEXT_START.into()) < self.thread().text_size || is_added())
+        (offset.wrapping_sub(TEXT_START.into()) < self.thread().sandbox.code.text_size() || is_added())
             && offset.is_multiple_of(BUNDLE_SIZE.into())
     }
 

@@ -350,6 +350,11 @@ impl<A: Value, B: Value> Results for (A, B) {
 }
 
 impl Cdecl {
+    /// The bytes that it takes on the stack.
+    pub(crate) fn size(self) -> usize {
+        if matches!(self, Self::Wide | Self::Double) { 8 } else { 4 }
+    }
+
     /// What a 64-bit register would hold for the value that starts at the low end of `bits`.
     pub(super) fn extend(self, bits: u64) -> u64 {
         match self {

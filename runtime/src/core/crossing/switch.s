@@ -147,23 +147,15 @@ halite_local:
     jz \label
 .endm
 
-# Applies an operation to each general register but %rax and %rsp, with its number.
-.macro halite_each_register operation
-    \operation rcx, 1
-    \operation rdx, 2
-    \operation rbx, 3
-    \operation rbp, 5
-    \operation rsi, 6
-    \operation rdi, 7
-    .irp n, 8, 9, 10, 11, 12, 13, 14, 15
-    \operation r\n, \n
+# Repeats an instruction for each general register `\r` but %rax and %rsp, whose place in the Context is `.Lplace`.
+.macro halite_each_register instruction:vararg
+    .set .Lplace, {GENERAL}
+    .irp r, rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+    .if .Lplace != {GENERAL} && .Lplace != {GENERAL} + 8 * 4
+    \instruction
+    .endif
+    .set .Lplace, .Lplace + 8
     .endr
-.endm
-.macro halite_store register, number
-    mov %\register, {GENERAL} + 8 * \number(%rax)
-.endm
-.macro halite_load register, number
-    mov {GENERAL} + 8 * \number(%rax), %\register
 .endm
 
     .pushsection .text.halite_switch, "ax", @progbits
@@ -233,8 +225,8 @@ halite_function halite_resume
     add $0x78, %al
     sahf
     mov %rdx, %rax
-    halite_each_register halite_load
-    halite_load rax, 0
+    halite_each_register mov .Lplace(%rax), %\r
+    mov {GENERAL}(%rax), %rax
     jmp *16(%rsp)
 5:  halite_each 16, 31, vmovdqu64 {VECTORS} + 64 * \n(%rax), %zmm\n
     halite_each 0, 7, kmovq {MASKS} + 8 * \n(%rax), %k\n
@@ -385,7 +377,7 @@ halite_function halite_syscall
     # Every register and flag is still the guest's. The stack holds its %rsp and the request.
     push %rax
     mov 24(%rsp), %rax
-    halite_each_register halite_store
+    halite_each_register mov %\r, .Lplace(%rax)
     pop {GENERAL}(%rax)
     pop %rsi
     pop {GENERAL} + 8 * 4(%rax)

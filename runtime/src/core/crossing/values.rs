@@ -67,13 +67,6 @@ pub enum Cdecl {
     Double,
 }
 
-impl Cdecl {
-    /// The bytes that it takes on the stack.
-    pub(crate) fn size(self) -> usize {
-        if matches!(self, Self::Wide | Self::Double) { 8 } else { 4 }
-    }
-}
-
 /// The floating-point controls of a guest thread.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -184,7 +184,7 @@ fn go_on<H: Host>(hosted: &Hosted<H>, call: &mut HostCall, returned: &Returned) 
 fn return_to_32_bits(thread: &Thread, call: &HostCall, kept: [u64; 3], returned: &Returned, result: Cdecl) -> Reply {
     let slot = crossing::nacl::result_slot(result);
     let rax = if slot.is_some() { returned.floats[0] } else { returned.integers[0] };
-    let rdx = if result.size() == 8 { rax >> 32 } else { returned.integers[1] };
+    let rdx = if matches!(result, Cdecl::Wide | Cdecl::Double) { rax >> 32 } else { returned.integers[1] };
     let ([rdi, rsi, rbx], &HostCall { rsp, rbp, return_address: rcx, .. }) = (kept, call);
     let pc = slot.map_or(rcx, u64::from);
     let registers = crossing::Registers { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, pc, ..Default::default() };

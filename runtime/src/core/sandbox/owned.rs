@@ -69,7 +69,6 @@ impl<H: Host> Owned<H> {
         };
         let thread = Thread {
             context,
-            text_size: sandbox.code.text_size(),
             calls_by_jump,
             home: Cell::new(0),
             pointer: Cell::new(0),

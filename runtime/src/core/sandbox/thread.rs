@@ -27,7 +27,6 @@ pub(crate) fn empty_x87(control: u16) -> X87 {
 pub(crate) struct Thread {
     pub(super) context: Context,
     pub sandbox: Arc<Sandbox>,
-    pub text_size: u64,
     /// Whether a `ret` into the guest would match no `call`, even while it has one thread.
     pub(super) calls_by_jump: bool,
     /// The stack pointer below which the host's calls run.

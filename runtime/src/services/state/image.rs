@@ -25,7 +25,7 @@ pub(crate) struct ProcessImage {
     captures: Vec<(u16, usize)>,
     /// The working directory, which is an open file or else just a name.
     directory: Result<usize, Arc<GuestPath>>,
-    tree: Tree,
+    tree: Arc<Tree>,
     pub actions: Actions,
 }
 
@@ -138,7 +138,7 @@ impl ProcessImage {
             Directory::Named(path) => Err(path),
         };
         let (settings, tree) = (mutable.settings.clone(), process.files.lock_unplanted().closed_copy());
-        let tree = tree.ok_or(Error::Uncopyable("it has shared a mapping of a file"))?;
+        let tree = tree.ok_or(Error::Uncopyable("it has shared a mapping of a file"))?.into();
         let files = seen.iter().map(FileImage::of).collect::<Result<_>>()?;
         Ok(Self { settings, files, descriptors, captures, directory, tree, actions: process.supervisor.actions() })
     }
@@ -153,7 +153,7 @@ impl ProcessImage {
             drop(closed);
             mutable = process.mutable.lock();
         }
-        *process.files.lock_unplanted() = self.tree.clone();
+        process.files.restore(&self.tree);
         let files = self.files.iter().map(|file| file.open(process, &self.settings.grants));
         let files = files.collect::<Result<Vec<_>, _>>().map_err(Error::system("open a template's file again"))?;
         for &(number, index, close_on_exec) in &self.descriptors {

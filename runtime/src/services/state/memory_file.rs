@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 /// A guest's files in memory.
 pub(crate) struct MemoryFiles {
-    tree: Lock<Tree>,
+    tree: Lock<Arc<Tree>>,
     memory: Arc<PagedMemory>,
 }
 
 /// The right to change a [`Tree`]. What that costs is charged when this is dropped.
 pub(crate) struct LockedTree<'a> {
-    tree: Locked<'a, Tree>,
+    tree: Locked<'a, Arc<Tree>>,
     memory: &'a PagedMemory,
     charged: u64,
 }
@@ -81,7 +81,7 @@ impl std::ops::Deref for LockedTree<'_> {
 
 impl std::ops::DerefMut for LockedTree<'_> {
     fn deref_mut(&mut self) -> &mut Tree {
-        &mut self.tree
+        Arc::make_mut(&mut self.tree)
     }
 }
 
@@ -100,11 +100,21 @@ impl MemoryFiles {
 
     pub fn lock(&self) -> LockedTree<'_> {
         let mut tree = self.lock_unplanted();
-        tree.plant();
+        if !tree.is_planted() {
+            tree.plant();
+        }
         tree
     }
 
-    /// Like [`Self::lock`], for copying or replacing the whole tree.
+    /// Makes the files those of `tree`, which is copied only once something changes.
+    pub fn restore(&self, tree: &Arc<Tree>) {
+        let mut own = self.lock_unplanted();
+        if !Arc::ptr_eq(&own.tree, tree) {
+            *own.tree = tree.clone();
+        }
+    }
+
+    /// Like [`Self::lock`], for copying the whole tree.
     pub fn lock_unplanted(&self) -> LockedTree<'_> {
         let tree = self.tree.lock();
         LockedTree { charged: tree.used, tree, memory: &self.memory }

@@ -112,18 +112,19 @@ impl std::ops::Index<Number> for Tree {
 }
 
 impl Tree {
-    /// Makes the first directories, unless that has been done.
+    pub(super) fn is_planted(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
+    /// Makes the first directories.
     pub(super) fn plant(&mut self) {
-        if self.nodes.is_empty() {
-            self.nodes.reserve(8);
-            let [root, devices, temporary, shared] =
-                [0o555, 0o555, 0o1777, 0o1777].map(|mode| self.add(S_IFDIR | mode));
-            for (parent, name, child) in [(root, "dev", devices), (root, "tmp", temporary), (devices, "shm", shared)] {
-                self.change_listing(parent, |listing| listing.is_fixed = true);
-                self.attach(parent, name.as_bytes(), child);
-            }
-            self.nodes[ROOT].iter_mut().for_each(|root| root.links += 2);
+        self.nodes.reserve(8);
+        let [root, devices, temporary, shared] = [0o555, 0o555, 0o1777, 0o1777].map(|mode| self.add(S_IFDIR | mode));
+        for (parent, name, child) in [(root, "dev", devices), (root, "tmp", temporary), (devices, "shm", shared)] {
+            self.change_listing(parent, |listing| listing.is_fixed = true);
+            self.attach(parent, name.as_bytes(), child);
         }
+        self.nodes[ROOT].iter_mut().for_each(|root| root.links += 2);
     }
 
     /// A copy in which no file is open, unless the kernel holds one of them.
