@@ -4,20 +4,21 @@
 
 use crate::common::{addition, assemble, at_both_bases, linux};
 use halite_runtime::{Canceller, Config, Func, Instance, Module, Ptr};
-use halite_verifier::layout::{BUNDLE_SIZE, FIRST_IMPORT_SLOT, PAGE_SIZE, TEXT_START};
-use libc::{REG_EFL, REG_RIP, SIGTRAP, SIGURG, SIGUSR1, c_int, siginfo_t, ucontext_t};
+use halite_verifier::layout::{BUNDLE_SIZE, PAGE_SIZE, TEXT_START};
+use libc::{REG_EFL, REG_RIP, SIGFPE, SIGTRAP, SIGURG, SIGUSR1, c_int, siginfo_t, ucontext_t};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-/// It goes through each kind of guard sequence, and returns 0x4141 + 3 if they all worked.
+/// It goes through each kind of guard sequence, and returns 0x4141 + 3 if they all worked. Its division starts the steps.
 const SEQUENCES: &str = r"
 function sequences
     mov %rdi, %rbx
-    direct_call start_stepping
+    xor %ecx, %ecx
+    div %ecx
     mov %ebx, %edi
     mov $1, %ecx
     mov $0x41, %al
@@ -102,14 +103,14 @@ interrupted_at: .quad 0
 poison: .quad 0
 resume_at: .quad 0
 "#;
-    assemble(&[SEQUENCES, source].concat(), &["start_stepping"])
+    assemble(&[SEQUENCES, source].concat(), &[])
 });
 
 /// The same sequences, as the first code that is added to an instance.
 static ADDED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let guest = Instance::new(&GUEST, &config().room_for_code(1)).unwrap();
     let start = guest.free_room().ptr();
-    addition(start, &format!("start_stepping = {FIRST_IMPORT_SLOT}\n{SEQUENCES}"))
+    addition(start, SEQUENCES)
 });
 
 /// The page that holds the sequences: that of the added code, if there is any.
@@ -146,7 +147,7 @@ extern "C" fn after_step(_: c_int, _: &siginfo_t, context: &mut ucontext_t) {
         let (stepping, registers) = (stepping.as_mut().unwrap(), &mut context.uc_mcontext.gregs);
         let offset = (registers[REG_RIP as usize] as u64).wrapping_sub(stepping.text);
         if offset >= PAGE_SIZE.into() {
-            registers[REG_EFL as usize] &= if stepping.trace.is_empty() { !0 } else { !TRAP_FLAG };
+            registers[REG_EFL as usize] &= !TRAP_FLAG;
             return;
         }
         stepping.trace.push(registers[REG_RIP as usize] as u32);
@@ -169,28 +170,49 @@ extern "C" fn after_step(_: c_int, _: &siginfo_t, context: &mut ucontext_t) {
 }
 
 fn config() -> Config {
-    Config::new().timeout(Duration::from_secs(60)).import("start_stepping", |_, (): ()| {
-        // SAFETY: this only sets the trap flag.
-        unsafe { std::arch::asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const TRAP_FLAG) };
-        Ok(())
-    })
+    Config::new().timeout(Duration::from_secs(60))
 }
 
-/// Runs `check` in each form of the text and of added code, with the offsets of the instructions that `sequences` goes through there.
-fn in_each_form(mut check: impl FnMut(&mut Instance, &dyn Fn(&mut Instance), &[u32])) {
+/// The runtime's handler of `SIGFPE`, which other tests need.
+static RUNTIMES_HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+/// Skips the division and sets the trap flag. Setting it in a host function would step through the whole crossing too.
+extern "C" fn after_division(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) {
+    if STEPPING.with_borrow(Option::is_none) {
+        // SAFETY: it was installed with this signature.
+        let handler: Handler = unsafe { std::mem::transmute(RUNTIMES_HANDLER.load(SeqCst)) };
+        return handler(signal, info, context);
+    }
+    context.uc_mcontext.gregs[REG_RIP as usize] += 2;
+    context.uc_mcontext.gregs[REG_EFL as usize] |= TRAP_FLAG;
+}
+
+type Handler = extern "C" fn(c_int, &siginfo_t, &mut ucontext_t);
+
+/// Puts both handlers in front of the runtime's, which must be there already.
+fn install_handlers() {
     unsafe extern "C" {
         /// The C library's `sigaction`, under the name that the runtime does not interpose.
         fn __sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     }
-    let mut check_each = |mut guest: Instance| {
-        // SAFETY: the handler has the signature that the flags say.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            (action.sa_sigaction, action.sa_flags) =
-                (after_step as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+    // SAFETY: the handlers have the signature that the flags say.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        __sigaction(SIGFPE, std::ptr::null(), &mut action);
+        let _ = RUNTIMES_HANDLER.compare_exchange(0, action.sa_sigaction, SeqCst, SeqCst);
+        for (signal, handler) in [(SIGTRAP, after_step as Handler), (SIGFPE, after_division)] {
+            (action.sa_sigaction, action.sa_flags) = (handler as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
             libc::sigfillset(&mut action.sa_mask);
-            __sigaction(SIGTRAP, &action, std::ptr::null_mut());
+            __sigaction(signal, &action, std::ptr::null_mut());
         }
+    }
+}
+
+/// Runs `check` in each form of the text and of added code, with the offsets of the instructions that `sequences` goes
+/// through there.
+fn in_each_form(mut check: impl FnMut(&mut Instance, &dyn Fn(&mut Instance), &[u32])) {
+    let mut check_each = |mut guest: Instance| {
+        install_handlers();
         for is_threaded in [false, true] {
             let renew = |guest: &mut Instance| {
                 guest.reset().unwrap();
@@ -281,14 +303,17 @@ fn a_time_slice_ends_only_between_guard_sequences() {
     in_each_form(|guest, renew, trace| {
         let landings = landings(guest, trace);
         for first_step in 0..trace.len() {
-            renew(guest);
-            let (result, way) = step(guest, Event::EndOfSlice, first_step);
-            assert_eq!(result.unwrap(), EXPECTED);
-            // On a slow machine the slice may end before the chosen step.
-            let is_early = way.len() <= first_step + 1
-                && way.last().is_none_or(|&pc| first_exit(guest, &[pc], &landings, 0).is_some());
             let expected = first_exit(guest, trace, &landings, first_step).or(trace.last().copied());
-            assert!(is_early || way.last().copied() == expected, "at step {first_step}: {way:x?}");
+            // A threaded guest gets other interrupts too. One of those can start the steps before the slice is over.
+            let is_on_time = (0..5).any(|_| {
+                renew(guest);
+                let (result, way) = step(guest, Event::EndOfSlice, first_step);
+                let is_exit = way.last().is_none_or(|&pc| first_exit(guest, &[pc], &landings, 0).is_some());
+                assert!(result.unwrap() == EXPECTED && (is_exit || way == trace), "at step {first_step}: {way:x?}");
+                // On a slow machine the slice may end before the chosen step.
+                way.len() <= first_step + 1 || way.last().copied() == expected
+            });
+            assert!(is_on_time, "at step {first_step} of {trace:x?}");
         }
     });
 }

@@ -5,7 +5,7 @@ use crate::metadata::{CATCHER, INSPECT, TRAPS};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_codegen::ir::TrapCode;
 use halite_codegen::JITModule;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 #[test]
 fn a_trap_has_its_code_lines_and_callers_even_after_a_reset() {
@@ -81,8 +81,10 @@ fn watched() {
 }
 
 fn watch(mut command: Command) -> (u32, String) {
-    let command =
-        command.args(["--exact", "jit::diagnostics::watched", "--ignored"]).stdout(std::process::Stdio::piped());
+    let command = command
+        .args(["--exact", "jit::diagnostics::watched", "--ignored"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let child = command.spawn().expect("these tests need `gdb`");
     (child.id(), String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap())
 }
