@@ -143,7 +143,7 @@ impl Stream {
     /// Adds an instruction, exactly as it is, to the open atom.
     #[inline]
     pub fn put(&mut self, op: &Op) -> Result<(), Error> {
-        if op.address.is_some() || op.immediate.is_some() || !is_plain(op) {
+        if op.address.is_some() || op.immediate.is_some() || !is_plain(&op.instruction, op.encoding) {
             return self.encode(op);
         }
         self.put_bytes(op.encoding);
@@ -240,23 +240,49 @@ impl Stream {
     }
 }
 
+/// Appends the first `count` of `bytes`, which takes no call and no branch.
+#[inline]
+pub fn append_first<const SIZE: usize>(output: &mut Vec<u8>, bytes: &[u8; SIZE], count: usize) {
+    let end = output.len() + count;
+    output.extend_from_slice(bytes);
+    output.truncate(end);
+}
+
 /// Whether an encoding surely has no redundant prefix. Hand-written code adds them for alignment, and the verifier refuses them.
-fn is_plain(op: &Op) -> bool {
-    let has = |kind: fn(Register) -> bool| kind(op.instruction.op0_register()) || kind(op.instruction.op1_register());
-    match op.encoding {
+#[inline]
+pub fn is_plain(instruction: &Instruction, encoding: &[u8]) -> bool {
+    // Most have a one-byte opcode. A branch on whether a REX prefix comes before it would often be mispredicted.
+    let has_rex = encoding.first().is_some_and(|first| first & 0xf0 == 0x40);
+    let is_usual = encoding.get(usize::from(has_rex)).is_some_and(|&opcode| USUAL_OPCODES[usize::from(opcode)]);
+    (is_usual & (instruction.op_count() > 0)) || is_otherwise_plain(instruction, encoding)
+}
+
+/// Whether each byte is an opcode that [`is_otherwise_plain`] need not look at.
+static USUAL_OPCODES: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = !is_prefix(byte as u8) && !matches!(byte, 0x0f | 0x50..=0x5f | 0xc4 | 0xc5);
+        byte += 1;
+    }
+    table
+};
+
+fn is_otherwise_plain(instruction: &Instruction, encoding: &[u8]) -> bool {
+    let has = |kind: fn(Register) -> bool| kind(instruction.op0_register()) || kind(instruction.op1_register());
+    match encoding {
         [0x66 | 0xf2 | 0xf3, 0x0f, ..] | [0x66 | 0xf2 | 0xf3, 0x40..=0x4f, 0x0f, ..] => has(Register::is_xmm),
         [0xc5, fields, ..] | [0xc4, _, fields, ..] => fields & VEX_LENGTH == 0 || has(Register::is_ymm),
         // EVEX has many bits that an instruction may ignore.
         [0x62, ..] | [0x48..=0x4f, 0x50..=0x5f, ..] => false,
         // `setcc` ignores these bits.
         [0x0f, 0x90..=0x9f, modrm, ..] | [0x40..=0x4f, 0x0f, 0x90..=0x9f, modrm, ..] => modrm & 0x38 == 0,
-        [0x40..=0x4f, next, ..] => !is_prefix(*next) && op.instruction.op_count() > 0,
+        [0x40..=0x4f, next, ..] => !is_prefix(*next) && instruction.op_count() > 0,
         [first, ..] => !is_prefix(*first),
         [] => false,
     }
 }
 
-fn is_prefix(byte: u8) -> bool {
+const fn is_prefix(byte: u8) -> bool {
     matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3)
 }
 
@@ -274,10 +300,8 @@ fn with_blank_fields(op: &Op, bitness: u32) -> Result<Instruction, Error> {
 }
 
 /// Whether the memory operand is encoded with the address-size prefix.
+#[inline]
 pub fn has_narrow_address(instruction: &Instruction) -> bool {
     let (base, index) = (instruction.memory_base(), instruction.memory_index());
-    base.is_gpr32()
-        || base == Register::EIP
-        || index.is_gpr32()
-        || (base == Register::None && !index.is_gpr() && instruction.memory_displ_size() == 4)
+    base.is_gpr32() | (base == Register::EIP) | index.is_gpr32() | ((base == Register::None) & !index.is_gpr() & (instruction.memory_displ_size() == 4))
 }

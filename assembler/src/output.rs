@@ -1,7 +1,7 @@
 //! Turns placed atoms into section contents, relocations and address maps.
 
 use crate::assembler::{Assembler, CodeSection};
-use crate::atom::{Atom, Fixup, GS_PREFIX, JMP_SHORT, Shape};
+use crate::atom::{Atom, Fixup, GS_PREFIX, JMP_SHORT, Shape, append_first};
 use crate::elf::{Object, Relocation, Section, SectionId};
 use crate::layout::{LONGEST_NOP, Placement, place_section};
 use crate::map::{AddressMap, CopiedInstruction, Entry, ReturnSequence};
@@ -12,6 +12,8 @@ use std::ops::Range;
 
 const CS_PREFIX: u8 = 0x2e;
 const HLT: u8 = 0xf4;
+/// No atom is larger.
+const WHOLE: usize = BUNDLE_SIZE as usize;
 
 /// What [`Assembler::align_after_gap`] leaves: a bundle of `ud2`, which padding never is.
 pub const GAP: &[u8] = [[0x0f, 0x0b]; BUNDLE_SIZE as usize / 2].as_flattened();
@@ -54,6 +56,7 @@ impl<'a> Assembler<'a> {
             return Err(Error::TooLarge);
         }
         let placements = self.place()?;
+ self.stream.bytes.extend([0; WHOLE]);
         let Self { mut object, stream, sections, labels, mut growth, .. } = self;
         let layout = Layout { atoms: &stream.atoms, placements, sections: &sections, labels: &labels };
 
@@ -164,7 +167,7 @@ impl Layout<'_> {
     }
 
     fn encode(&self, range: Range<usize>, bytes: &[u8], growth: &mut Growth) -> Vec<u8> {
-        let mut code = Vec::with_capacity(self.placements[range.end - 1].offset as usize);
+        let mut code = Vec::with_capacity(self.placements[range.end - 1].offset as usize + 2 * WHOLE);
         let mut dead = true;
         for (atom, placement) in self.atoms[range.clone()].iter().zip(&self.placements[range]) {
             let offset = placement.offset as usize;
@@ -184,15 +187,11 @@ impl Layout<'_> {
                 encode_jump(&mut code, opcode, long, distance);
                 growth[Cause::JumpSizes] += i64::from(atom.size);
             } else {
-                let own = &bytes[atom.data as usize..][..atom.size.into()];
-                if placement.prefixes > 0 {
-                    code.resize(
-                        offset + usize::from(placement.prefixes),
-                        if own[0] == GS_PREFIX { GS_PREFIX } else { CS_PREFIX },
-                    );
-                    growth[Cause::PrefixPadding] += i64::from(placement.prefixes);
-                }
-                code.extend_from_slice(own);
+                let own: &[u8; WHOLE] = bytes[atom.data as usize..].first_chunk().expect("the bytes are padded");
+                let prefix = if own[0] == GS_PREFIX { GS_PREFIX } else { CS_PREFIX };
+                append_first(&mut code, &[prefix; 8], placement.prefixes.into());
+                append_first(&mut code, own, atom.size.into());
+                growth[Cause::PrefixPadding] += i64::from(placement.prefixes);
             }
             dead = atom.is_barrier();
         }

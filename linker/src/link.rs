@@ -10,6 +10,7 @@ use crate::select::redirect::Redirects;
 use crate::select::{lacks, pack};
 use crate::write::{self, check, map};
 use crate::{input, rewrite, select};
+use halite_rewriter::parallel;
 use std::path::PathBuf;
 
 /// A module, and how it came about.
@@ -57,7 +58,8 @@ fn run(
     let files = input::open(inputs, options, disk)?;
     let options = &*input::interface::add_declarations(&files, options);
     let mut redirects = Redirects::new(options);
-    let chosen = &select::select(&files, &mut redirects, options)?;
+    let size = files.files.iter().map(|file| file.bytes.len()).sum();
+ let chosen = &parallel::while_preparing(size, || select::select(&files, &mut redirects, options))?;
     let mut warnings = lacks::warnings(&files, chosen, options)?;
     let mut rewritten = rewrite::rewrite(chosen, &redirects, options)?;
     warnings.append(&mut rewritten.warnings);

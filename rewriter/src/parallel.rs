@@ -34,3 +34,14 @@ pub fn try_map<T: Send, U: Send, E: Send>(
     }
     map(items, size, work).into_iter().collect()
 }
+
+/// Does `work`, which comes before rewriting up to `size` bytes, while another thread fills the tables that this takes.
+pub fn while_preparing<T>(size: usize, work: impl FnOnce() -> T) -> T {
+    if size < PARALLEL_SIZE {
+        return work();
+    }
+    rayon::in_place_scope(|scope| {
+        scope.spawn(|_| halite_assembler::fill_tables());
+        work()
+    })
+}

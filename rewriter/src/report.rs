@@ -1,6 +1,6 @@
 //! What rewriting did to the code.
 
-use crate::program::{Certainty, Code};
+use crate::program::{Certainty, Code, Lifted};
 use crate::read::{Names, Text};
 use halite_assembler::elf::Object;
 use halite_assembler::{Class, Growth, att_syntax};
@@ -46,21 +46,17 @@ impl Report {
 
 /// The names of the functions that these direct branches lead to, in order and once each.
 pub(crate) fn callees(object: &Object, code: &Code, branches: impl Iterator<Item = usize>) -> Vec<Vec<u8>> {
-    let symbols = branches.filter_map(|branch| code.links[code.instructions[branch].address?].symbol);
+    let symbols = branches.filter_map(|branch| code.links.get(code.instructions[branch].address?).symbol);
     let names: std::collections::BTreeSet<_> = symbols.map(|(symbol, _)| object[symbol].name.to_vec()).collect();
     names.into_iter().collect()
 }
 
 pub(crate) fn list_traps(object: &Object, text: &Text, code: &Code) -> Vec<ReplacedInstruction> {
     let names = Names::new(object, text);
-    let forbidden = code
-        .instructions
-        .iter()
-        .filter(|lifted| lifted.class == Class::Forbidden && lifted.certainty != Certainty::Overlapping);
-    forbidden
-        .map(|lifted| ReplacedInstruction {
-            place: names.describe(lifted.start()),
-            instruction: att_syntax(&lifted.instruction),
-        })
+    let is_forbidden = |lifted: &Lifted| lifted.class == Class::Forbidden && lifted.certainty != Certainty::Overlapping;
+    (0..code.instructions.len())
+        .filter(|&index| is_forbidden(&code.instructions[index]))
+        .map(|index| code.decode(text, index))
+        .map(|trap| ReplacedInstruction { place: names.describe(trap.start()), instruction: att_syntax(&trap.instruction) })
         .collect()
 }

@@ -75,9 +75,9 @@ fn lift_and_analyse(
     linkage: &Linkage,
     options: &Options,
 ) -> Result<(Vec<Option<Unit>>, Analysis), InObject> {
-    let records =
-        (0..).zip(objects).map(|(number, object)| Records::split(object).map_err(|error| error.in_object(number)));
-    let records = records.collect::<Result<Vec<_>, _>>()?;
+    let size = objects.iter().flat_map(|object| &object.sections).map(|section| section.data.len()).sum();
+    let split = |(number, object)| Records::split(object).map_err(|error| error.in_object(number));
+    let records = parallel::try_map((0..).zip(objects), size, split)?;
     let mut units: Vec<Option<Unit>> = objects.iter().map(|_| None).collect();
     let ordinary = (0..).zip(objects).filter(|(_, object)| !object.is_sandboxed());
     let mut stale: Vec<(u32, Requests)> = ordinary.map(|(number, _)| (number, Requests::default())).collect();

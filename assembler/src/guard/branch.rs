@@ -8,12 +8,17 @@ use iced_x86::{Code, ConditionCode, Instruction, OpKind, Register};
 use object::elf;
 
 impl Assembler<'_> {
-    pub(super) fn jump(&mut self, op: &Op) -> Result<(), Error> {
-        let target = direct_target(op)?;
-        let opcode = match op.instruction.code() {
-            Code::Jecxz_rel8_64 | Code::Loop_rel8_64_ECX | Code::Loope_rel8_64_ECX | Code::Loopne_rel8_64_ECX => {
-                return self.jump_on_ecx(op);
-            }
+    pub(super) fn guard_jump(&mut self, op: &Op) -> Result<(), Error> {
+        let (code, target) = (op.instruction.code(), direct_target(op)?);
+        if counts_in_ecx(code) {
+            return self.jump_on_ecx(op);
+        }
+        self.jump(code, target);
+        Ok(())
+    }
+
+    pub(super) fn jump(&mut self, code: Code, target: Reference) {
+        let opcode = match code {
             code if code.is_jmp_short_or_near() => JMP_SHORT,
             Code::Loopne_rel8_64_RCX => 0xe0,
             Code::Loope_rel8_64_RCX => 0xe1,
@@ -35,10 +40,7 @@ impl Assembler<'_> {
                 self.jump_to(JMP_SHORT, not_taken);
                 self.bind(taken);
                 self.jump_to_symbol(target);
-                self.bind(not_taken);
-            }
-        }
-        Ok(())
+                self.bind(not_taken); } }
     }
 
     /// Emits the jump whose short form has `opcode`.
@@ -53,17 +55,18 @@ impl Assembler<'_> {
         self.end_branch(Shape::Barrier);
     }
 
-    pub(super) fn call(&mut self, op: &Op) -> Result<(), Error> {
-        let target = direct_target(op)?;
+    pub(super) fn guard_call(&mut self, op: &Op) -> Result<(), Error> {
+        direct_target(op).map(|target| self.call(target))
+    }
+
+    pub(super) fn call(&mut self, target: Reference) {
         if self.target() != Target::X86_64 {
-            self.call_by_jump(|assembler| assembler.jump_to_symbol(target));
-            return Ok(());
+            return self.call_by_jump(|assembler| assembler.jump_to_symbol(target));
         }
         self.marked_call(|assembler| {
             assembler.stream.put_bytes(&[0xe8]);
             assembler.stream.put_field(elf::R_X86_64_PLT32, target);
         });
-        Ok(())
     }
 
     /// The marker leaves the loader room to turn the call into a push and a jump.
@@ -167,4 +170,9 @@ fn direct_target(op: &Op) -> Result<Reference, Error> {
         Some(target) if target.addend == 0 || matches!(target.referent, Referent::Symbol(_)) => Ok(target),
         _ => Err(Error::refuse(&op.instruction, "code moves, so a branch needs a label or a symbol as its target")),
     }
+}
+
+/// Whether a jump of 64-bit code tests `%ecx` rather than `%rcx`.
+pub fn counts_in_ecx(code: Code) -> bool {
+    matches!(code, Code::Jecxz_rel8_64 | Code::Loop_rel8_64_ECX | Code::Loope_rel8_64_ECX | Code::Loopne_rel8_64_ECX)
 }

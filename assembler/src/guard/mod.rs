@@ -11,11 +11,13 @@ mod memory;
 mod nacl;
 mod rare;
 mod scratch;
+mod shortcut;
 mod stack;
 mod state;
 mod translate;
 
 pub use fixed::{ORIGINAL_END, ORIGINAL_START, TRANSLATION};
+pub use shortcut::{Shortcut, Traits};
 
 use crate::assembler::Trap;
 use crate::atom::Shape;
@@ -86,8 +88,8 @@ impl Assembler<'_> {
                 Ok(Cause::Replacements)
             }
             Class::Lea => self.guard_lea(op),
-            Class::Jump => self.jump(op).map(|()| Cause::JumpSizes),
-            Class::Call => self.call(op).map(|()| Cause::NopPadding),
+            Class::Jump => self.guard_jump(op).map(|()| Cause::JumpSizes),
+            Class::Call => self.guard_call(op).map(|()| Cause::NopPadding),
             Class::IndirectJump | Class::IndirectCall => self.indirect_branch(op).map(|()| Cause::IndirectBranches),
             Class::Return => self.guard_return(op).map(|()| Cause::Returns),
             Class::String => self.guard_string(op).map(|()| Cause::Replacements),
@@ -128,13 +130,10 @@ impl Assembler<'_> {
     }
 
     fn end_safe(&mut self, instruction: &Instruction) {
-        use Mnemonic::{Add, And, Cmp, Dec, Inc, Pause, Pop, Push, Sub, Test, Wait};
+        use Mnemonic::{Pop, Push};
         let mnemonic = instruction.mnemonic();
-        // Debuggers know a function's prologue by these exact bytes.
-        let sets_up_frame = matches!(self.stream.open_bytes(), [0x55] | [0x89, 0xe5]);
-        let takes_prefixes = self.target() == Target::X86_64 && !sets_up_frame && !matches!(mnemonic, Wait | Pause);
-        let atom = self.stream.end(if takes_prefixes { Shape::Paddable } else { Shape::Exact });
-        atom.fuses = matches!(mnemonic, Cmp | Test | Add | Sub | And | Inc | Dec);
+        let is_paddable = self.target() == Target::X86_64 && !sets_up_frame(self.stream.open_bytes()) && takes_prefixes(mnemonic);
+        self.stream.end(if is_paddable { Shape::Paddable } else { Shape::Exact }).fuses = fuses(mnemonic);
         if matches!(mnemonic, Push | Pop) {
             self.stack_was_accessed();
             if mnemonic == Pop && instruction.op0_kind() == OpKind::Register {
@@ -165,4 +164,19 @@ impl Assembler<'_> {
     fn effects(&mut self, instruction: &Instruction) -> Effects {
         Effects::of(instruction, self.guards.info.get_or_insert_with(InstructionInfoFactory::new))
     }
+}
+
+/// Debuggers know a function's prologue by these exact bytes.
+fn sets_up_frame(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x55] | [0x89, 0xe5])
+}
+
+fn takes_prefixes(mnemonic: Mnemonic) -> bool {
+    !matches!(mnemonic, Mnemonic::Wait | Mnemonic::Pause)
+}
+
+/// Whether a conditional jump can fuse with this.
+fn fuses(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::{Add, And, Cmp, Dec, Inc, Sub, Test};
+    matches!(mnemonic, Cmp | Test | Add | Sub | And | Inc | Dec)
 }

@@ -101,7 +101,7 @@ impl Assembler<'_> {
                 self.jump_to(JMP_SHORT, done);
                 self.bind(zero);
                 self.reload(RCX, RSP, slot)?;
-                self.jump(&jump(Code::Jmp_rel32_64))?;
+                self.guard_jump(&jump(Code::Jmp_rel32_64))?;
                 self.bind(done);
                 self.release_scratch(8);
                 return Ok(());
@@ -110,7 +110,7 @@ impl Assembler<'_> {
         // This leaves one more in `%rcx` than the count will be, even if that wraps round.
         self.put_guarded(lea(low(RCX), at(RCX, -1)))?;
         self.put_guarded(lea(RCX, at(RCX, 1)))?;
-        self.jump(&jump(wide))
+        self.guard_jump(&jump(wide))
     }
 
     /// Reads a segment register, which in a 64-bit Linux process always has the same value.

@@ -6,7 +6,7 @@ use halite_rewriter::parallel;
 use halite_verifier::{Job, Module};
 
 /// How much text is worth handing to another thread.
-const JOB_SIZE: usize = 256 * 1024;
+const JOB_SIZE: usize = 64 * 1024;
 
 pub fn verify(module: &[u8], layout: &Layout) -> Result<()> {
     let module = Module::parse(module).map_err(|error| Error::Rejected(error.to_string()))?;

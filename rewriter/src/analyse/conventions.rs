@@ -61,7 +61,7 @@ impl Conventions {
                 for &(branch, kept) in &state.liveness.kept_by_callees {
                     let link = unit.code.instructions[branch]
                         .address
-                        .map(|link| program.resolve(unit.number, &unit.code.links[link]));
+                        .map(|link| program.resolve(unit.number, &unit.code.links.get(link)));
                     if let Some(Binding::At(callee)) = link
                         && let Some(callee) = program.point(callee)
                     {

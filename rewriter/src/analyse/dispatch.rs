@@ -6,6 +6,7 @@
 //! A copy is covered by the unwind rule of the jump that it replaces, so it must leave the frame as it is.
 
 use crate::program::{Certainty, Code, Graph, Marks, Node, Role, Unit};
+use crate::read::Text;
 use halite_assembler::Class;
 use iced_x86::Register;
 use rustc_hash::FxHashMap;
@@ -19,7 +20,7 @@ pub type Copies = FxHashMap<Node, RangeInclusive<Node>>;
 
 pub fn find(unit: &Unit) -> Copies {
     let Unit { text, code, graph, .. } = unit;
-    let finder = Finder { code, graph };
+    let finder = Finder { text, code, graph };
     // The last block of the dispatch that each block leads into, and the instructions on the way.
     let mut dispatches = FxHashMap::default();
     for group in graph.groups.iter().filter(|group| !group.is_open && !group.targets.is_empty()) {
@@ -56,12 +57,13 @@ pub fn growth(code: &Code, graph: &Graph, copies: &Copies) -> i64 {
     let last = |block: Node| &code.instructions[graph.instructions(block).end - 1];
     let growth = |(&block, copied): (&Node, &RangeInclusive<Node>)| {
         let first = &code.instructions[graph.instructions(*copied.start()).start];
-        i64::from(last(*copied.end()).end() - first.start()) - last(block).instruction.len() as i64
+        i64::from(last(*copied.end()).end() - first.start()) - i64::from(last(block).size)
     };
     copies.iter().map(growth).sum()
 }
 
 struct Finder<'a> {
+ text: &'a Text,
     code: &'a Code,
     graph: &'a Graph,
 }
@@ -82,7 +84,7 @@ impl Finder<'_> {
     }
 
     fn can_copy(&self, index: usize) -> bool {
-        let lifted = &self.code.instructions[index];
+        let lifted = self.code.decode(self.text, index);
         let instruction = &lifted.instruction;
         // Unoptimised code keeps its variables there, and its breakpoints should stay exact.
         let uses_frame = instruction.memory_base().full_register() == Register::RBP

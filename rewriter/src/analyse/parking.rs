@@ -198,7 +198,7 @@ fn may_pass(unit: &Unit, index: usize) -> Live {
     if !code.outline.is_compiled(lifted.start()) {
         // An interpreter's dispatch does arithmetic and jumps through its table, and is too hot to park the flags for nothing.
         let is_dispatch = lifted.class == Class::IndirectJump
-            && lifted.instruction.memory_index() != Register::None
+            && unit.decode(index).instruction.memory_index() != Register::None
             && straight_line_before(code, index).any(|earlier| code.effects[earlier].kills.meets(Live::FLAGS))
             && !follows_comparison(unit, index);
         return code.target.scratch() - if is_dispatch { Live::FLAGS } else { Live::NONE };
@@ -215,7 +215,7 @@ fn follows_comparison(unit: &Unit, index: usize) -> bool {
     let last = straight_line_before(code, index)
         .find(|&it| (code.effects[it].writes | code.effects[it].reads).meets(Live::FLAGS));
     last.is_some_and(|last| {
-        matches!(code.instructions[last].instruction.mnemonic(), Bt | Clc | Cmc | Cmp | Popfq | Sahf | Stc | Test)
+        matches!(code.instructions[last].mnemonic(), Bt | Clc | Cmc | Cmp | Popfq | Sahf | Stc | Test)
     })
 }
 
@@ -229,7 +229,7 @@ fn live_on_arrival(unit: &Unit, liveness: &Liveness, addresses: &Addresses, inde
     let code = &unit.code;
     let lifted = &code.instructions[index];
     let need = liveness.after[unit.graph.block_of(index) as usize];
-    let own = lifted.instruction.op0_register();
+    let own = if lifted.is_indirect() { unit.decode(index).instruction.op0_register() } else { Register::None };
     let returns = unit.stack.returns_by_jump.binary_search(&index).is_ok();
     // No convention passes a function its own address in %rax, and a table's sum is no argument at all.
     let spent = match lifted.class {

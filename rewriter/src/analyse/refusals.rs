@@ -18,10 +18,11 @@ pub fn check(object: &Object, unit: &Unit, reach: &Reach) -> Result<(), Error> {
 /// On `nacl64`, `%rbp` keeps only the low half of what it is given. That suits a frame pointer and nothing else.
 fn check_frame_pointer(object: &Object, unit: &Unit) -> Result<(), Error> {
     let Unit { code, text, .. } = unit;
-    for (index, lifted) in code.instructions.iter().enumerate() {
+    for index in (0..code.instructions.len()).filter(|&index| code.effects[index].writes.has(Register::RBP)) {
+ let lifted = unit.decode(index);
         let instruction = &lifted.instruction;
         // A non-local `goto` loads both the frame pointer and the stack pointer.
-        let mut nearby = code.instructions[index.saturating_sub(4)..].iter().take(9).map(|other| &other.instruction);
+        let mut nearby = (index.saturating_sub(4)..code.instructions.len()).take(9).map(|other| unit.decode(other).instruction);
         let loads =
             |other: &Instruction, register| other.mnemonic() == Mnemonic::Mov && other.op0_register() == register;
         let is_frame = match instruction.mnemonic() {
@@ -30,13 +31,13 @@ fn check_frame_pointer(object: &Object, unit: &Unit) -> Result<(), Error> {
             {
                 true
             }
-            _ if loads(instruction, Register::RBP) && nearby.any(|other| loads(other, Register::RSP)) => true,
+            _ if loads(instruction, Register::RBP) && nearby.any(|other| loads(&other, Register::RSP)) => true,
             Mnemonic::Pop | Mnemonic::Leave => true,
             Mnemonic::Mov => instruction.op1_register() == Register::RSP,
             Mnemonic::Lea => instruction.memory_base() == Register::RSP && instruction.op0_register().is_gpr64(),
             _ => false,
         };
-        if !is_frame && code.effects[index].writes.has(Register::RBP) {
+        if !is_frame {
             let reason =
                 "nacl64 reserves %rbp for the frame pointer; rebuild with -fno-omit-frame-pointer or -ffixed-rbp";
             let reason = format_args!("cannot sandbox `{}`: {reason}", att_syntax(instruction));

@@ -47,7 +47,7 @@ fn translate_returns(program: Program, reach: &Reach, addresses: &mut Addresses)
         let by_hand = jumps.filter(|&jump| !unit.code.outline.is_compiled(unit.code.instructions[jump].start()));
         let branches = original_calls.chain(by_hand).map(|index| &unit.code.instructions[index]);
         let live = branches.filter(|branch| reach.has_group(number, unit.group_at(branch.start())));
-        work.extend(live.filter_map(|branch| group_of(program.resolve(number, &unit.code.links[branch.address?]))));
+        work.extend(live.filter_map(|branch| group_of(program.resolve(number, &unit.code.links.get(branch.address?)))));
     }
     let mut reaches_any = false;
     while let Some((number, group)) = work.pop() {

@@ -169,7 +169,7 @@ impl Surveyor<'_> {
         let is_live = |index: usize| reach.has_group(number, unit.group_at(unit.code.instructions[index].start()));
         for used in unit.uses.iter().filter(|used| reach.has_group(number, used.group as usize)) {
             if let Some(link) = unit.link(used) {
-                self.operand(&mut tracer, unit, used, link);
+                self.operand(&mut tracer, unit, used, &link);
             }
         }
         for index in
@@ -204,7 +204,7 @@ impl Surveyor<'_> {
             // A compiler's push only copies it into a realigned frame.
             let lifted = &unit.code.instructions[slot.instruction];
             let is_own = |event: &&Event| {
-                (event.point == point) != (lifted.instruction.mnemonic() == Mnemonic::Push)
+                (event.point == point) != (lifted.mnemonic() == Mnemonic::Push)
                     || !unit.code.outline.is_compiled(lifted.start())
             };
             self.note_branches(events);
@@ -275,7 +275,7 @@ impl Surveyor<'_> {
             (Operand::Immediate, None) => Some(Holder::Immediate),
             (Operand::Immediate, _) => is_from_got.then_some(Holder::Immediate),
             (_, None) => Some(Holder::Displacement),
-            (_, Some(_)) => lifted.instruction.is_ip_rel_memory_operand().then_some(Holder::Memory),
+            (_, Some(_)) => program.decode(point).instruction.is_ip_rel_memory_operand().then_some(Holder::Memory),
         };
 
         if is_code {

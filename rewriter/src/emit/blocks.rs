@@ -3,7 +3,7 @@
 use super::emitter::{Emitter, jump};
 use crate::analyse::dispatch::Copies;
 use crate::error::Error;
-use crate::program::{Certainty, Lifted, Marks, Node};
+use crate::program::{Certainty, Lifted, Marks, Node, Unit};
 use crate::read::{Address, TextSection};
 use halite_assembler::{Assembler, Conventions, Live};
 use halite_verifier::layout::BUNDLE_SIZE;
@@ -15,11 +15,11 @@ impl<'o> Emitter<'_, 'o> {
     pub fn blocks(&mut self, section: &TextSection, blocks: Range<Node>, copies: &Copies) -> Result<(), Error> {
         let (found, code, graph) = (self.found, &self.found.unit.code, &self.found.unit.graph);
         let first = |block: Node| &code.instructions[graph.instructions(block).start];
-        let (apart, in_line): (Vec<Node>, Vec<Node>) =
-            blocks.partition(|&it| first(it).certainty == Certainty::Overlapping);
+        let is_apart = |&block: &Node| code.has_overlaps && first(block).certainty == Certainty::Overlapping;
+        let (apart, mut in_line) = (Vec::from_iter(blocks.clone().filter(is_apart)), blocks.filter(|it| !is_apart(it)).peekable());
         let (mut function_end, mut is_live) = (0, false);
-        for (position, &block) in in_line.iter().enumerate() {
-            let (start, next) = (first(block).start(), in_line.get(position + 1).copied());
+        while let Some(block) = in_line.next() {
+            let (start, next) = (first(block).start(), in_line.peek().copied());
             if start >= function_end {
                 let function = code.outline.function_at(start);
                 function_end = code.outline.functions.get(function + 1).copied().unwrap_or(Address::MAX);
@@ -98,32 +98,47 @@ impl<'o> Emitter<'_, 'o> {
         section_start: Address,
         mark: impl Fn(&mut Assembler<'o>, u32),
     ) -> Result<(), Error> {
-        let (unit, code) = (self.found.unit, &self.found.unit.code);
-        let range = unit.graph.instructions(block);
+        let (unit, range) = (self.found.unit, self.found.unit.graph.instructions(block));
         self.live.clear();
-        let mut need = self.found.state.liveness.after[block as usize];
-        for &effects in code.effects[range.clone()].iter().rev() {
-            self.live.push(need.all());
-            need = need.before(effects);
-        }
-        // A value that nothing here reads from %r11 may be a private argument of a function elsewhere.
-        let (scratch, mut unread) = (Live::of(code.target.scratch_register()), Live::NONE);
-        for index in range.clone().take(count) {
-            let lifted = &code.instructions[index];
-            let live = self.live[range.end - 1 - index];
-            if code.effects[index].writes.meets(scratch) {
-                unread = if live.meets(scratch) { Live::NONE } else { scratch };
-            }
+        for (position, (index, lifted)) in range.clone().zip(&unit.code.instructions[range]).take(count).enumerate() {
             mark(&mut self.asm, lifted.start() - section_start);
-            match self.instruction(index, lifted, live | unread) {
+            let result = match self.take_shortcut(index, lifted) {
+                Ok(false) => {
+                    if self.live.is_empty() {
+                        self.find_live(block);
+                    }
+                    self.instruction(index, &unit.decode(index), self.live[position])
+                }
+                result => result.map(drop),
+            };
+            match result {
                 Ok(()) => {}
                 Err(error) if lifted.certainty == Certainty::Sure => {
                     return Err(unit.text.refuse(self.asm.object(), lifted.start(), error));
                 }
-                Err(_) => self.asm.emit_trap(&lifted.instruction),
+                Err(_) => self.asm.emit_trap(&unit.decode(index).instruction),
             }
         }
         Ok(())
+    }
+
+    /// Works out what is live after each instruction of a block.
+    fn find_live(&mut self, block: Node) {
+        let Unit { code, graph, .. } = self.found.unit;
+        let (effects, mut need) = (&code.effects[graph.instructions(block)], self.found.state.liveness.after[block as usize]);
+        self.live.resize(effects.len(), Live::NONE);
+        for (live, &effects) in self.live.iter_mut().zip(effects).rev() {
+            *live = need.all();
+            need = need.before(effects);
+        }
+        // A value that nothing here reads from %r11 may be a private argument of a function elsewhere.
+        let (scratch, mut unread) = (Live::of(code.target.scratch_register()), Live::NONE);
+        for (live, effects) in self.live.iter_mut().zip(effects) {
+            if effects.writes.meets(scratch) {
+                unread = if live.meets(scratch) { Live::NONE } else { scratch };
+            }
+            *live |= unread;
+        }
     }
 
     /// Binds a block's labels, and emits its stub if it has one.

@@ -6,7 +6,7 @@ use crate::program::{Link, Node, Part, Unit, direct};
 use crate::read::{Address, Place, beside};
 use halite_assembler::elf::{Home, Section, Symbol, SymbolId};
 use halite_assembler::{Assembler, Label, Live, Op, Reference};
-use iced_x86::Code as Opcode;
+use iced_x86::{Code as Opcode, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
 
@@ -53,9 +53,10 @@ pub struct Emitter<'a, 'o> {
     pub labels: Vec<Label>,
     /// The labels of the stubs in front of blocks.
     stubs: FxHashMap<Node, Label>,
-    /// What is live after each instruction of the current block.
+    /// What is live after each instruction of the current block, once that is needed.
     pub live: Vec<Live>,
-    /// Whether the next call is to `__tls_get_addr`.
+    pub fetches: &'a FxHashMap<usize, (Register, i32)>,
+/// Whether the next call is to `__tls_get_addr`.
     pub in_tls_sequence: bool,
     /// The functions that get a gap before them, in order.
     pub after_gaps: Vec<Address>,
@@ -74,7 +75,7 @@ impl<'a, 'o> Emitter<'a, 'o> {
             asm,
             stubs: FxHashMap::default(),
             live: Vec::new(),
-            in_tls_sequence: false,
+            fetches: &found.verdicts().fetches, in_tls_sequence: false,
             after_gaps,
         }
     }

@@ -3,14 +3,37 @@
 use super::emitter::Emitter;
 use crate::analyse::cancellation::is_cancellation_point;
 use crate::analyse::parkable;
-use crate::program::{Lifted, Marks, Role};
-use halite_assembler::{Class, Error, Live, Op};
+use crate::program::{Decoded, Lifted, Marks, Role};
+use halite_assembler::{Class, Error, Live, Op, Shortcut};
 use halite_verifier::Target;
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 
 impl Emitter<'_, '_> {
+    /// Emits the instruction at `index` if that takes neither its operands nor liveness. Returns whether it did.
+    #[inline]
+    pub fn take_shortcut(&mut self, index: usize, lifted: &Lifted) -> Result<bool, Error> {
+        let (unit, size) = (self.found.unit, lifted.size.into());
+        if lifted.role != Role::Ordinary || self.in_tls_sequence || (!self.fetches.is_empty() && self.fetches.contains_key(&index)) {
+            return Ok(false);
+        }
+        match (lifted.shortcut, lifted.address) {
+            (Shortcut::Copied(traits), _) => {
+                let bytes = unit.text.bytes[lifted.start() as usize..].first_chunk().expect("a gap follows each section");
+                self.asm.emit_copied(traits, bytes, size);
+            }
+            (Shortcut::Branch, Some(link)) => {
+                let target = self.branch_target(&unit.code.links.get(link));
+                self.asm.emit_branch(lifted.code, size, target);
+                self.after_call(index, lifted)?;
+            }
+            (Shortcut::Dropped, _) if !self.precedes_first_landing_pad(lifted) => self.asm.emit_dropped(size),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
     /// Emits the instruction at `index`, keeping `live` intact.
-    pub fn instruction(&mut self, index: usize, lifted: &Lifted, live: Live) -> Result<(), Error> {
+    pub fn instruction(&mut self, index: usize, lifted: &Decoded, live: Live) -> Result<(), Error> {
         let found = self.found;
         let (unit, code) = (found.unit, &found.unit.code);
         let mut op = Op {
@@ -25,23 +48,23 @@ impl Emitter<'_, '_> {
             live,
         };
         let mut distance_from = None;
-        if let Some(link) = lifted.address.map(|link| &code.links[link]) {
+        if let Some(link) = lifted.address.map(|link| code.links.get(link)) {
             op.address = Some(if lifted.is_direct() {
-                self.branch_target(link)
+                self.branch_target(&link)
             } else {
-                self.operand(link, lifted.accesses(link))
+                self.operand(&link, lifted.accesses(&link))
             });
             distance_from = link.distance_from;
         }
-        if let Some(link) = lifted.immediate.map(|link| &code.links[link]) {
-            op.immediate = Some(self.operand(link, lifted.role == Role::CallsWithOriginal));
+        if let Some(link) = lifted.immediate.map(|link| code.links.get(link)) {
+            op.immediate = Some(self.operand(&link, lifted.role == Role::CallsWithOriginal));
             distance_from = distance_from.or(link.distance_from);
         }
         if self.in_tls_sequence {
             return self.tls_sequence(lifted, &op);
         }
-        let fetches = &found.verdicts().fetches;
-        if let Some(&(base, offset)) = Some(fetches).filter(|it| !it.is_empty()).and_then(|it| it.get(&index)) {
+        
+        if let Some(&(base, offset)) = self.fetches.get(&index) {
             let hidden = if lifted.class == Class::Plain { Live::NONE } else { Live::ALL };
             self.asm.make_return_address_an_offset(base, offset, code.effects[index].before(live) | hidden)?;
         }
@@ -73,10 +96,17 @@ impl Emitter<'_, '_> {
         } else {
             self.asm.emit_ref(&op)?;
         }
-        if lifted.is_call() {
-            self.asm.unpark(parkable(code, found.state.liveness.kept_across_call(unit, unit.graph.block_of(index))))?;
+        self.after_call(index, lifted)
+    }
+
+    /// Reloads what the callee has parked, if `lifted` is a call.
+    #[inline]
+    fn after_call(&mut self, index: usize, lifted: &Lifted) -> Result<(), Error> {
+        if !lifted.is_call() {
+            return Ok(());
         }
-        Ok(())
+        let unit = self.found.unit;
+        self.asm.unpark(parkable(&unit.code, self.found.state.liveness.kept_across_call(unit, unit.graph.block_of(index))))
     }
 
     fn precedes_first_landing_pad(&self, nop: &Lifted) -> bool {
@@ -87,7 +117,7 @@ impl Emitter<'_, '_> {
     /// Emits the part of a TLS sequence after its argument: nothing for the callee's address, and a sum for the call.
     fn tls_sequence(&mut self, lifted: &Lifted, op: &Op) -> Result<(), Error> {
         if !lifted.is_call() {
-            return if op.immediate.is_some() && lifted.instruction.mnemonic() == Mnemonic::Mov {
+            return if op.immediate.is_some() && lifted.mnemonic() == Mnemonic::Mov {
                 Ok(())
             } else {
                 self.asm.emit(*op)

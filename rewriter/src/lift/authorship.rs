@@ -3,7 +3,7 @@
 //! Later phases assume less of hand-written code: it may pass anything in any register, and compute with any address.
 //! So a false alarm here costs a little speed, and nothing else.
 
-use super::kinds::is_padding;
+
 use crate::program::{Certainty, Code, Lifted, Role};
 use crate::read::{Address, Text};
 use crate::unwind::Unwind;
@@ -20,7 +20,7 @@ pub fn find_hand_written(
 ) -> Vec<(usize, bool)> {
     // An inline retpoline is called too, and has become a jump.
     let is_thunk = |address| {
-        code.at(address).is_some_and(|it| code.instructions[it].changed && code.instructions[it].is_indirect())
+        code.at(address).is_some_and(|it| code.instructions[it].is_indirect() && code.decode(text, it).changed)
     };
     let by_hand = label_calls.iter().filter(|&&(_, callee)| code.outline.in_extent(callee) && !is_thunk(callee));
     let mut label_callers: Vec<_> = by_hand.map(|&(call, _)| code.outline.function_at(call)).collect();
@@ -36,7 +36,7 @@ pub fn find_hand_written(
         }
         let is_meant = |&index: &usize| {
             let lifted = &code.instructions[index];
-            lifted.certainty != Certainty::Overlapping && !is_padding(&lifted.instruction)
+            lifted.certainty != Certainty::Overlapping && !lifted.is_padding()
         };
         let last = (first..end).rev().find(is_meant).map(|index| &code.instructions[index]);
         let outruns_its_size =

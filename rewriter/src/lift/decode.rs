@@ -4,7 +4,7 @@
 //! the guards.
 
 use super::kinds::is_i386_nop;
-use crate::program::{Certainty, Lifted, Link, LinkId, Links, Role, direct};
+use crate::program::{Certainty, Decoded, Lifted, Link, LinkId, Links, Role, direct};
 use crate::read::{Address, Text, TextSection};
 use halite_assembler::elf::{Object, Relocation};
 use halite_assembler::{Class, att_syntax};
@@ -43,7 +43,7 @@ impl<'a> Lifter<'a> {
             decoder,
             anchors,
             relocations: &text.relocations,
-            links: Links::default(),
+            links: Links::with_capacity(text.relocations.len()),
             is_operand: vec![false; text.relocations.len()],
             refusals: Vec::new(),
         }
@@ -84,22 +84,17 @@ impl<'a> Lifter<'a> {
 
     /// Lifts the instruction at `address`, which follows the previous one or a [`Lifter::seek`].
     ///
-    /// It is built in place at the end of `list`: copying what the decoder has only just written stalls the processor.
-    pub fn lift(&mut self, section: &TextSection, address: Address, certainty: Certainty, list: &mut Vec<Lifted>) {
-        let lifted = list.push_mut(Lifted {
-            instruction: Instruction::new(),
-            class: Class::Forbidden,
-            address: None,
-            immediate: None,
-            changed: false,
-            role: Role::Ordinary,
-            certainty,
-        });
+    /// It is built in place: copying what the decoder has only just written stalls the processor.
+    #[inline]
+    pub fn lift(&mut self, section: &TextSection, address: Address, certainty: Certainty, lifted: &mut Decoded) {
         self.decoder_at(address).decode_out(&mut lifted.instruction);
-        let class = Class::of(lifted.instruction.code());
-        lifted.class = class;
+        let (code, size) = (lifted.instruction.code(), lifted.instruction.len() as u8);
+        let class = Class::of(code);
+        lifted.changed = false;
+        lifted.lifted = Lifted { start: address, size, code, class, certainty, ..Lifted::BLANK };
         if lifted.end() > section.end {
-            lifted.instruction.set_len((section.end - address) as usize);
+            lifted.size = (section.end - address) as u8;
+ lifted.instruction.set_len(lifted.lifted.size.into());
             lifted.instruction.set_next_ip(section.end.into());
             let at_end = address == section.end;
             lifted.replace(Instruction::with(if at_end { Code::Nopd } else { Code::INVALID }));
@@ -126,7 +121,7 @@ impl<'a> Lifter<'a> {
             }
             // What starts inside another instruction takes no relocation from it, or from data.
             let is_distance =
-                [lifted.address, lifted.immediate].iter().flatten().any(|&it| self.links[it].distance_from.is_some());
+                [lifted.address, lifted.immediate].iter().flatten().any(|&it| self.links.get(it).distance_from.is_some());
             if certainty != Certainty::Overlapping {
                 self.is_operand[first..][..count].fill(true);
             } else if !relocations.iter().all(|field| self.stands_alone(field))
@@ -137,7 +132,7 @@ impl<'a> Lifter<'a> {
         }
 
         match lifted.address {
-            Some(link) if self.links[link].relocation.is_some() => self.relax(lifted, link),
+            Some(link) if self.links.get(link).relocation.is_some() => self.relax(lifted, link),
             Some(_) => {}
             None => self.link_within_section(lifted, section),
         }
@@ -155,7 +150,7 @@ impl<'a> Lifter<'a> {
             && *self.object[field.symbol].name != *b"__tls_get_addr"
     }
 
-    fn link_fields(&mut self, lifted: &mut Lifted, relocations: &[Relocation]) -> Result<(), &'static str> {
+    fn link_fields(&mut self, lifted: &mut Decoded, relocations: &[Relocation]) -> Result<(), &'static str> {
         let instruction = lifted.instruction;
         let offsets = self.decoder.get_constant_offsets(&instruction);
         for relocation in relocations {
@@ -179,8 +174,8 @@ impl<'a> Lifter<'a> {
     }
 
     /// Makes a trap of a direct branch to where no code is known to be.
-    fn check_branch(&mut self, lifted: &mut Lifted, link: LinkId) {
-        let Link { place, symbol, .. } = self.links[link];
+    fn check_branch(&mut self, lifted: &mut Decoded, link: LinkId) {
+        let Link { place, symbol, .. } = self.links.get(link);
         if place.map_or(symbol.is_some_and(|(_, offset)| offset == 0), |place| place.overshoot == 0) {
             return;
         }
@@ -236,7 +231,7 @@ impl<'a> Lifter<'a> {
     }
 
     /// Links a branch or `%rip`-relative operand that the assembler resolved.
-    fn link_within_section(&mut self, lifted: &mut Lifted, section: &TextSection) {
+    fn link_within_section(&mut self, lifted: &mut Decoded, section: &TextSection) {
         let target = match lifted.class {
             Class::Jump | Class::Call => lifted.instruction.near_branch_target(),
             _ if lifted.instruction.memory_base() == Register::RIP => lifted.instruction.memory_displacement64(),
@@ -249,12 +244,12 @@ impl<'a> Lifter<'a> {
         if place.overshoot.unsigned_abs() > FURTHEST_BIAS {
             return lifted.become_trap();
         }
-        lifted.address = Some(self.links.add(place.into()));
+        lifted.address = Some(self.links.add_place(place));
     }
 
-    fn relax(&mut self, lifted: &mut Lifted, id: LinkId) {
+    fn relax(&mut self, lifted: &mut Decoded, id: LinkId) {
         use elf::*;
-        let link = &mut self.links[id];
+        let link = self.links.get_mut(id);
         let exact = link.symbol.is_some_and(|(_, offset)| offset == 0);
         match (link.relocation.unwrap_or_default(), lifted.instruction.code()) {
             (R_X86_64_GOTPCREL | R_X86_64_GOTPCRELX | R_X86_64_REX_GOTPCRELX, code) if exact => {
@@ -281,7 +276,7 @@ impl<'a> Lifter<'a> {
     }
 
     /// Turns a branch to a retpoline thunk back into the branch that it stands for, so that liveness can follow it.
-    fn see_through_thunk(&self, lifted: &mut Lifted, link: LinkId) {
+    fn see_through_thunk(&self, lifted: &mut Decoded, link: LinkId) {
         const REGISTERS: [&[u8]; 16] = [
             b"rax", b"rcx", b"rdx", b"rbx", b"rsp", b"rbp", b"rsi", b"rdi", b"r8", b"r9", b"r10", b"r11", b"r12",
             b"r13", b"r14", b"r15",
@@ -289,7 +284,7 @@ impl<'a> Lifter<'a> {
         if self.object.target.bitness() == 32 {
             return;
         }
-        let Some((symbol, 0)) = self.links[link].symbol else { return self.see_through_inline_thunk(lifted, link) };
+        let Some((symbol, 0)) = self.links.get(link).symbol else { return self.see_through_inline_thunk(lifted, link) };
         let name = &*self.object[symbol].name;
         if !name.starts_with(b"__") || (lifted.class == Class::Jump && lifted.falls_through()) {
             return;
@@ -308,10 +303,10 @@ impl<'a> Lifter<'a> {
     }
 
     /// An inline thunk is `call 1f; pause; ...; 1:`, and then `mov %rX,(%rsp); ret` or `lea 8(%rsp),%rsp; ret`.
-    fn see_through_inline_thunk(&self, lifted: &mut Lifted, link: LinkId) {
+    fn see_through_inline_thunk(&self, lifted: &mut Decoded, link: LinkId) {
         const PAUSE: &[u8] = &[0xf3, 0x90];
         let is_thunk = lifted.class == Class::Call && self.text.bytes[lifted.end() as usize..].starts_with(PAUSE);
-        let Some(target) = self.links[link].place.filter(|_| is_thunk) else { return };
+        let Some(target) = self.links.get(link).place.filter(|_| is_thunk) else { return };
         lifted.replace(match self.text.bytes[target.address as usize..] {
             [0x48, 0x8d, 0x64, 0x24, 8, 0xc3, ..] => Instruction::with(Code::Retnq),
             [rex @ (0x48 | 0x4c), 0x89, modrm, 0x24, 0xc3, ..] if modrm & 0xc7 == 0x04 => {

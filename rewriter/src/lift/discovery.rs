@@ -6,11 +6,12 @@
 
 use super::decode::Lifter;
 use super::kinds::is_unsupported;
-use crate::program::{Certainty, Index, Lifted, Marks, Outline, Pointer, Requests, Role, relative_size};
+use super::list::List;
+use crate::program::{Certainty, Decoded, Lifted, Marks, Outline, Pointer, Requests, Role, relative_size};
 use crate::read::{Address, Place, Text};
 use halite_assembler::Class;
 use halite_assembler::elf::{Object, Relocation};
-use iced_x86::{Code as Opcode, InstructionInfoFactory};
+use iced_x86::{Code as Opcode, Instruction};
 use object::elf;
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
@@ -21,10 +22,9 @@ pub struct Discovery<'a> {
     pub text: &'a Text,
     pub requests: &'a Requests,
     pub lifter: Lifter<'a>,
-    pub info: InstructionInfoFactory,
+    
     pub outline: Outline,
-    pub instructions: Vec<Lifted>,
-    pub index: Index,
+    pub list: List<'a>,
     pub ties: Vec<(Address, Address)>,
     /// The calls whose targets are not functions, each with its target.
     pub label_calls: Vec<(Address, Address)>,
@@ -49,11 +49,10 @@ impl<'a> Discovery<'a> {
             text,
             requests,
             lifter: Lifter::new(object, text),
-            info: InstructionInfoFactory::new(),
+            
             pending: outline.roots.iter().copied().map(Reverse).collect(),
             outline,
-            instructions: Vec::with_capacity(text.bytes.len() / 3),
-            index: Index::new(text),
+            list: List::new(text, object.target),
             ties: Vec::new(),
             branches_to_offsets: Vec::new(),
             label_calls: Vec::new(),
@@ -112,22 +111,22 @@ impl<'a> Discovery<'a> {
 
     /// Decodes all pending code.
     pub fn descend(&mut self, certainty: Certainty) {
+ let lifted = &mut Decoded { lifted: Lifted::BLANK, instruction: Instruction::new(), changed: false };
         while let Some(Reverse(mut address)) = self.pending.pop() {
-            if self.index.get(address).is_some() {
+            if self.list.at(address).is_some() {
                 continue;
             }
             let section = self.text.section_at(address);
             self.lifter.seek(address);
             loop {
-                let number = self.instructions.len();
+                let number = self.list.instructions.len();
                 let certainty = if certainty == Certainty::Possible && self.overlaps(address) {
                     Certainty::Overlapping
                 } else {
                     certainty
                 };
-                self.index.set(address, number);
-                self.lifter.lift(section, address, certainty, &mut self.instructions);
-                let lifted = &self.instructions[number];
+                self.lifter.lift(section, address, certainty, lifted);
+ self.list.push(lifted);
                 let (may_not_return, start) = (lifted.may_not_return(), address);
                 address = lifted.end();
                 if lifted.address.is_some() || lifted.immediate.is_some() || lifted.is_indirect() {
@@ -139,13 +138,13 @@ impl<'a> Discovery<'a> {
                 if may_not_return && self.pointed_at.contains(&address) && !self.is_code(address) {
                     self.outline.set(address, Marks::END | Marks::DATA);
                 }
-                if !self.outline.continues_after(&self.instructions[number]) {
+                if !self.outline.continues_after(&self.list.instructions[number]) {
                     if may_not_return && self.outline.has(address, Marks::DATA) {
                         self.guessed_ends.push(address);
                     }
                     break;
                 }
-                if self.index.get(address).is_some() {
+                if self.list.at(address).is_some() {
                     self.outline.set(address, Marks::LEADER);
                     break;
                 }
@@ -154,17 +153,17 @@ impl<'a> Discovery<'a> {
     }
 
     fn follow_operands(&mut self, index: usize) {
-        let lifted = self.instructions[index];
+        let lifted = self.list.instructions[index];
         if lifted.is_indirect() {
-            self.instructions[index].role = self.role_of_branch(index);
-            if self.instructions[index].role == Role::BranchesToOffset {
+            self.list.instructions[index].role = self.role_of_branch(index);
+            if self.list.instructions[index].role == Role::BranchesToOffset {
                 self.branches_to_offsets.push(lifted.start());
             }
         }
-        if let Some(place) = lifted.immediate.and_then(|link| self.lifter.links[link].place) {
+        if let Some(place) = lifted.immediate.and_then(|link| self.lifter.links.get(link).place) {
             self.point_at(place);
         }
-        let Some(link) = lifted.address.map(|link| self.lifter.links[link]) else { return };
+        let Some(link) = lifted.address.map(|link| self.lifter.links.get(link)) else { return };
         // What starts inside another instruction is hardly ever meant, and must not draw other functions in.
         let is_stray = |place: Place| {
             let function = self.outline.function_at(place.address);
@@ -172,7 +171,7 @@ impl<'a> Discovery<'a> {
             !is_own && !self.outline.has(place.address, Marks::FUNCTION)
         };
         if lifted.certainty == Certainty::Overlapping && link.place.is_some_and(is_stray) {
-            return self.instructions[index].become_trap();
+            return self.list.change(index, Decoded::become_trap);
         }
         match link.place {
             Some(place) if lifted.is_direct() => self.branch_to(place.address),
@@ -211,16 +210,18 @@ impl<'a> Discovery<'a> {
     }
 
     fn push_instead_of_call(&mut self, index: usize, role: Role) {
-        let call = &mut self.instructions[index];
-        let back = Place::from(call.end());
-        call.change(Opcode::Jmp_rel32_64);
-        (call.role, call.immediate) = (role, Some(self.lifter.links.add(back.into())));
+        let back = Place::from(self.list.instructions[index].end());
+        let link = self.lifter.links.add_place(back);
+        self.list.change(index, |call| {
+            call.change(Opcode::Jmp_rel32_64);
+            (call.lifted.role, call.lifted.immediate) = (role, Some(link));
+        });
         self.point_at(back);
     }
 
     pub fn branch_to(&mut self, address: Address) {
         self.outline.set(address, Marks::LEADER);
-        if self.index.get(address).is_none() {
+        if self.list.at(address).is_none() {
             self.pending.push(Reverse(address));
         }
     }
@@ -230,15 +231,10 @@ impl<'a> Discovery<'a> {
         self.branch_to(address);
     }
 
-    /// Whether an instruction holds the byte at `address`.
-    pub fn covers(&self, address: Address) -> bool {
-        self.index.get(address).is_some() || self.index.around(&self.instructions, address).next().is_some()
-    }
-
     /// Whether an instruction at `address` would share bytes with one that is decoded already.
     fn overlaps(&mut self, address: Address) -> bool {
         let end = (self.lifter.peek(address).next_ip() as Address).min(self.text.section_at(address).end);
-        self.covers(address) || (address..end).any(|inside| self.index.get(inside).is_some())
+        self.list.covers(address) || (address..end).any(|inside| self.list.at(inside).is_some())
     }
 
     /// The relocations of the code sections that no lifted instruction accounts for, and that data could have.
@@ -259,34 +255,10 @@ impl<'a> Discovery<'a> {
 
     /// Lets a call return after all, if the data that follows it has been decoded as code too.
     pub fn reconsider_ends(&mut self) {
-        for &address in self.guessed_ends.iter().filter(|&&address| self.index.get(address).is_some()) {
+        for &address in self.guessed_ends.iter().filter(|&&address| self.list.at(address).is_some()) {
             self.outline.clear(address, Marks::END);
             self.outline.set(address, Marks::LEADER);
         }
     }
 
-    /// Puts the instructions in address order.
-    pub fn sort(&mut self) {
-        if self.instructions.is_sorted_by_key(Lifted::start) {
-            return;
-        }
-        // They were decoded in runs, which only rarely overlap.
-        let mut runs: Vec<_> = self.instructions.chunk_by(|one, next| one.end() == next.start()).collect();
-        runs.sort_unstable_by_key(|run| run[0].start());
-        let mut destinations = vec![0u32; self.instructions.len()];
-        let sources = runs.iter().flat_map(|run| self.index.get(run[0].start()).map(|first| first..first + run.len()));
-        sources.flatten().zip(0..).for_each(|(source, destination)| destinations[source] = destination);
-        // The instructions are most of a link's memory, so they are moved in place.
-        for position in 0..destinations.len() {
-            while destinations[position] as usize != position {
-                let destination = destinations[position] as usize;
-                self.instructions.swap(position, destination);
-                destinations.swap(position, destination);
-            }
-        }
-        if !self.instructions.is_sorted_by_key(Lifted::start) {
-            self.instructions.sort_by_key(Lifted::start);
-        }
-        self.instructions.iter().enumerate().for_each(|(number, lifted)| self.index.set(lifted.start(), number));
     }
-}

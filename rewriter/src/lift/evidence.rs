@@ -5,10 +5,10 @@
 
 use super::discovery::Discovery;
 use super::kinds::{is_padding, is_senseless, stops};
-use crate::program::{Lifted, Marks, Role};
+use crate::program::{Decoded, Lifted, Marks, Role};
 use crate::read::Address;
 use halite_assembler::elf::{Home, SymbolId};
-use halite_assembler::{Class, Effects};
+use halite_assembler::Class;
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 /// How far to follow a value, in instructions.
@@ -21,10 +21,10 @@ const CONVINCING_RUN: usize = 8;
 impl Discovery<'_> {
     /// Whether the bytes at `start` are code.
     pub(super) fn is_code(&mut self, start: Address) -> bool {
-        if self.index.get(start).is_some() {
+        if self.list.at(start).is_some() {
             return true;
         }
-        if self.outline.has(start, Marks::DATA) || self.covers(start) {
+        if self.outline.has(start, Marks::DATA) || self.list.covers(start) {
             return false;
         }
         let vouched = self.outline.has(start, Marks::ENTRY) || self.outline.in_extent(start);
@@ -46,10 +46,10 @@ impl Discovery<'_> {
         let mut may_have_ended = false;
         while count < LONGEST_RUN {
             let leaves = address == section.end || (address != start && self.outline.has(address, Marks::FUNCTION));
-            if leaves || self.index.get(address).is_some() {
+            if leaves || self.list.at(address).is_some() {
                 // With nothing but padding, this is the end of the code before it.
                 if count == 0 {
-                    return start == section.start || self.covers(start - 1);
+                    return start == section.start || self.list.covers(start - 1);
                 }
                 let falls_in = if leaves { is_named && self.outline.has(address, Marks::ENTRY) } else { vouched };
                 return count >= CONVINCING_RUN || falls_in || (vouched && may_have_ended);
@@ -94,8 +94,8 @@ impl Discovery<'_> {
     }
 
     /// The role of the indirect branch at `index`, by where it gets its target.
-    pub(super) fn role_of_branch(&mut self, index: usize) -> Role {
-        let Some((sum_index, sum)) = self.definition(index, self.instructions[index].instruction.op0_register()) else {
+    pub(super) fn role_of_branch(&self, index: usize) -> Role {
+        let Some((sum_index, sum)) = self.definition(index, self.list.decode(index).instruction.op0_register()) else {
             return Role::Ordinary;
         };
         if self.loads_offset_from_got(&sum) {
@@ -113,7 +113,7 @@ impl Discovery<'_> {
                 return Role::Dispatch;
             }
             let lea = self.definition(sum_index, table).filter(|(_, lifted)| lifted.class == Class::Lea);
-            let link = lea.and_then(|(_, lea)| lea.address).map(|link| self.lifter.links[link]);
+            let link = lea.and_then(|(_, lea)| lea.address).map(|link| self.lifter.links.get(link));
             let is_data = |(symbol, _): (SymbolId, i64)| matches!(self.object[symbol].home, Home::Section(id) if !self.object[id].is_code());
             let reads_entry = load.map(|load| load.instruction).is_some_and(|load| {
                 table.is_gpr()
@@ -124,7 +124,7 @@ impl Discovery<'_> {
                 return Role::Dispatch;
             }
         }
-        let makes_offset = |(_, term): (usize, Lifted)| {
+        let makes_offset = |(_, term): (usize, Decoded)| {
             use Mnemonic::{Cdqe, Imul, Movsx, Movsxd, Movzx, Shl};
             let term = &term.instruction;
             matches!(term.mnemonic(), Movsx | Movsxd | Movzx | Cdqe | Shl | Imul) || term.op0_register().is_gpr32()
@@ -132,7 +132,7 @@ impl Discovery<'_> {
         let is_scaled = sum.mnemonic() == Mnemonic::Lea && sum.memory_index_scale() > 1;
         let has_offset =
             is_scaled || terms.into_iter().any(|it| self.definition(sum_index, it).is_some_and(makes_offset));
-        match (has_offset && self.object.target.bitness() == 64, self.instructions[index].is_call()) {
+        match (has_offset && self.object.target.bitness() == 64, self.list.instructions[index].is_call()) {
             (true, _) => Role::BranchesToOffset,
             (false, true) => Role::Ordinary,
             (false, false) => Role::JumpsToSum,
@@ -142,23 +142,24 @@ impl Discovery<'_> {
     /// Whether 32-bit code reads a table of `label@GOTOFF`. The GOT that it then adds is zero.
     fn loads_offset_from_got(&self, lifted: &Lifted) -> bool {
         let table = lifted.address.filter(|_| self.object.target.bitness() == 32 && lifted.class == Class::Plain);
-        let Some((symbol, offset)) = table.and_then(|link| self.lifter.links[link].symbol) else { return false };
+        let Some((symbol, offset)) = table.and_then(|link| self.lifter.links.get(link).symbol) else { return false };
         let Home::Section(section) = self.object[symbol].home else { return false };
         let first = self.object[symbol].value.wrapping_add_signed(offset);
         self.object[section].relocations.binary_search_by_key(&first, |relocation| relocation.offset).is_ok()
     }
 
     /// The instruction, in the straight line before the one at `index`, that made the value in `register`.
-    fn definition(&mut self, index: usize, mut register: Register) -> Option<(usize, Lifted)> {
+    fn definition(&self, index: usize, mut register: Register) -> Option<(usize, Decoded)> {
         for earlier in (index.saturating_sub(REACH)..index).rev() {
-            let lifted = self.instructions[earlier];
-            let adjacent = lifted.end() == self.instructions[earlier + 1].start();
+            let lifted = self.list.instructions[earlier];
+            let adjacent = lifted.end() == self.list.instructions[earlier + 1].start();
             if !register.is_gpr() || !adjacent || !lifted.falls_through() || lifted.is_call() {
                 break;
             }
-            if Effects::of(&lifted.instruction, &mut self.info).writes.has(register) {
+            if self.list.effects[earlier].writes.has(register) {
+ let lifted = self.list.decode(earlier);
                 match lifted.instruction.op1_register() {
-                    source if lifted.instruction.mnemonic() == Mnemonic::Mov && source.is_gpr() => register = source,
+                    source if lifted.mnemonic() == Mnemonic::Mov && source.is_gpr() => register = source,
                     _ => return Some((earlier, lifted)),
                 }
             }

@@ -27,7 +27,7 @@ impl Discovery<'_> {
                 .extend(call + 1..(call + DOUBT).min(self.outline.span(self.text, self.outline.function_at(call)).end));
         }
         for address in doubtful {
-            if self.index.get(address).is_none() && self.may_be_code(address) {
+            if self.list.at(address).is_none() && self.may_be_code(address) {
                 self.branch_to(address);
                 self.descend(Certainty::Possible);
             }
@@ -40,7 +40,7 @@ impl Discovery<'_> {
         {
             self.ties.push((pair[0].start, pair[1].start));
         }
-        for start in spans.into_iter().map(|span| span.start).filter(|&start| self.index.get(start).is_some()) {
+        for start in spans.into_iter().map(|span| span.start).filter(|&start| self.list.at(start).is_some()) {
             if self.outline.has(start, Marks::FUNCTION)
                 && requests.original_sections.contains(&self.text.index_at(start))
             {
@@ -52,11 +52,11 @@ impl Discovery<'_> {
     /// Decodes what follows each jump and return. Data that was decoded first may have run over its start.
     fn decode_after_stops(&mut self) {
         let mut index = 0;
-        while let Some(&lifted) = self.instructions.get(index).filter(|_| !self.requests.open.is_empty()) {
+        while let Some(&lifted) = self.list.instructions.get(index).filter(|_| !self.requests.open.is_empty()) {
             let next = lifted.end();
             let is_hidden = matches!(lifted.class, Class::Jump | Class::IndirectJump | Class::Return)
-                && self.index.get(next).is_none()
-                && self.covers(next);
+                && self.list.at(next).is_none()
+                && self.list.covers(next);
             if is_hidden && self.requests.open.contains(&self.outline.function_at(next)) && self.may_be_code(next) {
                 self.branch_to(next);
                 self.descend(Certainty::Possible);
@@ -70,8 +70,8 @@ impl Discovery<'_> {
         let mut gaps: Vec<Range<Address>> = Vec::new();
         let mut reached = span.start;
         for address in span {
-            match (self.index.get(address), gaps.last_mut()) {
-                (Some(index), _) => reached = reached.max(self.instructions[index].end()),
+            match (self.list.at(address), gaps.last_mut()) {
+                (Some(index), _) => reached = reached.max(self.list.instructions[index].end()),
                 _ if address < reached => {}
                 (None, Some(gap)) if gap.end == address => gap.end += 1,
                 (None, _) => gaps.push(address..address + 1),
@@ -88,7 +88,7 @@ impl Discovery<'_> {
         // A table may be addressed from a little before its start.
         let is_read = |address| {
             self.outline.has(address, Marks::DATA)
-                || (self.pointed_at.contains(&address) && self.index.get(address).is_none())
+                || (self.pointed_at.contains(&address) && self.list.at(address).is_none())
         };
         if (gap.start.saturating_sub(DOUBT / 4)..gap.start).any(is_read) {
             doubt_until = doubt_until.max(gap.start + DOUBT);
@@ -101,12 +101,12 @@ impl Discovery<'_> {
             if self.pointed_at.contains(&address) || self.outline.has(address, Marks::DATA) {
                 doubt_until = address + DOUBT;
             }
-            if let Some(index) = self.index.get(address) {
+            if let Some(index) = self.list.at(address) {
                 if !is_in_run && !is_padding(&instruction) {
                     self.take_address(address);
                     is_in_run = true;
                 }
-                is_in_run &= self.outline.continues_after(&self.instructions[index]);
+                is_in_run &= self.outline.continues_after(&self.list.instructions[index]);
             } else if is_cut_short || is_unsupported(&instruction) {
                 // What follows an unsupported instruction never runs.
                 is_in_run = !stops(&instruction) && (is_in_run || is_unsupported(&instruction));
@@ -137,7 +137,7 @@ impl Discovery<'_> {
     fn may_be_code(&mut self, mut address: Address) -> bool {
         let end = self.text.section_at(address).end;
         for _ in 0..PROBE {
-            if address == end || self.index.get(address).is_some() {
+            if address == end || self.list.at(address).is_some() {
                 break;
             }
             let instruction = self.lifter.peek(address);
@@ -163,8 +163,8 @@ impl Discovery<'_> {
         for section in &self.text.sections {
             // The end of the code so far, and the last bytes before it that are not padding, if they may be data.
             let (mut reached, mut suspect) = (section.start, None);
-            while reached < section.end || self.instructions.get(index).is_some_and(|it| it.start() <= section.end) {
-                let next = self.instructions.get(index).map_or(section.end, |next| next.start().min(section.end));
+            while reached < section.end || self.list.instructions.get(index).is_some_and(|it| it.start() <= section.end) {
+                let next = self.list.instructions.get(index).map_or(section.end, |next| next.start().min(section.end));
                 if reached < next {
                     if let Some(start) = self.skip_padding(reached..next) {
                         gaps.push(start..next);
@@ -173,7 +173,7 @@ impl Discovery<'_> {
                     reached = next;
                     continue;
                 }
-                let lifted = &self.instructions[index];
+                let lifted = &self.list.instructions[index];
                 if let Some(data) = suspect
                     && self.outline.has(next, Marks::FUNCTION)
                     && !self.outline.in_extent(data)
@@ -182,7 +182,7 @@ impl Discovery<'_> {
                 }
                 if lifted.certainty == Certainty::Sure {
                     suspect = None;
-                } else if !is_padding(&lifted.instruction) {
+                } else if !lifted.is_padding() {
                     suspect = Some(next);
                 }
                 (reached, index) = (reached.max(lifted.end()), index + 1);

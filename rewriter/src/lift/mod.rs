@@ -9,17 +9,18 @@ mod discovery;
 mod evidence;
 mod gaps;
 mod kinds;
+mod list;
 mod pointers;
 mod stack;
 
 use crate::error::Error;
-use crate::program::{Binding, Code, Graph, Marks, Operand, Outline, Part, Requests, Role, Unit, Use};
+use crate::program::{Binding, Certainty, Code, Graph, Index, Marks, Operand, Outline, Part, Requests, Role, Unit, Use};
 use crate::read::Text;
 use crate::unwind::Unwind;
 use discovery::Discovery;
 use halite_assembler::elf::{Home, Object};
-use halite_assembler::{Class, Effects};
-use iced_x86::InstructionInfoFactory;
+use halite_assembler::Class;
+
 
 /// Lifts the object with the index `number`.
 pub fn lift(object: &Object, number: u32, part: &Part, requests: Requests) -> Result<Unit, Error> {
@@ -30,7 +31,7 @@ pub fn lift(object: &Object, number: u32, part: &Part, requests: Requests) -> Re
     let unwind = Unwind::read(object, &text)?;
     let code = discover(object, &text, &unwind, &requests, &[]);
     let graph = Graph::new(&code, &unwind);
-    let stack = stack::follow(&code, &graph, &unwind);
+    let stack = stack::follow(&text, &code, &graph, &unwind);
     let unit = Unit { number, text, unwind, code, graph, stack, uses: Vec::new(), requests };
     Ok(Unit { uses: uses(&unit, part), ..unit })
 }
@@ -44,21 +45,15 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
     discovery.run(&found.pointers);
     discovery.open_functions();
     discovery.reconsider_ends();
-    discovery.sort();
+    discovery.list.finish();
     let (gaps, after_data) = discovery.find_gaps();
     found.ties.append(&mut discovery.ties);
     let data_relocations = discovery.data_relocations();
 
-    let Discovery { instructions, index, lifter, outline, label_calls, branches_to_offsets, .. } = discovery;
-    let mut info = InstructionInfoFactory::new();
-    let effects = instructions.iter().map(|lifted| match lifted.class {
-        Class::Nop | Class::Forbidden => Effects::default(),
-        _ => Effects::of(&lifted.instruction, &mut info),
-    });
-    let mut code = Code {
+    let Discovery { list, lifter, outline, label_calls, branches_to_offsets, .. } = discovery;
+let mut code = Code {
         target: object.target,
-        effects: effects.collect(),
-        instructions,
+        index: Index::new(text, &list.instructions), has_overlaps: list.instructions.iter().any(|lifted| lifted.certainty == Certainty::Overlapping), instructions: list.instructions, effects: list.effects, changes: list.changes,
         links: lifter.links,
         pointers: found.pointers,
         tables: found.tables,
@@ -70,7 +65,6 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
         after_data,
         branches_to_offsets,
         refusals: lifter.refusals,
-        index,
     };
     let more = authorship::find_hand_written(&code, text, unwind, &label_calls);
     if more.iter().any(|&(_, ends_in_call)| ends_in_call) {
@@ -83,7 +77,7 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
 
 fn uses(unit: &Unit, part: &Part) -> Vec<Use> {
     let Unit { code, graph, .. } = unit;
-    let mut uses = Vec::new();
+    let mut uses = Vec::with_capacity(unit.text.relocations.len());
     let (mut function, mut next_function) = (0, 0);
     for (index, lifted) in code.instructions.iter().enumerate() {
         if lifted.start() >= next_function {
@@ -96,19 +90,19 @@ fn uses(unit: &Unit, part: &Part) -> Vec<Use> {
             add(Operand::Successor, Binding::At(unit.locate(lifted.end().into())));
         }
         if let Some(link) = lifted.immediate {
-            add(Operand::Immediate, unit.resolve(part, &code.links[link]));
+            add(Operand::Immediate, unit.resolve(part, &code.links.get(link)));
         }
-        let Some(link) = lifted.address.map(|link| &code.links[link]) else { continue };
+        let Some(link) = lifted.address.map(|link| code.links.get(link)) else { continue };
         let is_within = link.place.is_some_and(|place| {
             (code.outline.functions[function]..next_function).contains(&place.address)
                 && !code.outline.has(place.address, Marks::FUNCTION)
         });
         match lifted.class {
-            Class::Jump if lifted.role == Role::CallsWithOriginal => add(Operand::Callee, unit.resolve(part, link)),
+            Class::Jump if lifted.role == Role::CallsWithOriginal => add(Operand::Callee, unit.resolve(part, &link)),
             Class::Jump if is_within => {}
-            Class::Jump => add(Operand::Successor, unit.resolve(part, link)),
-            Class::Call => add(Operand::Callee, unit.resolve(part, link)),
-            _ => add(Operand::Displacement, unit.resolve(part, link)),
+            Class::Jump => add(Operand::Successor, unit.resolve(part, &link)),
+            Class::Call => add(Operand::Callee, unit.resolve(part, &link)),
+            _ => add(Operand::Displacement, unit.resolve(part, &link)),
         }
     }
     uses.sort_by_key(|used| used.group);

@@ -1,9 +1,9 @@
 //! Follows the depth of the stack through each function, to find the code that touches return addresses.
 
 use crate::program::{
-    Certainty, Code, EdgeKind, Graph, Irregular, Lifted, Marks, Node, Role, SlotUse, Stack, is_jump_by_return,
+    Certainty, Code, Decoded, EdgeKind, Graph, Irregular, Marks, Node, Role, SlotUse, Stack, is_jump_by_return,
 };
-use crate::read::Address;
+use crate::read::{Address, Text};
 use crate::unwind::{Frame, Unwind};
 use halite_assembler::{Class, Live};
 use iced_x86::{Mnemonic, OpKind, Register};
@@ -36,6 +36,7 @@ impl Depths {
 }
 
 struct Follower<'a> {
+ text: &'a Text,
     code: &'a Code,
     graph: &'a Graph,
     unwind: &'a Unwind,
@@ -57,10 +58,8 @@ struct Follower<'a> {
     result: Stack,
 }
 
-pub fn follow(code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
-    let mut follower = Follower {
-        code,
-        graph,
+pub fn follow(text: &Text, code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
+    let mut follower = Follower { text, code, graph,
         unwind,
         word: code.target.bitness() as i32 / 8,
         is_visited: vec![false; graph.node_count()],
@@ -164,8 +163,7 @@ impl Follower<'_> {
                 let is_ordinary = depths.frame.is_none() && !depths.has_callers_frame;
                 let watched = if is_ordinary { pointers - Live::of(Register::RBP) } else { pointers };
                 if (effects.reads | effects.writes).meets(watched | alias) {
-                    self.note_use(index, depths);
-                    depths = self.after(index, depths);
+                    depths = self.step(index, depths);
                 }
             }
             self.leave(node, &mut depths);
@@ -207,7 +205,7 @@ impl Follower<'_> {
             self.result.returns_by_jump.push(self.graph.last(block));
         }
         if last.class == Class::Jump && !last.pushes_and_jumps() && depths.stack != Some(0) {
-            let target = last.address.and_then(|link| self.code.links[link].place);
+            let target = last.address.and_then(|link| self.code.links.get(link).place);
             if target.is_none_or(|place| self.code.outline.has(place.address, Marks::ENTRY)) {
                 self.result.irregular_jumps.push(self.graph.last(block));
             }
@@ -224,13 +222,22 @@ impl Follower<'_> {
         }
     }
 
-    fn note_use(&mut self, index: usize, depths: Depths) {
-        let lifted = &self.code.instructions[index];
-        let instruction = &lifted.instruction;
-        if lifted.class == Class::Return {
-            self.returns.extend(depths.stack.map(|depth| (index, depth)));
-            return;
+    /// Takes in an instruction that uses a pointer into the stack, and returns the depths after it.
+    fn step(&mut self, index: usize, depths: Depths) -> Depths {
+        match self.code.instructions[index].class {
+            Class::Call => {}
+            Class::Return => self.returns.extend(depths.stack.map(|depth| (index, depth))),
+            _ => {
+                let decoded = self.code.decode(self.text, index);
+                self.note_use(index, &decoded, depths);
+                return self.after(index, &decoded, depths);
+            }
         }
+        depths
+    }
+
+    fn note_use(&mut self, index: usize, lifted: &Decoded, depths: Depths) {
+        let instruction = &lifted.instruction;
         let copied = if instruction.op0_register().full_register() == Register::RSP {
             Register::None
         } else {
@@ -281,10 +288,10 @@ impl Follower<'_> {
         }
     }
 
-    fn after(&mut self, index: usize, before: Depths) -> Depths {
-        let (lifted, writes) = (&self.code.instructions[index], self.code.effects[index].writes);
+    fn after(&mut self, index: usize, lifted: &Decoded, before: Depths) -> Depths {
+ let writes = self.code.effects[index].writes;
         let mut after = before;
-        if lifted.instruction.mnemonic() == Mnemonic::Leave {
+        if lifted.mnemonic() == Mnemonic::Leave {
             return Depths {
                 stack: before.frame.and_then(|it| it.checked_sub(self.word)),
                 is_doubtful: before.is_doubtful,
@@ -313,7 +320,7 @@ impl Follower<'_> {
 }
 
 /// The depth of the pointer that a `mov` or `lea` makes of `%rsp` or `%rbp`.
-fn copied_depth(lifted: &Lifted, depths: Depths) -> Option<i32> {
+fn copied_depth(lifted: &Decoded, depths: Depths) -> Option<i32> {
     let (source, offset) = lifted.copies_pointer()?;
     depths.of(source)?.checked_sub(offset)
 }

@@ -1,5 +1,7 @@
 //! The instructions of one object, and the data that points at them.
 
+use super::decoded::{Changes, Decoded};
+use super::index::{Index, around};
 use super::instruction::{Lifted, LinkId, Links};
 use super::outline::Outline;
 use crate::read::{Address, Place, Text};
@@ -14,9 +16,11 @@ pub struct Code {
     pub target: Target,
     /// In address order. They can overlap, as where a branch skips a `lock` prefix.
     pub instructions: Vec<Lifted>,
-    /// What each instruction does to the registers and flags.
+    pub has_overlaps: bool,
+ /// What each instruction does to the registers and flags.
     pub effects: Vec<Effects>,
     pub links: Links,
+ pub changes: Changes,
     pub pointers: Vec<Pointer>,
     pub tables: Vec<Table>,
     /// The relocations in the code sections that belong to data rather than to an instruction, in order.
@@ -37,31 +41,20 @@ pub struct Code {
     pub index: Index,
 }
 
-/// The number of the instruction that starts at each address.
-pub struct Index(Vec<u32>);
-
-impl Index {
-    pub fn new(text: &Text) -> Self {
-        Self(vec![0; text.bytes.len()])
-    }
-
-    pub fn get(&self, address: Address) -> Option<usize> {
-        (self.0[address as usize] as usize).checked_sub(1)
-    }
-
-    pub fn set(&mut self, address: Address, index: usize) {
-        self.0[address as usize] = index as u32 + 1;
+impl Code {
+    /// All of the instruction at `index`.
+    #[inline]
+    pub fn decode(&self, text: &Text, index: usize) -> Decoded {
+        self.changes.decode(text, self.target, &self.instructions[index])
     }
 
     /// The instructions that start before `address` and hold the byte there.
-    pub fn around<'a>(&'a self, instructions: &'a [Lifted], address: Address) -> impl Iterator<Item = &'a Lifted> {
-        let earlier = (address.saturating_sub(14)..address).filter_map(|start| self.get(start));
-        earlier.map(|index| &instructions[index]).filter(move |lifted| lifted.end() > address)
+    pub fn around(&self, address: Address) -> impl Iterator<Item = &Lifted> {
+        around(address, |start| Some(&self.instructions[self.at(start)?]))
     }
-}
 
-impl Code {
     /// The index of the instruction that starts at `address`.
+    #[inline]
     pub fn at(&self, address: Address) -> Option<usize> {
         self.index.get(address)
     }
@@ -72,14 +65,20 @@ impl Code {
     }
 
     /// The index of the instruction that a link points at.
-    pub fn target(&self, link: Option<LinkId>) -> Option<usize> {
-        self.at(self.links[link?].place?.address)
+    #[inline]
+pub fn target(&self, link: Option<LinkId>) -> Option<usize> {
+        self.at(self.links.get(link?).place?.address)
     }
 
     /// The index of the instruction that the one at `index` falls into.
-    pub fn next(&self, index: usize) -> Option<usize> {
+    #[inline]
+pub fn next(&self, index: usize) -> Option<usize> {
         let lifted = &self.instructions[index];
-        if self.outline.continues_after(lifted) { self.at(lifted.end()) } else { None }
+        match self.instructions.get(index + 1) {
+            _ if !self.outline.continues_after(lifted) => None,
+            Some(next) if next.start() == lifted.end() => Some(index + 1),
+            _ => self.at(lifted.end()),
+        }
     }
 
     /// Whether some of these bytes are neither padding nor reached as code.
@@ -105,7 +104,7 @@ impl Code {
 
     /// Whether the byte at `address`, which does not start an instruction, is in none that has operands.
     pub fn is_unreached(&self, address: Address) -> bool {
-        !self.index.around(&self.instructions, address).any(|it| it.address.is_some() || it.immediate.is_some())
+        !self.around(address).any(|it| it.address.is_some() || it.immediate.is_some())
     }
 
     pub fn is_open(&self, address: Address) -> bool {

@@ -195,7 +195,7 @@ impl Graph {
                 tie(lifted.start(), lifted.end());
             }
             if lifted.class == Class::Jump
-                && let Some(place) = lifted.address.and_then(|link| code.links[link].place)
+                && let Some(place) = lifted.address.and_then(|link| code.links.get(link).place)
                 && !function.contains(&place.address)
                 && !outline.has(place.address, Marks::ENTRY)
             {
@@ -309,7 +309,7 @@ pub fn is_join(code: &Code, index: usize) -> bool {
 pub fn is_jump_by_return(code: &Code, index: usize) -> bool {
     code.instructions[index].class == Class::Return
         && index > 0
-        && code.instructions[index - 1].instruction.mnemonic() == iced_x86::Mnemonic::Push
+        && code.instructions[index - 1].mnemonic() == iced_x86::Mnemonic::Push
 }
 
 struct DisjointSets(Vec<usize>);

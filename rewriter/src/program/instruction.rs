@@ -1,21 +1,23 @@
 //! An instruction of the original code, with symbolic operands.
 
 use crate::read::{Address, Place};
-use halite_assembler::Class;
+use halite_assembler::{Class, Shortcut};
 use halite_assembler::elf::SymbolId;
-use iced_x86::{Code, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Instruction, Mnemonic};
+use std::num::NonZeroU32;
 
-/// An instruction of the original code.
+/// What is kept of each instruction of the original code. [`Unit::decode`](super::Unit::decode) gives the rest.
 #[derive(Clone, Copy)]
 pub struct Lifted {
-    /// The instruction, with its address as its IP.
-    pub instruction: Instruction,
+    pub start: Address,
+    pub size: u8,
+    pub code: Code,
     pub class: Class,
+    pub shortcut: Shortcut,
     /// The branch target or memory displacement.
     pub address: Option<LinkId>,
     pub immediate: Option<LinkId>,
-    /// Whether `instruction` differs from the original bytes.
-    pub changed: bool,
+    
     pub role: Role,
     pub certainty: Certainty,
 }
@@ -51,8 +53,11 @@ pub enum Role {
     SectionEnd,
 }
 
+/// Names a [`Link`]. One that is just a place in the code, as most are, is the address with [`IS_ADDRESS`] set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LinkId(std::num::NonZeroU32);
+pub struct LinkId(NonZeroU32);
+
+const IS_ADDRESS: NonZeroU32 = NonZeroU32::new(1 << 31).unwrap();
 
 /// A symbolic operand.
 #[derive(Clone, Copy, Debug)]
@@ -73,36 +78,63 @@ impl From<Place> for Link {
     }
 }
 
-#[derive(Default)]
 pub struct Links(Vec<Link>);
 
 impl Links {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(Vec::with_capacity(capacity))
+    }
+
     pub fn add(&mut self, link: Link) -> LinkId {
         self.0.push(link);
         LinkId((self.0.len() as u32).try_into().expect("it was just pushed"))
     }
-}
 
-impl std::ops::Index<LinkId> for Links {
-    type Output = Link;
-    fn index(&self, id: LinkId) -> &Link {
-        &self.0[id.0.get() as usize - 1]
+    pub fn add_place(&mut self, place: Place) -> LinkId {
+        if place.overshoot == 0 { LinkId(IS_ADDRESS | place.address) } else { self.add(place.into()) }
     }
-}
 
-impl std::ops::IndexMut<LinkId> for Links {
-    fn index_mut(&mut self, id: LinkId) -> &mut Link {
+    #[inline]
+    pub fn get(&self, id: LinkId) -> Link {
+        match id.0.get().checked_sub(IS_ADDRESS.get()) {
+            Some(address) => Place::from(address).into(),
+            None => self.0[id.0.get() as usize - 1],
+        }
+    }
+
+    /// A link that [`Links::add`] made.
+    pub fn get_mut(&mut self, id: LinkId) -> &mut Link {
         &mut self.0[id.0.get() as usize - 1]
     }
 }
 
 impl Lifted {
+    pub const BLANK: Self = Self {
+        start: 0,
+        size: 0,
+        code: Code::INVALID,
+        class: Class::Forbidden,
+        shortcut: Shortcut::None,
+        address: None,
+        immediate: None,
+        role: Role::Ordinary,
+        certainty: Certainty::Sure,
+    };
+
     pub fn start(&self) -> Address {
-        self.instruction.ip() as Address
+        self.start
     }
 
     pub fn end(&self) -> Address {
-        self.instruction.next_ip() as Address
+        self.start + Address::from(self.size) }
+
+    pub fn mnemonic(&self) -> Mnemonic {
+        self.code.mnemonic()
+    }
+
+    /// Whether it is of the kind that fills the space between functions.
+    pub fn is_padding(&self) -> bool {
+        matches!(self.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
     }
 
     pub fn is_indirect(&self) -> bool {
@@ -114,13 +146,13 @@ impl Lifted {
     }
 
     pub fn may_not_return(&self) -> bool {
-        self.is_call() || self.instruction.code() == Code::Syscall
+        self.is_call() || self.code == Code::Syscall
     }
 
     /// Whether the next instruction can run after this one.
     pub fn falls_through(&self) -> bool {
         match self.class {
-            Class::Jump => !self.instruction.is_jmp_short_or_near(),
+            Class::Jump => !self.code.is_jmp_short_or_near(),
             Class::IndirectJump | Class::Return | Class::Trap | Class::Forbidden => false,
             _ => self.role != Role::SectionEnd,
         }
@@ -143,61 +175,6 @@ impl Lifted {
     /// Whether it accesses the memory at `link`, its own `address`, as opposed to taking that address.
     pub fn accesses(&self, link: &Link) -> bool {
         self.class != Class::Lea && !self.is_direct() && link.relocation.is_none()
-    }
-
-    /// The register and the constant whose sum it puts in its first operand, if it does just that.
-    pub fn copies_pointer(&self) -> Option<(Register, i32)> {
-        let instruction = &self.instruction;
-        let (to, from) = (instruction.op0_register(), instruction.op1_register());
-        let constant =
-            || (from == Register::None && self.immediate.is_none()).then(|| instruction.try_immediate(1).ok())?;
-        let (source, offset) = match instruction.mnemonic() {
-            _ if !to.is_gpr64() && !to.is_gpr32() => return None,
-            Mnemonic::Mov if from.is_gpr() => (from, 0),
-            Mnemonic::Lea if instruction.memory_index() == Register::None && self.address.is_none() => {
-                (instruction.memory_base(), instruction.memory_displacement32() as i32)
-            }
-            Mnemonic::Add => (to, constant()? as i32),
-            Mnemonic::Sub => (to, (constant()? as i32).wrapping_neg()),
-            _ => return None,
-        };
-        Some((source.full_register(), offset))
-    }
-
-    /// The constant that it adds to `%rsp`, given that it writes that register.
-    pub fn stack_change(&self) -> Option<i32> {
-        let is_target = self.instruction.op0_register().full_register() == Register::RSP;
-        match self.instruction.stack_pointer_increment() {
-            0 => self.copies_pointer().filter(|&(source, _)| source == Register::RSP).map(|(_, offset)| offset),
-            _ if is_target && self.instruction.mnemonic() == Mnemonic::Pop => None,
-            change => Some(change),
-        }
-    }
-
-    pub fn change(&mut self, code: Code) {
-        self.instruction.set_code(code);
-        (self.class, self.changed) = (Class::of(code), true);
-    }
-
-    /// Replaces the instruction, keeping its place.
-    pub fn replace(&mut self, mut instruction: Instruction) {
-        instruction.set_len(self.instruction.len());
-        instruction.set_next_ip(self.instruction.next_ip());
-        self.instruction = instruction;
-        self.change(instruction.code());
-    }
-
-    pub fn become_trap(&mut self) {
-        self.replace(Instruction::with(Code::Ud2));
-        (self.address, self.immediate) = (None, None);
-    }
-
-    /// Makes this `mov $value,REGISTER` on its first operand, where the value is zero or the `immediate` link.
-    pub fn become_move(&mut self, immediate: Option<LinkId>) {
-        let register = self.instruction.op0_register();
-        let code = if register.is_gpr64() { Code::Mov_rm64_imm32 } else { Code::Mov_r32_imm32 };
-        self.replace(Instruction::with2(code, register, 0).expect("the operands suit the opcode"));
-        (self.address, self.immediate) = (None, immediate);
     }
 }
 

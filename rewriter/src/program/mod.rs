@@ -2,13 +2,17 @@
 //! references that lead from each to the others.
 
 mod code;
+mod decoded;
 mod graph;
+mod index;
 mod instruction;
 mod linkage;
 mod outline;
 mod unit;
 
-pub use code::{Code, Index, Pointer, Table, relative_size};
+pub use code::{Code, Pointer, Table, relative_size};
+pub use decoded::{Changes, Decoded};
+pub use index::{Index, around};
 pub use graph::{Adjacency, EdgeKind, Graph, Node, is_join, is_jump_by_return};
 pub use instruction::{Certainty, Lifted, Link, LinkId, Links, Role, direct};
 pub use linkage::{Binding, Company, Linkage, Location, Part};
@@ -67,6 +71,10 @@ impl<'p> Program<'p> {
 
     pub fn instruction(&self, point: Point) -> &'p Lifted {
         &self.unit(point.unit).code.instructions[point.index as usize]
+    }
+
+    pub fn decode(&self, point: Point) -> Decoded {
+        self.unit(point.unit).decode(point.index as usize)
     }
 
     /// The group of functions that holds an instruction.

@@ -1,6 +1,7 @@
 //! The lifted code of one object.
 
 use super::code::Code;
+use super::decoded::Decoded;
 use super::graph::Graph;
 use super::instruction::Link;
 use super::linkage::{Binding, Location, Part};
@@ -107,6 +108,12 @@ pub struct SlotUse {
 }
 
 impl Unit {
+    /// All of the instruction at `index`.
+    #[inline]
+    pub fn decode(&self, index: usize) -> Decoded {
+        self.code.decode(&self.text, index)
+    }
+
     pub fn group_at(&self, address: Address) -> usize {
         self.graph.group_at(&self.code, address)
     }
@@ -117,11 +124,11 @@ impl Unit {
     }
 
     /// The link behind an operand that is not a branch target.
-    pub fn link(&self, used: &Use) -> Option<&Link> {
+    pub fn link(&self, used: &Use) -> Option<Link> {
         let lifted = &self.code.instructions[used.instruction as usize];
         match used.operand {
-            Operand::Displacement => Some(&self.code.links[lifted.address?]),
-            Operand::Immediate => Some(&self.code.links[lifted.immediate?]),
+            Operand::Displacement => Some(self.code.links.get(lifted.address?)),
+            Operand::Immediate => Some(self.code.links.get(lifted.immediate?)),
             Operand::Callee | Operand::Successor => None,
         }
     }

@@ -91,7 +91,7 @@ impl Assembler<'_> {
         let done = self.label();
         self.put_safe(&lea(Register::ECX, at(Register::ECX, -1)).into())?;
         self.jump_to(JRCXZ_SHORT, done);
-        self.jump(&op.replace(known(Instruction::with_branch(Code::Jmp_rel32_32, 0))))?;
+        self.guard_jump(&op.replace(known(Instruction::with_branch(Code::Jmp_rel32_32, 0))))?;
         self.bind(done);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Sorts instructions by what they do to a value.
 
-use crate::program::Lifted;
+use crate::program::Decoded;
 use iced_x86::{ConditionCode, EncodingKind, Mnemonic, Register};
 
 /// What an instruction makes of its operands.
@@ -24,7 +24,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub fn of(lifted: &Lifted) -> Self {
+    pub fn of(lifted: &Decoded) -> Self {
         use Mnemonic::*;
         let instruction = &lifted.instruction;
         let is_vector = |register: Register| register.is_vector_register() || register.is_mm();

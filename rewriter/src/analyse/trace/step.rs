@@ -3,7 +3,7 @@
 use super::operation::Operation;
 use super::value::{Action, Event, Fact, Form, Holder, Origin, Value};
 use crate::analyse::references::References;
-use crate::program::{Binding, Lifted, LinkId, Location, Operand, Point, Program, Unit, relative_size};
+use crate::program::{Binding, Decoded, LinkId, Location, Operand, Point, Program, Unit, relative_size};
 use crate::read::ADDRESS_FROM_GOT;
 use halite_assembler::elf::Home;
 use halite_assembler::{Class, Live};
@@ -45,15 +45,15 @@ pub struct Step<'a> {
     trace: &'a mut Trace,
     fact: Fact,
     unit: &'a Unit,
-    lifted: &'a Lifted,
+    lifted: &'a Decoded,
     instruction: &'a Instruction,
     operation: Operation,
 }
 
 impl<'a> Step<'a> {
-    pub fn new(program: Program<'a>, references: &'a References, trace: &'a mut Trace, fact: Fact) -> Self {
+    pub fn new(program: Program<'a>, references: &'a References, trace: &'a mut Trace, fact: Fact, lifted: &'a Decoded) -> Self {
         let unit = program.unit(fact.unit);
-        let lifted = &unit.code.instructions[fact.next as usize];
+        
         let (instruction, operation) = (&lifted.instruction, Operation::of(lifted));
         Self { program, references, trace, fact, unit, lifted, instruction, operation }
     }
@@ -124,7 +124,7 @@ impl<'a> Step<'a> {
         };
         let (index, last) = (self.fact.next as usize, self.unit.graph.last(self.fact.block));
         let watched = Live::FLAGS | Live::of(instruction.op0_register());
-        let way = match (code.instructions[last].instruction.mnemonic(), is_zero) {
+        let way = match (code.instructions[last].mnemonic(), is_zero) {
             _ if self.fact.value.form != Form::Exact(0)
                 || index == last
                 || code.effects[index + 1..last].iter().any(|it| it.writes.meets(watched)) =>
@@ -388,7 +388,7 @@ impl<'a> Step<'a> {
             return;
         }
         let named = self.lifted.address.filter(|_| !base.is_gpr()).or_else(|| self.address_in(base));
-        match named.map(|link| self.program.resolve(self.fact.unit, &self.unit.code.links[link])) {
+        match named.map(|link| self.program.resolve(self.fact.unit, &self.unit.code.links.get(link))) {
             Some(Binding::At(variable)) if is_plain => {
                 if base.is_gpr() {
                     self.spawn(slot, value);
@@ -405,7 +405,7 @@ impl<'a> Step<'a> {
     fn address_in(&self, base: Register) -> Option<LinkId> {
         let code = &self.unit.code;
         let mut earlier = (self.unit.graph.instructions(self.fact.block).start..self.fact.next as usize).rev().take(8);
-        let load = &code.instructions[earlier.find(|&index| code.effects[index].writes.has(base))?];
+        let load = self.unit.decode(earlier.find(|&index| code.effects[index].writes.has(base))?);
         let is_whole = self.lifted.address.is_none() && self.instruction.memory_displacement32() == 0;
         load.address.filter(|_| is_whole && load.class == Class::Lea && load.instruction.is_ip_rel_memory_operand())
     }
@@ -431,7 +431,7 @@ impl<'a> Step<'a> {
                 });
             } else {
                 is_lost = true;
-                let taker = self.program.instruction(reference.from);
+                let taker = self.program.decode(reference.from);
                 if taker.class == Class::Lea && taker.instruction.is_ip_rel_memory_operand() {
                     let holder = Holder::Slot(taker.instruction.op0_register().full_register(), 0);
                     let fact = Fact::at(self.program, reference.from, holder, value);

@@ -68,7 +68,8 @@ impl<'p> Tracer<'p> {
                 break;
             }
         }
-        (&self.trace.events, &self.trace.origins)
+        if std::env::var_os("TS").is_some() { eprintln!("TS {} {} {} {} {}", match origin {Origin::Code(_)=>"code",Origin::Table=>"table",Origin::Data(_)=>"data",_=>"other"}, self.seen.len(), self.trace.events.len(), self.trace.origins.len(), crate::read::Names::new(&self.program.objects[point.unit as usize], &self.program.unit(point.unit).text).describe(self.program.instruction(point).start())); }
+(&self.trace.events, &self.trace.origins)
     }
 
     fn has_found_dispatch(&self) -> bool {
@@ -80,7 +81,8 @@ impl<'p> Tracer<'p> {
     }
 
     fn step(&mut self, fact: &mut Fact) -> bool {
-        Step::new(self.program, self.references, &mut self.trace, *fact).run(fact)
+        let decoded = self.program.unit(fact.unit).decode(fact.next as usize);
+ Step::new(self.program, self.references, &mut self.trace, *fact, &decoded).run(fact)
     }
 
     fn walk(&mut self, mut fact: Fact) {
@@ -188,7 +190,7 @@ impl<'p> Tracer<'p> {
     /// Where a direct branch leads. For an IFUNC, the first function that its resolver names stands for them all.
     fn callee(&self, branch: Point, fact: &Fact) -> Option<Point> {
         let lifted = self.program.instruction(branch);
-        let link = &self.program.unit(branch.unit).code.links[lifted.address.filter(|_| lifted.is_direct())?];
+        let link = &self.program.unit(branch.unit).code.links.get(lifted.address.filter(|_| lifted.is_direct())?);
         match self.program.resolve(branch.unit, link) {
             Binding::At(location) => self.program.point(location),
             // The C library copies and compares memory in ways that look like arithmetic.

@@ -1,0 +1,95 @@
+//! The instructions of an object while they are being discovered, in the order of their discovery.
+
+use crate::program::{Changes, Decoded, Lifted, around};
+use crate::read::{Address, Text};
+use halite_assembler::{Class, Effects, Shortcut, Target};
+use iced_x86::InstructionInfoFactory;
+use std::ops::Range;
+
+pub struct List<'a> {
+    text: &'a Text,
+    target: Target,
+    info: InstructionInfoFactory,
+    pub instructions: Vec<Lifted>,
+    pub effects: Vec<Effects>,
+    pub changes: Changes,
+    /// For each address, one more than the number of the instruction that starts there, or zero.
+    numbers: Vec<u32>,
+}
+
+impl<'a> List<'a> {
+    pub fn new(text: &'a Text, target: Target) -> Self {
+        let expected = text.bytes.len() / 3;
+        Self {
+            text,
+            target,
+            info: InstructionInfoFactory::new(),
+            instructions: Vec::with_capacity(expected),
+            effects: Vec::with_capacity(expected),
+            changes: Changes::default(),
+            numbers: vec![0; text.bytes.len()],
+        }
+    }
+
+    /// The number of the instruction that starts at `address`.
+    pub fn at(&self, address: Address) -> Option<usize> {
+        (self.numbers[address as usize] as usize).checked_sub(1)
+    }
+
+    /// Whether an instruction holds the byte at `address`.
+    pub fn covers(&self, address: Address) -> bool {
+        self.at(address).is_some() || around(address, |start| Some(&self.instructions[self.at(start)?])).next().is_some()
+    }
+
+    pub fn decode(&self, number: usize) -> Decoded {
+        self.changes.decode(self.text, self.target, &self.instructions[number])
+    }
+
+    #[inline]
+    pub fn push(&mut self, decoded: &Decoded) {
+        let (lifted, effects) = self.summarise(decoded);
+        self.instructions.push(lifted);
+        self.effects.push(effects);
+        self.numbers[decoded.start() as usize] = self.instructions.len() as u32;
+    }
+
+    pub fn change(&mut self, number: usize, change: impl FnOnce(&mut Decoded)) {
+        let mut decoded = self.decode(number);
+        change(&mut decoded);
+        (self.instructions[number], self.effects[number]) = self.summarise(&decoded);
+    }
+
+    #[inline(always)]
+    fn summarise(&mut self, decoded: &Decoded) -> (Lifted, Effects) {
+        self.changes.note(decoded);
+        let is_as_encoded = !decoded.changed && decoded.address.is_none() && decoded.immediate.is_none();
+        let encoding = if is_as_encoded { &self.text.bytes[decoded.start() as usize..decoded.end() as usize] } else { &[] };
+        let shortcut = Shortcut::of(&decoded.instruction, decoded.class, encoding, self.target);
+        let effects = match decoded.class {
+            Class::Nop | Class::Forbidden => Effects::default(),
+            _ => Effects::of(&decoded.instruction, &mut self.info),
+        };
+        (Lifted { shortcut, ..decoded.lifted }, effects)
+    }
+
+    /// Puts the instructions in address order, with no room to spare. None can be looked up after that.
+    pub fn finish(&mut self) {
+        // They were decoded in runs, which only rarely overlap.
+        let lengths = self.instructions.chunk_by(|one, next| one.end() == next.start()).map(<[Lifted]>::len);
+        let mut runs: Vec<_> = lengths.scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect();
+        runs.sort_unstable_by_key(|run| self.instructions[run.start].start());
+        let starts_of = |run: &Range<usize>| [run.start, run.end - 1].map(|number| self.instructions[number].start());
+        if !runs.iter().flat_map(starts_of).is_sorted() {
+            runs = self.numbers.iter().filter(|&&next| next != 0).map(|&next| next as usize - 1..next as usize).collect();
+        }
+        self.numbers = Vec::new();
+        self.instructions = in_order(&self.instructions, &runs);
+        self.effects = in_order(&self.effects, &runs);
+    }
+}
+
+fn in_order<T: Copy>(items: &[T], runs: &[Range<usize>]) -> Vec<T> {
+    let mut ordered = Vec::with_capacity(items.len());
+    runs.iter().for_each(|run| ordered.extend_from_slice(&items[run.clone()]));
+    ordered
+}
