@@ -33,11 +33,11 @@ const EXACT_PASSES: i64 = 6;
 /// Places the atoms `section`, whose jumps name their target atoms.
 pub fn place_section(atoms: &mut [Atom], placements: &mut [Placement], section: Range<usize>) {
     let mut offset = 0;
-    let mut start = section.start;
+    let (mut start, mut short_jumps) = (section.start, Vec::new());
     while start < section.end {
         let end = (start + 1..section.end).find(|&i| atoms[i].starts_function).unwrap_or(section.end);
         let after_barrier = start == section.start || atoms[start - 1].is_barrier();
-        offset = place_function(&mut atoms[start..end], &mut placements[start..end], start, offset, after_barrier);
+        offset = place_function(&mut atoms[start..end], &mut placements[start..end], &mut short_jumps, start, offset, after_barrier);
         start = end;
     }
 }
@@ -45,12 +45,11 @@ pub fn place_section(atoms: &mut [Atom], placements: &mut [Placement], section: 
 /// Places one function from `offset` on, and returns its end. `first` is the index of its first atom in the object.
 fn place_function(
     atoms: &mut [Atom],
-    placements: &mut [Placement],
-    first: usize,
+    placements: &mut [Placement], short_jumps: &mut Vec<(usize, usize)>, first: usize,
     offset: u32,
     after_barrier: bool,
 ) -> u32 {
-    let mut short_jumps = Vec::new();
+    short_jumps.clear();
     let mut unpadded = 0;
     for index in 0..atoms.len() {
         placements[index].offset = unpadded;
@@ -66,13 +65,13 @@ fn place_function(
         }
     }
     // Those that are out of range even before padding need no pass to show it.
-    grow_beyond(i8::MAX.into(), &mut short_jumps, atoms, placements);
+    grow_beyond(i8::MAX.into(), short_jumps, atoms, placements);
     for pass in 0.. {
         let end = Packer { atoms, placements, offset, bundle: 0, after_barrier }.pack();
         if short_jumps.iter().all(|&jump| reach(jump, atoms, placements) <= i8::MAX.into()) {
             return end;
         }
-        grow_beyond(i64::from(i8::MAX) - 32 * (pass - EXACT_PASSES).max(0), &mut short_jumps, atoms, placements);
+        grow_beyond(i64::from(i8::MAX) - 32 * (pass - EXACT_PASSES).max(0), short_jumps, atoms, placements);
     }
     unreachable!("once the limit is negative, every jump is long")
 }

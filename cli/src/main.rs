@@ -15,6 +15,10 @@ mod wrap;
 use clap::{CommandFactory, Parser};
 use std::process::ExitCode;
 
+/// A link makes many small allocations on several threads, for which glibc grows its heaps a page at a time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The status of `halite run` when it fails itself.
 const RUN_FAILURE: u8 = 125;
 

@@ -56,11 +56,11 @@ fn run(
     verify: fn(&[u8], &Layout) -> Result<()>,
 ) -> Result<Linked> {
     let files = input::open(inputs, options, disk)?;
-    let options = &*input::interface::add_declarations(&files, options);
+    parallel::prepare(files.files.iter().map(|file| file.bytes.len()).sum());
+ let options = &*input::interface::add_declarations(&files, options);
     let mut redirects = Redirects::new(options);
-    let size = files.files.iter().map(|file| file.bytes.len()).sum();
- let chosen = &parallel::while_preparing(size, || select::select(&files, &mut redirects, options))?;
-    let mut warnings = lacks::warnings(&files, chosen, options)?;
+    let chosen = &select::select(&files, &mut redirects, options)?;
+let mut warnings = lacks::warnings(&files, chosen, options)?;
     let mut rewritten = rewrite::rewrite(chosen, &redirects, options)?;
     warnings.append(&mut rewritten.warnings);
     let objects = rewritten.objects(chosen);

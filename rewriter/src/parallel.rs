@@ -1,6 +1,7 @@
 //! Spreads work over the cores, when there is enough of it.
 
 use rayon::prelude::*;
+use std::sync::Once;
 
 /// Work on fewer bytes is done before other threads could be woken. A JIT links many such modules.
 const PARALLEL_SIZE: usize = 64 * 1024;
@@ -35,13 +36,10 @@ pub fn try_map<T: Send, U: Send, E: Send>(
     map(items, size, work).into_iter().collect()
 }
 
-/// Does `work`, which comes before rewriting up to `size` bytes, while another thread fills the tables that this takes.
-pub fn while_preparing<T>(size: usize, work: impl FnOnce() -> T) -> T {
-    if size < PARALLEL_SIZE {
-        return work();
+/// Has another thread fill the tables that rewriting takes, if up to `size` bytes are about to be rewritten.
+pub fn prepare(size: usize) {
+    static ONCE: Once = Once::new();
+    if size >= PARALLEL_SIZE {
+        ONCE.call_once(|| rayon::spawn(halite_assembler::fill_tables));
     }
-    rayon::in_place_scope(|scope| {
-        scope.spawn(|_| halite_assembler::fill_tables());
-        work()
-    })
 }

@@ -8,7 +8,7 @@ use crate::program::{Certainty, Decoded, Lifted, Link, LinkId, Links, Role, dire
 use crate::read::{Address, Text, TextSection};
 use halite_assembler::elf::{Object, Relocation};
 use halite_assembler::{Class, att_syntax};
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
+use iced_x86::{Code, ConstantOffsets, Decoder, DecoderOptions, Instruction, Register};
 use object::elf;
 
 /// A `%rip`-relative operand that lies further than this outside its section, with no relocation, is data.
@@ -80,6 +80,16 @@ impl<'a> Lifter<'a> {
     /// Prepares to lift a run of instructions.
     pub fn seek(&mut self, address: Address) {
         self.relocations = self.text.relocations_from(address);
+    }
+
+    /// Where the bytes end, from the decoder's position on, that are in `section` and have no relocation.
+    pub fn end_of_plain_bytes(&self, section: &TextSection) -> Address {
+        self.relocations.first().map_or(section.end, |next| section.end.min(next.offset as Address))
+    }
+
+    /// Where the constants are in the instruction that was just lifted.
+    pub fn constants(&self, instruction: &Instruction) -> ConstantOffsets {
+        self.decoder.get_constant_offsets(instruction)
     }
 
     /// Lifts the instruction at `address`, which follows the previous one or a [`Lifter::seek`].

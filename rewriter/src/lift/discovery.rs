@@ -7,11 +7,12 @@
 use super::decode::Lifter;
 use super::kinds::is_unsupported;
 use super::list::List;
+use super::memo::{Key, Memo};
 use crate::program::{Certainty, Decoded, Lifted, Marks, Outline, Pointer, Requests, Role, relative_size};
-use crate::read::{Address, Place, Text};
-use halite_assembler::Class;
+use crate::read::{Address, Place, Text, TextSection};
+use halite_assembler::{Class, Effects, Shortcut, Target};
 use halite_assembler::elf::{Object, Relocation};
-use iced_x86::{Code as Opcode, Instruction};
+use iced_x86::Code as Opcode;
 use object::elf;
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
@@ -111,7 +112,11 @@ impl<'a> Discovery<'a> {
 
     /// Decodes all pending code.
     pub fn descend(&mut self, certainty: Certainty) {
- let lifted = &mut Decoded { lifted: Lifted::BLANK, instruction: Instruction::new(), changed: false };
+        Memo::with(|memo| self.descend_with(memo, certainty));
+    }
+
+    fn descend_with(&mut self, memo: &mut Memo, certainty: Certainty) {
+ let lifted = &mut Decoded::blank();
         while let Some(Reverse(mut address)) = self.pending.pop() {
             if self.list.at(address).is_some() {
                 continue;
@@ -119,6 +124,13 @@ impl<'a> Discovery<'a> {
             let section = self.text.section_at(address);
             self.lifter.seek(address);
             loop {
+                if certainty == Certainty::Sure && self.object.target == Target::X86_64 {
+                    address = self.recall_run(memo, section, address);
+                }
+                if self.list.at(address).is_some() {
+                    self.outline.set(address, Marks::LEADER);
+                    break;
+                }
                 let number = self.list.instructions.len();
                 let certainty = if certainty == Certainty::Possible && self.overlaps(address) {
                     Certainty::Overlapping
@@ -126,7 +138,11 @@ impl<'a> Discovery<'a> {
                     certainty
                 };
                 self.lifter.lift(section, address, certainty, lifted);
- self.list.push(lifted);
+ let kept = self.list.summarise(lifted);
+                if let Shortcut::Copied(_) = kept.0.shortcut {
+                    memo.remember(self.key_at(address), lifted, self.lifter.constants(&lifted.instruction), kept);
+                }
+                self.list.push(kept);
                 let (may_not_return, start) = (lifted.may_not_return(), address);
                 address = lifted.end();
                 if lifted.address.is_some() || lifted.immediate.is_some() || lifted.is_indirect() {
@@ -142,14 +158,31 @@ impl<'a> Discovery<'a> {
                     if may_not_return && self.outline.has(address, Marks::DATA) {
                         self.guessed_ends.push(address);
                     }
-                    break;
-                }
-                if self.list.at(address).is_some() {
-                    self.outline.set(address, Marks::LEADER);
-                    break;
-                }
-            }
+                    break; } } } }
+
+    /// Adds the instructions from `address` on that `memo` knows, and returns the address after them.
+    fn recall_run(&mut self, memo: &Memo, section: &TextSection, mut address: Address) -> Address {
+        let end = self.lifter.end_of_plain_bytes(section);
+        while let Some(known) = memo.recall(self.key_at(address))
+            && address + Address::from(known.size) <= end
+            && self.list.at(address).is_none()
+        {
+            let recalled = (known.at(Lifted { start: address, ..Lifted::BLANK }), known.effects);
+            debug_assert_eq!(recalled, self.lift_anew(section, address));
+            self.list.push(recalled);
+            address = recalled.0.end();
         }
+        address
+    }
+
+    fn lift_anew(&mut self, section: &TextSection, address: Address) -> (Lifted, Effects) {
+        let mut decoded = Decoded::blank();
+        self.lifter.lift(section, address, Certainty::Sure, &mut decoded);
+        self.list.summarise(&decoded)
+    }
+
+    fn key_at(&self, address: Address) -> Key {
+        Key::of(*self.text.bytes[address as usize..].first_chunk().expect("a gap follows each section"))
     }
 
     fn follow_operands(&mut self, index: usize) {

@@ -46,11 +46,10 @@ impl<'a> List<'a> {
     }
 
     #[inline]
-    pub fn push(&mut self, decoded: &Decoded) {
-        let (lifted, effects) = self.summarise(decoded);
+    pub fn push(&mut self, (lifted, effects): (Lifted, Effects)) {
         self.instructions.push(lifted);
         self.effects.push(effects);
-        self.numbers[decoded.start() as usize] = self.instructions.len() as u32;
+        self.numbers[lifted.start() as usize] = self.instructions.len() as u32;
     }
 
     pub fn change(&mut self, number: usize, change: impl FnOnce(&mut Decoded)) {
@@ -59,8 +58,9 @@ impl<'a> List<'a> {
         (self.instructions[number], self.effects[number]) = self.summarise(&decoded);
     }
 
-    #[inline(always)]
-    fn summarise(&mut self, decoded: &Decoded) -> (Lifted, Effects) {
+    /// What is kept of an instruction.
+#[inline]
+ pub fn summarise(&mut self, decoded: &Decoded) -> (Lifted, Effects) {
         self.changes.note(decoded);
         let is_as_encoded = !decoded.changed && decoded.address.is_none() && decoded.immediate.is_none();
         let encoding = if is_as_encoded { &self.text.bytes[decoded.start() as usize..decoded.end() as usize] } else { &[] };

@@ -10,6 +10,7 @@ mod evidence;
 mod gaps;
 mod kinds;
 mod list;
+mod memo;
 mod pointers;
 mod stack;
 

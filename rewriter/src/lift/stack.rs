@@ -1,12 +1,12 @@
 //! Follows the depth of the stack through each function, to find the code that touches return addresses.
 
 use crate::program::{
-    Certainty, Code, Decoded, EdgeKind, Graph, Irregular, Marks, Node, Role, SlotUse, Stack, is_jump_by_return,
+    Certainty, Code, Decoded, EdgeKind, Graph, Irregular, Lifted, Marks, Node, Role, SlotUse, Stack, is_jump_by_return,
 };
 use crate::read::{Address, Text};
 use crate::unwind::{Frame, Unwind};
-use halite_assembler::{Class, Live};
-use iced_x86::{Mnemonic, OpKind, Register};
+use halite_assembler::{Class, Live, Shortcut};
+use iced_x86::{Code as Opcode, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
 /// How far `%rsp` and `%rbp` are below the function's return address, where that is known.
@@ -25,6 +25,12 @@ struct Depths {
 impl Depths {
     const ON_ENTRY: Self =
         Self { stack: Some(0), frame: None, alias: None, has_callers_frame: true, is_doubtful: false };
+
+    /// The registers that point into the stack. Optimised code has ordinary values in `%rbp`.
+    fn watched(self) -> Live {
+        let frame = if self.frame.is_some() || self.has_callers_frame { Register::RBP } else { Register::None };
+        Live::all_of([Register::RSP, frame, self.alias.map_or(Register::None, |(register, _)| register)])
+    }
 
     fn of(self, register: Register) -> Option<i32> {
         match register {
@@ -139,7 +145,7 @@ impl Follower<'_> {
 
     /// What the unwind data says.
     fn declared(&self, address: Address) -> Option<Depths> {
-        let depth = |offset: i64| i32::try_from(offset).ok()?.checked_sub(self.word);
+        let depth = |offset: i32| offset.checked_sub(self.word);
         Some(match self.unwind.frame_at(address)? {
             Frame::Stack(offset) => {
                 Depths { stack: depth(offset), has_callers_frame: offset == 8, ..Depths::default() }
@@ -150,20 +156,18 @@ impl Follower<'_> {
     }
 
     fn run(&mut self, entry: Node, depths: Depths) {
-        let pointers = Live::all_of([Register::RSP, Register::RBP]);
+        
         self.work.push((entry, depths));
         while let Some((node, mut depths)) = self.work.pop().or_else(|| self.later.pop()) {
             if std::mem::replace(&mut self.is_visited[node as usize], true) {
                 continue;
             }
+            let mut watched = depths.watched();
             for index in self.graph.instructions(node) {
                 let effects = self.code.effects[index];
-                let alias = depths.alias.map_or(Live::NONE, |(register, _)| Live::of(register));
-                // Optimised code has ordinary values in `%rbp`.
-                let is_ordinary = depths.frame.is_none() && !depths.has_callers_frame;
-                let watched = if is_ordinary { pointers - Live::of(Register::RBP) } else { pointers };
-                if (effects.reads | effects.writes).meets(watched | alias) {
+                if (effects.reads | effects.writes).meets(watched) {
                     depths = self.step(index, depths);
+                    watched = depths.watched();
                 }
             }
             self.leave(node, &mut depths);
@@ -224,7 +228,15 @@ impl Follower<'_> {
 
     /// Takes in an instruction that uses a pointer into the stack, and returns the depths after it.
     fn step(&mut self, index: usize, depths: Depths) -> Depths {
-        match self.code.instructions[index].class {
+        let (lifted, effects) = (&self.code.instructions[index], self.code.effects[index]);
+        let is_copied = matches!(lifted.shortcut, Shortcut::Copied(_));
+        let is_simple = is_copied && !(effects.reads | effects.writes).meets(depths.watched() - Live::of(Register::RSP));
+        let moved = |change| Depths { stack: depths.stack.and_then(|depth| depth.checked_add(change)), ..depths };
+        match lifted.class {
+            // Most are saves and spills, which need not be decoded.
+            _ if is_copied && lifted.code == Opcode::Push_r64 => return moved(self.word),
+            _ if is_simple && lifted.code == Opcode::Pop_r64 && depths.stack != Some(0) => return moved(-self.word),
+            _ if is_simple && !effects.writes.has(Register::RSP) && !self.may_name_slot(lifted, depths) => {}
             Class::Call => {}
             Class::Return => self.returns.extend(depths.stack.map(|depth| (index, depth))),
             _ => {
@@ -234,6 +246,13 @@ impl Follower<'_> {
             }
         }
         depths
+    }
+
+    /// Whether an operand that is based on `%rsp` may be the return address. The low byte of its displacement then shows it.
+    fn may_name_slot(&self, lifted: &Lifted, depths: Depths) -> bool {
+        let bytes = &self.text.bytes[lifted.start() as usize..lifted.end() as usize];
+        let is_low_byte = |depth: i32| bytes.iter().any(|byte| i32::from(byte.wrapping_sub(depth as u8)) < self.word);
+        depths.stack.is_some_and(|depth| depth <= 0 || is_low_byte(depth))
     }
 
     fn note_use(&mut self, index: usize, lifted: &Decoded, depths: Depths) {

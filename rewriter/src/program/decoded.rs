@@ -43,7 +43,7 @@ impl Changes {
     /// All of an instruction of `text`.
     #[inline]
     pub fn decode(&self, text: &Text, target: Target, lifted: &Lifted) -> Decoded {
-        let mut decoded = Decoded { lifted: *lifted, instruction: Instruction::new(), changed: false };
+        let mut decoded = Decoded { lifted: *lifted, ..Decoded::blank() };
         match self.0.get(&lifted.start()) {
             Some(&instruction) => (decoded.instruction, decoded.changed) = (instruction, true),
             None => {
@@ -57,6 +57,11 @@ impl Changes {
 }
 
 impl Decoded {
+    pub fn blank() -> Self {
+        Self { lifted: Lifted::BLANK, instruction: Instruction::new(), changed: false }
+    }
+
+
     /// The register and the constant whose sum it puts in its first operand, if it does just that.
     pub fn copies_pointer(&self) -> Option<(Register, i32)> {
         let instruction = &self.instruction;

@@ -73,7 +73,7 @@ pub struct Graph {
 impl Graph {
     pub fn new(code: &Code, unwind: &Unwind) -> Self {
         let mut graph = Self {
-            starts: Vec::new(),
+            starts: Vec::with_capacity(code.instructions.len() / 3),
             blocks: Vec::with_capacity(code.instructions.len()),
             first_blocks: Vec::new(),
             edges: Vec::new(),
@@ -85,7 +85,8 @@ impl Graph {
             callable: Vec::new(),
         };
         graph.split_blocks(code);
-        graph.form_groups(code);
+        graph.edges.reserve(2 * graph.starts.len());
+ graph.form_groups(code);
         graph.connect_hubs(code);
         graph.connect_blocks(code, unwind);
         let Adjacency { first, edges } = Adjacency::new(&graph, |edge| edge.from);

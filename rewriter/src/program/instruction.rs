@@ -7,7 +7,7 @@ use iced_x86::{Code, Instruction, Mnemonic};
 use std::num::NonZeroU32;
 
 /// What is kept of each instruction of the original code. [`Unit::decode`](super::Unit::decode) gives the rest.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lifted {
     pub start: Address,
     pub size: u8,

@@ -67,7 +67,7 @@ impl Text {
         let mut text = Self {
             bytes: Vec::with_capacity(size),
             sections: Vec::new(),
-            relocations: Vec::new(),
+            relocations: Vec::with_capacity(code().map(|(_, section)| section.relocations.len()).sum()),
             indices: vec![None; object.sections.len()],
             overridden,
         };

@@ -15,6 +15,8 @@ pub struct FrameSection {
     /// Whether this is `.debug_frame`, whose entries find their common part by offset rather than by distance.
     is_debug: bool,
     records: Vec<Record>,
+ /// The steps of all its programs.
+ steps: Vec<Step>,
     /// The personality routines in this object that it names directly.
     pub personalities: Vec<Address>,
 }
@@ -35,7 +37,8 @@ struct Function {
     /// A signal frame starts a byte early, so it does not show where code starts.
     is_signal_frame: bool,
     exception_table: Option<Relocation>,
-    steps: Vec<Step>,
+ /// Its part of [`FrameSection::steps`].
+ steps: Range<usize>,
 }
 
 /// What a common entry says about the entries that use it.
@@ -71,7 +74,7 @@ impl FrameSection {
     ) -> Result<Self, Error> {
         let section = &object[id];
         let mut result =
-            Self { id, is_debug: *section.name == *b".debug_frame", records: Vec::new(), personalities: Vec::new() };
+            Self { id, is_debug: *section.name == *b".debug_frame", records: Vec::new(), steps: Vec::new(), personalities: Vec::new() };
         let mut commons = FxHashMap::default();
         let mut input = reader(&section.data);
         while !input.is_empty() {
@@ -101,12 +104,16 @@ impl FrameSection {
                 continue;
             };
             let common = commons.get(&offset).ok_or_else(|| Error::damaged("an unwind entry has no common entry"))?;
-            if let Some(function) = read_function(object, text, section, range, offset, common)? {
-                let at = |step: &Step| {
-                    (u64::from(function.code.start) + step.offset).min(function.code.end.into()) as Address
-                };
-                let ends = function.steps.iter().skip(1).map(at).chain([function.code.end]);
-                frames.extend(function.steps.iter().zip(ends).map(|(step, end)| (at(step)..end, step.frame)));
+            if let Some(mut function) = read_function(object, text, section, range.clone(), offset, common)? {
+                let (first, code) = (result.steps.len(), function.code.clone());
+                let program = &section.data[function.header.end..range.end];
+                common.initial.clone().run(program, common.data_alignment, |step, frame| {
+                    let start = code.start.saturating_add(step.offset).min(code.end);
+                    frames.last_mut().filter(|_| result.steps.len() > first).into_iter().for_each(|(before, _)| before.end = start);
+                    frames.push((start..code.end, frame));
+                    result.steps.push(step);
+                })?;
+                function.steps = first..result.steps.len();
                 result.records.push(Record::Function(function));
             }
         }
@@ -130,8 +137,8 @@ impl FrameSection {
 
     pub fn rebuild(&self, object: &mut Object, maps: &Maps, is_kept: &dyn Fn(Range<Address>) -> bool) {
         let section = &object[self.id];
-        let mut output = Section::default();
-        let mut commons = FxHashMap::default();
+        let mut output = Section { data: Vec::with_capacity(section.data.len() * 3 / 2).into(), ..Section::default() };
+ let mut commons = FxHashMap::default();
         let mut starts = Vec::new();
         for record in &self.records {
             match record {
@@ -166,12 +173,12 @@ impl FrameSection {
         let first_return = map.returns.partition_point(|sequence| sequence.start < start);
         let mut returns = map.returns[first_return..].iter().take_while(|sequence| sequence.end <= end).peekable();
         let mut writer = Writer { output: data, offset: start };
-        for step in &function.steps {
-            let offset = map.end(old_start + step.offset);
+        for step in &self.steps[function.steps.clone()] {
+            let offset = map.end(old_start + u64::from(step.offset));
             while let Some(sequence) = returns.next_if(|sequence| sequence.end <= offset) {
                 writer.put_return(sequence);
             }
-            writer.put(offset, &section.data[function.header.end..][step.bytes.clone()]);
+            writer.put(offset, &section.data[function.header.end..][step.bytes.start as usize..step.bytes.end as usize]);
         }
         returns.for_each(|sequence| writer.put_return(sequence));
         data.resize(record + (data.len() - record).next_multiple_of(8), gimli::DW_CFA_nop.0);
@@ -219,7 +226,7 @@ fn read_common(body: &[u8]) -> Result<Common, Error> {
             }
         }
     }
-    common.initial.run(input.slice(), common.data_alignment)?;
+    common.initial.run(input.slice(), common.data_alignment, |_, _| {})?;
     Ok(common)
 }
 
@@ -256,6 +263,6 @@ fn read_function(
         code: start.address..start.address + size as Address,
         is_signal_frame: common.is_signal_frame,
         exception_table,
-        steps: common.initial.clone().run(input.slice(), common.data_alignment)?,
+        steps: 0..0,
     }))
 }

@@ -11,19 +11,18 @@ use std::ops::Range;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Frame {
     /// It is this far above `%rsp`.
-    Stack(i64),
+    Stack(i32),
     /// It is this far above `%rbp`.
-    Pointer(i64),
+    Pointer(i32),
     Other,
 }
 
 /// The instructions between two advances.
 pub struct Step {
     /// The offset in the function from which they hold.
-    pub offset: u64,
+    pub offset: u32,
     /// Where they are in the program.
-    pub bytes: Range<usize>,
-    pub frame: Frame,
+    pub bytes: Range<u32>,
 }
 
 /// The rule for the frame address as a program runs.
@@ -36,18 +35,18 @@ pub struct State {
 
 impl State {
     fn frame(&self) -> Frame {
-        match self.rule {
-            (Some(register), offset) if register == X86_64::RSP.0.into() => Frame::Stack(offset),
-            (Some(register), offset) if register == X86_64::RBP.0.into() => Frame::Pointer(offset),
+        match (self.rule.0, i32::try_from(self.rule.1)) {
+            (Some(register), Ok(offset)) if register == X86_64::RSP.0.into() => Frame::Stack(offset),
+            (Some(register), Ok(offset)) if register == X86_64::RBP.0.into() => Frame::Pointer(offset),
             _ => Frame::Other,
         }
     }
 
-    /// Runs a program, and splits it at its advances.
-    pub fn run(&mut self, program: &[u8], data_alignment: i64) -> Result<Vec<Step>, Error> {
+    /// Runs a program, and gives `visit` each step with the rule that holds from there on.
+    pub fn run(&mut self, program: &[u8], data_alignment: i64, mut visit: impl FnMut(Step, Frame)) -> Result<(), Error> {
         let mut input = reader(program);
-        let mut steps = Vec::new();
-        let (mut offset, mut bytes) = (0u64, 0..0);
+        let position = |input: &Reader| (program.len() - input.len()) as u32;
+        let (mut offset, mut bytes) = (0u32, 0..0);
         while !input.is_empty() {
             let opcode = DwCfa(input.read_u8()?);
             let advance = match opcode {
@@ -58,16 +57,16 @@ impl State {
                 DwCfa(byte) if byte & 0xc0 == gimli::DW_CFA_advance_loc.0 => (byte & 0x3f).into(),
                 _ => {
                     self.execute(opcode, &mut input, data_alignment)?;
-                    bytes.end = program.len() - input.len();
+                    bytes.end = position(&input);
                     continue;
                 }
             };
-            steps.push(Step { offset, bytes, frame: self.frame() });
-            offset += u64::from(advance);
-            bytes = program.len() - input.len()..program.len() - input.len();
+            visit(Step { offset, bytes }, self.frame());
+            offset = offset.saturating_add(advance);
+            bytes = position(&input)..position(&input);
         }
-        steps.push(Step { offset, bytes, frame: self.frame() });
-        Ok(steps)
+        visit(Step { offset, bytes }, self.frame());
+        Ok(())
     }
 
     fn execute(&mut self, opcode: DwCfa, input: &mut Reader, data_alignment: i64) -> Result<(), Error> {

@@ -68,8 +68,7 @@ impl<'p> Tracer<'p> {
                 break;
             }
         }
-        if std::env::var_os("TS").is_some() { eprintln!("TS {} {} {} {} {}", match origin {Origin::Code(_)=>"code",Origin::Table=>"table",Origin::Data(_)=>"data",_=>"other"}, self.seen.len(), self.trace.events.len(), self.trace.origins.len(), crate::read::Names::new(&self.program.objects[point.unit as usize], &self.program.unit(point.unit).text).describe(self.program.instruction(point).start())); }
-(&self.trace.events, &self.trace.origins)
+        (&self.trace.events, &self.trace.origins)
     }
 
     fn has_found_dispatch(&self) -> bool {

@@ -1,0 +1,92 @@
+//! Remembers what common instructions were lifted to, so that most need no decoding.
+//!
+//! Apart from their constants, compilers use the same few thousand instructions over and over. One that is simply copied
+//! into the sandbox is lifted the same way whatever its constants are, so it is looked up by the bytes before them.
+
+use crate::program::{Decoded, Lifted};
+use halite_assembler::{Class, Effects, Shortcut};
+use iced_x86::{Code, ConstantOffsets, Mnemonic, Register};
+use std::cell::RefCell;
+
+const SLOT_BITS: u32 = 12;
+
+pub struct Memo(Vec<Known>);
+
+#[derive(Clone, Copy)]
+pub struct Known {
+    key: Key,
+    pub effects: Effects,
+    code: Code,
+    pub size: u8,
+    class: Class,
+    shortcut: Shortcut,
+}
+
+/// The first bytes of an instruction, with their number in the top byte.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Key(u64);
+
+impl Key {
+    /// Guesses where the constants start in `bytes`. A wrong guess only keeps the instruction from being remembered.
+    #[inline]
+    pub fn of(bytes: [u8; 8]) -> Self {
+        let word = u64::from_le_bytes(bytes);
+        let byte = |at: u32| (word >> (8 * at)) as u8;
+        let mut opcode = u32::from((byte(0) == 0x66) | (byte(0) & 0xfe == 0xf2));
+        opcode += u32::from(byte(opcode) & 0xf0 == 0x40);
+        let is_push_or_move = (byte(opcode) & 0xf0 == 0x50) | (byte(opcode) & 0xf0 == 0xb0);
+        let is_on_accumulator = (byte(opcode) & 0xc6 == 0x04) | (byte(opcode) & 0xfe == 0xa8) | (byte(opcode) & 0xfe == 0x98);
+        let has_modrm = !(is_push_or_move | is_on_accumulator);
+        opcode += u32::from(byte(opcode) == 0x0f);
+        let has_sib = has_modrm & (byte(opcode + 1) < 0xc0) & (byte(opcode + 1) & 7 == 4);
+        let size = opcode + 1 + u32::from(has_modrm) + u32::from(has_sib);
+        Self(word & !(u64::MAX << (8 * size)) | u64::from(size) << 56)
+    }
+
+    fn size(self) -> usize {
+        (self.0 >> 56) as usize
+    }
+
+    fn slot(self) -> usize {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
+    }
+}
+
+impl Known {
+    /// `place` with what does not depend on the place filled in.
+    #[inline]
+    pub fn at(&self, place: Lifted) -> Lifted {
+        Lifted { size: self.size, code: self.code, class: self.class, shortcut: self.shortcut, ..place }
+    }
+}
+
+impl Memo {
+    /// Lends this thread's memo.
+    pub fn with(work: impl FnOnce(&mut Self)) {
+        thread_local!(static MEMO: RefCell<Memo> = RefCell::new(Memo::new()));
+        MEMO.with_borrow_mut(work);
+    }
+
+    fn new() -> Self {
+        let Lifted { code, size, class, shortcut, .. } = Lifted::BLANK;
+        Self(vec![Known { key: Key(0), effects: Effects::default(), code, size, class, shortcut }; 1 << SLOT_BITS])
+    }
+
+    #[inline]
+    pub fn recall(&self, key: Key) -> Option<&Known> {
+        Some(&self.0[key.slot()]).filter(|known| known.key == key)
+    }
+
+    /// Remembers an instruction that is copied, unless something that is not in `key` matters to it.
+    pub fn remember(&mut self, key: Key, decoded: &Decoded, constants: ConstantOffsets, (lifted, effects): (Lifted, Effects)) {
+        use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
+        let Lifted { code, size, class, shortcut, .. } = lifted;
+        let head_size = usize::from(size) - constants.displacement_size() - constants.immediate_size();
+        // A shift by zero keeps the flags, and a large offset from `%rsp` takes a mask.
+        let may_keep_flags = matches!(code.mnemonic(), Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd);
+        let may_be_far = decoded.instruction.memory_base() == Register::RSP && constants.displacement_size() > 1;
+        if head_size <= key.size() && !may_keep_flags && !may_be_far {
+            self.0[key.slot()] = Known { key, effects, code, size, class, shortcut };
+        }
+    }
+}
