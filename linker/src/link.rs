@@ -1,6 +1,7 @@
 //! The phases of a link, in order.
 
 use crate::error::Result;
+use crate::input::Files;
 use crate::input::disk::{Disk, Evidence};
 use crate::layout::Layout;
 use crate::options::{Input, Options};
@@ -56,11 +57,20 @@ fn run(
     verify: fn(&[u8], &Layout) -> Result<()>,
 ) -> Result<Linked> {
     let files = input::open(inputs, options, disk)?;
-    parallel::prepare(files.files.iter().map(|file| file.bytes.len()).sum());
- let options = &*input::interface::add_declarations(&files, options);
+    let size = files.files.iter().map(|file| file.bytes.len()).sum();
+    parallel::in_pool(size, || link_files(&files, options, wants_map, verify))
+}
+
+fn link_files<'a>(
+    files: &'a Files<'a>,
+    options: &Options,
+    wants_map: bool,
+    verify: fn(&[u8], &Layout) -> Result<()>,
+) -> Result<Linked> {
+    let options = &*input::interface::add_declarations(files, options);
     let mut redirects = Redirects::new(options);
-    let chosen = &select::select(&files, &mut redirects, options)?;
-let mut warnings = lacks::warnings(&files, chosen, options)?;
+    let chosen = &select::select(files, &mut redirects, options)?;
+let mut warnings = lacks::warnings(files, chosen, options)?;
     let mut rewritten = rewrite::rewrite(chosen, &redirects, options)?;
     warnings.append(&mut rewritten.warnings);
     let objects = rewritten.objects(chosen);
@@ -72,5 +82,5 @@ let mut warnings = lacks::warnings(&files, chosen, options)?;
     let carried = options.linkable.then(|| pack::pack(chosen, options)).transpose()?;
     let module = write::write(&layout, carried.as_deref())?;
     verify(&module, &layout)?;
-    Ok(Linked { module, files: disk.paths(), map: wants_map.then(|| map::render(&layout)), warnings })
+    Ok(Linked { module, files: files.disk.paths(), map: wants_map.then(|| map::render(&layout)), warnings })
 }

@@ -1,7 +1,7 @@
 //! Spreads work over the cores, when there is enough of it.
 
 use rayon::prelude::*;
-use std::sync::Once;
+
 
 /// Work on fewer bytes is done before other threads could be woken. A JIT links many such modules.
 const PARALLEL_SIZE: usize = 64 * 1024;
@@ -36,10 +36,32 @@ pub fn try_map<T: Send, U: Send, E: Send>(
     map(items, size, work).into_iter().collect()
 }
 
-/// Has another thread fill the tables that rewriting takes, if up to `size` bytes are about to be rewritten.
-pub fn prepare(size: usize) {
-    static ONCE: Once = Once::new();
-    if size >= PARALLEL_SIZE {
-        ONCE.call_once(|| rayon::spawn(halite_assembler::fill_tables));
+/// Like [`map`] for items of known sizes. The largest are started first, so that no core waits for one at the end.
+pub(crate) fn map_by_size<T: Send, U: Send>(
+    items: impl IntoIterator<Item = T>,
+    size_of: impl Fn(&T) -> usize,
+    work: impl Fn(T) -> U + Sync + Send,
+) -> Vec<U> {
+    let items = Vec::from_iter(items);
+    let mut order: Vec<_> = items.iter().map(size_of).zip(0..).collect();
+    if order.iter().map(|&(size, _)| size).sum::<usize>() < PARALLEL_SIZE {
+        return items.into_iter().map(work).collect();
     }
+    order.sort_unstable();
+    let mut results: Vec<Option<U>> = items.iter().map(|_| None).collect();
+    let mut jobs: Vec<_> = items.into_iter().zip(&mut results).map(Some).collect();
+    let largest_first = order.into_iter().rev().filter_map(|(_, index): (usize, usize)| jobs[index].take());
+    largest_first.par_bridge().for_each(|(item, result)| *result = Some(work(item)));
+    results.into_iter().map(|result| result.expect("each job has run")).collect()
+}
+
+/// Does two jobs, which together are work on `size` bytes.
+pub fn join<A: Send, B: Send>(size: usize, one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B + Send) -> (A, B) {
+    if size < PARALLEL_SIZE { (one(), other()) } else { rayon::join(one, other) }
+}
+
+/// Does `work`, which rewrites up to `size` bytes. If that is much, it runs on a thread of the pool, where it can reuse
+/// the memory that its jobs free, and another thread fills the tables that it will need.
+pub fn in_pool<T: Send>(size: usize, work: impl FnOnce() -> T + Send) -> T {
+    if size < PARALLEL_SIZE { work() } else { rayon::join(work, halite_assembler::fill_tables).0 }
 }

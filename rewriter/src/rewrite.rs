@@ -55,9 +55,10 @@ pub fn rewrite_program<'a>(
     let program = Program { objects: &objects, linkage, units: &units };
     let conventions = analysis.conventions(program, options);
 
-    let size = program.size();
+    
     let jobs = objects.into_iter().zip(units).zip(conventions.units).zip(0..);
-    parallel::try_map(jobs, size, |(((object, unit), state), number)| {
+    let size_of = |(((_, unit), _), _): &(((_, Option<Box<Unit>>), _), _)| unit.as_deref().map_or(0, Unit::size);
+ let sandboxed = parallel::map_by_size(jobs, size_of, |(((object, unit), state), number)| {
         let Analysis { reach, addresses, .. } = &analysis;
         let (part, reloaded) = (&linkage.parts[number as usize], conventions.reloaded);
         let is_needed = reach.sections[number as usize].clone();
@@ -65,30 +66,27 @@ pub fn rewrite_program<'a>(
             return Ok(Sandboxed { object: object.into_sandboxed(), is_needed, report: Report::default() });
         };
         let found = Found { unit, part, reach, addresses, state, reloaded };
-        sandbox(object, found, is_needed, options).map_err(|error| error.in_object(number))
-    })
-}
+        sandbox(object, found, is_needed, options).map_err(|error| error.in_object(number)) });
+ sandboxed.into_iter().collect() }
 
 /// Lifts the ordinary objects, and lifts again those of which the analysis requests more, until it is content.
 fn lift_and_analyse(
     objects: &[Object],
     linkage: &Linkage,
     options: &Options,
-) -> Result<(Vec<Option<Unit>>, Analysis), InObject> {
-    let size = objects.iter().flat_map(|object| &object.sections).map(|section| section.data.len()).sum();
+) -> Result<(Vec<Option<Box<Unit>>>, Analysis), InObject> {
+    let size = objects.iter().map(code_size).sum();
     let split = |(number, object)| Records::split(object).map_err(|error| error.in_object(number));
     let records = parallel::try_map((0..).zip(objects), size, split)?;
-    let mut units: Vec<Option<Unit>> = objects.iter().map(|_| None).collect();
+    let mut units: Vec<Option<Box<Unit>>> = objects.iter().map(|_| None).collect();
     let ordinary = (0..).zip(objects).filter(|(_, object)| !object.is_sandboxed());
     let mut stale: Vec<(u32, Requests)> = ordinary.map(|(number, _)| (number, Requests::default())).collect();
     loop {
-        let sections = stale.iter().flat_map(|&(number, _)| &objects[number as usize].sections);
-        let size = sections.map(|section| section.data.len()).sum();
-        let lifted = parallel::try_map(stale, size, |(number, requests)| {
-            let (object, part) = (&objects[number as usize], &linkage.parts[number as usize]);
-            lift::lift(object, number, part, requests).map_err(|error| error.in_object(number))
-        })?;
-        for unit in lifted {
+        let lifted = parallel::map_by_size(stale, |&(number, _)| code_size(&objects[number as usize]), |(number, requests)| {
+let (object, part) = (&objects[number as usize], &linkage.parts[number as usize]);
+            lift::lift(object, number, part, requests).map(Box::new).map_err(|error| error.in_object(number)) });
+ for unit in lifted {
+ let unit = unit?;
             let number = unit.number as usize;
             units[number] = Some(unit);
         }
@@ -102,6 +100,10 @@ fn lift_and_analyse(
             return analysis.refusal.take().map_or(Ok((units, analysis)), Err);
         }
     }
+}
+
+fn code_size(object: &Object) -> usize {
+    object.sections.iter().filter(|section| section.is_code()).map(|section| section.data.len()).sum()
 }
 
 /// Guards and lays out the live code of one object, and makes its metadata follow.

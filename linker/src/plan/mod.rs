@@ -18,10 +18,11 @@ use crate::plan::stub::IfuncStub;
 use crate::plan::unwind::Unwind;
 use crate::resolve::Program;
 use crate::resolve::names::output_name;
-use crate::resolve::objects::all_sections;
+use crate::resolve::objects::{all_sections, size_of_all};
 use crate::resolve::symbols::Place;
 use crate::rewrite::{Demands, Live};
 use halite_assembler::TRANSLATION_SECTION;
+use halite_rewriter::parallel;
 use halite_verifier::layout::BUNDLE_SIZE;
 use object::elf;
 
@@ -45,21 +46,28 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(program: &'a Program<'a>, live: &Live, demands: Demands) -> Result<Self> {
-        let unwind = Unwind::plan(program, live);
-        let needs = Needs::scan(program, live, &unwind)?;
+        let scan = || {
+            let unwind = Unwind::plan(program, live);
+            Needs::scan(program, live, &unwind).map(|needs| (unwind, needs))
+        };
+        let gather = || {
+            let merged = Merged::new(program, live);
+            (Gathering::of_inputs(program, live, &merged), merged)
+        };
+        let (scanned, (mut sections, merged)) = parallel::join(size_of_all(program.objects), scan, gather);
+        let (unwind, needs) = scanned?;
         if !program.descriptor.has_system_libraries() {
             refuse_what_needs_a_c_library(program, live, &needs)?;
         }
         if program.interface.entry.is_none() {
             refuse_initialisers(program, live, &needs)?;
         }
-        let merged = Merged::new(program, live);
-        let translates = all_sections(program.objects)
+ let translates = all_sections(program.objects)
             .any(|(id, it)| live[id] && it.name.starts_with(TRANSLATION_SECTION.as_bytes()));
         let stub = (!needs.ifuncs.is_empty()).then(|| IfuncStub::assemble(translates));
         let shortcuts = Shortcuts::find(program, &needs);
 
-        let mut sections = Gathering::of_inputs(program, live, &merged);
+        
         sections.add_table(Table::Notes, notes::size(program, &needs), 4);
         for table in [Table::BuildId, Table::PackageMetadata] {
             if let Some(note) = notes::foreign(program.options, table) {

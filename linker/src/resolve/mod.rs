@@ -11,11 +11,11 @@ use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::resolve::interface::Interface;
 use crate::resolve::objects::Relocation;
-use crate::resolve::objects::{Object, Section, SectionId, all_sections};
+use crate::resolve::objects::{Object, Section, SectionId, all_sections, size_of_all};
 use crate::resolve::symbols::{Meaning, Place, Symbols};
 use crate::select::redirect::Redirects;
 use crate::target::Descriptor;
-use halite_rewriter::Records;
+use halite_rewriter::{Records, parallel};
 use object::elf;
 
 pub struct Program<'data> {
@@ -45,8 +45,9 @@ impl<'data> Program<'data> {
         let split = |object: &Object<'data>| {
             Records::split(object.contents).map_err(|error| Error::input(object.origin, error))
         };
-        let frames = objects.iter().map(split).collect::<Result<_>>()?;
-        let mut symbols = Symbols::resolve(objects, redirects, options)?;
+        let frames = || objects.iter().map(split).collect::<Result<_>>();
+        let (symbols, frames) = parallel::join(size_of_all(objects), || Symbols::resolve(objects, redirects, options), frames);
+        let (frames, mut symbols) = (frames?, symbols?);
         let copies = make_copies(objects, &mut symbols);
         let interface = Interface::new(objects, &symbols, options)?;
         Ok(Self { options, descriptor: options.descriptor(), objects, frames, symbols, interface, copies })

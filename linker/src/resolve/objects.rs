@@ -202,3 +202,8 @@ impl<'data> Object<'data> {
         }
     }
 }
+
+/// A rough measure of the work on some objects, in bytes.
+pub fn size_of_all(objects: &[Object]) -> usize {
+    objects.iter().map(|object| object.symbols.len() * size_of::<model::Symbol>()).sum()
+}

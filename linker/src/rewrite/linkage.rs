@@ -6,13 +6,13 @@ use crate::options::{Collect, Options};
 use crate::resolve::interface::Interface;
 use crate::resolve::markers::{Marker, is_c_identifier};
 use crate::resolve::names::runs_unasked;
-use crate::resolve::objects::{HasRole, Object, Role, Section, SectionId, all_sections};
+use crate::resolve::objects::{HasRole, Object, Role, Section, SectionId, all_sections, size_of_all};
 use crate::resolve::symbols::{Meaning, Place, Symbols};
 use crate::select::Reason;
 use crate::select::redirect::Redirects;
 use crate::select::roots::root_names;
 use halite_assembler::elf;
-use halite_rewriter::{Binding, Company, Linkage, Location, Part};
+use halite_rewriter::{Binding, Company, Linkage, Location, Part, parallel};
 use indexmap::IndexMap;
 use object::elf::{SHF_GNU_RETAIN, STT_GNU_IFUNC};
 use rustc_hash::FxBuildHasher;
@@ -52,7 +52,7 @@ pub fn linkage(objects: &[Object], redirects: &Redirects, options: &Options) -> 
     };
     let asked_for = root_names(options).filter_map(|name| symbols.defined(name));
     Ok(Linkage {
-        parts: objects.iter().enumerate().map(part).collect(),
+        parts: parallel::map(objects.iter().enumerate(), size_of_all(objects), part),
         entry: interface.entry.and_then(|entry| if let Binding::At(entry) = bind(entry) { Some(entry) } else { None }),
         roots: interface.meanings().chain(asked_for).map(bind).collect(),
         company: company(objects, options),

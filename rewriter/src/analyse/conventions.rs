@@ -48,8 +48,7 @@ impl Conventions {
         let (mut stale, mut kept_by_hand, mut kept_by_all) = (live.clone(), Live::NONE, Live::NONE);
         let mut arguments = Live::NONE;
         while !stale.is_empty() {
-            let size = stale.iter().map(|unit| unit.text.bytes.len()).sum();
-            let solved = parallel::map(&stale, size, |unit| {
+            let solved = parallel::map_by_size(&stale, |unit| unit.size(), |unit| {
                 let liveness = Liveness::new(unit, reach, addresses, &outside[unit.number as usize]);
                 State { parking: Parking::new(unit, &liveness, addresses, program.linkage.company), liveness }
             });

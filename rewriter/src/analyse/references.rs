@@ -12,8 +12,8 @@ pub struct Reference {
     pub operand: Operand,
 }
 
-/// The references to code and to variables, in order of target.
-pub struct References(Vec<Reference>);
+/// For each object, the references to its code and variables, in order of target.
+pub struct References(Vec<Vec<Reference>>);
 
 impl References {
     pub fn new(program: Program, reach: &Reach) -> Self {
@@ -27,21 +27,27 @@ impl References {
             let live = unit.uses.iter().filter(|used| reach.has_group(number, used.group as usize));
             live.filter_map(reference).collect::<Vec<_>>()
         });
-        let mut all = of_units.concat();
-        all.sort_by_key(|reference| reference.target);
-        Self(all)
+        
+        let mut counts = vec![0; program.objects.len()];
+        of_units.iter().flatten().for_each(|reference| counts[reference.target.object as usize] += 1);
+        let mut by_object: Vec<Vec<Reference>> = counts.into_iter().map(Vec::with_capacity).collect();
+        of_units.iter().flatten().for_each(|&reference| by_object[reference.target.object as usize].push(reference));
+        parallel::map(&mut by_object, program.size(), |references| references.sort_by_key(|it| it.target));
+        Self(by_object)
     }
 
     pub fn to(&self, target: Location) -> &[Reference] {
-        let rest = &self.0[self.0.partition_point(|reference| reference.target < target)..];
+        let all = &self.0[target.object as usize];
+ let rest = &all[all.partition_point(|reference| reference.target < target)..];
         &rest[..rest.partition_point(|reference| reference.target == target)]
     }
 
     /// The first place after `location`, in its section, whose address the code takes.
     pub fn next_taken(&self, program: Program, location: Location) -> Option<i64> {
-        let rest = self.0[self.0.partition_point(|reference| reference.target <= location)..].iter();
+        let all = &self.0[location.object as usize];
+ let rest = all[all.partition_point(|reference| reference.target <= location)..].iter();
         let mut rest =
-            rest.take_while(|it| (it.target.object, it.target.section) == (location.object, location.section));
+            rest.take_while(|it| it.target.section == location.section);
         let takes = |it: &&Reference| {
             it.operand == Operand::Immediate || program.instruction(it.from).class == halite_assembler::Class::Lea
         };

@@ -82,7 +82,8 @@ pub fn survey(program: Program, reach: &Reach, references: &References) -> Vec<S
         };
         sections.map(first).collect::<Vec<_>>()
     });
-    parallel::map(numbers, program.size(), |number| {
+    let size_of = |&number: &u32| program.units[number as usize].as_deref().map_or(0, Unit::size);
+ parallel::map_by_size(numbers, size_of, |number| {
         let mut surveyor = Surveyor {
             program,
             references,

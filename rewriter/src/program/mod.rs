@@ -29,7 +29,7 @@ pub struct Program<'p> {
     pub objects: &'p [Object<'p>],
     pub linkage: &'p Linkage,
     /// For each object, its code, unless it is sandboxed already.
-    pub units: &'p [Option<Unit>],
+    pub units: &'p [Option<Box<Unit>>],
 }
 
 /// An instruction of the program.
@@ -48,21 +48,21 @@ impl Point {
 impl<'p> Program<'p> {
     /// The code of an ordinary object.
     pub fn unit(&self, number: u32) -> &'p Unit {
-        self.units[number as usize].as_ref().expect("the object is lifted")
+        self.units[number as usize].as_deref().expect("the object is lifted")
     }
 
     /// The code of the object that holds `location`, if that is an ordinary one.
     pub fn unit_of(&self, location: Location) -> Option<&'p Unit> {
-        self.units[location.object as usize].as_ref()
+        self.units[location.object as usize].as_deref()
     }
 
     pub fn each_unit(&self) -> impl Iterator<Item = (u32, &'p Unit)> + use<'p> {
-        (0..).zip(self.units).filter_map(|(number, unit)| Some((number, unit.as_ref()?)))
+        (0..).zip(self.units).filter_map(|(number, unit)| Some((number, unit.as_deref()?)))
     }
 
     /// The bytes of ordinary code, as a measure of work.
     pub fn size(&self) -> usize {
-        self.each_unit().map(|(_, unit)| unit.text.bytes.len()).sum()
+        self.each_unit().map(|(_, unit)| unit.size()).sum()
     }
 
     pub fn section(&self, location: Location) -> &'p Section<'p> {

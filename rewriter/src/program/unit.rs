@@ -114,6 +114,11 @@ impl Unit {
         self.code.decode(&self.text, index)
     }
 
+    /// The bytes of its code, as a measure of work.
+    pub fn size(&self) -> usize {
+        self.text.bytes.len()
+    }
+
     pub fn group_at(&self, address: Address) -> usize {
         self.graph.group_at(&self.code, address)
     }
