@@ -19,6 +19,8 @@ pub struct Placement {
     pub prefixes: u8,
     /// A later jump comes back to it.
     heads_loop: bool,
+ /// It is a jump that has grown since it was placed.
+ has_grown: bool,
 }
 
 impl Placement {
@@ -66,14 +68,15 @@ fn place_function(
     }
     // Those that are out of range even before padding need no pass to show it.
     grow_beyond(i8::MAX.into(), short_jumps, atoms, placements);
+    let mut end = Packer { atoms, placements, offset, bundle: 0, after_barrier }.pack(0..atoms.len());
     for pass in 0.. {
-        let end = Packer { atoms, placements, offset, bundle: 0, after_barrier }.pack();
         if short_jumps.iter().all(|&jump| reach(jump, atoms, placements) <= i8::MAX.into()) {
             return end;
         }
         grow_beyond(i64::from(i8::MAX) - 32 * (pass - EXACT_PASSES).max(0), short_jumps, atoms, placements);
-    }
-    unreachable!("once the limit is negative, every jump is long")
+ end = Packer { atoms, placements, offset, bundle: 0, after_barrier }.pack_again();
+ }
+ unreachable!("once the limit is negative, every jump is long")
 }
 
 /// How far a jump goes, counting backwards as a signed byte does.
@@ -82,11 +85,11 @@ fn reach((jump, target): (usize, usize), atoms: &[Atom], placements: &[Placement
     distance.max(-distance - 1)
 }
 
-fn grow_beyond(limit: i64, short_jumps: &mut Vec<(usize, usize)>, atoms: &mut [Atom], placements: &[Placement]) {
-    short_jumps.retain(|&jump| {
+fn grow_beyond(limit: i64, short_jumps: &mut Vec<(usize, usize)>, atoms: &mut [Atom], placements: &mut [Placement]) { short_jumps.retain(|&jump| {
         let stays = reach(jump, atoms, placements) <= limit;
         if !stays {
             grow(&mut atoms[jump.0]);
+ placements[jump.0].has_grown = true;
         }
         stays
     });
@@ -117,8 +120,29 @@ struct Packer<'a> {
 }
 
 impl Packer<'_> {
-    fn pack(mut self) -> u32 {
+    /// Places the atoms anew after some jumps have grown, and returns their end. A call ends its bundle, so what lies
+    /// between two calls only shifts unless it has such a jump or a large alignment.
+    fn pack_again(mut self) -> u32 {
+        let (mut start, mut old_offset, mut is_stale) = (0, self.offset, false);
         for (index, atom) in self.atoms.iter().enumerate() {
+            is_stale |= self.placements[index].has_grown | (u32::from(atom.align) > BUNDLE_SIZE);
+            if atom.shape == Shape::Call || index + 1 == self.atoms.len() {
+                let (old_end, shift) = (self.placements[index].end(atom), self.offset.wrapping_sub(old_offset));
+                if is_stale {
+                    self.pack(start..index + 1);
+                } else {
+                    self.placements[start..=index].iter_mut().for_each(|it| it.offset = it.offset.wrapping_add(shift));
+                    self.offset = old_end.wrapping_add(shift);
+                }
+                (start, old_offset, is_stale) = (index + 1, old_end, false);
+            }
+        }
+        self.offset
+    }
+
+    /// Places some of the atoms, and returns their end.
+    fn pack(&mut self, range: Range<usize>) -> u32 {
+        for (index, atom) in range.clone().zip(&self.atoms[range]) {
             let size = u32::from(atom.size);
             if self.offset.is_multiple_of(BUNDLE_SIZE) {
                 self.bundle = index;
@@ -140,6 +164,7 @@ impl Packer<'_> {
     fn put(&mut self, index: usize) {
         self.placements[index].offset = self.offset;
         self.placements[index].prefixes = 0;
+ self.placements[index].has_grown = false;
         self.offset += u32::from(self.atoms[index].size);
     }
 

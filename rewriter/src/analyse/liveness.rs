@@ -150,10 +150,9 @@ impl Liveness {
         let Unit { code, graph, .. } = unit;
         let call = graph.instructions(block).end - 1;
         let Some(next) = code.next(call) else { return Live::NONE };
-        let hidden = self.before[graph.block_of(next) as usize].hidden(code);
-        let is_local =
-            code.instructions[call].class == Class::Call && code.target(code.instructions[call].address).is_some();
-        if hidden.is_empty() || is_local || is_by_hand(code, call) {
+ let hidden = self.before[graph.block_of(next) as usize].hidden(code);
+        let is_local = || code.instructions[call].class == Class::Call && code.target(code.instructions[call].address).is_some();
+if hidden.is_empty() || is_local() || is_by_hand(code, call) {
             return hidden;
         }
         // 32-bit code pushes whatever %ecx holds to align the stack, so there the calling convention must do.
@@ -226,7 +225,7 @@ impl Solver<'_> {
                 }
                 _ if last.role == Role::SectionEnd => across_calls,
                 Class::Return => across_calls,
-                Class::Call if self.code.target(last.address).is_some() => across_calls,
+                Class::Call if passed == across_calls || self.code.target(last.address).is_some() => across_calls,
                 Class::Call | Class::IndirectCall => passed,
                 Class::Jump if self.code.target(last.address).is_none() => passed,
                 Class::IndirectJump if self.graph.may_leave(self.code, &self.unit.unwind, range.end - 1) => passed,

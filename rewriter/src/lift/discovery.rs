@@ -139,8 +139,9 @@ impl<'a> Discovery<'a> {
                 };
                 self.lifter.lift(section, address, certainty, lifted);
  let kept = self.list.summarise(lifted);
-                if let Shortcut::Copied(_) = kept.0.shortcut {
-                    memo.remember(self.key_at(address), lifted, self.lifter.constants(&lifted.instruction), kept);
+                let is_conditional = kept.0.shortcut == Shortcut::Branch && lifted.code.is_jcc_short_or_near();
+ if is_conditional || matches!(kept.0.shortcut, Shortcut::Copied(_)) {
+                    memo.remember(Key::of(self.bytes_at(address)), lifted, self.lifter.constants(&lifted.instruction), kept);
                 }
                 self.list.push(kept);
                 let (may_not_return, start) = (lifted.may_not_return(), address);
@@ -163,11 +164,19 @@ impl<'a> Discovery<'a> {
     /// Adds the instructions from `address` on that `memo` knows, and returns the address after them.
     fn recall_run(&mut self, memo: &Memo, section: &TextSection, mut address: Address) -> Address {
         let end = self.lifter.end_of_plain_bytes(section);
-        while let Some(known) = memo.recall(self.key_at(address))
+        while let Some(known) = memo.recall(Key::of(self.bytes_at(address)))
             && address + Address::from(known.size) <= end
             && self.list.at(address).is_none()
         {
-            let recalled = (known.at(Lifted { start: address, ..Lifted::BLANK }), known.effects);
+            let mut recalled = (known.at(Lifted { start: address, ..Lifted::BLANK }), known.effects);
+            if let Some(distance) = known.distance(self.bytes_at(address)) {
+                let target = recalled.0.end().wrapping_add_signed(distance);
+                if !(section.start..section.end).contains(&target) {
+                    break;
+                }
+                recalled.0.address = Some(self.lifter.links.add_place(target.into()));
+                self.branch_to(target);
+            }
             debug_assert_eq!(recalled, self.lift_anew(section, address));
             self.list.push(recalled);
             address = recalled.0.end();
@@ -181,8 +190,7 @@ impl<'a> Discovery<'a> {
         self.list.summarise(&decoded)
     }
 
-    fn key_at(&self, address: Address) -> Key {
-        Key::of(*self.text.bytes[address as usize..].first_chunk().expect("a gap follows each section"))
+    fn bytes_at(&self, address: Address) -> [u8; 8] { *self.text.bytes[address as usize..].first_chunk().expect("a gap follows each section")
     }
 
     fn follow_operands(&mut self, index: usize) {

@@ -1,7 +1,8 @@
 //! Remembers what common instructions were lifted to, so that most need no decoding.
 //!
 //! Apart from their constants, compilers use the same few thousand instructions over and over. One that is simply copied
-//! into the sandbox is lifted the same way whatever its constants are, so it is looked up by the bytes before them.
+//! into the sandbox is lifted the same way whatever its constants are, so it is looked up by the bytes before them. So is
+//! a conditional jump, but for its target.
 
 use crate::program::{Decoded, Lifted};
 use halite_assembler::{Class, Effects, Shortcut};
@@ -36,7 +37,8 @@ impl Key {
         opcode += u32::from(byte(opcode) & 0xf0 == 0x40);
         let is_push_or_move = (byte(opcode) & 0xf0 == 0x50) | (byte(opcode) & 0xf0 == 0xb0);
         let is_on_accumulator = (byte(opcode) & 0xc6 == 0x04) | (byte(opcode) & 0xfe == 0xa8) | (byte(opcode) & 0xfe == 0x98);
-        let has_modrm = !(is_push_or_move | is_on_accumulator);
+        let is_jump = (byte(opcode) & 0xf0 == 0x70) | ((byte(opcode) == 0x0f) & (byte(opcode + 1) & 0xf0 == 0x80));
+ let has_modrm = !(is_push_or_move | is_on_accumulator | is_jump);
         opcode += u32::from(byte(opcode) == 0x0f);
         let has_sib = has_modrm & (byte(opcode + 1) < 0xc0) & (byte(opcode + 1) & 7 == 4);
         let size = opcode + 1 + u32::from(has_modrm) + u32::from(has_sib);
@@ -53,6 +55,14 @@ impl Key {
 }
 
 impl Known {
+    /// If it is a conditional jump, how far that goes from its end, given the `bytes` that it starts.
+    #[inline]
+    pub fn distance(&self, bytes: [u8; 8]) -> Option<i32> {
+        let field = (u64::from_le_bytes(bytes) >> (8 * self.key.size())) as i32;
+        let is_short = usize::from(self.size) == self.key.size() + 1;
+        (self.class == Class::Jump).then_some(if is_short { (field as i8).into() } else { field })
+    }
+
     /// `place` with what does not depend on the place filled in.
     #[inline]
     pub fn at(&self, place: Lifted) -> Lifted {
@@ -77,7 +87,7 @@ impl Memo {
         Some(&self.0[key.slot()]).filter(|known| known.key == key)
     }
 
-    /// Remembers an instruction that is copied, unless something that is not in `key` matters to it.
+    /// Remembers an instruction that is copied or a conditional jump, unless something that is not in `key` matters to it.
     pub fn remember(&mut self, key: Key, decoded: &Decoded, constants: ConstantOffsets, (lifted, effects): (Lifted, Effects)) {
         use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
         let Lifted { code, size, class, shortcut, .. } = lifted;
@@ -85,7 +95,8 @@ impl Memo {
         // A shift by zero keeps the flags, and a large offset from `%rsp` takes a mask.
         let may_keep_flags = matches!(code.mnemonic(), Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd);
         let may_be_far = decoded.instruction.memory_base() == Register::RSP && constants.displacement_size() > 1;
-        if head_size <= key.size() && !may_keep_flags && !may_be_far {
+        let fits = if class == Class::Jump { head_size == key.size() } else { head_size <= key.size() };
+ if fits && !may_keep_flags && !may_be_far {
             self.0[key.slot()] = Known { key, effects, code, size, class, shortcut };
         }
     }

@@ -73,7 +73,7 @@ pub struct Graph {
 impl Graph {
     pub fn new(code: &Code, unwind: &Unwind) -> Self {
         let mut graph = Self {
-            starts: Vec::with_capacity(code.instructions.len() / 3),
+            starts: Vec::new(),
             blocks: Vec::with_capacity(code.instructions.len()),
             first_blocks: Vec::new(),
             edges: Vec::new(),
@@ -163,22 +163,24 @@ impl Graph {
     }
 
     fn split_blocks(&mut self, code: &Code) {
-        let (mut open_end, mut functions) = (None, code.outline.functions.iter().peekable());
+        let (mut open_end, mut functions) = (Address::MAX, code.outline.functions.iter().peekable());
+        // Each instruction is written as the start of the next block, and stays if it is one. That takes no branch.
+        let (mut starts, mut count) = (vec![0; code.instructions.len() + 1], 0);
         for (index, lifted) in code.instructions.iter().enumerate() {
             let is_apart = lifted.certainty == Certainty::Overlapping || code.is_open(lifted.start());
             while functions.next_if(|&&start| start <= lifted.start()).is_some() {
-                self.first_blocks.push(self.starts.len() as Node);
-                open_end = None;
+                self.first_blocks.push(count);
+                open_end = Address::MAX;
             }
-            if open_end != Some(lifted.start()) || is_apart || code.outline.has(lifted.start(), Marks::LEADER) {
-                self.starts.push(index as u32);
-            }
-            self.blocks.push(self.starts.len() as Node - 1);
-            let branches = lifted.is_call() || lifted.class == Class::Jump || !lifted.falls_through();
-            open_end = (!branches && !is_apart).then(|| lifted.end());
+            starts[count as usize] = index as u32;
+            count += Node::from((open_end != lifted.start()) | is_apart | code.outline.has(lifted.start(), Marks::LEADER));
+            self.blocks.push(count - 1);
+            let ends_block = lifted.is_call() | (lifted.class == Class::Jump) | !lifted.falls_through() | is_apart;
+            open_end = std::hint::select_unpredictable(ends_block, Address::MAX, lifted.end());
         }
-        self.first_blocks.resize(code.outline.functions.len() + 1, self.starts.len() as Node);
-        self.starts.push(code.instructions.len() as u32);
+        starts[count as usize] = code.instructions.len() as u32;
+        self.starts = starts[..=count as usize].to_vec();
+        self.first_blocks.resize(code.outline.functions.len() + 1, count);
     }
 
     fn form_groups(&mut self, code: &Code) {

@@ -151,11 +151,9 @@ impl Lifted {
 
     /// Whether the next instruction can run after this one.
     pub fn falls_through(&self) -> bool {
-        match self.class {
-            Class::Jump => !self.code.is_jmp_short_or_near(),
-            Class::IndirectJump | Class::Return | Class::Trap | Class::Forbidden => false,
-            _ => self.role != Role::SectionEnd,
-        }
+        // Without branches, which would often be mispredicted.
+        let stops = matches!(self.class, Class::IndirectJump | Class::Return | Class::Trap | Class::Forbidden);
+        !(stops | self.code.is_jmp_short_or_near() | (self.role == Role::SectionEnd))
     }
 
     /// Whether it is a direct jump or call.

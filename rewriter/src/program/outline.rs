@@ -173,13 +173,13 @@ impl Outline {
 
     /// Whether control can go on to the bytes after an instruction. A call does not return if it ends a compiler's
     /// function, or is followed by data that belongs to none.
-    #[inline]
-    pub fn continues_after(&self, lifted: &Lifted) -> bool {
-        let is_last = || {
-            self.has(lifted.end(), Marks::END)
-                && (self.has(lifted.end(), Marks::DATA) || self.is_compiled(lifted.start()))
-        };
-        lifted.falls_through() && !(lifted.may_not_return() && is_last())
+    #[inline(always)]
+ pub fn continues_after(&self, lifted: &Lifted) -> bool {
+        lifted.falls_through() && !(self.has(lifted.end(), Marks::END) && self.ends_for_good(lifted))
+    }
+
+    fn ends_for_good(&self, last: &Lifted) -> bool {
+        last.may_not_return() && (self.has(last.end(), Marks::DATA) || self.is_compiled(last.start()))
     }
 
     /// The index of the function that holds `address`.

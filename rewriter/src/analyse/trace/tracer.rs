@@ -225,7 +225,11 @@ impl<'p> Tracer<'p> {
                 let is_private = !self.program.unit(callee.unit).code.outline.is_compiled(start);
                 if is_argument || (register != Register::RSP && (is_private || (callee.unit == call.unit && !is_kept)))
                 {
-                    let known = self.calls.iter().position(|&known| known == (call, fact.caller));
+                    // A recursive call counts as the one that it repeats, or the chain of callers would never end.
+                    let outer = |caller: u32| (caller as usize).checked_sub(1);
+                    let mut chain = std::iter::successors(outer(fact.caller), |&index| outer(self.calls[index].1));
+                    let repeated = chain.find(|&index| self.calls[index].0 == call);
+                    let known = repeated.or_else(|| self.calls.iter().position(|&known| known == (call, fact.caller)));
                     let caller = known.unwrap_or_else(|| {
                         self.calls.push((call, fact.caller));
                         self.calls.len() - 1
