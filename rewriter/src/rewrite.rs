@@ -57,8 +57,8 @@ pub fn rewrite_program<'a>(
 
     
     let jobs = objects.into_iter().zip(units).zip(conventions.units).zip(0..);
-    let size_of = |(((_, unit), _), _): &(((_, Option<Box<Unit>>), _), _)| unit.as_deref().map_or(0, Unit::size);
- let sandboxed = parallel::map_by_size(jobs, size_of, |(((object, unit), state), number)| {
+    let describe = |(((object, _), _), number): &(((Object, _), _), u32)| (*number, code_size(object));
+ let sandboxed = parallel::map_objects(jobs, describe, |(((object, unit), state), number)| {
         let Analysis { reach, addresses, .. } = &analysis;
         let (part, reloaded) = (&linkage.parts[number as usize], conventions.reloaded);
         let is_needed = reach.sections[number as usize].clone();
@@ -75,14 +75,15 @@ fn lift_and_analyse(
     linkage: &Linkage,
     options: &Options,
 ) -> Result<(Vec<Option<Box<Unit>>>, Analysis), InObject> {
-    let size = objects.iter().map(code_size).sum();
+    
     let split = |(number, object)| Records::split(object).map_err(|error| error.in_object(number));
-    let records = parallel::try_map((0..).zip(objects), size, split)?;
+    let records = parallel::map_objects((0..).zip(objects), |&(number, object)| (number, code_size(object)), split);
+ let records = records.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut units: Vec<Option<Box<Unit>>> = objects.iter().map(|_| None).collect();
     let ordinary = (0..).zip(objects).filter(|(_, object)| !object.is_sandboxed());
     let mut stale: Vec<(u32, Requests)> = ordinary.map(|(number, _)| (number, Requests::default())).collect();
     loop {
-        let lifted = parallel::map_by_size(stale, |&(number, _)| code_size(&objects[number as usize]), |(number, requests)| {
+        let lifted = parallel::map_objects(stale, |&(number, _)| (number, code_size(&objects[number as usize])), |(number, requests)| {
 let (object, part) = (&objects[number as usize], &linkage.parts[number as usize]);
             lift::lift(object, number, part, requests).map(Box::new).map_err(|error| error.in_object(number)) });
  for unit in lifted {

@@ -35,8 +35,9 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, options: 
         wants_gap: options.descriptor().has_system_libraries().then_some(glibc::is_likely_version),
         ..Default::default()
     };
-    let size = chosen.iter().map(|object| object.bytes.len()).sum();
-    let read = parallel::try_map(chosen, size, |object| objects::read(object, &rewriting))?;
+    let describe = |&(number, object): &(u32, &Chosen)| (number, object.bytes.len());
+    let read = parallel::map_objects((0..).zip(chosen), describe, |(_, object)| objects::read(object, &rewriting));
+    let read = read.into_iter().collect::<Result<Vec<_>>>()?;
     let named: Vec<_> = chosen.iter().zip(&read).map(|(chosen, object)| Object::new(chosen, object)).collect();
     let linkage = linkage::linkage(&named, redirects, options)?;
     let mut sandboxed =

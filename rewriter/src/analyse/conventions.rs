@@ -48,7 +48,7 @@ impl Conventions {
         let (mut stale, mut kept_by_hand, mut kept_by_all) = (live.clone(), Live::NONE, Live::NONE);
         let mut arguments = Live::NONE;
         while !stale.is_empty() {
-            let solved = parallel::map_by_size(&stale, |unit| unit.size(), |unit| {
+            let solved = parallel::map_objects(&stale, |unit| (unit.number, unit.size()), |unit| {
                 let liveness = Liveness::new(unit, reach, addresses, &outside[unit.number as usize]);
                 State { parking: Parking::new(unit, &liveness, addresses, program.linkage.company), liveness }
             });

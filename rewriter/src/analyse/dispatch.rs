@@ -10,6 +10,7 @@ use crate::read::Text;
 use halite_assembler::Class;
 use iced_x86::Register;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 /// The most instructions in one copy.
@@ -31,7 +32,8 @@ pub fn find(unit: &Unit) -> Copies {
     }
 
     let (mut copies, mut spent) = (Copies::default(), FxHashMap::<usize, usize>::default());
-    for block in (0..graph.block_count()).take_while(|_| !dispatches.is_empty()) {
+    let functions = dispatches.keys().map(|&first| code.outline.function_at(code.instructions[graph.instructions(first).start].start()));
+    for block in BTreeSet::from_iter(functions).into_iter().flat_map(|function| graph.blocks_of(function)) {
         let jump = &code.instructions[graph.instructions(block).end - 1];
         if (jump.class, jump.role) != (Class::Jump, Role::Ordinary)
             || jump.falls_through()

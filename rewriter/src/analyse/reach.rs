@@ -8,6 +8,8 @@ use crate::read::Address;
 use crate::unwind::Records;
 use halite_assembler::elf::{Relocation, SectionId};
 use object::elf;
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 
 pub struct Reach {
     /// For each object, whether each of its loaded sections is needed.
@@ -30,7 +32,8 @@ struct Marker<'p> {
     whole: Vec<Vec<bool>>,
     /// Whether each of the linkage's lists of sections is.
     lists: Vec<bool>,
-}
+ /// Some of what was kept lately, by its hash. Most calls go to the same few functions.
+ recent: Vec<Binding>, }
 
 impl Reach {
     pub fn new(program: Program, records: &[Records]) -> Self {
@@ -43,6 +46,7 @@ impl Reach {
             whole: sections.clone(),
             reach: Self { sections, groups: groups.collect() },
             work: Vec::new(),
+ recent: vec![Binding::Outside; (program.size() / 64).clamp(1, 1024).next_power_of_two()],
             lists: vec![false; program.linkage.section_lists.len()],
         };
         for (number, part) in (0..).zip(&program.linkage.parts) {
@@ -168,7 +172,12 @@ impl Marker<'_> {
 
     fn visit_group(&mut self, number: u32, group: usize) {
         let unit = self.program.unit(number);
-        unit.uses_of(group).iter().for_each(|used| self.keep(used.target));
+        for used in unit.uses_of(group) {
+            let slot = FxBuildHasher.hash_one(used.target) as usize & (self.recent.len() - 1);
+            if std::mem::replace(&mut self.recent[slot], used.target) != used.target {
+                self.keep(used.target);
+            }
+        }
         for function in unit.graph.functions_of(group) {
             let span = unit.code.outline.span(&unit.text, function);
             let section = unit.text.section_at(span.start);

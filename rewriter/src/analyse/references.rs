@@ -17,7 +17,7 @@ pub struct References(Vec<Vec<Reference>>);
 
 impl References {
     pub fn new(program: Program, reach: &Reach) -> Self {
-        let of_units = parallel::map(program.each_unit(), program.size(), |(number, unit)| {
+        let of_units = parallel::map_objects(program.each_unit(), |&(number, unit)| (number, unit.size()), |(number, unit)| {
             let reference = |used: &Use| {
                 let Binding::At(target) = used.target else { return None };
                 let is_wanted = program.section(target).flags & u64::from(elf::SHF_WRITE | elf::SHF_EXECINSTR) != 0;

@@ -72,7 +72,8 @@ struct Surveyor<'p> {
 
 pub fn survey(program: Program, reach: &Reach, references: &References) -> Vec<Survey> {
     let numbers = 0..program.objects.len() as u32;
-    let first_pointers = &parallel::map(numbers.clone(), program.size(), |number| {
+    let describe = |&number: &u32| (number, program.units[number as usize].as_deref().map_or(0, Unit::size));
+ let first_pointers = &parallel::map_objects(numbers.clone(), describe, |number| {
         let is_code = |field: &Relocation| matches!(program.binding(number, field), Binding::At(it) if program.section(it).is_code());
         let sections = program.objects[number as usize].each_section();
         let first = |(id, it): (SectionId, &Section)| {
@@ -82,8 +83,7 @@ pub fn survey(program: Program, reach: &Reach, references: &References) -> Vec<S
         };
         sections.map(first).collect::<Vec<_>>()
     });
-    let size_of = |&number: &u32| program.units[number as usize].as_deref().map_or(0, Unit::size);
- parallel::map_by_size(numbers, size_of, |number| {
+    parallel::map_objects(numbers, describe, |number| {
         let mut surveyor = Surveyor {
             program,
             references,

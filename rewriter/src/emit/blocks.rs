@@ -104,10 +104,12 @@ impl<'o> Emitter<'_, 'o> {
             mark(&mut self.asm, lifted.start() - section_start);
             let result = match self.take_shortcut(index, lifted) {
                 Ok(false) => {
-                    if self.live.is_empty() {
+                    let decoded = unit.decode(index);
+                    let needs_live = self.needs_live(index, &decoded);
+                    if needs_live && self.live.is_empty() {
                         self.find_live(block);
                     }
-                    self.instruction(index, &unit.decode(index), self.live[position])
+                    self.instruction(index, &decoded, if needs_live { self.live[position] } else { Live::ALL })
                 }
                 result => result.map(drop),
             };

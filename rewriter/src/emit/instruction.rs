@@ -32,6 +32,17 @@ impl Emitter<'_, '_> {
         Ok(true)
     }
 
+    /// Whether what is live after an instruction may make a difference to its guard.
+    pub fn needs_live(&self, index: usize, lifted: &Decoded) -> bool {
+        let effects = self.found.unit.code.effects[index];
+        let is_direct_access = matches!(lifted.class, Class::Plain | Class::Lea)
+            && lifted.instruction.memory_base() == Register::RIP
+            && !(effects.reads | effects.writes).has(Register::RSP);
+        !(is_direct_access || lifted.class == Class::Return)
+            || self.asm.target() != Target::X86_64
+            || self.fetches.contains_key(&index)
+    }
+
     /// Emits the instruction at `index`, keeping `live` intact.
     pub fn instruction(&mut self, index: usize, lifted: &Decoded, live: Live) -> Result<(), Error> {
         let found = self.found;

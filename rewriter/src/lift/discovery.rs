@@ -118,7 +118,7 @@ impl<'a> Discovery<'a> {
     fn descend_with(&mut self, memo: &mut Memo, certainty: Certainty) {
  let lifted = &mut Decoded::blank();
         while let Some(Reverse(mut address)) = self.pending.pop() {
-            if self.list.at(address).is_some() {
+            if self.list.has(address) {
                 continue;
             }
             let section = self.text.section_at(address);
@@ -127,7 +127,7 @@ impl<'a> Discovery<'a> {
                 if certainty == Certainty::Sure && self.object.target == Target::X86_64 {
                     address = self.recall_run(memo, section, address);
                 }
-                if self.list.at(address).is_some() {
+                if self.list.has(address) {
                     self.outline.set(address, Marks::LEADER);
                     break;
                 }
@@ -166,7 +166,7 @@ impl<'a> Discovery<'a> {
         let end = self.lifter.end_of_plain_bytes(section);
         while let Some(known) = memo.recall(Key::of(self.bytes_at(address)))
             && address + Address::from(known.size) <= end
-            && self.list.at(address).is_none()
+            && !self.list.has(address)
         {
             let mut recalled = (known.at(Lifted { start: address, ..Lifted::BLANK }), known.effects);
             if let Some(distance) = known.distance(self.bytes_at(address)) {
@@ -262,7 +262,7 @@ impl<'a> Discovery<'a> {
 
     pub fn branch_to(&mut self, address: Address) {
         self.outline.set(address, Marks::LEADER);
-        if self.list.at(address).is_none() {
+        if !self.list.has(address) {
             self.pending.push(Reverse(address));
         }
     }
@@ -275,7 +275,7 @@ impl<'a> Discovery<'a> {
     /// Whether an instruction at `address` would share bytes with one that is decoded already.
     fn overlaps(&mut self, address: Address) -> bool {
         let end = (self.lifter.peek(address).next_ip() as Address).min(self.text.section_at(address).end);
-        self.list.covers(address) || (address..end).any(|inside| self.list.at(inside).is_some())
+        self.list.covers(address) || (address..end).any(|inside| self.list.has(inside))
     }
 
     /// The relocations of the code sections that no lifted instruction accounts for, and that data could have.
@@ -296,7 +296,7 @@ impl<'a> Discovery<'a> {
 
     /// Lets a call return after all, if the data that follows it has been decoded as code too.
     pub fn reconsider_ends(&mut self) {
-        for &address in self.guessed_ends.iter().filter(|&&address| self.list.at(address).is_some()) {
+        for &address in self.guessed_ends.iter().filter(|&&address| self.list.has(address)) {
             self.outline.clear(address, Marks::END);
             self.outline.set(address, Marks::LEADER);
         }

@@ -21,7 +21,7 @@ const CONVINCING_RUN: usize = 8;
 impl Discovery<'_> {
     /// Whether the bytes at `start` are code.
     pub(super) fn is_code(&mut self, start: Address) -> bool {
-        if self.list.at(start).is_some() {
+        if self.list.has(start) {
             return true;
         }
         if self.outline.has(start, Marks::DATA) || self.list.covers(start) {
@@ -46,7 +46,7 @@ impl Discovery<'_> {
         let mut may_have_ended = false;
         while count < LONGEST_RUN {
             let leaves = address == section.end || (address != start && self.outline.has(address, Marks::FUNCTION));
-            if leaves || self.list.at(address).is_some() {
+            if leaves || self.list.has(address) {
                 // With nothing but padding, this is the end of the code before it.
                 if count == 0 {
                     return start == section.start || self.list.covers(start - 1);

@@ -27,7 +27,7 @@ impl Discovery<'_> {
                 .extend(call + 1..(call + DOUBT).min(self.outline.span(self.text, self.outline.function_at(call)).end));
         }
         for address in doubtful {
-            if self.list.at(address).is_none() && self.may_be_code(address) {
+            if !self.list.has(address) && self.may_be_code(address) {
                 self.branch_to(address);
                 self.descend(Certainty::Possible);
             }
@@ -40,7 +40,7 @@ impl Discovery<'_> {
         {
             self.ties.push((pair[0].start, pair[1].start));
         }
-        for start in spans.into_iter().map(|span| span.start).filter(|&start| self.list.at(start).is_some()) {
+        for start in spans.into_iter().map(|span| span.start).filter(|&start| self.list.has(start)) {
             if self.outline.has(start, Marks::FUNCTION)
                 && requests.original_sections.contains(&self.text.index_at(start))
             {
@@ -55,7 +55,7 @@ impl Discovery<'_> {
         while let Some(&lifted) = self.list.instructions.get(index).filter(|_| !self.requests.open.is_empty()) {
             let next = lifted.end();
             let is_hidden = matches!(lifted.class, Class::Jump | Class::IndirectJump | Class::Return)
-                && self.list.at(next).is_none()
+                && !self.list.has(next)
                 && self.list.covers(next);
             if is_hidden && self.requests.open.contains(&self.outline.function_at(next)) && self.may_be_code(next) {
                 self.branch_to(next);
@@ -70,8 +70,7 @@ impl Discovery<'_> {
         let mut gaps: Vec<Range<Address>> = Vec::new();
         let mut reached = span.start;
         for address in span {
-            match (self.list.at(address), gaps.last_mut()) {
-                (Some(index), _) => reached = reached.max(self.list.instructions[index].end()),
+            match (self.list.end_of(address), gaps.last_mut()) { (Some(end), _) => reached = reached.max(end),
                 _ if address < reached => {}
                 (None, Some(gap)) if gap.end == address => gap.end += 1,
                 (None, _) => gaps.push(address..address + 1),
@@ -88,7 +87,7 @@ impl Discovery<'_> {
         // A table may be addressed from a little before its start.
         let is_read = |address| {
             self.outline.has(address, Marks::DATA)
-                || (self.pointed_at.contains(&address) && self.list.at(address).is_none())
+                || (self.pointed_at.contains(&address) && !self.list.has(address))
         };
         if (gap.start.saturating_sub(DOUBT / 4)..gap.start).any(is_read) {
             doubt_until = doubt_until.max(gap.start + DOUBT);
@@ -101,13 +100,12 @@ impl Discovery<'_> {
             if self.pointed_at.contains(&address) || self.outline.has(address, Marks::DATA) {
                 doubt_until = address + DOUBT;
             }
-            if let Some(index) = self.list.at(address) {
+            if let Some(lifted) = self.list.at(address) {
                 if !is_in_run && !is_padding(&instruction) {
                     self.take_address(address);
                     is_in_run = true;
                 }
-                is_in_run &= self.outline.continues_after(&self.list.instructions[index]);
-            } else if is_cut_short || is_unsupported(&instruction) {
+                is_in_run &= self.outline.continues_after(&lifted); } else if is_cut_short || is_unsupported(&instruction) {
                 // What follows an unsupported instruction never runs.
                 is_in_run = !stops(&instruction) && (is_in_run || is_unsupported(&instruction));
                 if !is_in_run && !stops(&instruction) && !is_padding(&instruction) && self.is_code(address) {
@@ -137,7 +135,7 @@ impl Discovery<'_> {
     fn may_be_code(&mut self, mut address: Address) -> bool {
         let end = self.text.section_at(address).end;
         for _ in 0..PROBE {
-            if address == end || self.list.at(address).is_some() {
+            if address == end || self.list.has(address) {
                 break;
             }
             let instruction = self.lifter.peek(address);

@@ -1,9 +1,10 @@
 //! The instructions of an object while they are being discovered, in the order of their discovery.
 
-use crate::program::{Changes, Decoded, Lifted, around};
+use crate::program::{Changes, Decoded, Lifted};
 use crate::read::{Address, Text};
 use halite_assembler::{Class, Effects, Shortcut, Target};
 use iced_x86::InstructionInfoFactory;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub struct List<'a> {
@@ -13,8 +14,9 @@ pub struct List<'a> {
     pub instructions: Vec<Lifted>,
     pub effects: Vec<Effects>,
     pub changes: Changes,
-    /// For each address, one more than the number of the instruction that starts there, or zero.
-    numbers: Vec<u32>,
+    /// For each address, one more than the size of the instruction that starts there, or zero.
+    sizes: Vec<u8>,
+ numbers: FxHashMap<Address, u32>,
 }
 
 impl<'a> List<'a> {
@@ -27,18 +29,30 @@ impl<'a> List<'a> {
             instructions: Vec::with_capacity(expected),
             effects: Vec::with_capacity(expected),
             changes: Changes::default(),
-            numbers: vec![0; text.bytes.len()],
+            sizes: vec![0; text.bytes.len()], numbers: FxHashMap::default(),
         }
     }
 
-    /// The number of the instruction that starts at `address`.
-    pub fn at(&self, address: Address) -> Option<usize> {
-        (self.numbers[address as usize] as usize).checked_sub(1)
+    /// Whether an instruction starts at `address`.
+    pub fn has(&self, address: Address) -> bool {
+        self.sizes[address as usize] != 0
+    }
+
+    /// The end of the instruction that starts at `address`.
+    pub fn end_of(&self, address: Address) -> Option<Address> {
+        Some(address + Address::from(self.sizes[address as usize].checked_sub(1)?))
     }
 
     /// Whether an instruction holds the byte at `address`.
     pub fn covers(&self, address: Address) -> bool {
-        self.at(address).is_some() || around(address, |start| Some(&self.instructions[self.at(start)?])).next().is_some()
+        self.has(address) || (address.saturating_sub(14)..address).any(|start| self.end_of(start) > Some(address))
+    }
+
+    /// The instruction that starts at `address`. Only open functions need this, so the index is made on demand.
+    pub fn at(&mut self, address: Address) -> Option<Lifted> {
+        let added = self.instructions.iter().enumerate().skip(self.numbers.len());
+        self.numbers.extend(added.map(|(number, lifted)| (lifted.start(), number as u32)));
+        Some(self.instructions[*self.numbers.get(&address)? as usize])
     }
 
     pub fn decode(&self, number: usize) -> Decoded {
@@ -49,7 +63,7 @@ impl<'a> List<'a> {
     pub fn push(&mut self, (lifted, effects): (Lifted, Effects)) {
         self.instructions.push(lifted);
         self.effects.push(effects);
-        self.numbers[lifted.start() as usize] = self.instructions.len() as u32;
+        self.sizes[lifted.start() as usize] = lifted.size + 1;
     }
 
     pub fn change(&mut self, number: usize, change: impl FnOnce(&mut Decoded)) {
@@ -72,7 +86,7 @@ impl<'a> List<'a> {
         (Lifted { shortcut, ..decoded.lifted }, effects)
     }
 
-    /// Puts the instructions in address order, with no room to spare. None can be looked up after that.
+    /// Puts the instructions in address order, with no room to spare. 
     pub fn finish(&mut self) {
         // They were decoded in runs, which only rarely overlap.
         let lengths = self.instructions.chunk_by(|one, next| one.end() == next.start()).map(<[Lifted]>::len);
@@ -80,10 +94,11 @@ impl<'a> List<'a> {
         runs.sort_unstable_by_key(|run| self.instructions[run.start].start());
         let starts_of = |run: &Range<usize>| [run.start, run.end - 1].map(|number| self.instructions[number].start());
         if !runs.iter().flat_map(starts_of).is_sorted() {
-            runs = self.numbers.iter().filter(|&&next| next != 0).map(|&next| next as usize - 1..next as usize).collect();
+            runs = (0..self.instructions.len()).map(|number| number..number + 1).collect();
+            runs.sort_by_key(|run| self.instructions[run.start].start());
         }
-        self.numbers = Vec::new();
-        self.instructions = in_order(&self.instructions, &runs);
+        self.numbers.clear();
+ self.instructions = in_order(&self.instructions, &runs);
         self.effects = in_order(&self.effects, &runs);
     }
 }

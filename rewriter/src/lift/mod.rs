@@ -78,7 +78,7 @@ let mut code = Code {
 
 fn uses(unit: &Unit, part: &Part) -> Vec<Use> {
     let Unit { code, graph, .. } = unit;
-    let mut uses = Vec::with_capacity(unit.text.relocations.len());
+    let mut uses = Vec::with_capacity(code.instructions.len() / 4);
     let (mut function, mut next_function) = (0, 0);
     for (index, lifted) in code.instructions.iter().enumerate() {
         if lifted.start() >= next_function {
@@ -107,5 +107,5 @@ fn uses(unit: &Unit, part: &Part) -> Vec<Use> {
         }
     }
     uses.sort_by_key(|used| used.group);
-    uses
+ uses.to_vec()
 }

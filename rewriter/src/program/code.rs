@@ -1,7 +1,7 @@
 //! The instructions of one object, and the data that points at them.
 
 use super::decoded::{Changes, Decoded};
-use super::index::{Index, around};
+use super::index::Index;
 use super::instruction::{Lifted, LinkId, Links};
 use super::outline::Outline;
 use crate::read::{Address, Place, Text};
@@ -50,7 +50,8 @@ impl Code {
 
     /// The instructions that start before `address` and hold the byte there.
     pub fn around(&self, address: Address) -> impl Iterator<Item = &Lifted> {
-        around(address, |start| Some(&self.instructions[self.at(start)?]))
+        let earlier = (address.saturating_sub(14)..address).filter_map(|start| self.at(start));
+ earlier.map(|index| &self.instructions[index]).filter(move |lifted| lifted.end() > address)
     }
 
     /// The index of the instruction that starts at `address`.

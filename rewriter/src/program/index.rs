@@ -33,7 +33,3 @@ impl Index {
     }
 }
 
-/// The instructions that start before `address` and hold the byte there, given the one `at` each address.
-pub fn around<'a>(address: Address, at: impl Fn(Address) -> Option<&'a Lifted>) -> impl Iterator<Item = &'a Lifted> {
-    (address.saturating_sub(14)..address).filter_map(at).filter(move |lifted| lifted.end() > address)
-}

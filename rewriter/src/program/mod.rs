@@ -12,7 +12,7 @@ mod unit;
 
 pub use code::{Code, Pointer, Table, relative_size};
 pub use decoded::{Changes, Decoded};
-pub use index::{Index, around};
+pub use index::Index;
 pub use graph::{Adjacency, EdgeKind, Graph, Node, is_join, is_jump_by_return};
 pub use instruction::{Certainty, Lifted, Link, LinkId, Links, Role, direct};
 pub use linkage::{Binding, Company, Linkage, Location, Part};

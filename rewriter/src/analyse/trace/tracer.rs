@@ -93,7 +93,10 @@ impl<'p> Tracer<'p> {
         };
         while fact.next < end {
             let effects = unit.code.effects[fact.next as usize];
-            if (watched.is_empty() || (effects.reads | effects.writes).meets(watched)) && !self.step(&mut fact) {
+            // What a direct call or a return does to a holder is for `leave` to say.
+            let is_relevant = (effects.reads | effects.writes).meets(watched)
+                && !matches!(unit.code.instructions[fact.next as usize].class, Class::Call | Class::Return);
+            if (watched.is_empty() || is_relevant) && !self.step(&mut fact) {
                 return;
             }
             fact.next += 1;
