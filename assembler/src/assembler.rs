@@ -107,9 +107,9 @@ impl<'a> Assembler<'a> {
     /// Makes room for so many more instructions in the current section, which saves growing step by step.
     pub fn reserve(&mut self, instructions: usize) {
         self.stream.atoms.reserve(instructions + instructions / 8 + 8);
- self.stream.fixups.reserve(instructions / 8);
+        self.stream.fixups.reserve(instructions / 8);
         self.stream.bytes.reserve(6 * instructions + 64);
-        
+
         self.sections.last_mut().into_iter().for_each(|section| section.marks.reserve(instructions + 1));
     }
 

@@ -303,5 +303,8 @@ fn with_blank_fields(op: &Op, bitness: u32) -> Result<Instruction, Error> {
 #[inline]
 pub fn has_narrow_address(instruction: &Instruction) -> bool {
     let (base, index) = (instruction.memory_base(), instruction.memory_index());
-    base.is_gpr32() | (base == Register::EIP) | index.is_gpr32() | ((base == Register::None) & !index.is_gpr() & (instruction.memory_displ_size() == 4))
+    base.is_gpr32()
+        | (base == Register::EIP)
+        | index.is_gpr32()
+        | ((base == Register::None) & !index.is_gpr() & (instruction.memory_displ_size() == 4))
 }

@@ -8,7 +8,7 @@ use iced_x86::{
 use std::sync::LazyLock;
 
 /// What one instruction does to the general registers and flags.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Effects {
     /// What it may read.
     pub reads: Live,

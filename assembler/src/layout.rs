@@ -19,8 +19,8 @@ pub struct Placement {
     pub prefixes: u8,
     /// A later jump comes back to it.
     heads_loop: bool,
- /// It is a jump that has grown since it was placed.
- has_grown: bool,
+    /// It is a jump that has grown since it was placed.
+    has_grown: bool,
 }
 
 impl Placement {
@@ -39,7 +39,14 @@ pub fn place_section(atoms: &mut [Atom], placements: &mut [Placement], section: 
     while start < section.end {
         let end = (start + 1..section.end).find(|&i| atoms[i].starts_function).unwrap_or(section.end);
         let after_barrier = start == section.start || atoms[start - 1].is_barrier();
-        offset = place_function(&mut atoms[start..end], &mut placements[start..end], &mut short_jumps, start, offset, after_barrier);
+        offset = place_function(
+            &mut atoms[start..end],
+            &mut placements[start..end],
+            &mut short_jumps,
+            start,
+            offset,
+            after_barrier,
+        );
         start = end;
     }
 }
@@ -47,7 +54,9 @@ pub fn place_section(atoms: &mut [Atom], placements: &mut [Placement], section: 
 /// Places one function from `offset` on, and returns its end. `first` is the index of its first atom in the object.
 fn place_function(
     atoms: &mut [Atom],
-    placements: &mut [Placement], short_jumps: &mut Vec<(usize, usize)>, first: usize,
+    placements: &mut [Placement],
+    short_jumps: &mut Vec<(usize, usize)>,
+    first: usize,
     offset: u32,
     after_barrier: bool,
 ) -> u32 {
@@ -74,9 +83,9 @@ fn place_function(
             return end;
         }
         grow_beyond(i64::from(i8::MAX) - 32 * (pass - EXACT_PASSES).max(0), short_jumps, atoms, placements);
- end = Packer { atoms, placements, offset, bundle: 0, after_barrier }.pack_again();
- }
- unreachable!("once the limit is negative, every jump is long")
+        end = Packer { atoms, placements, offset, bundle: 0, after_barrier }.pack_again();
+    }
+    unreachable!("once the limit is negative, every jump is long")
 }
 
 /// How far a jump goes, counting backwards as a signed byte does.
@@ -85,11 +94,12 @@ fn reach((jump, target): (usize, usize), atoms: &[Atom], placements: &[Placement
     distance.max(-distance - 1)
 }
 
-fn grow_beyond(limit: i64, short_jumps: &mut Vec<(usize, usize)>, atoms: &mut [Atom], placements: &mut [Placement]) { short_jumps.retain(|&jump| {
+fn grow_beyond(limit: i64, short_jumps: &mut Vec<(usize, usize)>, atoms: &mut [Atom], placements: &mut [Placement]) {
+    short_jumps.retain(|&jump| {
         let stays = reach(jump, atoms, placements) <= limit;
         if !stays {
             grow(&mut atoms[jump.0]);
- placements[jump.0].has_grown = true;
+            placements[jump.0].has_grown = true;
         }
         stays
     });
@@ -164,7 +174,7 @@ impl Packer<'_> {
     fn put(&mut self, index: usize) {
         self.placements[index].offset = self.offset;
         self.placements[index].prefixes = 0;
- self.placements[index].has_grown = false;
+        self.placements[index].has_grown = false;
         self.offset += u32::from(self.atoms[index].size);
     }
 

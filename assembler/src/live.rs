@@ -7,7 +7,7 @@ use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 ///
 /// The low bytes of `%rcx` and `%r11` are members of their own. Compilers write and read them alone, and otherwise the whole
 /// register would seem live across every call before.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Live(u32);
 
 const FLAG_SHIFT: u32 = 16;

@@ -56,7 +56,7 @@ impl<'a> Assembler<'a> {
             return Err(Error::TooLarge);
         }
         let placements = self.place()?;
- self.stream.bytes.extend([0; WHOLE]);
+        self.stream.bytes.extend([0; WHOLE]);
         let Self { mut object, stream, sections, labels, mut growth, .. } = self;
         let layout = Layout { atoms: &stream.atoms, placements, sections: &sections, labels: &labels };
 

@@ -70,7 +70,7 @@ fn link_files<'a>(
     let options = &*input::interface::add_declarations(files, options);
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(files, &mut redirects, options)?;
-let mut warnings = lacks::warnings(files, chosen, options)?;
+    let mut warnings = lacks::warnings(files, chosen, options)?;
     let mut rewritten = rewrite::rewrite(chosen, &redirects, options)?;
     warnings.append(&mut rewritten.warnings);
     let objects = rewritten.objects(chosen);

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::iter::from_fn;
 use std::sync::Mutex;
 
-
 /// Work on fewer bytes is done before other threads could be woken. A JIT links many such modules.
 const PARALLEL_SIZE: usize = 64 * 1024;
 

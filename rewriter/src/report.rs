@@ -57,6 +57,9 @@ pub(crate) fn list_traps(object: &Object, text: &Text, code: &Code) -> Vec<Repla
     (0..code.instructions.len())
         .filter(|&index| is_forbidden(&code.instructions[index]))
         .map(|index| code.decode(text, index))
-        .map(|trap| ReplacedInstruction { place: names.describe(trap.start()), instruction: att_syntax(&trap.instruction) })
+        .map(|trap| ReplacedInstruction {
+            place: names.describe(trap.start()),
+            instruction: att_syntax(&trap.instruction),
+        })
         .collect()
 }

@@ -51,14 +51,13 @@ pub fn rewrite_program<'a>(
     linkage: &Linkage,
     options: &Options,
 ) -> Result<Vec<Sandboxed<'a>>, InObject> {
-    let (units, analysis) = lift_and_analyse(&objects, linkage, options)?;
+    let (units, mut analysis) = lift_and_analyse(&objects, linkage, options)?;
     let program = Program { objects: &objects, linkage, units: &units };
     let conventions = analysis.conventions(program, options);
 
-    
     let jobs = objects.into_iter().zip(units).zip(conventions.units).zip(0..);
     let describe = |(((object, _), _), number): &(((Object, _), _), u32)| (*number, code_size(object));
- let sandboxed = parallel::map_objects(jobs, describe, |(((object, unit), state), number)| {
+    let sandboxed = parallel::map_objects(jobs, describe, |(((object, unit), state), number)| {
         let Analysis { reach, addresses, .. } = &analysis;
         let (part, reloaded) = (&linkage.parts[number as usize], conventions.reloaded);
         let is_needed = reach.sections[number as usize].clone();
@@ -66,8 +65,10 @@ pub fn rewrite_program<'a>(
             return Ok(Sandboxed { object: object.into_sandboxed(), is_needed, report: Report::default() });
         };
         let found = Found { unit, part, reach, addresses, state, reloaded };
-        sandbox(object, found, is_needed, options).map_err(|error| error.in_object(number)) });
- sandboxed.into_iter().collect() }
+        sandbox(object, found, is_needed, options).map_err(|error| error.in_object(number))
+    });
+    sandboxed.into_iter().collect()
+}
 
 /// Lifts the ordinary objects, and lifts again those of which the analysis requests more, until it is content.
 fn lift_and_analyse(
@@ -75,19 +76,23 @@ fn lift_and_analyse(
     linkage: &Linkage,
     options: &Options,
 ) -> Result<(Vec<Option<Box<Unit>>>, Analysis), InObject> {
-    
     let split = |(number, object)| Records::split(object).map_err(|error| error.in_object(number));
     let records = parallel::map_objects((0..).zip(objects), |&(number, object)| (number, code_size(object)), split);
- let records = records.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let records = records.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut units: Vec<Option<Box<Unit>>> = objects.iter().map(|_| None).collect();
     let ordinary = (0..).zip(objects).filter(|(_, object)| !object.is_sandboxed());
     let mut stale: Vec<(u32, Requests)> = ordinary.map(|(number, _)| (number, Requests::default())).collect();
     loop {
-        let lifted = parallel::map_objects(stale, |&(number, _)| (number, code_size(&objects[number as usize])), |(number, requests)| {
-let (object, part) = (&objects[number as usize], &linkage.parts[number as usize]);
-            lift::lift(object, number, part, requests).map(Box::new).map_err(|error| error.in_object(number)) });
- for unit in lifted {
- let unit = unit?;
+        let lifted = parallel::map_objects(
+            stale,
+            |&(number, _)| (number, code_size(&objects[number as usize])),
+            |(number, requests)| {
+                let (object, part) = (&objects[number as usize], &linkage.parts[number as usize]);
+                lift::lift(object, number, part, requests).map(Box::new).map_err(|error| error.in_object(number))
+            },
+        );
+        for unit in lifted {
+            let unit = unit?;
             let number = unit.number as usize;
             units[number] = Some(unit);
         }

@@ -40,7 +40,9 @@ impl Assembler<'_> {
                 self.jump_to(JMP_SHORT, not_taken);
                 self.bind(taken);
                 self.jump_to_symbol(target);
-                self.bind(not_taken); } }
+                self.bind(not_taken);
+            }
+        }
     }
 
     /// Emits the jump whose short form has `opcode`.

@@ -169,7 +169,8 @@ pub fn is_near_stack_pointer(instruction: &Instruction) -> bool {
 /// Whether the memory operand has no index, and a displacement that cannot pass a guard.
 #[inline]
 pub fn is_near(instruction: &Instruction) -> bool {
-    (instruction.memory_index() == Register::None) & ((instruction.memory_displacement64() as i64).unsigned_abs() <= MAX_STACK_DISPLACEMENT.into())
+    (instruction.memory_index() == Register::None)
+        & ((instruction.memory_displacement64() as i64).unsigned_abs() <= MAX_STACK_DISPLACEMENT.into())
 }
 
 /// Common instructions that fault if their operand is in a guard. Leaving one out only costs speed.

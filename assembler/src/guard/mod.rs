@@ -132,7 +132,8 @@ impl Assembler<'_> {
     fn end_safe(&mut self, instruction: &Instruction) {
         use Mnemonic::{Pop, Push};
         let mnemonic = instruction.mnemonic();
-        let is_paddable = self.target() == Target::X86_64 && !sets_up_frame(self.stream.open_bytes()) && takes_prefixes(mnemonic);
+        let is_paddable =
+            self.target() == Target::X86_64 && !sets_up_frame(self.stream.open_bytes()) && takes_prefixes(mnemonic);
         self.stream.end(if is_paddable { Shape::Paddable } else { Shape::Exact }).fuses = fuses(mnemonic);
         if matches!(mnemonic, Push | Pop) {
             self.stack_was_accessed();

@@ -45,7 +45,9 @@ impl Shortcut {
         match class {
             _ if target != Target::X86_64 => Self::None,
             Class::Plain | Class::Lea => Traits::of(instruction, class, encoding).map_or(Self::None, Self::Copied),
-            Class::Jump | Class::Call if !instruction.has_segment_prefix() && !counts_in_ecx(instruction.code()) => Self::Branch,
+            Class::Jump | Class::Call if !instruction.has_segment_prefix() && !counts_in_ecx(instruction.code()) => {
+                Self::Branch
+            }
             Class::Nop => Self::Dropped,
             _ => Self::None,
         }
@@ -105,7 +107,11 @@ impl Assembler<'_> {
     /// Adds an instruction of `size` bytes whose shortcut is [`Shortcut::Branch`].
     pub fn emit_branch(&mut self, code: Code, size: usize, target: Reference) {
         let (before, is_call) = (self.stream.bytes.len(), code == Code::Call_rel32_64);
-        if is_call { self.call(target) } else { self.jump(code, target) }
+        if is_call {
+            self.call(target)
+        } else {
+            self.jump(code, target)
+        }
         let cause = if is_call { Cause::NopPadding } else { Cause::JumpSizes };
         self.growth[cause] += (self.stream.bytes.len() - before) as i64 - size as i64;
     }
@@ -149,7 +155,8 @@ mod tests {
         let mut compared = 0;
         let starts: [&[u8]; 9] =
             [&[], &[0x41], &[0x4c], &[0x0f], &[0x65], &[0x67], &[0x66, 0x0f], &[0xf3, 0x0f], &[0xc5, 0xfd]];
-        let operands = [[0x00, 0], [0x04, 0x25], [0x05, 0], [0x44, 0x24], [0xa4, 0x24], [0x7c, 0x0c], [0xc4, 0], [0xe5, 0]];
+        let operands =
+            [[0x00, 0], [0x04, 0x25], [0x05, 0], [0x44, 0x24], [0xa4, 0x24], [0x7c, 0x0c], [0xc4, 0], [0xe5, 0]];
         for (start, opcode) in starts.into_iter().flat_map(|start| (0..=u8::MAX).map(move |opcode| (start, opcode))) {
             for operands in operands {
                 let bytes = [start, &[opcode], &operands, &[0x4b; 16]].concat();

@@ -62,12 +62,11 @@ impl<'a> Plan<'a> {
         if program.interface.entry.is_none() {
             refuse_initialisers(program, live, &needs)?;
         }
- let translates = all_sections(program.objects)
+        let translates = all_sections(program.objects)
             .any(|(id, it)| live[id] && it.name.starts_with(TRANSLATION_SECTION.as_bytes()));
         let stub = (!needs.ifuncs.is_empty()).then(|| IfuncStub::assemble(translates));
         let shortcuts = Shortcuts::find(program, &needs);
 
-        
         sections.add_table(Table::Notes, notes::size(program, &needs), 4);
         for table in [Table::BuildId, Table::PackageMetadata] {
             if let Some(note) = notes::foreign(program.options, table) {

@@ -46,7 +46,8 @@ impl<'data> Program<'data> {
             Records::split(object.contents).map_err(|error| Error::input(object.origin, error))
         };
         let frames = || objects.iter().map(split).collect::<Result<_>>();
-        let (symbols, frames) = parallel::join(size_of_all(objects), || Symbols::resolve(objects, redirects, options), frames);
+        let (symbols, frames) =
+            parallel::join(size_of_all(objects), || Symbols::resolve(objects, redirects, options), frames);
         let (frames, mut symbols) = (frames?, symbols?);
         let copies = make_copies(objects, &mut symbols);
         let interface = Interface::new(objects, &symbols, options)?;

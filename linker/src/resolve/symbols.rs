@@ -88,7 +88,13 @@ pub struct Symbols<'data> {
 
 impl<'data> Symbols<'data> {
     pub fn resolve(objects: &[Object<'data>], redirects: &'data Redirects, options: &'data Options) -> Result<Self> {
-        let expected = objects.iter().map(|object| object.symbols.len()).sum::<usize>() / 2;
+        let expected = objects
+            .iter()
+            .flat_map(|object| &object.symbols)
+            .filter(|it| !it.is_local() && it.home != Home::Undefined)
+            .count()
+            * 9
+            / 8;
         let mut symbols = Self {
             globals: Vec::with_capacity(expected),
             by_name: FxHashMap::with_capacity_and_hasher(expected, Default::default()),

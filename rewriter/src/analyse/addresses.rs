@@ -21,7 +21,8 @@ use halite_assembler::Class;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub fn decide(program: Program, reach: &Reach, surveys: &[Survey], options: &Options) -> Result<Addresses, InObject> {
-    let verdicts = |unit: &Option<Box<Unit>>| Verdicts::new(unit.as_ref().map(|it| it.requests.clone()).unwrap_or_default());
+    let verdicts =
+        |unit: &Option<Box<Unit>>| Verdicts::new(unit.as_ref().map(|it| it.requests.clone()).unwrap_or_default());
     let addresses =
         Addresses { units: program.units.iter().map(verdicts).collect(), escape: options.original_addresses };
     let (tidy, accounted, has_unknown_base) = (FxHashMap::default(), FxHashMap::default(), has_unknown_base(surveys));

@@ -14,9 +14,7 @@ fn is_global_label(unit: &Unit, address: Address) -> bool {
 
 /// Whether `lifted` is a system call that such a label follows.
 pub fn is_cancellation_point(unit: &Unit, lifted: &Lifted) -> bool {
-    lifted.code == Code::Syscall
-        && is_global_label(unit, lifted.end())
-        && unit.code.at(lifted.end()).is_some()
+    lifted.code == Code::Syscall && is_global_label(unit, lifted.end()) && unit.code.at(lifted.end()).is_some()
 }
 
 /// Whether `address` is such a label.

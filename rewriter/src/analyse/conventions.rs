@@ -48,10 +48,14 @@ impl Conventions {
         let (mut stale, mut kept_by_hand, mut kept_by_all) = (live.clone(), Live::NONE, Live::NONE);
         let mut arguments = Live::NONE;
         while !stale.is_empty() {
-            let solved = parallel::map_objects(&stale, |unit| (unit.number, unit.size()), |unit| {
-                let liveness = Liveness::new(unit, reach, addresses, &outside[unit.number as usize]);
-                State { parking: Parking::new(unit, &liveness, addresses, program.linkage.company), liveness }
-            });
+            let solved = parallel::map_objects(
+                &stale,
+                |unit| (unit.number, unit.size()),
+                |unit| {
+                    let liveness = Liveness::new(unit, reach, addresses, &outside[unit.number as usize]);
+                    State { parking: Parking::new(unit, &liveness, addresses, program.linkage.company), liveness }
+                },
+            );
             let mut is_stale = vec![false; units.len()];
             for (unit, state) in stale.iter().zip(solved) {
                 let mut tell = |point: Point, news: &dyn Fn(&mut Outside, usize) -> bool| {

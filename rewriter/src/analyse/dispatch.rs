@@ -32,7 +32,9 @@ pub fn find(unit: &Unit) -> Copies {
     }
 
     let (mut copies, mut spent) = (Copies::default(), FxHashMap::<usize, usize>::default());
-    let functions = dispatches.keys().map(|&first| code.outline.function_at(code.instructions[graph.instructions(first).start].start()));
+    let functions = dispatches
+        .keys()
+        .map(|&first| code.outline.function_at(code.instructions[graph.instructions(first).start].start()));
     for block in BTreeSet::from_iter(functions).into_iter().flat_map(|function| graph.blocks_of(function)) {
         let jump = &code.instructions[graph.instructions(block).end - 1];
         if (jump.class, jump.role) != (Class::Jump, Role::Ordinary)
@@ -65,7 +67,7 @@ pub fn growth(code: &Code, graph: &Graph, copies: &Copies) -> i64 {
 }
 
 struct Finder<'a> {
- text: &'a Text,
+    text: &'a Text,
     code: &'a Code,
     graph: &'a Graph,
 }

@@ -150,9 +150,10 @@ impl Liveness {
         let Unit { code, graph, .. } = unit;
         let call = graph.instructions(block).end - 1;
         let Some(next) = code.next(call) else { return Live::NONE };
- let hidden = self.before[graph.block_of(next) as usize].hidden(code);
-        let is_local = || code.instructions[call].class == Class::Call && code.target(code.instructions[call].address).is_some();
-if hidden.is_empty() || is_local() || is_by_hand(code, call) {
+        let hidden = self.before[graph.block_of(next) as usize].hidden(code);
+        let is_local =
+            || code.instructions[call].class == Class::Call && code.target(code.instructions[call].address).is_some();
+        if hidden.is_empty() || is_local() || is_by_hand(code, call) {
             return hidden;
         }
         // 32-bit code pushes whatever %ecx holds to align the stack, so there the calling convention must do.
@@ -205,7 +206,7 @@ impl Solver<'_> {
                 *(if is_doubtful { &mut after.assumed } else { &mut after.read }) |= passed;
                 summary.reads = after.read;
             }
-            for effects in self.code.effects[range.clone()].iter().rev() {
+            for effects in self.code.effects.of(range.clone()).rev() {
                 summary.reads = effects.before(summary.reads);
                 summary.kills |= effects.kills;
             }

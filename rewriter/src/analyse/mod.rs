@@ -49,7 +49,7 @@ impl Analysis {
     }
 
     /// Works out how `%r11` and the flags get across branches.
-    pub fn conventions(&self, program: Program, options: &Options) -> Conventions {
-        Conventions::new(program, &self.reach, &self.references, &self.addresses, options)
+    pub fn conventions(&mut self, program: Program, options: &Options) -> Conventions {
+        Conventions::new(program, &self.reach, &std::mem::take(&mut self.references), &self.addresses, options)
     }
 }

@@ -32,8 +32,9 @@ struct Marker<'p> {
     whole: Vec<Vec<bool>>,
     /// Whether each of the linkage's lists of sections is.
     lists: Vec<bool>,
- /// Some of what was kept lately, by its hash. Most calls go to the same few functions.
- recent: Vec<Binding>, }
+    /// Some of what was kept lately, by its hash. Most calls go to the same few functions.
+    recent: Vec<Binding>,
+}
 
 impl Reach {
     pub fn new(program: Program, records: &[Records]) -> Self {
@@ -46,7 +47,7 @@ impl Reach {
             whole: sections.clone(),
             reach: Self { sections, groups: groups.collect() },
             work: Vec::new(),
- recent: vec![Binding::Outside; (program.size() / 64).clamp(1, 1024).next_power_of_two()],
+            recent: vec![Binding::Outside; (program.size() / 64).clamp(1, 1024).next_power_of_two()],
             lists: vec![false; program.linkage.section_lists.len()],
         };
         for (number, part) in (0..).zip(&program.linkage.parts) {

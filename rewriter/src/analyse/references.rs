@@ -13,21 +13,26 @@ pub struct Reference {
 }
 
 /// For each object, the references to its code and variables, in order of target.
+#[derive(Default)]
 pub struct References(Vec<Vec<Reference>>);
 
 impl References {
     pub fn new(program: Program, reach: &Reach) -> Self {
-        let of_units = parallel::map_objects(program.each_unit(), |&(number, unit)| (number, unit.size()), |(number, unit)| {
-            let reference = |used: &Use| {
-                let Binding::At(target) = used.target else { return None };
-                let is_wanted = program.section(target).flags & u64::from(elf::SHF_WRITE | elf::SHF_EXECINSTR) != 0;
-                let from = Point { unit: number, index: used.instruction };
-                is_wanted.then_some(Reference { target, from, operand: used.operand })
-            };
-            let live = unit.uses.iter().filter(|used| reach.has_group(number, used.group as usize));
-            live.filter_map(reference).collect::<Vec<_>>()
-        });
-        
+        let of_units = parallel::map_objects(
+            program.each_unit(),
+            |&(number, unit)| (number, unit.size()),
+            |(number, unit)| {
+                let reference = |used: &Use| {
+                    let Binding::At(target) = used.target else { return None };
+                    let is_wanted = program.section(target).flags & u64::from(elf::SHF_WRITE | elf::SHF_EXECINSTR) != 0;
+                    let from = Point { unit: number, index: used.instruction };
+                    is_wanted.then_some(Reference { target, from, operand: used.operand })
+                };
+                let live = unit.uses.iter().filter(|used| reach.has_group(number, used.group as usize));
+                live.filter_map(reference).collect::<Vec<_>>()
+            },
+        );
+
         let mut counts = vec![0; program.objects.len()];
         of_units.iter().flatten().for_each(|reference| counts[reference.target.object as usize] += 1);
         let mut by_object: Vec<Vec<Reference>> = counts.into_iter().map(Vec::with_capacity).collect();
@@ -38,16 +43,15 @@ impl References {
 
     pub fn to(&self, target: Location) -> &[Reference] {
         let all = &self.0[target.object as usize];
- let rest = &all[all.partition_point(|reference| reference.target < target)..];
+        let rest = &all[all.partition_point(|reference| reference.target < target)..];
         &rest[..rest.partition_point(|reference| reference.target == target)]
     }
 
     /// The first place after `location`, in its section, whose address the code takes.
     pub fn next_taken(&self, program: Program, location: Location) -> Option<i64> {
         let all = &self.0[location.object as usize];
- let rest = all[all.partition_point(|reference| reference.target <= location)..].iter();
-        let mut rest =
-            rest.take_while(|it| it.target.section == location.section);
+        let rest = all[all.partition_point(|reference| reference.target <= location)..].iter();
+        let mut rest = rest.take_while(|it| it.target.section == location.section);
         let takes = |it: &&Reference| {
             it.operand == Operand::Immediate || program.instruction(it.from).class == halite_assembler::Class::Lea
         };

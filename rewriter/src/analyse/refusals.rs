@@ -19,10 +19,11 @@ pub fn check(object: &Object, unit: &Unit, reach: &Reach) -> Result<(), Error> {
 fn check_frame_pointer(object: &Object, unit: &Unit) -> Result<(), Error> {
     let Unit { code, text, .. } = unit;
     for index in (0..code.instructions.len()).filter(|&index| code.effects[index].writes.has(Register::RBP)) {
- let lifted = unit.decode(index);
+        let lifted = unit.decode(index);
         let instruction = &lifted.instruction;
         // A non-local `goto` loads both the frame pointer and the stack pointer.
-        let mut nearby = (index.saturating_sub(4)..code.instructions.len()).take(9).map(|other| unit.decode(other).instruction);
+        let mut nearby =
+            (index.saturating_sub(4)..code.instructions.len()).take(9).map(|other| unit.decode(other).instruction);
         let loads =
             |other: &Instruction, register| other.mnemonic() == Mnemonic::Mov && other.op0_register() == register;
         let is_frame = match instruction.mnemonic() {

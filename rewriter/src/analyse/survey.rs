@@ -73,7 +73,7 @@ struct Surveyor<'p> {
 pub fn survey(program: Program, reach: &Reach, references: &References) -> Vec<Survey> {
     let numbers = 0..program.objects.len() as u32;
     let describe = |&number: &u32| (number, program.units[number as usize].as_deref().map_or(0, Unit::size));
- let first_pointers = &parallel::map_objects(numbers.clone(), describe, |number| {
+    let first_pointers = &parallel::map_objects(numbers.clone(), describe, |number| {
         let is_code = |field: &Relocation| matches!(program.binding(number, field), Binding::At(it) if program.section(it).is_code());
         let sections = program.objects[number as usize].each_section();
         let first = |(id, it): (SectionId, &Section)| {

@@ -16,7 +16,8 @@ impl<'o> Emitter<'_, 'o> {
         let (found, code, graph) = (self.found, &self.found.unit.code, &self.found.unit.graph);
         let first = |block: Node| &code.instructions[graph.instructions(block).start];
         let is_apart = |&block: &Node| code.has_overlaps && first(block).certainty == Certainty::Overlapping;
-        let (apart, mut in_line) = (Vec::from_iter(blocks.clone().filter(is_apart)), blocks.filter(|it| !is_apart(it)).peekable());
+        let (apart, mut in_line) =
+            (Vec::from_iter(blocks.clone().filter(is_apart)), blocks.filter(|it| !is_apart(it)).peekable());
         let (mut function_end, mut is_live) = (0, false);
         while let Some(block) = in_line.next() {
             let (start, next) = (first(block).start(), in_line.peek().copied());
@@ -127,15 +128,15 @@ impl<'o> Emitter<'_, 'o> {
     /// Works out what is live after each instruction of a block.
     fn find_live(&mut self, block: Node) {
         let Unit { code, graph, .. } = self.found.unit;
-        let (effects, mut need) = (&code.effects[graph.instructions(block)], self.found.state.liveness.after[block as usize]);
-        self.live.resize(effects.len(), Live::NONE);
-        for (live, &effects) in self.live.iter_mut().zip(effects).rev() {
+        let (range, mut need) = (graph.instructions(block), self.found.state.liveness.after[block as usize]);
+        self.live.resize(range.len(), Live::NONE);
+        for (live, effects) in self.live.iter_mut().zip(code.effects.of(range.clone())).rev() {
             *live = need.all();
             need = need.before(effects);
         }
         // A value that nothing here reads from %r11 may be a private argument of a function elsewhere.
         let (scratch, mut unread) = (Live::of(code.target.scratch_register()), Live::NONE);
-        for (live, effects) in self.live.iter_mut().zip(effects) {
+        for (live, effects) in self.live.iter_mut().zip(code.effects.of(range)) {
             if effects.writes.meets(scratch) {
                 unread = if live.meets(scratch) { Live::NONE } else { scratch };
             }

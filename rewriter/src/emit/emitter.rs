@@ -56,7 +56,7 @@ pub struct Emitter<'a, 'o> {
     /// What is live after each instruction of the current block, once that is needed.
     pub live: Vec<Live>,
     pub fetches: &'a FxHashMap<usize, (Register, i32)>,
-/// Whether the next call is to `__tls_get_addr`.
+    /// Whether the next call is to `__tls_get_addr`.
     pub in_tls_sequence: bool,
     /// The functions that get a gap before them, in order.
     pub after_gaps: Vec<Address>,
@@ -75,7 +75,8 @@ impl<'a, 'o> Emitter<'a, 'o> {
             asm,
             stubs: FxHashMap::default(),
             live: Vec::new(),
-            fetches: &found.verdicts().fetches, in_tls_sequence: false,
+            fetches: &found.verdicts().fetches,
+            in_tls_sequence: false,
             after_gaps,
         }
     }

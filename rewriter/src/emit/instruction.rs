@@ -13,12 +13,16 @@ impl Emitter<'_, '_> {
     #[inline]
     pub fn take_shortcut(&mut self, index: usize, lifted: &Lifted) -> Result<bool, Error> {
         let (unit, size) = (self.found.unit, lifted.size.into());
-        if lifted.role != Role::Ordinary || self.in_tls_sequence || (!self.fetches.is_empty() && self.fetches.contains_key(&index)) {
+        if lifted.role != Role::Ordinary
+            || self.in_tls_sequence
+            || (!self.fetches.is_empty() && self.fetches.contains_key(&index))
+        {
             return Ok(false);
         }
         match (lifted.shortcut, lifted.address) {
             (Shortcut::Copied(traits), _) => {
-                let bytes = unit.text.bytes[lifted.start() as usize..].first_chunk().expect("a gap follows each section");
+                let bytes =
+                    unit.text.bytes[lifted.start() as usize..].first_chunk().expect("a gap follows each section");
                 self.asm.emit_copied(traits, bytes, size);
             }
             (Shortcut::Branch, Some(link)) => {
@@ -74,7 +78,7 @@ impl Emitter<'_, '_> {
         if self.in_tls_sequence {
             return self.tls_sequence(lifted, &op);
         }
-        
+
         if let Some(&(base, offset)) = self.fetches.get(&index) {
             let hidden = if lifted.class == Class::Plain { Live::NONE } else { Live::ALL };
             self.asm.make_return_address_an_offset(base, offset, code.effects[index].before(live) | hidden)?;
@@ -117,7 +121,8 @@ impl Emitter<'_, '_> {
             return Ok(());
         }
         let unit = self.found.unit;
-        self.asm.unpark(parkable(&unit.code, self.found.state.liveness.kept_across_call(unit, unit.graph.block_of(index))))
+        self.asm
+            .unpark(parkable(&unit.code, self.found.state.liveness.kept_across_call(unit, unit.graph.block_of(index))))
     }
 
     fn precedes_first_landing_pad(&self, nop: &Lifted) -> bool {

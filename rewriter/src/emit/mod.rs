@@ -32,7 +32,7 @@ pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<E
     let (mut markers, after_gaps) = (marker_relocations(&object, text), functions_after_gaps(&object, text, options));
     let copies = dispatch::find(unit);
     let asm = Assembler::extending(object);
-    
+
     let mut emitter = Emitter::new(found, asm, after_gaps);
 
     let mut first = 0;
@@ -42,7 +42,7 @@ pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<E
             if next < unit.code.instructions.len() { unit.graph.block_of(next) } else { unit.graph.block_count() };
         emitter.asm.fill(section.id);
         if found.reach.has_section(unit.number, section.id) {
- emitter.asm.reserve(next - unit.code.instructions.partition_point(|lifted| lifted.start() < section.start));
+            emitter.asm.reserve(next - unit.code.instructions.partition_point(|lifted| lifted.start() < section.start));
             emitter.blocks(section, first..end, &copies)?;
             if found.verdicts().translated.contains(&index) {
                 emitter.originals.copy(emitter.asm.object(), index);

@@ -3,7 +3,6 @@
 //! Later phases assume less of hand-written code: it may pass anything in any register, and compute with any address.
 //! So a false alarm here costs a little speed, and nothing else.
 
-
 use crate::program::{Certainty, Code, Lifted, Role};
 use crate::read::{Address, Text};
 use crate::unwind::Unwind;

@@ -104,7 +104,7 @@ impl<'a> Lifter<'a> {
         lifted.lifted = Lifted { start: address, size, code, class, certainty, ..Lifted::BLANK };
         if lifted.end() > section.end {
             lifted.size = (section.end - address) as u8;
- lifted.instruction.set_len(lifted.lifted.size.into());
+            lifted.instruction.set_len(lifted.lifted.size.into());
             lifted.instruction.set_next_ip(section.end.into());
             let at_end = address == section.end;
             lifted.replace(Instruction::with(if at_end { Code::Nopd } else { Code::INVALID }));
@@ -130,8 +130,10 @@ impl<'a> Lifter<'a> {
                 return lifted.become_trap();
             }
             // What starts inside another instruction takes no relocation from it, or from data.
-            let is_distance =
-                [lifted.address, lifted.immediate].iter().flatten().any(|&it| self.links.get(it).distance_from.is_some());
+            let is_distance = [lifted.address, lifted.immediate]
+                .iter()
+                .flatten()
+                .any(|&it| self.links.get(it).distance_from.is_some());
             if certainty != Certainty::Overlapping {
                 self.is_operand[first..][..count].fill(true);
             } else if !relocations.iter().all(|field| self.stands_alone(field))

@@ -10,8 +10,8 @@ use super::list::List;
 use super::memo::{Key, Memo};
 use crate::program::{Certainty, Decoded, Lifted, Marks, Outline, Pointer, Requests, Role, relative_size};
 use crate::read::{Address, Place, Text, TextSection};
-use halite_assembler::{Class, Effects, Shortcut, Target};
 use halite_assembler::elf::{Object, Relocation};
+use halite_assembler::{Class, Effects, Shortcut, Target};
 use iced_x86::Code as Opcode;
 use object::elf;
 use rustc_hash::FxHashSet;
@@ -23,7 +23,7 @@ pub struct Discovery<'a> {
     pub text: &'a Text,
     pub requests: &'a Requests,
     pub lifter: Lifter<'a>,
-    
+
     pub outline: Outline,
     pub list: List<'a>,
     pub ties: Vec<(Address, Address)>,
@@ -50,7 +50,7 @@ impl<'a> Discovery<'a> {
             text,
             requests,
             lifter: Lifter::new(object, text),
-            
+
             pending: outline.roots.iter().copied().map(Reverse).collect(),
             outline,
             list: List::new(text, object.target),
@@ -116,7 +116,7 @@ impl<'a> Discovery<'a> {
     }
 
     fn descend_with(&mut self, memo: &mut Memo, certainty: Certainty) {
- let lifted = &mut Decoded::blank();
+        let lifted = &mut Decoded::blank();
         while let Some(Reverse(mut address)) = self.pending.pop() {
             if self.list.has(address) {
                 continue;
@@ -138,10 +138,15 @@ impl<'a> Discovery<'a> {
                     certainty
                 };
                 self.lifter.lift(section, address, certainty, lifted);
- let kept = self.list.summarise(lifted);
+                let kept = self.list.summarise(lifted);
                 let is_conditional = kept.0.shortcut == Shortcut::Branch && lifted.code.is_jcc_short_or_near();
- if is_conditional || matches!(kept.0.shortcut, Shortcut::Copied(_)) {
-                    memo.remember(Key::of(self.bytes_at(address)), lifted, self.lifter.constants(&lifted.instruction), kept);
+                if is_conditional || matches!(kept.0.shortcut, Shortcut::Copied(_)) {
+                    memo.remember(
+                        Key::of(self.bytes_at(address)),
+                        lifted,
+                        self.lifter.constants(&lifted.instruction),
+                        kept,
+                    );
                 }
                 self.list.push(kept);
                 let (may_not_return, start) = (lifted.may_not_return(), address);
@@ -159,7 +164,11 @@ impl<'a> Discovery<'a> {
                     if may_not_return && self.outline.has(address, Marks::DATA) {
                         self.guessed_ends.push(address);
                     }
-                    break; } } } }
+                    break;
+                }
+            }
+        }
+    }
 
     /// Adds the instructions from `address` on that `memo` knows, and returns the address after them.
     fn recall_run(&mut self, memo: &Memo, section: &TextSection, mut address: Address) -> Address {
@@ -190,7 +199,8 @@ impl<'a> Discovery<'a> {
         self.list.summarise(&decoded)
     }
 
-    fn bytes_at(&self, address: Address) -> [u8; 8] { *self.text.bytes[address as usize..].first_chunk().expect("a gap follows each section")
+    fn bytes_at(&self, address: Address) -> [u8; 8] {
+        *self.text.bytes[address as usize..].first_chunk().expect("a gap follows each section")
     }
 
     fn follow_operands(&mut self, index: usize) {
@@ -301,5 +311,4 @@ impl<'a> Discovery<'a> {
             self.outline.set(address, Marks::LEADER);
         }
     }
-
-    }
+}

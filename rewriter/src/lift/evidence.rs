@@ -7,8 +7,8 @@ use super::discovery::Discovery;
 use super::kinds::{is_padding, is_senseless, stops};
 use crate::program::{Decoded, Lifted, Marks, Role};
 use crate::read::Address;
-use halite_assembler::elf::{Home, SymbolId};
 use halite_assembler::Class;
+use halite_assembler::elf::{Home, SymbolId};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 /// How far to follow a value, in instructions.
@@ -157,7 +157,7 @@ impl Discovery<'_> {
                 break;
             }
             if self.list.effects[earlier].writes.has(register) {
- let lifted = self.list.decode(earlier);
+                let lifted = self.list.decode(earlier);
                 match lifted.instruction.op1_register() {
                     source if lifted.mnemonic() == Mnemonic::Mov && source.is_gpr() => register = source,
                     _ => return Some((earlier, lifted)),

@@ -70,7 +70,8 @@ impl Discovery<'_> {
         let mut gaps: Vec<Range<Address>> = Vec::new();
         let mut reached = span.start;
         for address in span {
-            match (self.list.end_of(address), gaps.last_mut()) { (Some(end), _) => reached = reached.max(end),
+            match (self.list.end_of(address), gaps.last_mut()) {
+                (Some(end), _) => reached = reached.max(end),
                 _ if address < reached => {}
                 (None, Some(gap)) if gap.end == address => gap.end += 1,
                 (None, _) => gaps.push(address..address + 1),
@@ -86,8 +87,7 @@ impl Discovery<'_> {
             if gap.len() as u32 <= DOUBT && self.skip_padding(gap.clone()).is_some() { gap.end } else { gap.start };
         // A table may be addressed from a little before its start.
         let is_read = |address| {
-            self.outline.has(address, Marks::DATA)
-                || (self.pointed_at.contains(&address) && !self.list.has(address))
+            self.outline.has(address, Marks::DATA) || (self.pointed_at.contains(&address) && !self.list.has(address))
         };
         if (gap.start.saturating_sub(DOUBT / 4)..gap.start).any(is_read) {
             doubt_until = doubt_until.max(gap.start + DOUBT);
@@ -105,7 +105,8 @@ impl Discovery<'_> {
                     self.take_address(address);
                     is_in_run = true;
                 }
-                is_in_run &= self.outline.continues_after(&lifted); } else if is_cut_short || is_unsupported(&instruction) {
+                is_in_run &= self.outline.continues_after(&lifted);
+            } else if is_cut_short || is_unsupported(&instruction) {
                 // What follows an unsupported instruction never runs.
                 is_in_run = !stops(&instruction) && (is_in_run || is_unsupported(&instruction));
                 if !is_in_run && !stops(&instruction) && !is_padding(&instruction) && self.is_code(address) {
@@ -161,7 +162,8 @@ impl Discovery<'_> {
         for section in &self.text.sections {
             // The end of the code so far, and the last bytes before it that are not padding, if they may be data.
             let (mut reached, mut suspect) = (section.start, None);
-            while reached < section.end || self.list.instructions.get(index).is_some_and(|it| it.start() <= section.end) {
+            while reached < section.end || self.list.instructions.get(index).is_some_and(|it| it.start() <= section.end)
+            {
                 let next = self.list.instructions.get(index).map_or(section.end, |next| next.start().min(section.end));
                 if reached < next {
                     if let Some(start) = self.skip_padding(reached..next) {

@@ -1,6 +1,6 @@
 //! The instructions of an object while they are being discovered, in the order of their discovery.
 
-use crate::program::{Changes, Decoded, Lifted};
+use crate::program::{Changes, Decoded, EffectList, Lifted};
 use crate::read::{Address, Text};
 use halite_assembler::{Class, Effects, Shortcut, Target};
 use iced_x86::InstructionInfoFactory;
@@ -16,7 +16,7 @@ pub struct List<'a> {
     pub changes: Changes,
     /// For each address, one more than the size of the instruction that starts there, or zero.
     sizes: Vec<u8>,
- numbers: FxHashMap<Address, u32>,
+    numbers: FxHashMap<Address, u32>,
 }
 
 impl<'a> List<'a> {
@@ -29,7 +29,8 @@ impl<'a> List<'a> {
             instructions: Vec::with_capacity(expected),
             effects: Vec::with_capacity(expected),
             changes: Changes::default(),
-            sizes: vec![0; text.bytes.len()], numbers: FxHashMap::default(),
+            sizes: vec![0; text.bytes.len()],
+            numbers: FxHashMap::default(),
         }
     }
 
@@ -73,11 +74,12 @@ impl<'a> List<'a> {
     }
 
     /// What is kept of an instruction.
-#[inline]
- pub fn summarise(&mut self, decoded: &Decoded) -> (Lifted, Effects) {
+    #[inline]
+    pub fn summarise(&mut self, decoded: &Decoded) -> (Lifted, Effects) {
         self.changes.note(decoded);
         let is_as_encoded = !decoded.changed && decoded.address.is_none() && decoded.immediate.is_none();
-        let encoding = if is_as_encoded { &self.text.bytes[decoded.start() as usize..decoded.end() as usize] } else { &[] };
+        let encoding =
+            if is_as_encoded { &self.text.bytes[decoded.start() as usize..decoded.end() as usize] } else { &[] };
         let shortcut = Shortcut::of(&decoded.instruction, decoded.class, encoding, self.target);
         let effects = match decoded.class {
             Class::Nop | Class::Forbidden => Effects::default(),
@@ -86,11 +88,12 @@ impl<'a> List<'a> {
         (Lifted { shortcut, ..decoded.lifted }, effects)
     }
 
-    /// Puts the instructions in address order, with no room to spare. 
-    pub fn finish(&mut self) {
+    /// Puts the instructions in address order, with no room to spare, and gives up their effects.
+    pub fn finish(&mut self) -> EffectList {
         // They were decoded in runs, which only rarely overlap.
         let lengths = self.instructions.chunk_by(|one, next| one.end() == next.start()).map(<[Lifted]>::len);
-        let mut runs: Vec<_> = lengths.scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect();
+        let mut runs: Vec<_> =
+            lengths.scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect();
         runs.sort_unstable_by_key(|run| self.instructions[run.start].start());
         let starts_of = |run: &Range<usize>| [run.start, run.end - 1].map(|number| self.instructions[number].start());
         if !runs.iter().flat_map(starts_of).is_sorted() {
@@ -98,13 +101,10 @@ impl<'a> List<'a> {
             runs.sort_by_key(|run| self.instructions[run.start].start());
         }
         self.numbers.clear();
- self.instructions = in_order(&self.instructions, &runs);
-        self.effects = in_order(&self.effects, &runs);
+        let mut ordered = Vec::with_capacity(self.instructions.len());
+        runs.iter().for_each(|run| ordered.extend_from_slice(&self.instructions[run.clone()]));
+        self.instructions = ordered;
+        let effects = std::mem::take(&mut self.effects);
+        EffectList::new(effects.len(), runs.into_iter().flat_map(|run| &effects[run]))
     }
-}
-
-fn in_order<T: Copy>(items: &[T], runs: &[Range<usize>]) -> Vec<T> {
-    let mut ordered = Vec::with_capacity(items.len());
-    runs.iter().for_each(|run| ordered.extend_from_slice(&items[run.clone()]));
-    ordered
 }

@@ -36,9 +36,10 @@ impl Key {
         let mut opcode = u32::from((byte(0) == 0x66) | (byte(0) & 0xfe == 0xf2));
         opcode += u32::from(byte(opcode) & 0xf0 == 0x40);
         let is_push_or_move = (byte(opcode) & 0xf0 == 0x50) | (byte(opcode) & 0xf0 == 0xb0);
-        let is_on_accumulator = (byte(opcode) & 0xc6 == 0x04) | (byte(opcode) & 0xfe == 0xa8) | (byte(opcode) & 0xfe == 0x98);
+        let is_on_accumulator =
+            (byte(opcode) & 0xc6 == 0x04) | (byte(opcode) & 0xfe == 0xa8) | (byte(opcode) & 0xfe == 0x98);
         let is_jump = (byte(opcode) & 0xf0 == 0x70) | ((byte(opcode) == 0x0f) & (byte(opcode + 1) & 0xf0 == 0x80));
- let has_modrm = !(is_push_or_move | is_on_accumulator | is_jump);
+        let has_modrm = !(is_push_or_move | is_on_accumulator | is_jump);
         opcode += u32::from(byte(opcode) == 0x0f);
         let has_sib = has_modrm & (byte(opcode + 1) < 0xc0) & (byte(opcode + 1) & 7 == 4);
         let size = opcode + 1 + u32::from(has_modrm) + u32::from(has_sib);
@@ -88,7 +89,13 @@ impl Memo {
     }
 
     /// Remembers an instruction that is copied or a conditional jump, unless something that is not in `key` matters to it.
-    pub fn remember(&mut self, key: Key, decoded: &Decoded, constants: ConstantOffsets, (lifted, effects): (Lifted, Effects)) {
+    pub fn remember(
+        &mut self,
+        key: Key,
+        decoded: &Decoded,
+        constants: ConstantOffsets,
+        (lifted, effects): (Lifted, Effects),
+    ) {
         use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
         let Lifted { code, size, class, shortcut, .. } = lifted;
         let head_size = usize::from(size) - constants.displacement_size() - constants.immediate_size();
@@ -96,7 +103,7 @@ impl Memo {
         let may_keep_flags = matches!(code.mnemonic(), Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd);
         let may_be_far = decoded.instruction.memory_base() == Register::RSP && constants.displacement_size() > 1;
         let fits = if class == Class::Jump { head_size == key.size() } else { head_size <= key.size() };
- if fits && !may_keep_flags && !may_be_far {
+        if fits && !may_keep_flags && !may_be_far {
             self.0[key.slot()] = Known { key, effects, code, size, class, shortcut };
         }
     }

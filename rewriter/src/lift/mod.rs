@@ -15,13 +15,14 @@ mod pointers;
 mod stack;
 
 use crate::error::Error;
-use crate::program::{Binding, Certainty, Code, Graph, Index, Marks, Operand, Outline, Part, Requests, Role, Unit, Use};
+use crate::program::{
+    Binding, Certainty, Code, Graph, Index, Marks, Operand, Outline, Part, Requests, Role, Unit, Use,
+};
 use crate::read::Text;
 use crate::unwind::Unwind;
 use discovery::Discovery;
-use halite_assembler::elf::{Home, Object};
 use halite_assembler::Class;
-
+use halite_assembler::elf::{Home, Object};
 
 /// Lifts the object with the index `number`.
 pub fn lift(object: &Object, number: u32, part: &Part, requests: Requests) -> Result<Unit, Error> {
@@ -46,15 +47,19 @@ fn discover(object: &Object, text: &Text, unwind: &Unwind, requests: &Requests, 
     discovery.run(&found.pointers);
     discovery.open_functions();
     discovery.reconsider_ends();
-    discovery.list.finish();
+    let effects = discovery.list.finish();
     let (gaps, after_data) = discovery.find_gaps();
     found.ties.append(&mut discovery.ties);
     let data_relocations = discovery.data_relocations();
 
     let Discovery { list, lifter, outline, label_calls, branches_to_offsets, .. } = discovery;
-let mut code = Code {
+    let mut code = Code {
         target: object.target,
-        index: Index::new(text, &list.instructions), has_overlaps: list.instructions.iter().any(|lifted| lifted.certainty == Certainty::Overlapping), instructions: list.instructions, effects: list.effects, changes: list.changes,
+        index: Index::new(text, &list.instructions),
+        has_overlaps: list.instructions.iter().any(|lifted| lifted.certainty == Certainty::Overlapping),
+        instructions: list.instructions,
+        effects,
+        changes: list.changes,
         links: lifter.links,
         pointers: found.pointers,
         tables: found.tables,
@@ -107,5 +112,5 @@ fn uses(unit: &Unit, part: &Part) -> Vec<Use> {
         }
     }
     uses.sort_by_key(|used| used.group);
- uses.to_vec()
+    uses.to_vec()
 }

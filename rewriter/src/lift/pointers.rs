@@ -115,8 +115,7 @@ fn mentions(object: &Object, text: &Text, relevant: &[bool]) -> Vec<Mention> {
 /// Decides which tables are sound, now that the code is decoded.
 pub fn check_tables(text: &Text, code: &mut Code, label_tables: &[(Range<usize>, Vec<Address>)]) {
     for (entries, users) in label_tables {
-        let is_jump =
-            |&user: &Address| code.around( user).any(|it| it.class == Class::IndirectJump);
+        let is_jump = |&user: &Address| code.around(user).any(|it| it.class == Class::IndirectJump);
         if users.iter().all(is_jump) {
             let labels = code.pointers[entries.clone()].iter_mut();
             labels.for_each(|label| label.is_dispatched = !code.outline.has(label.target.address, Marks::FUNCTION));
@@ -136,10 +135,7 @@ fn lands_well(text: &Text, code: &Code, table: &Table) -> bool {
     let outline = &code.outline;
     let own = outline.function_at(table.user);
     let is_split_off = |function: usize| !outline.has(outline.functions[function], Marks::ENTRY);
-    let is_cut = |address| {
-        code.around( address)
-            .any(|it| it.class != Class::Nop && it.certainty == Certainty::Sure)
-    };
+    let is_cut = |address| code.around(address).any(|it| it.class != Class::Nop && it.certainty == Certainty::Sure);
     let lands_well = |pointer: &Pointer| {
         let (address, function) = (pointer.target.address, outline.function_at(pointer.target.address));
         let belongs =

@@ -42,7 +42,7 @@ impl Depths {
 }
 
 struct Follower<'a> {
- text: &'a Text,
+    text: &'a Text,
     code: &'a Code,
     graph: &'a Graph,
     unwind: &'a Unwind,
@@ -65,7 +65,10 @@ struct Follower<'a> {
 }
 
 pub fn follow(text: &Text, code: &Code, graph: &Graph, unwind: &Unwind) -> Stack {
-    let mut follower = Follower { text, code, graph,
+    let mut follower = Follower {
+        text,
+        code,
+        graph,
         unwind,
         word: code.target.bitness() as i32 / 8,
         is_visited: vec![false; graph.node_count()],
@@ -156,7 +159,6 @@ impl Follower<'_> {
     }
 
     fn run(&mut self, entry: Node, depths: Depths) {
-        
         self.work.push((entry, depths));
         while let Some((node, mut depths)) = self.work.pop().or_else(|| self.later.pop()) {
             if std::mem::replace(&mut self.is_visited[node as usize], true) {
@@ -230,7 +232,8 @@ impl Follower<'_> {
     fn step(&mut self, index: usize, depths: Depths) -> Depths {
         let (lifted, effects) = (&self.code.instructions[index], self.code.effects[index]);
         let is_copied = matches!(lifted.shortcut, Shortcut::Copied(_));
-        let is_simple = is_copied && !(effects.reads | effects.writes).meets(depths.watched() - Live::of(Register::RSP));
+        let is_simple =
+            is_copied && !(effects.reads | effects.writes).meets(depths.watched() - Live::of(Register::RSP));
         let moved = |change| Depths { stack: depths.stack.and_then(|depth| depth.checked_add(change)), ..depths };
         match lifted.class {
             // Most are saves and spills, which need not be decoded.
@@ -308,7 +311,7 @@ impl Follower<'_> {
     }
 
     fn after(&mut self, index: usize, lifted: &Decoded, before: Depths) -> Depths {
- let writes = self.code.effects[index].writes;
+        let writes = self.code.effects[index].writes;
         let mut after = before;
         if lifted.mnemonic() == Mnemonic::Leave {
             return Depths {

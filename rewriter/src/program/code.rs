@@ -1,12 +1,13 @@
 //! The instructions of one object, and the data that points at them.
 
 use super::decoded::{Changes, Decoded};
+use super::effects::EffectList;
 use super::index::Index;
 use super::instruction::{Lifted, LinkId, Links};
 use super::outline::Outline;
 use crate::read::{Address, Place, Text};
+use halite_assembler::Target;
 use halite_assembler::elf::{Object, Relocation, SectionId, SymbolId};
-use halite_assembler::{Effects, Target};
 use object::elf;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -17,10 +18,10 @@ pub struct Code {
     /// In address order. They can overlap, as where a branch skips a `lock` prefix.
     pub instructions: Vec<Lifted>,
     pub has_overlaps: bool,
- /// What each instruction does to the registers and flags.
-    pub effects: Vec<Effects>,
+    /// What each instruction does to the registers and flags.
+    pub effects: EffectList,
     pub links: Links,
- pub changes: Changes,
+    pub changes: Changes,
     pub pointers: Vec<Pointer>,
     pub tables: Vec<Table>,
     /// The relocations in the code sections that belong to data rather than to an instruction, in order.
@@ -51,7 +52,7 @@ impl Code {
     /// The instructions that start before `address` and hold the byte there.
     pub fn around(&self, address: Address) -> impl Iterator<Item = &Lifted> {
         let earlier = (address.saturating_sub(14)..address).filter_map(|start| self.at(start));
- earlier.map(|index| &self.instructions[index]).filter(move |lifted| lifted.end() > address)
+        earlier.map(|index| &self.instructions[index]).filter(move |lifted| lifted.end() > address)
     }
 
     /// The index of the instruction that starts at `address`.
@@ -67,13 +68,13 @@ impl Code {
 
     /// The index of the instruction that a link points at.
     #[inline]
-pub fn target(&self, link: Option<LinkId>) -> Option<usize> {
+    pub fn target(&self, link: Option<LinkId>) -> Option<usize> {
         self.at(self.links.get(link?).place?.address)
     }
 
     /// The index of the instruction that the one at `index` falls into.
     #[inline]
-pub fn next(&self, index: usize) -> Option<usize> {
+    pub fn next(&self, index: usize) -> Option<usize> {
         let lifted = &self.instructions[index];
         match self.instructions.get(index + 1) {
             _ if !self.outline.continues_after(lifted) => None,

@@ -61,7 +61,6 @@ impl Decoded {
         Self { lifted: Lifted::BLANK, instruction: Instruction::new(), changed: false }
     }
 
-
     /// The register and the constant whose sum it puts in its first operand, if it does just that.
     pub fn copies_pointer(&self) -> Option<(Register, i32)> {
         let instruction = &self.instruction;

@@ -51,8 +51,9 @@ pub struct Group {
 pub struct Graph {
     /// The first instruction of each block, then the number of instructions.
     starts: Vec<u32>,
-    /// The block of each instruction.
-    blocks: Vec<Node>,
+    /// The block of each instruction, less that of the first in its chunk of 256.
+    blocks: Vec<u8>,
+    chunk_blocks: Vec<Node>,
     /// The first block of each function, then the number of blocks.
     first_blocks: Vec<Node>,
     /// In order of where they come from.
@@ -75,6 +76,7 @@ impl Graph {
         let mut graph = Self {
             starts: Vec::new(),
             blocks: Vec::with_capacity(code.instructions.len()),
+            chunk_blocks: Vec::new(),
             first_blocks: Vec::new(),
             edges: Vec::new(),
             first_edges: Vec::new(),
@@ -86,7 +88,7 @@ impl Graph {
         };
         graph.split_blocks(code);
         graph.edges.reserve(2 * graph.starts.len());
- graph.form_groups(code);
+        graph.form_groups(code);
         graph.connect_hubs(code);
         graph.connect_blocks(code, unwind);
         let Adjacency { first, edges } = Adjacency::new(&graph, |edge| edge.from);
@@ -147,7 +149,7 @@ impl Graph {
     }
 
     pub fn block_of(&self, instruction: usize) -> Node {
-        self.blocks[instruction]
+        self.chunk_blocks[instruction / 256] + Node::from(self.blocks[instruction])
     }
 
     pub fn group_at(&self, code: &Code, address: Address) -> usize {
@@ -173,8 +175,12 @@ impl Graph {
                 open_end = Address::MAX;
             }
             starts[count as usize] = index as u32;
-            count += Node::from((open_end != lifted.start()) | is_apart | code.outline.has(lifted.start(), Marks::LEADER));
-            self.blocks.push(count - 1);
+            count +=
+                Node::from((open_end != lifted.start()) | is_apart | code.outline.has(lifted.start(), Marks::LEADER));
+            if index.is_multiple_of(256) {
+                self.chunk_blocks.push(count - 1);
+            }
+            self.blocks.push((count - 1 - self.chunk_blocks[index / 256]) as u8);
             let ends_block = lifted.is_call() | (lifted.class == Class::Jump) | !lifted.falls_through() | is_apart;
             open_end = std::hint::select_unpredictable(ends_block, Address::MAX, lifted.end());
         }
@@ -250,8 +256,9 @@ impl Graph {
         }
         for group in 0..self.groups.len() {
             let to = self.hub(group);
-            let edge = |&index: &usize| Edge { from: self.blocks[index], to, kind: EdgeKind::Flow };
-            self.edges.extend(self.groups[group].branches.iter().map(edge));
+            for &index in &self.groups[group].branches {
+                self.edges.push(Edge { from: self.block_of(index), to, kind: EdgeKind::Flow });
+            }
         }
     }
 
@@ -259,7 +266,7 @@ impl Graph {
         for from in 0..self.block_count() {
             let last = self.instructions(from).end - 1;
             let lifted = &code.instructions[last];
-            let target = code.target(lifted.address).map(|target| self.blocks[target]);
+            let target = code.target(lifted.address).map(|target| self.block_of(target));
             let mut onward = EdgeKind::Flow;
             match (lifted.class, target) {
                 (Class::Jump, Some(to)) => self.edges.push(Edge { from, to, kind: EdgeKind::Flow }),
@@ -280,7 +287,7 @@ impl Graph {
                 _ => {}
             }
             if let Some(next) = code.next(last) {
-                self.edges.push(Edge { from, to: self.blocks[next], kind: onward });
+                self.edges.push(Edge { from, to: self.block_of(next), kind: onward });
             }
         }
     }

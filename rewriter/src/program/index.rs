@@ -32,4 +32,3 @@ impl Index {
         (bits & bit != 0).then(|| (first + (bits & (bit - 1)).count_ones()) as usize)
     }
 }
-

@@ -1,8 +1,8 @@
 //! An instruction of the original code, with symbolic operands.
 
 use crate::read::{Address, Place};
-use halite_assembler::{Class, Shortcut};
 use halite_assembler::elf::SymbolId;
+use halite_assembler::{Class, Shortcut};
 use iced_x86::{Code, Instruction, Mnemonic};
 use std::num::NonZeroU32;
 
@@ -17,7 +17,7 @@ pub struct Lifted {
     /// The branch target or memory displacement.
     pub address: Option<LinkId>,
     pub immediate: Option<LinkId>,
-    
+
     pub role: Role,
     pub certainty: Certainty,
 }
@@ -126,7 +126,8 @@ impl Lifted {
     }
 
     pub fn end(&self) -> Address {
-        self.start + Address::from(self.size) }
+        self.start + Address::from(self.size)
+    }
 
     pub fn mnemonic(&self) -> Mnemonic {
         self.code.mnemonic()

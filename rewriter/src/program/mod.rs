@@ -3,6 +3,7 @@
 
 mod code;
 mod decoded;
+mod effects;
 mod graph;
 mod index;
 mod instruction;
@@ -12,8 +13,9 @@ mod unit;
 
 pub use code::{Code, Pointer, Table, relative_size};
 pub use decoded::{Changes, Decoded};
-pub use index::Index;
+pub use effects::EffectList;
 pub use graph::{Adjacency, EdgeKind, Graph, Node, is_join, is_jump_by_return};
+pub use index::Index;
 pub use instruction::{Certainty, Lifted, Link, LinkId, Links, Role, direct};
 pub use linkage::{Binding, Company, Linkage, Location, Part};
 pub use outline::{Marks, Outline};

@@ -174,7 +174,7 @@ impl Outline {
     /// Whether control can go on to the bytes after an instruction. A call does not return if it ends a compiler's
     /// function, or is followed by data that belongs to none.
     #[inline(always)]
- pub fn continues_after(&self, lifted: &Lifted) -> bool {
+    pub fn continues_after(&self, lifted: &Lifted) -> bool {
         lifted.falls_through() && !(self.has(lifted.end(), Marks::END) && self.ends_for_good(lifted))
     }
 

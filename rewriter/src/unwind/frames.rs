@@ -15,8 +15,8 @@ pub struct FrameSection {
     /// Whether this is `.debug_frame`, whose entries find their common part by offset rather than by distance.
     is_debug: bool,
     records: Vec<Record>,
- /// The steps of all its programs.
- steps: Vec<Step>,
+    /// The steps of all its programs.
+    steps: Vec<Step>,
     /// The personality routines in this object that it names directly.
     pub personalities: Vec<Address>,
 }
@@ -37,8 +37,8 @@ struct Function {
     /// A signal frame starts a byte early, so it does not show where code starts.
     is_signal_frame: bool,
     exception_table: Option<Relocation>,
- /// Its part of [`FrameSection::steps`].
- steps: Range<usize>,
+    /// Its part of [`FrameSection::steps`].
+    steps: Range<usize>,
 }
 
 /// What a common entry says about the entries that use it.
@@ -73,8 +73,13 @@ impl FrameSection {
         frames: &mut Vec<(Range<Address>, Frame)>,
     ) -> Result<Self, Error> {
         let section = &object[id];
-        let mut result =
-            Self { id, is_debug: *section.name == *b".debug_frame", records: Vec::new(), steps: Vec::new(), personalities: Vec::new() };
+        let mut result = Self {
+            id,
+            is_debug: *section.name == *b".debug_frame",
+            records: Vec::new(),
+            steps: Vec::new(),
+            personalities: Vec::new(),
+        };
         let mut commons = FxHashMap::default();
         let mut input = reader(&section.data);
         while !input.is_empty() {
@@ -109,7 +114,11 @@ impl FrameSection {
                 let program = &section.data[function.header.end..range.end];
                 common.initial.clone().run(program, common.data_alignment, |step, frame| {
                     let start = code.start.saturating_add(step.offset).min(code.end);
-                    frames.last_mut().filter(|_| result.steps.len() > first).into_iter().for_each(|(before, _)| before.end = start);
+                    frames
+                        .last_mut()
+                        .filter(|_| result.steps.len() > first)
+                        .into_iter()
+                        .for_each(|(before, _)| before.end = start);
                     frames.push((start..code.end, frame));
                     result.steps.push(step);
                 })?;
@@ -138,7 +147,7 @@ impl FrameSection {
     pub fn rebuild(&self, object: &mut Object, maps: &Maps, is_kept: &dyn Fn(Range<Address>) -> bool) {
         let section = &object[self.id];
         let mut output = Section { data: Vec::with_capacity(section.data.len() * 3 / 2).into(), ..Section::default() };
- let mut commons = FxHashMap::default();
+        let mut commons = FxHashMap::default();
         let mut starts = Vec::new();
         for record in &self.records {
             match record {
@@ -178,7 +187,8 @@ impl FrameSection {
             while let Some(sequence) = returns.next_if(|sequence| sequence.end <= offset) {
                 writer.put_return(sequence);
             }
-            writer.put(offset, &section.data[function.header.end..][step.bytes.start as usize..step.bytes.end as usize]);
+            writer
+                .put(offset, &section.data[function.header.end..][step.bytes.start as usize..step.bytes.end as usize]);
         }
         returns.for_each(|sequence| writer.put_return(sequence));
         data.resize(record + (data.len() - record).next_multiple_of(8), gimli::DW_CFA_nop.0);

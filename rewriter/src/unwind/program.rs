@@ -43,7 +43,12 @@ impl State {
     }
 
     /// Runs a program, and gives `visit` each step with the rule that holds from there on.
-    pub fn run(&mut self, program: &[u8], data_alignment: i64, mut visit: impl FnMut(Step, Frame)) -> Result<(), Error> {
+    pub fn run(
+        &mut self,
+        program: &[u8],
+        data_alignment: i64,
+        mut visit: impl FnMut(Step, Frame),
+    ) -> Result<(), Error> {
         let mut input = reader(program);
         let position = |input: &Reader| (program.len() - input.len()) as u32;
         let (mut offset, mut bytes) = (0u32, 0..0);

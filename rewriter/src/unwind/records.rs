@@ -39,8 +39,8 @@ pub struct Records<'a> {
     pub commons: Vec<Record<'a>>,
     /// The frame descriptions, ordered by their code.
     pub descriptions: Vec<Description<'a>>,
- /// Whether any record refers to more than its code.
- has_needs: bool,
+    /// Whether any record refers to more than its code.
+    has_needs: bool,
 }
 
 impl<'a> Records<'a> {
@@ -96,7 +96,7 @@ impl<'a> Records<'a> {
     /// What the code that starts in `offsets` of a section needs to be unwound: exception tables and personality routines.
     pub(crate) fn needs(&self, code: SectionId, offsets: std::ops::Range<i64>) -> impl Iterator<Item = &'a Relocation> {
         let needy = if self.has_needs { &self.descriptions[..] } else { &[] };
- let first_at = |offset| needy.partition_point(|it| (it.code, it.start) < (code, offset));
+        let first_at = |offset| needy.partition_point(|it| (it.code, it.start) < (code, offset));
         needy[first_at(offsets.start)..first_at(offsets.end)].iter().flat_map(|description| {
             description.record.relocations[1..].iter().chain(self.commons[description.common].relocations)
         })

@@ -51,9 +51,15 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(program: Program<'a>, references: &'a References, trace: &'a mut Trace, fact: Fact, lifted: &'a Decoded) -> Self {
+    pub fn new(
+        program: Program<'a>,
+        references: &'a References,
+        trace: &'a mut Trace,
+        fact: Fact,
+        lifted: &'a Decoded,
+    ) -> Self {
         let unit = program.unit(fact.unit);
-        
+
         let (instruction, operation) = (&lifted.instruction, Operation::of(lifted));
         Self { program, references, trace, fact, unit, lifted, instruction, operation }
     }
@@ -127,7 +133,7 @@ impl<'a> Step<'a> {
         let way = match (code.instructions[last].mnemonic(), is_zero) {
             _ if self.fact.value.form != Form::Exact(0)
                 || index == last
-                || code.effects[index + 1..last].iter().any(|it| it.writes.meets(watched)) =>
+                || code.effects.of(index + 1..last).any(|it| it.writes.meets(watched)) =>
             {
                 None
             }

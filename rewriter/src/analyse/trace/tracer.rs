@@ -81,7 +81,7 @@ impl<'p> Tracer<'p> {
 
     fn step(&mut self, fact: &mut Fact) -> bool {
         let decoded = self.program.unit(fact.unit).decode(fact.next as usize);
- Step::new(self.program, self.references, &mut self.trace, *fact, &decoded).run(fact)
+        Step::new(self.program, self.references, &mut self.trace, *fact, &decoded).run(fact)
     }
 
     fn walk(&mut self, mut fact: Fact) {
