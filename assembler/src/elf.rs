@@ -14,8 +14,8 @@ pub const ORIGINAL_SECTION: &str = ".halite.original";
 pub const TRANSLATION_SECTION: &str = ".halite.translation";
 /// The section that lists the symbols whose address, as a pointer, is not their value. `docs/abi.md` gives its format.
 pub const POINTER_SECTION: &str = ".halite.pointers";
-/// Its relocations name the undefined symbols that an object reads through or adds to. If one turns out to be code, its
-/// address must be the original one. The section is empty, and is not loaded.
+/// Its relocations are notes of what an object that was rewritten alone needs of the others, and does for them.
+/// `docs/rewriter.md` lists them. The section is empty, and is not loaded.
 pub const USE_SECTION: &str = ".halite.uses";
 /// An ordinary object's section of pointers to the exact places in its code that are branched to by original addresses.
 pub const TARGET_SECTION: &str = ".halite.targets";

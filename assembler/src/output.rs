@@ -52,7 +52,9 @@ impl<'a> Assembler<'a> {
             Shape::Call => 2 * u64::from(BUNDLE_SIZE),
             _ => 2 * u64::from(atom.size.max(9)),
         };
-        if self.stream.atoms.iter().map(most).sum::<u64>() > u32::MAX.into() {
+        if self.stream.atoms.len() > u16::MAX.into()
+            && self.stream.atoms.iter().map(most).sum::<u64>() > u32::MAX.into()
+        {
             return Err(Error::TooLarge);
         }
         let placements = self.place()?;

@@ -53,18 +53,18 @@ pub fn rewrite_program<'a>(
 ) -> Result<Vec<Sandboxed<'a>>, InObject> {
     let (units, mut analysis) = lift_and_analyse(&objects, linkage, options)?;
     let program = Program { objects: &objects, linkage, units: &units };
-    let conventions = analysis.conventions(program, options);
+    let conventions = analysis.conventions(program, options)?;
 
     let jobs = objects.into_iter().zip(units).zip(conventions.units).zip(0..);
     let describe = |(((object, _), _), number): &(((Object, _), _), u32)| (*number, code_size(object));
     let sandboxed = parallel::map_objects(jobs, describe, |(((object, unit), state), number)| {
         let Analysis { reach, addresses, .. } = &analysis;
-        let (part, reloaded) = (&linkage.parts[number as usize], conventions.reloaded);
+        let (part, expected) = (&linkage.parts[number as usize], &conventions.expected);
         let is_needed = reach.sections[number as usize].clone();
         let (Some(unit), Some(state)) = (&unit, &state) else {
             return Ok(Sandboxed { object: object.into_sandboxed(), is_needed, report: Report::default() });
         };
-        let found = Found { unit, part, reach, addresses, state, reloaded };
+        let found = Found { unit, part, reach, addresses, state, expected };
         sandbox(object, found, is_needed, options).map_err(|error| error.in_object(number))
     });
     sandboxed.into_iter().collect()

@@ -1,26 +1,31 @@
 //! Links the same objects with GNU ld and with Halite, and runs both.
 
+use crate::scratch::{self, Scratch};
 use halite_linker::{CommandLine, Result, link_with_details};
 use halite_runtime::{Config, Error, Module};
 use object::Object;
 use std::io::Read;
-use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::process::Command;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use tempfile::TempDir;
 
 /// A program's exit status, or 128 plus its signal, and its standard output.
 pub type Outcome = (i32, String);
 
 /// A temporary directory of source files and objects. Shared libraries go into its `native` and `sandboxed`.
-pub struct Project(TempDir);
+pub struct Project(Scratch);
+
+impl std::ops::Deref for Project {
+    type Target = Scratch;
+    fn deref(&self) -> &Scratch {
+        &self.0
+    }
+}
 
 impl Project {
     /// Writes each `(name, text)`, and compiles it to an object with the same stem.
     #[track_caller]
     pub fn new(flags: &str, sources: &[(&str, &str)]) -> Self {
-        let project = Self(TempDir::new().unwrap());
+        let project = Self(Scratch::new());
         ["native", "sandboxed"].iter().for_each(|side| std::fs::create_dir(project.path(side)).unwrap());
         for (name, text) in sources {
             project.write(name, text).tool(&format!("cc -O1 {flags} -c {name}"));
@@ -28,36 +33,17 @@ impl Project {
         project
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    /// Writes a file, and the directories above it.
-    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
-        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        std::fs::write(self.path(name), contents).unwrap();
-        self
-    }
-
-    #[track_caller]
-    pub fn read(&self, name: &str) -> Vec<u8> {
-        std::fs::read(self.path(name)).unwrap()
-    }
-
     /// Runs one of the system's tools, asserts that it succeeds, and returns its standard output.
     #[track_caller]
     pub fn tool(&self, line: &str) -> String {
-        let mut words = line.split_whitespace();
-        let output = Command::new(words.next().unwrap()).args(words).current_dir(&self.0).output().unwrap();
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        self.0.tool(line).stdout
     }
 
     /// The process has one working directory and one address zero, so the tests take turns with them.
     fn enter(&self) -> MutexGuard<'static, ()> {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        std::env::set_current_dir(&self.0).unwrap();
+        std::env::set_current_dir(self.root()).unwrap();
         turn
     }
 
@@ -132,10 +118,8 @@ impl Project {
     /// Runs the native `program`, and a module that is linked with `arguments`.
     #[track_caller]
     pub fn assert_same_as_native(&self, arguments: &str) -> Outcome {
-        let output =
-            Command::new(self.path("program")).current_dir(&self.0).env("LD_LIBRARY_PATH", "native").output().unwrap();
-        let status = output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap());
-        let native = (status, String::from_utf8(output.stdout).unwrap());
+        let output = scratch::Outcome::of(self.command(self.path("program"), "").env("LD_LIBRARY_PATH", "native"));
+        let native = (output.status, output.stdout);
         assert_eq!(native, self.run(arguments), "{arguments}: the native outcome is on the left");
         native
     }

@@ -7,5 +7,7 @@ mod harness;
 mod image;
 mod libraries;
 mod linked;
+#[path = "../../../cli/tests/common/scratch.rs"]
+mod scratch;
 mod shared;
 mod symbols;

@@ -3,27 +3,43 @@
 //! Hand-written code may pass `%r11` or the flags to a function of another object, or expect it to keep them. Liveness
 //! is solved for one object at a time, and solved again for those few of which another turns out to need something.
 
+use super::apart::{Note, Others, notes_on_conventions};
 use super::liveness::{Liveness, Outside, may_pass_scratch};
-use super::parking::Parking;
+use super::parking::{Expected, Parking};
 use super::reach::Reach;
 use super::references::References;
 use super::verdicts::Addresses;
+use crate::error::InObject;
 use crate::options::Options;
 use crate::parallel;
-use crate::program::{Binding, Marks, Operand, Point, Program, Unit, Use};
+use crate::program::{Binding, Company, Location, Marks, Operand, Point, Program, Unit, Use};
+use halite_assembler::elf::SymbolId;
 use halite_assembler::{Conventions as _, Live};
+use std::collections::BTreeSet;
 
 pub struct Conventions {
     /// For each object that has live ordinary code.
     pub units: Vec<Option<State>>,
-    /// What some target of a branch from another object reloads on arrival.
-    pub reloaded: Live,
+    pub expected: Expected,
 }
 
 /// What is live where in one object, and how it gets across indirect branches.
 pub struct State {
     pub liveness: Liveness,
     pub parking: Parking,
+    /// What the link must be told, if the object is rewritten alone.
+    pub notes: BTreeSet<(Note, SymbolId)>,
+}
+
+impl State {
+    /// The functions of other objects that must keep something for object `number`, whose state this is.
+    pub(super) fn kept_callees(&self, program: Program, number: u32) -> impl Iterator<Item = (Location, Live)> {
+        let code = &program.unit(number).code;
+        self.liveness.kept_by_callees.iter().filter_map(move |&(branch, kept)| {
+            let link = code.links.get(code.instructions[branch].address?);
+            if let Binding::At(callee) = program.resolve(number, &link) { Some((callee, kept)) } else { None }
+        })
+    }
 }
 
 impl Conventions {
@@ -33,9 +49,9 @@ impl Conventions {
         references: &References,
         addresses: &Addresses,
         options: &Options,
-    ) -> Self {
+    ) -> Result<Self, InObject> {
         let mut units: Vec<Option<State>> = program.units.iter().map(|_| None).collect();
-        let mut outside = vec![Outside::default(); units.len()];
+        let mut outside = vec![Outside::new(program.linkage.company); units.len()];
         let live: Vec<&Unit> = program.each_unit().filter(|it| reach.has_code(it.0)).map(|it| it.1).collect();
         for unit in live.iter().filter(|_| !options.preserve.is_empty()) {
             let object = &program.objects[unit.number as usize];
@@ -45,15 +61,22 @@ impl Conventions {
             }
         }
 
-        let (mut stale, mut kept_by_hand, mut kept_by_all) = (live.clone(), Live::NONE, Live::NONE);
-        let mut arguments = Live::NONE;
+        let (others, scratch) = (Others::new(program, reach), options.target.scratch());
+        for callee in others.named(Note::KeepsAcross).filter_map(|(_, callee)| program.point(callee)) {
+            outside[callee.unit as usize].keep(callee.index as usize, scratch);
+        }
+        let if_noted = |note| if others.with(note).next().is_some() { scratch } else { Live::NONE };
+        let (mut stale, mut kept_by_hand) = (live.clone(), if_noted(Note::KeepsAcrossPointer));
+        let (mut arguments, mut kept_by_all) =
+            (if_noted(Note::Takes) | if_noted(Note::TakesThroughPointer), kept_by_hand);
         while !stale.is_empty() {
             let solved = parallel::map_objects(
                 &stale,
                 |unit| (unit.number, unit.size()),
                 |unit| {
                     let liveness = Liveness::new(unit, reach, addresses, &outside[unit.number as usize]);
-                    State { parking: Parking::new(unit, &liveness, addresses, program.linkage.company), liveness }
+                    let parking = Parking::new(unit, &liveness, addresses, program.linkage.company);
+                    State { parking, liveness, notes: BTreeSet::new() }
                 },
             );
             let mut is_stale = vec![false; units.len()];
@@ -61,15 +84,11 @@ impl Conventions {
                 let mut tell = |point: Point, news: &dyn Fn(&mut Outside, usize) -> bool| {
                     is_stale[point.unit as usize] |= news(&mut outside[point.unit as usize], point.index as usize);
                 };
-                for &(branch, kept) in &state.liveness.kept_by_callees {
-                    let link = unit.code.instructions[branch]
-                        .address
-                        .map(|link| program.resolve(unit.number, &unit.code.links.get(link)));
-                    if let Some(Binding::At(callee)) = link
-                        && let Some(callee) = program.point(callee)
-                    {
-                        tell(callee, &|outside, entry| outside.keep(entry, kept));
-                    }
+                for (callee, kept) in state.kept_callees(program, unit.number) {
+                    program
+                        .point(callee)
+                        .into_iter()
+                        .for_each(|callee| tell(callee, &|outside, entry| outside.keep(entry, kept)));
                 }
                 for (entry, read) in read_on_entry(unit, &state.liveness) {
                     let branches = references.to(program.location(entry)).iter();
@@ -111,13 +130,19 @@ impl Conventions {
             }
             stale = live.iter().copied().filter(|unit| is_stale[unit.number as usize]).collect();
         }
-        let reloaded = units.iter().flatten().fold(Live::NONE, |all, state| all | state.parking.reloaded);
-        Self { units, reloaded }
+        others.check(&units)?;
+        for unit in live.iter().filter(|_| program.linkage.company == Company::Unknown) {
+            let state = units[unit.number as usize].as_mut().expect("each live unit is solved");
+            state.notes = notes_on_conventions(program, unit, state, options);
+        }
+        let parkings = (0..).zip(&units).filter_map(|(number, state)| Some((number, &state.as_ref()?.parking)));
+        let expected = Expected::new(parkings, arguments - options.target.argument_in_scratch());
+        Ok(Self { units, expected })
     }
 }
 
 /// The global functions of a unit that take `%r11` or the flags as arguments.
-fn read_on_entry(unit: &Unit, liveness: &Liveness) -> impl Iterator<Item = (Point, Live)> {
+pub(super) fn read_on_entry(unit: &Unit, liveness: &Liveness) -> impl Iterator<Item = (Point, Live)> {
     let outline = &unit.code.outline;
     outline.functions.iter().filter(|&&start| outline.has(start, Marks::GLOBAL)).filter_map(|&start| {
         let entry = unit.code.at(start)?;

@@ -13,9 +13,10 @@
 //!
 //! In 32-bit code, `%ecx` takes the place of `%r11`.
 
+use super::passing::follows_comparison;
 use super::reach::Reach;
 use super::verdicts::Addresses;
-use crate::program::{Adjacency, Certainty, Code, EdgeKind, Graph, Irregular, Node, Role, Unit, is_join};
+use crate::program::{Adjacency, Certainty, Code, Company, EdgeKind, Graph, Irregular, Node, Role, Unit, is_join};
 use halite_assembler::{Class, Conventions, Effects, Live};
 use iced_x86::Register;
 use std::collections::BTreeMap;
@@ -61,9 +62,15 @@ pub struct Outside {
     passed: BTreeMap<usize, Live>,
     /// What some function that a pointer may lead to reads on entry.
     passed_through_pointers: Live,
+    /// Whether some other objects are out of sight, so that nothing says what their functions read.
+    is_incomplete: bool,
 }
 
 impl Outside {
+    pub fn new(company: Company) -> Self {
+        Self { is_incomplete: company >= Company::SandboxedObjects, ..Self::default() }
+    }
+
     /// Notes that the function at `entry` must keep `live`. Returns whether that is news.
     pub fn keep(&mut self, entry: usize, live: Live) -> bool {
         widen(self.kept.entry(entry).or_default(), live)
@@ -188,6 +195,18 @@ fn is_branch_by_hand(unit: &Unit, index: usize) -> bool {
     (lifted.is_indirect() || jumps) && !unit.code.outline.is_compiled(lifted.start())
 }
 
+/// What of `%r11` and the flags hand-written code may have set for the unknown target of the direct branch at `index`.
+fn set_for_callee(unit: &Unit, index: usize) -> Live {
+    /// How far back to look, in instructions.
+    const REACH: usize = 256;
+    let (code, scratch) = (&unit.code, Live::of(unit.code.target.scratch_register()));
+    if code.outline.is_compiled(code.instructions[index].start()) {
+        return Live::NONE;
+    }
+    let is_set = code.effects.of(index.saturating_sub(REACH)..index).any(|effects| effects.writes.meets(scratch));
+    (if is_set { scratch } else { Live::NONE }) | if follows_comparison(unit, index) { Live::FLAGS } else { Live::NONE }
+}
+
 impl Solver<'_> {
     /// Combines the effects of each block, and sets what is assumed where control leaves the graph.
     fn summarise(&mut self, addresses: &Addresses, outside: &Outside) {
@@ -233,6 +252,9 @@ impl Solver<'_> {
                 Class::IndirectJump => self.code.target.callee_saved(),
                 _ => Live::NONE,
             };
+            if outside.is_incomplete && last.is_direct() && self.code.target(last.address).is_none() {
+                after.assumed |= set_for_callee(self.unit, range.end - 1);
+            }
             if last.class == Class::Return {
                 after.read |= Live::of(Register::RAX);
             }

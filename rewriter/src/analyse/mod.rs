@@ -7,6 +7,7 @@ mod conventions;
 pub mod dispatch;
 mod liveness;
 mod parking;
+mod passing;
 mod reach;
 mod references;
 mod refusals;
@@ -16,8 +17,9 @@ mod trace;
 mod usage;
 mod verdicts;
 
+pub use apart::Note;
 pub use conventions::{Conventions, State};
-pub use parking::{needed_at, parkable};
+pub use parking::{Expected, needed_at, parkable};
 pub use reach::Reach;
 pub use refusals::check;
 pub use verdicts::{Addresses, Verdicts};
@@ -49,7 +51,7 @@ impl Analysis {
     }
 
     /// Works out how `%r11` and the flags get across branches.
-    pub fn conventions(&mut self, program: Program, options: &Options) -> Conventions {
+    pub fn conventions(&mut self, program: Program, options: &Options) -> Result<Conventions, InObject> {
         Conventions::new(program, &self.reach, &std::mem::take(&mut self.references), &self.addresses, options)
     }
 }

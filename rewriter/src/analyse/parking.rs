@@ -9,14 +9,12 @@
 //! pointers to such a function lead to knows to reload it.
 
 use super::liveness::Liveness;
+use super::passing::{follows_comparison, may_pass, straight_line_before};
 use super::verdicts::Addresses;
 use crate::program::{Code, Company, Irregular, Marks, Node, Role, Unit};
 use halite_assembler::{Class, Conventions, Live};
-use iced_x86::{Mnemonic, Register};
+use iced_x86::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
-
-/// How far before a branch to look for what it passes, in instructions.
-const LOOK_BACK: usize = 64;
 
 pub struct Parking {
     /// What the branches of each group park.
@@ -34,6 +32,40 @@ pub struct Parking {
     pub reloaded: Live,
     /// What the functions whose addresses are taken read of `%r11` and the flags.
     pub arguments: Live,
+    /// Whether the program is seen to take the address of such a function.
+    pub has_pointed_taker: bool,
+    /// The open groups with a label that reads the flags.
+    flag_readers: Vec<usize>,
+}
+
+/// What the targets of branches between objects expect, in the whole program.
+pub struct Expected {
+    /// What some of them reload on arrival.
+    reloaded: Live,
+    /// What some function reads on entry.
+    arguments: Live,
+    /// Up to two of the groups with a label that reads the flags, with their objects.
+    flag_readers: Vec<(u32, usize)>,
+}
+
+impl Expected {
+    pub fn new<'a>(parkings: impl Iterator<Item = (u32, &'a Parking)> + Clone, arguments: Live) -> Self {
+        let readers =
+            parkings.clone().flat_map(|(number, it)| it.flag_readers.iter().map(move |&group| (number, group)));
+        let reloaded = parkings.fold(arguments, |all, (_, parking)| all | parking.reloaded);
+        Self { reloaded, arguments, flag_readers: readers.take(2).collect() }
+    }
+
+    /// The flags, if a target in another group may read what arithmetic has left in them before the branch at `index`.
+    fn flags_of_arithmetic(&self, unit: &Unit, index: usize) -> Live {
+        let (code, start) = (&unit.code, unit.code.instructions[index].start());
+        let is_read = self.arguments.meets(Live::FLAGS)
+            || (self.flag_readers.iter().any(|&reader| reader != (unit.number, unit.group_at(start)))
+                && !code.outline.is_compiled(start));
+        let is_set =
+            || straight_line_before(code, index).any(|earlier| code.effects[earlier].writes.meets(Live::FLAGS));
+        if is_read && is_set() { Live::FLAGS } else { Live::NONE }
+    }
 }
 
 /// The hidden state in `live`, rounded up to what is parked as one.
@@ -68,23 +100,28 @@ impl Parking {
         let mut stubs: FxHashMap<Node, Live> =
             graph.callable.iter().copied().map(read).filter(|it| !it.1.is_empty()).collect();
         let entries = code.outline.functions.iter().filter_map(|&start| Some(read(graph.block_of(code.at(start)?))));
-        let is_known = |block| company < Company::SandboxedObjects || code.outline.has(start(block), Marks::TAKEN);
-        let entries =
-            entries.filter(|&(block, live)| !live.is_empty() && is_known(block) && is_pointed_at(start(block)));
-        let mut arguments = Live::NONE;
-        stubs.extend(entries.inspect(|&(_, live)| arguments |= live));
+        let is_seen = |block| company < Company::SandboxedObjects || code.outline.has(start(block), Marks::TAKEN);
+        let is_exposed = |block| company >= Company::SandboxedObjects && code.outline.has(start(block), Marks::GLOBAL);
+        let (mut arguments, mut has_pointed_taker) = (Live::NONE, false);
+        for (block, live) in entries.filter(|(_, live)| !live.is_empty()) {
+            has_pointed_taker |= verdicts.taken.contains(&start(block));
+            if is_pointed_at(start(block)) || is_exposed(block) {
+                stubs.insert(block, live);
+                arguments |= live;
+            }
+        }
         let mut reloaded = arguments;
         let by_hand = verdicts
             .taken
             .iter()
             .filter(|&&start| !code.outline.is_compiled(start))
             .filter_map(|&start| code.at(start));
-        let mut by_hand = by_hand.map(|entry| graph.block_of(entry)).filter(|&block| is_known(block));
+        let mut by_hand = by_hand.map(|entry| graph.block_of(entry)).filter(|&block| is_seen(block));
         if code.target.adds_base() && by_hand.any(|block| liveness.before[block as usize].read.has(Register::RAX)) {
             reloaded |= Live::of(Register::RAX);
         }
 
-        let mut by_hand = FxHashSet::default();
+        let (mut by_hand, mut flag_readers) = (FxHashSet::default(), Vec::new());
         let mut by_group = vec![Live::NONE; graph.groups.len()];
         for (index, group) in
             graph.groups.iter().enumerate().filter(|(_, group)| !group.branches.is_empty() || group.is_open)
@@ -109,6 +146,8 @@ impl Parking {
                     reloaded |= Live::FLAGS;
                 }
                 reloaded |= if addresses.escape { parked } else { Live::NONE };
+                let reads_flags = |&label: &Node| liveness.plainly_read(label).meets(Live::FLAGS);
+                flag_readers.extend(group.targets.iter().any(reads_flags).then_some(index));
             }
             let checked = |block| if is_callable(block) { argument } else { Live::NONE };
             let restoring = group.targets.iter().map(|&block| (block, (hidden(block) & parked) - checked(block)));
@@ -127,6 +166,8 @@ impl Parking {
             checking,
             reloaded,
             arguments,
+            has_pointed_taker,
+            flag_readers,
         }
     }
 
@@ -141,16 +182,16 @@ impl Parking {
     }
 
     /// What the indirect branch or return at `index` parks, and what it must otherwise leave intact.
-    /// Some targets in other objects reload `reloaded`.
+
     pub fn at_branch(
         &self,
         unit: &Unit,
         liveness: &Liveness,
         addresses: &Addresses,
-        reloaded: Live,
+        expected: &Expected,
         index: usize,
     ) -> (Live, Live) {
-        let Unit { code, graph, .. } = unit;
+        let (Unit { code, graph, .. }, reloaded) = (unit, expected.reloaded);
         let lifted = &code.instructions[index];
         let (mut live, translates) =
             (live_on_arrival(unit, liveness, addresses, index), addresses.translates(unit, index));
@@ -176,7 +217,7 @@ impl Parking {
         let may_leave = || translates || lifted.is_call() || graph.may_leave(code, &unit.unwind, index);
         let argument = code.target.argument_in_scratch();
         if !(reloaded | argument).is_empty() && may_leave() {
-            parked |= argument | (reloaded & may_pass(unit, index));
+            parked |= argument | (reloaded & (may_pass(unit, index) | expected.flags_of_arithmetic(unit, index)));
         } else if (Live::REGISTERS - live).pick().is_none() {
             parked |= argument;
         }
@@ -189,40 +230,6 @@ impl Parking {
     pub fn stub(&self, block: Node) -> Live {
         self.stubs.get(&block).copied().unwrap_or_default()
     }
-}
-
-/// The part of `%r11` and the flags that the branch at `index` may mean to pass. A compiler passes neither, so code that
-/// looks like a compiler's must have just set them.
-fn may_pass(unit: &Unit, index: usize) -> Live {
-    let (code, lifted) = (&unit.code, &unit.code.instructions[index]);
-    if !code.outline.is_compiled(lifted.start()) {
-        // An interpreter's dispatch does arithmetic and jumps through its table, and is too hot to park the flags for nothing.
-        let is_dispatch = lifted.class == Class::IndirectJump
-            && unit.decode(index).instruction.memory_index() != Register::None
-            && straight_line_before(code, index).any(|earlier| code.effects[earlier].kills.meets(Live::FLAGS))
-            && !follows_comparison(unit, index);
-        return code.target.scratch() - if is_dispatch { Live::FLAGS } else { Live::NONE };
-    }
-    let scratch = Live::of(code.target.scratch_register());
-    let is_set = straight_line_before(code, index).any(|earlier| code.effects[earlier].writes.meets(scratch));
-    (if is_set { scratch } else { Live::NONE }) | if follows_comparison(unit, index) { Live::FLAGS } else { Live::NONE }
-}
-
-/// Whether the flags at `index` come from an instruction that has no other effect, and nothing has read them yet.
-fn follows_comparison(unit: &Unit, index: usize) -> bool {
-    use Mnemonic::{Bt, Clc, Cmc, Cmp, Popfq, Sahf, Stc, Test};
-    let code = &unit.code;
-    let last = straight_line_before(code, index)
-        .find(|&it| (code.effects[it].writes | code.effects[it].reads).meets(Live::FLAGS));
-    last.is_some_and(|last| {
-        matches!(code.instructions[last].mnemonic(), Bt | Clc | Cmc | Cmp | Popfq | Sahf | Stc | Test)
-    })
-}
-
-fn straight_line_before(code: &Code, index: usize) -> impl Iterator<Item = usize> {
-    let leads_on =
-        |&earlier: &usize| code.instructions[earlier].falls_through() && !code.instructions[earlier].is_call();
-    (index.saturating_sub(LOOK_BACK)..index).rev().take_while(leads_on)
 }
 
 fn live_on_arrival(unit: &Unit, liveness: &Liveness, addresses: &Addresses, index: usize) -> Live {

@@ -13,6 +13,7 @@ use crate::program::{
     Adjacency, Binding, Certainty, Company, EdgeKind, Marks, Node, Operand, Point, Program, Role, Unit,
 };
 use halite_assembler::Class;
+use iced_x86::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Returns why the program must be refused, if nothing changes when it is lifted again.
@@ -23,8 +24,14 @@ pub fn provide(
     surveys: &[Survey],
     addresses: &mut Addresses,
 ) -> Option<InObject> {
+    let loses_frame = surveys.iter().any(|survey| survey.loses_frame);
     for &(point, base, offset) in surveys.iter().flat_map(|survey| &survey.fetches) {
         addresses.units[point.unit as usize].fetches.insert(point.index as usize, (base, offset));
+    }
+    // Whoever walks the chain of frames is out of sight, so each function makes its own return address an offset.
+    for (number, unit) in program.each_unit().filter(|_| loses_frame) {
+        let slot = (Register::RSP, unit.code.target.bitness() as i32 / 8);
+        addresses.units[number as usize].fetches.extend(unit.stack.frame_links.iter().map(|&index| (index, slot)));
     }
     let mut callers =
         Callers { program, references, into: FxHashMap::default(), seen: FxHashSet::default(), refusal: None };
@@ -100,16 +107,17 @@ impl Callers<'_> {
             }
             return;
         }
-        // No unwinder ever sees the frame of a function that calls nothing.
+        // A function that calls nothing may be getting the address for a caller to compare.
         let mut ends = unit
             .graph
             .blocks_of(unit.code.outline.function_at(start))
             .map(|it| &unit.code.instructions[unit.graph.last(it)]);
         let is_leaf = !ends.any(|last| last.is_call() || last.role == Role::CallsWithOriginal);
 
+        let may_compare = is_leaf || usage.compares;
         let mut work = vec![(used.point, is_sure)];
         while let Some((point, is_sure)) = work.pop() {
-            for (entry, is_sure) in self.entries(point, is_sure, [needs_original, is_leaf]) {
+            for (entry, is_sure) in self.entries(point, is_sure, [needs_original, may_compare]) {
                 let (callee, address) = (program.unit(entry.unit), program.instruction(entry).start());
                 let is_exposed = addresses.units[entry.unit as usize].taken.contains(&address)
                     || (program.linkage.company == Company::Unknown && callee.code.outline.has(address, Marks::GLOBAL));
@@ -127,7 +135,7 @@ impl Callers<'_> {
                             || (verdicts.taken.contains(&function) && verdicts.is_original(caller, function.into()))
                     };
                     match reference.operand {
-                        Operand::Callee if needs_original || (is_leaf && is_compared()) => {
+                        Operand::Callee if needs_original || (may_compare && is_compared()) => {
                             addresses.units[reference.from.unit as usize].requests.original_calls.insert(call.start());
                         }
                         Operand::Successor if reference.from.unit != entry.unit && !call.pushes_and_jumps() => {

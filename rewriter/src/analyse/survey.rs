@@ -54,6 +54,8 @@ pub struct Survey {
     pub return_uses: Vec<ReturnUse>,
     /// The instructions that fetch a return address, which lies at this offset from this register.
     pub fetches: Vec<(Point, Register, i32)>,
+    /// Whether a frame pointer goes where it cannot be followed, so that any code may walk the chain of frames.
+    pub loses_frame: bool,
     /// The instructions that subtract something from an address of code.
     pub minuends: Vec<Point>,
     /// The instructions that subtract an address of code, with that address.
@@ -63,7 +65,8 @@ pub struct Survey {
 struct Surveyor<'p> {
     program: Program<'p>,
     references: &'p References,
-    /// For each section of each object that is data with pointers to code, the offset of the first.
+    /// For each section of each object that is data with pointers to code, the offset of the first. The cases of
+    /// jump tables do not count.
     first_pointers: &'p [Vec<Option<i64>>],
     number: u32,
     tables: BTreeMap<usize, TableUse>,
@@ -79,7 +82,10 @@ pub fn survey(program: Program, reach: &Reach, references: &References) -> Vec<S
         let first = |(id, it): (SectionId, &Section)| {
             let fields =
                 if reach.has_section(number, id) && holds_program_data(it) { &it.relocations[..] } else { &[] };
-            fields.iter().find(|field| is_code(field)).map(|field| field.offset as i64)
+            let code = program.units[number as usize].as_ref().map(|unit| &unit.code);
+            let is_case =
+                |field: &Relocation| code.is_some_and(|code| code.table_at(id, field.offset as i64).is_some());
+            fields.iter().find(|field| is_code(field) && !is_case(field)).map(|field| field.offset as i64)
         };
         sections.map(first).collect::<Vec<_>>()
     });
@@ -225,6 +231,12 @@ impl Surveyor<'_> {
             self.note_fetches(
                 events.iter().filter(|event| matches!(event.action, Action::Fetch(base, _) if base != Register::RSP)),
             );
+            // Hand-written code that only stores its caller's frame pointer is saving registers, as `setjmp` does.
+            let saves = !unit.code.outline.is_compiled(unit.code.instructions[index].start());
+            self.survey.loses_frame |= events.iter().any(|event| {
+                (event.action, event.value.form) == (Action::Lose, Form::Exact(0))
+                    && !(saves && event.point == Point::new(number, index))
+            });
         }
     }
 
@@ -261,7 +273,11 @@ impl Surveyor<'_> {
         };
         let is_code = program.section(target).is_code();
         let first_pointer = self.first_pointers[target.object as usize][target.section.0 as usize];
-        if !is_code && first_pointer.is_none_or(|first| target.offset.saturating_add(FURTHEST_FIELD) < first) {
+        let table = (target.object == self.number).then(|| self.table_at(target.section, target.offset)).flatten();
+        if !is_code
+            && table.is_none()
+            && first_pointer.is_none_or(|first| target.offset.saturating_add(FURTHEST_FIELD) < first)
+        {
             return;
         }
         let is_from_got = matches!(link.relocation, Some(elf::R_X86_64_GOTOFF64 | elf::R_X86_64_PLTOFF64))
@@ -295,9 +311,7 @@ impl Surveyor<'_> {
                 }
                 None => add(Usage::LOST),
             }
-        } else if let Some(table) =
-            self.table_at(target.section, target.offset).filter(|_| target.object == self.number)
-        {
+        } else if let Some(table) = table {
             let uses = self.tables.entry(table).or_default();
             let is_start = target.offset == unit.code.tables[table].offsets.start;
             match holder {

@@ -9,6 +9,8 @@ pub struct Usage {
     pub reads: bool,
     /// It does arithmetic on it.
     pub computes: bool,
+    /// It compares it with another value, or takes their difference.
+    pub compares: bool,
     /// It branches to it, or to something computed from it.
     pub branches: bool,
     /// It branches to something computed from it.
@@ -29,6 +31,7 @@ impl Usage {
     pub const LOST: Self = Self {
         reads: false,
         computes: false,
+        compares: false,
         branches: false,
         branches_to_sum: false,
         branches_afar: false,
@@ -61,8 +64,9 @@ pub fn usage(program: Program, events: &[Event], origin: u32, target: Option<Loc
                 usage.branches_to_sum |= event.value.form != Form::Exact(0);
                 usage.branches_afar |= home != Some((event.point.unit, program.group(event.point)));
             }
-            Action::Subtract | Action::Fetch(..) => {}
+            Action::Subtract | Action::Compare | Action::Fetch(..) => {}
         }
+        usage.compares |= matches!(event.action, Action::Compare | Action::Subtract | Action::SubtractFrom);
         if matches!(event.action, Action::Branch | Action::Lose) {
             usage.computes |= matches!(event.value.form, Form::Exact(offset) if offset != 0);
             usage.strays |= event.value.form == Form::Sum || adds_entry;

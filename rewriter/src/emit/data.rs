@@ -1,6 +1,7 @@
 //! Gives the pointers in data their values: those in data sections, those in the copies, and those of global symbols.
 
 use super::emitter::Emitter;
+use crate::analyse::Note;
 use crate::program::{Binding, Marks, Pointer, holds_program_data, relative_size};
 use crate::read::Address;
 use halite_assembler::elf::{Home, Relocation, Section, SectionId, SymbolId};
@@ -70,11 +71,11 @@ impl Emitter<'_, '_> {
         data
     }
 
-    /// Records the undefined symbols whose addresses must be original, if they turn out to be code.
-    pub fn foreign_uses(&mut self) {
-        let uses = self.found.verdicts().foreign_uses.iter();
-        let record = |&symbol| Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol, addend: 0 };
-        let relocations: Vec<_> = uses.map(record).collect();
+    /// Leaves the notes of an object that is rewritten alone.
+    pub fn notes(&mut self) {
+        let uses = self.found.verdicts().foreign_uses.iter().map(|&symbol| (Note::UsesAddress, symbol));
+        let record = |(note, symbol)| Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol, addend: note as i64 };
+        let relocations: Vec<_> = uses.chain(self.found.state.notes.iter().copied()).map(record).collect();
         if !relocations.is_empty() {
             self.asm.object().add_section(Section { relocations, ..Section::new(USE_SECTION, 0, 1) });
         }

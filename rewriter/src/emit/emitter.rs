@@ -1,7 +1,7 @@
 //! The state of emitting one object, and the values of its references.
 
 use super::originals::Originals;
-use crate::analyse::{Addresses, Reach, State, Verdicts};
+use crate::analyse::{Addresses, Expected, Reach, State, Verdicts};
 use crate::program::{Link, Node, Part, Unit, direct};
 use crate::read::{Address, Place, beside};
 use halite_assembler::elf::{Home, Section, Symbol, SymbolId};
@@ -18,8 +18,7 @@ pub struct Found<'a> {
     pub reach: &'a Reach,
     pub addresses: &'a Addresses,
     pub state: &'a State,
-    /// What some target of a branch from another object reloads on arrival.
-    pub reloaded: Live,
+    pub expected: &'a Expected,
 }
 
 impl<'a> Found<'a> {

@@ -99,7 +99,7 @@ impl Emitter<'_, '_> {
             (Class::IndirectJump | Class::IndirectCall | Class::Return, _) => {
                 let parked;
                 (parked, op.live) =
-                    found.state.parking.at_branch(unit, &found.state.liveness, found.addresses, found.reloaded, index);
+                    found.state.parking.at_branch(unit, &found.state.liveness, found.addresses, found.expected, index);
                 self.asm.park_for(&lifted.instruction, parked)?;
             }
             _ => {}

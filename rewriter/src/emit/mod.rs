@@ -53,7 +53,7 @@ pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<E
     }
     emitter.pointers();
     let data_symbols = emitter.global_pointers();
-    emitter.foreign_uses();
+    emitter.notes();
     emitter.relocate_copies();
 
     let Emitter { asm, originals, .. } = emitter;

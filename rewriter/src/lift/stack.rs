@@ -327,6 +327,9 @@ impl Follower<'_> {
         };
         if writes.has(Register::RBP) {
             (after.frame, after.has_callers_frame) = (copied_depth(lifted, before), false);
+            if (after.frame, before.stack) == (Some(self.word), Some(self.word)) {
+                self.result.frame_links.push(index);
+            }
             if after.frame.is_some() {
                 self.result.framed_groups.insert(self.graph.group_at(self.code, lifted.start()));
             }

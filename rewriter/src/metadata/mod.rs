@@ -6,8 +6,10 @@ mod symbols;
 use crate::emit::{Emitted, Found};
 use crate::error::Error;
 use crate::map::Maps;
+use crate::read::Address;
 use crate::unwind::is_unwind_data;
 use halite_assembler::elf::{Object, Section, SectionId};
+use std::ops::Range;
 
 const SPLIT_DWARF: &str =
     "its split debug data cannot be rewritten, so only its line numbers are kept; compile without -gsplit-dwarf";
@@ -21,9 +23,9 @@ pub fn descriptive_sections(object: &Object) -> Vec<SectionId> {
 pub fn follow(emitted: &mut Emitted, found: Found, descriptive: Vec<SectionId>) -> Option<String> {
     let unit = found.unit;
     let (object, maps) = (&mut emitted.assembled.object, &Maps { text: &unit.text, maps: &emitted.assembled.maps });
-    unit.unwind.rebuild(object, maps, &|code| {
-        found.is_live(code.start) || found.is_live(code.end.saturating_sub(1).max(code.start))
-    });
+    let is_kept =
+        |code: Range<Address>| found.is_live(code.start) || found.is_live(code.end.saturating_sub(1).max(code.start));
+    unit.unwind.rebuild(object, maps, &is_kept, &unit.requests.original_calls, &emitted.copies);
     let rewritten = debug::rewrite(object, maps);
     let is_split = matches!(rewritten, Ok(true));
     let problem = rewritten.err().or_else(|| unit.unwind.debug_problem.clone().map(Error::Damaged));

@@ -74,6 +74,8 @@ pub struct Stack {
     pub returns_by_jump: Vec<usize>,
     /// The instructions that read a frame pointer, by which the callers' return addresses can be found.
     pub frame_uses: Vec<usize>,
+    /// Those that make `%rbp` point to a saved frame pointer, which the return address follows.
+    pub frame_links: Vec<usize>,
     /// The returns, in order, that are not known to pop what the call to their function pushed.
     pub irregular_returns: Vec<(usize, Irregular)>,
     /// The groups in which `%rbp` points into the stack.

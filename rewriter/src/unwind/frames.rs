@@ -1,6 +1,7 @@
 //! The records of `.eh_frame` and `.debug_frame`.
 
 use super::bytes::{copy_range, reader, relocations_in};
+use super::originals::Originals;
 use super::program::{Frame, State, Step, Writer};
 use crate::error::Error;
 use crate::map::Maps;
@@ -8,6 +9,7 @@ use crate::read::{Address, Text};
 use gimli::{DwEhPe, Reader as _};
 use halite_assembler::elf::{Object, Relocation, Section, SectionId};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub struct FrameSection {
@@ -30,6 +32,7 @@ enum Record {
 struct Function {
     /// Everything before the program.
     header: Range<usize>,
+    end: usize,
     /// The offset of its common entry.
     common: usize,
     pointer_size: usize,
@@ -144,7 +147,13 @@ impl FrameSection {
         self.each_function().filter_map(|function| Some((function.code.start, function.exception_table?)))
     }
 
-    pub fn rebuild(&self, object: &mut Object, maps: &Maps, is_kept: &dyn Fn(Range<Address>) -> bool) {
+    pub fn rebuild(
+        &self,
+        object: &mut Object,
+        maps: &Maps,
+        is_kept: &dyn Fn(Range<Address>) -> bool,
+        (originals, calls): (&mut Originals, &BTreeSet<Address>),
+    ) {
         let section = &object[self.id];
         let mut output = Section { data: Vec::with_capacity(section.data.len() * 3 / 2).into(), ..Section::default() };
         let mut commons = FxHashMap::default();
@@ -166,6 +175,12 @@ impl FrameSection {
         for relocation in &mut output.relocations {
             if object[relocation.symbol].is_local() || starts.binary_search(&relocation.offset).is_ok() {
                 maps.follow(object, relocation);
+            }
+        }
+        for function in self.each_function().take_while(|_| !self.is_debug && !calls.is_empty()) {
+            if calls.range(function.code.clone()).next().is_some() && is_kept(function.code.clone()) {
+                let (record, code) = (function.header.start..function.end, maps.at(function.code.start).0);
+                originals.add(object, (self.id, record), code, commons[&function.common], &mut output);
             }
         }
         (object[self.id].data, object[self.id].relocations) = (output.data, output.relocations);
@@ -268,6 +283,7 @@ fn read_function(
     }
     Ok(Some(Function {
         header: record.start..record.end - input.len(),
+        end: record.end,
         common: common_offset,
         pointer_size: common.pointer_size,
         code: start.address..start.address + size as Address,

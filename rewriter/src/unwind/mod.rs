@@ -3,6 +3,7 @@
 mod bytes;
 mod exceptions;
 mod frames;
+mod originals;
 mod program;
 mod records;
 
@@ -15,7 +16,9 @@ use crate::map::Maps;
 use crate::read::{Address, Text};
 use exceptions::ExceptionTable;
 use frames::FrameSection;
-use halite_assembler::elf::Object;
+use halite_assembler::elf::{Object, SectionId};
+use originals::Originals;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub struct Unwind {
@@ -74,9 +77,19 @@ impl Unwind {
         rules.peek().is_some() && rules.all(|&(_, frame)| frame == Frame::Stack(8))
     }
 
-    /// Rewrites the unwind data of the functions that are kept. Call it before the symbols move.
-    pub fn rebuild(&self, object: &mut Object, maps: &Maps, is_kept: &dyn Fn(Range<Address>) -> bool) {
-        self.sections.iter().for_each(|section| section.rebuild(object, maps, is_kept));
+    /// Rewrites the unwind data of the functions that are kept. Those with one of the `original_calls` get an entry in
+    /// their section's copy as well. Call it before the symbols move.
+    pub fn rebuild(
+        &self,
+        object: &mut Object,
+        maps: &Maps,
+        is_kept: &dyn Fn(Range<Address>) -> bool,
+        original_calls: &BTreeSet<Address>,
+        copies: &[Option<SectionId>],
+    ) {
+        let copy_of = |section| copies[maps.text.index_of(section)?];
+        let originals = &mut Originals::new(&copy_of);
+        self.sections.iter().for_each(|section| section.rebuild(object, maps, is_kept, (originals, original_calls)));
         exceptions::rebuild(&self.tables, &self.sections, object, maps);
     }
 }

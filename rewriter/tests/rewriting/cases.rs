@@ -7,6 +7,7 @@
 //! | `builds: A; B` | The compilers and flags that it needs. |
 //! | `refused: TEXT` | It does not link, and the error has this text. |
 //! | `apart: FILE...` | These files are rewritten alone, before the link. |
+//! | `preserve: NAME` | They are rewritten with `--preserve NAME`. |
 //! | `options: original addresses` | It is linked with `--original-addresses`. |
 //!
 //! Assembly puts each function between `function NAME` and `end NAME`, which declare it in one of several styles. The
@@ -36,6 +37,7 @@ struct Case<'a> {
     refusal: Option<&'a str>,
     original_addresses: bool,
     apart: &'a str,
+    preserve: Option<&'a str>,
 }
 
 impl<'a> Case<'a> {
@@ -48,6 +50,7 @@ impl<'a> Case<'a> {
                 Some(("builds:", builds)) => case.builds = Some(builds),
                 Some(("refused:", text)) => case.refusal = Some(text),
                 Some(("apart:", files)) => case.apart = files,
+                Some(("preserve:", name)) => case.preserve = Some(name),
                 Some(("options:", "original addresses")) => case.original_addresses = true,
                 _ => case.files.last_mut().unwrap().1 += &format!("{line}\n"),
             }
@@ -71,7 +74,9 @@ impl<'a> Case<'a> {
 
         project.options.original_addresses = self.original_addresses;
         project.libraries.extend(is_cpp.then_some("stdc++"));
-        project.rewrite_apart(|name| self.apart.split(' ').any(|file| name.strip_suffix(".o") == Some(file)))?;
+        project.rewrite_apart(self.preserve, |name| {
+            self.apart.split(' ').any(|file| name.strip_suffix(".o") == Some(file))
+        })?;
         match (self.refusal, project.matches(&native)) {
             (Some(text), Err(error)) if error.contains(text) => Ok(()),
             (Some(_), Ok(())) => Err("it is not refused".to_owned()),

@@ -1,20 +1,20 @@
 //! Builds objects, and runs what they link to natively and in a sandbox.
 
+use crate::scratch::Scratch;
 use halite_linker::{Input, Options, link_unverified};
 use halite_runtime::{Config, Error, Module};
 use std::io::{Read, Seek};
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use tempfile::TempDir;
 
 /// A program's exit status, or 128 plus its signal, and its standard output.
 pub type Outcome = (i32, String);
 
 /// A temporary directory of objects, and how to link them.
 pub struct Project {
-    directory: TempDir,
+    pub directory: Scratch,
     pub inputs: Vec<String>,
     pub libraries: Vec<&'static str>,
     pub options: Options,
@@ -24,7 +24,7 @@ impl Project {
     /// Compiles each `(name, text)` with `compiler`, which includes its flags. A name that ends in `.asm` is NASM's.
     #[track_caller]
     pub fn new(compiler: &str, sources: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> Self {
-        let directory = TempDir::new().unwrap();
+        let directory = Scratch::new();
         let mut project = Self { directory, inputs: Vec::new(), libraries: Vec::new(), options: Options::default() };
         for (name, text) in sources {
             let name = name.as_ref();
@@ -33,31 +33,20 @@ impl Project {
                 Some("s") => ("as --noexecstack", "\n"),
                 _ => (&*format!("{compiler} -c"), "\n"),
             };
-            std::fs::write(project.path(name), text + ending).unwrap();
-            project.tool(&format!("{tool} {name} -o {name}.o"));
+            project.directory.write(name, text + ending).tool(&format!("{tool} {name} -o {name}.o"));
             project.inputs.push(format!("{name}.o"));
         }
         project
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.directory.path().join(name)
-    }
-
-    /// Runs one of the system's tools, asserts that it succeeds, and returns its standard output.
-    #[track_caller]
-    pub fn tool(&self, line: &str) -> String {
-        let mut words = line.split_whitespace();
-        let output = Command::new(words.next().unwrap()).args(words).current_dir(&self.directory).output().unwrap();
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8_lossy(&output.stdout).into_owned()
-    }
-
     /// Replaces each input that `is_chosen` by what the rewriter makes of it alone.
-    pub fn rewrite_apart(&self, is_chosen: impl Fn(&str) -> bool) -> Result<(), String> {
-        let options =
-            halite_rewriter::Options { original_addresses: self.options.original_addresses, ..Default::default() };
-        for path in self.inputs.iter().filter(|name| is_chosen(name)).map(|name| self.path(name)) {
+    pub fn rewrite_apart(&self, preserve: Option<&str>, is_chosen: impl Fn(&str) -> bool) -> Result<(), String> {
+        let options = halite_rewriter::Options {
+            original_addresses: self.options.original_addresses,
+            preserve: preserve.into_iter().map(Into::into).collect(),
+            ..Default::default()
+        };
+        for path in self.inputs.iter().filter(|name| is_chosen(name)).map(|name| self.directory.path(name)) {
             let rewritten = halite_rewriter::rewrite_object(&std::fs::read(&path).unwrap(), &options);
             std::fs::write(path, rewritten.map_err(|error| error.to_string())?.bytes).unwrap();
         }
@@ -66,7 +55,7 @@ impl Project {
 
     /// The module, or why there is none.
     pub fn link(&self) -> Result<Vec<u8>, String> {
-        let files = self.inputs.iter().map(|name| Input::file(self.path(name)));
+        let files = self.inputs.iter().map(|name| Input::file(self.directory.path(name)));
         let inputs: Vec<_> = files.chain(self.libraries.iter().map(Input::library)).collect();
         link_unverified(&inputs, &self.options).map_err(|error| error.to_string())
     }
@@ -102,8 +91,8 @@ impl Project {
     /// Links the inputs with `linker`, and runs the result.
     #[track_caller]
     pub fn run_natively(&self, linker: &str) -> Outcome {
-        self.tool(&format!("{linker} {} -o program", self.inputs.join(" ")));
-        let output = Command::new(self.path("program")).output().unwrap();
+        self.directory.tool(&format!("{linker} {} -o program", self.inputs.join(" ")));
+        let output = Command::new(self.directory.path("program")).output().unwrap();
         (output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()), printable(&output.stdout))
     }
 }

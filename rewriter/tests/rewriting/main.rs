@@ -4,3 +4,5 @@ mod cases;
 mod generate;
 mod harness;
 mod random;
+#[path = "../../../cli/tests/common/scratch.rs"]
+mod scratch;

@@ -24,7 +24,7 @@ fn check(seeds: Range<u64>, omitted: u64) -> Result<(), String> {
     project.options.original_addresses = link_number.is_multiple_of(7);
     // Only an archive's members lose their unused functions.
     if link_number.is_multiple_of(2) {
-        project.tool(&format!("ar rcS all.a {}", project.inputs.join(" ")));
+        project.directory.tool(&format!("ar rcS all.a {}", project.inputs.join(" ")));
         project.inputs = vec!["all.a".to_owned()];
     }
     project.matches(&native)

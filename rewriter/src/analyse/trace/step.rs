@@ -355,6 +355,9 @@ impl<'a> Step<'a> {
             Operation::Mask if instruction.mnemonic() == Mnemonic::Or || constant.is_some_and(|mask| mask < 0) => {
                 Some(value)
             }
+            Operation::Compare if instruction.mnemonic() == Mnemonic::Cmp && constant.is_none() => {
+                return self.report(value, Action::Compare);
+            }
             Operation::Mangle => return self.report(value, Action::Lose),
             // The jump that follows moves every slot, as a call would.
             Operation::Push if self.lifted.pushes_and_jumps() => {
@@ -388,7 +391,9 @@ impl<'a> Step<'a> {
         {
             return self.spawn(slot, value);
         }
-        if !matches!(self.origin(value), Origin::Code(_) | Origin::Field { .. } | Origin::ReturnAddress)
+        if self.origin(value) == Origin::Frame {
+            return self.report(value, Action::Lose);
+        } else if !matches!(self.origin(value), Origin::Code(_) | Origin::Field { .. } | Origin::ReturnAddress)
             || value.form == Form::Entry
         {
             return;

@@ -122,6 +122,8 @@ pub enum Action {
     SubtractFrom,
     /// Subtracts it from something.
     Subtract,
+    /// Compares it with something other than a constant.
+    Compare,
     /// Fetches it from the memory at this offset from a register.
     Fetch(Register, i32),
 }

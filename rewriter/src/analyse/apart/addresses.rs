@@ -1,24 +1,24 @@
-//! Objects that are rewritten apart from the rest of their program.
+//! The addresses of code in a program with objects that are rewritten apart.
 //!
 //! Such an object cannot know which of its undefined symbols are code. So it records those that it reads through or adds
 //! to, and the link gives it their original addresses. Where that code is sandboxed already and has none, the link is
 //! refused.
 
-use super::survey::Finding;
-use super::usage::Usage;
+use super::{Note, notes};
+use crate::analyse::survey::Finding;
+use crate::analyse::usage::Usage;
 use crate::error::{Error, InObject};
 use crate::program::{Binding, Location, Program};
+use halite_assembler::POINTER_SECTION;
 use halite_assembler::elf::{Home, SymbolId};
-use halite_assembler::{POINTER_SECTION, USE_SECTION};
 
 const REMEDY: &str = "link that code's original object, or rewrite it with --original-addresses";
 
 /// What the sandboxed objects of a program have recorded.
 pub fn recorded_uses(program: Program) -> Result<Vec<Finding>, InObject> {
     let mut findings = Vec::new();
-    for (number, object) in (0..).zip(program.objects).filter(|&(number, _)| program.units[number as usize].is_none()) {
-        let records = object.sections.iter().filter(|section| *section.name == *USE_SECTION.as_bytes());
-        for record in records.flat_map(|section| &section.relocations) {
+    for (number, object) in (0..).zip(program.objects) {
+        for record in notes(program, number, Note::UsesAddress) {
             let Binding::At(target) = program.binding(number, record) else { continue };
             if is_moved(program, target) {
                 let place = object[record.symbol].name.escape_ascii().to_string();

@@ -1,0 +1,53 @@
+//! Looks at the code before an indirect branch for signs that it passes `%r11` or the flags.
+
+use crate::program::{Code, Unit};
+use halite_assembler::{Class, Conventions, Live};
+use iced_x86::{Mnemonic, Register};
+
+/// How far before a branch to look for what it passes, in instructions.
+const LOOK_BACK: usize = 64;
+
+/// Whether some branch that leaves its function through a pointer may mean to pass `%r11` or the flags.
+pub fn passes_through_pointer(unit: &Unit) -> bool {
+    let Unit { code, graph, unwind, .. } = unit;
+    (0..graph.block_count()).map(|block| graph.last(block)).any(|index| {
+        let lifted = &code.instructions[index];
+        lifted.is_indirect()
+            && (lifted.is_call() || graph.may_leave(code, unwind, index))
+            && !may_pass(unit, index).is_empty()
+    })
+}
+
+/// The part of `%r11` and the flags that the branch at `index` may mean to pass. A compiler passes neither, so code that
+/// looks like a compiler's must have just set them.
+pub fn may_pass(unit: &Unit, index: usize) -> Live {
+    let (code, lifted) = (&unit.code, &unit.code.instructions[index]);
+    if !code.outline.is_compiled(lifted.start()) {
+        // An interpreter's dispatch does arithmetic and jumps through its table, and is too hot to park the flags for nothing.
+        let is_dispatch = lifted.class == Class::IndirectJump
+            && unit.decode(index).instruction.memory_index() != Register::None
+            && straight_line_before(code, index).any(|earlier| code.effects[earlier].kills.meets(Live::FLAGS))
+            && !follows_comparison(unit, index);
+        return code.target.scratch() - if is_dispatch { Live::FLAGS } else { Live::NONE };
+    }
+    let scratch = Live::of(code.target.scratch_register());
+    let is_set = straight_line_before(code, index).any(|earlier| code.effects[earlier].writes.meets(scratch));
+    (if is_set { scratch } else { Live::NONE }) | if follows_comparison(unit, index) { Live::FLAGS } else { Live::NONE }
+}
+
+/// Whether the flags at `index` come from an instruction that has no other effect, and nothing has read them yet.
+pub fn follows_comparison(unit: &Unit, index: usize) -> bool {
+    use Mnemonic::{Bt, Clc, Cmc, Cmp, Popfq, Sahf, Stc, Test};
+    let code = &unit.code;
+    let last = straight_line_before(code, index)
+        .find(|&it| (code.effects[it].writes | code.effects[it].reads).meets(Live::FLAGS));
+    last.is_some_and(|last| {
+        matches!(code.instructions[last].mnemonic(), Bt | Clc | Cmc | Cmp | Popfq | Sahf | Stc | Test)
+    })
+}
+
+pub fn straight_line_before(code: &Code, index: usize) -> impl Iterator<Item = usize> {
+    let leads_on =
+        |&earlier: &usize| code.instructions[earlier].falls_through() && !code.instructions[earlier].is_call();
+    (index.saturating_sub(LOOK_BACK)..index).rev().take_while(leads_on)
+}
