@@ -261,7 +261,7 @@ pub fn is_plain(instruction: &Instruction, encoding: &[u8]) -> bool {
 static USUAL_OPCODES: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], 0);
     while byte < table.len() {
-        table[byte] = !is_prefix(byte as u8) && !matches!(byte, 0x0f | 0x50..=0x5f | 0xc4 | 0xc5);
+        table[byte] = !is_prefix(byte as u8) && !matches!(byte, 0x0f | 0x50..=0x5f | 0x62 | 0xc4 | 0xc5);
         byte += 1;
     }
     table

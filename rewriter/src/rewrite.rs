@@ -64,7 +64,7 @@ pub fn rewrite_program<'a>(
         let (Some(unit), Some(state)) = (&unit, &state) else {
             return Ok(Sandboxed { object: object.into_sandboxed(), is_needed, report: Report::default() });
         };
-        let found = Found { unit, part, reach, addresses, state, expected };
+        let found = Found { unit, part, reach, addresses, state, expected, notes: &conventions.notes };
         sandbox(object, found, is_needed, options).map_err(|error| error.in_object(number))
     });
     sandboxed.into_iter().collect()

@@ -153,8 +153,18 @@ mod tests {
     #[test]
     fn a_copy_is_what_the_full_guards_make() {
         let mut compared = 0;
-        let starts: [&[u8]; 9] =
-            [&[], &[0x41], &[0x4c], &[0x0f], &[0x65], &[0x67], &[0x66, 0x0f], &[0xf3, 0x0f], &[0xc5, 0xfd]];
+        let starts: [&[u8]; 10] = [
+            &[],
+            &[0x41],
+            &[0x4c],
+            &[0x0f],
+            &[0x65],
+            &[0x67],
+            &[0x66, 0x0f],
+            &[0xf3, 0x0f],
+            &[0xc5, 0xfd],
+            &[0x62, 0xf1, 0x7c, 0x48],
+        ];
         let operands =
             [[0x00, 0], [0x04, 0x25], [0x05, 0], [0x44, 0x24], [0xa4, 0x24], [0x7c, 0x0c], [0xc4, 0], [0xe5, 0]];
         for (start, opcode) in starts.into_iter().flat_map(|start| (0..=u8::MAX).map(move |opcode| (start, opcode))) {

@@ -131,6 +131,7 @@ fn a_local_symbol_of_a_library_serves_no_one_else() {
         "-fPIC",
         &[("main.c", "int f(void); int main(void) { return f(); }"), ("f.c", "int f(void) { return 1; }")],
     );
-    project.write("version", "{ local: *; };").shared("x", "f.o --version-script=version");
+    project.write("version", "{ local: *; };");
+    project.shared("x", "f.o --version-script=version");
     project.refuses("main.o sandboxed/libx.so", &["undefined symbol `f`"]);
 }

@@ -8,11 +8,12 @@ use super::liveness::{Liveness, Outside, may_pass_scratch};
 use super::parking::{Expected, Parking};
 use super::reach::Reach;
 use super::references::References;
+use super::state::State;
 use super::verdicts::Addresses;
 use crate::error::InObject;
 use crate::options::Options;
 use crate::parallel;
-use crate::program::{Binding, Company, Location, Marks, Operand, Point, Program, Unit, Use};
+use crate::program::{Binding, Company, Marks, Operand, Point, Program, Unit, Use};
 use halite_assembler::elf::SymbolId;
 use halite_assembler::{Conventions as _, Live};
 use std::collections::BTreeSet;
@@ -21,25 +22,8 @@ pub struct Conventions {
     /// For each object that has live ordinary code.
     pub units: Vec<Option<State>>,
     pub expected: Expected,
-}
-
-/// What is live where in one object, and how it gets across indirect branches.
-pub struct State {
-    pub liveness: Liveness,
-    pub parking: Parking,
-    /// What the link must be told, if the object is rewritten alone.
-    pub notes: BTreeSet<(Note, SymbolId)>,
-}
-
-impl State {
-    /// The functions of other objects that must keep something for object `number`, whose state this is.
-    pub(super) fn kept_callees(&self, program: Program, number: u32) -> impl Iterator<Item = (Location, Live)> {
-        let code = &program.unit(number).code;
-        self.liveness.kept_by_callees.iter().filter_map(move |&(branch, kept)| {
-            let link = code.links.get(code.instructions[branch].address?);
-            if let Binding::At(callee) = program.resolve(number, &link) { Some((callee, kept)) } else { None }
-        })
-    }
+    /// What the link must be told, if the program is one object alone.
+    pub notes: BTreeSet<(Note, Option<SymbolId>)>,
 }
 
 impl Conventions {
@@ -62,13 +46,17 @@ impl Conventions {
         }
 
         let (others, scratch) = (Others::new(program, reach), options.target.scratch());
-        for callee in others.named(Note::KeepsAcross).filter_map(|(_, callee)| program.point(callee)) {
+        let keepers: Vec<_> = others.with(Note::KeepsAcrossPointer).collect();
+        let pointed_at =
+            others.pointers().take_while(|_| !keepers.is_empty()).filter(|(holder, _)| keepers.contains(holder));
+        for callee in others.named(Note::KeepsAcross).chain(pointed_at).filter_map(|(_, callee)| program.point(callee))
+        {
             outside[callee.unit as usize].keep(callee.index as usize, scratch);
         }
         let if_noted = |note| if others.with(note).next().is_some() { scratch } else { Live::NONE };
         let (mut stale, mut kept_by_hand) = (live.clone(), if_noted(Note::KeepsAcrossPointer));
-        let (mut arguments, mut kept_by_all) =
-            (if_noted(Note::Takes) | if_noted(Note::TakesThroughPointer), kept_by_hand);
+        let noted = if_noted(Note::Takes) | if_noted(Note::TakesThroughPointer);
+        let (mut arguments, mut kept_by_all) = (noted, kept_by_hand);
         while !stale.is_empty() {
             let solved = parallel::map_objects(
                 &stale,
@@ -76,7 +64,7 @@ impl Conventions {
                 |unit| {
                     let liveness = Liveness::new(unit, reach, addresses, &outside[unit.number as usize]);
                     let parking = Parking::new(unit, &liveness, addresses, program.linkage.company);
-                    State { parking, liveness, notes: BTreeSet::new() }
+                    State { parking, liveness }
                 },
             );
             let mut is_stale = vec![false; units.len()];
@@ -131,18 +119,18 @@ impl Conventions {
             stale = live.iter().copied().filter(|unit| is_stale[unit.number as usize]).collect();
         }
         others.check(&units)?;
-        for unit in live.iter().filter(|_| program.linkage.company == Company::Unknown) {
-            let state = units[unit.number as usize].as_mut().expect("each live unit is solved");
-            state.notes = notes_on_conventions(program, unit, state, options);
-        }
+        let notes = match (program.linkage.company, &live[..], &units[..]) {
+            (Company::Unknown, [unit], [Some(state)]) => notes_on_conventions(program, unit, state, options),
+            _ => BTreeSet::new(),
+        };
         let parkings = (0..).zip(&units).filter_map(|(number, state)| Some((number, &state.as_ref()?.parking)));
-        let expected = Expected::new(parkings, arguments - options.target.argument_in_scratch());
-        Ok(Self { units, expected })
+        let expected = Expected::new(parkings, noted - options.target.argument_in_scratch(), program.linkage.company);
+        Ok(Self { units, expected, notes })
     }
 }
 
 /// The global functions of a unit that take `%r11` or the flags as arguments.
-pub(super) fn read_on_entry(unit: &Unit, liveness: &Liveness) -> impl Iterator<Item = (Point, Live)> {
+fn read_on_entry(unit: &Unit, liveness: &Liveness) -> impl Iterator<Item = (Point, Live)> {
     let outline = &unit.code.outline;
     outline.functions.iter().filter(|&&start| outline.has(start, Marks::GLOBAL)).filter_map(|&start| {
         let entry = unit.code.at(start)?;

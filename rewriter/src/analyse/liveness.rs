@@ -19,7 +19,7 @@ use super::verdicts::Addresses;
 use crate::program::{Adjacency, Certainty, Code, Company, EdgeKind, Graph, Irregular, Node, Role, Unit, is_join};
 use halite_assembler::{Class, Conventions, Effects, Live};
 use iced_x86::Register;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What is live at one point.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -101,6 +101,8 @@ pub struct Liveness {
     pub kept_by_callees: Vec<(usize, Live)>,
     /// What the functions that are called through a pointer must keep: the hand-written ones, and all.
     pub kept_through_pointers: [Live; 2],
+    /// The entries that keep something for callers in other objects.
+    pub keeping: BTreeSet<usize>,
 }
 
 struct Solver<'a> {
@@ -137,6 +139,7 @@ impl Liveness {
                 plain: vec![Live::NONE; graph.node_count()],
                 kept_by_callees: Vec::new(),
                 kept_through_pointers: [Live::NONE; 2],
+                keeping: outside.kept.keys().copied().collect(),
             },
         };
         solver.summarise(addresses, outside);

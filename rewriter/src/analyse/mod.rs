@@ -12,16 +12,18 @@ mod reach;
 mod references;
 mod refusals;
 mod returns;
+mod state;
 mod survey;
 mod trace;
 mod usage;
 mod verdicts;
 
 pub use apart::Note;
-pub use conventions::{Conventions, State};
+pub use conventions::Conventions;
 pub use parking::{Expected, needed_at, parkable};
 pub use reach::Reach;
 pub use refusals::check;
+pub use state::State;
 pub use verdicts::{Addresses, Verdicts};
 
 use crate::error::InObject;

@@ -9,7 +9,7 @@
 //! pointers to such a function lead to knows to reload it.
 
 use super::liveness::Liveness;
-use super::passing::{follows_comparison, may_pass, straight_line_before};
+use super::passing::{follows_comparison, may_pass, straight_line_before, surely_takes};
 use super::verdicts::Addresses;
 use crate::program::{Code, Company, Irregular, Marks, Node, Role, Unit};
 use halite_assembler::{Class, Conventions, Live};
@@ -32,8 +32,10 @@ pub struct Parking {
     pub reloaded: Live,
     /// What the functions whose addresses are taken read of `%r11` and the flags.
     pub arguments: Live,
-    /// Whether the program is seen to take the address of such a function.
-    pub has_pointed_taker: bool,
+    /// The part of that which is surely an argument, of a function whose address the program is seen to take.
+    pub sure_arguments: Live,
+    /// The entries that read something, and that unseen objects may have pointers to.
+    pub exposed: Vec<usize>,
     /// The open groups with a label that reads the flags.
     flag_readers: Vec<usize>,
 }
@@ -42,18 +44,26 @@ pub struct Parking {
 pub struct Expected {
     /// What some of them reload on arrival.
     reloaded: Live,
-    /// What some function reads on entry.
+    /// What some function surely takes as an argument.
     arguments: Live,
+    /// Whether the object is rewritten alone, so that nothing says what the others reload.
+    is_alone: bool,
     /// Up to two of the groups with a label that reads the flags, with their objects.
     flag_readers: Vec<(u32, usize)>,
 }
 
 impl Expected {
-    pub fn new<'a>(parkings: impl Iterator<Item = (u32, &'a Parking)> + Clone, arguments: Live) -> Self {
-        let readers =
-            parkings.clone().flat_map(|(number, it)| it.flag_readers.iter().map(move |&group| (number, group)));
-        let reloaded = parkings.fold(arguments, |all, (_, parking)| all | parking.reloaded);
-        Self { reloaded, arguments, flag_readers: readers.take(2).collect() }
+    /// `noted` is what objects that are sandboxed already take.
+    pub fn new<'a>(parkings: impl Iterator<Item = (u32, &'a Parking)>, noted: Live, company: Company) -> Self {
+        let mut all =
+            Self { reloaded: noted, arguments: noted, is_alone: company == Company::Unknown, flag_readers: Vec::new() };
+        for (number, parking) in parkings {
+            all.reloaded |= parking.reloaded;
+            all.arguments |= parking.sure_arguments;
+            all.flag_readers.extend(parking.flag_readers.iter().map(|&group| (number, group)));
+            all.flag_readers.truncate(2);
+        }
+        all
     }
 
     /// The flags, if a target in another group may read what arithmetic has left in them before the branch at `index`.
@@ -101,11 +111,15 @@ impl Parking {
             graph.callable.iter().copied().map(read).filter(|it| !it.1.is_empty()).collect();
         let entries = code.outline.functions.iter().filter_map(|&start| Some(read(graph.block_of(code.at(start)?))));
         let is_seen = |block| company < Company::SandboxedObjects || code.outline.has(start(block), Marks::TAKEN);
-        let is_exposed = |block| company >= Company::SandboxedObjects && code.outline.has(start(block), Marks::GLOBAL);
-        let (mut arguments, mut has_pointed_taker) = (Live::NONE, false);
+        let is_global = |block| company >= Company::SandboxedObjects && code.outline.has(start(block), Marks::GLOBAL);
+        let (mut arguments, mut sure_arguments, mut exposed) = (Live::NONE, Live::NONE, Vec::new());
         for (block, live) in entries.filter(|(_, live)| !live.is_empty()) {
-            has_pointed_taker |= verdicts.taken.contains(&start(block));
-            if is_pointed_at(start(block)) || is_exposed(block) {
+            let entry = graph.instructions(block).start;
+            let taken = surely_takes(code, entry);
+            let is_exposed = is_global(block) && (!taken.is_empty() || liveness.keeping.contains(&entry));
+            sure_arguments |= if verdicts.taken.contains(&start(block)) { taken } else { Live::NONE };
+            exposed.extend(is_exposed.then_some(entry));
+            if is_exposed || (is_seen(block) && is_pointed_at(start(block))) {
                 stubs.insert(block, live);
                 arguments |= live;
             }
@@ -166,7 +180,8 @@ impl Parking {
             checking,
             reloaded,
             arguments,
-            has_pointed_taker,
+            sure_arguments,
+            exposed,
             flag_readers,
         }
     }
@@ -220,6 +235,9 @@ impl Parking {
             parked |= argument | (reloaded & (may_pass(unit, index) | expected.flags_of_arithmetic(unit, index)));
         } else if (Live::REGISTERS - live).pick().is_none() {
             parked |= argument;
+        }
+        if expected.is_alone && lifted.is_call() {
+            parked |= parkable(code, liveness.kept_across_call(unit, graph.block_of(index)));
         }
         // What is read after a call, and no callee needs on entry, is the callee's to set.
         let after_call = if lifted.is_call() { Live::FLAGS } else { Live::NONE };

@@ -1,11 +1,23 @@
-//! Looks at the code before an indirect branch for signs that it passes `%r11` or the flags.
+//! Looks at the code on both sides of a branch for signs that it passes `%r11` or the flags.
 
 use crate::program::{Code, Unit};
 use halite_assembler::{Class, Conventions, Live};
 use iced_x86::{Mnemonic, Register};
 
-/// How far before a branch to look for what it passes, in instructions.
-const LOOK_BACK: usize = 64;
+/// How far to look, in instructions.
+const REACH: usize = 64;
+
+/// What the function at `entry` reads of `%r11` and the flags at once, before any call or jump that is always taken.
+pub fn surely_takes(code: &Code, entry: usize) -> Live {
+    let line =
+        std::iter::successors(Some(entry), |&index| code.next(index).filter(|_| !code.instructions[index].is_call()));
+    let (mut unset, mut read) = (code.target.scratch() - code.target.argument_in_scratch(), Live::NONE);
+    for effects in line.take(REACH).map(|index| code.effects[index]) {
+        read |= effects.reads & unset;
+        unset = unset - effects.writes;
+    }
+    read
+}
 
 /// Whether some branch that leaves its function through a pointer may mean to pass `%r11` or the flags.
 pub fn passes_through_pointer(unit: &Unit) -> bool {
@@ -49,5 +61,5 @@ pub fn follows_comparison(unit: &Unit, index: usize) -> bool {
 pub fn straight_line_before(code: &Code, index: usize) -> impl Iterator<Item = usize> {
     let leads_on =
         |&earlier: &usize| code.instructions[earlier].falls_through() && !code.instructions[earlier].is_call();
-    (index.saturating_sub(LOOK_BACK)..index).rev().take_while(leads_on)
+    (index.saturating_sub(REACH)..index).rev().take_while(leads_on)
 }

@@ -4,7 +4,7 @@ use super::emitter::Emitter;
 use crate::analyse::Note;
 use crate::program::{Binding, Marks, Pointer, holds_program_data, relative_size};
 use crate::read::Address;
-use halite_assembler::elf::{Home, Relocation, Section, SectionId, SymbolId};
+use halite_assembler::elf::{Home, Relocation, Section, SectionId, Symbol, SymbolId};
 use halite_assembler::{POINTER_SECTION, Reference, USE_SECTION};
 use object::elf;
 
@@ -73,9 +73,13 @@ impl Emitter<'_, '_> {
 
     /// Leaves the notes of an object that is rewritten alone.
     pub fn notes(&mut self) {
-        let uses = self.found.verdicts().foreign_uses.iter().map(|&symbol| (Note::UsesAddress, symbol));
-        let record = |(note, symbol)| Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol, addend: note as i64 };
-        let relocations: Vec<_> = uses.chain(self.found.state.notes.iter().copied()).map(record).collect();
+        let uses = self.found.verdicts().foreign_uses.iter().map(|&symbol| (Note::UsesAddress, Some(symbol)));
+        let record = |(note, symbol): (_, Option<_>)| {
+            let symbol = symbol
+                .unwrap_or_else(|| self.asm.object().add_symbol(Symbol { home: Home::Removed, ..Symbol::named(b"") }));
+            Relocation { offset: 0, kind: elf::R_X86_64_NONE, symbol, addend: note as i64 }
+        };
+        let relocations: Vec<_> = uses.chain(self.found.notes.iter().copied()).map(record).collect();
         if !relocations.is_empty() {
             self.asm.object().add_section(Section { relocations, ..Section::new(USE_SECTION, 0, 1) });
         }

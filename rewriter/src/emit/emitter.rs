@@ -1,7 +1,7 @@
 //! The state of emitting one object, and the values of its references.
 
 use super::originals::Originals;
-use crate::analyse::{Addresses, Expected, Reach, State, Verdicts};
+use crate::analyse::{Addresses, Expected, Note, Reach, State, Verdicts};
 use crate::program::{Link, Node, Part, Unit, direct};
 use crate::read::{Address, Place, beside};
 use halite_assembler::elf::{Home, Section, Symbol, SymbolId};
@@ -9,6 +9,7 @@ use halite_assembler::{Assembler, Label, Live, Op, Reference};
 use iced_x86::{Code as Opcode, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// What the earlier phases found out about one object.
 #[derive(Clone, Copy)]
@@ -19,6 +20,7 @@ pub struct Found<'a> {
     pub addresses: &'a Addresses,
     pub state: &'a State,
     pub expected: &'a Expected,
+    pub notes: &'a BTreeSet<(Note, Option<SymbolId>)>,
 }
 
 impl<'a> Found<'a> {

@@ -1,9 +1,9 @@
 //! `%r11` and the flags in a program with objects that are rewritten apart.
 
 use super::{Note, notes};
-use crate::analyse::conventions::{State, read_on_entry};
 use crate::analyse::passing::passes_through_pointer;
 use crate::analyse::reach::Reach;
+use crate::analyse::state::State;
 use crate::error::{Error, InObject};
 use crate::options::Options;
 use crate::program::{Binding, Company, Location, Program, Unit, holds_program_data};
@@ -20,26 +20,25 @@ pub fn notes_on_conventions(
     unit: &Unit,
     state: &State,
     options: &Options,
-) -> BTreeSet<(Note, SymbolId)> {
+) -> BTreeSet<(Note, Option<SymbolId>)> {
     let (object, code) = (&program.objects[unit.number as usize], &unit.code);
     let callee = |&(branch, _): &(usize, _)| code.links.get(code.instructions[branch].address?).symbol;
     let callees = state.liveness.kept_by_callees.iter().filter_map(callee);
-    let mut notes: BTreeSet<_> = callees.map(|(symbol, _)| (Note::KeepsAcross, symbol)).collect();
+    let mut notes: BTreeSet<_> = callees.map(|(symbol, _)| (Note::KeepsAcross, Some(symbol))).collect();
 
-    let takers: FxHashSet<_> = read_on_entry(unit, &state.liveness).map(|(entry, _)| entry.index as usize).collect();
     for (id, symbol) in object.each_symbol().filter(|(_, symbol)| !symbol.is_local()) {
         let Some(entry) = unit.text.target(object, id, 0).and_then(|place| code.at_place(place)) else { continue };
-        notes.extend(options.preserve.iter().any(|name| **name == *symbol.name).then_some((Note::Preserves, id)));
-        notes.extend(takers.contains(&entry).then_some((Note::Takes, id)));
+        notes.extend(options.preserve.iter().any(|name| **name == *symbol.name).then_some((Note::Preserves, Some(id))));
+        notes.extend(state.parking.exposed.binary_search(&entry).is_ok().then_some((Note::Takes, Some(id))));
     }
     let facts = [
         (Note::Complete, true),
-        (Note::TakesThroughPointer, state.parking.has_pointed_taker),
+        (Note::TakesThroughPointer, !state.parking.sure_arguments.is_empty()),
         (Note::PassesThroughPointer, passes_through_pointer(unit)),
         (Note::KeepsAcrossPointer, !state.liveness.kept_through_pointers[0].is_empty()),
         (Note::IsHandWritten, code.outline.has_hand_written(&unit.text)),
     ];
-    notes.extend(facts.into_iter().filter(|&(_, holds)| holds).map(|(note, _)| (note, SymbolId(0))));
+    notes.extend(facts.into_iter().filter(|&(_, holds)| holds).map(|(note, _)| (note, None)));
     notes
 }
 
@@ -104,10 +103,11 @@ impl<'p> Others<'p> {
             }
         }
 
-        let global_takers: FxHashSet<_> = self.named(Note::Takes).map(|(_, function)| function).collect();
+        let global_takers: FxHashSet<_> =
+            self.named(Note::Takes).map(|(_, function)| function).filter(|it| !preserved.contains(it)).collect();
         let pointed_at =
             self.pointers().take_while(|_| !global_takers.is_empty()).filter(|it| global_takers.contains(&it.1));
-        let takers = ordinary().filter(|(_, state)| state.parking.has_pointed_taker).map(|it| it.0);
+        let takers = ordinary().filter(|(_, state)| !state.parking.sure_arguments.is_empty()).map(|it| it.0);
         let passers: Vec<_> = self.with(Note::PassesThroughPointer).take(2).collect();
         let mut takers = takers.chain(self.with(Note::TakesThroughPointer)).chain(pointed_at.map(|it| it.1.object));
         match takers.find(|taker| passers.iter().any(|passer| passer != taker)) {
@@ -122,7 +122,7 @@ impl<'p> Others<'p> {
     }
 
     /// The pointers to code, each with the object that makes it.
-    fn pointers(&self) -> impl Iterator<Item = (u32, Location)> {
+    pub fn pointers(&self) -> impl Iterator<Item = (u32, Location)> {
         let program = self.program;
         (0..).zip(program.objects).flat_map(move |(number, object)| {
             let sections = object.sections.iter().filter(|it| it.is_code() || holds_program_data(it));
