@@ -1,6 +1,6 @@
 //! What a guest is granted, and its limits.
 
-use super::cage::MAX_HANDLES;
+use super::cage::{GUARDED_SIZE, MAX_HANDLES};
 use super::canceller::Canceller;
 use super::guest::Guest;
 use super::layout::Layout;
@@ -41,6 +41,7 @@ pub struct Config {
     max_threads: usize,
     max_descriptors: usize,
     max_handles: usize,
+    guarded_size: u64,
     max_mappings: usize,
     stack_size: u64,
     room_for_code: u64,
@@ -65,6 +66,7 @@ impl Default for Config {
             max_threads: 256,
             max_descriptors: 256,
             max_handles: MAX_HANDLES,
+            guarded_size: GUARDED_SIZE,
             max_mappings: 4096,
             stack_size: 8 << 20,
             room_for_code: 0,
@@ -183,6 +185,15 @@ impl Config {
         self
     }
 
+    /// Gives each [`crate::Buffer`] of at least `bytes` pages of its own, whose addresses stay unused for a while after it
+    /// is dropped. A library that has kept a pointer to it then traps instead of reading the next buffer.
+    ///
+    /// The default is 256 KiB. Zero finds the mistake for all sizes, at several microseconds for each buffer.
+    pub fn guard_buffers(mut self, bytes: u64) -> Self {
+        self.guarded_size = bytes;
+        self
+    }
+
     /// Limits the guest's separate mappings, which count against the host's. The default is 4,096.
     pub fn max_mappings(mut self, count: usize) -> Self {
         self.max_mappings = count;
@@ -277,6 +288,7 @@ impl Config {
             environment: self.environment.iter().map(variable).collect(),
             canceller: self.canceller.clone(),
             max_handles: self.max_handles,
+            guarded_size: self.guarded_size,
         }))
     }
 }

@@ -56,6 +56,7 @@ pub(crate) struct Setup {
     pub environment: Vec<OsString>,
     pub canceller: Option<Canceller>,
     pub max_handles: usize,
+    pub guarded_size: u64,
 }
 
 /// An instance's callbacks. Their slots follow those of its imports.
@@ -162,7 +163,7 @@ impl Local {
         let table = CodeTable::new(setup.module.target().slot_count() as usize - setup.imports.len());
         let shared = Arc::new(Shared {
             setup: setup.clone(),
-            cage: Cage::around(memory.clone(), setup.layout.arena.clone(), setup.max_handles)
+            cage: Cage::around(memory.clone(), setup.layout.arena.clone(), setup.max_handles, setup.guarded_size)
                 .of_module(setup.module.0.origin),
             process: Process::new(
                 setup.policy.clone(),

@@ -1,11 +1,11 @@
 //! Typed copies to and from a cage, and buffers in it.
 
 use super::buffer::Buffer;
-use super::heap::CHUNK;
 use super::memory::Cage;
 use super::pointer::{Ptr, Slice};
 use super::stored::{FromCage, IntoCage};
 use crate::core::os::{PAGE, READ, READ_WRITE};
+use crate::core::signals::catching_faults;
 use crate::error::{Error, Result};
 use crate::services::memory::{PagedMemory, mapping_failed};
 use std::borrow::Borrow;
@@ -14,6 +14,14 @@ use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 impl Cage {
+    /// Runs `work`, which makes several copies and changes no signal's handler or mask.
+    ///
+    /// In a runtime that was loaded by `dlopen`, each copy asks the kernel about those, and this asks once for all.
+    #[inline(always)]
+    pub fn batch<T>(work: impl FnOnce() -> T) -> T {
+        catching_faults(work)
+    }
+
     /// Copies a value out.
     #[inline]
     pub fn read<T: FromCage>(&self, pointer: Ptr<T>) -> Result<T> {
@@ -69,21 +77,22 @@ impl Cage {
 
     /// Allocates `len` zeroed elements.
     pub fn alloc<T: FromCage>(&self, len: usize) -> Result<Buffer<T>> {
-        let buffer = self.alloc_dirty(len, T::SIZE, T::ALIGN)?;
-        if buffer.block.end - buffer.block.start < CHUNK {
-            self.memory.zero(buffer.block.clone())?;
+        let buffer = self.alloc_dirty(len, T::SIZE, T::ALIGN, true)?;
+        if !buffer.block.is_mapping {
+            self.memory.zero(buffer.block.range.clone())?;
         }
         Ok(buffer)
     }
 
     /// Allocates `len` bytes that may still hold what the cage had there before, which saves touching their pages.
+    /// They are never [guarded](crate::Config::guard_buffers).
     pub fn alloc_uncleared(&self, len: usize) -> Result<Buffer<u8>> {
-        self.alloc_dirty(len, 1, 1)
+        self.alloc_dirty(len, 1, 1, false)
     }
 
     /// Allocates a copy of `values`.
     pub fn alloc_slice<T: IntoCage>(&self, values: &[T]) -> Result<Buffer<T>> {
-        let buffer = self.alloc_dirty(values.len(), size_of::<T::Raw>(), T::ALIGN)?;
+        let buffer = self.alloc_dirty(values.len(), size_of::<T::Raw>(), T::ALIGN, true)?;
         self.write_slice(buffer.ptr(), values)?;
         Ok(buffer)
     }
@@ -121,14 +130,14 @@ impl Cage {
         Arc::get_mut(&mut self.memory).ok_or(Error::Usage("the cage is in use"))
     }
 
-    fn alloc_dirty<T>(&self, len: usize, size: usize, align: usize) -> Result<Buffer<T>> {
+    fn alloc_dirty<T>(&self, len: usize, size: usize, align: usize, may_be_guarded: bool) -> Result<Buffer<T>> {
         if align as u64 > PAGE {
             return Err(Error::Usage("a buffer is aligned to a page at most"));
         }
         let mut heap = self.heap.lock();
-        let block =
-            heap.allocate(&self.memory, len.saturating_mul(size) as u64, align as u64).map_err(mapping_failed)?;
-        let elements = Ptr::with_origin(block.start, heap.origins.begin()).slice(len);
+        let size = len.saturating_mul(size) as u64;
+        let block = heap.allocate(&self.memory, size, align as u64, may_be_guarded).map_err(mapping_failed)?;
+        let elements = Ptr::with_origin(block.range.start, heap.origins.begin()).slice(len);
         Ok(Buffer { heap: Arc::downgrade(&self.heap), elements, block })
     }
 }

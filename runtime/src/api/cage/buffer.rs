@@ -1,9 +1,8 @@
 //! Memory that the host has allocated in a cage.
 
-use super::heap::Heap;
+use super::heap::{Block, Heap};
 use super::pointer::{Ptr, Slice};
 use crate::core::os::Lock;
-use std::ops::Range;
 use std::sync::Weak;
 
 /// Elements that the host allocated in a cage. Dropping it frees them.
@@ -13,7 +12,7 @@ use std::sync::Weak;
 #[derive(Debug)]
 pub struct Buffer<T> {
     pub(super) heap: Weak<Lock<Heap>>,
-    pub(super) block: Range<u64>,
+    pub(super) block: Block,
     pub(super) elements: Slice<T>,
 }
 

@@ -65,12 +65,12 @@ impl Cage {
         }
         let limits = Limits { charged: u64::MAX, regions: usize::MAX, leaves_reserve: true };
         let memory = census::make_cage(|| Memory::new(Space::guarded(size, Self::GUARD_SIZE)?, c"halite-cage", 0))?;
-        Ok(Self::around(PagedMemory::new(memory.into(), 0..0, limits).into(), 0..0, MAX_HANDLES))
+        Ok(Self::around(PagedMemory::new(memory.into(), 0..0, limits).into(), 0..0, MAX_HANDLES, u64::MAX))
     }
 
     /// A cage of `memory`, in which the pages of `arena` are mapped in advance for buffers.
-    pub(crate) fn around(memory: Arc<PagedMemory>, arena: Range<u64>, max_handles: usize) -> Self {
-        let heap = Heap::new(arena);
+    pub(crate) fn around(memory: Arc<PagedMemory>, arena: Range<u64>, max_handles: usize, guarded_size: u64) -> Self {
+        let heap = Heap::new(arena, guarded_size);
         let (origins, heap, module_origin) = (heap.origins.near.clone(), Arc::new(Lock::new(heap)), Origin::NONE);
         Self { memory, heap, origins, module_origin, handles: Handles::new(max_handles), functions: Functions::new() }
     }

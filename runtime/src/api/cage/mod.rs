@@ -16,7 +16,7 @@ pub(crate) use code_table::CodeTable;
 pub use code_table::{CodePtr, Functions};
 pub(crate) use handles::MAX_HANDLES;
 pub use handles::{Handle, Handles};
-pub(super) use heap::HeapImage;
+pub(super) use heap::{GUARDED_SIZE, HeapImage};
 pub use memory::{Cage, Usage};
 pub(crate) use origin::Origin;
 pub(crate) use plain::plain_value;
