@@ -12,6 +12,11 @@ use std::thread::{self, ThreadId};
 
 type Closure<'env> = Box<dyn FnMut(&mut Guest, Incoming<'_>) -> Result<Returned> + 'env>;
 
+thread_local! {
+    /// Asking the standard library for it would double the cost of a callback.
+    static THREAD: ThreadId = thread::current().id();
+}
+
 /// Runs `work` with a [`Scope`], whose callbacks may borrow anything that outlives this call.
 ///
 /// ```no_run
@@ -64,7 +69,7 @@ impl<'env> Scope<'env> {
         // SAFETY: only the lifetime changes. The closure is dropped with `Lent`, which is in a scope that its maker
         // owns and drops within `'env`.
         let closure = unsafe { std::mem::transmute::<Closure<'env>, Closure<'static>>(closure) };
-        let loan = Arc::new(Loan { thread: thread::current().id(), closure: RefCell::new(Some(closure)) });
+        let loan = Arc::new(Loan { thread: THREAD.with(|id| *id), closure: RefCell::new(Some(closure)) });
         let mut lent = Lent { loan: loan.clone(), callback: None };
         let func = lent.callback.insert(guest.callback_raw(move |guest, incoming| loan.call(guest, incoming))?).func();
         self.loans.borrow_mut().push(lent);
@@ -84,7 +89,7 @@ unsafe impl Sync for Loan {}
 
 impl Loan {
     fn call(&self, guest: &mut Guest, incoming: Incoming<'_>) -> Result<Returned> {
-        if thread::current().id() != self.thread {
+        if THREAD.with(|id| *id) != self.thread {
             return Err(Error::Usage("a scope's callback was called on another thread; use `Guest::callback`"));
         }
         let busy = Error::Usage("a scope's callback was called from inside itself; use `Guest::callback`");

@@ -72,6 +72,12 @@ struct outgoing {
     template <class... Params> result<void> make(std::uint64_t function, const Params &...params) {
         result<void> status;
         if (!((status = add(params)) && ...)) return status;
+        // A thread's id may be given to one of the guest's own later, so it is not left behind.
+        struct restore {
+            std::atomic<std::thread::id> &caller;
+            std::thread::id outer;
+            ~restore() { caller.store(outer, std::memory_order_relaxed); }
+        } restore{owner.caller, owner.caller.load(std::memory_order_relaxed)};
         owner.caller.store(std::this_thread::get_id(), std::memory_order_relaxed);
         auto &[all, integer_count, float_count] = registers;
         return halite_call_registers(owner.current, function, &all, float_count, stack.data(), stack.size());
@@ -91,7 +97,8 @@ template <class R, class... Params> result<R> call(state &owner, std::uint64_t f
             HALITE_TRY(memory.value().where().read(bytes.data(), sizeof bytes));
         } else {
             HALITE_TRY(call.make(function, params...));
-            registers{call.registers.all}.take<R>(bytes.data());
+            call.registers.integer_count = call.registers.float_count = 0;
+            call.registers.take<R>(bytes.data());
         }
         return decode<R>(bytes.data(), owner.own);
     }

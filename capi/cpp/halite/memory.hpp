@@ -42,7 +42,7 @@ struct state {
     const halite_cage *cage;
     // That of everything that the guest hands over, until the next reset.
     shared_origin own;
-    // The thread that last called the guest, which alone may run its callbacks.
+    // The thread that is calling the guest, which alone may run its callbacks.
     std::atomic<std::thread::id> caller;
     // What the running callback has raised.
     std::optional<std::string> raised;
@@ -65,7 +65,8 @@ inline error foreign() {
 
 // The bytes of a struct that the host holds, and the origins of the pointers among them.
 struct copy {
-    std::vector<unsigned char> bytes;
+    unsigned char *bytes;
+    std::size_t size;
     // That of the guest that the bytes came from, if they did.
     shared_origin source;
     std::vector<std::pair<std::uint64_t, shared_origin>> stored;
@@ -84,14 +85,14 @@ struct place {
 
     result<void> read(void *to, std::size_t size) const {
         if (local)
-            return holds(size) ? (std::memcpy(to, local->bytes.data() + address, size), result<void>()) : outside();
+            return holds(size) ? (std::memcpy(to, local->bytes + address, size), result<void>()) : outside();
         state *owner = owner_of(from);
         return owner ? result<void>(halite_read(owner->cage, address, to, size)) : foreign();
     }
 
     result<void> write(const void *bytes, std::size_t size) const {
         if (local)
-            return holds(size) ? (std::memcpy(local->bytes.data() + address, bytes, size), result<void>()) : outside();
+            return holds(size) ? (std::memcpy(local->bytes + address, bytes, size), result<void>()) : outside();
         state *owner = owner_of(from);
         return owner ? result<void>(halite_write(owner->cage, address, bytes, size)) : foreign();
     }
@@ -115,7 +116,7 @@ struct place {
 
   private:
     bool holds(std::size_t size) const {
-        return address <= local->bytes.size() && size <= local->bytes.size() - address;
+        return address <= local->size && size <= local->size - address;
     }
     static error outside() { return {HALITE_ERROR_KIND_BAD_VALUE, "the element lies outside the struct"}; }
 };
@@ -247,13 +248,19 @@ template <class T> class ptr : public detail::pointer {
 // A copy of a struct, as it is passed by value. It starts as zeros, and `->` reaches its fields.
 template <class T> class value {
   public:
-    value() : copy_{std::vector<unsigned char>(size_of<T>), {}, {}} {}
+    value() = default;
+    value(const value &other) { *this = other; }
+    value &operator=(const value &other) {
+        bytes_ = other.bytes_, copy_.source = other.copy_.source, copy_.stored = other.copy_.stored;
+        return *this;
+    }
     detail::arrow<T> operator->() { return detail::arrow<T>({{}, 0, &copy_}); }
     detail::copy &content() { return copy_; }
     const detail::copy &content() const { return copy_; }
 
   private:
-    detail::copy copy_;
+    std::array<unsigned char, size_of<T>> bytes_{};
+    detail::copy copy_{bytes_.data(), size_of<T>, {}, {}};
 };
 
 namespace detail {
@@ -269,7 +276,7 @@ template <class T> T decode(const void *bytes, const shared_origin &from) {
         std::uint64_t address = decode<std::uint64_t>(bytes, from);
         decoded = T(place{address ? from : nullptr, address});
     } else {
-        std::memcpy(decoded.content().bytes.data(), bytes, layout_of<T>::size);
+        std::memcpy(decoded.content().bytes, bytes, layout_of<T>::size);
         decoded.content().source = from;
     }
     return decoded;
@@ -285,7 +292,7 @@ template <class T, class Admit> result<void> encode(const T &given, void *bytes,
         HALITE_TRY(encode(given.address(), bytes, admit));
         return admit(0, given.where().from);
     } else {
-        std::memcpy(bytes, given.content().bytes.data(), layout_of<T>::size);
+        std::memcpy(bytes, given.content().bytes, layout_of<T>::size);
         if (given.content().source) HALITE_TRY(admit(UINT32_MAX, given.content().source));
         for (auto &[offset, from] : given.content().stored) HALITE_TRY(admit(offset, from));
         return {};
