@@ -41,7 +41,7 @@ impl Wrap {
     /// `engine` is the static library of the crate `halite-drop-in`.
     pub fn write(&self, directory: &Path, engine: &[u8]) -> Result<Vec<String>> {
         let interface = language::parse(&self.text).map_err(|problems| Error::of_problems(&self.name, problems))?;
-        let library = &interface.libraries[0];
+        let library = link_name(&interface.libraries[0]);
         let package = Package::find(interface.package.clone().unwrap_or_else(|| format!("lib{library}")));
         let includes = self.includes.iter().map(|directory| format!("-I{}", directory.display()));
         let flags = Vec::from_iter(
@@ -130,20 +130,24 @@ impl Wrap {
         }
         flags.iter().for_each(|flag| _ = build.flag(flag));
         self.directories.iter().for_each(|directory| _ = build.search(directory));
-        interface
-            .libraries
-            .iter()
-            .skip(usize::from(!self.files.is_empty()))
-            .for_each(|library| _ = build.archive(library));
+        interface.libraries.iter().skip(usize::from(!self.files.is_empty())).for_each(|library| {
+            _ = build.archive(if link_name(library) == library { library.clone() } else { format!(":{library}") })
+        });
         Ok(build.link_with_warnings()?)
     }
+}
+
+/// What follows `-l` for `library`. An interface may insist on a shared one, as `libNAME.so`.
+fn link_name(library: &str) -> &str {
+    library.strip_prefix("lib").and_then(|rest| rest.strip_suffix(".so")).unwrap_or(library)
 }
 
 /// Says which libraries the original needs, if a link has failed without them.
 fn advise(error: Error, interface: &Interface, original: &Original) -> Error {
     let names = original.needed.iter().filter_map(|file| file.strip_prefix("lib")?.split_once(".so"));
-    let is_missing =
-        |name: &&str| !matches!(*name, "c" | "m" | "gcc_s") && !interface.libraries.iter().any(|it| it == name);
+    let is_missing = |name: &&str| {
+        !matches!(*name, "c" | "m" | "gcc_s") && !interface.libraries.iter().any(|it| link_name(it) == *name)
+    };
     let missing = Vec::from_iter(names.map(|(name, _)| name).filter(is_missing));
     match error {
         Error::Build(halite_build::Error::Link(halite_linker::Error::Undefined(symbols))) if !missing.is_empty() => {

@@ -127,8 +127,13 @@ fn bzip2_also_serves_its_command_which_uses_files() {
 }
 
 #[test]
-fn xz() {
-    Library { name: "xz", link_name: "lzma", hosts: &[STREAMS], seeds: 20, mode: 2 }.check();
+fn xz_also_serves_its_command_with_threads() {
+    let scratch = Library { name: "xz", link_name: "lzma", hosts: &[STREAMS], seeds: 20, mode: 2 }.check();
+    let commands = "seq 100000 > numbers; xz -1 -T2 --block-size=200000 -k numbers
+        export LD_LIBRARY_PATH=safe; ldd $(command -v xz) | grep safe/
+        xz -vv -1 -T2 --block-size=200000 -c numbers 2>log | cmp - numbers.xz; grep lzma2=dict=1MiB log
+        xz -T2 -dc numbers.xz | cmp - numbers";
+    assert_eq!(shell(&scratch, commands).succeeded().stderr, "");
 }
 
 #[test]

@@ -90,6 +90,11 @@ static int begin(int packs) {
             printf("%u ", decoded.options ? ((lzma_options_lzma *)decoded.options)->dict_size : 0);
         free(properties), free(decoded.options);
     }
+#if LZMA_VERSION >= 50040002
+    // A decoder does not look at the filters, so a program may leave anything there.
+    lzma_mt threaded = {.threads = 1, .filters = (void *)8, .memlimit_stop = -1};
+    if (!packs && below(2)) return lzma_stream_decoder_mt(&stream, &threaded) == LZMA_OK;
+#endif
     return (packs ? lzma_stream_encoder(&stream, filters + below(2), LZMA_CHECK_CRC32)
                   : lzma_auto_decoder(&stream, -1, 0)) == LZMA_OK;
 }
@@ -109,7 +114,11 @@ static size_t at_once(void *out, size_t room, const void *in, size_t size) {
 #elif defined zstd
 #include <zstd.h>
 static void *context;
-static int begin(int packs) { return (context = packs ? (void *)ZSTD_createCCtx() : ZSTD_createDCtx()) != NULL; }
+static int begin(int packs) {
+    // A library that was built without threads allows no workers.
+    printf("%d ", ZSTD_cParam_getBounds(ZSTD_c_nbWorkers).upperBound);
+    return (context = packs ? (void *)ZSTD_createCCtx() : ZSTD_createDCtx()) != NULL;
+}
 static enum status step(int packs, window *w, int is_last) {
     ZSTD_inBuffer in = {w->in, w->in_left};
     ZSTD_outBuffer out = {w->out, w->out_left};

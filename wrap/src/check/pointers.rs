@@ -150,6 +150,9 @@ impl<'a> Checker<'a> {
             _ if array.is_written && site.needs_life => {
                 return wrong("what the library returns is `in`, or `room` for the program to fill");
             }
+            _ if !array.without.is_empty() && !is_given => {
+                return wrong("only what the program gives can be `without` a field");
+            }
             _ if array.used.is_some() && is_field => return wrong("a field cannot have `used`; see `writes`"),
             (length, _)
                 if (array.holds_string || matches!(length, written::Length::String))
@@ -170,6 +173,8 @@ impl<'a> Checker<'a> {
             _ => {}
         }
         let element = self.element(&target, array, line, site)?;
+        let element =
+            self.without(element, &target, &array.without).map_err(|text| site.blame(Problem::at(line, text)))?;
         if array.is_written && array.life.is_some() && self.plan.layouts[element].pointers.is_empty() {
             return wrong("the library cannot go on writing the program's memory after the call");
         }

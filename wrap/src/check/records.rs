@@ -50,6 +50,25 @@ impl<'a> Checker<'a> {
         Ok(place)
     }
 
+    /// A layout like `whole`, which is that of `ty`, but for the `fields`.
+    pub fn without(&mut self, whole: usize, ty: &Type, fields: &[String]) -> Result<usize, String> {
+        let mut layout = self.plan.layouts[whole].clone();
+        for name in fields {
+            // A struct that leads to itself has no layout until all its fields are planned.
+            let found =
+                if let (&Type::Record(record), 1..) = (ty, layout.size) { self.field(record, name) } else { None };
+            let (start, field) =
+                found.ok_or_else(|| format!("it leads to no struct with a field `{name}` to leave out"))?;
+            let end = start + self.header.size_of(&field);
+            let around =
+                layout.plain.iter().flat_map(|run| [run.start..run.end.min(start), run.start.max(end)..run.end]);
+            layout.plain = around.filter(|run| !run.is_empty()).collect();
+            layout.pointers.retain(|member| !(start..end).contains(&member.offset));
+            layout.strings.retain(|array| !(start..end).contains(&array.start));
+        }
+        Ok(if fields.is_empty() { whole } else { self.add_layout(layout) })
+    }
+
     fn has_pointers(&self, ty: &Type) -> bool {
         match ty {
             Type::Array(element, _) => self.has_pointers(element),

@@ -91,7 +91,8 @@ fn array(tokens: &mut Tokens, life: Option<Life>) -> Result<Array, String> {
         _ => Length::One,
     };
     let (is_read, is_written) = (kind != "out", kind.ends_with("out"));
-    let (cast, holds_string) = (tokens.after("as", type_name)?, tokens.eat("string"));
+    let (cast, without) = (tokens.after("as", type_name)?, tokens.after("without", fields)?.unwrap_or_default());
+    let holds_string = tokens.eat("string");
     let used = tokens.after("used", expression)?;
     if is_written && matches!(length, Length::UntilZero(_) | Length::Until(_)) {
         return Err("what is written needs a length, not `until`".into());
@@ -101,13 +102,21 @@ fn array(tokens: &mut Tokens, life: Option<Life>) -> Result<Array, String> {
         return Err("room for a string is `out[LENGTH] string`, with no `used`".into());
     }
     let element = tokens.after("of", description)?;
-    Ok(Array { life, is_read, is_written, is_nullable, length, cast, used, holds_string, element })
+    Ok(Array { life, is_read, is_written, is_nullable, length, cast, without, used, holds_string, element })
+}
+
+fn fields(tokens: &mut Tokens) -> Result<Vec<String>, String> {
+    let mut names = vec![tokens.word("a field")?];
+    while tokens.eat(",") {
+        names.push(tokens.word("a field")?);
+    }
+    Ok(names)
 }
 
 /// The words of a type, such as `unsigned long`.
 fn type_name(tokens: &mut Tokens) -> Result<String, String> {
     let mut name = tokens.word("a type")?;
-    while is_word(tokens.peek(0)) && !matches!(tokens.peek(0), "string" | "used" | "of" | "if") {
+    while is_word(tokens.peek(0)) && !matches!(tokens.peek(0), "without" | "string" | "used" | "of" | "if") {
         name = format!("{name} {}", tokens.word("a type")?);
     }
     Ok(name)

@@ -112,6 +112,8 @@ pub struct Array {
     pub length: Length,
     /// The type of the elements, if it is not the declared one.
     pub cast: Option<String>,
+    /// The fields of the elements that do not cross.
+    pub without: Vec<String>,
     pub used: Option<Expression>,
     /// Whether what is written is a string.
     pub holds_string: bool,

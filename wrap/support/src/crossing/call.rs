@@ -9,7 +9,7 @@ use crate::plan::{
     Signature,
 };
 use crate::state::{Inside, Library, Object, Opened, Slot};
-use halite_runtime::{Error, Result, Returned};
+use halite_runtime::{Cage, Error, Result, Returned};
 use smallvec::SmallVec;
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -212,14 +212,17 @@ impl Crossing<'_> {
         let function = &self.library.plan.functions[self.function];
         let export = self.library.exports[self.function].ok_or_else(|| Error::MissingExport(function.name.clone()))?;
         params(&function.signature, arguments).for_each(|word| self.work.params.push(word));
-        let lent_before = self.prepare_object(function)?;
         let mut sent = Frame::zeros(&function.signature);
-        function.signature.params.iter().try_for_each(|param| self.send_value(param, arguments, &mut sent))?;
-        for each in given.iter_mut() {
-            if let Some(stream) = &each.kind.stream {
-                sent.set(function.signature.params[each.param].words[0], self.send_stream(each, stream)?);
+        let lent_before = Cage::batch(|| -> Result<usize> {
+            let lent_before = self.prepare_object(function)?;
+            function.signature.params.iter().try_for_each(|param| self.send_value(param, arguments, &mut sent))?;
+            for each in given.iter_mut() {
+                if let Some(stream) = &each.kind.stream {
+                    sent.set(function.signature.params[each.param].words[0], self.send_stream(each, stream)?);
+                }
             }
-        }
+            Ok(lent_before)
+        })?;
 
         let returned = match function.cursors.is_empty() {
             true => self.enter(function, export, &sent)?,
@@ -227,7 +230,7 @@ impl Crossing<'_> {
         };
 
         let has_failed = self.has_failed(function);
-        let result = self.collect(function, given, &sent, returned, has_failed)?;
+        let result = Cage::batch(|| self.collect(function, given, &sent, returned, has_failed))?;
         self.commit();
         if lent_before != 0 {
             self.notes().end_loans(self.function, lent_before);

@@ -12,7 +12,7 @@ use super::context::{Crossing, violation};
 use crate::host::{Address, Frame};
 use crate::plan::{Cursor, Function, Number, Place, Style};
 use crate::state::Staged;
-use halite_runtime::{Error, Ptr, Result, Returned};
+use halite_runtime::{Cage, Error, Ptr, Result, Returned};
 use smallvec::SmallVec;
 
 /// The bounds on the first piece of input, which is otherwise as large as the room for output.
@@ -59,7 +59,7 @@ impl Crossing<'_> {
         let (refresh, promised) = (room.max(MIN_PIECE), self.notes().promised);
         let (mut piece, mut earlier) = (if pieces.is_some() { refresh.max(promised) } else { usize::MAX }, None);
         let returned = loop {
-            all.iter_mut().try_for_each(|each| self.show_next(function, each, piece, refresh, sent))?;
+            Cage::batch(|| all.iter_mut().try_for_each(|each| self.show_next(function, each, piece, refresh, sent)))?;
             let is_last = all.iter().all(|each| each.cursor.is_output || each.done + each.shown == each.available);
             if let Some((param, value)) = substitute {
                 sent.set(

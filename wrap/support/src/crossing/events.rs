@@ -9,7 +9,7 @@ use super::trees::{append_bytes, append_list, append_string, check_groups, lengt
 use crate::host::{Address, Words};
 use crate::plan::{Callback, EventParam, Text};
 use crate::state::{Image, Inside, Library, Object};
-use halite_runtime::{Guest, Result};
+use halite_runtime::{Cage, Guest, Result};
 
 /// Converts the guest's `words`, which are as `params` say, and returns the result of the program's function.
 #[inline(always)]
@@ -24,7 +24,7 @@ pub fn answer(
     let mut image = inside.spare_image.take().unwrap_or_default();
     // An argument that is text starts as its offset in the image, which may yet move.
     let (mut arguments, mut is_text, mut listed) = ([0; 6], [false; 6], None);
-    for (index, (param, &word)) in params.iter().zip(words).enumerate() {
+    let mut convert = |index: usize, param: &EventParam, word: u64| {
         let (start, bytes) = (image.bytes.len(), &mut image.bytes);
         (arguments[index], is_text[index]) = match *param {
             EventParam::Number(number) => (number.of_word(word) as u64, false),
@@ -47,7 +47,9 @@ pub fn answer(
                 (start as u64, true)
             }
         };
-    }
+        Ok(())
+    };
+    Cage::batch(|| (0..).zip(params).zip(words).try_for_each(|((index, param), &word)| convert(index, param, word)))?;
     if library.is_sanitized {
         image.bytes.shrink_to_fit();
     }

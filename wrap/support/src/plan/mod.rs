@@ -170,7 +170,7 @@ pub enum Location {
 }
 
 /// A type, as bytes to copy and pointers to convert. Whatever else it has, such as padding, does not cross.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Layout {
     /// Its size in bytes.
     pub size: usize,
@@ -198,7 +198,7 @@ impl Layout {
 }
 
 /// A pointer in a [`Layout`].
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Member {
     /// Where it is.
     pub offset: usize,
@@ -217,7 +217,7 @@ impl Member {
 }
 
 /// What a pointer stands for.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Pointer {
     /// Nothing: the other side gets null.
     Ignored,
@@ -258,7 +258,7 @@ pub enum Access {
 }
 
 /// Memory that a pointer leads to.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Array {
     /// The layout of each element.
     pub element: usize,
@@ -280,7 +280,7 @@ pub struct Array {
 }
 
 /// How many elements an [`Array`] has.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Length {
     /// One.
     One,
