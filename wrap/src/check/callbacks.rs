@@ -58,7 +58,8 @@ impl Checker<'_> {
         order
     }
 
-    /// The index of the type of callback that a function pointer at `site` has. The interface may have given it a `name`.
+    /// The index of the type of callback that a function pointer at `site` has. The interface may have given it a
+    /// `name`.
     pub fn callback(&mut self, signature: &header::Signature, name: Option<&String>, site: Site) -> Checked<usize> {
         let name = name.or(signature.alias.as_ref()).cloned().unwrap_or_else(|| site.label.replace('`', ""));
         let types = Vec::from_iter(signature.params.iter().chain([&signature.result]).map(|it| it.ty.clone()));

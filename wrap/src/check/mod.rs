@@ -1,6 +1,6 @@
 //! Checks an interface against its header, and makes the engine's plan.
 //!
-//! `rules` finds what the interface says of a declaration. `functions` and `callbacks` plan those, with
+//! `rules` finds what the interface says of a declaration. `functions` and `callbacks` plan each call, with
 //! `pointers` for each of their values, `records` for the structs that those lead to, `cursors` for the buffers that
 //! move, and `expressions` for lengths and conditions.
 

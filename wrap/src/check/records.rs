@@ -215,7 +215,7 @@ impl<'a> Checker<'a> {
                     return Err(Problem::at(
                         line,
                         format!(
-                            "{label} is no pointer, so it can only be `ignored`, a `string` of its own characters or a field that `counts`"
+                            "{label} is no pointer, so it can only be `ignored`, a `string` or a field that `counts`"
                         ),
                     ));
                 }

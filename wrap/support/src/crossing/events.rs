@@ -1,7 +1,7 @@
 //! The quick way for *events*: callbacks that take only numbers, user data and text.
 //!
-//! A parser may have one for every few bytes. They need no expression, layout or list of outputs, so all their text goes
-//! into one image, in one pass. The checks are those that `trees` makes of the same values.
+//! A parser may have one for every few bytes. They need no expression, layout or list of outputs, so all their text
+//! goes into one image, in one pass. The checks are those that `trees` makes of the same values.
 
 use super::context::{put_word, violation, word_at};
 use super::program;

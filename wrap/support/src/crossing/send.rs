@@ -27,6 +27,7 @@ impl Crossing<'_> {
             Shape::Number(number) => to.set(value.words[0], number.of_word(from.get(value.words[0])) as u64),
             Shape::Descriptor { callback, .. } => {
                 let number = from.get(value.words[0]) as i32;
+                self.notes().file = None;
                 let give = || self.give_file(callback, Opened::Descriptor(Descriptor::borrowed(number)));
                 to.set(value.words[0], if number < 0 { u64::MAX } else { give()? });
             }
@@ -77,7 +78,10 @@ impl Crossing<'_> {
                 self.notes().file = None;
                 if word == 0 { Ok(0) } else { self.give_file(*index, Opened::Stream(File(Address(word)))) }
             }
-            Pointer::Path(index, access) if word != 0 => self.give_path(*index, Address(word), *access),
+            Pointer::Path(index, access) => {
+                self.notes().file = None;
+                if word == 0 { Ok(0) } else { self.give_path(*index, Address(word), *access) }
+            }
             Pointer::Callback(index) => {
                 store(self.library.plan.callbacks[*index].slot);
                 if word == 0 { Ok(0) } else { self.thunk(*index) }

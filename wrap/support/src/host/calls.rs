@@ -172,8 +172,8 @@ extern "C" fn catch_all(_version: c_int, phase: c_int, _class: u64, exception: u
     if is_search { handler_found } else { install_context }
 }
 
-/// An exception, or the cancellation of a thread, that has left one of the program's functions. It must not pass through
-/// the frames of the guest and the runtime, so it waits here until those have returned.
+/// An exception, or the cancellation of a thread, that has left one of the program's functions. It must not pass
+/// through the frames of the guest and the runtime, so it waits here until those have returned.
 pub struct Unwinding(Address);
 
 impl Unwinding {

@@ -20,7 +20,8 @@ pub struct Library {
     pub exports: Vec<Option<u64>>,
     /// The most bytes that the host copies for one pointer of the guest's.
     pub max_copy: usize,
-    /// Whether the program runs under AddressSanitizer, which can check its use of a copy only if that is a block of its own.
+    /// Whether the program runs under AddressSanitizer. That can check its use of a copy only if the copy is a block of
+    /// its own, so none is then used again.
     pub is_sanitized: bool,
     instances: Instances,
     /// The object of calls that have none, if one instance serves them all.

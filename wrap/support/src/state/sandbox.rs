@@ -88,8 +88,8 @@ struct Lent {
 unsafe impl Send for Lent {}
 
 impl Lent {
-    /// Whether the program has left the callback by `longjmp`, as far as one can tell. The frame is then overwritten, or
-    /// lies a little below the caller's. One that is far away may be on the stack of a fiber.
+    /// Whether the program has left the callback by `longjmp`, as far as one can tell. The frame is then overwritten,
+    /// or lies a little below the caller's. One that is far away may be on the stack of a fiber.
     #[inline]
     fn is_abandoned(self) -> bool {
         const NEAR: usize = 32 << 10;
