@@ -63,6 +63,7 @@ mod target;
 pub use editable::ObjectParts;
 pub use error::{Error, Result};
 pub use halite_assembler::Target;
+pub use halite_runtime::{Func, Params, Ptr, Results, Slice};
 pub use info::{CallSite, FunctionInfo, SourceRange, StackMap, TrapSite};
 pub use jit::{FunctionCode, JITBuilder, JITModule, Library, Symbol};
 pub use load::Jit;
