@@ -32,8 +32,8 @@ pub struct ObjectBuilder {
 impl ObjectBuilder {
     /// Settings for an object called `name`, whose libcalls go to the functions that `libcall_names` gives.
     ///
-    /// The triple of `isa` must be x86-64 with ELF, for Linux or for no system. [`Module::isa`] returns `isa` without
-    /// AVX-512 and AVX-VNNI, and with the few settings that a sandbox fixes.
+    /// The triple of `isa` must be x86-64 with ELF, for Linux or for no system. [`Module::isa`] returns `isa` with the
+    /// few settings that a sandbox fixes.
     pub fn new(
         isa: OwnedTargetIsa,
         name: impl Into<Vec<u8>>,

@@ -28,13 +28,9 @@ fn has_fixed_settings(flags: &Flags) -> bool {
         && flags.bb_padding_log2_minus_one() == 0
 }
 
-/// Whether a feature is outside the verifier's allow-list. Native Client has only part of AVX.
+/// Whether a feature is outside the target's allow-list. Native Client has only part of AVX.
 fn is_refused(feature: &str, target: Target) -> bool {
-    let prefixes: &[_] = match target {
-        Target::X86_64 => &["has_avx512", "has_avx_vnni"],
-        _ => &["has_avx", "has_fma", "has_bmi"],
-    };
-    prefixes.iter().any(|prefix| feature.starts_with(prefix))
+    target != Target::X86_64 && ["has_avx", "has_fma", "has_bmi"].iter().any(|prefix| feature.starts_with(prefix))
 }
 
 pub fn check(triple: &Triple) -> Result<()> {

@@ -83,7 +83,7 @@ impl Layout {
     }
 
     /// The address of a section, or zero if it is dropped.
-    pub fn section_address(&self, section: SectionId) -> u64 {
+    fn section_address(&self, section: SectionId) -> u64 {
         self.places[section.0 as usize].map_or(0, |(index, offset)| self.outputs[index].address + offset)
     }
 
@@ -145,13 +145,13 @@ fn role_of(section: &Section) -> Result<Option<Role>> {
         _ if has_constructors && section.is_loaded() => {
             return Err(refusal(section, "holds constructors, which a JIT does not run; call them yourself"));
         }
+        elf::SHT_NOBITS => return Ok(section.is_loaded().then_some(Role::Zeros)),
         _ if section.is_code() => Role::Code,
         _ if name == b".eh_frame" => Role::Frames,
         _ if name == TRAP_SECTION.as_bytes() => Role::Traps,
         _ if name == HANDLER_SECTION.as_bytes() => Role::Handlers,
         _ if name.starts_with(b".debug_") => Role::Debug(name.into()),
         _ if !section.is_loaded() => return Ok(None),
-        elf::SHT_NOBITS => Role::Zeros,
         _ if name.starts_with(ORIGINAL_SECTION.as_bytes()) => Role::Originals,
         _ if name.starts_with(TRANSLATION_SECTION.as_bytes()) => Role::Translations,
         _ if section.has(elf::SHF_WRITE) => Role::Data,

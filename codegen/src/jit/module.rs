@@ -1,9 +1,11 @@
 //! The `cranelift_module::Module` whose definitions go into a running sandbox.
 
 use super::builder::JITBuilder;
-use super::finalize::{Contents, Finalizer, FunctionCode, undefined};
+use super::contents::{Contents, FunctionCode};
+use super::finalize::finalize;
 use super::library::Library;
 use super::link::THREAD_LOCAL;
+use super::resolve::{Resolver, undefined};
 use super::symbol::{HostSymbols, Symbol};
 use crate::load::check_callable;
 use crate::relocation::{Declared, Entity};
@@ -14,6 +16,7 @@ use cranelift_control::ControlPlane;
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, ModuleDeclarations, ModuleError};
 use cranelift_module::{ModuleReloc, ModuleRelocTarget, ModuleResult};
 use halite_runtime::{Config, Func, Guest, Instance, Params, Ptr, Results};
+use rustc_hash::FxHashSet;
 use std::path::Path;
 
 /// A [`Module`] whose code runs in a sandbox as soon as it is finalised. It stands in for `cranelift-jit`'s.
@@ -26,6 +29,8 @@ pub struct JITModule {
     contents: Contents,
     host: HostSymbols,
     hotswap: bool,
+    /// The functions that are to be redefined, until that is finalised.
+    reopened: FxHashSet<FuncId>,
     config: Config,
     make_library: Box<dyn Fn() -> Result<Library> + Send>,
     /// Present once the instance has started.
@@ -43,6 +48,7 @@ impl JITModule {
             contents: Contents::new(),
             host: builder.symbols,
             hotswap: builder.hotswap,
+            reopened: FxHashSet::default(),
             config: builder.config,
             make_library: builder.library,
             library: None,
@@ -60,6 +66,7 @@ impl JITModule {
             }
             let mut instance = Instance::new(&library.module, &config)?;
             library.prepare(&mut instance)?;
+            self.contents.share_imports(&library.module);
             (self.library, self.instance) = (Some(library), Some(instance));
         }
         Ok(self.instance.as_mut().ok_or(halite_runtime::Error::Usage(TAKEN))?)
@@ -86,20 +93,21 @@ impl JITModule {
     ///
     /// A module that has not started an instance of its own can use any that has room for code, and then keeps to that one.
     pub fn finalize_in(&mut self, guest: &mut Guest) -> ModuleResult<()> {
-        let objects = std::mem::take(&mut self.objects);
-        let result = self.finalizer(guest).run(objects);
+        let (objects, hotswap) = (std::mem::take(&mut self.objects), self.hotswap);
+        let result = finalize(self.resolver(guest), objects, hotswap);
         while let Some((id, _)) = self.pending.functions.pop() {
-            if result.is_err() {
-                self.pending.forget(id);
+            match result {
+                Ok(()) => _ = self.reopened.remove(&id),
+                Err(_) => self.pending.forget(id),
             }
         }
         self.pending.data.clear();
         Ok(result?)
     }
 
-    fn finalizer<'a>(&'a mut self, guest: &'a mut Guest) -> Finalizer<'a> {
-        let Self { pending, contents, host, library, hotswap, .. } = self;
-        Finalizer { module: pending, guest, contents, host, library: library.as_ref(), hotswap: *hotswap }
+    fn resolver<'a>(&'a mut self, guest: &'a mut Guest) -> Resolver<'a> {
+        let Self { pending, contents, host, library, .. } = self;
+        Resolver { module: pending, guest, contents, host, library: library.as_ref() }
     }
 
     /// Defines the global symbols of a sandboxed object, such as [`halite_assembler::Assembler::finish`] makes.
@@ -125,13 +133,17 @@ impl JITModule {
     ///
     /// Once that is finalised, every call and pointer leads to the new code. Calls that are under way finish in the old.
     pub fn prepare_for_function_redefine(&mut self, id: FuncId) -> ModuleResult<()> {
-        let is_pending = || self.pending.functions.iter().any(|&(other, _)| other == id);
+        let is_pending = self.reopened.contains(&id) && self.pending.is_defined(id);
         let problem = match self.contents.functions[id] {
             _ if id.as_u32() >= Declared::of(self.declarations()).functions => {
                 return Err(ModuleError::Undeclared(id.to_string()));
             }
             _ if !self.hotswap => "cannot be redefined; ask for that with `JITBuilder::hotswap`",
-            Some(_) if !is_pending() => return Ok(self.pending.forget(id)),
+            Some(_) if !is_pending => {
+                self.reopened.insert(id);
+                self.pending.forget(id);
+                return Ok(());
+            }
             _ => "cannot be redefined before it is finalised",
         };
         Err(self.pending.compiler().error(id, problem).into())
@@ -177,7 +189,7 @@ impl JITModule {
         let entity =
             Entity::of(target, Declared::of(self.declarations())).ok_or_else(|| undefined(&target.to_string()))?;
         let mut instance = self.take_instance()?;
-        let address = self.contents.claim(&instance).and_then(|()| self.finalizer(&mut instance).address(entity));
+        let address = self.contents.claim(&instance).and_then(|()| self.resolver(&mut instance).address(entity));
         self.instance = Some(instance);
         Ok(self.contents.pointer(address?.ok_or_else(|| undefined(&target.to_string()))?))
     }
@@ -214,9 +226,10 @@ impl JITModule {
     pub fn reset(&mut self) -> Result<()> {
         self.instance()?.reset()?;
         self.pending.forget_all();
-        (self.objects, self.contents) = (Vec::new(), Contents::new());
-        let started = self.library.as_ref().zip(self.instance.as_mut());
-        Ok(started.map_or(Ok(()), |(library, instance)| library.prepare(instance))?)
+        (self.objects, self.reopened, self.contents) = (Vec::new(), FxHashSet::default(), Contents::new());
+        let (library, instance) = self.library.as_ref().zip(self.instance.as_mut()).expect("it has started");
+        self.contents.share_imports(&library.module);
+        Ok(library.prepare(instance)?)
     }
 
     /// Drops the module. Unlike `cranelift-jit`'s this is safe, since no pointer works without the instance.

@@ -30,15 +30,20 @@ fn other_triples_are_refused() {
 }
 
 #[test]
-fn the_target_loses_what_the_verifier_refuses() {
+fn only_nacl64_loses_features() {
     let mut features = isa::lookup_by_name("x86_64-unknown-linux-gnu").unwrap();
     features.enable("sapphirerapids").unwrap();
     let mut settings = settings::builder();
     settings.enable("is_pic").unwrap();
     let isa = features.finish(Flags::new(settings)).unwrap();
-    let module = ObjectModule::new(ObjectBuilder::new(isa, "test", default_libcall_names()).unwrap());
-    let has = |name| module.isa().isa_flags().iter().any(|flag| flag.name == name && flag.as_bool().unwrap());
-    assert!(has("has_avx2") && !has("has_avx512f") && !has("has_avx_vnni") && !module.isa().flags().is_pic());
+    for (target, has_avx) in [(halite_codegen::Target::X86_64, true), (halite_codegen::Target::Nacl64, false)] {
+        let mut builder = ObjectBuilder::new(isa.clone(), "test", default_libcall_names()).unwrap();
+        builder.target(target).unwrap();
+        let module = ObjectModule::new(builder);
+        let has = |name| module.isa().isa_flags().iter().any(|flag| flag.name == name && flag.as_bool().unwrap());
+        assert_eq!(["has_sse42", "has_avx2", "has_avx512f"].map(has), [true, has_avx, has_avx]);
+        assert!(!module.isa().flags().is_pic());
+    }
 }
 
 #[test]

@@ -79,7 +79,10 @@ fn constants_cannot_be_written_and_new_data_is_aligned_and_zero() {
     let [first, constant] = [first, constant].map(|id| module.get_finalized_data(id).0);
     module.instance().unwrap().write(first.cast(), [0xff_u8; 9000]).unwrap();
     for (name, size, align) in [("small", 16, 1), ("aligned", 100, 4096), ("large", 1 << 20, 1 << 16)] {
-        let id = define_data(&mut module, name, true, |data| (data.define_zeroinit(size), data.set_align(align)).0);
+        let id = define_data(&mut module, name, true, |data| {
+            data.define_zeroinit(size);
+            data.set_align(align);
+        });
         module.finalize_definitions().unwrap();
         let place = module.get_finalized_data(id).0;
         assert_eq!(place.offset() % align.max(8), 0);

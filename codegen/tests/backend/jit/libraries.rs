@@ -82,11 +82,15 @@ fn a_languages_runtime_shares_the_sandbox_and_unwinds_through_added_code() {
             let inner = add(&mut module, "inner", &unary(check, "v1 = call fn0(v0)\nv9 = iadd v1, v0"));
             let outer = add(&mut module, "outer", &unary(inner, "v1 = call fn0(v0)\nv9 = iadd v1, v0"));
             let outer: Func<i64, i64> = module.func(outer).unwrap();
-            let mut run = |export, number| module.instance().unwrap().call::<_, i64>(export, (outer, number)).unwrap();
-            assert_eq!(
-                [run("guarded", 3), run("guarded", 11), run("on_thread", 4), run("guarded", 12)],
-                [306, -11, 408, -12]
-            );
+            let run = |module: &mut JITModule, number| module.instance().unwrap().call("guarded", (outer, number));
+            assert_eq!([3, 11].map(|number: i64| -> i64 { run(&mut module, number).unwrap() }), [306, -11]);
+
+            // The code changes its form while this function waits for the thread that it starts.
+            let on_thread = declare(&mut module, "on_thread", Linkage::Import).as_u32();
+            let text = leaf(&format!("v1 = iconst.i64 {}\nv2 = call fn1(v1, v0)\nv9 = ineg v2", outer.offset()));
+            let text = text.replace("block0", &format!("fn1 = u0:{on_thread}(i64, i64) -> i64 system_v\nblock0"));
+            let starter = add(&mut module, "starter", &text);
+            assert_eq!((call(&mut module, starter, 4), run(&mut module, 12).unwrap()), (-408, -12));
 
             let limit = module.declare_data("limit", Linkage::Import, true, false).unwrap();
             let get = add(&mut module, "get", &with_data(limit, leaf("v1 = symbol_value.i64 gv0\nv9 = load.i64 v1")));

@@ -5,7 +5,7 @@ use crate::{define, parse};
 use cranelift_module::{Linkage, Module};
 use halite_codegen::Symbol;
 use halite_runtime::{Error, Func};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 fn plus(number: i64) -> String {
@@ -25,6 +25,7 @@ fn a_redefinition_reaches_old_callers_and_pointers() {
             for number in [2, 3] {
                 module.prepare_for_function_redefine(f).unwrap();
                 module.define_function(f, &mut parse(&plus(number))).unwrap();
+                assert!(module.prepare_for_function_redefine(f).is_err());
                 assert_eq!(call(&mut module, caller, 10), 9 + number);
                 module.finalize_definitions().unwrap();
                 assert_eq!((call(&mut module, caller, 10), module.get_finalized_function(f)), (10 + number, pointer));
@@ -78,12 +79,9 @@ fn a_thread_that_loops_in_old_code_meets_each_new_definition() {
             let watch = add(&mut module, "watch", &unary(f, body));
             let (watch, mut other) =
                 (module.func::<i64, i64>(watch).unwrap(), module.instance().unwrap().share().unwrap());
-            let has_started = Arc::new(AtomicBool::new(false));
-            let flag = has_started.clone();
-            let watcher = std::thread::spawn(move || (flag.store(true, SeqCst), watch.call(&mut other, 200)).1);
-            while !has_started.load(SeqCst) {
-                std::thread::yield_now();
-            }
+            let (sender, start) = std::sync::mpsc::channel();
+            let watcher = std::thread::spawn(move || sender.send(()).map(|()| watch.call(&mut other, 200)).unwrap());
+            start.recv().unwrap();
             for number in 1..=200 {
                 module.prepare_for_function_redefine(f).unwrap();
                 add(&mut module, "f", &plus(number));

@@ -1,0 +1,212 @@
+//! Finds what the names in a JIT's pending definitions mean.
+//!
+//! A name is first the front end's own or an added object's. An import may then be the host's, and last the library's.
+
+use super::contents::{Contents, HANDLER_TABLE_SIZE};
+use super::library::Library;
+use super::link;
+use super::symbol::HostSymbols;
+use crate::batch::HANDLER_SECTION;
+use crate::part::Part;
+use crate::relocation::Entity;
+use crate::symbols::Symbols;
+use crate::{Error, ObjectModule, Result, builtins};
+use cranelift_codegen::ir::LibCall;
+use cranelift_module::{FuncOrDataId, Linkage};
+use halite_assembler::elf::{Home, Object, Symbol, SymbolId};
+use halite_runtime::Guest;
+use object::elf;
+use rustc_hash::FxHashMap;
+
+/// What an undefined symbol stands for.
+#[derive(Clone, Copy)]
+pub enum Meaning {
+    Address(u64),
+    /// Another symbol of the same addition.
+    Symbol(SymbolId),
+}
+
+/// All that a JIT's names can stand for.
+pub struct Resolver<'a> {
+    pub module: &'a ObjectModule,
+    pub guest: &'a mut Guest,
+    pub contents: &'a mut Contents,
+    pub host: &'a mut HostSymbols,
+    pub library: Option<&'a Library>,
+}
+
+/// The pending definitions as one object.
+pub struct Pending<'m> {
+    pub symbols: Symbols<'m>,
+    pub object: Object<'m>,
+    /// The global symbols that were defined by objects from elsewhere.
+    pub globals: FxHashMap<Box<[u8]>, SymbolId>,
+}
+
+impl Resolver<'_> {
+    /// Adds to `objects` each libcall that is used, and that neither the host nor the library has.
+    pub fn add_builtins(&mut self, objects: &mut Vec<Vec<u8>>) -> Result<()> {
+        let mut added = Vec::new();
+        for relocation in self.module.relocations() {
+            if let Entity::LibCall(libcall) = relocation.referent
+                && !added.contains(&libcall)
+                && self.libcall(libcall)?.is_none()
+            {
+                added.push(libcall);
+                objects.extend(builtins::object(libcall, &builtin_name(libcall))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the object in `bytes` part of the `pending` one.
+    pub fn merge<'m>(&self, bytes: &'m [u8], pending: &mut Pending<'m>) -> Result<()> {
+        let mut object = halite_rewriter::read(bytes, &halite_rewriter::Options::default())?;
+        let first = pending.object.symbols.len() as u32;
+        let is_global = |symbol: &Symbol| !symbol.is_local() && !matches!(symbol.home, Home::Undefined | Home::Removed);
+        for (symbol, id) in object.symbols.iter_mut().zip(first..) {
+            let name = String::from_utf8_lossy(&symbol.name);
+            if symbol.kind == elf::STT_GNU_IFUNC {
+                return Err(Error::definition(&name, "is an indirect function, which a JIT cannot add"));
+            } else if !is_global(symbol) {
+                continue;
+            } else if self.defined(&name, &pending.symbols, &pending.globals).is_none() {
+                pending.globals.insert(symbol.name[..].into(), SymbolId(id));
+            } else if symbol.binding == elf::STB_GLOBAL && symbol.home != Home::Common {
+                return Err(Error::definition(&name, "is defined twice; rename one"));
+            } else {
+                symbol.home = Home::Undefined;
+            }
+        }
+        let mut whole = Part::of(std::mem::take(&mut pending.object));
+        Part::of(object).merge_into(&mut whole);
+        pending.object = whole.object;
+        Ok(())
+    }
+
+    /// The meaning of each undefined symbol that is used.
+    pub fn resolve(&mut self, pending: &Pending) -> Result<Vec<(SymbolId, Meaning)>> {
+        let object = &pending.object;
+        let relocations = object.sections.iter().flat_map(|section| &section.relocations);
+        let mut used = Vec::from_iter(relocations.map(|it| it.symbol).filter(|&id| object[id].home == Home::Undefined));
+        used.sort_unstable();
+        used.dedup();
+        let mut meanings = Vec::with_capacity(used.len());
+        for id in used {
+            let name = String::from_utf8_lossy(&object[id].name);
+            let meaning = match pending.symbols.entity(id) {
+                Some(entity) => self.entity(entity, &pending.globals)?,
+                None if link::defines(&name) => continue,
+                None => match self.defined(&name, &pending.symbols, &pending.globals) {
+                    None => self.import(&name)?.map(Meaning::Address),
+                    own => own,
+                },
+            };
+            let absent = (object[id].binding == elf::STB_WEAK).then_some(Meaning::Address(0));
+            meanings.push((id, meaning.or(absent).ok_or_else(|| undefined(&name))?));
+        }
+        Ok(meanings)
+    }
+
+    /// The address of something that is not pending.
+    pub fn address(&mut self, entity: Entity) -> Result<Option<u64>> {
+        let Some(Meaning::Address(address)) = self.entity(entity, &FxHashMap::default())? else { return Ok(None) };
+        Ok(Some(address))
+    }
+
+    fn entity(&mut self, entity: Entity, globals: &FxHashMap<Box<[u8]>, SymbolId>) -> Result<Option<Meaning>> {
+        let declarations = &self.module.declarations;
+        let (name, linkage) = match entity {
+            _ if let Some(address) = self.finalized(entity) => return Ok(Some(Meaning::Address(address))),
+            Entity::Function(id) => {
+                (&declarations.get_function_decl(id).name, declarations.get_function_decl(id).linkage)
+            }
+            Entity::Data(id) => (&declarations.get_data_decl(id).name, declarations.get_data_decl(id).linkage),
+            Entity::LibCall(libcall) => {
+                let builtin = self.global(&builtin_name(libcall), globals);
+                return Ok(builtin.or(self.libcall(libcall)?.map(Meaning::Address)));
+            }
+            Entity::Place(..) | Entity::GlobalOffsetTable => return Ok(None),
+        };
+        let Some(name) = name else { return Ok(None) };
+        match self.global(name, globals) {
+            // A name that the front end means to define never finds the library's.
+            None if matches!(linkage, Linkage::Import | Linkage::Preemptible) => {
+                Ok(self.import(name)?.map(Meaning::Address))
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn finalized(&self, entity: Entity) -> Option<u64> {
+        match entity {
+            Entity::Function(id) => self.contents.functions[id].map(|entry| entry.address),
+            Entity::Data(id) => self.contents.data[id].map(|(address, _)| address),
+            _ => None,
+        }
+    }
+
+    /// A global symbol of an object: an earlier one, or one of the pending `globals`.
+    fn global(&self, name: &str, globals: &FxHashMap<Box<[u8]>, SymbolId>) -> Option<Meaning> {
+        let earlier = self.contents.globals.get(name.as_bytes()).map(|&(address, _)| Meaning::Address(address));
+        earlier.or_else(|| globals.get(name.as_bytes()).copied().map(Meaning::Symbol))
+    }
+
+    /// What the front end or an object has defined under `name`.
+    fn defined(&self, name: &str, symbols: &Symbols, globals: &FxHashMap<Box<[u8]>, SymbolId>) -> Option<Meaning> {
+        let own = self.module.declarations.get_name(name).and_then(|id| {
+            let (entity, is_pending) = match id {
+                FuncOrDataId::Func(id) => (Entity::Function(id), self.module.is_defined(id)),
+                FuncOrDataId::Data(id) => (Entity::Data(id), self.module.data.contains_key(&id)),
+            };
+            let pending = || is_pending.then(|| Meaning::Symbol(symbols.id(entity)));
+            self.finalized(entity).map(Meaning::Address).or_else(pending)
+        });
+        own.or_else(|| self.global(name, globals))
+    }
+
+    fn libcall(&mut self, libcall: LibCall) -> Result<Option<u64>> {
+        match self.contents.globals.get(builtin_name(libcall).as_bytes()) {
+            Some(&(address, _)) => Ok(Some(address)),
+            None => self.import(&(self.module.settings.libcall_names)(libcall)),
+        }
+    }
+
+    /// What the host offers under `name`, or else the library.
+    fn import(&mut self, name: &str) -> Result<Option<u64>> {
+        if let Some(&address) = self.contents.imports.get(name) {
+            return Ok(Some(address));
+        } else if let Some(symbol) = self.host.get(name) {
+            let address = symbol.locate(self.guest)?;
+            self.contents.imports.insert(name.to_owned(), address);
+            return Ok(Some(address));
+        }
+        let found = self.guest.module().export(name).ok().or_else(|| self.library?.variable(name));
+        let bound = [("__start_", 0), ("__stop_", HANDLER_TABLE_SIZE as u64)];
+        match bound.into_iter().find(|(prefix, _)| name.strip_prefix(prefix) == Some(HANDLER_SECTION)) {
+            Some((_, offset)) => Ok(Some(self.handler_table()? + offset)),
+            None => Ok(found),
+        }
+    }
+
+    fn handler_table(&mut self) -> Result<u64> {
+        let (address, filled) = match self.contents.handler_table {
+            Some(table) => table,
+            None => (self.guest.map_data(HANDLER_TABLE_SIZE, false)?.ptr().offset(), 0),
+        };
+        self.contents.handler_table = Some((address, filled));
+        Ok(address)
+    }
+}
+
+/// A name that no front end has.
+fn builtin_name(libcall: LibCall) -> String {
+    format!("__halite_{libcall}")
+}
+
+pub fn undefined(name: &str) -> Error {
+    Error::definition(
+        name,
+        "is used, but not defined; define it, or import it from a `JITBuilder::symbol` or a library",
+    )
+}
