@@ -5,8 +5,13 @@ use crate::relocation::Entity;
 use crate::symbols::Symbols;
 use crate::{FunctionInfo, ObjectModule, Result};
 use cranelift_codegen::isa::CallConv;
+use halite_assembler::USE_SECTION;
 use halite_assembler::elf::{Home, Relocation, Section};
 use object::elf;
+
+/// The rewriter's notes that an object reads through a symbol, and that it keeps `%r11` or the flags across a call to one.
+pub const USES_ADDRESS: i64 = 0;
+pub const KEEPS_ACROSS: i64 = 1;
 
 /// Sandboxes the functions that came as bytes. They stay in one object, where the rewriter sees what each
 /// expects of the others.
@@ -44,6 +49,10 @@ pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Pa
     let mut object =
         halite_rewriter::rewrite(object, &halite_rewriter::Options { target, ..Default::default() })?.object;
     object[pointers] = Section::default();
+    // The declarations give the conventions. The rewriter's notes on those would be taken for the compiled functions' too.
+    for notes in object.sections.iter_mut().filter(|section| *section.name == *USE_SECTION.as_bytes()) {
+        notes.relocations.retain(|note| note.addend == USES_ADDRESS);
+    }
     let infos = raw().map(|&(id, _)| {
         let symbol = names.symbol(&mut object, Entity::Function(id));
         (id, FunctionInfo { size: object[symbol].size as u32, ..FunctionInfo::default() })

@@ -14,10 +14,20 @@ const ROUNDS: usize = 201;
 /// The size of the work that each is called with, which is next to none.
 const SIZE: u64 = 4;
 
+/// The least that a function can do. Each of these returns 2, as the small one does.
+const TINY: &str =
+    "function u0:0(i64, i64) -> i64 system_v {\nblock0(v0: i64, v1: i64):\nv2 = iconst.i64 2\nreturn v2\n}";
+/// Its table goes to read-only data.
+const TABLE: &str = "function u0:0(i64, i32) -> i64 system_v {\nblock0(v0: i64, v1: i32):\nv2 = iconst.i64 2
+    br_table v1, block1(v2), [block1(v0), block2, block1(v0)]\nblock1(v3: i64):\nreturn v3\nblock2:\ntrap user1\n}";
+
 pub fn report() {
-    let function = &small_function();
-    println!("| IR verifier | cranelift-jit | Halite | At base zero | Threaded |\n|---|--:|--:|--:|--:|");
-    for verifies_ir in [true, false] {
+    let [tiny, table] = [TINY, TABLE].map(|text| cranelift_reader::parse_functions(text).unwrap().remove(0));
+    let functions = [("24 instructions", small_function()), ("2 instructions", tiny), ("A jump table", table)];
+    println!(
+        "| Function | IR verifier | cranelift-jit | Halite | At base zero | Threaded |\n|---|---|--:|--:|--:|--:|"
+    );
+    for ((name, function), verifies_ir) in functions.iter().flat_map(|function| [(function, true), (function, false)]) {
         let isa = &target(verifies_ir);
         let mut native = Native { module: native_module(isa), context: Context::new() };
         let mut guests = [(false, false), (true, false), (false, true)].map(|mode| Sandboxed::new(isa, mode));
@@ -35,9 +45,11 @@ pub fn report() {
         let [any, zero, threaded] =
             [1, 2, 3].map(|which| percent(median(times.iter().map(|time| time[which] / time[0]))));
         let (verifier, native) = (if verifies_ir { "on" } else { "off" }, median(times.iter().map(|time| time[0])));
-        println!("| {verifier} | {:.1} µs | {any} | {zero} | {threaded} |", 1e6 * native);
+        println!("| {name} | {verifier} | {:.1} µs | {any} | {zero} | {threaded} |", 1e6 * native);
     }
-    println!();
+    let isa = &target(true);
+    let start = median((0..ROUNDS).map(|_| timed(|| Sandboxed::new(isa, (false, false))).1));
+    println!("\nStarting a module's instance takes {:.0} µs.\n", 1e6 * start);
 }
 
 pub fn report_scale() {

@@ -8,11 +8,13 @@ use super::link;
 use super::symbol::HostSymbols;
 use crate::batch::HANDLER_SECTION;
 use crate::part::Part;
+use crate::raw::{KEEPS_ACROSS, USES_ADDRESS};
 use crate::relocation::Entity;
 use crate::symbols::Symbols;
 use crate::{Error, ObjectModule, Result, builtins};
 use cranelift_codegen::ir::LibCall;
 use cranelift_module::{FuncOrDataId, Linkage};
+use halite_assembler::USE_SECTION;
 use halite_assembler::elf::{Home, Object, Symbol, SymbolId};
 use halite_runtime::Guest;
 use object::elf;
@@ -62,6 +64,7 @@ impl Resolver<'_> {
     /// Makes the object in `bytes` part of the `pending` one.
     pub fn merge<'m>(&self, bytes: &'m [u8], pending: &mut Pending<'m>) -> Result<()> {
         let mut object = halite_rewriter::read(bytes, &halite_rewriter::Options::default())?;
+        self.check_notes(&object)?;
         let first = pending.object.symbols.len() as u32;
         let is_global = |symbol: &Symbol| !symbol.is_local() && !matches!(symbol.home, Home::Undefined | Home::Removed);
         for (symbol, id) in object.symbols.iter_mut().zip(first..) {
@@ -84,10 +87,34 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    /// Refuses an object that the rewriter has found to need more of other code than its address.
+    fn check_notes(&self, object: &Object) -> Result<()> {
+        let notes = object.sections.iter().filter(|section| *section.name == *USE_SECTION.as_bytes());
+        for note in
+            notes.flat_map(|section| &section.relocations).filter(|it| object[it.symbol].home == Home::Undefined)
+        {
+            let name = String::from_utf8_lossy(&object[note.symbol].name);
+            let is_declared_code = matches!(self.module.declarations.get_name(&name), Some(FuncOrDataId::Func(_)));
+            let problem = match note.addend {
+                USES_ADDRESS if is_declared_code || self.guest.module().export(&name).is_ok() => {
+                    "is code that an object reads or adds to"
+                }
+                KEEPS_ACROSS => "is expected to keep %r11 or the flags",
+                _ => continue,
+            };
+            return Err(Error::definition(
+                &name,
+                format!("{problem}; link that object into the JIT's library instead"),
+            ));
+        }
+        Ok(())
+    }
+
     /// The meaning of each undefined symbol that is used.
     pub fn resolve(&mut self, pending: &Pending) -> Result<Vec<(SymbolId, Meaning)>> {
         let object = &pending.object;
         let relocations = object.sections.iter().flat_map(|section| &section.relocations);
+        let relocations = relocations.filter(|relocation| relocation.kind != elf::R_X86_64_NONE);
         let mut used = Vec::from_iter(relocations.map(|it| it.symbol).filter(|&id| object[id].home == Home::Undefined));
         used.sort_unstable();
         used.dedup();

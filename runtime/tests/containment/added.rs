@@ -236,6 +236,19 @@ fn added_code_sees_no_register_of_the_hosts_and_leaves_no_state() {
 }
 
 #[test]
+fn added_code_sees_none_of_the_hosts_avx512_registers() {
+    if !is_x86_feature_detected!("avx512f") {
+        return eprintln!("skipped: this processor has no AVX-512");
+    }
+    in_each_form(&roomy(), |guest| {
+        let peek = Func::<(), u64>::from(add(guest, "vmovq %xmm31, %rax\nkmovw %k7, %ecx\nor %rcx, %rax\nreturn"));
+        // SAFETY: this sets registers that no call keeps.
+        unsafe { std::arch::asm!("vpternlogd zmm31, zmm31, zmm31, 0xff", "kxnorw k7, k7, k7", clobber_abi("C")) };
+        assert_eq!(peek.call(guest, ()).unwrap(), 0);
+    });
+}
+
+#[test]
 fn a_reset_removes_what_the_template_does_not_have() {
     at_both_bases(&GUEST, &roomy(), |mut guest| {
         let (room, old) = (guest.free_room(), add_constant(&mut guest, 1, 200).unwrap());

@@ -51,6 +51,47 @@ fn the_c_library_is_there_on_request_and_no_name_collides() {
     );
 }
 
+/// The ordinary object of a C++ `source`.
+fn compile(source: &str) -> Vec<u8> {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("source.cc"), source).unwrap();
+    let status = Command::new("c++").args(["-O1", "-g", "-fPIC", "-c", "source.cc"]).current_dir(&directory).status();
+    assert!(status.expect("these tests need `c++`").success());
+    std::fs::read(directory.path().join("source.o")).unwrap()
+}
+
+#[test]
+fn a_rewritten_object_is_added_or_refused_with_its_reason() {
+    let rewrite = |source: &str| halite_rewriter::rewrite_object(&compile(source), &Default::default()).unwrap().bytes;
+    let source = r#"extern "C" long twice(long);
+        long calls;
+        extern "C" long pick(long n) {
+            calls++;
+            switch (n) { case 0: return "text"[calls]; case 1: return twice(calls); case 2: return 9;
+                case 3: return twice(7) + 1; case 4: return -calls; default: return *(volatile long *)n; }
+        }"#;
+    let mut module = JITModule::new(builder());
+    assert!(module.define_object(compile(source)).unwrap_err().to_string().contains("halite rewrite"));
+    add(&mut module, "twice", &leaf("v9 = iadd v0, v0"));
+    module.define_object(rewrite(source)).unwrap();
+    let pick = declare(&mut module, "pick", Linkage::Import);
+    let caller = add(&mut module, "caller", &unary(pick, "v9 = call fn0(v0)"));
+    assert_eq!([0, 1, 2, 3, 4].map(|number| call(&mut module, caller, number)), [b'e'.into(), 4, 9, 15, -5]);
+
+    for (source, reason) in [
+        ("thread_local int local; int get() { return local; }", "thread-local"),
+        ("extern \"C\" long twice(long); long first = twice(1);", "constructors"),
+        ("extern \"C\" long twice(long); char peek() { return *(volatile char *)twice; }", "is code that"),
+    ] {
+        module.define_object(rewrite(source)).unwrap();
+        let message = module.finalize_definitions().unwrap_err().to_string();
+        assert!(message.contains(reason), "{message}");
+    }
+    let frames = module.call::<i64, i64>(caller, 8).unwrap_err().trap().unwrap().backtrace();
+    let frames = Vec::from_iter(frames.iter().map(|frame| (frame.function.as_deref().unwrap(), frame.line)));
+    assert_eq!(frames, [("pick", Some(6)), ("caller", None)]);
+}
+
 const RUNTIME: &str = r#"
 #include <pthread.h>
 extern "C" {
@@ -66,14 +107,11 @@ long on_thread(void *(*work)(void *), void *argument) {
 
 #[test]
 fn a_languages_runtime_shares_the_sandbox_and_unwinds_through_added_code() {
-    let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("runtime.cc"), RUNTIME).unwrap();
-    let status = Command::new("c++").args(["-O1", "-c", "runtime.cc"]).current_dir(&directory).status();
-    assert!(status.expect("this test needs `c++`").success());
+    let runtime = compile(RUNTIME);
     let exports = ["check", "guarded", "on_thread", "__register_frame"].map(String::from).into();
     let options =
         Options { library: true, threads: true, exports, imports: vec!["report".into()], ..Options::default() };
-    let inputs = [Input::file(directory.path().join("runtime.o")), Input::library("stdc++")];
+    let inputs = [Input::memory("runtime.o", &runtime), Input::library("stdc++")];
     let library = Library::new(halite_linker::link(&inputs, &options).unwrap()).unwrap();
     in_each_mode(
         |builder| builder.library(library.clone()).symbol("report", |_, number: i64| Ok(100 * number)),
