@@ -339,7 +339,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             is_bitcode |= global.name == b"__gnu_lto_slim";
             has_ifunc |= global.is_ifunc;
             opens_iconv |= global.is_defined && global.name == glibc::ICONV_OPEN;
-            loads_converters |= global.is_defined && global.name == glibc::GCONV_LOAD;
+            loads_converters |= global.is_defined && glibc::GCONV_LOADS.contains(&global.name);
             let scope = source.library.map(|library| &self.selection.libraries.scopes[library]);
             if scope.is_some_and(|scope| scope.private.contains(global.name)) {
                 return;

@@ -56,6 +56,7 @@ pub struct Emitter<'a, 'o> {
     stubs: FxHashMap<Node, Label>,
     /// What is live after each instruction of the current block, once that is needed.
     pub live: Vec<Live>,
+    /// The instructions that fetch a return address, as in [`Verdicts::fetches`].
     pub fetches: &'a FxHashMap<usize, (Register, i32)>,
     /// Whether the next call is to `__tls_get_addr`.
     pub in_tls_sequence: bool,

@@ -193,6 +193,7 @@ impl<'a> Discovery<'a> {
         address
     }
 
+    /// What the memo must agree with. Builds with debug assertions check each instruction that it gives.
     fn lift_anew(&mut self, section: &TextSection, address: Address) -> (Lifted, Effects) {
         let mut decoded = Decoded::blank();
         self.lifter.lift(section, address, Certainty::Sure, &mut decoded);

@@ -16,6 +16,7 @@ pub struct List<'a> {
     pub changes: Changes,
     /// For each address, one more than the size of the instruction that starts there, or zero.
     sizes: Vec<u8>,
+    /// The number of the instruction at each address, as far as [`List::at`] has needed it.
     numbers: FxHashMap<Address, u32>,
 }
 

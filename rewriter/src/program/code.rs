@@ -17,6 +17,7 @@ pub struct Code {
     pub target: Target,
     /// In address order. They can overlap, as where a branch skips a `lock` prefix.
     pub instructions: Vec<Lifted>,
+    /// Whether any of them starts inside another.
     pub has_overlaps: bool,
     /// What each instruction does to the registers and flags.
     pub effects: EffectList,

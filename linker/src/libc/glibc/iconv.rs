@@ -3,8 +3,8 @@
 /// The function that programs call, and the one behind it, which locales and `gettext` use too.
 pub const ICONV_OPEN: &[u8] = b"iconv_open";
 pub const GCONV_OPEN: &[u8] = b"__gconv_open";
-/// The function that reads the list of converters for all of those.
-pub const GCONV_LOAD: &[u8] = b"__gconv_load_conf";
+/// The function that reads the list of converters for all of those, and its name in older versions such as 2.28.
+pub const GCONV_LOADS: [&[u8]; 2] = [b"__gconv_load_conf", b"__gconv_read_conf"];
 
 /// The directory of the converters, beside the C library.
 pub const CONVERTER_DIRECTORY: &str = "gconv";
