@@ -70,16 +70,15 @@ pub fn rewrite_program<'a>(
     sandboxed.into_iter().collect()
 }
 
+/// For each object, its code, unless it is sandboxed already.
+type Units = Vec<Option<Box<Unit>>>;
+
 /// Lifts the ordinary objects, and lifts again those of which the analysis requests more, until it is content.
-fn lift_and_analyse(
-    objects: &[Object],
-    linkage: &Linkage,
-    options: &Options,
-) -> Result<(Vec<Option<Box<Unit>>>, Analysis), InObject> {
+fn lift_and_analyse(objects: &[Object], linkage: &Linkage, options: &Options) -> Result<(Units, Analysis), InObject> {
     let split = |(number, object)| Records::split(object).map_err(|error| error.in_object(number));
     let records = parallel::map_objects((0..).zip(objects), |&(number, object)| (number, code_size(object)), split);
     let records = records.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let mut units: Vec<Option<Box<Unit>>> = objects.iter().map(|_| None).collect();
+    let mut units: Units = objects.iter().map(|_| None).collect();
     let ordinary = (0..).zip(objects).filter(|(_, object)| !object.is_sandboxed());
     let mut stale: Vec<(u32, Requests)> = ordinary.map(|(number, _)| (number, Requests::default())).collect();
     loop {

@@ -197,7 +197,6 @@ impl Parking {
     }
 
     /// What the indirect branch or return at `index` parks, and what it must otherwise leave intact.
-
     pub fn at_branch(
         &self,
         unit: &Unit,

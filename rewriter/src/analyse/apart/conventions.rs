@@ -7,7 +7,7 @@ use crate::analyse::state::State;
 use crate::error::{Error, InObject};
 use crate::options::Options;
 use crate::program::{Binding, Company, Location, Program, Unit, holds_program_data};
-use halite_assembler::elf::{Relocation, SymbolId};
+use halite_assembler::elf::{Relocation, Section, SymbolId};
 use object::elf;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
@@ -90,7 +90,11 @@ impl<'p> Others<'p> {
             return Err(self.refuse(caller, callee, reason));
         }
 
-        let keepers = ordinary().filter(|(_, state)| !state.liveness.kept_through_pointers[0].is_empty());
+        // An object that is only asked to keep them, on the chance that a pointer leads there, is no keeper itself.
+        let keepers = ordinary().filter(|(_, State { liveness, .. })| {
+            let [by_any_branch, by_calls] = liveness.kept_through_pointers;
+            !by_calls.is_empty() || (!by_any_branch.is_empty() && liveness.keeping.is_empty())
+        });
         let keepers: Vec<_> = keepers.map(|it| it.0).chain(self.with(Note::KeepsAcrossPointer)).collect();
         let by_hand: FxHashSet<_> = self.with(Note::IsHandWritten).collect();
         for (holder, callee) in self.pointers().take_while(|_| !keepers.is_empty()).filter(|it| overwrites(it.1)) {
@@ -126,8 +130,7 @@ impl<'p> Others<'p> {
         let program = self.program;
         (0..).zip(program.objects).flat_map(move |(number, object)| {
             let sections = object.sections.iter().filter(|it| it.is_code() || holds_program_data(it));
-            let fields = sections.flat_map(|section| &section.relocations);
-            let pointers = fields.filter(|field| !matches!(field.kind, elf::R_X86_64_PLT32 | elf::R_X86_64_NONE));
+            let pointers = sections.flat_map(|it| it.relocations.iter().filter(move |field| is_pointer(it, field)));
             let places = pointers.filter_map(move |field| target(program, number, field));
             places.filter(move |&place| program.section(place).is_code()).map(move |place| (number, place))
         })
@@ -140,6 +143,13 @@ impl<'p> Others<'p> {
         let name = named.map_or(&self.program.section(callee).name, |(_, symbol)| &symbol.name);
         Error::Refused { place: name.escape_ascii().to_string(), reason }.in_object(number)
     }
+}
+
+/// Whether a field holds an address, as opposed to being the operand of a call or jump, through the GOT or not.
+fn is_pointer(section: &Section, field: &Relocation) -> bool {
+    let before = section.data.get(..field.offset as usize).filter(|_| section.is_code());
+    let is_branch = matches!(before, Some([.., 0xe8 | 0xe9] | [.., 0x0f, 0x80..=0x8f] | [.., 0xff, 0x15 | 0x25]));
+    field.kind != elf::R_X86_64_NONE && !is_branch
 }
 
 /// Where the symbol of a relocation in object `number` is.
