@@ -66,20 +66,21 @@ impl Guest {
         Ok(Ptr::with_origin(range.start, self.own_origin()).slice(size as usize))
     }
 
-    /// Writes to read-only pages from [`Guest::map_data`]. Other threads can read them meanwhile, and see an aligned
-    /// word change at once.
+    /// Writes to read-only pages from [`Guest::map_data`]. Other threads see an aligned word change at once. For
+    /// that moment, they could write those pages too.
     pub fn write_constants(&mut self, to: Ptr<u8>, bytes: &[u8]) -> Result<()> {
         let (memory, offset, size) = (self.0.host().memory(), self.offset_of(to)?, bytes.len() as u64);
         if bytes.is_empty() {
             return Ok(());
         }
         let end = offset.checked_add(size).filter(|&end| end <= memory.size()).ok_or(Error::Access { offset, size })?;
-        let (mut pages, range) = (memory.pages(), offset / PAGE * PAGE..end.next_multiple_of(PAGE));
+        let (pages, range) = (memory.pages(), offset / PAGE * PAGE..end.next_multiple_of(PAGE));
         if !pages.covers(range.clone(), |kind| Kind { is_snapshot: false, ..kind } == Kind::zeros(READ)) {
             return Err(Error::Access { offset, size });
         }
-        pages.protect(range.clone(), READ_WRITE).map_err(mapping_failed)?;
-        memory.write(offset, bytes).and(pages.protect(range, READ).map_err(mapping_failed))
+        // The record stays locked, and true: the kernel may give more access than it says.
+        let protect = |access| memory.data.protect(range.clone(), access).map_err(mapping_failed);
+        protect(READ_WRITE).and_then(|()| memory.write(offset, bytes)).and(protect(READ))
     }
 }
 
