@@ -304,11 +304,12 @@ fn after_a_refusal_by_the_kernel_nothing_runs_until_the_code_is_mapped_anew() {
     let mut guest = Instance::new(&GUEST, &roomy()).unwrap();
     let first = add_constant(&mut guest, 1, 0).unwrap();
     let is_contained = |guest: &mut Instance| {
-        // The page that has code can be made writable, but the next, which is taken away, cannot.
+        // Two pages can be made writable, but the third, which is taken away, cannot.
         // SAFETY: nothing uses that page, and this process ends before anything else is mapped.
-        unsafe { libc::munmap((guest.base() + first.offset() + PAGE) as _, 1) };
-        let was_stopped = add_constant(guest, 2, 200).is_err() && matches!(first.call(guest, ()), Err(Error::Poisoned));
-        let is_whole = guest.recover().is_ok() && guest.write(Ptr::new(first.offset()), 0_u8).is_err();
+        unsafe { libc::munmap((guest.base() + first.offset() + 2 * PAGE) as _, 1) };
+        let was_stopped = add_constant(guest, 2, 300).is_err() && matches!(first.call(guest, ()), Err(Error::Poisoned));
+        let is_whole = guest.recover().is_ok()
+            && [0, PAGE].iter().all(|page| guest.write(Ptr::new(first.offset() + page), 0_u8).is_err());
         was_stopped && is_whole && first.call(guest, ()).is_ok_and(|number| number == 1)
     };
     assert_eq!(in_child(|| is_contained(&mut guest).into()), 1);

@@ -110,6 +110,8 @@ impl Sandbox {
         let (sealed, mut text) = (self.code.form(form)?, self.text.lock());
         *text = (None, None);
         self.map_sealed(self.code.text.clone(), EXECUTE, &sealed, 0, self.observer.is_profiled())?;
+        // An addition that failed may have left anything in the rest of the room.
+        self.memory.interior.release(self.room.pages.clone()).map_err(failed)?;
         if let (start, added @ [_, ..]) = (self.room.pages.start, &self.room.text()[..]) {
             self.write_added(start, &Addition::new(start as u32, added, form.mode())?.image)?;
         }
