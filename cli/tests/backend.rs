@@ -72,7 +72,10 @@ fn test_counts_files_and_gives_reasons() {
     scratch.write("tests/good.clif", file("x86_64", 3)).write("tests/more/arm.clif", file("aarch64", 3));
     scratch.write("tests/notes.txt", "").write("bad.clif", file("x86_64", 4));
     let skip = "SKIP tests/more/arm.clif: it has no `target x86_64` line\n";
-    assert_eq!(scratch.halite("test tests").succeeded().stdout, format!("{skip}1 passed, 0 failed, 1 skipped\n"));
+    for line in ["test tests", "test --jit tests"] {
+        assert_eq!(scratch.halite(line).succeeded().stdout, format!("{skip}1 passed, 0 failed, 1 skipped\n"));
+    }
+    scratch.halite("test --jit bad.clif").failed(1, &[]);
     assert_eq!(
         scratch.halite("test bad.clif").failed(1, &[]).stdout,
         "FAIL bad.clif:9: run: %f(-3) == 4, actual: 3 (target x86_64)\n0 passed, 1 failed, 0 skipped\n"

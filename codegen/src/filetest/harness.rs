@@ -16,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Room for one argument or result.
 type Slot = [u8; 16];
+type Trampoline = Func<Ptr<Slot>, ()>;
 
 /// `resume(pc, sp, fp, first, second)`, which enters an exception handler with its two payloads.
 const RESUME: [&[u8]; 5] = [
@@ -41,7 +42,7 @@ impl<M, F: FnMut(&mut M, &Source, Vec<Function>, &[Details], &str) -> Result<Vec
 
 pub struct Harness {
     /// For each function that is called, by its position in the file: its trampoline and the types of its results.
-    trampolines: BTreeMap<usize, (Func<Ptr<Slot>, ()>, Vec<Type>)>,
+    trampolines: BTreeMap<usize, (Trampoline, Vec<Type>)>,
 }
 
 impl Harness {
@@ -71,7 +72,7 @@ impl Harness {
     fn new(
         subject: &Subject,
         trampolines: Vec<FuncId>,
-        find: impl Fn(FuncId) -> halite_runtime::Result<Func<Ptr<Slot>, ()>>,
+        find: impl Fn(FuncId) -> halite_runtime::Result<Trampoline>,
     ) -> Result<Self> {
         let trampolines = subject.called.iter().zip(trampolines).map(|(&index, id)| {
             let results = subject.functions[index].signature.returns.iter().map(|result| result.value_type);

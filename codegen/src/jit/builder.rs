@@ -1,7 +1,7 @@
 //! The settings of a JIT.
 
 use super::library::Library;
-use super::symbol::{HostSymbols, Symbol};
+use super::symbol::{HostSymbols, Lookup, Symbol};
 use crate::{ObjectBuilder, Result, Target, target};
 use cranelift_codegen::ir::LibCall;
 use cranelift_codegen::isa::OwnedTargetIsa;
@@ -67,7 +67,7 @@ impl JITBuilder {
     }
 
     /// Adds a function that is asked for the imports that have no symbol. The last to be added is asked first.
-    pub fn symbol_lookup_fn(&mut self, lookup: Box<dyn Fn(&str) -> Option<Symbol> + Send>) -> &mut Self {
+    pub fn symbol_lookup_fn(&mut self, lookup: Lookup) -> &mut Self {
         self.symbols.lookups.push(lookup);
         self
     }

@@ -6,10 +6,13 @@ use halite_assembler::elf::{Home, Object, Section, Symbol};
 use object::{LittleEndian as LE, elf, pod};
 use std::ops::Range;
 
+/// A name, and the addresses of its code.
+type Function = (Box<[u8]>, Range<u64>);
+
 /// The parts of an addition that explain it. Most are never asked for, so the file is made on demand.
 pub struct Description {
     code: Range<u64>,
-    functions: Box<[(Box<[u8]>, Range<u64>)]>,
+    functions: Box<[Function]>,
     sections: Box<[Output]>,
 }
 

@@ -7,11 +7,14 @@ use std::sync::Arc;
 /// The meaning of an imported name: a host function, or a place in the sandbox.
 #[derive(Clone)]
 pub struct Symbol {
-    /// Finds its address in a guest, where a host function becomes a callback.
-    locate: Arc<dyn Fn(&Guest) -> Result<u64> + Send + Sync>,
-    /// Defines a library's import of this name.
-    import: Option<Arc<dyn Fn(Config, &str) -> Config + Send + Sync>>,
+    locate: Arc<Locate>,
+    import: Option<Arc<Import>>,
 }
+
+/// Finds a symbol's address in a guest, where a host function becomes a callback.
+type Locate = dyn Fn(&Guest) -> Result<u64> + Send + Sync;
+/// Makes a host function the import of a library that has this name.
+type Import = dyn Fn(Config, &str) -> Config + Send + Sync;
 
 impl Symbol {
     /// A host function, as for [`Config::import`].
@@ -44,7 +47,7 @@ impl Symbol {
         }
     }
 
-    /// Code or data that is in the sandbox already. Data must lie below 2 GiB, as that from [`Guest::map_data`] does.
+    /// Code or data that is in the sandbox already, such as a buffer. An added object reaches it only below 2 GiB.
     pub fn address<T>(place: Ptr<T>) -> Self {
         let offset = place.offset();
         Self { locate: Arc::new(move |_| Ok(offset)), import: None }

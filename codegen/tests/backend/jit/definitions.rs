@@ -60,6 +60,27 @@ fn host_functions_are_called_directly_by_address_and_from_a_table() {
 }
 
 #[test]
+fn thousands_of_functions_go_in_at_once() {
+    const COUNT: u32 = 3000;
+    for hotswap in [false, true] {
+        let mut builder = builder();
+        builder.hotswap(hotswap);
+        let mut module = JITModule::new(builder);
+        let first = add(&mut module, "f0", &leaf("v9 = udiv v0, v0"));
+        let link = |index: u32| unary(FuncId::from_u32(index / 2), "v1 = call fn0(v0)\nv9 = iadd v1, v0");
+        let ids = Vec::from_iter((1..COUNT).map(|index| define(&mut module, &format!("f{index}"), &link(index))));
+        module.finalize_definitions().unwrap();
+        for &id in ids.iter().step_by(97).chain([&first]) {
+            assert_eq!(call(&mut module, id, 5), 1 + 5 * i64::from(u32::BITS - id.as_u32().leading_zeros()));
+            assert_eq!(module.function_code(id).unwrap().id, id);
+        }
+        let frames = module.call::<i64, i64>(ids[ids.len() - 1], 0).unwrap_err().trap().unwrap().backtrace();
+        let callers = (0..=12).rev().map(|shift| format!("f{}", (COUNT - 1) >> shift));
+        assert_eq!(Vec::from_iter(frames.into_iter().map(|frame| frame.function.unwrap())), Vec::from_iter(callers));
+    }
+}
+
+#[test]
 fn a_hosts_buffer_can_be_a_data_object() {
     let mut module = JITModule::new(builder());
     let buffer = module.instance().unwrap().alloc_value(40_i64).unwrap();
