@@ -28,9 +28,9 @@ fn has_fixed_settings(flags: &Flags) -> bool {
         && flags.bb_padding_log2_minus_one() == 0
 }
 
-/// Whether a feature is outside the target's allow-list. Native Client has only part of AVX.
-fn is_refused(feature: &str, target: Target) -> bool {
-    target != Target::X86_64 && ["has_avx", "has_fma", "has_bmi"].iter().any(|prefix| feature.starts_with(prefix))
+/// Whether a feature is outside Native Client's allow-list, which has only part of AVX.
+fn is_beyond_nacl(feature: &str) -> bool {
+    ["has_avx", "has_fma", "has_bmi"].iter().any(|prefix| feature.starts_with(prefix))
 }
 
 pub fn check(triple: &Triple) -> Result<()> {
@@ -52,7 +52,10 @@ pub fn confine(isa: OwnedTargetIsa, target: Target) -> Result<OwnedTargetIsa> {
     }
     // The pinned register is %r15.
     let must_pin = target == Target::Nacl64 && !isa.flags().enable_pinned_reg();
-    let refused: Vec<_> = enabled_features(&*isa).filter(|feature| is_refused(feature, target)).collect();
+    let refused = match target {
+        Target::X86_64 => Vec::new(),
+        _ => enabled_features(&*isa).filter(|feature| is_beyond_nacl(feature)).collect(),
+    };
     if refused.is_empty() && !must_pin && has_fixed_settings(isa.flags()) {
         return Ok(isa);
     }

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_module::{FuncId, Module, default_libcall_names};
 use halite_codegen::{JITBuilder, JITModule};
-use halite_runtime::{Buffer, Config, Instance};
+use halite_runtime::{Buffer, Instance};
 
 /// How many functions are added in one turn.
 const TURN: usize = 20;
@@ -30,7 +30,8 @@ pub fn report() {
     for ((name, function), verifies_ir) in functions.iter().flat_map(|function| [(function, true), (function, false)]) {
         let isa = &target(verifies_ir);
         let mut native = Native { module: native_module(isa), context: Context::new() };
-        let mut guests = [(false, false), (true, false), (false, true)].map(|mode| Sandboxed::new(isa, mode));
+        let mut guests = [(None, false), (Some(true), false), (None, true)]
+            .map(|(base, threads)| Sandboxed::new(isa, base, threads));
         let round = |number: usize| {
             let mut times = [0.0; 4];
             for which in (number..number + 4).map(|turn| turn % 4) {
@@ -47,9 +48,44 @@ pub fn report() {
         let (verifier, native) = (if verifies_ir { "on" } else { "off" }, median(times.iter().map(|time| time[0])));
         println!("| {name} | {verifier} | {:.1} µs | {any} | {zero} | {threaded} |", 1e6 * native);
     }
-    let isa = &target(true);
-    let start = median((0..ROUNDS).map(|_| timed(|| Sandboxed::new(isa, (false, false))).1));
-    println!("\nStarting a module's instance takes {:.0} µs.\n", 1e6 * start);
+    println!();
+    report_first();
+}
+
+/// Reports on the first function of a module, with the making of the module. Dropping it is timed apart.
+fn report_first() {
+    let (isa, function) = (&target(true), &small_function());
+    let natively = |function| {
+        let (native, time) = timed(|| {
+            let mut native = Native { module: native_module(isa), context: Context::new() };
+            assert_eq!(native.add(function), 2);
+            native
+        });
+        // SAFETY: nothing has a pointer into its code.
+        [time, time + timed(|| unsafe { native.module.free_memory() }).1]
+    };
+    let sandboxed = |function, is_configured: bool| {
+        let (guest, time) = timed(|| {
+            let mut guest = Sandboxed::new(isa, is_configured.then_some(false), false);
+            assert_eq!(guest.add(function), 2);
+            guest
+        });
+        [time, time + timed(|| guest.module.free_memory()).1]
+    };
+    // Only the last of a few repeats counts, as the others fill the caches.
+    let warm = |job: &dyn Fn(Function) -> [f64; 2]| [(); 4].map(|()| job(function.clone()))[3];
+    let round = |_| [warm(&natively), warm(&|it| sandboxed(it, false)), warm(&|it| sandboxed(it, true))];
+    let times: Vec<_> = (0..ROUNDS).map(round).collect();
+    println!("| A new module and its first function | cranelift-jit | Halite | After `configure` |\n|---|--:|--:|--:|");
+    for (part, name) in ["Until the call has returned", "Until it is freed"].into_iter().enumerate() {
+        let [plain, configured] =
+            [1, 2].map(|which| percent(median(times.iter().map(|time| time[which][part] / time[0][part]))));
+        println!(
+            "| {name} | {:.1} µs | {plain} | {configured} |",
+            1e6 * median(times.iter().map(|time| time[0][part]))
+        );
+    }
+    println!();
 }
 
 pub fn report_scale() {
@@ -65,12 +101,12 @@ pub fn report_scale() {
 fn report_growth(function: &Function, is_threaded: bool) {
     const SAMPLE: usize = 2_000;
     let (isa, name) = (&target(false), if is_threaded { "Threaded" } else { "One thread" });
-    let (mut guest, mut count) = (Sandboxed::new(isa, (false, is_threaded)), 0);
+    let (mut guest, mut count) = (Sandboxed::new(isa, None, is_threaded), 0);
     for goal in [10_000, 100_000] {
         let (before, more) = (resident_bytes(), goal - count);
         (0..more).for_each(|_| _ = guest.add(function.clone()));
         let (memory, mappings) = ((resident_bytes() - before) / more, guest.mappings());
-        let mut new = Sandboxed::new(isa, (false, is_threaded));
+        let mut new = Sandboxed::new(isa, None, is_threaded);
         let ratio = |_| turn(function, |function| guest.add(function)) / turn(function, |function| new.add(function));
         println!(
             "| {name} | {goal} | {} | {memory} bytes | {mappings} |",
@@ -130,12 +166,15 @@ struct Sandboxed {
 }
 
 impl Sandboxed {
-    fn new(isa: &OwnedTargetIsa, (zero_base, is_threaded): (bool, bool)) -> Self {
+    /// It is configured only if it is told whether to have `zero_base`.
+    fn new(isa: &OwnedTargetIsa, zero_base: Option<bool>, is_threaded: bool) -> Self {
         let mut builder = JITBuilder::with_isa(isa.clone(), default_libcall_names());
-        builder.configure(|config: Config| config.zero_base(zero_base));
+        if let Some(zero_base) = zero_base {
+            builder.configure(|config| config.zero_base(zero_base));
+        }
         let mut module = JITModule::new(builder);
         let instance = module.instance().unwrap();
-        assert_eq!(instance.base() == 0, zero_base);
+        assert_eq!(instance.base() == 0, zero_base == Some(true));
         let (memory, _other) = (instance.alloc(SIZE as usize).unwrap(), is_threaded.then(|| instance.share().unwrap()));
         Self { module, context: Context::new(), memory, _other }
     }

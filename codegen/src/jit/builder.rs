@@ -1,8 +1,9 @@
 //! The settings of a JIT.
 
 use super::library::Library;
+use super::start::{Start, default_config};
 use super::symbol::{HostSymbols, Lookup, Symbol};
-use crate::{ObjectBuilder, Result, Target, target};
+use crate::{ObjectBuilder, Target, target};
 use cranelift_codegen::ir::LibCall;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
@@ -10,17 +11,13 @@ use cranelift_module::ModuleResult;
 use halite_runtime::{Config, Guest, Params, Results};
 use std::path::Path;
 
-const DEFAULT_ROOM: u64 = 256 << 20;
-
 type LibCallNames = Box<dyn Fn(LibCall) -> String + Send + Sync>;
 
 /// The settings of a [`crate::JITModule`].
 pub struct JITBuilder {
     pub(super) object: ObjectBuilder,
     pub(super) symbols: HostSymbols,
-    pub(super) config: Config,
-    /// Makes the library when the instance starts.
-    pub(super) library: Box<dyn Fn() -> Result<Library> + Send>,
+    pub(super) start: Start,
     pub(super) hotswap: bool,
 }
 
@@ -45,8 +42,7 @@ impl JITBuilder {
         Self {
             object: ObjectBuilder::for_confined(isa, "jit".into(), libcall_names),
             symbols: HostSymbols::default(),
-            config: Config::new().room_for_code(DEFAULT_ROOM),
-            library: Box::new(Library::empty),
+            start: Start::default(),
             hotswap: false,
         }
     }
@@ -74,20 +70,20 @@ impl JITBuilder {
 
     /// Changes the instance's grants and limits. It starts as [`Config::new`], with 256 MiB of room for code.
     pub fn configure(&mut self, change: impl FnOnce(Config) -> Config) -> &mut Self {
-        self.config = change(std::mem::take(&mut self.config));
+        self.start.config = Some(change(self.start.config.take().unwrap_or_else(default_config)));
         self
     }
 
     /// Starts the sandbox from a library, which the imports that are not the host's come from.
     pub fn library(&mut self, library: impl Into<Library>) -> &mut Self {
         let library = library.into();
-        self.library = Box::new(move || Ok(library.clone()));
+        self.start.library = Some(Box::new(move || Ok(library.clone())));
         self
     }
 
     /// Starts the sandbox from [`Library::c`].
     pub fn c_library(&mut self) -> &mut Self {
-        self.library = Box::new(Library::c);
+        self.start.library = Some(Box::new(Library::c));
         self
     }
 

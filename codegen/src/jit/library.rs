@@ -85,7 +85,8 @@ impl From<Module> for Library {
     }
 }
 
-fn once(cell: &OnceLock<Library>, make: impl FnOnce() -> Result<Library>) -> Result<Library> {
+/// A clone of what `make` has made for `cell`. A failure is not remembered.
+pub(super) fn once<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
     match cell.get() {
         Some(made) => Ok(made.clone()),
         None => make().map(|made| cell.get_or_init(|| made).clone()),

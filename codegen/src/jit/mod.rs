@@ -12,6 +12,7 @@ mod link;
 mod memory;
 mod module;
 mod resolve;
+mod start;
 mod stubs;
 mod symbol;
 

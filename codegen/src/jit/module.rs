@@ -6,6 +6,7 @@ use super::finalize::finalize;
 use super::library::Library;
 use super::link::THREAD_LOCAL;
 use super::resolve::{Resolver, undefined};
+use super::start::Start;
 use super::symbol::{HostSymbols, Symbol};
 use crate::load::check_callable;
 use crate::relocation::{Declared, Entity};
@@ -15,7 +16,7 @@ use cranelift_codegen::{Context, ir};
 use cranelift_control::ControlPlane;
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, ModuleDeclarations, ModuleError};
 use cranelift_module::{ModuleReloc, ModuleRelocTarget, ModuleResult};
-use halite_runtime::{Config, Func, Guest, Instance, Params, Ptr, Results};
+use halite_runtime::{Func, Guest, Instance, Params, Ptr, Results};
 use rustc_hash::FxHashSet;
 use std::path::Path;
 
@@ -31,8 +32,7 @@ pub struct JITModule {
     hotswap: bool,
     /// The functions that are to be redefined, until that is finalised.
     reopened: FxHashSet<FuncId>,
-    config: Config,
-    make_library: Box<dyn Fn() -> Result<Library> + Send>,
+    start: Start,
     /// Present once the instance has started.
     library: Option<Library>,
     instance: Option<Instance>,
@@ -49,8 +49,7 @@ impl JITModule {
             host: builder.symbols,
             hotswap: builder.hotswap,
             reopened: FxHashSet::default(),
-            config: builder.config,
-            make_library: builder.library,
+            start: builder.start,
             library: None,
             instance: None,
         }
@@ -60,12 +59,7 @@ impl JITModule {
     pub fn instance(&mut self) -> Result<&mut Instance> {
         const TAKEN: &str = "the JIT's instance has been taken; give it to `finalize_in`";
         if self.library.is_none() {
-            let (library, mut config) = ((self.make_library)()?, self.config.clone());
-            for name in library.module.imports() {
-                config = self.host.get(name).into_iter().fold(config, |config, symbol| symbol.import(config, name));
-            }
-            let mut instance = Instance::new(&library.module, &config)?;
-            library.prepare(&mut instance)?;
+            let (library, instance) = self.start.run(&mut self.host)?;
             self.contents.share_imports(&library.module);
             (self.library, self.instance) = (Some(library), Some(instance));
         }

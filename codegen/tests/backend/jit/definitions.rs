@@ -81,6 +81,21 @@ fn thousands_of_functions_go_in_at_once() {
 }
 
 #[test]
+fn a_module_finds_nothing_of_those_before_it() {
+    let mut old = Vec::new();
+    for _ in 0..3 {
+        let mut module = JITModule::new(builder());
+        for &place in &old {
+            assert!(module.instance().unwrap().read(Ptr::<u8>::new(place)).is_err());
+        }
+        let total = define_data(&mut module, "total", true, |data| data.define_zeroinit(8));
+        let count = add(&mut module, "count", &with_data(total, leaf(COUNT)));
+        assert_eq!(call(&mut module, count, 5), 5);
+        old.extend([module.get_finalized_function(count), module.get_finalized_data(total).0].map(Ptr::offset));
+    }
+}
+
+#[test]
 fn a_hosts_buffer_can_be_a_data_object() {
     let mut module = JITModule::new(builder());
     let buffer = module.instance().unwrap().alloc_value(40_i64).unwrap();
