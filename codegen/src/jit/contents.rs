@@ -1,14 +1,12 @@
 //! The record of what a JIT has put in its sandbox.
 
+use super::handlers::Handlers;
 use super::memory::Area;
 use crate::{FunctionInfo, Result};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_module::{DataId, FuncId};
 use halite_runtime::{Guest, Module, Ptr, Raw};
 use rustc_hash::FxHashMap;
-
-/// The size of the guest's table of exception handlers, which has 16 bytes for each.
-pub const HANDLER_TABLE_SIZE: usize = 4 << 20;
 
 /// One compiled definition of a function, in the sandbox.
 #[derive(Clone, Debug)]
@@ -46,10 +44,7 @@ pub struct Contents {
     pub imports: FxHashMap<String, u64>,
     pub constants: Area,
     pub variables: Area,
-    /// The records of all exception handlers.
-    pub handlers: Vec<u8>,
-    /// Where the guest has a copy of those, if it has asked for one, and how many bytes are there.
-    pub handler_table: Option<(u64, usize)>,
+    pub handlers: Handlers,
 }
 
 impl Contents {
@@ -63,8 +58,7 @@ impl Contents {
             imports: FxHashMap::default(),
             constants: Area::new(false),
             variables: Area::new(true),
-            handlers: Vec::new(),
-            handler_table: None,
+            handlers: Handlers::Waiting(Vec::new()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Adds a JIT's pending definitions to its sandbox.
 
-use super::contents::{Contents, Entry, FunctionCode, HANDLER_TABLE_SIZE};
+use super::contents::{Contents, Entry, FunctionCode};
 use super::describe::Description;
 use super::link::{Layout, Role};
 use super::memory::Area;
@@ -78,11 +78,9 @@ fn find_entries(
 fn place(guest: &mut Guest, contents: &mut Contents, object: &mut Object) -> Result<Layout> {
     let room = guest.free_room();
     let mut layout = Layout::new(object, room.ptr().offset())?;
-    let handlers = contents.handlers.len() + layout.output(&Role::Handlers).map_or(0, |it| it.size as usize);
+    contents.handlers.check_room(layout.output(&Role::Handlers).map_or(0, |output| output.size as usize))?;
     if layout.outputs[0].size > room.len() as u64 {
         return Err(halite_runtime::Error::Limit("added code (see `Config::room_for_code`)").into());
-    } else if contents.handler_table.is_some() && handlers > HANDLER_TABLE_SIZE {
-        return Err(halite_runtime::Error::Limit("exception handlers in `halite_handlers`").into());
     }
     for output in &mut layout.outputs {
         if let Some(area) = area_for(&output.role, contents, guest) {
@@ -109,11 +107,7 @@ fn install(guest: &mut Guest, contents: &mut Contents, object: &Object, mut layo
     if !code.is_empty() {
         guest.describe_code(start.slice(code.len()), move || description.file())?;
     }
-    contents.handlers.extend(handlers.unwrap_or_default());
-    if let Some((table, filled)) = &mut contents.handler_table {
-        guest.write_constants(Ptr::new(*table).at(*filled), &contents.handlers[*filled..])?;
-        *filled = contents.handlers.len();
-    }
+    contents.handlers.add(guest, &handlers.unwrap_or_default())?;
     if let Some(frames) = frames {
         let register = guest.module().export(REGISTER_FRAME)?;
         guest.call_raw(register, [Argument::Integer(frames)])?;

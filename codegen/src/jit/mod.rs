@@ -7,6 +7,7 @@ mod builder;
 mod contents;
 mod describe;
 mod finalize;
+mod handlers;
 mod library;
 mod link;
 mod memory;

@@ -2,7 +2,8 @@
 //!
 //! A name is first the front end's own or an added object's. An import may then be the host's, and last the library's.
 
-use super::contents::{Contents, HANDLER_TABLE_SIZE};
+use super::contents::Contents;
+use super::handlers::TABLE_SIZE;
 use super::library::Library;
 use super::link;
 use super::symbol::HostSymbols;
@@ -90,9 +91,8 @@ impl Resolver<'_> {
     /// Refuses an object that the rewriter has found to need more of other code than its address.
     fn check_notes(&self, object: &Object) -> Result<()> {
         let notes = object.sections.iter().filter(|section| *section.name == *USE_SECTION.as_bytes());
-        for note in
-            notes.flat_map(|section| &section.relocations).filter(|it| object[it.symbol].home == Home::Undefined)
-        {
+        let notes = notes.flat_map(|section| &section.relocations);
+        for note in notes.filter(|note| object[note.symbol].home == Home::Undefined) {
             let name = String::from_utf8_lossy(&object[note.symbol].name);
             let is_declared_code = matches!(self.module.declarations.get_name(&name), Some(FuncOrDataId::Func(_)));
             let problem = match note.addend {
@@ -102,10 +102,8 @@ impl Resolver<'_> {
                 KEEPS_ACROSS => "is expected to keep %r11 or the flags",
                 _ => continue,
             };
-            return Err(Error::definition(
-                &name,
-                format!("{problem}; link that object into the JIT's library instead"),
-            ));
+            let remedy = "link that object into the JIT's library instead";
+            return Err(Error::definition(&name, format!("{problem}; {remedy}")));
         }
         Ok(())
     }
@@ -209,20 +207,11 @@ impl Resolver<'_> {
             return Ok(Some(address));
         }
         let found = self.guest.module().export(name).ok().or_else(|| self.library?.variable(name));
-        let bound = [("__start_", 0), ("__stop_", HANDLER_TABLE_SIZE as u64)];
+        let bound = [("__start_", 0), ("__stop_", TABLE_SIZE as u64)];
         match bound.into_iter().find(|(prefix, _)| name.strip_prefix(prefix) == Some(HANDLER_SECTION)) {
-            Some((_, offset)) => Ok(Some(self.handler_table()? + offset)),
+            Some((_, offset)) => Ok(Some(self.contents.handlers.table(self.guest)? + offset)),
             None => Ok(found),
         }
-    }
-
-    fn handler_table(&mut self) -> Result<u64> {
-        let (address, filled) = match self.contents.handler_table {
-            Some(table) => table,
-            None => (self.guest.map_data(HANDLER_TABLE_SIZE, false)?.ptr().offset(), 0),
-        };
-        self.contents.handler_table = Some((address, filled));
-        Ok(address)
     }
 }
 

@@ -4,6 +4,7 @@ use super::{add, builder, call, in_each_mode, leaf, unary};
 use crate::metadata::{CATCHER, INSPECT, TRAPS};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_codegen::ir::TrapCode;
+use cranelift_module::{Linkage, Module};
 use halite_codegen::JITModule;
 use std::process::{Command, Stdio};
 
@@ -61,6 +62,11 @@ fn a_return_address_leads_to_its_stack_map_and_its_handler() {
                 panic!("there is one handler")
             };
             assert_eq!((code.id, code.start + u64::from(offset)), (catcher, handler));
+
+            let table = module.declare_data("__start_halite_handlers", Linkage::Import, false, false).unwrap();
+            let table = module.get_address(&table.into()).unwrap().cast::<[[u32; 4]; 2]>();
+            let [first, rest] = module.instance().unwrap().read(table).unwrap();
+            assert_eq!(([first[0], first[1], first[3]], rest), ([address as u32, handler as u32, 5], [0; 4]));
         },
     );
 }
