@@ -1,7 +1,8 @@
 //! Compares the backend with `cranelift-jit`, in the time to compile and in the speed of the code.
 //!
-//! `cargo bench -p halite-codegen` runs all; add `-- compile`, `add`, `scale` or `run` for one. Times are the processor time of the
-//! whole process, so work on other cores counts. The contenders take turns, and each figure is a median.
+//! `cargo bench -p halite-codegen` runs all; add `-- compile`, `add`, `scale` or `run` for one. Times are the
+//! processor time of the whole process, so work on other cores counts. The contenders take turns, and each figure is
+//! a median.
 
 mod compile;
 mod jit;

@@ -229,7 +229,8 @@ fn added_code_sees_no_register_of_the_hosts_and_leaves_no_state() {
         unsafe {
             std::arch::asm!("pcmpeqd xmm15, xmm15", out("xmm15") _);
             assert_eq!(peek.call(guest, ()).unwrap(), 0);
-            std::arch::asm!("stmxcsr [{}]", "fnstenv [{}]", "pushfq", "pop {}", in(reg) &raw mut mxcsr, in(reg) &raw mut x87, out(reg) flags);
+            std::arch::asm!("stmxcsr [{}]", "fnstenv [{}]", in(reg) &raw mut mxcsr, in(reg) &raw mut x87);
+            std::arch::asm!("pushfq", "pop {}", out(reg) flags);
         }
         assert_eq!((mxcsr & !0x3f, x87[4], flags & 0x400), (0x1f80, 0xffff, 0));
     });
