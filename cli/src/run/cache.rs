@@ -12,7 +12,7 @@ use halite_linker::Evidence;
 use halite_runtime::PRIVATE_ATTRIBUTE;
 use rustix::fs::{OFlags, XattrFlags};
 use std::fs::{DirBuilder, File};
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -56,7 +56,6 @@ impl Cache {
         }
         // The entries that were used longest ago go first.
         _ = file.set_modified(SystemTime::now());
-        (&file).rewind().ok()?;
         Some((file, self.path(request)))
     }
 

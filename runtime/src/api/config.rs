@@ -296,7 +296,7 @@ impl Config {
 impl Module {
     /// Like [`Module::new`], but a first instance with this `config` starts sooner.
     pub fn new_for(bytes: impl Into<Vec<u8>>, config: &Config) -> Result<Self> {
-        Self::load(bytes.into(), None, config.preference)
+        Self::new_with(bytes.into(), config.preference)
     }
 
     /// Like [`Module::open`], but a first instance with this `config` starts sooner.
@@ -304,7 +304,7 @@ impl Module {
         Self::open_with(path.as_ref(), config.preference)
     }
 
-    /// Like [`Module::open_for`], for a `file` that has been opened from `path`, and stands at its start.
+    /// Like [`Module::open_for`], for a `file` that has been opened from `path`.
     pub fn read_for(file: std::fs::File, path: impl AsRef<Path>, config: &Config) -> Result<Self> {
         Self::read_with(file, path.as_ref(), config.preference)
     }

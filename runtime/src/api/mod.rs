@@ -16,6 +16,7 @@ mod layout;
 mod local;
 mod module;
 mod program;
+mod reading;
 mod request;
 mod signature;
 mod snapshot;

@@ -2,22 +2,19 @@
 
 use super::cage::Origin;
 use super::interface::Interface;
-use super::spread;
+use super::{reading, spread};
 use crate::core::code::{Code, Form};
 use crate::core::os::threads;
 use crate::core::sandbox::Preference;
 #[cfg(feature = "diagnostics")]
 use crate::diagnostics::{Explainer, Source};
 use crate::error::{Error, Result};
-use halite_verifier::{ModuleError, Target};
+use halite_verifier::Target;
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-
-/// The most that is read of any file.
-const MAX_SIZE: u64 = 4 << 30;
 
 /// A program or library that the verifier has accepted. Clones share everything.
 #[derive(Clone)]
@@ -49,10 +46,17 @@ pub(crate) struct Tls {
     pub align: u64,
 }
 
+/// Where diagnostics find the module's symbols and debug data.
+#[cfg_attr(not(feature = "diagnostics"), expect(dead_code))]
+enum Rest<'a> {
+    Memory(Arc<Vec<u8>>),
+    File(File, &'a Path),
+}
+
 impl Module {
     /// Verifies the module in `bytes`.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::load(bytes.into(), None, Preference::default())
+        Self::new_with(bytes.into(), Preference::default())
     }
 
     /// Reads and verifies a module file. A later change to the file can only spoil backtraces.
@@ -60,44 +64,55 @@ impl Module {
         Self::open_with(path.as_ref(), Preference::default())
     }
 
+    pub(super) fn new_with(bytes: Vec<u8>, preference: Preference) -> Result<Self> {
+        let bytes = Arc::new(bytes);
+        let module = halite_verifier::Module::parse(&bytes)?;
+        let mut spare = reading::scratch(module.text.len()).or(Err(Error::Limit("host memory")))?;
+        Self::load(&module, &mut spare, Rest::Memory(bytes.clone()), preference)
+    }
+
     pub(super) fn open_with(path: &Path, preference: Preference) -> Result<Self> {
         Self::read_with(threads::uncancellable(|| File::open(path)).map_err(unreadable(path))?, path, preference)
     }
 
     pub(super) fn read_with(file: File, path: &Path, preference: Preference) -> Result<Self> {
-        threads::uncancellable(move || {
-            let is_regular = file.metadata().map_err(unreadable(path))?.is_file();
-            let bytes = read_loadable(&file, is_regular).map_err(unreadable(path))?;
-            Self::load(bytes, is_regular.then_some((file, path)), preference)
+        threads::uncancellable(move || match file.metadata().map_err(unreadable(path))? {
+            metadata if metadata.is_file() => {
+                let (mut buffer, filled) = reading::loadable_part(&file, metadata.len()).map_err(unreadable(path))?;
+                let (bytes, spare) = buffer.split_at_mut(filled);
+                Self::load(&halite_verifier::Module::parse(bytes)?, spare, Rest::File(file, path), preference)
+            }
+            _ => Self::new_with(reading::stream(&file).map_err(unreadable(path))?, preference),
         })
     }
 
-    /// Verifies a private copy of the module. Diagnostics read the rest from its `file`, if it has one.
-    pub(crate) fn load(bytes: Vec<u8>, file: Option<(File, &Path)>, preference: Preference) -> Result<Self> {
-        let bytes = Arc::new(bytes);
-        let module = halite_verifier::Module::parse(&bytes)?;
+    /// Verifies a private copy of a `module`. There is `spare` room for a copy of its text.
+    fn load(module: &halite_verifier::Module, spare: &mut [u8], rest: Rest, preference: Preference) -> Result<Self> {
         #[cfg(feature = "diagnostics")]
-        let explainer = {
-            let source = file.map_or_else(|| Source::memory(bytes.clone()), |(file, path)| Source::file(file, path));
-            Arc::new(Explainer::new(source, module.target))
+        let source = match rest {
+            Rest::Memory(bytes) => Source::memory(bytes),
+            Rest::File(file, path) => Source::file(file, path),
         };
         #[cfg(not(feature = "diagnostics"))]
-        drop(file);
+        drop(rest);
         let form = Form::for_one_thread(module.target, preference.return_by_jump, preference.zero_base);
         let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
         Ok(Self(Arc::new(Loaded {
-            code: Code::new(&module, form, spread::for_text(module.text))?.into(),
+            code: Code::new(module, form, spread::for_text(module.text), &mut spare[..module.text.len()])?.into(),
             initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
             handler_entry: module.handler_entry,
             program_headers: (module.program_headers, module.program_header_count),
-            exports: module.exports.map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
+            exports: module
+                .exports
+                .as_ref()
+                .map(|all| all.iter().map(|each| (each.name.into(), each.address)).collect()),
             imports: module.imports.iter().map(|&name| name.into()).collect(),
             interface: Interface::parse(module.interface),
             origin: Origin::of_new_module(),
             #[cfg(feature = "diagnostics")]
-            explainer,
+            explainer: Arc::new(Explainer::new(source, module.target)),
         })))
     }
 
@@ -137,23 +152,4 @@ impl std::fmt::Debug for Module {
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::Read(io::Error::new(cause.kind(), format!("{path:?}: {cause}")))
-}
-
-/// Reads until the verifier has all that it needs, which leaves most symbols and debug data unread. A device or a pipe
-/// cannot be read again later, so it is read to its end if it holds a module.
-fn read_loadable(file: &File, is_regular: bool) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut rest) = (Vec::new(), file.take(MAX_SIZE));
-    // Room that is never written costs nothing, and saves moving the bytes.
-    let _ = bytes.try_reserve_exact(file.metadata()?.len().min(MAX_SIZE) as usize);
-    loop {
-        let step = (bytes.len() as u64 / 8).max(64 << 10);
-        let count = (&mut rest).take(step).read_to_end(&mut bytes)?;
-        let wants_more = match halite_verifier::Module::parse(&bytes) {
-            Ok(_) => !is_regular,
-            Err(error) => error == ModuleError::Truncated,
-        };
-        if count == 0 || !wants_more {
-            return Ok(bytes);
-        }
-    }
 }

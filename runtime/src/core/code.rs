@@ -81,8 +81,8 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    /// Verifies the code of `module`, and makes its `first` form.
-    pub fn new(module: &Module, first: Form, spread: Spread) -> Result<Self> {
+    /// Verifies the code of `module`, and makes its `first` form in `spare`, which is as long as the text.
+    pub fn new(module: &Module, first: Form, spread: Spread, spare: &mut [u8]) -> Result<Self> {
         let (target, text) = (module.target, module.text);
         Machine::get().check()?;
         match target {
@@ -93,13 +93,12 @@ impl Code {
             _ => return Err(Error::Usage("the module is for Native Client; build the host with the feature `nacl`")),
         }
         let mut proof = Proof { verified: module.verify(spread.0, spread.1)?, calls: Calls::default() };
+        spare.copy_from_slice(text);
         // Native Client's code is never patched.
-        let mut patched = None;
         if target == Target::X86_64 {
             proof.calls = Calls::find(text, &proof.verified);
-            let patched = patched.insert(text.to_vec());
-            first.patch(patched, &proof);
-            proof.verified.verify_patched(text, patched, first.mode())?;
+            first.patch(spare, &proof);
+            proof.verified.verify_patched(text, spare, first.mode())?;
         }
         let pages = |segment: Segment| segment.address.into()..segment.end().into();
         let (end, is_low) = (module.end().into(), |data: &Segment| data.address < module.text_start);
@@ -110,7 +109,7 @@ impl Code {
             constants: pages(module.rodata),
             data: data(false),
             low_data: data(true),
-            sealed: Sealed::new(c"halite-code", &[patched.as_deref().unwrap_or(text), module.rodata.bytes]).into(),
+            sealed: Sealed::new(c"halite-code", &[spare, module.rodata.bytes]).into(),
             stored_constants: module.rodata.bytes.len() as u64,
             first,
             later: Lock::default(),

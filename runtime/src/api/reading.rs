@@ -1,0 +1,52 @@
+//! Reads a module's file into private memory, as far as loading needs it.
+
+use halite_verifier::{Module, ModuleError};
+use memmap2::{Advice, MmapMut};
+use rustix::io::{pread, retry_on_intr};
+use std::fs::File;
+use std::io::{self, Read};
+
+/// The most that is read of any file.
+const MAX_SIZE: u64 = 4 << 30;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// At least `size` bytes that are needed only while a module is loaded. Those that are never written cost nothing.
+///
+/// Page faults would take a quarter of the loading's time, and a huge page costs as much as an eighth of its small ones.
+pub(super) fn scratch(size: usize) -> io::Result<MmapMut> {
+    if size < HUGE_PAGE / 4 {
+        return MmapMut::map_anon(size);
+    }
+    MmapMut::map_anon(size.next_multiple_of(HUGE_PAGE)).inspect(|buffer| _ = buffer.advise(Advice::HugePage))
+}
+
+/// How much to read next, after so many bytes.
+fn step(done: usize) -> usize {
+    (done / 8).max(64 << 10)
+}
+
+/// Reads a regular file of this `size` until the verifier has all that it needs, which leaves most symbols and debug
+/// data unread. Returns a buffer and how much of it is filled, which is at most half.
+pub(super) fn loadable_part(file: &File, size: u64) -> io::Result<(MmapMut, usize)> {
+    let size = size.min(MAX_SIZE) as usize;
+    let (mut buffer, mut filled) = (scratch(2 * size)?, 0);
+    while filled == 0 || matches!(Module::parse(&buffer[..filled]), Err(ModuleError::Truncated)) {
+        let end = size.min(filled + step(filled));
+        match retry_on_intr(|| pread(file, &mut buffer[filled..end], filled as u64))? {
+            0 => break,
+            count => filled += count,
+        }
+    }
+    Ok((buffer, filled))
+}
+
+/// A device or a pipe cannot be read again later, so it is read to its end, for as long as it may hold a module.
+pub(super) fn stream(file: &File) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut rest) = (Vec::new(), file.take(MAX_SIZE));
+    loop {
+        let count = (&mut rest).take(step(bytes.len()) as u64).read_to_end(&mut bytes)?;
+        if count == 0 || Module::parse(&bytes).is_err_and(|error| error != ModuleError::Truncated) {
+            return Ok(bytes);
+        }
+    }
+}
