@@ -58,7 +58,8 @@ impl Form {
 }
 
 /// How many threads are to verify a text, and a function that may run its jobs on them. The verifier does what is left.
-pub(crate) type Spread = (usize, fn(&mut [Job<'_>]));
+/// The last function runs two pieces of work, at once if that pays.
+pub(crate) type Spread = (usize, fn(&mut [Job<'_>]), fn(&mut dyn FnMut(), &mut (dyn FnMut() + Send)));
 
 /// What a sandbox maps of a module and never changes.
 pub(crate) struct Code {
@@ -98,8 +99,12 @@ impl Code {
         if target == Target::X86_64 {
             proof.calls = Calls::find(text, &proof.verified);
             first.patch(spare, &proof);
-            proof.verified.verify_patched(text, spare, first.mode())?;
         }
+        let (mut sealed, mut verdict) = (None, None);
+        let check = || (target == Target::X86_64).then(|| proof.verified.verify_patched(text, spare, first.mode()));
+        let seal = || Some(Arc::new(Sealed::new(c"halite-code", &[spare, module.rodata.bytes])));
+        spread.2(&mut || sealed = seal(), &mut || verdict = Some(check()));
+        verdict.expect("the patched text has been checked").transpose()?;
         let pages = |segment: Segment| segment.address.into()..segment.end().into();
         let (end, is_low) = (module.end().into(), |data: &Segment| data.address < module.text_start);
         let data = |low| module.data.filter(|data| is_low(data) == low).map_or(end..end, pages);
@@ -109,7 +114,7 @@ impl Code {
             constants: pages(module.rodata),
             data: data(false),
             low_data: data(true),
-            sealed: Sealed::new(c"halite-code", &[spare, module.rodata.bytes]).into(),
+            sealed: sealed.expect("the code has been sealed"),
             stored_constants: module.rodata.bytes.len() as u64,
             first,
             later: Lock::default(),

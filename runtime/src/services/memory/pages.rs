@@ -14,6 +14,9 @@ use std::ops::Range;
 /// A cage with more regions than this is the first to be refused when the process runs short of mappings.
 const MODEST_REGIONS: usize = 64;
 
+/// Mappings come and go at the top of a cage. In so many bytes there, a few page tables are cheaper to keep than to free.
+const BUSY_SIZE: u64 = 16 << 20;
+
 /// How much a cage may have.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -285,7 +288,8 @@ impl<'a> Pages<'a> {
     /// pages around `range` that hold nothing are replaced too.
     fn clear(&mut self, range: Range<u64>) -> Result<(), Errno> {
         let holds = |(_, kind): &(Range<u64>, Kind)| *kind != Kind::EMPTY;
-        let (span, before) = (widen(&range), self.count());
+        let is_busy = range.start + BUSY_SIZE >= self.bounds().end;
+        let (span, before) = (if is_busy { range.clone() } else { widen(&range) }, self.count());
         let mut released = Ok(());
         if self.within(range.clone()).any(|part| holds(&part)) {
             let start = self.within(span.start..range.start).rfind(holds).map_or(span.start, |(part, _)| part.end);
