@@ -8,13 +8,15 @@ use crate::core::crossing::{Registers, Touches};
 /// Where the bits lie that say which components an area holds.
 pub(super) const IN_USE: u64 = 512;
 
+type Visit<'a> = &'a mut dyn FnMut(&mut u64);
+
 /// A part of the registers, and its place in an area.
 pub(super) struct Component {
     pub number: u32,
     pub offset: u32,
     pub size: u32,
     /// Visits its words in order.
-    each_word: fn(&mut Registers, &mut dyn FnMut(&mut u64)),
+    each_word: fn(&mut Registers, Visit),
 }
 
 /// The upper halves of the `%ymm` registers; then the masks, the upper halves of `%zmm0` to `%zmm15`, and the other sixteen.

@@ -16,6 +16,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 const EXECUTE: ProtFlags = READ.union(ProtFlags::EXEC);
 
+pub(crate) type Announcement = Box<dyn Send>;
+
 /// The diagnostics of a sandbox. Nothing that they answer takes part in confinement.
 pub(crate) trait Observer: Send + Sync {
     /// The trap of a guest that was at `position`, with its backtrace.
@@ -23,7 +25,7 @@ pub(crate) trait Observer: Send + Sync {
     /// Whether a profiler is watching, which looks names up only for code in anonymous memory.
     fn is_profiled(&self) -> bool;
     /// Tells debuggers and profilers that the text is mapped at `base`, until the result is dropped.
-    fn announce(&self, base: u64) -> Option<Box<dyn Send>>;
+    fn announce(&self, base: u64) -> Option<Announcement>;
 }
 
 /// What the host chooses of a sandbox.
@@ -39,7 +41,7 @@ pub(crate) struct Preference {
 pub(crate) struct Sandbox {
     pub code: Arc<Code>,
     /// The one record of which form is mapped, and its announcement, which is dropped before the memory.
-    pub(super) text: Lock<(Option<Form>, Option<Box<dyn Send>>)>,
+    pub(super) text: Lock<(Option<Form>, Option<Announcement>)>,
     pub room: Arc<Room>,
     /// With room for code this is everything, since a running thread holds whatever its crossing did not wipe.
     pub touches: Touches,
