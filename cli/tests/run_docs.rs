@@ -1,10 +1,11 @@
-//! The examples of `docs/runtime.md`, `docs/embedding.md` and `docs/services.md`, run as they stand there.
+//! The examples of the README, `docs/runtime.md`, `docs/embedding.md` and `docs/services.md`, run as they stand there.
 
 mod common;
 
 use common::{HALITE, Outcome, Scratch};
 use std::path::Path;
 
+const README: &str = include_str!("../../README.md");
 const RUNTIME: &str = include_str!("../../docs/runtime.md");
 const EMBEDDING: &str = include_str!("../../docs/embedding.md");
 const SERVICES: &str = include_str!("../../docs/services.md");
@@ -30,7 +31,25 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 /// Runs a block of commands, with `halite` on the path, and returns what they print.
 fn shell(scratch: &Scratch, block: &str) -> String {
     let path = format!("{}:{}", Path::new(HALITE).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    Outcome::of(scratch.command("sh", "-ec").arg(block).env("PATH", path)).succeeded().stdout
+    let (mut command, cache) = (scratch.command("sh", "-ec"), Scratch::new());
+    Outcome::of(command.arg(block).env("PATH", path).env("XDG_CACHE_HOME", cache.root())).succeeded().stdout
+}
+
+#[test]
+fn the_readmes_commands_work() {
+    let scratch = Scratch::new();
+    // The first block builds Halite and runs these tests.
+    let [_, programs, libraries] = blocks(README, "sh")[..] else { panic!("a block has no test") };
+    let main = r#"#include <sqlite3.h>
+        int main(void) { sqlite3 *d; return sqlite3_open("data/db", &d) || sqlite3_exec(d, "create table t(x)", 0, 0, 0); }"#;
+    scratch.write("main.c", main).write("data/db", "").write("data.json", "[1]");
+    assert_eq!(shell(&scratch, programs), "[\n  1\n]\n");
+    assert!(scratch.read("data/db").starts_with(b"SQLite format 3"));
+
+    let commit = "git -C project -c user.name=A -c user.email=a@example.invalid commit -qm One";
+    shell(&scratch, &format!("git init -q project; cp main.c project; git -C project add .; {commit}\n{libraries}"));
+    assert_eq!(scratch.read("copy/main.c"), main.as_bytes());
+    assert!(scratch.halite("dump --interface jpeg.sbx").succeeded().stdout.contains("jpeg_read_header"));
 }
 
 #[test]
