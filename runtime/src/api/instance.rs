@@ -178,7 +178,8 @@ impl Instance {
     /// Like [`Instance::reset`], but zeroes pages instead of giving them back, which saves the next use its page faults.
     ///
     /// It keeps those in the first `bytes` of the guest's `brk` heap, and at most as much again of its other memory.
-    /// They count against no limit while they are unused.
+    /// Neither is more than `max_memory`, and they count against no limit while they are unused. It keeps nothing if the
+    /// constructors must run again, or if the guest has unmapped or protected pages that it started with.
     pub fn reset_keeping(&mut self, bytes: u64) -> Result<()> {
         if self.is_threaded() && self.shared().tenancy.lock().other_owners != 0 {
             return Err(Error::Usage("an instance cannot be reset while it is shared"));

@@ -141,7 +141,7 @@ impl Snapshot {
     pub fn restore_keeping(&self, thread: &mut Owned<Local>, kept: u64) -> Result<()> {
         self.added.restore(thread)?;
         let (memory, layout) = (thread.host().memory(), &thread.host().shared.setup.layout);
-        memory.batch(|| self.restore_memory(memory, layout, kept.min(memory.size()) / PAGE * PAGE))?;
+        memory.batch(|| self.restore_memory(memory, layout, kept))?;
         let local = thread.host();
         local.restore(&self.process, self.task)?;
         self.heap.iter().for_each(|heap| local.shared.cage.restore_heap(heap));
@@ -149,8 +149,9 @@ impl Snapshot {
         thread.revive(self.thread)
     }
 
-    fn restore_memory(&self, memory: &PagedMemory, layout: &Layout, mut kept: u64) -> Result<()> {
+    fn restore_memory(&self, memory: &PagedMemory, layout: &Layout, kept: u64) -> Result<()> {
         let mut pages = memory.pages();
+        let mut kept = kept.min(memory.size()).min(pages.limits().charged) / PAGE * PAGE;
         let is_fresh = self.lay_out(&mut pages, &layout.room, kept).map_err(mapping_failed)?;
         if is_fresh {
             memory.data.avoid_huge_pages(layout.top());
@@ -170,7 +171,9 @@ impl Snapshot {
 
     /// Leaves exactly the snapshot's regions mapped. Returns whether they are all new.
     fn lay_out(&self, pages: &mut Pages, room: &Range<u64>, kept: u64) -> Result<bool, Errno> {
-        let bounds = pages.bounds();
+        // The heap starts above any room for code.
+        let (bounds, kept_end) = (pages.bounds(), room.end + kept);
+        pages.free_retired_from(kept_end)?;
         if pages.within(bounds.clone()).eq(self.regions.iter().cloned()) {
             return Ok(false);
         } else if self.regions.iter().all(|(range, kind)| pages.covers(range.clone(), |actual| actual == *kind)) {
@@ -180,12 +183,9 @@ impl Snapshot {
             let gaps =
                 ends.zip(starts).map(|(start, end)| if start == room.start { room.end..end } else { start..end });
             let mut gaps = gaps.filter(|gap| !gap.is_empty());
-            // The heap starts above that room. What lies beyond the kept part goes first, or it would take that along.
-            let cut = |gap: Range<u64>| match gap.end.min(room.end + kept) {
-                end if end <= gap.start => pages.unmap(gap),
-                end => (if end < gap.end { pages.unmap(end..gap.end) } else { Ok(()) })
-                    .and_then(|()| pages.retire(gap.start..end))
-                    .and_then(|()| pages.unmap(gap.start..end)),
+            let above_heap = gaps.clone().find(|gap| gap.start >= room.end);
+            let cut = |gap: Range<u64>| {
+                if Some(&gap) == above_heap.as_ref() { pages.retire(gap, kept_end) } else { pages.unmap(gap) }
             };
             // Near a limit, cutting the rest away may be refused where starting afresh is not.
             if gaps.try_for_each(cut).is_ok() {

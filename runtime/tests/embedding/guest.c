@@ -52,6 +52,7 @@ int call(int (*function)(int), int value) { return function(value) + 1; }
 int call_twice(int (*function)(void)) { return function() + function(); }
 int lock_file(const char *path) { return fcntl(open(path, O_RDWR), F_SETLK, &(struct flock){F_WRLCK}) ? errno : 0; }
 void *map(size_t size) { return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+void *map_fixed(void *at, size_t size) { return mmap(at, size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
 int unmap(void *start, size_t size) { return munmap(start, size); }
 int protect(void *start, size_t size, int access) { return mprotect(start, size, access); }
 int discard(void *start, size_t size) { return madvise(start, size, MADV_DONTNEED); }

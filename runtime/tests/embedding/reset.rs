@@ -62,19 +62,57 @@ fn nothing_of_the_last_use_is_left() {
     }
 }
 
+fn is_resident(guest: &Instance, page: Ptr<Page>) -> bool {
+    let mut flags = 0;
+    // SAFETY: the kernel writes one byte for the one page.
+    assert_eq!(unsafe { libc::mincore((guest.base() + page.offset()) as _, 4096, &mut flags) }, 0);
+    flags & 1 != 0
+}
+
+/// Adds 3 MB to the heap.
+fn grow(guest: &mut Instance) {
+    (0..30).for_each(|_| _ = guest.call::<_, u64>("malloc", 100_000).unwrap());
+}
+
+fn heap_end(guest: &mut Instance) -> Ptr<Page> {
+    Ptr::new(guest.call::<_, u64>("heap_end", ()).unwrap().next_multiple_of(4096))
+}
+
+#[test]
+fn a_reset_keeps_only_the_heap_and_only_when_asked() {
+    at_both_bases(&GUEST, &config(), |mut guest| {
+        let heap = heap_end(&mut guest);
+        let use_and_keep = |guest: &mut Instance| {
+            grow(guest);
+            guest.write(heap.at(400), [1; 512]).unwrap();
+            guest.reset_keeping(u64::MAX).unwrap();
+        };
+        use_and_keep(&mut guest);
+        guest.reset_keeping(u64::MAX).unwrap();
+        grow(&mut guest);
+        assert!(is_resident(&guest, heap.at(400)), "the heap has grown into what was kept");
+        guest.reset_keeping(u64::MAX).unwrap();
+        guest.reset().unwrap();
+        assert!(!is_resident(&guest, heap.at(400)));
+
+        // Each island would stay one of the kernel's mappings, of which no limit knows.
+        use_and_keep(&mut guest);
+        let islands = [100, 102, 5000].map(|index| heap.at(index));
+        for island in islands {
+            assert_eq!(guest.call::<_, u64>("map_fixed", (island.offset(), 4096)).unwrap(), island.offset());
+            guest.write(island, [1; 512]).unwrap();
+        }
+        guest.reset_keeping(u64::MAX).unwrap();
+        assert!(!islands.into_iter().chain([heap.at(400)]).any(|page| is_resident(&guest, page)));
+    });
+}
+
 #[test]
 fn pages_that_a_reset_keeps_are_in_memory_and_hold_zeros() {
     const KEPT: u64 = 1 << 20;
-    let is_resident = |guest: &Instance, page: Ptr<Page>| {
-        let mut flags = 0;
-        // SAFETY: the kernel writes one byte for the one page.
-        assert_eq!(unsafe { libc::mincore((guest.base() + page.offset()) as _, 4096, &mut flags) }, 0);
-        flags & 1 != 0
-    };
-    let grow = |guest: &mut Instance| (0..30).for_each(|_| _ = guest.call::<_, u64>("malloc", 100_000).unwrap());
     at_both_bases(&GUEST, &config().stack_size(4 << 20), |mut guest| {
         let (pages, usage) = (pages(&mut guest), guest.usage());
-        let heap = Ptr::<Page>::new(guest.call::<_, u64>("heap_end", ()).unwrap().next_multiple_of(4096));
+        let heap = heap_end(&mut guest);
         guest.reset().unwrap();
         let before = contents(&mut guest, &pages);
         grow(&mut guest);

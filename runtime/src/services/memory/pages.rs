@@ -40,6 +40,9 @@ pub(super) struct Ledger {
     /// The offsets inside regions at which two of the kernel's mappings may meet. It does not merge neighbours that were
     /// first written while they lay apart.
     seams: BTreeSet<u64>,
+    /// The unused pages at the end of the heap whose zeros a reset has left in memory. Only the heap's growth may take them
+    /// over. Any other change there frees them first, so they never hide more than one of the kernel's mappings.
+    retired: Range<u64>,
     limits: Limits,
     /// What the guest's files in memory are charged.
     files: u64,
@@ -49,7 +52,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn new(limits: Limits) -> Self {
-        Self { regions: Regions::default(), seams: BTreeSet::new(), limits, files: 0, peak: 0 }
+        Self { regions: Regions::default(), seams: BTreeSet::new(), retired: 0..0, limits, files: 0, peak: 0 }
     }
 }
 
@@ -131,12 +134,19 @@ impl<'a> Pages<'a> {
     /// Puts zeroed pages in place of whatever is in `range`.
     pub fn map(&mut self, range: Range<u64>, kind: Kind) -> Result<(), Errno> {
         self.admit(&range, kind, &(0..0))?;
-        self.put_zeros(range, kind)
+        let Range { start, end } = self.ledger.retired;
+        if range.start == start && kind == Kind::zeros(READ_WRITE) && self.is_free(start..range.end + PAGE) {
+            self.ledger.retired.start = range.end.min(end);
+        } else {
+            self.clear(range.clone())?;
+        }
+        self.open(range, kind)
     }
 
     /// Puts part of a file in place of whatever is in `range`. Unless it is sealed, the sandbox must be threaded.
     pub fn map_file(&mut self, range: Range<u64>, kind: Kind, file: &Fd, offset: u64) -> Result<(), Errno> {
         self.admit(&range, kind, &(0..0))?;
+        self.free_retired_near(&range)?;
         self.memory.data.map_file(range.clone(), kind.protection, file, offset)?;
         self.record(range, Some(kind));
         Ok(())
@@ -215,18 +225,45 @@ impl<'a> Pages<'a> {
         discard(wiped_to..range.end)
     }
 
-    /// Makes the ordinary pages of `range` unused, but leaves their zeros in memory for whatever is mapped there next.
+    /// Makes `range` unused. If the heap has grown into its start, those pages stay in memory as zeros, up to the offset `limit`.
     ///
     /// No guest may be running, or it could write a page after that has been wiped.
-    pub fn retire(&mut self, range: Range<u64>) -> Result<(), Errno> {
-        let ordinary = self.within(range).filter(|(_, kind)| *kind == Kind::zeros(READ_WRITE));
-        for (part, _) in Vec::from_iter(ordinary) {
-            self.take_mappings(Need::Freeing)?;
-            self.wipe(part.clone(), part.start, &mut (part.end - part.start))?;
-            let hidden = self.memory.data.protect(part.clone(), NO_ACCESS);
-            self.record_outcome(part, None, hidden)?;
-        }
+    pub fn retire(&mut self, range: Range<u64>, limit: u64) -> Result<(), Errno> {
+        let is_heap = |(part, kind): &(Range<u64>, Kind)| {
+            let has_seam = self.ledger.seams.range(part.start..=part.end).next().is_some();
+            part.start == range.start && *kind == Kind::zeros(READ_WRITE) && !has_seam
+        };
+        let first = self.within(range.start..limit.clamp(range.start, range.end)).next();
+        let Some((heap, _)) = first.filter(is_heap) else { return self.unmap_used(range) };
+        self.unmap_used(heap.end..range.end)?;
+        self.free_retired_from(if self.ledger.retired.start == heap.end { limit } else { 0 })?;
+        self.take_mappings(Need::Freeing)?;
+        self.wipe(heap.clone(), heap.start, &mut (heap.end - heap.start))?;
+        let hidden = self.memory.data.protect(heap.clone(), NO_ACCESS);
+        self.record_outcome(heap.clone(), None, hidden)?;
+        self.ledger.retired = heap.start..heap.end.max(self.ledger.retired.end);
         Ok(())
+    }
+
+    /// Like [`Self::unmap`], but spares retired pages that lie before all that is in use.
+    fn unmap_used(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        let first = self.within(range.clone()).next();
+        first.map_or(Ok(()), |(part, _)| self.unmap(part.start..range.end))
+    }
+
+    /// Gives back the retired pages from this `offset` on.
+    pub fn free_retired_from(&mut self, offset: u64) -> Result<(), Errno> {
+        let Range { start, end } = self.ledger.retired;
+        if offset.max(start) < end {
+            self.memory.data.release(offset.max(start)..end)?;
+        }
+        self.ledger.retired = if offset > start && start < end { start..end.min(offset) } else { 0..0 };
+        Ok(())
+    }
+
+    fn free_retired_near(&mut self, range: &Range<u64>) -> Result<(), Errno> {
+        let Range { start, end } = self.ledger.retired;
+        if range.start <= end && start <= range.end { self.free_retired_from(0) } else { Ok(()) }
     }
 
     /// Moves the writable pages of `old` to the start of the unused `new`, and frees `old`. Only the growth is charged.
@@ -245,7 +282,8 @@ impl<'a> Pages<'a> {
         if !is_writable || !self.is_free(new.clone()) || new.end - new.start < old.end - old.start {
             return Err(Relocation::Refused(Errno::INVAL));
         }
-        self.admit(&new, kind, &old).and_then(|()| self.put_zeros(new.clone(), kind)).map_err(Relocation::Refused)?;
+        self.admit(&new, kind, &old).map_err(Relocation::Refused)?;
+        self.clear(new.clone()).and_then(|()| self.open(new.clone(), kind)).map_err(Relocation::Refused)?;
         let mut transfer = || {
             while let Some((part, part_kind)) = parts.pop() {
                 let to = new.start + (part.start - old.start);
@@ -270,12 +308,12 @@ impl<'a> Pages<'a> {
 
     /// Maps the shared file of `old` at the unused `new` too, from the same place in it on.
     pub fn duplicate(&mut self, old: &Range<u64>, new: Range<u64>, kind: Kind) -> Result<(), Errno> {
-        self.admit(&new, kind, old)?;
+        self.admit(&new, kind, old).and_then(|()| self.free_retired_near(&new))?;
         self.memory.data.duplicate(old.start, new.clone())?.then(|| self.record(new, Some(kind))).ok_or(Errno::NOMEM)
     }
 
-    fn put_zeros(&mut self, range: Range<u64>, kind: Kind) -> Result<(), Errno> {
-        self.clear(range.clone())?;
+    /// Puts the unused `range`, which holds zeros, to use.
+    fn open(&mut self, range: Range<u64>, kind: Kind) -> Result<(), Errno> {
         let protected = match kind.protection {
             NO_ACCESS => Ok(()),
             protection => self.memory.data.protect(range.clone(), protection),
@@ -287,6 +325,7 @@ impl<'a> Pages<'a> {
     /// Makes `range` unused. The kernel frees a page table only if all that it describes is replaced at once, so the
     /// pages around `range` that hold nothing are replaced too.
     fn clear(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        self.free_retired_near(&range)?;
         let holds = |(_, kind): &(Range<u64>, Kind)| *kind != Kind::EMPTY;
         let is_busy = range.start + BUSY_SIZE >= self.bounds().end;
         let (span, before) = (if is_busy { range.clone() } else { widen(&range) }, self.count());
