@@ -84,3 +84,17 @@ fn a_working_directory_that_is_moved_out_of_its_grant_leads_nowhere() {
     std::fs::rename(scratch.path("granted/inner"), scratch.path("private/inner")).unwrap();
     assert_eq!(String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout), "ok\n");
 }
+
+#[test]
+fn a_module_with_large_constants_is_read_whole() {
+    let program = r#"
+        const char table[40 << 20] = { [0] = 1, [20 << 20] = 2, [(40 << 20) - 1] = 4 };
+        int main(void) {
+            int sum = 0;
+            for (const char *volatile next = table; next != table + sizeof table; next++) sum += *next;
+            return sum - 7;
+        }"#;
+    let scratch = Scratch::new();
+    scratch.write("table.c", program).halite("cc -O1 table.c -o table.sbx").succeeded();
+    scratch.halite("run table.sbx").succeeded();
+}

@@ -8,9 +8,11 @@ use std::io::{self, Read};
 
 /// The most that is read of any file.
 const MAX_SIZE: u64 = 4 << 30;
+/// A buffer starts with room for this much of a file. Unused room is not free in a host that locks its memory.
+const FIRST_ROOM: usize = 16 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// At least `size` bytes that are needed only while a module is loaded. Those that are never written cost nothing.
+/// At least `size` bytes that are needed only while a module is loaded.
 ///
 /// Page faults would take a quarter of the loading's time, and a huge page costs as much as an eighth of its small ones.
 pub(super) fn scratch(size: usize) -> io::Result<MmapMut> {
@@ -29,9 +31,14 @@ fn step(done: usize) -> usize {
 /// data unread. Returns a buffer and how much of it is filled, which is at most half.
 pub(super) fn loadable_part(file: &File, size: u64) -> io::Result<(MmapMut, usize)> {
     let size = size.min(MAX_SIZE) as usize;
-    let (mut buffer, mut filled) = (scratch(2 * size)?, 0);
+    let (mut buffer, mut filled) = (scratch(2 * size.min(FIRST_ROOM))?, 0);
     while filled == 0 || matches!(Module::parse(&buffer[..filled]), Err(ModuleError::Truncated)) {
         let end = size.min(filled + step(filled));
+        if 2 * end > buffer.len() {
+            let mut larger = scratch(2 * size.min(4 * end))?;
+            larger[..filled].copy_from_slice(&buffer[..filled]);
+            buffer = larger;
+        }
         match retry_on_intr(|| pread(file, &mut buffer[filled..end], filled as u64))? {
             0 => break,
             count => filled += count,
