@@ -205,8 +205,7 @@ impl Guest {
             let room = &self.thread().sandbox.room;
             room.pages.contains(&offset) && room.may_resume(offset as u32)
         };
-        (offset.wrapping_sub(TEXT_START.into()) < self.thread().sandbox.code.text_size() || is_added())
-            && offset.is_multiple_of(BUNDLE_SIZE.into())
+        (self.thread().sandbox.code.text.contains(&offset) || is_added()) && offset.is_multiple_of(BUNDLE_SIZE.into())
     }
 
     /// A pointer that is not a bundle of code must be a host function of this signature, or an original address

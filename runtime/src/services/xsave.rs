@@ -73,6 +73,10 @@ impl Call<'_> {
 
     /// Loads the `wanted` components of `registers` from the `area`. Those that it does not have become zero.
     pub(super) fn restore_vectors(&self, registers: &mut Registers, area: u64, wanted: u64) -> Reply {
+        // The crossings of such a module would leave the upper halves dirty for the host.
+        if !self.thread.sandbox.touches.has(Touches::VECTORS) {
+            return Ok(0);
+        }
         let in_use: u64 = self.load(area + IN_USE)?;
         for component in self.components().iter().filter(|component| wanted >> component.number & 1 == 1) {
             let count = if in_use >> component.number & 1 == 1 { component.size as usize / 8 } else { 0 };

@@ -2,7 +2,7 @@
 
 use super::fork::Lock;
 use crate::error::{Error, Result};
-use std::arch::x86_64::{__cpuid, __cpuid_count};
+use std::arch::x86_64::{__cpuid, __cpuid_count, _xgetbv};
 
 /// The facts about the processor and the kernel that never change.
 #[derive(Clone, Copy)]
@@ -39,14 +39,18 @@ impl Machine {
         const NO_EXECUTE: u32 = 1 << 20;
         const FDP_EXCPTN_ONLY: u32 = 1 << 6;
         let (extended, kernel) = (__cpuid(0x8000_0001), rustix::system::uname());
+        let has_avx = is_x86_feature_detected!("avx");
+        // The registers exist if the kernel has enabled them, whatever `cpuid` says of the instructions.
+        // SAFETY: a processor with AVX has this instruction.
+        let has_avx512 = has_avx && unsafe { _xgetbv(0) } & 0xe0 != 0;
         let is_v4 = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
         Self {
             // SAFETY: this only reads the auxiliary vector.
             fsgsbase: unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0,
             // Linux on x86-64 enforces the bit whenever the processor reports it.
             no_execute: extended.edx & NO_EXECUTE != 0,
-            avx: is_x86_feature_detected!("avx") && is_x86_feature_detected!("avx512f") == is_v4,
-            has_avx512: is_x86_feature_detected!("avx512f"),
+            avx: has_avx && has_avx512 == is_v4,
+            has_avx512,
             // gVisor gives every kernel the same date.
             is_gvisor: kernel.version() == c"#1 SMP Sun Jan 10 15:06:54 PST 2016",
             // Intel leaves the family in this leaf zero.
