@@ -5,9 +5,10 @@ use crate::run::Returns;
 use anyhow::Context;
 use halite_linker::printable;
 use halite_wrap::{SHIPPED, Settings, Wrap};
-use object::{Object, ObjectSection, ReadCache};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+
+static ENGINE: &[u8] = halite_embed::engine!();
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -61,12 +62,7 @@ impl Args {
         };
         let Some(output) = output else { return print(&text).map(|()| ExitCode::SUCCESS) };
         let wrap = Wrap { name: name(&interface), text, includes, directories, files, settings };
-        // `build.rs` has put the engine there.
-        let own = ReadCache::new(std::fs::File::open("/proc/self/exe").context("cannot read the halite command")?);
-        let own = object::File::parse(&own)?;
-        let engine = own.section_by_name(".halite.engine");
-        let engine = engine.context("this copy of halite has been stripped of its section .halite.engine")?.data()?;
-        wrap.write(&output, engine)?.iter().for_each(|note| eprintln!("halite: note: {}", printable(note)));
+        wrap.write(&output, ENGINE)?.iter().for_each(|note| eprintln!("halite: note: {}", printable(note)));
         Ok(ExitCode::SUCCESS)
     }
 }
