@@ -83,10 +83,14 @@ pub unsafe extern "C-unwind" fn halite_call_registers(
     let stack = unsafe { slice(stack, stack_count) };
     status(|| {
         let floats = &registers.floats[..float_count.min(registers.floats.len())];
-        let returned =
-            instance.with_guest(|guest| guest.call_registers(function, &registers.integers, floats, stack))?;
-        registers.integers[..2].copy_from_slice(&returned.integers);
-        registers.floats[..2].copy_from_slice(&returned.floats);
+        // SAFETY: these are references. The caller has just stored each word, and a wider load would wait for that.
+        let integers = registers.integers.each_ref().map(|word| unsafe { std::ptr::read_volatile(word) });
+        let (mut a, mut b, mut x, mut y) = (0, 0, 0, 0);
+        instance.with_guest(|guest| {
+            Returned { integers: [a, b], floats: [x, y] } = guest.call_registers(function, &integers, floats, stack)?;
+            Ok(())
+        })?;
+        [registers.integers[0], registers.integers[1], registers.floats[0], registers.floats[1]] = [a, b, x, y];
         Ok(())
     })
 }

@@ -7,6 +7,9 @@
 #include "memory.hpp"
 #include <tuple>
 
+// Once a call is in one function, the compiler knows the place of each argument.
+#define HALITE_INLINE [[gnu::always_inline]] inline
+
 namespace halite {
 
 // The signature of a function pointer that bindings can hold but not call.
@@ -19,17 +22,17 @@ struct registers {
     halite_registers all{};
     std::size_t integer_count = 0, float_count = 0;
 
-    template <class T> bool have_room() const {
+    template <class T> HALITE_INLINE bool have_room() const {
         std::size_t floats = 0, count = layout_of<T>::registers.size();
         for (bool is_float : layout_of<T>::registers) floats += is_float;
         return count && (floats == count || integer_count + count - floats <= 6) &&
                (!floats || float_count + floats <= 8);
     }
     std::uint64_t &next(bool is_float) { return is_float ? all.floats[float_count++] : all.integers[integer_count++]; }
-    template <class T> void put(const std::uint64_t *words) {
+    template <class T> HALITE_INLINE void put(const std::uint64_t *words) {
         for (bool is_float : layout_of<T>::registers) next(is_float) = *words++;
     }
-    template <class T> void take(std::uint64_t *words) {
+    template <class T> HALITE_INLINE void take(std::uint64_t *words) {
         for (bool is_float : layout_of<T>::registers) *words++ = next(is_float);
     }
 };
@@ -39,7 +42,7 @@ template <class T> inline constexpr bool is_in_memory = layout_of<T>::registers.
 template <> inline constexpr bool is_in_memory<void> = false;
 
 // The bytes of `given` for the guest of `owner`. A callee may expect a narrow integer to be extended.
-template <class T> result<void> to_words(const T &given, words<T> &to, const state &owner) {
+template <class T> HALITE_INLINE result<void> to_words(const T &given, words<T> &to, const state &owner) {
     if constexpr (std::is_integral_v<T>) return to[0] = std::uint64_t(given), result<void>();
     auto admit = [&](auto, const shared_origin &from) {
         return !from || owner_of(from) == &owner ? result<void>() : foreign();
@@ -60,7 +63,7 @@ struct outgoing {
     detail::registers registers{};
     std::vector<std::uint64_t> stack{};
 
-    template <class T> result<void> add(const T &given) {
+    template <class T> HALITE_INLINE result<void> add(const T &given) {
         words<T> bytes{};
         HALITE_TRY(to_words(given, bytes, owner));
         if (registers.have_room<T>()) return registers.put<T>(bytes.data()), result<void>();
@@ -69,7 +72,7 @@ struct outgoing {
         return {};
     }
 
-    template <class... Params> result<void> make(std::uint64_t function, const Params &...params) {
+    template <class... Params> HALITE_INLINE result<void> make(std::uint64_t function, const Params &...params) {
         result<void> status;
         if (!((status = add(params)) && ...)) return status;
         // A thread's id may be given to one of the guest's own later, so it is not left behind.
@@ -84,7 +87,8 @@ struct outgoing {
     }
 };
 
-template <class R, class... Params> result<R> call(state &owner, std::uint64_t function, const Params &...params) {
+template <class R, class... Params>
+HALITE_INLINE result<R> call(state &owner, std::uint64_t function, const Params &...params) {
     outgoing call{owner};
     if constexpr (std::is_void_v<R>) {
         return call.make(function, params...);

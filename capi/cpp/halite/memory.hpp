@@ -249,9 +249,13 @@ template <class T> class ptr : public detail::pointer {
 template <class T> class value {
   public:
     value() = default;
-    value(const value &other) { *this = other; }
-    value &operator=(const value &other) {
-        bytes_ = other.bytes_, copy_.source = other.copy_.source, copy_.stored = other.copy_.stored;
+    value(const value &other)
+        : bytes_(other.bytes_), copy_{bytes_.data(), size_of<T>, other.copy_.source, other.copy_.stored} {}
+    value(value &&other) noexcept
+        : bytes_(other.bytes_),
+          copy_{bytes_.data(), size_of<T>, std::move(other.copy_.source), std::move(other.copy_.stored)} {}
+    value &operator=(value other) noexcept {
+        bytes_ = other.bytes_, copy_.source.swap(other.copy_.source), copy_.stored.swap(other.copy_.stored);
         return *this;
     }
     detail::arrow<T> operator->() { return detail::arrow<T>({{}, 0, &copy_}); }
