@@ -19,20 +19,27 @@ namespace detail {
 
 // The registers that carry arguments or a result, while they are filled or read.
 struct registers {
-    halite_registers all{};
+    halite_registers all;
     std::size_t integer_count = 0, float_count = 0;
+
+    // GCC would clear the whole with a string instruction, which takes as long as a third of a call.
+    registers() { std::memset(all.integers, 0, sizeof all.integers), std::memset(all.floats, 0, sizeof all.floats); }
+    explicit registers(const halite_registers &given) : all(given) {}
 
     template <class T> HALITE_INLINE bool have_room() const {
         std::size_t floats = 0, count = layout_of<T>::registers.size();
+#pragma GCC unroll 2
         for (bool is_float : layout_of<T>::registers) floats += is_float;
         return count && (floats == count || integer_count + count - floats <= 6) &&
                (!floats || float_count + floats <= 8);
     }
     std::uint64_t &next(bool is_float) { return is_float ? all.floats[float_count++] : all.integers[integer_count++]; }
     template <class T> HALITE_INLINE void put(const std::uint64_t *words) {
+#pragma GCC unroll 2
         for (bool is_float : layout_of<T>::registers) next(is_float) = *words++;
     }
     template <class T> HALITE_INLINE void take(std::uint64_t *words) {
+#pragma GCC unroll 2
         for (bool is_float : layout_of<T>::registers) *words++ = next(is_float);
     }
 };
@@ -60,8 +67,10 @@ template <class T> result<buffer<T>> allocate(state &owner, const void *content,
 // A call, while its arguments are added.
 struct outgoing {
     state &owner;
-    detail::registers registers{};
-    std::vector<std::uint64_t> stack{};
+    detail::registers registers;
+    std::vector<std::uint64_t> stack;
+
+    explicit outgoing(state &target) : owner(target) {}
 
     template <class T> HALITE_INLINE result<void> add(const T &given) {
         words<T> bytes{};
