@@ -6,7 +6,7 @@ use super::scratch::Borrowed;
 use crate::atom::{ADDRESS_SIZE_PREFIX, GS_PREFIX, MAX_INSTRUCTION, Shape, has_narrow_address};
 use crate::{Assembler, Cause, Error, Live, Op, Reference, Target};
 use halite_verifier::layout::{MAX_STACK_DISPLACEMENT, THREAD_POINTER_WORD};
-use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
+use iced_x86::{Code, EncodingKind, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
 /// Offsets in the C library's thread control block.
 const SELF_POINTER: u64 = 0;
@@ -28,7 +28,8 @@ impl Assembler<'_> {
             self.put_safe(op)?;
         } else if op.address.is_none() && is_near_stack_pointer(instruction) {
             self.put_safe(op)?;
-            if always_accesses_memory(instruction.mnemonic()) {
+            // The verifier takes no EVEX instruction for a probe, since a masked one need not fault.
+            if always_accesses_memory(instruction.mnemonic()) && instruction.encoding() != EncodingKind::EVEX {
                 self.stack_was_accessed();
             }
         } else if instruction.memory_base() == Register::EIP {

@@ -72,7 +72,7 @@ impl Conventions {
                 let mut tell = |point: Point, news: &dyn Fn(&mut Outside, usize) -> bool| {
                     is_stale[point.unit as usize] |= news(&mut outside[point.unit as usize], point.index as usize);
                 };
-                for (callee, kept) in state.kept_callees(program, unit.number) {
+                for (_, callee, kept) in state.kept_callees(program, unit.number) {
                     program
                         .point(callee)
                         .into_iter()

@@ -34,8 +34,7 @@ pub struct Parking {
     pub arguments: Live,
     /// The part of that which is surely an argument, of a function whose address the program is seen to take.
     pub sure_arguments: Live,
-    /// The entries that read something, and that unseen objects may have pointers to.
-    pub exposed: Vec<usize>,
+
     /// The open groups with a label that reads the flags.
     flag_readers: Vec<usize>,
 }
@@ -112,13 +111,13 @@ impl Parking {
         let entries = code.outline.functions.iter().filter_map(|&start| Some(read(graph.block_of(code.at(start)?))));
         let is_seen = |block| company < Company::SandboxedObjects || code.outline.has(start(block), Marks::TAKEN);
         let is_global = |block| company >= Company::SandboxedObjects && code.outline.has(start(block), Marks::GLOBAL);
-        let (mut arguments, mut sure_arguments, mut exposed) = (Live::NONE, Live::NONE, Vec::new());
+        let (mut arguments, mut sure_arguments) = (Live::NONE, Live::NONE);
         for (block, live) in entries.filter(|(_, live)| !live.is_empty()) {
             let entry = graph.instructions(block).start;
-            let taken = surely_takes(code, entry);
+            let taken = surely_takes(unit, entry);
             let is_exposed = is_global(block) && (!taken.is_empty() || liveness.keeping.contains(&entry));
             sure_arguments |= if verdicts.taken.contains(&start(block)) { taken } else { Live::NONE };
-            exposed.extend(is_exposed.then_some(entry));
+
             if is_exposed || (is_seen(block) && is_pointed_at(start(block))) {
                 stubs.insert(block, live);
                 arguments |= live;
@@ -181,7 +180,6 @@ impl Parking {
             reloaded,
             arguments,
             sure_arguments,
-            exposed,
             flag_readers,
         }
     }

@@ -1,22 +1,43 @@
 //! Looks at the code on both sides of a branch for signs that it passes `%r11` or the flags.
 
-use crate::program::{Code, Unit};
+use crate::program::{Certainty, Code, Unit};
 use halite_assembler::{Class, Conventions, Live};
 use iced_x86::{Mnemonic, Register};
 
 /// How far to look, in instructions.
 const REACH: usize = 64;
 
-/// What the function at `entry` reads of `%r11` and the flags at once, before any call or jump that is always taken.
-pub fn surely_takes(code: &Code, entry: usize) -> Live {
+/// What the code at `entry` uses of `%r11` and the flags at once, before any call or jump that is always taken. Saving
+/// them on the stack is no use of them.
+pub fn surely_takes(unit: &Unit, entry: usize) -> Live {
+    let code = &unit.code;
     let line =
         std::iter::successors(Some(entry), |&index| code.next(index).filter(|_| !code.instructions[index].is_call()));
     let (mut unset, mut read) = (code.target.scratch() - code.target.argument_in_scratch(), Live::NONE);
-    for effects in line.take(REACH).map(|index| code.effects[index]) {
-        read |= effects.reads & unset;
+    for index in line.take(REACH) {
+        let saves = || {
+            let instruction = unit.decode(index).instruction;
+            let is_on_stack = matches!(instruction.memory_base(), Register::RSP | Register::RBP);
+            instruction.stack_pointer_increment() < 0 || (instruction.mnemonic() == Mnemonic::Mov && is_on_stack)
+        };
+        let effects = code.effects[index];
+        if effects.reads.meets(unset) && !saves() {
+            read |= effects.reads & unset;
+        }
         unset = unset - effects.writes;
     }
     read
+}
+
+/// Whether the code plainly relies on `%r11` or the flags after the call at `index`. Liveness alone raises false alarms,
+/// as where a compiler copies a variable that has no value yet.
+pub fn surely_keeps(unit: &Unit, index: usize) -> bool {
+    let (code, call) = (&unit.code, &unit.code.instructions[index]);
+    let read = code.next(index).map_or(Live::NONE, |next| surely_takes(unit, next));
+    let is_set = || straight_line_before(code, index).any(|earlier| code.effects[earlier].writes.meets(read));
+    call.is_call()
+        && call.certainty == Certainty::Sure
+        && (read.meets(Live::FLAGS) || (!read.is_empty() && (is_set() || !code.outline.is_compiled(call.start()))))
 }
 
 /// Whether some branch that leaves its function through a pointer may mean to pass `%r11` or the flags.

@@ -12,12 +12,13 @@ pub struct State {
 }
 
 impl State {
-    /// The functions of other objects that must keep something for object `number`, whose state this is.
-    pub(super) fn kept_callees(&self, program: Program, number: u32) -> impl Iterator<Item = (Location, Live)> {
+    /// The functions of other objects that must keep something for object `number`, whose state this is, each with
+    /// the branch to it.
+    pub(super) fn kept_callees(&self, program: Program, number: u32) -> impl Iterator<Item = (usize, Location, Live)> {
         let code = &program.unit(number).code;
         self.liveness.kept_by_callees.iter().filter_map(move |&(branch, kept)| {
             let link = code.links.get(code.instructions[branch].address?);
-            if let Binding::At(callee) = program.resolve(number, &link) { Some((callee, kept)) } else { None }
+            if let Binding::At(callee) = program.resolve(number, &link) { Some((branch, callee, kept)) } else { None }
         })
     }
 }

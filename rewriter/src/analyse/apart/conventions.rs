@@ -1,7 +1,7 @@
 //! `%r11` and the flags in a program with objects that are rewritten apart.
 
 use super::{Note, notes};
-use crate::analyse::passing::passes_through_pointer;
+use crate::analyse::passing::{passes_through_pointer, surely_keeps, surely_takes};
 use crate::analyse::reach::Reach;
 use crate::analyse::state::State;
 use crate::error::{Error, InObject};
@@ -23,23 +23,39 @@ pub fn notes_on_conventions(
 ) -> BTreeSet<(Note, Option<SymbolId>)> {
     let (object, code) = (&program.objects[unit.number as usize], &unit.code);
     let callee = |&(branch, _): &(usize, _)| code.links.get(code.instructions[branch].address?).symbol;
-    let callees = state.liveness.kept_by_callees.iter().filter_map(callee);
+    // A function that preserves them asks the same of those that it jumps to.
+    let is_meant = |&&(branch, _): &&(usize, _)| {
+        surely_keeps(unit, branch) || (!options.preserve.is_empty() && !code.instructions[branch].is_call())
+    };
+    let callees = state.liveness.kept_by_callees.iter().filter(is_meant).filter_map(callee);
     let mut notes: BTreeSet<_> = callees.map(|(symbol, _)| (Note::KeepsAcross, Some(symbol))).collect();
 
     for (id, symbol) in object.each_symbol().filter(|(_, symbol)| !symbol.is_local()) {
         let Some(entry) = unit.text.target(object, id, 0).and_then(|place| code.at_place(place)) else { continue };
-        notes.extend(options.preserve.iter().any(|name| **name == *symbol.name).then_some((Note::Preserves, Some(id))));
-        notes.extend(state.parking.exposed.binary_search(&entry).is_ok().then_some((Note::Takes, Some(id))));
+        let preserves = options.preserve.iter().any(|name| **name == *symbol.name);
+        let reads = !state.liveness.plainly_read(unit.graph.block_of(entry)).is_empty();
+        notes.extend(preserves.then_some((Note::Preserves, Some(id))));
+        notes
+            .extend((preserves || (reads && !surely_takes(unit, entry).is_empty())).then_some((Note::Takes, Some(id))));
     }
     let facts = [
         (Note::Complete, true),
         (Note::TakesThroughPointer, !state.parking.sure_arguments.is_empty()),
         (Note::PassesThroughPointer, passes_through_pointer(unit)),
-        (Note::KeepsAcrossPointer, !state.liveness.kept_through_pointers[0].is_empty()),
-        (Note::IsHandWritten, code.outline.has_hand_written(&unit.text)),
+        (Note::KeepsAcrossPointer, keeps_across_pointer(unit, state)),
     ];
     notes.extend(facts.into_iter().filter(|&(_, holds)| holds).map(|(note, _)| (note, None)));
     notes
+}
+
+fn keeps_across_pointer(unit: &Unit, state: &State) -> bool {
+    let keeps = |block| {
+        let last = unit.graph.last(block);
+        unit.code.instructions[last].is_indirect()
+            && surely_keeps(unit, last)
+            && !state.liveness.kept_across_call(unit, block).is_empty()
+    };
+    !state.liveness.kept_through_pointers[0].is_empty() && (0..unit.graph.block_count()).any(keeps)
 }
 
 /// The sandboxed objects that a program needs, and that have notes on their conventions.
@@ -83,44 +99,43 @@ impl<'p> Others<'p> {
             |place: Location| self.numbers.binary_search(&place.object).is_ok() && !preserved.contains(&place);
         let preserve = format!("rewrite its object with --preserve, or {REMEDY}");
 
-        let callees =
-            ordinary().flat_map(|(number, state)| state.kept_callees(program, number).map(move |it| (number, it.0)));
+        let callees = ordinary().flat_map(|(number, state)| {
+            let sure = state.kept_callees(program, number).filter(move |it| surely_keeps(program.unit(number), it.0));
+            sure.map(move |(_, callee, _)| (number, callee))
+        });
         if let Some((caller, callee)) = self.named(Note::KeepsAcross).chain(callees).find(|it| overwrites(it.1)) {
             let reason = format!("this object keeps %r11 or the flags across a call to that function; {preserve}");
             return Err(self.refuse(caller, callee, reason));
         }
 
-        // An object that is only asked to keep them, on the chance that a pointer leads there, is no keeper itself.
-        let keepers = ordinary().filter(|(_, State { liveness, .. })| {
-            let [by_any_branch, by_calls] = liveness.kept_through_pointers;
-            !by_calls.is_empty() || (!by_any_branch.is_empty() && liveness.keeping.is_empty())
-        });
+        let keepers = ordinary().filter(|&(number, state)| keeps_across_pointer(program.unit(number), state));
         let keepers: Vec<_> = keepers.map(|it| it.0).chain(self.with(Note::KeepsAcrossPointer)).collect();
-        let by_hand: FxHashSet<_> = self.with(Note::IsHandWritten).collect();
-        for (holder, callee) in self.pointers().take_while(|_| !keepers.is_empty()).filter(|it| overwrites(it.1)) {
-            let may_call =
-                |&&keeper: &&u32| keeper != callee.object && (keeper == holder || by_hand.contains(&callee.object));
-            if let Some(&keeper) = keepers.iter().find(may_call) {
-                let reason =
-                    format!("this object keeps %r11 or the flags across a pointer that may lead there; {preserve}");
-                return Err(self.refuse(keeper, callee, reason));
-            }
+        let is_lost = |&(holder, callee): &(u32, Location)| {
+            holder != callee.object && keepers.contains(&holder) && overwrites(callee)
+        };
+        if let Some((keeper, callee)) = self.pointers().take_while(|_| !keepers.is_empty()).find(is_lost) {
+            let reason =
+                format!("this object keeps %r11 or the flags across a pointer that may lead there; {preserve}");
+            return Err(self.refuse(keeper, callee, reason));
         }
 
         let global_takers: FxHashSet<_> =
             self.named(Note::Takes).map(|(_, function)| function).filter(|it| !preserved.contains(it)).collect();
-        let pointed_at =
-            self.pointers().take_while(|_| !global_takers.is_empty()).filter(|it| global_takers.contains(&it.1));
-        let takers = ordinary().filter(|(_, state)| !state.parking.sure_arguments.is_empty()).map(|it| it.0);
-        let passers: Vec<_> = self.with(Note::PassesThroughPointer).take(2).collect();
-        let mut takers = takers.chain(self.with(Note::TakesThroughPointer)).chain(pointed_at.map(|it| it.1.object));
-        match takers.find(|taker| passers.iter().any(|passer| passer != taker)) {
+        let is_taker = |place: Location| match &program.units[place.object as usize] {
+            Some(unit) => program.point(place).is_some_and(|it| !surely_takes(unit, it.index as usize).is_empty()),
+            None => global_takers.contains(&place),
+        };
+        let passers: FxHashSet<_> = self.with(Note::PassesThroughPointer).collect();
+        let is_lost = |&(holder, callee): &(u32, Location)| {
+            holder != callee.object && passers.contains(&holder) && is_taker(callee)
+        };
+        match self.pointers().take_while(|_| !passers.is_empty()).find(is_lost) {
             None => Ok(()),
-            Some(taker) => {
+            Some((passer, callee)) => {
                 let reason = format!(
-                    "it takes %r11 or the flags, which a sandboxed object cannot pass through a pointer; {REMEDY}"
+                    "that function takes %r11 or the flags, which this object cannot pass through a pointer; {REMEDY}"
                 );
-                Err(Error::Refused { place: "a function whose address is taken".into(), reason }.in_object(taker))
+                Err(self.refuse(passer, callee, reason))
             }
         }
     }

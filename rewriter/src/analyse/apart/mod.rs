@@ -32,8 +32,6 @@ pub enum Note {
     PassesThroughPointer = 6,
     /// It keeps the scratch state across a call through a pointer.
     KeepsAcrossPointer = 7,
-    /// It has hand-written functions.
-    IsHandWritten = 8,
 }
 
 /// The notes of one kind that object `number` has, if it is sandboxed already.
