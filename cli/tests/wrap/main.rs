@@ -24,6 +24,12 @@ fn shell(scratch: &Scratch, line: &str) -> Outcome {
     Outcome::of(scratch.command("bash", "-euo pipefail -c").arg(line).env("HALITE", common::HALITE))
 }
 
+/// Runs the part of `corners.c` that `flags` choose, on the drop-in library.
+fn corners(scratch: &Scratch, flags: &str) -> Outcome {
+    scratch.write("corners.c", include_str!("corners.c")).tool(&format!("cc corners.c {flags} -pthread -o corners"));
+    shell(scratch, "LD_LIBRARY_PATH=safe ./corners").succeeded()
+}
+
 /// How many seeds meet the liar. `HALITE_SEEDS` makes it a campaign.
 fn hostile_seeds() -> u32 {
     std::env::var("HALITE_SEEDS").map_or(40, |seeds| seeds.parse().unwrap())
@@ -103,6 +109,7 @@ impl Library {
 #[test]
 fn zlib_also_serves_git_and_links_statically() {
     let scratch = Library { name: "zlib", link_name: "z", hosts: &[FILES, STREAMS], seeds: 25, mode: 0 }.check();
+    assert_eq!(corners(&scratch, "-Dzlib -lz").stdout, "cancelled 1, closed 0\n");
     let git = "export LD_LIBRARY_PATH=$PWD/safe HOME=$PWD; ldd $(command -v git) | grep safe/libz
         git init -q first; seq 200000 > first/numbers; cp host.c first; git -C first add .
         git -C first -c user.name=A -c user.email=a@example.invalid commit -qm One
@@ -119,6 +126,7 @@ fn zlib_also_serves_git_and_links_statically() {
 #[test]
 fn bzip2_also_serves_its_command_which_uses_files() {
     let scratch = Library { name: "bzip2", link_name: "bz2", hosts: &[FILES, STREAMS], seeds: 20, mode: 1 }.check();
+    assert_eq!(corners(&scratch, "-Dbzip2 -lbz2").failed(0, &["only if `*path` holds"]).stdout, "opened 0 0\n");
     let commands = "seq 100000 > numbers; bzip2 -k numbers
         export LD_LIBRARY_PATH=safe; ldd $(command -v bzip2) | grep safe/
         bzip2 -c numbers | cmp - numbers.bz2; cat numbers.bz2 numbers.bz2 | bunzip2 | cmp - <(cat numbers numbers)";
@@ -145,6 +153,8 @@ fn zstd() {
 fn expat_also_lets_handlers_throw_and_jump() {
     const PARSER: &str = include_str!("parser.c");
     let scratch = Library { name: "expat", link_name: "expat", hosts: &[PARSER], seeds: 40, mode: 1 }.check();
+    let found = corners(&scratch, "-Dexpat -fsanitize=address -lexpat").stdout;
+    assert_eq!(found, "a at <a, reset 0, c at <c, b at <b, parsed 1\n");
     scratch.write("leaving.cpp", include_str!("leaving.cpp")).tool("c++ leaving.cpp -lexpat -o leaving");
     let [native, sandboxed] = ["", "safe"].map(|path| shell(&scratch, &format!("LD_LIBRARY_PATH={path} ./leaving")));
     assert!(native.stdout.starts_with("It throws b1 on line 2.\nThe child is freed.\n"), "{}", native.stdout);

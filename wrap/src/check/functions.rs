@@ -112,6 +112,7 @@ impl<'a> Checker<'a> {
         match &clause.says {
             Says::Fails(condition) => function.fails = Some(expression(condition, true)?),
             Says::Ensures(condition, text) => function.ensures.push((expression(condition, true)?, text.clone())),
+            Says::Requires(condition, text) => function.requires = Some((expression(condition, false)?, text.clone())),
             Says::Fills(size) => function.fills = Some(expression(size, false)?),
             Says::Returns(value) if signature.result.ty.is_integer() => {
                 function.action = Action::Return(expression(value, false)?)

@@ -131,6 +131,7 @@ fn clause(topic: Topic, text: &str, named: &Named) -> Result<Says, String> {
         },
         (Topic::Function, "fails") => Says::Fails(tokens.expect("if").and_then(|()| expression(tokens))?),
         (Topic::Function | Topic::Callback, "ensures") => Says::Ensures(expression(tokens)?, rest.trim().into()),
+        (Topic::Function, "requires") => Says::Requires(expression(tokens)?, rest.trim().into()),
         (Topic::Function, "returns") => Says::Returns(expression(tokens)?),
         (Topic::Function, "fills") => Says::Fills(expression(tokens)?),
         (Topic::Function, "pieces") => pieces(tokens)?,
@@ -143,7 +144,7 @@ fn clause(topic: Topic, text: &str, named: &Named) -> Result<Says, String> {
         _ => {
             let others = match topic {
                 Topic::Function => {
-                    ", error, fails, ensures, returns, pieces, calls, clears, fills, supported or unsupported"
+                    ", error, fails, requires, ensures, returns, pieces, calls, clears, fills, supported or unsupported"
                 }
                 Topic::Callback => ", ensures or clears",
                 Topic::Handle => " or shows",

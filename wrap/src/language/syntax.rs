@@ -44,6 +44,7 @@ pub enum Says {
     /// The value that reports a trap, and the parameter that points to it if it is not the result. Without a value, a
     /// later call reports it.
     Error(Option<Expression>, Option<String>),
+    Requires(Expression, String),
     Fails(Expression),
     Ensures(Expression, String),
     Returns(Expression),

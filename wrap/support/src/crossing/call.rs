@@ -5,10 +5,10 @@ use super::objects::{self, Given};
 use super::receive::Receiving;
 use crate::host::{Address, Allocation, Entry, Frame, Unwinding, Words};
 use crate::plan::{
-    Action, Array, Facts, Function, Layout, Length, Life, Member, Number, Place, Pointer, Report, Role, Shape,
-    Signature,
+    Action, Array, Expression, Facts, Function, Layout, Length, Life, Member, Number, Place, Pointer, Report, Role,
+    Shape, Signature,
 };
-use crate::state::{Inside, Library, Object, Opened, Slot};
+use crate::state::{Inside, Library, Object, Opened, Room};
 use halite_runtime::{Cage, Error, Result, Returned};
 use smallvec::SmallVec;
 use std::ffi::CStr;
@@ -23,15 +23,18 @@ pub fn serve(library: &'static Library, number: usize, entry: &mut Entry) -> Opt
     let function = &library.plan.functions[number];
     let arguments = entry.arguments(&function.signature);
     let word = |word: u64| Returned { integers: [word, 0], ..Returned::default() };
+    let evaluate = |it: &Expression| it.evaluate(&Arguments(params(&function.signature, arguments).collect()), &[]);
     let outcome = match &function.action {
+        _ if let Some((_, text)) = function.requires.as_ref().filter(|(condition, _)| evaluate(condition) == 0) => {
+            library.say(&function.name, &format_args!("a sandbox supports this function only if `{text}` holds"));
+            None
+        }
         Action::Call => match call(library, number, arguments) {
             Ok((returned, _)) => Some(returned),
             Err(Stop::Failed) => None,
             Err(Stop::Thrown(thrown)) => return Some(thrown),
         },
-        Action::Return(value) => {
-            Some(word(value.evaluate(&Arguments(params(&function.signature, arguments).collect()), &[]) as u64))
-        }
+        Action::Return(value) => Some(word(evaluate(value) as u64)),
         Action::Release(param, contents) => {
             let address = Address(arguments.get(function.signature.params[*param].words[0]));
             match contents {
@@ -213,6 +216,8 @@ impl Crossing<'_> {
         let export = self.library.exports[self.function].ok_or_else(|| Error::MissingExport(function.name.clone()))?;
         params(&function.signature, arguments).for_each(|word| self.work.params.push(word));
         let mut sent = Frame::zeros(&function.signature);
+        let clear = |&slot: &usize| (slot, std::mem::take(&mut self.notes().slots[slot]));
+        let cleared = Vec::from_iter(function.clears.iter().map(clear));
         let lent_before = Cage::batch(|| -> Result<usize> {
             let lent_before = self.prepare_object(function)?;
             function.signature.params.iter().try_for_each(|param| self.send_value(param, arguments, &mut sent))?;
@@ -230,6 +235,9 @@ impl Crossing<'_> {
         };
 
         let has_failed = self.has_failed(function);
+        if has_failed {
+            cleared.into_iter().rev().for_each(|(slot, content)| self.notes().slots[slot] = content);
+        }
         let result = Cage::batch(|| self.collect(function, given, &sent, returned, has_failed))?;
         self.commit();
         if lent_before != 0 {
@@ -255,12 +263,13 @@ impl Crossing<'_> {
     fn prepare_object(&mut self, function: &Function) -> Result<usize> {
         let filled = function.fills.as_ref().map(|size| self.count(size, &[]));
         let notes = &mut *self.notes();
-        function.clears.iter().for_each(|&slot| notes.slots[slot] = Slot::Empty);
         if let (Some(staged), []) = (&mut notes.staged, &function.cursors[..]) {
             staged.resume = None;
         }
-        if let (Some(filled), (guest, size, Some((stand_in, _)))) = (filled, &mut notes.room) {
-            self.write(*guest, stand_in.address().bytes(filled.min(std::mem::take(size))))?;
+        if let (Some(filled), Some(Room { guest, stand_in, unused, .. })) = (filled, &mut notes.room) {
+            let filled = filled.min(unused.len());
+            self.write(*guest + unused.start as u64, stand_in.address().plus(unused.start).bytes(filled))?;
+            unused.start += filled;
         }
         Ok(notes.loans_of(self.function))
     }

@@ -99,7 +99,7 @@ fn answer_any(
     if callback.is_file {
         // Using a `FILE` may run the program's own code, so the notes are not borrowed meanwhile.
         let mut file = object.notes.get(inside).file.take();
-        let word = files::answer(guest, &mut file, *integers);
+        let word = files::answer(guest, inside, &mut file, *integers);
         object.notes.get(inside).file = file;
         return word.map(|word| Returned { integers: [word as u64, 0], floats: [0; 2] });
     }

@@ -3,9 +3,10 @@
 //! The guest never names a file or a descriptor. It reaches the one that its object has, through a callback.
 
 use super::context::{Crossing, violation};
-use crate::host::{Address, Descriptor};
+use super::program;
+use crate::host::{Address, Descriptor, Unwinding};
 use crate::plan::Access;
-use crate::state::{Opened, Slot};
+use crate::state::{Inside, Opened, Slot};
 use halite_runtime::{Guest, Ptr, Result, Slice};
 use std::ffi::{CString, c_int};
 
@@ -32,34 +33,46 @@ impl Crossing<'_> {
 }
 
 /// Serves a request, whose numbers are those of `enum operation`.
-pub fn answer(guest: &Guest, file: &mut Option<Opened>, [operation, address, amount, ..]: [u64; 6]) -> Result<i64> {
+pub fn answer(
+    guest: &mut Guest,
+    inside: &Inside,
+    file: &mut Option<Opened>,
+    [operation, address, amount, ..]: [u64; 6],
+) -> Result<i64> {
     let bytes = Ptr::<u8>::new(address).slice(amount.min(MAX_STEP) as usize);
-    Ok(match (operation as u32, &mut *file) {
-        (0, Some(Opened::Stream(stream))) => read(guest, bytes, |to| stream.read(to) as i64)?,
-        (1, Some(Opened::Stream(stream))) => stream.write(&guest.read_slice(bytes)?) as i64,
-        (2, Some(Opened::Stream(stream))) => stream.unget(amount as c_int).into(),
-        (3, Some(Opened::Stream(stream))) => stream.flush().into(),
-        (4, Some(Opened::Stream(stream))) => stream.is_at_end().into(),
-        (5, Some(Opened::Stream(stream))) => stream.has_failed().into(),
+    let outcome = match (operation as u32, &mut *file) {
+        (0, Some(Opened::Stream(stream))) => read(guest, bytes, |to| stream.read(to))?,
+        (1, Some(Opened::Stream(stream))) => stream.write(&guest.read_slice(bytes)?),
+        (2, Some(Opened::Stream(stream))) => Ok(stream.unget(amount as c_int).into()),
+        (3, Some(Opened::Stream(stream))) => stream.flush(),
+        (4, Some(Opened::Stream(stream))) => Ok(stream.is_at_end().into()),
+        (5, Some(Opened::Stream(stream))) => Ok(stream.has_failed().into()),
         (0, Some(Opened::Descriptor(descriptor))) => read(guest, bytes, |to| descriptor.read(to))?,
         (1, Some(Opened::Descriptor(descriptor))) => descriptor.write(&guest.read_slice(bytes)?),
-        (6, Some(Opened::Descriptor(descriptor))) => descriptor.seek(amount as i64, address as c_int),
-        (7, Some(Opened::Descriptor(descriptor))) => descriptor.close(),
-        (8, Some(Opened::Path(path, access))) => match Descriptor::open(path, open_flags(*access, amount as c_int)?) {
-            Ok(descriptor) => {
-                *file = Some(Opened::Descriptor(descriptor));
-                0
-            }
-            Err(error) => error,
-        },
+        (6, Some(Opened::Descriptor(descriptor))) => Ok(descriptor.seek(amount as i64, address as c_int)),
+        (7, Some(Opened::Descriptor(descriptor))) => Ok(descriptor.close()),
+        (8, Some(Opened::Path(path, access))) => {
+            Descriptor::open(path, open_flags(*access, amount as c_int)?).map(|opened| match opened {
+                Ok(descriptor) => {
+                    *file = Some(Opened::Descriptor(descriptor));
+                    0
+                }
+                Err(error) => error,
+            })
+        }
         _ => return Err(violation("it has used a file in a way that the program has not allowed")),
-    })
+    };
+    outcome.map_err(|thrown| program::unwind(guest, inside, thrown))
 }
 
-fn read(guest: &Guest, bytes: Slice<u8>, fill: impl FnOnce(&mut [u8]) -> i64) -> Result<i64> {
+/// A count or an error below zero, unless the thread has been cancelled.
+type Outcome = std::result::Result<i64, Unwinding>;
+
+fn read(guest: &Guest, bytes: Slice<u8>, fill: impl FnOnce(&mut [u8]) -> Outcome) -> Result<Outcome> {
     let mut read = vec![0; bytes.len()];
-    let count = fill(&mut read);
-    guest.write_slice(bytes.ptr(), &read[..count.max(0) as usize]).map(|()| count)
+    let outcome = fill(&mut read);
+    let count = *outcome.as_ref().unwrap_or(&0);
+    guest.write_slice(bytes.ptr(), &read[..count.max(0) as usize]).map(|()| outcome)
 }
 
 /// The flags that the guest has `asked` for, if they are those of `access`, or only more careful.

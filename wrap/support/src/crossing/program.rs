@@ -1,6 +1,6 @@
 //! Runs one of the program's callbacks, once its arguments have been checked.
 
-use crate::host::{Address, Words};
+use crate::host::{Address, Unwinding, Words};
 use crate::plan::Callback;
 use crate::state::{Inside, Object, Slot};
 use halite_runtime::{Error, Guest, Result, Returned};
@@ -28,10 +28,14 @@ pub fn run(
     match outcome {
         Ok(_) if object.sandbox.has_failed() => Err(Error::Poisoned),
         Ok(returned) => Ok(returned),
-        Err(thrown) => {
-            inside.thrown.set(Some(thrown));
-            // The guest drops its frames. No call is active, so it cannot call back meanwhile.
-            Err(guest.throw(Error::Unwound))
-        }
+        Err(thrown) => Err(unwind(guest, inside, thrown)),
     }
+}
+
+/// Keeps what the program has `thrown` until its call ends, and returns the error that makes the guest drop its frames.
+/// No call is active, so the guest cannot call back meanwhile.
+#[cold]
+pub fn unwind(guest: &mut Guest, inside: &Inside, thrown: Unwinding) -> Error {
+    inside.thrown.set(Some(thrown));
+    guest.throw(Error::Unwound)
 }

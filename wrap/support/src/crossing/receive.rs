@@ -2,8 +2,8 @@
 
 use super::context::{Bytes, Crossing, check_strings, copy_plain, put_word, violation, word_at};
 use crate::host::{Address, Allocation, Frame, Words};
-use crate::plan::{Array, Layout, Length, Life, Pointer, Shape, Takes, Value};
-use crate::state::{self, Held, Image, Output};
+use crate::plan::{Array, Layout, Length, Life, Member, Pointer, Shape, Takes, Value};
+use crate::state::{self, Held, Image, Output, Room};
 use halite_runtime::{Error, Ptr, Result};
 use std::sync::Arc;
 
@@ -118,12 +118,12 @@ impl Crossing<'_> {
 
     fn offer_room(&mut self, guest: u64, size: usize) -> Result<Address> {
         let room = &mut self.notes().room;
-        let (stand_in, capacity) = match room.2.take() {
-            Some((stand_in, capacity)) if capacity >= size => (stand_in, capacity),
+        let (stand_in, capacity) = match room.take() {
+            Some(Room { stand_in, capacity, .. }) if capacity >= size => (stand_in, capacity),
             _ => (Allocation::zeroed(size)?, size),
         };
         let address = stand_in.address();
-        *room = (guest, size, Some((stand_in, capacity)));
+        *room = Some(Room { guest, stand_in, capacity, unused: 0..size });
         Ok(address)
     }
 
@@ -170,9 +170,19 @@ impl Crossing<'_> {
                 if notes.lent_cost > 2 * self.library.max_copy {
                     return Err(Error::Limit("data that is lent to the program"));
                 }
-                let block = image.place()?;
+                // An answer that has not changed stays where it is, as the library's own would.
+                let block = match notes.lent.last() {
+                    Some((_, cost, Held::Host(last)))
+                        if *cost == image.cost()
+                            && image.links.is_empty()
+                            && last.address().bytes(image.bytes.len()) == image.bytes =>
+                    {
+                        last.clone()
+                    }
+                    _ => Arc::new(image.place()?),
+                };
                 let address = block.address();
-                notes.lent.push((self.function, image.cost(), Held::Host(Arc::new(block))));
+                notes.lent.push((self.function, image.cost(), Held::Host(block)));
                 notes.lent_cost += image.cost();
                 Ok(address)
             }
@@ -214,7 +224,14 @@ impl Crossing<'_> {
         };
         let (guest, mut host) = (self.read(output.guest, size)?, self.read_host(output.host, size));
         let mut pairs = guest.bytes.chunks(layout.size).zip(host.bytes.chunks_mut(layout.size));
-        pairs.try_for_each(|(from, to)| self.receive(layout, from, to, how))?;
+        pairs.try_for_each(|(from, to)| {
+            let case = |member: &Member, this: &[u8]| member.case(self, this).map(std::ptr::from_ref);
+            let is_replaced = array.is_read && array.life.is_some();
+            if is_replaced && layout.pointers.iter().any(|member| case(member, from) != case(member, to)) {
+                return Err(violation("it has returned another type than the program asked for"));
+            }
+            self.receive(layout, from, to, how)
+        })?;
         self.work.recycle(guest);
         self.work.pending.push((output.host, host));
         match &array.life {

@@ -1,21 +1,26 @@
 //! The program's files. These go through its C library, so `errno` is left as the original library would leave it.
 
+use super::calls::{Frame, Unwinding};
 use super::memory::Address;
 use std::ffi::{CStr, c_int};
+
+/// Calls a function of the C library at which the thread may be cancelled. The arguments are under the module's rule.
+fn cancellable(function: *const (), [a, b, c, d]: [u64; 4]) -> Result<i64, Unwinding> {
+    let arguments = Frame { integers: [a, b, c, d, 0, 0], ..Frame::default() };
+    Address::of(function).call(arguments.words()).map(|returned| returned.integers[0] as i64)
+}
 
 /// A `FILE` of the program's.
 #[derive(Clone, Copy)]
 pub struct File(pub Address);
 
 impl File {
-    pub fn read(self, to: &mut [u8]) -> usize {
-        // SAFETY: the module's rule.
-        unsafe { libc::fread(to.as_mut_ptr().cast(), 1, to.len(), self.0.pointer(1)) }
+    pub fn read(self, to: &mut [u8]) -> Result<i64, Unwinding> {
+        cancellable(libc::fread as _, [Address::of(to.as_mut_ptr()).0, 1, to.len() as u64, self.0.0])
     }
 
-    pub fn write(self, from: &[u8]) -> usize {
-        // SAFETY: the module's rule.
-        unsafe { libc::fwrite(from.as_ptr().cast(), 1, from.len(), self.0.pointer(1)) }
+    pub fn write(self, from: &[u8]) -> Result<i64, Unwinding> {
+        cancellable(libc::fwrite as _, [Address::of(from).0, 1, from.len() as u64, self.0.0])
     }
 
     pub fn unget(self, byte: i32) -> i32 {
@@ -23,9 +28,8 @@ impl File {
         unsafe { libc::ungetc(byte, self.0.pointer(1)) }
     }
 
-    pub fn flush(self) -> i32 {
-        // SAFETY: the module's rule.
-        unsafe { libc::fflush(self.0.pointer(1)) }
+    pub fn flush(self) -> Result<i64, Unwinding> {
+        cancellable(libc::fflush as _, [self.0.0, 0, 0, 0]).map(|status| (status as c_int).into())
     }
 
     pub fn is_at_end(self) -> bool {
@@ -55,20 +59,19 @@ impl Descriptor {
         Self { number, is_owned: false }
     }
 
-    pub fn open(path: &CStr, flags: c_int) -> Result<Self, i64> {
-        // SAFETY: the path is a C string.
-        let number = outcome(unsafe { libc::open(path.as_ptr(), flags, 0o666) }.into());
-        if number < 0 { Err(number) } else { Ok(Self { number: number as c_int, is_owned: true }) }
+    pub fn open(path: &CStr, flags: c_int) -> Result<Result<Self, i64>, Unwinding> {
+        let number =
+            outcome((cancellable(libc::open as _, [Address::of(path).0, flags as u64, 0o666, 0])? as c_int).into());
+        Ok(if number < 0 { Err(number) } else { Ok(Self { number: number as c_int, is_owned: true }) })
     }
 
-    pub fn read(&self, to: &mut [u8]) -> i64 {
-        // SAFETY: the size is that of the buffer.
-        outcome(unsafe { libc::read(self.number, to.as_mut_ptr().cast(), to.len()) } as i64)
+    pub fn read(&self, to: &mut [u8]) -> Result<i64, Unwinding> {
+        cancellable(libc::read as _, [self.number as u64, Address::of(to.as_mut_ptr()).0, to.len() as u64, 0])
+            .map(outcome)
     }
 
-    pub fn write(&self, from: &[u8]) -> i64 {
-        // SAFETY: the size is that of the buffer.
-        outcome(unsafe { libc::write(self.number, from.as_ptr().cast(), from.len()) } as i64)
+    pub fn write(&self, from: &[u8]) -> Result<i64, Unwinding> {
+        cancellable(libc::write as _, [self.number as u64, Address::of(from).0, from.len() as u64, 0]).map(outcome)
     }
 
     pub fn seek(&self, offset: i64, whence: c_int) -> i64 {
@@ -80,8 +83,8 @@ impl Descriptor {
         if !std::mem::take(&mut self.is_owned) {
             return -i64::from(libc::EPERM);
         }
-        // SAFETY: it was owned, and its number is forgotten.
-        outcome(unsafe { libc::close(std::mem::replace(&mut self.number, -1)) }.into())
+        // SAFETY: it was owned, and its number is forgotten. The thread cannot be cancelled at a bare system call.
+        outcome(unsafe { libc::syscall(libc::SYS_close, std::mem::replace(&mut self.number, -1)) })
     }
 }
 

@@ -58,6 +58,8 @@ pub struct Function {
     pub signature: Signature,
     /// How it reports a trap.
     pub error: Report,
+    /// What must hold for the call to be supported, with its text.
+    pub requires: Option<(Expression, String)>,
     /// Whether it has failed in the library's own way.
     pub fails: Option<Expression>,
     /// What must hold after it has succeeded, each with its text.
@@ -68,7 +70,7 @@ pub struct Function {
     pub pieces: Option<Pieces>,
     /// Whether it may call each type of callback. This is empty if it may call none.
     pub calls: Vec<bool>,
-    /// The slots that it empties.
+    /// The slots that it empties, unless it fails.
     pub clears: Vec<usize>,
     /// How many bytes the program has put in its object's room.
     pub fills: Option<Expression>,

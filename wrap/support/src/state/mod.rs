@@ -11,7 +11,7 @@ mod work;
 
 pub use image::Image;
 pub use library::Library;
-pub use object::{Held, Notes, Object, Opened, Slot, Staged};
+pub use object::{Held, Notes, Object, Opened, Room, Slot, Staged};
 pub use permanent::{Proxy, intern};
 pub use sandbox::{Inside, Lock};
 pub use work::{Output, Work};

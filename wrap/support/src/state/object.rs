@@ -38,8 +38,7 @@ pub struct Notes {
     pub lent_cost: usize,
     /// What the library has handed out for as long as the object lasts.
     pub kept: Images,
-    /// The guest's address and the size of the room that the program may fill, and the host's stand-in for it.
-    pub room: (u64, usize, Option<(Allocation, usize)>),
+    pub room: Option<Room>,
     pub staged: Option<Staged>,
     /// How much input the library was told to finish with, and has yet to take.
     pub promised: usize,
@@ -47,6 +46,18 @@ pub struct Notes {
     pub listed: Option<usize>,
     /// Whether one of its callbacks has begun and not returned.
     pub is_calling_back: bool,
+}
+
+/// Memory of the library's that the program may fill.
+pub struct Room {
+    /// Where it is in the guest.
+    pub guest: u64,
+    /// What the program fills in its place.
+    pub stand_in: Allocation,
+    /// The size of that, which may be more than the room's.
+    pub capacity: usize,
+    /// The part that the library has yet to be given.
+    pub unused: std::ops::Range<usize>,
 }
 
 /// A file of the program's.
