@@ -1,17 +1,21 @@
 //! Benchmarks, and the test campaigns that are too long for CI. `docs/benchmarks.md` has the results.
 
+mod builder;
 mod chart;
 mod csmith;
 mod make;
 mod overhead;
 mod ports;
 mod process;
+mod program;
 mod relocated;
+mod rounds;
 mod schemes;
 mod shared_sweep;
 mod start_up;
 mod statistics;
 mod sweep;
+mod table;
 mod toolchain;
 mod workloads;
 

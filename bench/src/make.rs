@@ -2,10 +2,11 @@
 
 use crate::process::{command, succeed};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A command that makes one file, which it is told of by `-o`.
+/// A command that makes one file.
 pub struct Step {
     command: Command,
     inputs: Vec<PathBuf>,
@@ -45,15 +46,24 @@ impl Step {
         self
     }
 
-    /// Makes `output`, unless the same command made it of the same inputs.
+    /// Makes `output`, which the command is told of by `-o`.
     pub fn make(mut self, output: PathBuf) -> anyhow::Result<PathBuf> {
+        self.command.arg("-o").arg(&output);
+        self.make_as_told(output)
+    }
+
+    /// Makes `output`, which the arguments name already, unless the same command made it of the same inputs. Several
+    /// threads may ask for one file: the first makes it while the others wait.
+    pub fn make_as_told(mut self, output: PathBuf) -> anyhow::Result<PathBuf> {
         let times =
             Vec::from_iter(self.inputs.iter().map(|input| input.metadata().and_then(|file| file.modified()).ok()));
         let (recipe, stamp) = (format!("{:?} {times:?}", self.command), output.with_added_extension("made"));
-        if std::fs::read_to_string(&stamp).ok().as_ref() != Some(&recipe) {
-            output.parent().map(std::fs::create_dir_all).transpose()?;
+        output.parent().map(std::fs::create_dir_all).transpose()?;
+        let lock = File::options().create(true).append(true).open(&stamp)?;
+        lock.lock()?;
+        if !output.exists() || std::fs::read(&stamp)? != recipe.as_bytes() {
             std::fs::write(&stamp, "")?;
-            succeed(self.command.arg("-o").arg(&output))?;
+            succeed(&mut self.command)?;
             std::fs::write(stamp, recipe)?;
         }
         Ok(output)

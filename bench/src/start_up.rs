@@ -1,8 +1,9 @@
 //! The time from starting a process to its end, for programs that do almost nothing.
 
+use crate::builder::Site;
 use crate::make::Step;
 use crate::process::{Halite, command, succeed};
-use crate::schemes::{Builder, native};
+use crate::program::Program;
 use crate::statistics::quartiles;
 use crate::workloads::own_file;
 use anyhow::ensure;
@@ -25,20 +26,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<()> {
-        let builder = Builder::new(&self.halite)?;
+        let site = Site::new(self.halite.path()?, "workloads")?;
         println!("| Program | Native, ms | More under `halite run`, ms |\n|---|--:|--:|");
         for (name, libraries) in [("hello", ""), ("SQLite", "-DSQLITE -lsqlite3 -lm")] {
             let link = |step: Step, extension| {
                 let step = step.files([own_file("workloads/start-up.c")]).words(libraries);
-                step.make(builder.directory.join("start-up").join(name).with_extension(extension))
+                step.make(site.directory.join("start-up").join(name).with_extension(extension))
             };
-            let baseline = native(link(Step::new("cc", "-O2 -static"), "")?);
-            let sandboxed = builder.sandboxed(link(Step::new(&builder.halite, "cc -O2"), "sbx")?, "");
+            let baseline = Program::native(link(Step::new("cc", "-O2 -static"), "")?);
+            let sandboxed = site.sandboxed(link(Step::new(&site.halite, "cc -O2"), "sbx")?, "");
             print_row(name, || [baseline.command(), sandboxed.command()], self.rounds)?;
         }
-        let cache = builder.directory.join("start-up/cache");
+        let cache = site.directory.join("start-up/cache");
         let jq = || {
-            let mut sandboxed = command(Path::new("/"), &builder.halite, &format!("run {JQ} {JQ_ARGUMENTS}"));
+            let mut sandboxed = command(Path::new("/"), &site.halite, &format!("run {JQ} {JQ_ARGUMENTS}"));
             sandboxed.env("XDG_CACHE_HOME", &cache);
             [command(Path::new("/"), JQ, JQ_ARGUMENTS), sandboxed]
         };

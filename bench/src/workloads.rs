@@ -7,7 +7,13 @@ pub struct Workload {
     pub file: &'static str,
     /// What links it with the system's libraries.
     pub libraries: &'static str,
-    /// Layout is never tuned on it.
+    /// What finds their headers.
+    pub headers: &'static str,
+    /// The options of `halite run` that let it read what it needs.
+    pub grants: &'static str,
+    /// Debian has no archive of its library, so every scheme links shared libraries.
+    pub only_shared: bool,
+    /// The toolchain is never tuned on it, so it is timed only on request.
     pub held_out: bool,
     /// How to build it without them, for the sandboxes that cannot take them.
     pub port: Option<Port>,
@@ -55,27 +61,35 @@ const SODIUM: Port = Port {
 const BZIP2: Port = library("bzip2-sys", "bzip2-1.0.8", "bzip2 dlltest mk251 spewG unzcrash", "");
 const LIBCXX: Port = Port { on_nacl: false, ..library("", "", "", "-stdlib=libc++ -fno-exceptions") };
 
-const fn tuned(file: &'static str, libraries: &'static str, port: Option<Port>) -> Workload {
-    Workload { file, libraries, held_out: false, port }
+const fn tuned(file: &'static str, libraries: &'static str) -> Workload {
+    Workload { file, libraries, headers: "", grants: "", only_shared: false, held_out: false, port: None }
 }
 
-const fn held_out(file: &'static str, libraries: &'static str, port: Option<Port>) -> Workload {
-    Workload { file, libraries, held_out: true, port }
-}
-
-pub const WORKLOADS: [Workload; 12] = [
-    tuned("zlib.c", "-lz", Some(ZLIB)),
-    tuned("zstd.c", "-lzstd", Some(ZSTD)),
-    tuned("sqlite.c", "-lsqlite3 -lm", Some(SQLITE)),
-    tuned("lua.c", "-llua5.4 -lm", Some(LUA)),
-    tuned("jpeg.c", "-ljpeg", None),
-    tuned("expat.c", "-lexpat", Some(EXPAT)),
-    tuned("crypto.c", "-lsodium", Some(SODIUM)),
-    tuned("containers.cpp", "", Some(LIBCXX)),
-    held_out("bzip2.c", "-lbz2", Some(BZIP2)),
-    held_out("regex.cpp", "", Some(LIBCXX)),
-    held_out("words.rs", "", None),
-    held_out("threads.c", "-llzma -pthread", None),
+pub const WORKLOADS: &[Workload] = &[
+    Workload { port: Some(ZLIB), ..tuned("zlib.c", "-lz") },
+    Workload { port: Some(ZSTD), ..tuned("zstd.c", "-lzstd") },
+    Workload { port: Some(SQLITE), ..tuned("sqlite.c", "-lsqlite3 -lm") },
+    Workload { port: Some(LUA), headers: "-I/usr/include/lua5.4", ..tuned("lua.c", "-llua5.4 -lm") },
+    tuned("jpeg.c", "-ljpeg"),
+    Workload { port: Some(EXPAT), ..tuned("expat.c", "-lexpat") },
+    Workload { port: Some(SODIUM), ..tuned("crypto.c", "-lsodium") },
+    Workload { port: Some(LIBCXX), ..tuned("containers.cpp", "") },
+    Workload { port: Some(BZIP2), ..tuned("bzip2.c", "-lbz2") },
+    Workload { port: Some(LIBCXX), ..tuned("regex.cpp", "") },
+    tuned("words.rs", ""),
+    tuned("threads.c", "-llzma -pthread"),
+    Workload {
+        headers: "-I/usr/include/python3.11",
+        grants: "--dir-ro /usr/lib/python3.11",
+        ..tuned("python.c", "-lpython3.11 -lexpat -lz -lm")
+    },
+    Workload { only_shared: true, ..tuned("duktape.c", "-lduktape") },
+    tuned("sorting.c", "-lsqlite3 -lm"),
+    tuned("jansson.c", "-ljansson"),
+    tuned("protobuf.cpp", "-lprotobuf"),
+    tuned("openblas.c", "-lopenblas -lm"),
+    Workload { only_shared: true, ..tuned("dav1d.c", "-ldav1d") },
+    tuned("openssl.c", "-lcrypto"),
 ];
 
 impl Workload {
@@ -93,6 +107,10 @@ impl Workload {
             flag.strip_prefix("-l").filter(|&name| name != "m").map_or(flag.into(), |name| format!("-l:lib{name}.so"))
         };
         Vec::from_iter(self.libraries.split_whitespace().map(shared)).join(" ")
+    }
+
+    pub fn is_rust(&self) -> bool {
+        self.file.ends_with(".rs")
     }
 
     /// The name of the command that compiles and links it.

@@ -25,15 +25,16 @@ static std::unique_ptr<Node> grow(int depth) {
     return std::make_unique<Pair<2>>(depth - 2);
 }
 
-int main() {
-    std::istringstream text(prose(1 << 20));
+int main(int argc, char **argv) {
+    choose_input(argc, argv);
+    std::istringstream text(prose(training ? 600000 : 1 << 20));
     std::ostringstream out;
     double start = cpu_seconds();
     std::map<std::string, int> counts;
     for (std::string word; text >> word;) counts[word]++;
     for (const auto &[word, count] : counts) out << word << ' ' << count << ' ' << count / 7.0 << '\n';
     for (int round = 0; round < 200; round++) {
-        auto tree = grow(12);
+        auto tree = grow(training ? 10 : 12);
         for (int64_t x = 0; x < 100; x++) out << tree->value(x);
     }
     std::string result = out.str();

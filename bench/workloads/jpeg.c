@@ -1,14 +1,14 @@
 #include "workload.h"
 #include <jpeglib.h>
 
-enum { SIDE = 1024, ROW = 3 * SIDE };
-
-int main(void) {
+int main(int argc, char **argv) {
+    choose_input(argc, argv);
+    const int SIDE = training ? 700 : 1024, ROW = 3 * SIDE;
     unsigned char *picture = buffer(SIDE * ROW), *decoded = buffer(SIDE * ROW), *file = buffer(SIDE * ROW);
     for (int at = 0; at < SIDE * ROW; at++) picture[at] = at % ROW / 7 * (at / ROW / 50 + at % 3) + next_random() % 24;
     struct jpeg_error_mgr errors;
     double start = cpu_seconds();
-    for (int quality = 50; quality < 98; quality += 6) {
+    for (int quality = training ? 41 : 50; quality < 98; quality += 6) {
         unsigned long size = SIDE * ROW;
         struct jpeg_compress_struct out = {.err = jpeg_std_error(&errors)};
         jpeg_create_compress(&out);

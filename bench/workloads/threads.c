@@ -6,25 +6,26 @@
 enum { SIZE = 1 << 18 };
 struct job {
     uint8_t *text, packed[SIZE], unpacked[SIZE];
-    size_t size;
+    size_t text_size, size;
 };
 
 static void *work(void *argument) {
     struct job *job = argument;
-    CHECK(lzma_easy_buffer_encode(2, LZMA_CHECK_CRC32, NULL, job->text, SIZE, job->packed, &job->size, SIZE) == LZMA_OK);
+    CHECK(lzma_easy_buffer_encode(2, LZMA_CHECK_CRC32, NULL, job->text, job->text_size, job->packed, &job->size, SIZE) == LZMA_OK);
     for (int round = 0; round < 4; round++) {
         uint64_t limit = UINT64_MAX;
         size_t read = 0, written = 0;
         CHECK(lzma_stream_buffer_decode(&limit, 0, NULL, job->packed, &read, job->size, job->unpacked, &written, SIZE) == LZMA_OK);
     }
-    CHECK(memcmp(job->text, job->unpacked, SIZE) == 0);
+    CHECK(memcmp(job->text, job->unpacked, job->text_size) == 0);
     return NULL;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    choose_input(argc, argv);
     static struct job jobs[2];
     pthread_t threads[2];
-    for (int i = 0; i < 2; i++) jobs[i].text = (uint8_t *)prose(SIZE);
+    for (int i = 0; i < 2; i++) jobs[i].text = (uint8_t *)prose(jobs[i].text_size = training ? 150000 : SIZE);
     double start = cpu_seconds();
     for (int i = 0; i < 2; i++) CHECK(pthread_create(&threads[i], NULL, work, &jobs[i]) == 0);
     for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);

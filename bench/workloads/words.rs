@@ -8,10 +8,11 @@ unsafe extern "C" {
 }
 
 fn main() {
+    let training = std::env::args().nth(1).is_some_and(|argument| argument == "train");
+    let (mut state, lines) = if training { (2718281828u64, 170_000) } else { (1, 300_000) };
     let start = clock();
-    let mut state = 1u64;
     let mut text = String::new();
-    for _ in 0..300_000 {
+    for _ in 0..lines {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         write!(text, "k{:x} {:.2}\n", (state >> 33) % (1 << (state >> 60)), (state >> 50) as f64 / 7.0).unwrap();
     }

@@ -7,10 +7,24 @@
 
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
 
+/* Defines `name` and `name_end` around the bytes of a file in `inputs/`, or of one that the build makes. A zero follows. */
+#define EMBED(name, file)                                                                                   \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"" file "\"\n" #name "_end: .byte 0\n.popsection"); \
+    extern const char name[] __asm__(#name), name##_end[] __asm__(#name "_end")
+
+static int training;
+static uint64_t random_state = 1;
+
+/* The argument `train` chooses the input that profiles are taken from, which is never the one that is timed. */
+static inline void choose_input(int argc, char **argv) {
+    training = argc > 1;
+    CHECK(!training || strcmp(argv[1], "train") == 0);
+    if (training) random_state = 2718281828u;
+}
+
 static inline uint32_t next_random(void) {
-    static uint64_t state = 1;
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    return state >> 33;
+    random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+    return random_state >> 33;
 }
 
 /* Words with a skewed distribution, which compress about as well as prose. */

@@ -1,0 +1,11 @@
+CREATE TABLE titles(title TEXT, author INTEGER, size INTEGER, PRIMARY KEY (title, author)) WITHOUT ROWID;
+INSERT OR IGNORE INTO titles SELECT trim(substr(body, 1, 24)), author, length(body) FROM lines;
+CREATE INDEX by_size ON titles(size, title);
+CREATE TABLE endings(ending TEXT PRIMARY KEY, uses INTEGER);
+INSERT INTO endings SELECT lower(substr(body, -5)), 1 FROM lines WHERE true ON CONFLICT DO UPDATE SET uses = uses + 1;
+SELECT ending, uses FROM endings ORDER BY uses DESC, ending LIMIT 40;
+SELECT author, length(group_concat(body, ', ')), max(body) FROM lines GROUP BY author HAVING count(*) > 10;
+SELECT count(*) FROM (SELECT substr(body, 3, 6) FROM lines EXCEPT SELECT substr(title, 1, 6) FROM titles);
+SELECT max(gap) FROM (SELECT size - lag(size) OVER (ORDER BY title DESC, author) AS gap FROM titles);
+SELECT printf('%5d %s', a.size, b.title) FROM titles a JOIN titles b USING (size) WHERE a.author < 8 AND b.title GLOB '*o*n' ORDER BY 1;
+COMMIT;
