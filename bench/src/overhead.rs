@@ -40,6 +40,9 @@ pub struct Args {
     /// Run the held-out workloads as well
     #[arg(long, conflicts_with = "names")]
     held_out: bool,
+    /// Only check each program's output, and print no time
+    #[arg(long, conflicts_with = "chart")]
+    check: bool,
     /// Run only these workloads
     #[arg(value_parser = Vec::from_iter(WORKLOADS.iter().map(Workload::name)))]
     names: Vec<String>,
@@ -90,6 +93,14 @@ impl Args {
         };
         let built: Vec<_> =
             WORKLOADS.par_iter().filter(|it| self.wants(it)).map(build).collect::<anyhow::Result<_>>()?;
+
+        if self.check {
+            for (workload, layouts) in built.iter().filter(|(_, layouts)| layouts[0].iter().any(Option::is_some)) {
+                measure(layouts, layouts.len() as u32)?;
+                println!("{}: the outputs match", workload.name());
+            }
+            return Ok(Vec::new());
+        }
 
         let suffixes: &[_] = if other.is_some() { &["", ", other", ", over other"] } else { &[""] };
         let headings = schemes.iter().flat_map(|it| suffixes.iter().map(|suffix| format!("{}{suffix}", it.heading())));

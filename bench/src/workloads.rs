@@ -65,6 +65,10 @@ const fn tuned(file: &'static str, libraries: &'static str) -> Workload {
     Workload { file, libraries, headers: "", grants: "", only_shared: false, held_out: false, port: None }
 }
 
+const fn held_out(file: &'static str, libraries: &'static str) -> Workload {
+    Workload { held_out: true, ..tuned(file, libraries) }
+}
+
 pub const WORKLOADS: &[Workload] = &[
     Workload { port: Some(ZLIB), ..tuned("zlib.c", "-lz") },
     Workload { port: Some(ZSTD), ..tuned("zstd.c", "-lzstd") },
@@ -90,6 +94,16 @@ pub const WORKLOADS: &[Workload] = &[
     tuned("openblas.c", "-lopenblas -lm"),
     Workload { only_shared: true, ..tuned("dav1d.c", "-ldav1d") },
     tuned("openssl.c", "-lcrypto"),
+    held_out("mujs.c", "-lmujs -lm"),
+    Workload { headers: "-I/usr/include/tcl8.6", ..held_out("tcl.c", "-ltcl8.6 -lz -lm") },
+    held_out("cmark.c", "-lcmark"),
+    Workload { headers: "-I/usr/include/libxml2", only_shared: true, ..held_out("xslt.c", "-lxslt -lxml2") },
+    held_out("yaml.cpp", "-lyaml-cpp"),
+    held_out("re2.cpp", "-lre2"),
+    held_out("leveldb.cpp", "-lleveldb -lsnappy -pthread"),
+    Workload { headers: "-I/usr/include/harfbuzz", only_shared: true, ..held_out("harfbuzz.c", "-lharfbuzz") },
+    held_out("webp.c", "-lwebp -lm"),
+    held_out("gmp.c", "-lgmp"),
 ];
 
 impl Workload {
