@@ -20,11 +20,11 @@ int CALL(clock_time_get)(int clock, uint64_t precision, uint64_t *now) {
 }
 
 int CALL(args_sizes_get)(size_t *count, size_t *size) { return *count = *size = 0; }
+int CALL(args_get)(char **pointers, char *bytes) { return 0; }
 int CALL(environ_sizes_get)(size_t *count, size_t *size) { return *count = *size = 0; }
 int CALL(random_get)(void *bytes, size_t size) { return 0; }
 void CALL(proc_exit)(int status) { __builtin_trap(); }
 
-REFUSED(args_get, int, int)
 REFUSED(environ_get, int, int)
 REFUSED(fd_close, int)
 REFUSED(fd_fdstat_get, int, int)
