@@ -18,6 +18,9 @@ const BASE_LIBRARIES: [&str; 4] = ["gcc", "gcc_eh", "c", "m"];
 /// if Halite was built without GCC.
 pub const DLOPEN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugins/library.a"));
 
+/// The member of [`DLOPEN`] that defines this makes the constants of shared libraries read-only at start-up.
+pub const PROTECT_CONSTANTS: &[u8] = b"__halite_protect_constants";
+
 /// What GCC would add to a static link. The start files are bare names, to be found in the system's directories.
 pub fn usual_files() -> CompilerFiles {
     let libraries = BASE_LIBRARIES.map(Input::library);

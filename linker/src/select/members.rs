@@ -62,6 +62,9 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         .map(|(name, _)| &name[..])
         .chain(wanted.iter().copied())
         .for_each(|name| selector.raise(name, State::Wanted));
+    if options.has_relro() && !files.linked.is_empty() {
+        selector.raise(libc::PROTECT_CONSTANTS, State::Wanted);
+    }
     selector.wants_converters =
         options.charsets == Charsets::ForIconv && selector.state(glibc::ICONV_OPEN) == State::Wanted;
     selector.walk(&files.steps)?;

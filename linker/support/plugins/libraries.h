@@ -40,6 +40,8 @@ struct library {
     const char *code, *code_end, *image, *image_end;
     /* Null unless the program reaches a function that calls keep_contents. */
     const struct contents *contents;
+    /* The image ends with this many bytes that the program may write. */
+    size_t writable_size;
     /* Lists of strings, each ended by an empty one. The first name is the path to report. */
     const char *names, *needed, *left_out;
     size_t is_executable, is_started, is_global;

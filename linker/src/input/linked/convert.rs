@@ -11,7 +11,7 @@ use super::problem::{Problem, Result};
 use super::symbols::Symbols;
 use super::tables::Tables;
 use super::unwind::Unwind;
-use halite_assembler::elf::{Section, SectionId};
+use halite_assembler::elf::{Section, SectionId, Symbol};
 use iced_x86::{InstructionInfoFactory, Register};
 use object::elf;
 use rustc_hash::FxHashSet;
@@ -139,7 +139,14 @@ fn add_lists(symbols: &mut Symbols, role: Role) -> Result<[SectionId; 2]> {
 fn describe(symbols: &mut Symbols, identity: &Identity, lists: [SectionId; 2]) -> Result<()> {
     let (file, role) = (symbols.file, identity.role);
     let mut exports = Vec::new();
-    for (index, symbol) in file.symbols.iter().enumerate().filter(|(_, it)| is_offered(it) || it.is_copied) {
+    for (index, symbol) in file.symbols.iter().enumerate() {
+        let definition = match symbol.canonical_stub.and(symbols.names.of_canonical(symbol)) {
+            // `dlsym` gives the address that every other pointer to the function has.
+            Some(name) => symbols.add_global(Symbol::undefined(name)),
+            None if symbol.is_copied => symbols.bound(index)?,
+            None if is_offered(symbol) => symbols.own(symbol)?,
+            None => continue,
+        };
         let flag = |is_set: bool, flag| if is_set { flag } else { 0 };
         exports.push(Entry {
             name: symbol.name,
@@ -147,7 +154,7 @@ fn describe(symbols: &mut Symbols, identity: &Identity, lists: [SectionId; 2]) -
             size: symbol.size,
             flags: flag(symbol.is_default, description::IS_DEFAULT)
                 | flag(symbol.kind == elf::STT_TLS, description::IS_THREAD_LOCAL),
-            symbol: if symbol.is_copied { symbols.bound(index)? } else { symbols.own(symbol)? },
+            symbol: definition,
         });
     }
     // A plugin cannot be opened unless something has defined these.
@@ -164,6 +171,7 @@ fn describe(symbols: &mut Symbols, identity: &Identity, lists: [SectionId; 2]) -
     });
     let required = required.collect::<Result<_>>()?;
 
+    let writable_size = Word::Number(symbols.places.writable_size(file));
     let object = &mut symbols.object;
     let tables = [exports, required].map(|entries| description::add_table(object, entries));
     let lists = lists.map(|list| [Word::Pointer(list, 0), Word::Number(object[list].relocations.len() as u64)]);
@@ -181,7 +189,7 @@ fn describe(symbols: &mut Symbols, identity: &Identity, lists: [SectionId; 2]) -
         object,
         description::RECORD_SECTION,
         elf::SHF_WRITE,
-        late.into_iter().chain(strings).chain(state),
+        late.into_iter().chain([writable_size]).chain(strings).chain(state),
     );
     Ok(())
 }

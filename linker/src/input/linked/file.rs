@@ -155,6 +155,8 @@ pub struct LinkedFile<'data> {
     pub wants_executable_stack: bool,
     /// The address and the stored bytes of each segment.
     pub segments: Vec<(u64, &'data [u8])>,
+    /// The lowest address that stays writable once the dynamic linker is done, if any does.
+    pub first_variable: Option<u64>,
     /// In order of address, and without the thread's variables.
     pub sections: Vec<Section<'data>>,
     /// The dynamic symbols.
@@ -204,7 +206,10 @@ impl<'data> LinkedFile<'data> {
     }
 
     fn read_segments(&mut self, header: &Header) -> Result<()> {
-        for segment in header.program_headers(LE, self.bytes)? {
+        let segments = header.program_headers(LE, self.bytes)?;
+        let relro = segments.iter().rfind(|segment| segment.p_type(LE) == elf::PT_GNU_RELRO);
+        let relro = relro.map_or(Ok(0..0), |relro| checked_range(relro.p_vaddr(LE), relro.p_memsz(LE)))?;
+        for segment in segments {
             let (kind, is_executable) = (segment.p_type(LE), segment.p_flags(LE) & elf::PF_X != 0);
             self.wants_executable_stack |= kind == elf::PT_GNU_STACK && is_executable;
             if !matches!(kind, elf::PT_LOAD | elf::PT_TLS) {
@@ -221,6 +226,10 @@ impl<'data> LinkedFile<'data> {
                 return Err(Problem::Unsupported(problem.to_owned()));
             } else {
                 self.segments.push((range.start, data));
+                let first = if relro.contains(&range.start) { relro.end } else { range.start };
+                if segment.p_flags(LE) & elf::PF_W != 0 && first < range.end {
+                    self.first_variable = Some(first.min(self.first_variable.unwrap_or(first)));
+                }
             }
         }
         Ok(())

@@ -48,7 +48,8 @@ impl Places {
     /// Adds the sections to `object`. If it `shares_constants`, nothing may count from a constant to a variable.
     pub fn new(object: &mut Object, file: &LinkedFile, code: &Code, shares_constants: bool) -> Self {
         let alignment = file.sections.iter().map(|section| section.alignment).max().unwrap_or(1);
-        let alignment = if file.is_fixed { alignment.max(PAGE) } else { alignment };
+        // The image keeps its native pages, so that the same ones can be protected.
+        let alignment = if shares_constants { alignment } else { alignment.max(PAGE) };
         let align = |address: u64| address / alignment * alignment;
         let start = align(file.segments.iter().map(|&(address, _)| address).min().unwrap_or(0));
         let start = start.min(align(file.sections.first().map_or(0, |first| first.range.start)));
@@ -133,6 +134,14 @@ impl Places {
             _ if file.section_at(address).is_some() && address + 8 <= file.end() => Ok(self.in_image(address)),
             _ => Err(Problem::damaged("a relocation lies outside its data")),
         }
+    }
+
+    /// How many bytes at the end of the image must stay writable. Whole pages of constants come before them.
+    pub fn writable_size(&self, file: &LinkedFile) -> u64 {
+        let Range { start, end } = self.image.range;
+        // Constants that are kept apart are read-only already.
+        let first = if self.variables.is_some() { start } else { file.first_variable.unwrap_or(end) };
+        end - (first.min(end) / PAGE * PAGE).max(start)
     }
 
     /// Adds the symbols that describe the image, once all references to it are known.

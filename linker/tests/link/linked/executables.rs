@@ -45,6 +45,69 @@ fn an_executable_shares_variables_and_function_addresses_with_its_libraries() {
 }
 
 #[test]
+fn dlsym_gives_the_address_that_an_executable_has_for_a_function() {
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int plain(void), chosen(void);
+        int main(void) {
+            int (*found)(void) = dlsym(RTLD_DEFAULT, "chosen"), (*own)(void) = dlsym(dlopen("libx.so", RTLD_NOW), "plain");
+            printf("%d %d %d ", dlsym(RTLD_DEFAULT, "plain") == plain, found == chosen, dlsym(dlopen(0, RTLD_NOW), "puts") == puts);
+            printf("%d %d %d", found(), own(), dlsym(RTLD_NEXT, "plain") == own);
+        }"#;
+    let source = r#"int plain(void) { return 7; }
+        static int eight(void) { return 8; }
+        static void *choose(void) { return eight; }
+        int chosen(void) __attribute__((ifunc("choose")));"#;
+    let project = Project::new("", &[]);
+    library(&project, "x", source, "");
+    for form in FORMS {
+        project
+            .write("main.c", main)
+            .tool(&format!("{form} -O2 main.c -Lnative -lx -Wl,-rpath,$ORIGIN/native -o program"));
+        assert_eq!(project.assert_same_as_native("program").1, "x 1 1 1 8 7 1", "{form}");
+    }
+}
+
+#[test]
+fn constants_are_read_only_where_the_dynamic_linker_leaves_them_so() {
+    let main = r#"#include <setjmp.h>
+        #include <signal.h>
+        #include <stdio.h>
+        extern const char text[4], *const pointers[2];
+        extern char variable[4];
+        char *own_text(void), *own_pointers(void), *own_zeroed(void);
+        static sigjmp_buf back;
+        static void handle(int signal) { siglongjmp(back, 1); }
+        static void try(const volatile void *place) {
+            if (sigsetjmp(back, 1)) putchar('r');
+            else *(volatile char *)place = *(volatile char *)place, putchar('w');
+        }
+        int main(void) {
+            signal(SIGSEGV, handle);
+            try("own"), try(text), try(pointers), try(variable), try(own_text()), try(own_pointers()), try(own_zeroed());
+        }"#;
+    let source = r#"const char text[4] = "abc", *const pointers[2] = {text, "d"};
+        char variable[4] = "efg";
+        static const char *const hidden[2] = {"h", "i"};
+        static char zeroed[10000];
+        const void *own_text(void) { return "j"; }
+        const void *own_pointers(void) { return hidden; }
+        void *own_zeroed(void) { return zeroed; }"#;
+    let project = Project::new("-fPIE", &[("main.c", main)]);
+    for (flags, expected) in
+        [("", "x rrrwrrw"), ("-Wl,-z,now,-z,noseparate-code", "x rrrwrrw"), ("-Wl,-z,norelro", "x rrwwrww")]
+    {
+        library(&project, "x", source, flags);
+        project.tool("cc -pie main.o -Lnative -lx -Wl,-rpath,$ORIGIN/native -o program");
+        for inputs in ["program", "main.o -Lnative -lx"] {
+            assert_eq!(project.assert_same_as_native(inputs).1, expected, "{flags} {inputs}");
+        }
+    }
+    assert_eq!(project.run("main.o -Lnative -lx -z norelro").1, "x rwwwwww");
+}
+
+#[test]
 fn an_executable_has_the_tables_and_labels_that_a_library_has() {
     let project = Project::new("", &[]);
     project.write("main.c", PROGRAM).write("library.c", LIBRARY);
