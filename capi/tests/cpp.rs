@@ -35,7 +35,7 @@ fn each_kind_of_declaration_works_with_and_without_exceptions() {
     for compiler in ["g++ -fsanitize=address,undefined", "clang++-19 -fno-exceptions"] {
         succeed(directory.path(), &format!("{compiler} \"$ROOT/bind/tests/data/features.cpp\" {FLAGS} && ./host"));
     }
-    succeed(directory.path(), "readelf -d host | grep -F '[libhalite.so.0.1]'");
+    succeed(directory.path(), "readelf -d host | grep -F '[libhalite.so.0.2]'");
 }
 
 #[test]
