@@ -116,6 +116,14 @@ pub fn wants_executable_stack(origin: &str, bytes: &[u8]) -> Result<bool> {
     })
 }
 
+/// The contents of the sections of a 64-bit object that are loaded and hold no code.
+pub fn data_sections<'data>(origin: &str, bytes: &'data [u8]) -> Result<Vec<&'data [u8]>> {
+    let tables = Tables::<Header>::parse(origin, bytes)?;
+    let kind = u64::from(elf::SHF_ALLOC | elf::SHF_EXECINSTR);
+    let sections = tables.sections.iter().filter(|section| section.sh_flags(LE) & kind == elf::SHF_ALLOC.into());
+    sections.map(|section| section.data(LE, bytes).map_err(|cause| Error::damaged(origin, cause))).collect()
+}
+
 pub fn is_32_bit(bytes: &[u8]) -> bool {
     bytes.get(offset_of!(elf::Ident, class)) == Some(&elf::ELFCLASS32)
 }

@@ -111,6 +111,11 @@ pub fn needs_despite_weak(path: &str, name: &[u8]) -> bool {
     (name.starts_with(b"pthread_") || name.starts_with(b"__pthread_")) && !path.ends_with("/libc.a")
 }
 
+/// Whether a shared C library calls the program's function of this name, if there is one. It keeps to its own for all others.
+pub fn is_allocator(name: &[u8]) -> bool {
+    matches!(name, b"malloc" | b"calloc" | b"realloc" | b"free" | b"memalign" | b"aligned_alloc" | b"posix_memalign")
+}
+
 /// Whether the archive at `path` calls `iconv_open` only with the character set of a locale. Every program with a C++
 /// stream has such a call, and needs converters no more than a C program does.
 pub fn converts_only_for_locales(path: &str) -> bool {

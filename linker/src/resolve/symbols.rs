@@ -149,10 +149,11 @@ impl<'data> Symbols<'data> {
             object.contents.each_symbol().filter(|(_, it)| !it.is_local() && it.home != Home::Removed)
         {
             let name = without_default_version(&symbol.name);
-            let id = self.intern(
-                object.scope,
-                if symbol.home == Home::Undefined { redirects.apply(object.reason, name) } else { name },
-            );
+            let meant = match symbol.home {
+                Home::Undefined => redirects.apply(object.reason, name),
+                _ => redirects.of_definition(object.reason, name),
+            };
+            let id = self.intern(object.scope, meant);
             ids[index.0 as usize] = Some(id);
             let (meaning, strength) = self.candidate(object, number, index, id)?;
             self.globals[id.0 as usize].hidden |= matches!(symbol.other & 3, elf::STV_HIDDEN | elf::STV_INTERNAL);

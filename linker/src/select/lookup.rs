@@ -5,6 +5,8 @@ use crate::input::elf::each_global;
 use crate::input::linked::description::{Entry, IS_DEFAULT, add_table, add_words};
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason};
+use crate::select::redirect::shadow_names;
+use crate::select::shadows::Names;
 use halite_assembler::elf::{Home, Object, Symbol};
 use indexmap::IndexSet;
 use object::elf;
@@ -16,32 +18,37 @@ pub const ORIGIN: &str = "the symbols for dlsym";
 
 /// The object that defines [`TABLES`]: what the program exports, and then the public part of the system's archives, as far
 /// as it is linked. The `wanted` names count as public.
-pub fn tables(chosen: &[Chosen], wanted: &FxHashSet<&[u8]>, options: &Options) -> Result<Vec<u8>> {
+pub fn tables(chosen: &[Chosen], wanted: &Names, shadowed: &Names, options: &Options) -> Result<Vec<u8>> {
     let (mut program, mut system, mut replaced) = (IndexSet::new(), IndexSet::new(), FxHashSet::default());
     for object in chosen {
         each_global(&object.origin, object.bytes, |global| {
             let (name, is_system) = (global.name, object.reason == Reason::System);
             replaced.extend((global.is_defined && !is_system).then_some(name));
-            if !global.is_defined || global.is_hidden || global.is_thread_local || object.library.is_some() {
+            // glibc's archive hides many of the functions that its shared library shows, such as `getenv`.
+            let is_hidden = global.is_hidden && !(is_system && (global.is_function || wanted.contains(name)));
+            if !global.is_defined || is_hidden || global.is_thread_local || object.is_linked {
                 return;
             }
-            if wanted.contains(name) || (is_system && !name.starts_with(b"_")) {
+            let is_own = object.library.is_none();
+            if !is_system && shadowed.contains(name) {
+                program.insert(name);
+            } else if is_own && (wanted.contains(name) || (is_system && !name.starts_with(b"_"))) {
                 system.insert(name);
-            } else if !is_system && !object.is_stand_in && options.export_dynamic {
+            } else if is_own && !is_system && !object.is_stand_in && options.export_dynamic {
                 program.insert(name);
             }
         })?;
     }
-    // A function that stands in for the system's may ask for that, and must not find itself.
-    system.retain(|name| !replaced.contains(name) || wanted.contains(name));
+    // A function that stands in for the system's must not find itself.
+    system.retain(|name| !replaced.contains(name) || shadowed.contains(name) || wanted.contains(name));
     let mut object = Object::default();
-    let tables = [program, system].map(|names| {
-        let entry = |name| Entry {
-            name,
-            version: b"",
-            size: 0,
-            flags: IS_DEFAULT,
-            symbol: object.add_symbol(Symbol::named(name)),
+    let tables = [(program, false), (system, true)].map(|(names, is_system)| {
+        let entry = |name| {
+            let symbol = match shadowed.contains(name).then(|| shadow_names(name)) {
+                Some([own, replacement]) => Symbol::undefined(if is_system { own } else { replacement }),
+                None => Symbol::named(name),
+            };
+            Entry { name, version: b"", size: 0, flags: IS_DEFAULT, symbol: object.add_symbol(symbol) }
         };
         let entries = names.into_iter().map(entry).collect();
         add_table(&mut object, entries)

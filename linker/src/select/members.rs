@@ -19,8 +19,10 @@ use crate::select::chosen::{Chosen, Reason};
 use crate::select::lookup;
 use crate::select::redirect::Redirects;
 use crate::select::roots::root_names;
+use crate::select::shadows;
 use crate::select::shared::Libraries;
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 
@@ -30,6 +32,8 @@ pub struct Selection<'data> {
     pub libraries: Libraries<'data>,
     /// Names in the C library that are replaced, such as versions of indirect functions, each with its replacement.
     pub stand_ins: Vec<(&'data [u8], &'data [u8])>,
+    /// The system's definitions that are linked beside their replacements.
+    pub shadowed: shadows::Names<'data>,
     pub has_unwinder: bool,
 }
 
@@ -69,14 +73,13 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         options.charsets == Charsets::ForIconv && selector.state(glibc::ICONV_OPEN) == State::Wanted;
     selector.walk(&files.steps)?;
     selector.is_going_back = true;
-    loop {
-        selector.take_dependencies()?;
-        selector.take_converters()?;
-        let Some(offer) = selector.pending.first() else { break };
-        selector.search(offer.supplier)?;
+    selector.take_the_rest()?;
+    let has_tables = |selector: &Selector| selector.state(lookup::TABLES.as_bytes()) == State::Wanted;
+    if has_tables(&selector) || !files.linked.is_empty() {
+        selector.take_unreferenced(&wanted)?;
     }
-    if selector.state(lookup::TABLES.as_bytes()) == State::Wanted {
-        let tables = lookup::tables(&selector.selection.chosen, &wanted, options)?;
+    if has_tables(&selector) {
+        let tables = lookup::tables(&selector.selection.chosen, &wanted, &selector.selection.shadowed, options)?;
         let tables = files.static_symbols.get_or_init(|| tables);
         selector.selection.chosen.push(Chosen::new(lookup::ORIGIN.into(), tables, Reason::System));
     }
@@ -241,6 +244,38 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         libraries.next().map_or(Ok(()), |first| self.take_library(source, first, self.is_exported(source)))?;
         self.dependencies
             .extend(libraries.map(|library| (Source { position: self.files.steps.len(), ..source }, library)));
+        Ok(())
+    }
+
+    /// Takes all that is still wanted, from wherever it is offered.
+    fn take_the_rest(&mut self) -> Result<()> {
+        loop {
+            self.take_dependencies()?;
+            self.take_converters()?;
+            let Some(offer) = self.pending.first() else { return Ok(()) };
+            self.search(offer.supplier)?;
+        }
+    }
+
+    /// Takes what [`shadows`] finds from the system's archives, even if something else defines it.
+    fn take_unreferenced(&mut self, wanted: &shadows::Names<'data>) -> Result<()> {
+        let mut offers = IndexMap::<_, _, FxBuildHasher>::default();
+        for (number, supplier) in (0..).zip(&self.suppliers) {
+            if self.files.files[supplier.source.file].is_system {
+                supplier.archive.index.iter().for_each(|&(name, id)| _ = offers.entry(name).or_insert((number, id)));
+            }
+        }
+        let chosen = &self.selection.chosen;
+        let asked = wanted | &shadows::asked_for(chosen, |name| offers.contains_key(name))?;
+        let (defined, first_added) = (shadows::defined_by_system(chosen)?, chosen.len());
+        for (name, (number, id)) in offers {
+            if asked.contains(name) && !defined.contains(name) && self.taken.insert((number, Some(id))) {
+                let supplier = &self.suppliers[number as usize];
+                self.take(supplier.source, supplier.archive.member(id)?, Reason::Needed)?;
+            }
+        }
+        self.take_the_rest()?;
+        self.selection.shadowed = shadows::shadowed(&self.selection.chosen, first_added, &asked)?;
         Ok(())
     }
 

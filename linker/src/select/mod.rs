@@ -7,6 +7,7 @@ mod members;
 pub mod pack;
 pub mod redirect;
 pub mod roots;
+mod shadows;
 mod shared;
 
 pub use chosen::{Chosen, Reason, Scope, Tier};
@@ -25,9 +26,11 @@ pub fn select<'data>(
     options: &Options,
 ) -> Result<Vec<Chosen<'data>>> {
     glibc::LOADER_CALLS.iter().filter(|_| files.has_dlopen).for_each(|(name, other)| redirects.add(name, other));
-    let Selection { mut chosen, libraries, stand_ins, has_unwinder } = members::choose(files, redirects, options)?;
+    let Selection { mut chosen, libraries, stand_ins, shadowed, has_unwinder } =
+        members::choose(files, redirects, options)?;
     chosen.sort_by_key(|object| object.position);
     stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
+    shadowed.into_iter().for_each(|name| redirects.shadow(name));
     if has_unwinder && options.descriptor().has_system_libraries() {
         for [function, wrapper, real] in unwinder::wrapped() {
             redirects.add(function.as_bytes(), wrapper.as_bytes());

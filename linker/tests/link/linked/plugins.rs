@@ -140,6 +140,88 @@ fn libraries_can_be_told_apart_and_searched_in_turn() {
 }
 
 #[test]
+fn dlsym_finds_the_functions_of_the_c_library_that_its_caller_names() {
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        static const char *const names[] = {"strverscmp", "no_such_function"};
+        int main(void) {
+            int (*compare)(const char *, const char *) = dlsym(RTLD_DEFAULT, names[0]);
+            long (*decode)(const char *) = dlsym(dlopen("libc.so.6", RTLD_NOW), "a64l");
+            printf("%d %ld %d", compare("a9", "a10") < 0, decode("0"), !dlsym(RTLD_DEFAULT, names[1]));
+            printf(" %d", dlsym(RTLD_DEFAULT, "fprintf") == fprintf);
+        }"#;
+    let project = Project::new("", &[("main.c", main)]);
+    project.tool("cc main.o -o program");
+    for inputs in ["main.o", "program"] {
+        assert_eq!(project.assert_same_as_native(inputs).1, "1 2 1 1", "{inputs}");
+    }
+}
+
+#[test]
+fn a_function_that_replaces_one_of_the_c_library_can_pass_its_calls_on() {
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <string.h>
+        extern volatile int allocations, releases;
+        int main(void) {
+            int before = allocations - releases;
+            char *volatile copy = strdup("41");
+            int during = allocations - releases, number = atoi(copy), length = strlen(copy);
+            free(copy);
+            int after = allocations - releases;
+            printf("%d %d %d %d %d", during - before, after - before, number, length, dlsym(RTLD_DEFAULT, "atoi") == atoi);
+        }"#;
+    // The C library has `free` in one member with `malloc`, `atoi` in one that nothing else needs, and `strlen` as an IFUNC.
+    let wrappers = r#"
+        #include <dlfcn.h>
+        #include <stddef.h>
+        #define NEXT(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+        volatile int allocations, releases;
+        void *malloc(size_t size) { return allocations++, NEXT(malloc)(size); }
+        void free(void *block) { releases++, NEXT(free)(block); }
+        int atoi(const char *text) { return 1 + NEXT(atoi)(text); }
+        size_t strlen(const char *text) { return NEXT(strlen)(text); }"#;
+    let project = Project::new("-O0 -fno-builtin -fPIC -D_GNU_SOURCE=", &[("main.c", main), ("wrappers.c", wrappers)]);
+    project.tool("cc main.o wrappers.o -o program");
+    for inputs in ["main.o wrappers.o", "program"] {
+        assert_eq!(project.assert_same_as_native(inputs).1, "1 0 42 2 1", "{inputs}");
+    }
+    library(&project, "x", wrappers, "-D_GNU_SOURCE -fno-builtin");
+    project.tool("cc main.o -Lnative -lx -o program");
+    let all = format!("program -Lnative --plugin {}", project.tool("cc -print-file-name=libc.so.6"));
+    for inputs in ["main.o -Lnative -lx", "program -Lnative", &all] {
+        assert_eq!(project.assert_same_as_native(inputs).1, "x 1 0 42 2 1", "{inputs}");
+    }
+}
+
+#[test]
+fn the_c_library_keeps_to_its_own_functions_but_for_the_allocator() {
+    let main = r#"#include <stdio.h>
+        #include <stdlib.h>
+        #include <string.h>
+        extern int allocations;
+        int main(void) {
+            int before = allocations;
+            char *volatile text = "abc", *copy = strdup(text);
+            printf("%d %d %s", allocations - before, (int)strlen(text), copy);
+        }"#;
+    let source = r#"int allocations;
+        static char heap[1 << 20] __attribute__((aligned(16))), *next = heap;
+        void *malloc(unsigned long size) { return allocations++, (next += size + 15 & -16) - (size + 15 & -16); }
+        void free(void *block) {}
+        unsigned long strlen(const char *text) { return 1; }"#;
+    let project = Project::new("-fno-builtin", &[("main.c", main)]);
+    library(&project, "x", source, "");
+    project.tool("cc main.o -Lnative -lx -o program");
+    for inputs in ["main.o -Lnative -lx", "program -Lnative"] {
+        assert_eq!(project.assert_same_as_native(inputs).1, "x 1 1 abc", "{inputs}");
+    }
+}
+
+#[test]
 fn a_plugin_that_lacks_a_symbol_fails_alone() {
     let main = r#"#include <dlfcn.h>
         #include <stdio.h>
