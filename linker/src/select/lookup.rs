@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::input::elf::each_global;
-use crate::input::linked::description::{Entry, IS_DEFAULT, add_table, add_words};
+use crate::input::linked::description::{Entry, IS_DEFAULT, IS_THREAD_LOCAL, add_table, add_words};
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason};
 use crate::select::redirect::shadow_names;
@@ -20,15 +20,17 @@ pub const ORIGIN: &str = "the symbols for dlsym";
 /// as it is linked. The `wanted` names count as public.
 pub fn tables(chosen: &[Chosen], wanted: &Names, shadowed: &Names, options: &Options) -> Result<Vec<u8>> {
     let (mut program, mut system, mut replaced) = (IndexSet::new(), IndexSet::new(), FxHashSet::default());
+    let mut thread_locals = Names::default();
     for object in chosen {
         each_global(&object.origin, object.bytes, |global| {
             let (name, is_system) = (global.name, object.reason == Reason::System);
             replaced.extend((global.is_defined && !is_system).then_some(name));
             // glibc's archive hides many of the functions that its shared library shows, such as `getenv`.
             let is_hidden = global.is_hidden && !(is_system && (global.is_function || wanted.contains(name)));
-            if !global.is_defined || is_hidden || global.is_thread_local || object.is_linked {
+            if !global.is_defined || is_hidden || object.is_linked {
                 return;
             }
+            thread_locals.extend(global.is_thread_local.then_some(name));
             let is_own = object.library.is_none();
             if !is_system && shadowed.contains(name) {
                 program.insert(name);
@@ -48,7 +50,11 @@ pub fn tables(chosen: &[Chosen], wanted: &Names, shadowed: &Names, options: &Opt
                 Some([own, replacement]) => Symbol::undefined(if is_system { own } else { replacement }),
                 None => Symbol::named(name),
             };
-            Entry { name, version: b"", size: 0, flags: IS_DEFAULT, symbol: object.add_symbol(symbol) }
+            let (kind, flags) = match thread_locals.contains(name) {
+                true => (elf::STT_TLS, IS_DEFAULT | IS_THREAD_LOCAL),
+                false => (symbol.kind, IS_DEFAULT),
+            };
+            Entry { name, version: b"", size: 0, flags, symbol: object.add_symbol(Symbol { kind, ..symbol }) }
         };
         let entries = names.into_iter().map(entry).collect();
         add_table(&mut object, entries)

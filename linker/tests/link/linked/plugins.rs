@@ -159,6 +159,27 @@ fn dlsym_finds_the_functions_of_the_c_library_that_its_caller_names() {
 }
 
 #[test]
+fn dlsym_finds_the_thread_local_variables_of_objects_and_of_the_c_library() {
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <errno.h>
+        #include <pthread.h>
+        #include <stdio.h>
+        __thread int own = 5;
+        static void *look(void *nothing) {
+            printf("%d %d ", dlsym(RTLD_DEFAULT, "own") == &own, dlsym(RTLD_DEFAULT, "errno") == &errno);
+            return nothing;
+        }
+        int main(void) {
+            pthread_t thread;
+            look(0), pthread_create(&thread, 0, look, 0), pthread_join(thread, 0);
+        }"#;
+    let project = Project::new("", &[("main.c", main)]);
+    project.tool("cc -rdynamic main.o -o program");
+    assert_eq!(project.assert_same_as_native("-E main.o").1, "1 1 1 1 ");
+}
+
+#[test]
 fn a_function_that_replaces_one_of_the_c_library_can_pass_its_calls_on() {
     let main = r#"#define _GNU_SOURCE
         #include <dlfcn.h>
