@@ -21,6 +21,8 @@ pub struct Assembler<'a> {
     last_bound: Option<u32>,
     /// Symbols made by [`Assembler::function`], with their first atoms.
     pub(crate) functions: Vec<(SymbolId, u32)>,
+    /// The symbols that stand for labels.
+    pub(crate) named_labels: Vec<(SymbolId, Label)>,
     pub(crate) pointers: Vec<Pointer>,
     pub(crate) traps: Vec<Trap>,
     pub(crate) growth: Growth,
@@ -91,6 +93,7 @@ impl<'a> Assembler<'a> {
             labels: Vec::new(),
             last_bound: None,
             functions: Vec::new(),
+            named_labels: Vec::new(),
             pointers: Vec::new(),
             traps: Vec::new(),
             growth: Growth::default(),
@@ -238,6 +241,18 @@ impl<'a> Assembler<'a> {
     pub fn bind_entry(&mut self, label: Label) {
         self.align_to_bundle();
         self.bind(label);
+    }
+
+    /// Binds a label that is pushed as a return address. The byte before it still counts as part of the instruction
+    /// that was marked last, since that is where an unwinder looks.
+    pub fn bind_return_address(&mut self, label: Label) {
+        self.bind_entry(label);
+        self.stream.anchor();
+    }
+
+    /// Defines `symbol` to be wherever `label` ends up.
+    pub fn name_label(&mut self, symbol: SymbolId, label: Label) {
+        self.named_labels.push((symbol, label));
     }
 
     /// Makes the next instruction start a bundle.

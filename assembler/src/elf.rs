@@ -115,6 +115,10 @@ pub enum Home {
     Common,
     /// Nowhere: the file leaves it out, and relocations against it get ELF's null symbol.
     Removed,
+    /// In a section of the object with this index in a link. No file can say so.
+    Foreign(u32, SectionId),
+    /// It is local, and means whatever a symbol of the object with this index in a link means. No file can say so.
+    Alias(u32, SymbolId),
 }
 
 /// A relocation with an explicit addend.
@@ -192,6 +196,11 @@ impl<'a> Symbol<'a> {
         }
     }
 
+    /// A local symbol with no name.
+    pub fn unnamed(home: Home) -> Self {
+        Self { binding: elf::STB_LOCAL, home, ..Self::named(b"") }
+    }
+
     /// Whether only this object can refer to the symbol.
     pub fn is_local(&self) -> bool {
         self.binding == elf::STB_LOCAL
@@ -250,12 +259,7 @@ impl<'a> Object<'a> {
         if let Some(symbol) = self[section].symbol {
             return symbol;
         }
-        let symbol = self.add_symbol(Symbol {
-            binding: elf::STB_LOCAL,
-            kind: elf::STT_SECTION,
-            home: Home::Section(section),
-            ..Symbol::named(b"")
-        });
+        let symbol = self.add_symbol(Symbol { kind: elf::STT_SECTION, ..Symbol::unnamed(Home::Section(section)) });
         *self[section].symbol.insert(symbol)
     }
 

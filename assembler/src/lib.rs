@@ -59,7 +59,7 @@ pub use conventions::Conventions;
 pub use effects::Effects;
 pub use elf::{ORIGINAL_SECTION, POINTER_SECTION, R_HALITE_ORIGIN, TARGET_SECTION, TRANSLATION_SECTION, USE_SECTION};
 pub use error::{Error, att_syntax};
-pub use guard::{ORIGINAL_END, ORIGINAL_START, Shortcut, TRANSLATION, Traits};
+pub use guard::{ORIGINAL_END, ORIGINAL_START, Shortcut, TRANSLATION, Traits, memory_operand};
 pub use halite_verifier::{Target, UnknownTarget};
 pub use iced_x86;
 pub use live::Live;

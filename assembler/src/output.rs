@@ -2,7 +2,7 @@
 
 use crate::assembler::{Assembler, CodeSection};
 use crate::atom::{Atom, Fixup, GS_PREFIX, JMP_SHORT, Shape, append_first};
-use crate::elf::{Object, Relocation, Section, SectionId};
+use crate::elf::{Home, Object, Relocation, Section, SectionId};
 use crate::layout::{LONGEST_NOP, Placement, place_section};
 use crate::map::{AddressMap, CopiedInstruction, Entry, ReturnSequence};
 use crate::{Cause, Error, Growth, Label, Reference, Referent};
@@ -83,6 +83,10 @@ impl<'a> Assembler<'a> {
             let start = layout.placements[atom as usize].offset;
             object[symbol].value = start.into();
             object[symbol].size = layout.end_before(end, atom).saturating_sub(start).into();
+        }
+        for &(symbol, label) in &self.named_labels {
+            let (section, offset) = layout.locate(bound_atom(&labels, label)?);
+            (object[symbol].home, object[symbol].value) = (Home::Section(section), offset.into());
         }
         for pointer in &self.pointers {
             let kind = pointer.reference.relocation.unwrap_or(elf::R_X86_64_64);

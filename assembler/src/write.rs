@@ -179,7 +179,7 @@ impl File {
                     Home::Section(id) => narrow(indices.section(id)).unwrap_or(elf::SHN_XINDEX),
                     Home::Absolute => elf::SHN_ABS,
                     Home::Common => elf::SHN_COMMON,
-                    Home::Undefined | Home::Removed => elf::SHN_UNDEF,
+                    Home::Undefined | Home::Removed | Home::Foreign(..) | Home::Alias(..) => elf::SHN_UNDEF,
                 };
                 let name = if symbol.name.is_empty() { 0 } else { file.name(&symbol.name) };
                 file.bytes.extend_from_slice(bytes_of(&elf::Sym64 {

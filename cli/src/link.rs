@@ -28,6 +28,8 @@ Linker options:
   -Bsymbolic               Let a .so use its own definitions, not the program's
   --build-id[=STYLE]       Add a hash of the module as a note
   -z relro, -z norelro     Make constants that hold addresses read-only [default: in programs]
+  --instrument             Count how often the code runs, for `halite run --write-profile`
+  --profile FILE           Optimise the code by such a profile
   --no-gc-sections         Keep unreachable sections
   -S, -s                   Leave out DWARF; leave out the symbol table too
   -Map FILE                List where each input section went

@@ -3,6 +3,7 @@
 mod cache;
 mod environment;
 mod executable;
+mod profile;
 mod signals;
 pub mod size;
 mod source;
@@ -10,6 +11,7 @@ mod source;
 use anyhow::{Context, Result, bail};
 use environment::Environment;
 use halite_runtime::{Config, Error, Module, Program, TrapKind};
+use profile::ProfileFile;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -64,6 +66,9 @@ pub struct Args {
     /// Print each system call, and why it was refused
     #[arg(long)]
     trace: bool,
+    /// Write how often each part of the code ran, for `--profile`; the module must be linked with `--instrument`
+    #[arg(long, value_name = "FILE")]
+    write_profile: Option<PathBuf>,
     /// Be the child process that builds a source file
     #[arg(long, hide = true)]
     only_build: bool,
@@ -94,13 +99,16 @@ impl Args {
             eprintln!("halite: warning: {}", warning.escape_debug());
         }
         let Some(module) = self.load(&grants, &environment, &config)? else { return Ok(crate::RUN_FAILURE.into()) };
+        let profile = self.write_profile.as_ref().map(|path| ProfileFile::open(path, &module, self.path())).transpose()?;
         let forwarded = signals::wanted();
         if !self.no_second_wall {
             halite_runtime::confine_process(&config)?;
         }
         let (start, mut program) = (Instant::now(), Program::new(&module, &config).with_context(name)?);
         signals::forward(forwarded, program.canceller())?;
-        let status = match program.run() {
+        let outcome = program.run();
+        profile.map(|profile| profile.write(&program)).transpose()?;
+        let status = match outcome {
             Ok(status) => {
                 self.warn_of_lost_files(&program);
                 status as u8

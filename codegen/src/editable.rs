@@ -48,7 +48,7 @@ impl ObjectParts {
                 Home::Undefined => SymbolSection::Undefined,
                 Home::Absolute => SymbolSection::Absolute,
                 Home::Common => SymbolSection::Common,
-                Home::Removed => return None,
+                Home::Removed | Home::Foreign(..) | Home::Alias(..) => return None,
             };
             Some((add_symbol(&mut object, symbol, section), section != SymbolSection::Undefined))
         };

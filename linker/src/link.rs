@@ -71,7 +71,7 @@ fn link_files<'a>(
     let mut redirects = Redirects::new(options);
     let chosen = &select::select(files, &mut redirects, options)?;
     let mut warnings = lacks::warnings(files, chosen, options)?;
-    let mut rewritten = rewrite::rewrite(chosen, &redirects, options)?;
+    let mut rewritten = rewrite::rewrite(chosen, &redirects, files.disk, options)?;
     warnings.append(&mut rewritten.warnings);
     let objects = rewritten.objects(chosen);
     let program = Program::resolve(&objects, &redirects, options)?;

@@ -88,9 +88,7 @@ impl Assembler<'_> {
         self.stream.put_field(elf::R_X86_64_32S, back.into());
         self.stream.end(Shape::Exact);
         jump(self);
-        self.bind_entry(back);
-        // This keeps the padding inside the call's own unwind and line data.
-        self.stream.anchor();
+        self.bind_return_address(back);
     }
 
     pub(super) fn indirect_branch(&mut self, op: &Op) -> Result<(), Error> {

@@ -33,6 +33,7 @@ pub fn at(base: Register, displacement: i64) -> MemoryOperand {
     MemoryOperand::with_base_displ_size(base, displacement, u32::from(displacement != 0))
 }
 
+/// The memory operand of `instruction`, to give to another.
 pub fn memory_operand(instruction: &Instruction) -> MemoryOperand {
     MemoryOperand::new(
         instruction.memory_base(),

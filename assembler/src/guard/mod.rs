@@ -16,6 +16,7 @@ mod stack;
 mod state;
 mod translate;
 
+pub use build::memory_operand;
 pub use fixed::{ORIGINAL_END, ORIGINAL_START, TRANSLATION};
 pub use shortcut::{Shortcut, Traits};
 

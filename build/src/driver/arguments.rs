@@ -14,9 +14,10 @@ const COMPILER_VALUES: &str = "-I -D -U -A -include -imacros -isystem -iquote -i
     -target -aux-info -dumpbase -dumpbase-ext -dumpdir -specs -J --std";
 /// Linker options of that kind, which the linker spells the same way.
 const LINKER_VALUES: &str =
-    "-l -L -u -e -z -T --entry --export --export-list --import --import-list --plugin --charsets";
+    "-l -L -u -e -z -T --entry --export --export-list --import --import-list --plugin --charsets --profile";
 /// Switches that the linker spells the same way.
-const LINKER_SWITCHES: &str = "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined --original-addresses -rdynamic -export-dynamic";
+const LINKER_SWITCHES: &str = "-s -nostdlib -nostartfiles -nodefaultlibs --library --import-undefined --original-addresses \
+    --instrument -rdynamic -export-dynamic";
 /// Switches that ask for what a static module is anyway, or that mean nothing for one.
 const IGNORED_SWITCHES: &str = "-static -static-pie -pie -no-pie -static-libgcc -shared-libgcc \
     -static-libstdc++ -static-libgfortran -static-libquadmath -static-libubsan -fuse-linker-plugin -fno-use-linker-plugin -ffat-lto-objects -fno-fat-lto-objects";

@@ -39,6 +39,7 @@ fn a_phase_of_the_rewriter_uses_only_earlier_ones() {
         "program",
         "lift",
         "analyse",
+        "optimise",
         "emit",
         "metadata report",
         "rewrite",

@@ -46,6 +46,8 @@ impl CommandLine<'_> {
             "gc-sections" => options.collect = Collect::Everything,
             "no-gc-sections" => options.collect = Collect::Nothing,
             "original-addresses" => options.original_addresses = true,
+            "instrument" => options.instrument = true,
+            "no-optimise" => {}
             "allow-multiple-definition" => options.allow_multiple_definitions = true,
             "strip-all" => options.strip = Strip::All,
             "strip-debug" => options.strip = options.strip.max(Strip::Debug),
@@ -97,6 +99,7 @@ impl CommandLine<'_> {
                 options.dependency_directories.extend(std::env::split_paths(&value));
             }
             "plugin" => options.plugins.push(value.into()),
+            "profile" => options.profiles.push(value.into()),
             "charsets" => {
                 let earlier = if let Charsets::Only(earlier) = &options.charsets { &earlier[..] } else { &[] };
                 options.charsets = Charsets::named(earlier.iter().cloned().chain(names()));

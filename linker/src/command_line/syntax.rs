@@ -31,7 +31,8 @@ const OPTIONS: [(Effect, Takes, &str); 8] = [
         Effect::Honoured,
         Takes::Nothing,
         "shared|Bshareable import-undefined no-undefined pthread nostdlib nostartfiles nodefaultlibs gc-sections \
-         no-gc-sections original-addresses allow-multiple-definition strip-all|s strip-debug|S discard-all|x whole-archive no-whole-archive \
+         no-gc-sections original-addresses instrument no-optimise \
+         allow-multiple-definition strip-all|s strip-debug|S discard-all|x whole-archive no-whole-archive \
          as-needed no-as-needed push-state pop-state start-group|( end-group|) version|v|V Bsymbolic Bsymbolic-functions \
          Bno-symbolic dynamic-list-data dynamic-list-cpp-new dynamic-list-cpp-typeinfo fatal-warnings no-fatal-warnings \
          no-warn-execstack no-warnings|w print-map|M trace|t export-dynamic|E|rdynamic no-export-dynamic",
@@ -43,7 +44,8 @@ const OPTIONS: [(Effect, Takes, &str); 8] = [
         Takes::Value,
         "output|o l library-path|L entry|e undefined|u require-defined wrap defsym z m sysroot target export export-list \
          import import-list version-script dependency-file Map format|b oformat dynamic-list export-dynamic-symbol \
-         export-dynamic-symbol-list exclude-libs unresolved-symbols just-symbols|R rpath rpath-link plugin charsets",
+         export-dynamic-symbol-list exclude-libs unresolved-symbols just-symbols|R rpath rpath-link plugin charsets \
+         profile",
     ),
     (
         Effect::None,

@@ -70,6 +70,10 @@ pub struct Options {
     pub allow_multiple_definitions: bool,
     /// Keeps every address of code original, for a program that reads or adds to one in a way that cannot be followed.
     pub original_addresses: bool,
+    /// Makes the module count how often each part of its code runs, for a profile.
+    pub instrument: bool,
+    /// Profiles of this program, by which its code is optimised.
+    pub profiles: Vec<PathBuf>,
     /// Which unreachable sections to drop.
     pub collect: Collect,
     /// What to leave out of the module.
@@ -125,6 +129,8 @@ impl Default for Options {
             definitions: Vec::new(),
             allow_multiple_definitions: false,
             original_addresses: false,
+            instrument: false,
+            profiles: Vec::new(),
             collect: Collect::default(),
             strip: Strip::default(),
             discard_locals: false,

@@ -52,7 +52,8 @@ impl<'data> Needs<'data> {
                 if let Place::Undefined(global) = meaning.place {
                     let uses = undefined.entry(global).or_default();
                     uses.is_called |= is_branch(program.section(id), relocation);
-                    if program.object(id).contents[relocation.symbol].binding != elf::STB_WEAK {
+                    let (object, symbol) = program.symbol_of(id, relocation);
+                    if program.objects[object as usize].contents[symbol].binding != elf::STB_WEAK {
                         uses.first_strong.get_or_insert((id, relocation.offset));
                     }
                 }

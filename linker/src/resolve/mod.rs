@@ -15,6 +15,7 @@ use crate::resolve::objects::{Object, Section, SectionId, all_sections, size_of_
 use crate::resolve::symbols::{Meaning, Place, Symbols};
 use crate::select::redirect::Redirects;
 use crate::target::Descriptor;
+use halite_assembler::elf::{Home, SymbolId};
 use halite_rewriter::{Records, parallel};
 use object::elf;
 
@@ -62,10 +63,19 @@ impl<'data> Program<'data> {
         &self.object(id).contents.sections[id.index as usize]
     }
 
+    /// The symbol of a relocation of section `id`, with its object. Optimised code uses those of the objects that it came from.
+    pub fn symbol_of(&self, id: SectionId, relocation: &Relocation) -> (u32, SymbolId) {
+        match self.object(id).contents[relocation.symbol].home {
+            Home::Alias(object, symbol) => (object, symbol),
+            _ => (id.object, relocation.symbol),
+        }
+    }
+
     /// What a relocation of section `id` refers to. Only a pointer to a function may mean its original code.
     pub fn meaning(&self, id: SectionId, relocation: &Relocation) -> Meaning<'data> {
-        let meaning = self.symbols.meaning(self.objects, id.object, relocation.symbol);
-        match self.symbols.pointer(id.object, relocation.symbol) {
+        let (object, symbol) = self.symbol_of(id, relocation);
+        let meaning = self.symbols.meaning(self.objects, object, symbol);
+        match self.symbols.pointer(object, symbol) {
             Some(place) if self.section(id).is_loaded() && !is_branch(self.section(id), relocation) => {
                 Meaning { place, ..meaning }
             }

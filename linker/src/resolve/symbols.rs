@@ -334,6 +334,7 @@ pub fn own_meaning(object: &Object, number: usize, index: SymbolId) -> Meaning<'
     let value = symbol.value;
     let place = match symbol.home {
         Home::Section(section) => Place::Section { id: SectionId::new(number, section.0 as usize), offset: value },
+        Home::Foreign(object, section) => Place::Section { id: SectionId { object, index: section.0 }, offset: value },
         _ => Place::Absolute(value),
     };
     Meaning { place, kind: symbol.kind, size: symbol.size }

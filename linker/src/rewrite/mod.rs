@@ -2,10 +2,12 @@
 
 mod images;
 mod linkage;
+mod tuning;
 
 pub use images::Demands;
 
 use crate::error::{Error, Result};
+use crate::input::disk::Disk;
 use crate::libc::{glibc, unwinder};
 use crate::options::{Options, Strip};
 use crate::resolve::objects::{self, HasRole, Object, PerSection, Role, SectionId};
@@ -27,7 +29,8 @@ pub struct Rewritten<'data> {
     pub warnings: Vec<String>,
 }
 
-pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, options: &Options) -> Result<Rewritten<'data>> {
+pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, disk: &Disk, options: &Options) -> Result<Rewritten<'data>> {
+    let tuning = tuning::tuning(disk, options)?;
     let rewriting = halite_rewriter::Options {
         target: options.target,
         strip_debug: options.strip != Strip::Nothing,
@@ -41,14 +44,14 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, options: 
     let named: Vec<_> = chosen.iter().zip(&read).map(|(chosen, object)| Object::new(chosen, object)).collect();
     let linkage = linkage::linkage(&named, redirects, options)?;
     let mut sandboxed =
-        rewrite_program(read, &linkage, &rewriting).map_err(|it| Error::input(&chosen[it.object].origin, it.error))?;
+        rewrite_program(read, &linkage, &tuning, &rewriting).map_err(|it| Error::input(&chosen[it.object].origin, it.error))?;
 
     let mut demands = Demands::default();
     chosen.iter().zip(&mut sandboxed).for_each(|(chosen, object)| images::fold(object, &chosen.origin, &mut demands));
     let warnings = chosen.iter().zip(&sandboxed).flat_map(|(chosen, object)| {
         object.report.warnings.iter().map(|warning| format!("{}: {warning}", chosen.origin))
     });
-    let warnings = warnings.collect();
+    let warnings = warnings.chain(tuning::warning(options, sandboxed.len() > chosen.len())).collect();
     let mut sections = sandboxed.iter().flat_map(|object| &object.object.sections);
     if (options.library || options.target == Target::X86_64)
         && sections.any(|section| section.name.starts_with(TRANSLATION_SECTION.as_bytes()))

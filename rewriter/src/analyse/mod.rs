@@ -5,6 +5,7 @@ mod apart;
 pub mod cancellation;
 mod conventions;
 pub mod dispatch;
+mod found;
 mod liveness;
 mod parking;
 mod passing;
@@ -20,6 +21,7 @@ mod verdicts;
 
 pub use apart::Note;
 pub use conventions::Conventions;
+pub use found::Found;
 pub use parking::{Expected, needed_at, parkable};
 pub use reach::Reach;
 pub use refusals::check;

@@ -33,7 +33,7 @@ impl Emitter<'_, '_> {
         let (found, target) = (self.found, pointer.target);
         Some(match pointer.table {
             Some(table) if !found.is_live(found.unit.code.tables[table as usize].user) => return None,
-            Some(_) if !found.unit.code.is_open(target.address) => self.entry(found.block_at(target.address)).into(),
+            Some(_) if !found.unit.code.is_open(target.address) => self.entry(found.block_at(target.address)),
             _ if relative_size(pointer.kind).is_some() => self.original(target),
             _ => pointer.global.map_or_else(|| self.address_of(target), Reference::from),
         })

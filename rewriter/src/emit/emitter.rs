@@ -1,51 +1,20 @@
 //! The state of emitting one object, and the values of its references.
 
+use super::counters::Counters;
+use super::moves::{Imports, Moves, ROUTINES};
 use super::originals::Originals;
-use crate::analyse::{Addresses, Expected, Note, Reach, State, Verdicts};
-use crate::program::{Link, Node, Part, Unit, direct};
+use crate::analyse::Found;
+use crate::optimise::Block;
+use crate::program::{Link, Node, direct};
 use crate::read::{Address, Place, beside};
-use halite_assembler::elf::{Home, Section, Symbol, SymbolId};
+use crate::unwind::Referrer;
+use halite_assembler::elf::{Home, Object, Section, Symbol, SymbolId};
 use halite_assembler::{Assembler, Label, Live, Op, Reference};
 use iced_x86::{Code as Opcode, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
 
-/// What the earlier phases found out about one object.
-#[derive(Clone, Copy)]
-pub struct Found<'a> {
-    pub unit: &'a Unit,
-    pub part: &'a Part,
-    pub reach: &'a Reach,
-    pub addresses: &'a Addresses,
-    pub state: &'a State,
-    pub expected: &'a Expected,
-    pub notes: &'a BTreeSet<(Note, Option<SymbolId>)>,
-}
-
-impl<'a> Found<'a> {
-    pub fn verdicts(&self) -> &'a Verdicts {
-        &self.addresses.units[self.unit.number as usize]
-    }
-
-    pub fn is_live(&self, address: Address) -> bool {
-        self.reach.has_group(self.unit.number, self.unit.group_at(address))
-    }
-
-    pub fn is_original(&self, place: Place) -> bool {
-        self.verdicts().is_original(self.unit, place)
-    }
-
-    pub fn block_at(&self, address: Address) -> Node {
-        self.unit.graph.block_of(self.unit.code.at(address).expect("discovery decodes every target"))
-    }
-
-    /// Whether pointers to `block` lead to some code in front of it.
-    pub fn has_stub(&self, block: Node) -> bool {
-        !self.state.parking.stub(block).is_empty() || self.state.parking.checks_on_entry(block)
-    }
-}
-
+/// Emits blocks into their own object, or into that of the routines.
 pub struct Emitter<'a, 'o> {
     pub found: Found<'a>,
     pub asm: Assembler<'o>,
@@ -62,6 +31,11 @@ pub struct Emitter<'a, 'o> {
     pub in_tls_sequence: bool,
     /// The functions that get a gap before them, in order.
     pub after_gaps: Vec<Address>,
+    /// What the routines have taken from the object, if anything, and its symbol for their start.
+    pub moves: Option<(&'a Moves, SymbolId)>,
+    /// The references of the routines, if it is they that are being emitted.
+    pub imports: Option<Box<Imports<'a>>>,
+    pub counters: Option<Counters>,
 }
 
 pub fn jump(target: impl Into<Reference>) -> Op<'static> {
@@ -69,26 +43,81 @@ pub fn jump(target: impl Into<Reference>) -> Op<'static> {
 }
 
 impl<'a, 'o> Emitter<'a, 'o> {
-    pub fn new(found: Found<'a>, mut asm: Assembler<'o>, after_gaps: Vec<Address>) -> Self {
+    fn new(found: Found<'a>, asm: Assembler<'o>) -> Self {
         Self {
             found,
             originals: Originals::new(&found.unit.text, &found.verdicts().translated),
-            labels: (0..found.unit.graph.block_count()).map(|_| asm.label()).collect(),
+            labels: Vec::new(),
             asm,
             stubs: FxHashMap::default(),
             live: Vec::new(),
             fetches: &found.verdicts().fetches,
             in_tls_sequence: false,
-            after_gaps,
+            after_gaps: Vec::new(),
+            moves: None,
+            imports: None,
+            counters: None,
         }
     }
 
-    /// The label that an indirect branch to `block` must go to.
-    pub fn entry(&mut self, block: Node) -> Label {
-        if !self.found.has_stub(block) {
-            return self.labels[block as usize];
+    pub fn for_object(found: Found<'a>, mut asm: Assembler<'o>, after_gaps: Vec<Address>, moves: Option<&'a Moves>) -> Self {
+        let labels = (0..found.unit.graph.block_count()).map(|_| asm.label()).collect();
+        let moves = moves.map(|moves| {
+            asm.object().symbols.extend(moves.exports.keys().map(|_| Symbol::unnamed(Home::Removed)));
+            let start = Symbol { kind: elf::STT_SECTION, ..Symbol::unnamed(Home::Foreign(moves.destination, ROUTINES)) };
+            (moves, asm.object().add_symbol(start))
+        });
+        Self { labels, after_gaps, moves, ..Self::new(found, asm) }
+    }
+
+    pub fn for_routines(found: Found<'a>, asm: Assembler<'o>, imports: Imports<'a>) -> Self {
+        Self { imports: Some(Box::new(imports)), ..Self::new(found, asm) }
+    }
+
+    /// Goes on with the blocks of another object.
+    pub fn turn_to(&mut self, found: Found<'a>) {
+        (self.found, self.fetches) = (found, &found.verdicts().fetches);
+    }
+
+    /// The object that the current block comes from.
+    pub fn source(&mut self) -> &Object<'_> {
+        match &self.imports {
+            Some(imports) => &imports.program.objects[self.found.unit.number as usize],
+            None => self.asm.object(),
         }
+    }
+
+    /// Where `block` is among the routines, if it has left its object for them.
+    pub fn moved(&self, block: Node) -> Option<Reference> {
+        let (moves, start) = self.moves?;
+        Some(Reference::from(start).plus(moves.homes.get(&block)?.start.into()))
+    }
+
+    /// Where a direct branch to `block` must go.
+    #[inline]
+    pub fn home(&mut self, block: Node) -> Reference {
+        match &mut self.imports {
+            Some(imports) => imports.home(self.asm.object(), Block { unit: self.found.unit.number, node: block }),
+            None => self.moved(block).unwrap_or_else(|| self.labels[block as usize].into()),
+        }
+    }
+
+    /// Where an indirect branch to `block` must go.
+    pub fn entry(&mut self, block: Node) -> Reference {
+        if self.found.has_stub(block) { self.stub(block).into() } else { self.home(block) }
+    }
+
+    pub fn stub(&mut self, block: Node) -> Label {
         *self.stubs.entry(block).or_insert_with(|| self.asm.label())
+    }
+
+    fn by_symbol(&mut self, link: &Link) -> Reference {
+        let (symbol, offset) = link.symbol.expect("a link with no place has a symbol");
+        let symbol = match &mut self.imports {
+            Some(imports) => imports.symbol(self.asm.object(), self.found.unit.number, symbol),
+            None => symbol,
+        };
+        Reference::from(symbol).plus(offset)
     }
 
     /// The value of a pointer to `place`.
@@ -96,7 +125,7 @@ impl<'a, 'o> Emitter<'a, 'o> {
         if self.found.is_original(place) {
             self.original(place)
         } else {
-            self.entry(self.found.block_at(place.address)).into()
+            self.entry(self.found.block_at(place.address))
         }
     }
 
@@ -108,9 +137,9 @@ impl<'a, 'o> Emitter<'a, 'o> {
     pub fn branch_target(&mut self, link: &Link) -> Reference {
         // The linker picks among the definitions of a global symbol.
         match (link.place, link.symbol) {
-            (_, Some((symbol, 0))) if !self.asm.object()[symbol].is_local() => symbol.into(),
-            (Some(place), _) => self.labels[self.found.block_at(place.address) as usize].into(),
-            (None, _) => by_symbol(link),
+            (_, Some((symbol, 0))) if !self.source()[symbol].is_local() => self.by_symbol(link),
+            (Some(place), _) => self.home(self.found.block_at(place.address)),
+            (None, _) => self.by_symbol(link),
         }
     }
 
@@ -118,15 +147,15 @@ impl<'a, 'o> Emitter<'a, 'o> {
     pub fn operand(&mut self, link: &Link, accessed: bool) -> Reference {
         let is_original = accessed || link.distance_from.is_some();
         let reference = match (link.place, link.symbol) {
-            (None, _) => by_symbol(link),
+            (None, _) => self.by_symbol(link),
             (Some(place), _) if is_original => self.original(place),
-            (Some(_), Some((symbol, _))) if !self.asm.object()[symbol].is_local() => by_symbol(link),
+            (Some(_), Some((symbol, _))) if !self.source()[symbol].is_local() => self.by_symbol(link),
             (Some(place), Some((_, 0))) if is_got_slot(link) && !self.found.is_original(place) => {
                 return self.own_got_slot(place);
             }
             // The linker makes entries of the GOT for symbols only.
             (Some(place), Some((_, 0))) if link.relocation.is_some_and(|kind| kind != elf::R_X86_64_GOTOFF64) => {
-                if self.found.is_original(place) { self.symbol_for_original(place).into() } else { by_symbol(link) }
+                if self.found.is_original(place) { self.symbol_for_original(place).into() } else { self.by_symbol(link) }
             }
             (Some(place), _) => self.address_of(place),
         };
@@ -144,20 +173,10 @@ impl<'a, 'o> Emitter<'a, 'o> {
 
     fn symbol_for_original(&mut self, place: Place) -> SymbolId {
         let (section, value) = self.originals.locate(self.asm.object(), place.address);
-        self.asm.object().add_symbol(Symbol {
-            binding: elf::STB_LOCAL,
-            home: Home::Section(section),
-            value,
-            ..Symbol::named(b"")
-        })
+        self.asm.object().add_symbol(Symbol { value, ..Symbol::unnamed(Home::Section(section)) })
     }
 }
 
 fn is_got_slot(link: &Link) -> bool {
     matches!(link.relocation, Some(elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX))
-}
-
-fn by_symbol(link: &Link) -> Reference {
-    let (symbol, offset) = link.symbol.expect("a link with no place has a symbol");
-    Reference::from(symbol).plus(offset)
 }

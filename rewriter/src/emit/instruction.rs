@@ -98,8 +98,7 @@ impl Emitter<'_, '_> {
             (Class::Nop, Role::Ordinary) if self.precedes_first_landing_pad(lifted) => self.asm.keep_nop(),
             (Class::IndirectJump | Class::IndirectCall | Class::Return, _) => {
                 let parked;
-                (parked, op.live) =
-                    found.state.parking.at_branch(unit, &found.state.liveness, found.addresses, found.expected, index);
+                (parked, op.live) = found.at_branch(index);
                 self.asm.park_for(&lifted.instruction, parked)?;
             }
             _ => {}

@@ -1,16 +1,21 @@
 //! Feeds the live code of one object to the assembler, which guards it and lays it out.
 
 mod blocks;
+mod counters;
 mod data;
 mod emitter;
 mod instruction;
+mod moves;
 mod originals;
+mod routines;
 mod translation;
 
-pub use emitter::Found;
+pub use moves::{Export, Imports, Moves, ROUTINES};
+pub use routines::{EmittedRoutines, emit_routines};
 
-use crate::analyse::dispatch;
+use crate::analyse::{Found, dispatch};
 use crate::error::Error;
+use crate::optimise::Movable;
 use crate::options::Options;
 use crate::read::{Address, Text};
 use emitter::Emitter;
@@ -27,13 +32,33 @@ pub struct Emitted<'o> {
     pub data_symbols: Vec<SymbolId>,
 }
 
-pub fn emit<'o>(object: Object<'o>, found: Found, options: &Options) -> Result<Emitted<'o>, Error> {
+/// What the optimiser asks of one object.
+#[derive(Default)]
+pub enum Treatment {
+    #[default]
+    None,
+    /// To count how often this code runs.
+    Count(Movable),
+    /// To give some code up to the routines.
+    Move(Moves),
+}
+
+impl Treatment {
+    pub fn moves(&self) -> Option<&Moves> {
+        if let Self::Move(moves) = self { Some(moves) } else { None }
+    }
+}
+
+pub fn emit<'o>(object: Object<'o>, found: Found, treatment: &Treatment, options: &Options) -> Result<Emitted<'o>, Error> {
     let (unit, text) = (found.unit, &found.unit.text);
     let (mut markers, after_gaps) = (marker_relocations(&object, text), functions_after_gaps(&object, text, options));
     let copies = dispatch::find(unit);
     let asm = Assembler::extending(object);
 
-    let mut emitter = Emitter::new(found, asm, after_gaps);
+    let mut emitter = Emitter::for_object(found, asm, after_gaps, treatment.moves());
+    if let Treatment::Count(movable) = treatment {
+        emitter.add_counters(movable);
+    }
 
     let mut first = 0;
     for (index, section) in text.sections.iter().enumerate() {

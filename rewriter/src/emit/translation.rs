@@ -8,7 +8,7 @@ use crate::analyse::needed_at;
 use crate::error::Error;
 use crate::program::Marks;
 use crate::read::Address;
-use halite_assembler::{Class, Label, Reference};
+use halite_assembler::{Class, Reference};
 use object::elf;
 
 impl Emitter<'_, '_> {
@@ -28,7 +28,7 @@ impl Emitter<'_, '_> {
         self.asm.mark(section.end - section.start);
         let first_at = |address| code.instructions.partition_point(|lifted| lifted.start() < address);
         // Padding is dropped, so it shares the entry of the code after it.
-        let mut following: Option<(Address, Label)> = None;
+        let mut following: Option<(Address, Reference)> = None;
         for index in (first_at(section.start)..first_at(section.end)).rev() {
             let (lifted, block) = (&code.instructions[index], unit.graph.block_of(index));
             let address = lifted.start();
@@ -53,11 +53,11 @@ impl Emitter<'_, '_> {
                 self.asm.bind_entry(stub);
                 self.asm.unpark(needed)?;
                 self.asm.emit(jump(self.labels[block as usize]))?;
-                stub
+                stub.into()
             };
             following = Some((address, entry));
             let (table, offset) = self.originals.entry(self.asm.object(), address);
-            self.asm.pointer(table, offset, Reference { relocation: Some(elf::R_X86_64_32), ..entry.into() });
+            self.asm.pointer(table, offset, Reference { relocation: Some(elf::R_X86_64_32), ..entry });
         }
         Ok(())
     }

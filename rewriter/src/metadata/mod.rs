@@ -1,9 +1,13 @@
 //! Makes what describes the code follow it: unwind data, exception tables, debug data and symbols.
 
 mod debug;
+mod runs;
 mod symbols;
 
-use crate::emit::{Emitted, Found};
+pub use runs::describe;
+
+use crate::analyse::Found;
+use crate::emit::{Emitted, Moves};
 use crate::error::Error;
 use crate::map::Maps;
 use crate::read::Address;
@@ -20,7 +24,7 @@ pub fn descriptive_sections(object: &Object) -> Vec<SectionId> {
 }
 
 /// Updates the metadata of an object whose code has moved. Returns a warning if its debug data had to be dropped.
-pub fn follow(emitted: &mut Emitted, found: Found, descriptive: Vec<SectionId>) -> Option<String> {
+pub fn follow(emitted: &mut Emitted, found: Found, moves: Option<&Moves>, descriptive: Vec<SectionId>) -> Option<String> {
     let unit = found.unit;
     let (object, maps) = (&mut emitted.assembled.object, &Maps { text: &unit.text, maps: &emitted.assembled.maps });
     let is_kept =
@@ -38,7 +42,7 @@ pub fn follow(emitted: &mut Emitted, found: Found, descriptive: Vec<SectionId>) 
             .for_each(|section| *section = Section { symbol: section.symbol, ..Section::default() });
     }
     descriptive.into_iter().for_each(|section| maps.follow_all(object, section));
-    symbols::move_symbols(emitted, unit);
+    symbols::move_symbols(emitted, unit, moves);
     symbols::remove_tls_resolver(&mut emitted.assembled.object);
     let cause = match problem {
         Some(Error::Damaged(cause)) => cause,

@@ -147,6 +147,12 @@ impl<'a> Names<'a> {
         Self { object, text, symbols }
     }
 
+    /// The name of a symbol at `address`. Of several it is the last, which is a global one if any is.
+    pub fn at(&self, address: Address) -> Option<&'a [u8]> {
+        let &(start, id) = self.symbols[..self.symbols.partition_point(|&(start, _)| start <= address)].last()?;
+        (start == address).then_some(&self.object[id].name)
+    }
+
     /// Such as `inflate+0x1c (.text+0x9c)`.
     pub fn describe(&self, address: Address) -> String {
         let section = self.text.section_at(address);

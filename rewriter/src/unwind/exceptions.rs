@@ -8,29 +8,31 @@ use crate::error::Error;
 use crate::map::Maps;
 use crate::read::{Address, Text};
 use gimli::{DwEhPe, Reader as _};
-use halite_assembler::elf::{Home, Object, Relocation, Section, SectionId};
+use halite_assembler::elf::{Home, Object, Section, SectionId};
 use object::elf;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub struct ExceptionTable {
-    section: SectionId,
+    pub section: SectionId,
+    pub section_size: usize,
     /// From the table's start to the end of its landing-pad base.
-    preamble: Range<usize>,
-    function: Address,
+    pub preamble: Range<usize>,
+    pub function: Address,
     /// What landing pads count from.
     base: Address,
     /// The encoding of the type table, and its end, which it is indexed from.
     types: Option<(u8, usize)>,
     sites: Vec<CallSite>,
     /// Where the action table starts.
-    tail: usize,
+    pub tail: usize,
 }
 
-struct CallSite {
+#[derive(PartialEq)]
+pub struct CallSite {
     code: Range<u64>,
-    pad: Option<Address>,
-    action: u64,
+    pub pad: Option<Address>,
+    pub action: u64,
 }
 
 fn read_encoded(input: &mut Reader, encoding: DwEhPe) -> Result<u64, Error> {
@@ -40,19 +42,13 @@ fn read_encoded(input: &mut Reader, encoding: DwEhPe) -> Result<u64, Error> {
     })
 }
 
-/// Reads the tables of functions, given as their starts and their pointers to them.
+/// Reads tables, each given as its section, its offset and the start of its function.
 pub fn read(
     object: &Object,
     text: &Text,
-    functions: impl Iterator<Item = (Address, Relocation)>,
+    tables: impl Iterator<Item = (SectionId, usize, Address)>,
 ) -> Result<Vec<ExceptionTable>, Error> {
-    let locate = |(function, pointer): (Address, Relocation)| match object[pointer.symbol].home {
-        Home::Section(id) => {
-            Some((id, object[pointer.symbol].value.wrapping_add_signed(pointer.addend) as usize, function))
-        }
-        _ => None,
-    };
-    let mut starts: Vec<_> = functions.filter_map(locate).collect();
+    let mut starts = Vec::from_iter(tables);
     starts.sort_unstable();
     let read = |(index, &(id, start, function)): (usize, &(SectionId, usize, Address))| {
         let next =
@@ -115,7 +111,7 @@ impl ExceptionTable {
                 action: entries.read_uleb128()?,
             });
         }
-        Ok(Self { section: id, preamble, function, base, types, sites, tail: position(&input) })
+        Ok(Self { section: id, section_size: section.data.len(), preamble, function, base, types, sites, tail: position(&input) })
     }
 
     pub fn landing_pads(&self) -> impl Iterator<Item = Address> {
@@ -138,25 +134,33 @@ impl ExceptionTable {
             [start - origin, end - start, pad].into_iter().for_each(|value| put_uleb(&mut sites, value.into()));
             put_uleb(&mut sites, site.action);
         }
-        let mut body = vec![gimli::DW_EH_PE_uleb128.0];
+        copy_range(section, self.preamble.clone(), output);
+        self.put_call_sites(output.data.to_mut(), gimli::DW_EH_PE_uleb128, &sites);
+        copy_range(section, self.tail..end, output);
+    }
+
+    /// Appends all that lies between the preamble and the action table, with new call `sites`.
+    pub fn put_call_sites(&self, data: &mut Vec<u8>, encoding: DwEhPe, sites: &[u8]) {
+        let mut body = vec![encoding.0];
         put_uleb(&mut body, sites.len() as u64);
         body.extend(sites);
-
-        copy_range(section, self.preamble.clone(), output);
-        let data = output.data.to_mut();
         data.push(self.types.map_or(gimli::DW_EH_PE_omit.0, |(encoding, _)| encoding));
         if let Some((_, types_end)) = self.types {
             put_uleb(data, (body.len() as u64).saturating_add(types_end.saturating_sub(self.tail) as u64));
         }
         data.extend(body);
-        copy_range(section, self.tail..end, output);
+    }
+
+    /// The call site that holds the instruction at `address`. An exception that passes any other ends the program.
+    pub fn site_at(&self, address: Address) -> Option<&CallSite> {
+        let offset = u64::from(address.checked_sub(self.function)?);
+        self.sites[..self.sites.partition_point(|site| site.code.start <= offset)].last().filter(|site| site.code.contains(&offset))
     }
 }
 
-/// Rewrites the sections that hold `tables`, and points the unwind entries at the new tables.
+/// Rewrites the sections that hold `tables`, which are in order, and points the unwind entries at the new tables.
 pub fn rebuild(tables: &[ExceptionTable], frames: &[FrameSection], object: &mut Object, maps: &Maps) {
     let mut tables: Vec<&ExceptionTable> = tables.iter().collect();
-    tables.sort_by_key(|table| (table.section, table.preamble.start));
     tables.dedup_by_key(|table| (table.section, table.preamble.start));
     let mut moved = FxHashMap::default();
     for tables in tables.chunk_by(|one, other| one.section == other.section) {

@@ -3,11 +3,12 @@
 use super::bytes::{copy_range, reader, relocations_in};
 use super::originals::Originals;
 use super::program::{Frame, State, Step, Writer};
+use super::rules::Rules;
 use crate::error::Error;
 use crate::map::Maps;
 use crate::read::{Address, Text};
 use gimli::{DwEhPe, Reader as _};
-use halite_assembler::elf::{Object, Relocation, Section, SectionId};
+use halite_assembler::elf::{Home, Object, Relocation, Section, SectionId, Symbol};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -29,17 +30,19 @@ enum Record {
     Function(Function),
 }
 
-struct Function {
+pub struct Function {
     /// Everything before the program.
-    header: Range<usize>,
+    pub header: Range<usize>,
     end: usize,
     /// The offset of its common entry.
-    common: usize,
+    pub common: usize,
     pointer_size: usize,
-    code: Range<Address>,
+    pub code: Range<Address>,
     /// A signal frame starts a byte early, so it does not show where code starts.
     is_signal_frame: bool,
-    exception_table: Option<Relocation>,
+    pub exception_table: Option<Relocation>,
+    /// The section and offset that this points to.
+    pub table_place: Option<(SectionId, usize)>,
     /// Its part of [`FrameSection::steps`].
     steps: Range<usize>,
 }
@@ -142,9 +145,38 @@ impl FrameSection {
         self.each_function().filter(|f| !f.is_signal_frame && !f.code.is_empty()).map(|function| function.code.clone())
     }
 
-    /// The start of each function that has an exception table, and the pointer to that table.
-    pub fn exception_tables(&self) -> impl Iterator<Item = (Address, Relocation)> {
-        self.each_function().filter_map(|function| Some((function.code.start, function.exception_table?)))
+    /// The start of each function that has an exception table, after the section and offset of that table.
+    pub fn exception_tables(&self) -> impl Iterator<Item = (SectionId, usize, Address)> {
+        self.each_function().filter_map(|it| it.table_place.map(|(section, offset)| (section, offset, it.code.start)))
+    }
+
+    /// The ordinary entries that an unwinder finds at run time, with the indices of their records.
+    pub fn loaded_functions(&self) -> impl Iterator<Item = (usize, &Function)> {
+        let all = (0..self.records.len()).filter_map(|record| Some((record, self.function(record)?)));
+        all.filter(|(_, function)| !self.is_debug && !function.is_signal_frame && !function.code.is_empty())
+    }
+
+    pub fn function(&self, record: usize) -> Option<&Function> {
+        if let Record::Function(function) = &self.records[record] { Some(function) } else { None }
+    }
+
+    /// The bytes of the common entry at `offset`.
+    pub fn common_at(&self, offset: usize) -> Range<usize> {
+        let is_wanted = |record: &Record| if let Record::Common(range) = record { Some(range.clone()).filter(|it| it.start == offset) } else { None };
+        self.records.iter().find_map(is_wanted).expect("each entry that was read has a common entry")
+    }
+
+    /// The rules after each step of a function's program.
+    pub fn rules<'a>(&self, function: &Function, section: &'a Section) -> Result<Vec<Rules<'a>>, Error> {
+        let common = read_common(&section.data[self.common_at(function.common)][PREAMBLE..])?;
+        let steps = self.steps[function.steps.clone()].iter().map(|step| function.bytes_of(step, section));
+        Rules::after_each(common.initial, common.data_alignment, steps)
+    }
+
+    /// The index among a function's steps of the one that holds at `address`.
+    pub fn step_at(&self, function: &Function, address: Address) -> usize {
+        let offset = address.saturating_sub(function.code.start);
+        self.steps[function.steps.clone()].partition_point(|step| step.offset <= offset) - 1
     }
 
     pub fn rebuild(
@@ -202,21 +234,28 @@ impl FrameSection {
             while let Some(sequence) = returns.next_if(|sequence| sequence.end <= offset) {
                 writer.put_return(sequence);
             }
-            writer
-                .put(offset, &section.data[function.header.end..][step.bytes.start as usize..step.bytes.end as usize]);
+            writer.put(offset, function.bytes_of(step, section));
         }
         returns.for_each(|sequence| writer.put_return(sequence));
-        data.resize(record + (data.len() - record).next_multiple_of(8), gimli::DW_CFA_nop.0);
-
-        let length = data.len() - record - 4;
-        let mut patch = |at: usize, size: usize, value: usize| {
-            data[record + at..][..size].copy_from_slice(&value.to_le_bytes()[..size])
-        };
-        patch(0, 4, length);
-        patch(4, 4, if self.is_debug { common } else { record + 4 - common });
-        patch(PREAMBLE + function.pointer_size, function.pointer_size, (end - start) as usize);
+        function.close(data, record, if self.is_debug { common } else { record + 4 - common }, (end - start) as usize);
         if let Some(link) = output.relocations.get_mut(first_relocation).filter(|r| r.offset == record as u64 + 4) {
             link.addend = common as i64;
+        }
+    }
+}
+
+impl Function {
+    fn bytes_of<'a>(&self, step: &Step, section: &'a Section) -> &'a [u8] {
+        &section.data[self.header.end..][step.bytes.start as usize..step.bytes.end as usize]
+    }
+
+    /// Pads a new entry for this function, which runs from `record` to the end of `data`, and fills in its length, its
+    /// `link` to its common entry and the `size` of its code.
+    pub fn close(&self, data: &mut Vec<u8>, record: usize, link: usize, size: usize) {
+        data.resize(record + (data.len() - record).next_multiple_of(8), gimli::DW_CFA_nop.0);
+        let length = data.len() - record - 4;
+        for (at, width, value) in [(0, 4, length), (4, 4, link), (PREAMBLE + self.pointer_size, self.pointer_size, size)] {
+            data[record + at..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
         }
     }
 }
@@ -289,6 +328,10 @@ fn read_function(
         code: start.address..start.address + size as Address,
         is_signal_frame: common.is_signal_frame,
         exception_table,
+        table_place: exception_table.and_then(|pointer| match object[pointer.symbol] {
+            Symbol { home: Home::Section(id), value, .. } => Some((id, value.wrapping_add_signed(pointer.addend) as usize)),
+            _ => None,
+        }),
         steps: 0..0,
     }))
 }

@@ -6,33 +6,40 @@ mod frames;
 mod originals;
 mod program;
 mod records;
+mod rules;
+mod runs;
 
 pub use bytes::{Reader, is_exception_table, is_unwind_data, put_uleb, reader};
 pub use program::Frame;
 pub use records::{CODE_FIELD, Description, Record, Records};
+pub use runs::{Referrer, Row, Run, RunFrames};
 
 use crate::error::Error;
 use crate::map::Maps;
 use crate::read::{Address, Text};
 use exceptions::ExceptionTable;
-use frames::FrameSection;
+use frames::{FrameSection, Function};
 use halite_assembler::elf::{Object, SectionId};
 use originals::Originals;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::OnceLock;
 
+#[derive(Default)]
 pub struct Unwind {
     sections: Vec<FrameSection>,
     tables: Vec<ExceptionTable>,
     /// The code that each frame rule holds for, in address order.
     frames: Vec<(Range<Address>, Frame)>,
+    /// The start of each entry that a run can be described by, in order, with the indices of its section and record.
+    entries: OnceLock<Vec<(Address, usize, usize)>>,
     /// Why `.debug_frame` could not be read. It is dropped then, with the other debug data.
     pub debug_problem: Option<String>,
 }
 
 impl Unwind {
     pub fn read(object: &Object, text: &Text) -> Result<Self, Error> {
-        let mut unwind = Self { sections: Vec::new(), tables: Vec::new(), frames: Vec::new(), debug_problem: None };
+        let mut unwind = Self::default();
         for (id, _) in object.each_section().filter(|(_, section)| is_unwind_data(section)) {
             let section = match FrameSection::read(object, text, id, &mut unwind.frames) {
                 Err(Error::Damaged(cause)) if !object[id].is_loaded() => {
@@ -45,6 +52,7 @@ impl Unwind {
             unwind.sections.push(section);
         }
         unwind.frames.sort_by_key(|(range, _)| range.start);
+        unwind.tables.sort_by_key(|table| (table.section, table.preamble.start));
         Ok(unwind)
     }
 
@@ -57,6 +65,33 @@ impl Unwind {
     pub fn targets(&self) -> impl Iterator<Item = Address> {
         let personalities = self.sections.iter().flat_map(|section| section.personalities.iter().copied());
         self.tables.iter().flat_map(ExceptionTable::landing_pads).chain(personalities)
+    }
+
+    /// Whether the instruction at `address` has unwind data that can follow it anywhere.
+    pub fn describes(&self, address: Address) -> bool {
+        self.entry_at(address).is_some_and(|(_, it)| it.exception_table.is_none() || self.table_of(it).is_some())
+    }
+
+    fn entry_at(&self, address: Address) -> Option<(&FrameSection, &Function)> {
+        let entries = self.entries.get_or_init(|| {
+            let of = |(index, section): (usize, &FrameSection)| Vec::from_iter(section.loaded_functions().map(|(record, it)| (it.code.start, index, record)));
+            let mut entries = Vec::from_iter(self.sections.iter().enumerate().flat_map(of));
+            entries.sort_unstable();
+            entries
+        });
+        let &(_, section, record) = entries[..entries.partition_point(|entry| entry.0 <= address)].last()?;
+        let (section, function) = (&self.sections[section], self.sections[section].function(record)?);
+        function.code.contains(&address).then_some((section, function))
+    }
+
+    /// A function's exception table, and where that ends at the latest.
+    fn table_of(&self, function: &Function) -> Option<(&ExceptionTable, usize)> {
+        let place = function.table_place?;
+        let rest = &self.tables[self.tables.partition_point(|table| (table.section, table.preamble.start) < place)..];
+        let same = rest.iter().take_while(|table| (table.section, table.preamble.start) == place);
+        let table = same.into_iter().find(|table| table.function == function.code.start)?;
+        let later = rest.iter().take_while(|next| next.section == table.section).map(|next| next.preamble.start);
+        Some((table, later.into_iter().find(|&start| start >= table.tail).unwrap_or(table.section_size)))
     }
 
     /// The rule for the frame address at `address`, if there is one.

@@ -29,7 +29,7 @@ pub struct Step {
 #[derive(Clone, Default)]
 pub struct State {
     /// The base register, unless an expression gives the address, and the offset.
-    rule: (Option<u64>, i64),
+    pub rule: (Option<u64>, i64),
     remembered: Vec<(Option<u64>, i64)>,
 }
 
@@ -74,7 +74,7 @@ impl State {
         Ok(())
     }
 
-    fn execute(&mut self, opcode: DwCfa, input: &mut Reader, data_alignment: i64) -> Result<(), Error> {
+    pub fn execute(&mut self, opcode: DwCfa, input: &mut Reader, data_alignment: i64) -> Result<(), Error> {
         let skip_block = |input: &mut Reader| input.read_uleb128().and_then(|size| input.skip(size as usize));
         match opcode {
             DwCfa(byte) if byte & 0xc0 == gimli::DW_CFA_restore.0 => {}

@@ -15,6 +15,8 @@ mod interface;
 mod layout;
 mod local;
 mod module;
+#[cfg(feature = "diagnostics")]
+mod profile;
 mod program;
 mod reading;
 mod request;

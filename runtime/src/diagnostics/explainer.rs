@@ -9,6 +9,7 @@ use crate::core::memory::Memory;
 use crate::error::Position;
 use crate::error::{Explain, Frame, TrapSite};
 use halite_verifier::Target;
+use object::{Object, ObjectSection};
 use std::sync::{Arc, OnceLock};
 
 /// Answers questions about a module's addresses.
@@ -28,6 +29,14 @@ impl Explainer {
     /// That of code which is added to an instance of this module.
     pub(super) fn for_addition(&self, source: Source) -> Self {
         Self { symbols: Arc::new(Symbols::new(source)), unwind_data: OnceLock::new(), ..*self }
+    }
+
+    /// The address and size of the counters of an instrumented module.
+    pub fn counters(&self) -> Option<(u64, u64)> {
+        let elf = self.symbols.elf()?;
+        let section = elf.section_by_name(".halite.counters")?;
+        // What the file holds bounds what the host will copy.
+        Some((section.address(), section.data().ok()?.len() as u64))
     }
 
     /// The position of the call that led to `at`.
