@@ -1,6 +1,7 @@
-//! Compares random C programs, native against sandboxed, across compilers and flags.
+//! Compares random C programs, native against sandboxed, across compilers and flags, and with real and random profiles.
 
 use crate::process::{BASES, Halite, command, succeed};
+use crate::random_profile::scramble;
 use anyhow::ensure;
 use rayon::prelude::*;
 use std::path::Path;
@@ -68,14 +69,20 @@ fn compare(seed: usize, halite: &Path) -> anyhow::Result<bool> {
     run(compiler, &format!("-w -I/usr/include/csmith {flags} -c main.c"))?;
     run(Path::new("cc"), "-no-pie main.o -o native")?;
     let Ok(native) = run(Path::new("timeout"), "0.5 ./native") else { return Ok(false) };
-    run(halite, "link main.o -o module.sbx")?;
-    for options in BASES.into_iter().flat_map(|base| ["ret", "jump"].map(|how| format!("{base} --returns {how}"))) {
-        let sandboxed = run(halite, &format!("run --timeout 60s {options} module.sbx"))?;
-        ensure!(
-            sandboxed.stdout == native.stdout,
-            "the checksum differs under `{} {flags}` {options}",
-            compiler.display()
-        );
-    }
+    let check = |link_options: &str, run_options: &str| {
+        run(halite, &format!("link {link_options} main.o -o module.sbx"))?;
+        for mode in BASES.into_iter().flat_map(|base| ["ret", "jump"].map(|how| format!("{base} --returns {how}"))) {
+            let sandboxed = run(halite, &format!("run --timeout 60s {mode} {run_options} module.sbx"))?;
+            let build = format!("{} {flags}", compiler.display());
+            ensure!(sandboxed.stdout == native.stdout, "the checksum differs under `{build}` {link_options} {mode}");
+        }
+        Ok(())
+    };
+    check("", "")?;
+    check("--instrument", "--write-profile real")?;
+    check("--profile real", "")?;
+    let real = std::fs::read(scratch.path().join("real"))?;
+    std::fs::write(scratch.path().join("random"), scramble(&real, seed as u64))?;
+    check("--profile random", "")?;
     Ok(true)
 }

@@ -8,6 +8,7 @@ mod overhead;
 mod ports;
 mod process;
 mod program;
+mod random_profile;
 mod relocated;
 mod rounds;
 mod schemes;

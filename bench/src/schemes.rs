@@ -20,8 +20,6 @@ pub enum Scheme {
     Profiled,
     /// The same, with `call` and `ret`
     ProfiledRet,
-    /// The system's libraries, away from base zero and linked without the optimiser
-    Unoptimised,
     /// Portable sources by Clang, as for WebAssembly, away from base zero
     Clang,
     /// Those sources, under Wasmtime
@@ -47,7 +45,6 @@ impl Scheme {
             Self::Shared => "Shared",
             Self::Profiled => "Profiled",
             Self::ProfiledRet => "Profiled, by `ret`",
-            Self::Unoptimised => "Unoptimised",
             Self::Clang => "Halite",
             Self::Wasmtime => "Wasmtime",
             Self::Wasm2c => "wasm2c",

@@ -180,6 +180,18 @@ impl Build {
         self
     }
 
+    /// Makes the module count how often its code runs, so that a host can take a profile with `Guest::profile`.
+    pub fn instrument(&mut self, instrument: bool) -> &mut Self {
+        self.options.instrument = instrument;
+        self
+    }
+
+    /// Makes fast what ran most in the profile at `path`. Several profiles add up.
+    pub fn profile(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.options.profiles.push(path.as_ref().to_owned());
+        self
+    }
+
     /// Writes into `directory` instead of Cargo's `OUT_DIR`.
     pub fn out_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
         self.out_dir = Some(directory.as_ref().to_owned());

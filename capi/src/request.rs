@@ -123,6 +123,17 @@ pub unsafe extern "C" fn halite_instance_take_file(
     }
 }
 
+/// Gives the contents of a file for --profile: how often each part of a module linked with --instrument has run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halite_instance_profile(
+    instance: &halite_instance,
+    bytes: *mut Box<halite_bytes>,
+) -> Option<Box<halite_error>> {
+    let take = || instance.with_guest(|guest| guest.profile());
+    // SAFETY: the header's contract.
+    unsafe { produce(bytes, || take().map(|bytes| Box::new(halite_bytes { bytes, is_truncated: false }))) }
+}
+
 /// Limits the nanoseconds on the clock and of processor time from now on, however many calls they take, and starts
 /// counting for halite_instance_spent. UINT64_MAX is no limit.
 #[unsafe(no_mangle)]

@@ -99,7 +99,8 @@ impl Args {
             eprintln!("halite: warning: {}", warning.escape_debug());
         }
         let Some(module) = self.load(&grants, &environment, &config)? else { return Ok(crate::RUN_FAILURE.into()) };
-        let profile = self.write_profile.as_ref().map(|path| ProfileFile::open(path, &module, self.path())).transpose()?;
+        let profile =
+            self.write_profile.as_ref().map(|path| ProfileFile::open(path, &module, self.path())).transpose()?;
         let forwarded = signals::wanted();
         if !self.no_second_wall {
             halite_runtime::confine_process(&config)?;

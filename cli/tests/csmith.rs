@@ -12,6 +12,6 @@ fn random_programs_match_native() {
     {
         let source = Scratch::new().tool(&format!("csmith --seed {seed} --max-funcs 6")).stdout;
         let program = Program::c(&source).compiler(compiler).flags(&format!("-w -I/usr/include/csmith {flags}"));
-        assert!(program.compare().succeeded().stdout.starts_with("checksum = "));
+        assert!(program.build().compare_with_profiles(seed..seed + 1).succeeded().stdout.starts_with("checksum = "));
     }
 }

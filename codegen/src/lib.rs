@@ -39,7 +39,6 @@ mod builtins;
 pub mod clif;
 mod data;
 mod decode;
-mod dwarf;
 mod editable;
 mod error;
 pub mod filetest;

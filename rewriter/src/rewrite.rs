@@ -59,7 +59,15 @@ pub fn rewrite_program<'a>(
     let conventions = analysis.conventions(program, options)?;
     let Analysis { reach, addresses, .. } = &analysis;
     let (expected, notes) = (&conventions.expected, &conventions.notes);
-    let found = |number: usize, unit, state| Found { unit, part: &linkage.parts[number], reach, addresses, state, expected, notes };
+    let found = |number: usize, unit, state| Found {
+        unit,
+        part: &linkage.parts[number],
+        reach,
+        addresses,
+        state,
+        expected,
+        notes,
+    };
 
     let all = units.iter().zip(&conventions.units).enumerate();
     let all = Vec::from_iter(all.map(|(number, (unit, state))| Some(found(number, unit.as_deref()?, state.as_ref()?))));
@@ -74,7 +82,8 @@ pub fn rewrite_program<'a>(
             return Ok(Sandboxed { object: object.into_sandboxed(), is_needed, report: Report::default() });
         };
         let found = Found { unit, part, reach, addresses, state, expected, notes };
-        sandbox(object, found, &treatments[number as usize], is_needed, options).map_err(|error| error.in_object(number))
+        sandbox(object, found, &treatments[number as usize], is_needed, options)
+            .map_err(|error| error.in_object(number))
     });
     sandboxed.into_iter().chain(routines.map(Ok)).collect()
 }
@@ -89,7 +98,8 @@ fn tune(
     let subject = match tuning {
         Tuning::None => return Ok(Default::default()),
         Tuning::Instrument => {
-            let count = |found: &Option<Found>| found.map_or(Treatment::None, |it| Treatment::Count(Movable::new(program, it)));
+            let count =
+                |found: &Option<Found>| found.map_or(Treatment::None, |it| Treatment::Count(Movable::new(program, it)));
             return Ok((parallel::map(found, program.size(), count), None));
         }
         Tuning::Profile(profile) => Subject::new(program, found, profile),

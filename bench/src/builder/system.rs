@@ -17,7 +17,6 @@ const SHIFT: usize = 4 * 64 + 16;
 pub fn build(site: &Site, workload: &Workload, scheme: Scheme, layout: usize) -> anyhow::Result<[Program; 2]> {
     let link = Link::new(site, workload, scheme, layout)?;
     let module = match scheme {
-        Scheme::Unoptimised => link.module("unoptimised", |step| step.words(&link.option("--no-optimise")))?,
         Scheme::Profiled | Scheme::ProfiledRet => {
             let profile = Link::new(site, workload, scheme, 0)?.profile()?;
             link.module("profiled", |step| step.flag(&link.option("--profile="), &profile).after(&profile))?

@@ -9,6 +9,8 @@
 // Each test crate uses its own part of these.
 #![allow(dead_code)]
 
+#[path = "../../../bench/src/random_profile.rs"]
+mod random_profile;
 mod scratch;
 
 pub use scratch::{Outcome, Scratch};
@@ -162,5 +164,28 @@ impl Program {
         assert_eq!(native.status, sandboxed.status, "native: {native:#?}\nsandboxed: {sandboxed:#?}");
         assert_eq!(native.stdout, sandboxed.stdout, "native output is on the left");
         sandboxed
+    }
+
+    /// Like [`Self::compare_built`], and then compares the module when it is instrumented, when it is optimised by its
+    /// profile, and when by a random profile for each of the `seeds`.
+    #[track_caller]
+    pub fn compare_with_profiles(&self, seeds: std::ops::Range<u64>) -> Outcome {
+        let (expected, (driver, inputs)) = (self.compare_built("-static"), self.link_line());
+        let compare = |link_options: &str, run_options: &str| {
+            self.scratch.halite(&format!("{driver} {link_options} {inputs} -o tuned.sbx")).succeeded();
+            let outcome = self.scratch.run(&format!("{} {run_options} tuned.sbx {}", self.run_options, self.arguments));
+            assert_eq!(
+                (expected.status, &expected.stdout),
+                (outcome.status, &outcome.stdout),
+                "{link_options}: {outcome:#?}"
+            );
+        };
+        compare("--instrument", "--write-profile real");
+        compare("--profile real", "");
+        for seed in seeds {
+            self.scratch.write(&format!("random{seed}"), random_profile::scramble(&self.scratch.read("real"), seed));
+            compare(&format!("--profile random{seed}"), "");
+        }
+        expected
     }
 }

@@ -47,7 +47,6 @@ impl CommandLine<'_> {
             "no-gc-sections" => options.collect = Collect::Nothing,
             "original-addresses" => options.original_addresses = true,
             "instrument" => options.instrument = true,
-            "no-optimise" => {}
             "allow-multiple-definition" => options.allow_multiple_definitions = true,
             "strip-all" => options.strip = Strip::All,
             "strip-debug" => options.strip = options.strip.max(Strip::Debug),

@@ -31,7 +31,7 @@ const OPTIONS: [(Effect, Takes, &str); 8] = [
         Effect::Honoured,
         Takes::Nothing,
         "shared|Bshareable import-undefined no-undefined pthread nostdlib nostartfiles nodefaultlibs gc-sections \
-         no-gc-sections original-addresses instrument no-optimise \
+         no-gc-sections original-addresses instrument \
          allow-multiple-definition strip-all|s strip-debug|S discard-all|x whole-archive no-whole-archive \
          as-needed no-as-needed push-state pop-state start-group|( end-group|) version|v|V Bsymbolic Bsymbolic-functions \
          Bno-symbolic dynamic-list-data dynamic-list-cpp-new dynamic-list-cpp-typeinfo fatal-warnings no-fatal-warnings \

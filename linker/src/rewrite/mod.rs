@@ -29,7 +29,12 @@ pub struct Rewritten<'data> {
     pub warnings: Vec<String>,
 }
 
-pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, disk: &Disk, options: &Options) -> Result<Rewritten<'data>> {
+pub fn rewrite<'data>(
+    chosen: &[Chosen<'data>],
+    redirects: &Redirects,
+    disk: &Disk,
+    options: &Options,
+) -> Result<Rewritten<'data>> {
     let tuning = tuning::tuning(disk, options)?;
     let rewriting = halite_rewriter::Options {
         target: options.target,
@@ -43,8 +48,8 @@ pub fn rewrite<'data>(chosen: &[Chosen<'data>], redirects: &Redirects, disk: &Di
     let read = read.into_iter().collect::<Result<Vec<_>>>()?;
     let named: Vec<_> = chosen.iter().zip(&read).map(|(chosen, object)| Object::new(chosen, object)).collect();
     let linkage = linkage::linkage(&named, redirects, options)?;
-    let mut sandboxed =
-        rewrite_program(read, &linkage, &tuning, &rewriting).map_err(|it| Error::input(&chosen[it.object].origin, it.error))?;
+    let mut sandboxed = rewrite_program(read, &linkage, &tuning, &rewriting)
+        .map_err(|it| Error::input(&chosen[it.object].origin, it.error))?;
 
     let mut demands = Demands::default();
     chosen.iter().zip(&mut sandboxed).for_each(|(chosen, object)| images::fold(object, &chosen.origin, &mut demands));

@@ -11,7 +11,27 @@ extern const struct {
     int32_t entries[][2];
 } __GNU_EH_FRAME_HDR;
 
+/* Code that a profile has moved out of its library, in order. rewriter/src/metadata/runs.rs writes these. */
+extern const struct run {
+    uint32_t start, end;
+    /* What is left of its function in the library, and where that function now starts. */
+    uint32_t remainder, entry;
+} __start___halite_runs[] __attribute__((weak)), __stop___halite_runs[] __attribute__((weak));
+
+static const struct run *run_at(const char *address) {
+    const struct run *low = __start___halite_runs, *high = __stop___halite_runs;
+    while (low < high) {
+        const struct run *middle = low + (high - low) / 2;
+        if ((uintptr_t)address < middle->start) high = middle;
+        else if ((uintptr_t)address >= middle->end) low = middle + 1;
+        else return middle;
+    }
+    return NULL;
+}
+
 static struct library *library_at(const char *address) {
+    const struct run *run = run_at(address);
+    if (run) address = (const char *)(uintptr_t)run->remainder;
     EACH_LIBRARY(library) {
         if (library->code <= address && address < library->code_end) return library;
         if (library->image <= address && address < library->image_end) return library;
@@ -51,13 +71,18 @@ void *dlvsym(void *handle, const char *name, const char *version) {
 /* The start of the function that holds an address of the moved code. */
 static const char *function_at(const char *address) {
     const char *header = (const char *)&__GNU_EH_FRAME_HDR;
+    const struct run *run = run_at(address);
+    if (run) return (const char *)(uintptr_t)run->entry;
     size_t low = 0, high = __GNU_EH_FRAME_HDR.count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
         if (header + __GNU_EH_FRAME_HDR.entries[middle][0] <= address) low = middle + 1;
         else high = middle;
     }
-    return low ? header + __GNU_EH_FRAME_HDR.entries[low - 1][0] : NULL;
+    const char *start = low ? header + __GNU_EH_FRAME_HDR.entries[low - 1][0] : NULL;
+    for (run = __start___halite_runs; run < __stop___halite_runs; run++)
+        if (run->remainder == (uintptr_t)start) return (const char *)(uintptr_t)run->entry;
+    return start;
 }
 
 /* Moved code has another size than its symbol says, so there a symbol must be at the start of the `function`. */

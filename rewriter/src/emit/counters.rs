@@ -25,7 +25,8 @@ impl Emitter<'_, '_> {
         let (unit, object) = (self.found.unit, &*self.asm.object());
         let (names, mut data, mut records) = (Names::new(object, &unit.text), Vec::new(), Vec::new());
         let mut offsets = vec![None; unit.graph.block_count() as usize];
-        for function in (0..unit.code.outline.functions.len()).filter(|&it| movable.has_group(unit.graph.group_of(it))) {
+        for function in (0..unit.code.outline.functions.len()).filter(|&it| movable.has_group(unit.graph.group_of(it)))
+        {
             records.extend(unit.graph.blocks_of(function).next().map(|entry| (data.len() as u64, entry)));
             data.extend(record_header(unit, &names, function));
             for block in unit.graph.blocks_of(function) {

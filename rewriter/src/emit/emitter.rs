@@ -60,11 +60,17 @@ impl<'a, 'o> Emitter<'a, 'o> {
         }
     }
 
-    pub fn for_object(found: Found<'a>, mut asm: Assembler<'o>, after_gaps: Vec<Address>, moves: Option<&'a Moves>) -> Self {
+    pub fn for_object(
+        found: Found<'a>,
+        mut asm: Assembler<'o>,
+        after_gaps: Vec<Address>,
+        moves: Option<&'a Moves>,
+    ) -> Self {
         let labels = (0..found.unit.graph.block_count()).map(|_| asm.label()).collect();
         let moves = moves.map(|moves| {
             asm.object().symbols.extend(moves.exports.keys().map(|_| Symbol::unnamed(Home::Removed)));
-            let start = Symbol { kind: elf::STT_SECTION, ..Symbol::unnamed(Home::Foreign(moves.destination, ROUTINES)) };
+            let start =
+                Symbol { kind: elf::STT_SECTION, ..Symbol::unnamed(Home::Foreign(moves.destination, ROUTINES)) };
             (moves, asm.object().add_symbol(start))
         });
         Self { labels, after_gaps, moves, ..Self::new(found, asm) }
@@ -155,7 +161,11 @@ impl<'a, 'o> Emitter<'a, 'o> {
             }
             // The linker makes entries of the GOT for symbols only.
             (Some(place), Some((_, 0))) if link.relocation.is_some_and(|kind| kind != elf::R_X86_64_GOTOFF64) => {
-                if self.found.is_original(place) { self.symbol_for_original(place).into() } else { self.by_symbol(link) }
+                if self.found.is_original(place) {
+                    self.symbol_for_original(place).into()
+                } else {
+                    self.by_symbol(link)
+                }
             }
             (Some(place), _) => self.address_of(place),
         };

@@ -49,7 +49,12 @@ impl Treatment {
     }
 }
 
-pub fn emit<'o>(object: Object<'o>, found: Found, treatment: &Treatment, options: &Options) -> Result<Emitted<'o>, Error> {
+pub fn emit<'o>(
+    object: Object<'o>,
+    found: Found,
+    treatment: &Treatment,
+    options: &Options,
+) -> Result<Emitted<'o>, Error> {
     let (unit, text) = (found.unit, &found.unit.text);
     let (mut markers, after_gaps) = (marker_relocations(&object, text), functions_after_gaps(&object, text, options));
     let copies = dispatch::find(unit);

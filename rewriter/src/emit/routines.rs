@@ -73,9 +73,11 @@ impl RoutineEmitter<'_> {
         asm.begin_function();
         for (position, &index) in routine.order.iter().enumerate() {
             // Two functions never share an address.
-            let following = routine.order.get(position + 1).filter(|&&next| !self.starts_function(&routine.pieces[next]));
+            let following =
+                routine.order.get(position + 1).filter(|&&next| !self.starts_function(&routine.pieces[next]));
             let unit = routine.pieces[index].block.unit;
-            self.piece(routine, index, following.map(|&next| To::Piece(next))).map_err(|error| error.in_object(unit))?;
+            self.piece(routine, index, following.map(|&next| To::Piece(next)))
+                .map_err(|error| error.in_object(unit))?;
         }
         Ok(())
     }
@@ -92,7 +94,10 @@ impl RoutineEmitter<'_> {
         self.starts.push((piece, self.sources.len(), self.emitter.asm.falls_through()));
         if piece.is_home {
             let object = &self.subject.program.objects[unit as usize];
-            let after_gaps = self.after_gaps.entry(unit).or_insert_with(|| functions_after_gaps(object, &found.unit.text, self.options));
+            let after_gaps = self
+                .after_gaps
+                .entry(unit)
+                .or_insert_with(|| functions_after_gaps(object, &found.unit.text, self.options));
             self.emitter.align(node, label, after_gaps.binary_search(&instructions[0].start()).is_ok())?;
         }
         self.emitter.asm.bind(label);
@@ -125,14 +130,18 @@ impl RoutineEmitter<'_> {
                 next
             }
             Exit::Enter(to) => {
-                let Emitter { asm, imports: Some(imports), .. } = &mut self.emitter else { unreachable!("it is for routines") };
+                let Emitter { asm, imports: Some(imports), .. } = &mut self.emitter else {
+                    unreachable!("it is for routines")
+                };
                 let back = imports.export(asm.object(), unit, Export::ReturnAddress(node));
                 let push = Instruction::with1(Opcode::Pushq_imm32, 0).expect("the operand suits the opcode");
                 asm.emit(Op::with_immediate(push, back))?;
                 to
             }
             Exit::Leave(to) => {
-                self.emitter.asm.emit(Instruction::with1(Opcode::Pop_r64, Register::R11).expect("the operand suits the opcode"))?;
+                self.emitter
+                    .asm
+                    .emit(Instruction::with1(Opcode::Pop_r64, Register::R11).expect("the operand suits the opcode"))?;
                 to
             }
         };
@@ -140,7 +149,8 @@ impl RoutineEmitter<'_> {
             return Ok(());
         }
         // A jump that follows a change of the frame is unwound as its target is.
-        if let (Exit::Keep(_) | Exit::Enter(_) | Exit::Leave(_), Some(block)) = (piece.exit, block_of(routine, onward)) {
+        if let (Exit::Keep(_) | Exit::Enter(_) | Exit::Leave(_), Some(block)) = (piece.exit, block_of(routine, onward))
+        {
             self.emitter.asm.mark(self.sources.len() as u32);
             self.sources.push(Source { unit: block.unit, address: self.subject.instructions(block)[0].start() });
         }
@@ -149,9 +159,17 @@ impl RoutineEmitter<'_> {
     }
 
     /// Emits a conditional jump to one of two places, of which `code` would take the first, and returns the other.
-    fn branch(&mut self, piece: Piece, code: Opcode, [taken, next]: [To; 2], share: f64, following: Option<To>) -> Result<To, Error> {
+    fn branch(
+        &mut self,
+        piece: Piece,
+        code: Opcode,
+        [taken, next]: [To; 2],
+        share: f64,
+        following: Option<To>,
+    ) -> Result<To, Error> {
         let is_reversed = Some(taken) == following || (Some(next) != following && share < 0.5);
-        let (code, taken, next) = if is_reversed { (code.negate_condition_code(), next, taken) } else { (code, taken, next) };
+        let (code, taken, next) =
+            if is_reversed { (code.negate_condition_code(), next, taken) } else { (code, taken, next) };
         let target = self.reference(piece, taken);
         self.emitter.asm.emit(Op::with_address(direct(code), target))?;
         Ok(next)
@@ -160,7 +178,9 @@ impl RoutineEmitter<'_> {
     fn reference(&mut self, from: Piece, to: To) -> Reference {
         match to {
             To::Piece(index) => self.labels[index].into(),
-            To::Home(block) => self.emitter.imports.as_mut().expect("it is for routines").home(self.emitter.asm.object(), block),
+            To::Home(block) => {
+                self.emitter.imports.as_mut().expect("it is for routines").home(self.emitter.asm.object(), block)
+            }
             To::Operand => {
                 let branch = self.subject.instructions(from.block).last().and_then(|last| last.address);
                 let link = self.emitter.found.unit.code.links.get(branch.expect("a direct branch has a target"));
@@ -199,13 +219,20 @@ impl Emitter<'_, '_> {
             OpKind::Register => Ok(branch.instruction.op0_register().full_register32()),
             _ => Err(halite_assembler::memory_operand(&branch.instruction)),
         };
-        let address = branch.address.map(|link| code.links.get(link)).map(|link| self.operand(&link, branch.accesses(&link)));
+        let address =
+            branch.address.map(|link| code.links.get(link)).map(|link| self.operand(&link, branch.accesses(&link)));
         Op { address, ..build(operand).expect("the operands suit the opcode").into() }
     }
 }
 
 /// Splits the code into runs, and notes where each block that has moved now is.
-fn find_runs(subject: &Subject, map: &AddressMap, sources: &[Source], starts: &[(Piece, usize, bool)], imports: &mut Imports) -> Vec<Run> {
+fn find_runs(
+    subject: &Subject,
+    map: &AddressMap,
+    sources: &[Source],
+    starts: &[(Piece, usize, bool)],
+    imports: &mut Imports,
+) -> Vec<Run> {
     let (mut runs, mut homes) = (Vec::<Run>::new(), Vec::new());
     let mut starts = starts.iter().peekable();
     for (index, &Source { unit, address }) in sources.iter().enumerate() {
@@ -213,7 +240,8 @@ fn find_runs(subject: &Subject, map: &AddressMap, sources: &[Source], starts: &[
         let lifted = subject.program.unit(unit);
         let function = lifted.code.outline.function_at(address);
         let piece = starts.next_if(|&&(_, first, _)| first == index);
-        let is_entry = piece.is_some_and(|(piece, ..)| piece.is_home && subject.has_marks(piece.block, Marks::FUNCTION));
+        let is_entry =
+            piece.is_some_and(|(piece, ..)| piece.is_home && subject.has_marks(piece.block, Marks::FUNCTION));
         // A jump to code that has no unwind data counts as part of what comes before it.
         let is_other = runs.last().is_none_or(|run| (run.unit, run.function) != (unit, function));
         if is_other && !lifted.unwind.describes(address) {
@@ -224,7 +252,9 @@ fn find_runs(subject: &Subject, map: &AddressMap, sources: &[Source], starts: &[
             let start = if is_fallen_into { row.previous_end } else { row.start };
             runs.push(Run { unit, function, code: start..start, rows: Vec::new() });
         }
-        homes.extend(piece.filter(|(piece, ..)| piece.is_home).map(|(piece, ..)| (piece.block, row.start, runs.len() - 1)));
+        homes.extend(
+            piece.filter(|(piece, ..)| piece.is_home).map(|(piece, ..)| (piece.block, row.start, runs.len() - 1)),
+        );
         let run = runs.last_mut().expect("the first source starts a run");
         run.code.end = map.end(index as u64 + 1).max(run.code.start);
         run.rows.push(row);

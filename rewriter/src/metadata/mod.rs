@@ -24,7 +24,12 @@ pub fn descriptive_sections(object: &Object) -> Vec<SectionId> {
 }
 
 /// Updates the metadata of an object whose code has moved. Returns a warning if its debug data had to be dropped.
-pub fn follow(emitted: &mut Emitted, found: Found, moves: Option<&Moves>, descriptive: Vec<SectionId>) -> Option<String> {
+pub fn follow(
+    emitted: &mut Emitted,
+    found: Found,
+    moves: Option<&Moves>,
+    descriptive: Vec<SectionId>,
+) -> Option<String> {
     let unit = found.unit;
     let (object, maps) = (&mut emitted.assembled.object, &Maps { text: &unit.text, maps: &emitted.assembled.maps });
     let is_kept =

@@ -32,7 +32,8 @@ pub fn move_symbols(emitted: &mut Emitted, unit: &Unit, moves: Option<&Moves>) {
         let Some((moves, index)) = moves.zip(unit.code.at_place(place)) else { continue };
         let block = unit.graph.block_of(index);
         let is_code = matches!(symbol.home, Home::Section(home) if home == maps.at(place.address).0);
-        if let Some(home) = moves.homes.get(&block).filter(|_| is_code && unit.graph.instructions(block).start == index) {
+        if let Some(home) = moves.homes.get(&block).filter(|_| is_code && unit.graph.instructions(block).start == index)
+        {
             // What has stayed behind keeps one of the function's names.
             let rest = Symbol { binding: elf::STB_LOCAL, other: elf::STV_DEFAULT, ..symbol.clone() };
             (symbol.home, symbol.value) = (Home::Foreign(moves.destination, ROUTINES), home.start.into());

@@ -1,15 +1,37 @@
 //! Makes a routine of each hot group of functions, and inlines into it.
 
-use super::knob;
 use super::routine::{Block, Exit, Piece, Routine, To};
 use super::subject::{End, Subject};
 use halite_assembler::Class;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+// The first three are shares of all the instructions that ran.
+/// A block is hot if it ran this often.
+const HOT_BLOCK: f64 = 1e-8;
+/// Each instruction that inlining adds must save this many calls.
+const CALLS_PER_INSTRUCTION: f64 = 2e-6;
+/// A jump that ran this often gets its own copy of a dispatch.
+const HOT_DISPATCH: f64 = 1e-6;
+/// A copy is charged at least this share of its size, and at least [`LEAST_GROWTH`] instructions.
+const LEAST_GROWTH_SHARE: f64 = 0.2;
+const LEAST_GROWTH: f64 = 4.0;
+/// The most instructions in a copy of a callee.
+const LARGEST_BODY: f64 = 400.0;
+/// A copy leaves out the blocks that run in less than this share of the calls.
+const RARE_BLOCK: f64 = 0.005;
+/// The largest share of calls that may leave a copy for the callee's own code.
+const MOST_LEAVING: f64 = 0.03;
+/// An indirect branch must go to one function this often to inline it, or to branch there directly.
+const SHARE_TO_INLINE: f64 = 0.6;
+const SHARE_TO_GUESS: f64 = 0.9;
+/// Inlining stops at this depth, or once a routine has this many pieces.
+const DEEPEST: usize = 4;
+const MOST_PIECES: usize = 20_000;
+
 pub fn routines(subject: &Subject) -> Vec<Routine> {
     let blocks = Vec::from_iter(subject.counted_blocks());
     let work: f64 = blocks.iter().map(|&block| subject.count(block) * subject.size(block)).sum();
-    let mut hot = Vec::from_iter(blocks.into_iter().filter(|&block| subject.count(block) >= work * knob("K_HOT", 1e-8)));
+    let mut hot = Vec::from_iter(blocks.into_iter().filter(|&block| subject.count(block) >= work * HOT_BLOCK));
     hot.sort_by_key(|&block| subject.group(block));
     let mut inliner = Inliner { subject, work, bodies: FxHashMap::default() };
     let groups = hot.chunk_by(|&one, &next| subject.group(one) == subject.group(next));
@@ -37,8 +59,8 @@ impl Inliner<'_> {
         let subject = self.subject;
         let body = self.bodies.entry(callee).or_insert_with(|| usual_body(subject, callee)).clone()?;
         // The callee's own code leaves the caches as far as these calls are all that it has.
-        let growth = body.size * (1.0 - calls / subject.count(callee)).max(knob("K_OWN", 0.2));
-        (calls >= self.work * knob("K_INLINE", 2e-6) * growth.max(knob("K_FLOOR", 4.0))).then_some(body)
+        let growth = body.size * (1.0 - calls / subject.count(callee)).max(LEAST_GROWTH_SHARE);
+        (calls >= self.work * CALLS_PER_INSTRUCTION * growth.max(LEAST_GROWTH)).then_some(body)
     }
 }
 
@@ -54,7 +76,7 @@ fn usual_body(subject: &Subject, entry: Block) -> Option<Body> {
     let mut work = vec![(entry, 1.0 / subject.count(entry))];
     while let Some((block, scale)) = work.pop() {
         size += subject.size(block);
-        if size > knob("K_MAX", 400.0) {
+        if size > LARGEST_BODY {
             return None;
         }
         let share = subject.count(block) * scale;
@@ -63,7 +85,7 @@ fn usual_body(subject: &Subject, entry: Block) -> Option<Body> {
             To::Home(next) if subject.can_inline(next) => {
                 let is_local = subject.group(next) == subject.group(block);
                 let scale = if is_local { scale } else { share / subject.count(next) };
-                if subject.count(next) * scale < knob("K_RARE", 0.005) {
+                if subject.count(next) * scale < RARE_BLOCK {
                     left += share;
                 } else {
                     blocks.insert(next);
@@ -83,11 +105,13 @@ fn usual_body(subject: &Subject, entry: Block) -> Option<Body> {
                 follow(To::Home(callee), share * part);
                 left += share * (1.0 - part);
             }
-            End::Other(None) if subject.instructions(block).last().is_some_and(|it| it.class != Class::Trap) => left += share,
+            End::Other(None) if subject.instructions(block).last().is_some_and(|it| it.class != Class::Trap) => {
+                left += share
+            }
             End::Other(None) | End::Return => {}
         }
     }
-    (left <= knob("K_LEFT", 0.03)).then(|| Body { blocks: blocks.into(), size })
+    (left <= MOST_LEAVING).then(|| Body { blocks: blocks.into(), size })
 }
 
 /// The routine's own function, or one inlined call.
@@ -160,10 +184,11 @@ impl<'b, 's> Builder<'b, 's> {
             },
             End::Call { callee, next, is_direct, share } => {
                 let next = self.reach(frame, To::Home(next), count);
-                let inlined = (share >= knob("K_GUESS", 0.6)).then(|| self.inline(frame, callee, next, count * share)).flatten();
+                let inlined =
+                    (share >= SHARE_TO_INLINE).then(|| self.inline(frame, callee, next, count * share)).flatten();
                 match inlined {
                     Some(entry) if is_direct => Exit::Enter(entry),
-                    None if is_direct || share < knob("K_DIRECT", 0.9) => Exit::Keep(Some(next)),
+                    None if is_direct || share < SHARE_TO_GUESS => Exit::Keep(Some(next)),
                     _ => {
                         let hit = self.add(only_last(inlined.map_or(Exit::Call { callee, next }, Exit::Enter), share));
                         let miss = self.add(only_last(Exit::Keep(Some(next)), 1.0 - share));
@@ -171,7 +196,7 @@ impl<'b, 's> Builder<'b, 's> {
                     }
                 }
             }
-            End::TailCall { callee, share } if share >= knob("K_DIRECT", 0.9) => {
+            End::TailCall { callee, share } if share >= SHARE_TO_GUESS => {
                 let miss = To::Piece(self.add(only_last(Exit::Keep(None), 1.0 - share)));
                 Exit::Guess { callee, hit: self.reach(frame, To::Home(callee), count * share), miss, share }
             }
@@ -184,7 +209,7 @@ impl<'b, 's> Builder<'b, 's> {
     /// The entry of a copy of `callee` that returns to `back`, if that pays.
     fn inline(&mut self, caller: usize, callee: Block, back: To, calls: f64) -> Option<To> {
         let depth = self.frames[caller].depth + 1;
-        let is_open = depth as f64 <= knob("K_DEPTH", 4.0) && self.pieces.len() < 20_000;
+        let is_open = depth <= DEEPEST && self.pieces.len() < MOST_PIECES;
         let Body { blocks, .. } = self.inliner.body(callee, calls).filter(|_| is_open)?;
         let (pieces, scales) = Default::default();
         self.frames.push(Frame { back: Some(back), depth, blocks, pieces, scales });
@@ -195,7 +220,9 @@ impl<'b, 's> Builder<'b, 's> {
     fn copy_dispatch(&mut self, piece: Piece, first: Block, frame: usize) -> Option<To> {
         let last = self.subject.dispatch_after(piece.block).filter(|last| last.unit == first.unit)?;
         let blocks = Vec::from_iter((first.node..=last.node).map(|node| Block { node, ..first }));
-        if !blocks.iter().all(|block| self.frames[frame].blocks.contains(block)) || piece.count < self.inliner.work * knob("K_DISPATCH", 1e-6) {
+        if !blocks.iter().all(|block| self.frames[frame].blocks.contains(block))
+            || piece.count < self.inliner.work * HOT_DISPATCH
+        {
             return None;
         }
         let (start, mut count) = (self.pieces.len(), piece.count);

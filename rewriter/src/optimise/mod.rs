@@ -38,7 +38,3 @@ pub fn routines(subject: &Subject) -> Vec<Routine> {
     order::order_routines(&mut routines, subject);
     routines
 }
-
-pub fn knob(name: &str, usual: f64) -> f64 {
-    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
-}

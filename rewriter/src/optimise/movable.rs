@@ -44,7 +44,8 @@ impl Movable {
                 && let Some(entry) = program.point(callee)
             {
                 let (callee, group) = (program.unit(entry.unit), program.group(entry));
-                let mut fetches = callee.stack.slot_uses.iter().map(|it| callee.code.instructions[it.instruction].start());
+                let mut fetches =
+                    callee.stack.slot_uses.iter().map(|it| callee.code.instructions[it.instruction].start());
                 groups[used.group as usize] &= !fetches.any(|fetch| callee.group_at(fetch) == group);
             }
         }

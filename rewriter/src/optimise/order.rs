@@ -14,7 +14,11 @@ pub fn order_pieces(routine: &mut Routine, subject: &Subject) {
     let mut edges = Vec::new();
     for (from, piece) in pieces.iter().enumerate() {
         // Falling through saves a whole jump after most exits, and only a taken branch after a conditional one.
-        let worth = if piece.edges().count() == 1 && !matches!(piece.exit, Exit::Branch { .. } | Exit::Guess { .. }) { super::knob("K_JUMP", 1.1) } else { 1.0 };
+        let worth = if piece.edges().count() == 1 && !matches!(piece.exit, Exit::Branch { .. } | Exit::Guess { .. }) {
+            1.1
+        } else {
+            1.0
+        };
         edges.extend(piece.edges().filter(|&(to, _)| !is_entry(to)).map(|(to, count)| (from, to, count * worth)));
     }
     edges.sort_by(|one, other| other.2.total_cmp(&one.2));

@@ -32,11 +32,23 @@ struct Profiled<'a> {
 #[derive(Clone, Copy)]
 pub enum End {
     Jump(To),
-    Branch { taken: To, next: Block, share: f64 },
+    Branch {
+        taken: To,
+        next: Block,
+        share: f64,
+    },
     /// A call that needs nothing but its return address pushed. It goes to `callee` this share of the time.
-    Call { callee: Block, next: Block, is_direct: bool, share: f64 },
+    Call {
+        callee: Block,
+        next: Block,
+        is_direct: bool,
+        share: f64,
+    },
     /// An indirect jump, which goes to the function `callee` this share of the time.
-    TailCall { callee: Block, share: f64 },
+    TailCall {
+        callee: Block,
+        share: f64,
+    },
     Return,
     /// Any other instruction, and the block that it falls into.
     Other(Option<Block>),
@@ -132,9 +144,8 @@ impl<'a> Subject<'a> {
                 To::Home(callee) => End::Call { callee, next, is_direct: true, share: 1.0 },
                 _ => End::Other(Some(next)),
             },
-            (Class::IndirectCall, Some(next)) if is_simple_call() => {
-                guess().map_or(End::Other(Some(next)), |(callee, share)| End::Call { callee, next, is_direct: false, share })
-            }
+            (Class::IndirectCall, Some(next)) if is_simple_call() => guess()
+                .map_or(End::Other(Some(next)), |(callee, share)| End::Call { callee, next, is_direct: false, share }),
             (Class::IndirectJump, _) if last.role == Role::Ordinary => {
                 guess().map_or(End::Other(None), |(callee, share)| End::TailCall { callee, share })
             }
@@ -152,7 +163,11 @@ impl<'a> Subject<'a> {
         let Some(point) = self.program.point(location) else { return To::Operand };
         let graph = &self.program.unit(point.unit).graph;
         let node = graph.block_of(point.index as usize);
-        if graph.instructions(node).start == point.index as usize { To::Home(Block { unit: point.unit, node }) } else { To::Operand }
+        if graph.instructions(node).start == point.index as usize {
+            To::Home(Block { unit: point.unit, node })
+        } else {
+            To::Operand
+        }
     }
 }
 
@@ -161,7 +176,8 @@ impl<'a> Profiled<'a> {
         let (unit, object) = (found.unit, &program.objects[found.unit.number as usize]);
         let (movable, names) = (Movable::new(program, found), Names::new(object, &unit.text));
         let (mut counters, mut entries) = (Vec::new(), Vec::new());
-        for function in (0..unit.code.outline.functions.len()).filter(|&it| movable.has_group(unit.graph.group_of(it))) {
+        for function in (0..unit.code.outline.functions.len()).filter(|&it| movable.has_group(unit.graph.group_of(it)))
+        {
             let (key, blocks) = (key(unit, &names, function), unit.graph.blocks_of(function));
             let Some(counted) = profile.of(key).filter(|counted| counted.len() == blocks.len()) else { continue };
             counters.resize(unit.graph.block_count() as usize, Counters::default());

@@ -111,7 +111,16 @@ impl ExceptionTable {
                 action: entries.read_uleb128()?,
             });
         }
-        Ok(Self { section: id, section_size: section.data.len(), preamble, function, base, types, sites, tail: position(&input) })
+        Ok(Self {
+            section: id,
+            section_size: section.data.len(),
+            preamble,
+            function,
+            base,
+            types,
+            sites,
+            tail: position(&input),
+        })
     }
 
     pub fn landing_pads(&self) -> impl Iterator<Item = Address> {
@@ -154,7 +163,9 @@ impl ExceptionTable {
     /// The call site that holds the instruction at `address`. An exception that passes any other ends the program.
     pub fn site_at(&self, address: Address) -> Option<&CallSite> {
         let offset = u64::from(address.checked_sub(self.function)?);
-        self.sites[..self.sites.partition_point(|site| site.code.start <= offset)].last().filter(|site| site.code.contains(&offset))
+        self.sites[..self.sites.partition_point(|site| site.code.start <= offset)]
+            .last()
+            .filter(|site| site.code.contains(&offset))
     }
 }
 

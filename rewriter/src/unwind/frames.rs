@@ -162,7 +162,9 @@ impl FrameSection {
 
     /// The bytes of the common entry at `offset`.
     pub fn common_at(&self, offset: usize) -> Range<usize> {
-        let is_wanted = |record: &Record| if let Record::Common(range) = record { Some(range.clone()).filter(|it| it.start == offset) } else { None };
+        let is_wanted = |record: &Record| {
+            if let Record::Common(range) = record { Some(range.clone()).filter(|it| it.start == offset) } else { None }
+        };
         self.records.iter().find_map(is_wanted).expect("each entry that was read has a common entry")
     }
 
@@ -254,7 +256,9 @@ impl Function {
     pub fn close(&self, data: &mut Vec<u8>, record: usize, link: usize, size: usize) {
         data.resize(record + (data.len() - record).next_multiple_of(8), gimli::DW_CFA_nop.0);
         let length = data.len() - record - 4;
-        for (at, width, value) in [(0, 4, length), (4, 4, link), (PREAMBLE + self.pointer_size, self.pointer_size, size)] {
+        for (at, width, value) in
+            [(0, 4, length), (4, 4, link), (PREAMBLE + self.pointer_size, self.pointer_size, size)]
+        {
             data[record + at..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
         }
     }
@@ -329,7 +333,9 @@ fn read_function(
         is_signal_frame: common.is_signal_frame,
         exception_table,
         table_place: exception_table.and_then(|pointer| match object[pointer.symbol] {
-            Symbol { home: Home::Section(id), value, .. } => Some((id, value.wrapping_add_signed(pointer.addend) as usize)),
+            Symbol { home: Home::Section(id), value, .. } => {
+                Some((id, value.wrapping_add_signed(pointer.addend) as usize))
+            }
             _ => None,
         }),
         steps: 0..0,

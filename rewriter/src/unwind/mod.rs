@@ -74,7 +74,9 @@ impl Unwind {
 
     fn entry_at(&self, address: Address) -> Option<(&FrameSection, &Function)> {
         let entries = self.entries.get_or_init(|| {
-            let of = |(index, section): (usize, &FrameSection)| Vec::from_iter(section.loaded_functions().map(|(record, it)| (it.code.start, index, record)));
+            let of = |(index, section): (usize, &FrameSection)| {
+                Vec::from_iter(section.loaded_functions().map(|(record, it)| (it.code.start, index, record)))
+            };
             let mut entries = Vec::from_iter(self.sections.iter().enumerate().flat_map(of));
             entries.sort_unstable();
             entries

@@ -17,7 +17,11 @@ pub struct Rules<'a> {
 
 impl<'a> Rules<'a> {
     /// The rules after each of `steps`, which are the parts of a program between its advances.
-    pub fn after_each(mut state: State, data_alignment: i64, steps: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Self>, Error> {
+    pub fn after_each(
+        mut state: State,
+        data_alignment: i64,
+        steps: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Vec<Self>, Error> {
         let (mut rules, mut remembered, mut all) = (Self::default(), Vec::new(), Vec::new());
         for step in steps {
             let mut input = reader(step);
@@ -30,7 +34,9 @@ impl<'a> Rules<'a> {
                 let instruction = &rest[..rest.len() - input.len()];
                 let low_bits = u64::from(opcode.0 & 0x3f);
                 match opcode {
-                    DwCfa(byte) if byte & 0xc0 == gimli::DW_CFA_offset.0 => _ = rules.registers.insert(low_bits, instruction),
+                    DwCfa(byte) if byte & 0xc0 == gimli::DW_CFA_offset.0 => {
+                        _ = rules.registers.insert(low_bits, instruction)
+                    }
                     DwCfa(byte) if byte & 0xc0 == gimli::DW_CFA_restore.0 => _ = rules.registers.remove(&low_bits),
                     gimli::DW_CFA_def_cfa_expression => rules.frame = instruction.to_vec(),
                     gimli::DW_CFA_def_cfa

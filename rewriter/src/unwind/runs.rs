@@ -62,8 +62,14 @@ pub struct RunFrames<'a, 'o, R> {
 }
 
 impl<'a, 'o, R: Referrer> RunFrames<'a, 'o, R> {
-    pub fn new(object: &'a mut Object<'o>, code: SectionId, returns: &'a [ReturnSequence], referrer: &'a mut R) -> Self {
-        let [frames, tables] = [".eh_frame", ".gcc_except_table"].map(|name| object.add_section(Section::new(name, elf::SHF_ALLOC, 8)));
+    pub fn new(
+        object: &'a mut Object<'o>,
+        code: SectionId,
+        returns: &'a [ReturnSequence],
+        referrer: &'a mut R,
+    ) -> Self {
+        let [frames, tables] =
+            [".eh_frame", ".gcc_except_table"].map(|name| object.add_section(Section::new(name, elf::SHF_ALLOC, 8)));
         let (code, (commons, rules)) = (object.section_symbol(code), Default::default());
         Self { object, referrer, code, returns, frames, tables, commons, rules }
     }
@@ -126,7 +132,8 @@ impl<'a, 'o, R: Referrer> RunFrames<'a, 'o, R> {
     /// Writes a run's part of a `table` that ends at `end`, and returns where it starts.
     fn add_table(&mut self, run: &Run, source: &Object, table: &ExceptionTable, end: usize) -> usize {
         let ends = run.rows[1..].iter().map(|row| row.start).chain([run.code.end]);
-        let sites = Vec::from_iter(run.rows.iter().zip(ends).map(|(row, end)| (table.site_at(row.address), row.start..end)));
+        let sites =
+            Vec::from_iter(run.rows.iter().zip(ends).map(|(row, end)| (table.site_at(row.address), row.start..end)));
         let (mut entries, mut pads) = (Vec::new(), Vec::new());
         for rows in sites.chunk_by(|one, next| one.0 == next.0) {
             let (Some(site), start, end) = (rows[0].0, rows[0].1.start, rows[rows.len() - 1].1.end) else { continue };

@@ -1,4 +1,4 @@
-//! Runs the small programs in `cases/` natively and in all four modes.
+//! Runs the small programs in `cases/` natively and in all four modes, with and without a profile.
 //!
 //! A case starts with `=== what it shows`, and each of its files with `--- NAME`. These lines may stand anywhere in it:
 //!
@@ -77,7 +77,7 @@ impl<'a> Case<'a> {
         project.rewrite_apart(self.preserve, |name| {
             self.apart.split(' ').any(|file| name.strip_suffix(".o") == Some(file))
         })?;
-        match (self.refusal, project.matches(&native)) {
+        match (self.refusal, project.matches_with_profile(&native, (self.name.len() + build.len()) as u64)) {
             (Some(text), Err(error)) if error.contains(text) => Ok(()),
             (Some(_), Ok(())) => Err("it is not refused".to_owned()),
             (_, result) => result,

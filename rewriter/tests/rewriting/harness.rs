@@ -1,8 +1,9 @@
 //! Builds objects, and runs what they link to natively and in a sandbox.
 
+use crate::random_profile::scramble;
 use crate::scratch::Scratch;
 use halite_linker::{Input, Options, link_unverified};
-use halite_runtime::{Config, Error, Module};
+use halite_runtime::{Config, Error, Module, Program};
 use std::io::{Read, Seek};
 use std::os::unix::process::ExitStatusExt;
 
@@ -60,7 +61,7 @@ impl Project {
         link_unverified(&inputs, &self.options).map_err(|error| error.to_string())
     }
 
-    /// Runs the module at both bases with both kinds of return.
+    /// Runs the module at both bases with both kinds of return. An instrumented one leaves its counts in `profile`.
     pub fn run_in_each_mode(&self) -> Result<[Outcome; 4], String> {
         // The process has one address zero.
         static TURN: Mutex<()> = Mutex::new(());
@@ -71,10 +72,14 @@ impl Project {
             let config = Config::new().args(["program"]).descriptor(1, file.try_clone().unwrap());
             let config =
                 config.zero_base(zero_base).return_by_jump(by_jump).timeout(std::time::Duration::from_secs(20));
-            let (status, trap) = match halite_runtime::run(&module, &config) {
+            let mut program = Program::new(&module, &config).unwrap();
+            let (status, trap) = match program.run() {
                 Err(Error::Trap(trap)) => (128 + trap.kind().signal(), trap.to_string()),
                 result => (result.unwrap(), String::new()),
             };
+            if self.options.instrument {
+                self.directory.write("profile", program.profile().unwrap_or_default());
+            }
             file.rewind().and_then(|()| file.read_to_end(&mut output)).unwrap();
             (status, printable(&output) + &trap)
         }))
@@ -86,6 +91,22 @@ impl Project {
             Some((mode, outcome)) => Err(format!("natively {native:?}, and in mode {mode} {outcome:?}")),
             None => Ok(()),
         }
+    }
+
+    /// Like [`Self::matches`], and also with counters, and with a profile that is random unless `seed` is a multiple of 4.
+    pub fn matches_with_profile(&mut self, native: &Outcome, seed: u64) -> Result<(), String> {
+        self.matches(native)?;
+        self.options.instrument = true;
+        self.matches(native).map_err(|problem| format!("when instrumented: {problem}"))?;
+        // A program that is all hand-written has no counters.
+        let profile = self.directory.read("profile");
+        if profile.is_empty() {
+            return Ok(());
+        } else if !seed.is_multiple_of(4) {
+            self.directory.write("profile", scramble(&profile, seed));
+        }
+        (self.options.instrument, self.options.profiles) = (false, vec![self.directory.path("profile")]);
+        self.matches(native).map_err(|problem| format!("with the profile of seed {seed}: {problem}"))
     }
 
     /// Links the inputs with `linker`, and runs the result.

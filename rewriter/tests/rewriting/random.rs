@@ -27,7 +27,7 @@ fn check(seeds: Range<u64>, omitted: u64) -> Result<(), String> {
         project.directory.tool(&format!("ar rcS all.a {}", project.inputs.join(" ")));
         project.inputs = vec!["all.a".to_owned()];
     }
-    project.matches(&native)
+    project.matches_with_profile(&native, link_number / 2)
 }
 
 /// Describes a failure. A program that fails alone is shown without each statement that it still fails without.

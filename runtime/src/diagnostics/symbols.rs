@@ -61,6 +61,10 @@ impl Symbols {
     /// The shared library or executable that the code at `address` came from.
     fn library(&self, address: u32) -> Option<String> {
         let mut records = section(&self.elf()?, ".halite.libraries")?;
+        // Code that a profile has moved belongs where the rest of its function is.
+        let (words, _) = section(&self.elf()?, "__halite_runs").unwrap_or_default().as_chunks();
+        let mut runs = words.as_chunks::<4>().0.iter().map(|run| run.map(u32::from_le_bytes));
+        let address = runs.find(|run| (run[0]..run[1]).contains(&address)).map_or(address, |run| run[2]);
         loop {
             let (start, rest) = records.split_first_chunk()?;
             let (end, rest) = rest.split_first_chunk()?;

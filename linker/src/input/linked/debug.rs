@@ -7,11 +7,11 @@ use super::places::Region;
 use crate::input::disk::Disk;
 use crate::input::file::Bytes;
 use crate::options::{Options, Strip};
-use gimli::write::{self, Address, EndianVec, LineProgram, LineString, RelocateWriter, RelocationTarget};
 use gimli::{EndianSlice, LittleEndian};
-use halite_assembler::elf::{self as model, Relocation, Section};
+use halite_assembler::elf as model;
+use halite_rewriter::{LineTable, SourceLine};
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -52,30 +52,12 @@ impl<'a> DebugData<'a> {
 
     /// Adds a line table for the `code` sections to `object`.
     pub fn add_lines(&self, object: &mut model::Object, code: &[Region]) {
-        let Some(sections) = self.wants_lines.then(|| self.line_sections(code)).flatten() else { return };
-        let mut ids = Vec::new();
-        _ = sections.for_each(|id, output| {
-            let section = Section { data: output.bytes.slice().to_vec().into(), ..Section::new(id.name(), 0, 1) };
-            ids.extend(
-                (!section.data.is_empty()).then(|| (id, object.add_section(section), output.relocations.clone())),
-            );
-            Ok::<_, ()>(())
-        });
-        for (_, section, relocations) in &ids {
-            for relocation in relocations {
-                let target = match relocation.target {
-                    RelocationTarget::Symbol(index) => Some(code[index].id),
-                    RelocationTarget::Section(wanted) => ids.iter().find(|(id, ..)| *id == wanted).map(|it| it.1),
-                };
-                let Some(symbol) = target.map(|target| object.section_symbol(target)) else { continue };
-                let kind = if relocation.size == 8 { elf::R_X86_64_64 } else { elf::R_X86_64_32 };
-                let (offset, addend) = (relocation.offset as u64, relocation.addend);
-                object[*section].relocations.push(Relocation { offset, kind, symbol, addend });
-            }
+        if let Some(table) = self.wants_lines.then(|| self.line_table(object, code)).flatten() {
+            table.write(object);
         }
     }
 
-    fn line_sections(&self, code: &[Region]) -> Option<write::Sections<Output>> {
+    fn line_table(&self, object: &mut model::Object, code: &[Region]) -> Option<LineTable> {
         let elf = Elf::parse(&self.bytes).ok().filter(|elf| elf.section_by_name(".debug_line").is_some())?;
         let load = |id: gimli::SectionId| {
             let data = elf.section_by_name(id.name()).and_then(|section| section.compressed_data().ok());
@@ -87,33 +69,22 @@ impl<'a> DebugData<'a> {
         let lines =
             addr2line::Context::from_dwarf(sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian))).ok()?;
 
-        let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
-        let text = |text: &str| LineString::String(text.into());
-        let mut program = LineProgram::new(encoding, gimli::LineEncoding::default(), text("/"), None, text("-"), None);
-        for (symbol, Region { range, .. }) in code.iter().enumerate() {
-            let mut end = None;
+        let mut table = LineTable::new("-");
+        for Region { id, range, .. } in code {
+            let (base, mut end) = (object.section_symbol(*id), 0);
             for (address, size, location) in lines.find_location_range(range.start, range.end).ok()? {
                 let offset = address.saturating_sub(range.start);
-                let name = location.file.filter(|name| !name.is_empty() && !name.contains('\0'));
-                let Some(name) = name.filter(|_| end.is_none_or(|end| offset >= end) && address < range.end) else {
-                    continue;
-                };
-                if end.is_none() {
-                    program.begin_sequence(Some(Address::Symbol { symbol, addend: 0 }));
-                }
-                let file = program.add_file(text(name), program.default_directory(), None);
-                let row = program.row();
-                (row.address_offset, row.file, row.line) = (offset, file, location.line.unwrap_or(0).into());
-                program.generate_row();
-                end = Some(address.saturating_add(size).clamp(range.start + offset, range.end) - range.start);
+                let Some(file) = location.file.filter(|_| offset >= end && address < range.end) else { continue };
+                table.row(
+                    base,
+                    offset,
+                    &[SourceLine { function: None, file, line: location.line.unwrap_or(0).into() }],
+                );
+                end = address.saturating_add(size).clamp(range.start + offset, range.end) - range.start;
             }
-            end.into_iter().for_each(|end| program.end_sequence(end));
+            table.end(end);
         }
-        let mut dwarf = write::DwarfUnit::new(encoding);
-        dwarf.unit.line_program = Some(program).filter(|program| !program.is_empty())?;
-        let mut sections =
-            write::Sections::new(Output { bytes: EndianVec::new(LittleEndian), relocations: Vec::new() });
-        dwarf.write(&mut sections).ok().map(|()| sections)
+        Some(table)
     }
 }
 
@@ -137,27 +108,5 @@ fn belongs_to(bytes: &[u8], own: &Elf) -> bool {
     match own.build_id() {
         Ok(Some(id)) => Elf::parse(bytes).is_ok_and(|other| other.build_id() == Ok(Some(id))),
         _ => own.gnu_debuglink().ok().flatten().is_some_and(|(_, checksum)| checksum == crc32fast::hash(bytes)),
-    }
-}
-
-#[derive(Clone)]
-struct Output {
-    bytes: EndianVec<LittleEndian>,
-    relocations: Vec<write::Relocation>,
-}
-
-impl RelocateWriter for Output {
-    type Writer = EndianVec<LittleEndian>;
-
-    fn writer(&self) -> &Self::Writer {
-        &self.bytes
-    }
-
-    fn writer_mut(&mut self) -> &mut Self::Writer {
-        &mut self.bytes
-    }
-
-    fn relocate(&mut self, relocation: write::Relocation) {
-        self.relocations.push(relocation);
     }
 }

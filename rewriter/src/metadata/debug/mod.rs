@@ -8,11 +8,14 @@ mod copies;
 mod edits;
 mod lines;
 mod lists;
+mod runs;
 mod units;
+
+pub use runs::describe_runs;
 
 use crate::error::Error;
 use crate::map::Maps;
-use crate::read::Address;
+use crate::read::{Address, Text};
 use edits::Edits;
 use halite_assembler::AddressMap;
 use halite_assembler::elf::{Object, SectionId};
@@ -30,14 +33,14 @@ struct Resolved {
 }
 
 impl Resolved {
-    fn named(object: &Object, maps: &Maps, name: &str) -> Self {
+    fn named(object: &Object, text: &Text, name: &str) -> Self {
         let found = object
             .each_section()
             .find(|(_, section)| *section.name == *name.as_bytes() && section.group.is_none() && !section.is_loaded());
         let Some((id, section)) = found else { return Self::default() };
         let mut data = section.data.to_vec();
         for relocation in &section.relocations {
-            let value = match maps.text.place(object, relocation.symbol, relocation.addend) {
+            let value = match text.place(object, relocation.symbol, relocation.addend) {
                 Some(place) => CODE + u64::from(place.address),
                 None => object[relocation.symbol].value.wrapping_add_signed(relocation.addend),
             };
@@ -69,7 +72,7 @@ pub fn rewrite(object: &mut Object, maps: &Maps) -> Result<bool, Error> {
     if !object.sections.iter().any(|section| section.name.starts_with(b".debug_")) {
         return Ok(false);
     }
-    let named = |name| Resolved::named(object, maps, name);
+    let named = |name| Resolved::named(object, maps.text, name);
     let (mut info, mut line, mut aranges) = (named(".debug_info"), named(".debug_line"), named(".debug_aranges"));
     let mut lists = lists::Lists {
         maps,
