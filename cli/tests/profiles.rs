@@ -18,7 +18,7 @@ const MAIN: &str = r#"#include <stdio.h>
         printf("%ld\n", sum);
     }"#;
 const SCALE: &str = "static inline long fetch(long *values, long index) {
-        return values[index % 8]; /* FETCH */
+        return ((volatile long *)values)[index % 8]; /* FETCH */
     }
     long scale(long *values, long index) {
         return 3 * fetch(values, index); /* SCALE */
