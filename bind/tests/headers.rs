@@ -82,6 +82,43 @@ fn layouts_and_constants_are_gccs() {
     println!("{count} checks of {} headers", HEADERS.split_whitespace().count());
 }
 
+/// The public methods that the runtime's sources in `folder` give these `types`.
+fn methods_in(folder: &Path, types: &[&str]) -> Vec<String> {
+    let mut methods = Vec::new();
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            methods.extend(methods_in(&path, types));
+            continue;
+        }
+        for block in std::fs::read_to_string(path).unwrap().split("\nimpl").skip(1) {
+            let (head, body) = block.split_once('{').unwrap();
+            if !head.contains(" for ") && head.split([' ', '<']).any(|word| types.contains(&word)) {
+                let items = body.split("\n}").next().unwrap().split("\n    pub ").skip(1);
+                let heads = items.filter_map(|item| item.split_once("fn ")?.1.split_once(')'));
+                let takes_self = heads.filter(|(head, _)| head.contains("self"));
+                methods.extend(takes_self.map(|(head, _)| head.split(['(', '<']).next().unwrap().to_owned()));
+            }
+        }
+    }
+    methods
+}
+
+/// Rust prefers a type's own method to a trait's, so `lib.recover()` would never reach a C function of that name.
+#[test]
+fn no_method_of_the_runtime_hides_a_function_or_field() {
+    let api = Path::new(env!("CARGO_MANIFEST_DIR")).join("../runtime/src/api");
+    let (functions, fields) = (methods_in(&api, &["Instance", "Guest", "Cage"]), methods_in(&api, &["Ptr", "Buffer"]));
+    assert!(functions.contains(&"recover".into()) && fields.contains(&"offset".into()));
+    let declare = |names: &[String], form: &str| String::from_iter(names.iter().map(|name| form.replace('@', name)));
+    let header = format!("{}struct all {{ {} }};", declare(&functions, "void @(void);"), declare(&fields, "int @;"));
+    let directory = halite_build::Scratch::new().unwrap();
+    std::fs::write(directory.file("names.h"), header).unwrap();
+    let bindings = Bind::new(directory.file("names.h").to_str().unwrap()).read("names").unwrap().rust();
+    let renamed =
+        functions.iter().map(|name| format!("fn {name}_(")).chain(fields.iter().map(|name| format!(" {name}_: ")));
+    assert_eq!(Vec::from_iter(renamed.filter(|name| !bindings.contains(name))), [""; 0]);
+}
+
 #[test]
 #[ignore = "takes minutes; it needs the C interface installed where pkg-config finds it"]
 fn bindings_compile() {
