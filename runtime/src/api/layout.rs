@@ -1,8 +1,8 @@
 //! Where the first thread's stack and the host's buffers lie in a sandbox.
 //!
 //! Above the module, from the top down: 1 MiB for the host's buffers, the first thread's stack, a guard, then mappings,
-//! which grow down towards the `brk` heap. Any room for code lies between that and the module. An idle library takes eight of the kernel's mappings: trampolines, words,
-//! text, constants, data, a gap, the stack, a gap.
+//! which grow down towards the `brk` heap. Any room for code lies between that and the module. An idle library takes
+//! eight of the kernel's mappings: trampolines, words, text, constants, data, a gap, the stack, a gap.
 
 use super::module::Module;
 use crate::core::os::{PAGE, READ_WRITE};
@@ -46,6 +46,13 @@ impl Layout {
         self.stack.start..self.arena.end
     }
 
+    /// Where the initial values of the data of `module` go.
+    pub fn initialised(module: &Module) -> Range<u64> {
+        let (data, low) = (&module.0.code.data, &module.0.code.low_data);
+        let start = if low.is_empty() { data.start } else { low.start };
+        start..start + module.0.initial_data.len() as u64
+    }
+
     /// Maps the data of `module`, the stack and the arena in an empty `memory`.
     pub fn load(&self, memory: &PagedMemory, module: &Module) -> Result<()> {
         let (mut pages, data, low) = (memory.pages(), module.0.code.data.clone(), &module.0.code.low_data);
@@ -53,12 +60,12 @@ impl Layout {
         pages.limits().charged =
             pages.limits().charged.checked_sub(low.end - low.start).ok_or(Error::Limit("memory"))?;
         if !data.is_empty() {
-            pages.map(data.clone(), Kind::zeros(READ_WRITE)).map_err(mapping_failed)?;
+            pages.map(data, Kind::zeros(READ_WRITE)).map_err(mapping_failed)?;
         }
         (pages.map(self.top(), Kind { charged: false, ..Kind::zeros(READ_WRITE) }))
             .and_then(|()| pages.map(self.stack.start - STACK_GUARD..self.stack.start, Kind::EMPTY))
             .map_err(mapping_failed)?;
         memory.data.avoid_huge_pages(self.top());
-        memory.write(if low.is_empty() { data.start } else { low.start }, &module.0.initial_data[..])
+        memory.write(Self::initialised(module).start, &module.0.initial_data[..])
     }
 }

@@ -5,6 +5,7 @@ use crate::{GUEST, assert_works, config, each_base};
 use halite_runtime::{Budget, Callback, Error, Instance, TrapKind};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -115,6 +116,26 @@ fn forgetting_the_future_poisons_the_instance() {
     assert!(matches!(guest.call::<_, i32>("add", (1, 2)), Err(Error::Poisoned)));
     guest.reset().unwrap();
     assert_eq!(block_on(guest.call_async::<_, i32>("add", (1, 2))).unwrap(), 3);
+}
+
+#[test]
+fn the_callbacks_of_a_forgotten_call_do_not_reach_the_next_instance() {
+    let template = Instance::new(&GUEST, &config()).unwrap().template();
+    let (mut first, calls) = (template.instantiate().unwrap(), Arc::new(AtomicU32::new(0)));
+    let counter = calls.clone();
+    let old = first.callback(move |_, (): ()| Ok((counter.fetch_add(1, Relaxed), 0).1)).unwrap().leak();
+    let mut call = Box::pin(first.call_async::<_, ()>("call_until_true", old));
+    while calls.load(Relaxed) == 0 {
+        assert!(poll_once(call.as_mut()).is_pending());
+    }
+    std::mem::forget(call);
+    let base = first.base();
+    drop(first);
+
+    let mut second = template.instantiate().unwrap();
+    let new = second.callback(|_, (): ()| Ok(21)).unwrap();
+    assert_eq!((second.base(), new.func().offset()), (base, old.offset()));
+    assert_eq!(second.call::<_, i32>("call_twice", new.func()).unwrap(), 42);
 }
 
 #[test]

@@ -23,6 +23,9 @@ static char *greeting;
 static char table[1 << 20];
 static __thread int local = 5;
 
+static char initialised[2 * 4096] = {[0 ... 2 * 4096 - 1] = 7};
+char *get_initialised(void) { return initialised; }
+
 void *spin(void *unused) { for (;;) __asm__ volatile(""); }
 void *block(void *unused) { for (;;) pause(); }
 void *crash(void *unused) { return *(void *volatile *)8; }

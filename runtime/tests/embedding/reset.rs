@@ -197,3 +197,12 @@ fn an_old_canceller_does_not_reach_the_next_tenant() {
     canceller.cancel();
     assert_works(&mut second);
 }
+
+/// Linux would read the module's file again, and zeros would be a wrong answer.
+#[test]
+fn initialised_data_cannot_be_discarded() {
+    let mut guest = Instance::new(&GUEST, &crate::config()).unwrap();
+    let page = guest.call::<_, u64>("get_initialised", ()).unwrap().next_multiple_of(4096);
+    assert_eq!(guest.call::<_, i32>("discard", (page, 4096)).unwrap(), -1);
+    assert_eq!(guest.read(Ptr::<u8>::new(page)).unwrap(), 7);
+}

@@ -237,7 +237,10 @@ impl Call<'_> {
         use libc::*;
         match advice {
             MADV_DONTNEED | MADV_FREE if size != 0 => {
-                let range = self.mapped_range(address, size)?;
+                let (range, initialised) = (self.mapped_range(address, size)?, &self.policy().initialised);
+                if range.start.max(initialised.start) < range.end.min(initialised.end) {
+                    return refuse(EINVAL, "the initial values of the module's data cannot be brought back");
+                }
                 self.process.mutable.lock().settings.has_discarded = true;
                 let mut pages = self.memory().pages();
                 let is_private = |kind: Kind| kind.backing == Backing::Zeros;

@@ -20,6 +20,8 @@ pub(crate) struct Policy {
     pub max_threads: usize,
     /// The first thread's stack.
     pub stack: Range<u64>,
+    /// The part of the module's writable data that its file gives values to.
+    pub initialised: Range<u64>,
     pub trace: bool,
     /// Where the module wants its signal handlers to be entered, if not at their own addresses.
     pub handler_entry: Option<u32>,
