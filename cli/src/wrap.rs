@@ -12,7 +12,7 @@ static ENGINE: &[u8] = halite_embed::engine!();
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  halite wrap zlib -o sandboxed && LD_LIBRARY_PATH=sandboxed git clone project copy
+  halite wrap zlib -o sandboxed && LD_LIBRARY_PATH=$PWD/sandboxed git clone project copy
   halite wrap lz4.wrap -o sandboxed --max-memory 256M")]
 pub struct Args {
     /// An interface file, or one of bzip2, expat, xz, zlib and zstd

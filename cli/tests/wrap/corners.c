@@ -25,11 +25,34 @@ int main(void) {
     file = gzdopen(ends[0], "r");
     pthread_create(&thread, NULL, read_for_ever, NULL), pthread_join(thread, &result);
     printf("cancelled %d, closed %d\n", result == PTHREAD_CANCELED, gzclose(file));
+
+    // The wrong function refuses to close a file, and the right one then flushes it.
+    char text[9] = "";
+    gzputs(file = gzopen("refused.gz", "w"), "kept");
+    printf("refused %d, ", gzclose_r(file));
+    printf("closed %d, ", gzclose_w(file));
+    gzread(file = gzopen("refused.gz", "r"), text, 8), gzclose_r(file), puts(text);
 }
 #endif
 
 #ifdef bzip2
-int main(void) { printf("opened %d %d\n", !!BZ2_bzopen("", "w"), !!BZ2_bzopen(NULL, "w")); }
+int main(void) {
+    printf("opened %d %d\n", !!BZ2_bzopen("", "w"), !!BZ2_bzopen(NULL, "w"));
+
+    // The wrong function refuses to close a file, and the right one then flushes it.
+    int error;
+    FILE *file = tmpfile();
+    BZFILE *writer = BZ2_bzWriteOpen(&error, file, 1, 0, 0);
+    BZ2_bzWrite(&error, writer, "kept in part", 12);
+    BZ2_bzReadClose(&error, writer), printf("refused %d, ", error);
+    BZ2_bzWriteClose(&error, writer, 0, NULL, NULL), printf("closed %d, ", error);
+
+    // A buffer that is too small is filled.
+    char packed[99], text[5] = "";
+    rewind(file);
+    unsigned size = fread(packed, 1, sizeof packed, file), room = 4;
+    printf("full %d, ", BZ2_bzBuffToBuffDecompress(text, &room, packed, size, 0, 0)), puts(text);
+}
 #endif
 
 #ifdef expat

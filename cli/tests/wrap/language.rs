@@ -3,7 +3,7 @@
 use crate::toy;
 
 /// A change to the toy's interface, and what must be said of it.
-const MISTAKES: [(&str, &str, &str); 21] = [
+const MISTAKES: [(&str, &str, &str); 26] = [
     ("text = string; ", "", "toy.wrap: `toy_repeat.text` (`const char *`) is not described; say what it is"),
     (
         "function toy_get_part: result = handle\n",
@@ -27,6 +27,11 @@ const MISTAKES: [(&str, &str, &str); 21] = [
     ("$2 = out", "result = out", "`toy_label_of.$2` (`toy_label *`) is not described"),
     ("path to read", "path", "expected `to read`, `to write` or `to append`"),
     ("out[room] string", "out string", "room for a string is `out[LENGTH] string`"),
+    ("tracks toy_tell; ", "", "`growth` is known only after a call that says `tracks`"),
+    ("tracks toy_tell", "tracks toy_print", "there is no supported function `toy_print`"),
+    ("tracks toy_tell", "tracks toy_act", "`toy_act` must take only this function's first object"),
+    ("toy_close: $1 = free", "toy_close: $1 = free; tracks toy_tell", "neither makes nor frees an object"),
+    ("toy_release: $1 = free; ", "toy_release: ", "`refuses if` needs a parameter that is `free`"),
     ("toy_print: unsupported", "toy_print: format = string", "`toy_print`: it is variadic, so it cannot cross"),
     ("library toy", "libary toy", "toy.wrap:2: a statement starts with header, library"),
 ];

@@ -2,6 +2,7 @@
 #include <csetjmp>
 #include <cstdio>
 #include <expat.h>
+#include <fstream>
 #include <stdexcept>
 
 static std::jmp_buf outside;
@@ -28,13 +29,29 @@ static void parse(XML_Parser parser, const std::string &text) {
     }
 }
 
+static void jump_and_free(XML_Parser parser) {
+    XML_SetStartElementHandler(parser, jumping);
+    if (!setjmp(outside)) XML_Parse(parser, "<a/>", 4, 1), std::puts("It has not jumped.");
+    XML_ParserFree(parser);
+}
+
+static long address_space() {
+    long pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    return pages * 4096;
+}
+
 int main() {
     for (int round = 0; round < 2; round++) {
         XML_Parser parser = XML_ParserCreate(nullptr);
         for (auto text : {"<a>\n<b1/></a>", "<!DOCTYPE a [<!ENTITY e SYSTEM 'e'>]><a>&e;</a>", "<a/>"})
             parse(parser, text), XML_ParserReset(parser, nullptr);
-        XML_SetStartElementHandler(parser, jumping);
-        if (!setjmp(outside)) XML_Parse(parser, "<a/>", 4, 1), std::puts("It has not jumped.");
-        XML_ParserFree(parser);
+        jump_and_free(parser);
     }
+    // Each sandbox that was lost would keep 4 GiB of addresses.
+    long before = address_space();
+    for (int round = 0; round < 300; round++) jump_and_free(XML_ParserCreate(nullptr));
+    std::printf("The jumps have lost %s.\n", address_space() - before < 100L << 32 ? "nothing" : "sandboxes");
+    XML_Parser last = XML_ParserCreate(nullptr);
+    parse(last, "<a><b3/></a>"), XML_ParserFree(last);
 }

@@ -109,7 +109,7 @@ impl Library {
 #[test]
 fn zlib_also_serves_git_and_links_statically() {
     let scratch = Library { name: "zlib", link_name: "z", hosts: &[FILES, STREAMS], seeds: 25, mode: 0 }.check();
-    assert_eq!(corners(&scratch, "-Dzlib -lz").stdout, "cancelled 1, closed 0\n");
+    assert_eq!(corners(&scratch, "-Dzlib -lz").stdout, "cancelled 1, closed 0\nrefused -2, closed 0, kept\n");
     let git = "export LD_LIBRARY_PATH=$PWD/safe HOME=$PWD; ldd $(command -v git) | grep safe/libz
         git init -q first; seq 200000 > first/numbers; cp host.c first; git -C first add .
         git -C first -c user.name=A -c user.email=a@example.invalid commit -qm One
@@ -126,7 +126,8 @@ fn zlib_also_serves_git_and_links_statically() {
 #[test]
 fn bzip2_also_serves_its_command_which_uses_files() {
     let scratch = Library { name: "bzip2", link_name: "bz2", hosts: &[FILES, STREAMS], seeds: 20, mode: 1 }.check();
-    assert_eq!(corners(&scratch, "-Dbzip2 -lbz2").failed(0, &["only if `*path` holds"]).stdout, "opened 0 0\n");
+    let found = corners(&scratch, "-Dbzip2 -lbz2").failed(0, &["only if `*path` holds"]).stdout;
+    assert_eq!(found, "opened 0 0\nrefused -1, closed 0, full -8, kept\n");
     let commands = "seq 100000 > numbers; bzip2 -k numbers
         export LD_LIBRARY_PATH=safe; ldd $(command -v bzip2) | grep safe/
         bzip2 -c numbers | cmp - numbers.bz2; cat numbers.bz2 numbers.bz2 | bunzip2 | cmp - <(cat numbers numbers)";
@@ -185,12 +186,16 @@ fn a_failure_stays_with_its_object_and_values_cross_whole() {
         "toy_print: this function is not supported",
         "toy_join: its objects are in different sandboxes",
         "toy_label_of: the library has broken its interface: a string does not end inside its array",
+        "toy_line: the library has broken its interface: a string does not end where it is said to",
+        "toy_line: the library has broken its interface: 6 elements in room for 5",
+        "objects that the library has refused to free",
         "toy_visit: the library has broken its interface: a handle is null",
         "toy_touch: the library has broken its interface: it has opened a file for something else",
         "toy_copy: input that the library had yet to take has changed",
     ];
     shell(&scratch, "cc -pthread host.c -L'a b' -ltoy -Wl,-rpath,\"$PWD/a b\" -o plain; ./plain").failed(0, &messages);
     shell(&scratch, "./host").failed(0, &messages);
+    shell(&scratch, "./plain jump 2>&1 | uniq >&2").failed(0, &["toy_pull: a callback was left by `longjmp`"]);
     shell(&scratch, "ulimit -c 0; ./host fatal; exit")
         .failed(134, &["toy_act_alone: it cannot report an error, so the program ends"]);
 }

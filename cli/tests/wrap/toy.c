@@ -90,4 +90,9 @@ const char *toy_chatter(toy *talker) {
 }
 
 int toy_touch(const char *path, int flags) { return close(open(path, flags, 0666)); }
+int toy_tell(toy *reader) { return reader->part.value; }
+int toy_line(toy *reader, char *line, size_t room, int claimed) {
+    return memcpy(line, "a\0b", 4), reader->part.value += claimed, 0;
+}
+int toy_release(toy *released, int is_refused) { return is_refused ? 1 : (free(released), 0); }
 int toy_print(const char *format, ...) { return 0; }

@@ -38,4 +38,7 @@ int toy_visit(toy *visited, toy_visitor *first, toy_visitor *second);
 int toy_seek(toy *seeker, const char *word);
 const char *toy_chatter(toy *talker);
 int toy_touch(const char *path, int flags);
+int toy_tell(toy *reader);
+int toy_line(toy *reader, char *line, size_t room, int claimed);
+int toy_release(toy *released, int is_refused);
 int toy_print(const char *format, ...);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -48,6 +49,37 @@ static void strings_end_in_their_arrays(void) {
     toy_label label;
     assert(toy_label_of(3, &label) == 0 && !strcmp(label.text, "aaa") && toy_label_of(4, &label) == -1);
     assert(toy_measure(&(size_t){5ul << 32}) == 5);
+}
+
+static void a_tracked_string_may_hold_zeros(void) {
+    toy *honest = opened(), *too_short = opened(), *too_long = opened();
+    char line[6] = "xxxxx";
+    assert(toy_line(too_short, line, 6, 2) == -1 && toy_line(too_long, line, 6, 6) == -1 && !strcmp(line, "xxxxx"));
+    assert(toy_line(honest, line, 6, 3) == 0 && toy_line(honest, line, 6, 3) == 0 && !memcmp(line, "a\0b\0x", 6));
+    toy_close(honest), toy_close(too_short), toy_close(too_long);
+}
+
+static void a_refusal_keeps_only_a_few_objects(void) {
+    toy *kept[16];
+    for (int round = 0; round < 2; round++) {
+        for (int index = 0; index < 16; index++)
+            assert(toy_release(kept[index] = opened(), 1) == 1 && toy_release(kept[index], 1) == 1);
+        assert(toy_release(opened(), 1) == -1);
+        for (int index = 0; index < 16; index++)
+            assert(toy_act(kept[index], TOY_FINE) == 0 && toy_release(kept[index], 0) == 0);
+    }
+}
+
+static jmp_buf outside;
+static int jump(void *user, char *buffer, size_t room, size_t *filled) { longjmp(outside, 1); }
+
+// More often than there is room for sandboxes. The next call finds that the callback was left.
+static void a_jump_without_an_object_loses_no_sandbox(void) {
+    for (int round = 0; round < 9000; round++) {
+        if (!setjmp(outside)) toy_pull(jump, NULL), abort();
+        assert(toy_pull(give, "abc") == -1);
+    }
+    assert(toy_pull(give, "abc") == 'c');
 }
 
 static double visits;
@@ -127,9 +159,12 @@ static void slices_stay_linear(void) {
 }
 
 int main(int count, char **arguments) {
+    if (count > 1 && !strcmp(arguments[1], "jump")) return a_jump_without_an_object_loses_no_sandbox(), 0;
     if (count > 1) toy_act_alone(TOY_TRAP), exit(0);
     values_cross();
     strings_end_in_their_arrays();
+    a_tracked_string_may_hold_zeros();
+    a_refusal_keeps_only_a_few_objects();
     callbacks_of_one_type_stay_apart();
     nothing_reaches_the_next_object();
     files_open_only_as_described();

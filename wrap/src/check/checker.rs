@@ -20,6 +20,8 @@ pub struct Checker<'a> {
     pub layouts: BTreeMap<(usize, bool), usize>,
     /// The types of each callback's parameters and result, by its name.
     pub callback_types: BTreeMap<String, Vec<Type>>,
+    /// The signature of the function at hand, if its expressions may use `growth`.
+    pub tracking: Option<&'a Signature>,
 }
 
 /// Where a value is, which decides what names mean and what may be said of it.

@@ -95,6 +95,10 @@ impl Checker<'_> {
                 }
                 (None, "result") => return Ok(Term::Value(Expression::Result, None)),
                 (None, "listed") => return Ok(Term::Value(Expression::Listed, None)),
+                (None, "growth") if has_returned && self.tracking.is_some_and(|it| std::ptr::eq(it, signature)) => {
+                    return Ok(Term::Value(Expression::Growth, None));
+                }
+                (None, "growth") => return Err("`growth` is known only after a call that says `tracks`".into()),
                 (None, _) => {
                     let names = (0..signature.params.len()).map(|index| param_name(signature, index));
                     format!("a parameter ({})", Vec::from_iter(names).join(", "))

@@ -8,10 +8,20 @@ use crate::error::Problem;
 use crate::language::{Clause, Description, Expression as Written, Says, Statement, Topic};
 use halite_bind::header::{self, Class, Declared, Type};
 use halite_drop_in::plan::{Action, Array, Expression, Function, Layout, Length, Location};
-use halite_drop_in::plan::{Member, Number, Object, Pieces, Pointer, Report, Role, Shape, Signature, Style, Value};
+use halite_drop_in::plan::{Member, Number, Object, Pieces, Pointer, Report, Role, Shape, Signature, Style};
+use halite_drop_in::plan::{Tracker, Value};
 
 /// What is said of each parameter, and last of the result.
 type Said<'a> = Vec<Vec<Case<'a>>>;
+
+fn frees(function: &Function) -> bool {
+    function.objects.iter().any(|(_, object)| object.role == Role::Free)
+}
+
+fn is_supported(statements: &[&Statement]) -> bool {
+    let mut clauses = statements.iter().flat_map(|statement| &statement.clauses).rev();
+    clauses.find_map(|it| if let Says::Supported(is) = it.says { Some(is) } else { None }).unwrap_or(true)
+}
 
 impl<'a> Checker<'a> {
     pub fn function_statements(&self, function: &header::Function) -> Vec<&'a Statement> {
@@ -22,18 +32,17 @@ impl<'a> Checker<'a> {
     }
 
     /// Each parameter is checked even if another is wrong, so that one run reports all that is not described.
-    pub fn function(&mut self, declared: &header::Function) -> Result<Function, Vec<Problem>> {
+    pub fn function(&mut self, declared: &'a header::Function) -> Result<Function, Vec<Problem>> {
         let (name, signature, statements) = (&declared.name, &declared.signature, self.function_statements(declared));
         let said = self.said(&statements, signature);
         let mut function = Function { name: declared.symbol.clone(), action: Action::Call, ..Function::default() };
         let blame = |problem: Problem| vec![Problem { text: format!("`{name}`: {}", problem.text), ..problem }];
         let clauses = Vec::from_iter(statements.iter().flat_map(|statement| &statement.clauses));
-        let is_supported =
-            clauses.iter().rev().find_map(|it| if let Says::Supported(is) = it.says { Some(is) } else { None });
+        self.tracking = clauses.iter().any(|clause| matches!(clause.says, Says::Tracks(_))).then_some(signature);
         if let Some(clause) = clauses.iter().rfind(|clause| matches!(clause.says, Says::Error(..))) {
             function.error = self.report(clause, signature).map_err(blame)?;
         }
-        if is_supported == Some(false) {
+        if !is_supported(&statements) {
             return Ok(Function { action: Action::Unsupported, ..function });
         }
         // Of each kind of clause the last counts, and the earlier ones need not fit this function.
@@ -63,7 +72,7 @@ impl<'a> Checker<'a> {
             self.plan_values(name, signature, &said, &mut function)?;
             function.makes = self.made_kind(&function).map_err(blame)?;
             // An object whose sandbox has failed can always be freed.
-            if function.error == Report::Never && function.objects.iter().any(|(_, object)| object.role == Role::Free) {
+            if function.error == Report::Never && frees(&function) {
                 function.error = Report::Later;
             }
             self.check_whole(signature, &function).map_err(blame)?;
@@ -111,6 +120,10 @@ impl<'a> Checker<'a> {
             |written, has_returned| self.expression(written, Scope::Call { signature, has_returned }, clause.line);
         match &clause.says {
             Says::Fails(condition) => function.fails = Some(expression(condition, true)?),
+            Says::Refuses(condition) => function.refuses = Some(expression(condition, true)?),
+            Says::Tracks(name) => {
+                function.tracks = Some(self.tracker(name, signature).map_err(|text| Problem::at(clause.line, text))?)
+            }
             Says::Ensures(condition, text) => function.ensures.push((expression(condition, true)?, text.clone())),
             Says::Requires(condition, text) => function.requires = Some((expression(condition, false)?, text.clone())),
             Says::Fills(size) => function.fills = Some(expression(size, false)?),
@@ -133,6 +146,20 @@ impl<'a> Checker<'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The function called `name`, if it can be asked about the first object in `signature`.
+    fn tracker(&self, name: &str, signature: &header::Signature) -> Result<Tracker, String> {
+        let found = self.header.functions.iter().find(|function| function.name == name);
+        let found = found.filter(|found| is_supported(&self.function_statements(found)));
+        let found = found.ok_or_else(|| format!("there is no supported function `{name}`"))?;
+        let (kind, result) = (signature.params.iter().find_map(|it| self.kind_of(it)), &found.signature.result.ty);
+        match (&found.signature.params[..], self.number(result)) {
+            ([object], Some(number)) if kind.is_some() && self.kind_of(object) == kind && result.is_integer() => {
+                Ok(Tracker { name: found.symbol.clone(), result: number })
+            }
+            _ => Err(format!("`{name}` must take only this function's first object, and return an integer")),
+        }
     }
 
     /// Where the calling convention puts each value. Until they are planned, all count as numbers.
@@ -326,6 +353,12 @@ impl<'a> Checker<'a> {
             Function { pieces: Some(_), .. } if inputs == 0 => "`pieces` needs a cursor that `reads`",
             Function { fails: None, .. } if makes_stream && signature.result.ty != Type::Void => {
                 "it sets a stream up, so it needs `fails if` to say when it has not"
+            }
+            Function { refuses: Some(_), .. } if !frees(function) => "`refuses if` needs a parameter that is `free`",
+            Function { tracks: Some(_), makes, cursors, .. }
+                if makes.is_some() || frees(function) || !cursors.is_empty() =>
+            {
+                "`tracks` suits only a function that has no cursor, and neither makes nor frees an object"
             }
             Function { error: Report::Later, .. } if !has_object => {
                 "`error later` needs an object, on which a later call can report it"

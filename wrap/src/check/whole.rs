@@ -19,6 +19,7 @@ pub fn plan(interface: &Interface, header: &Header) -> Result<Plan, BTreeSet<Pro
         slots: Vec::new(),
         layouts: BTreeMap::new(),
         callback_types: BTreeMap::new(),
+        tracking: None,
     };
     checker.declare_kinds().map_err(|problem| [problem])?;
     let mut problems = BTreeSet::new();

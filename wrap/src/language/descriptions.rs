@@ -98,8 +98,8 @@ fn array(tokens: &mut Tokens, life: Option<Life>) -> Result<Array, String> {
         return Err("what is written needs a length, not `until`".into());
     } else if used.is_some() && !(is_written && matches!(length, Length::Count(_))) {
         return Err("`used` goes with out[...] or inout[...]; for input, see `reads`".into());
-    } else if holds_string && (is_read || used.is_some() || !matches!(length, Length::Count(_))) {
-        return Err("room for a string is `out[LENGTH] string`, with no `used`".into());
+    } else if holds_string && (is_read || !matches!(length, Length::Count(_))) {
+        return Err("room for a string is `out[LENGTH] string`".into());
     }
     let element = tokens.after("of", description)?;
     Ok(Array { life, is_read, is_written, is_nullable, length, cast, without, used, holds_string, element })

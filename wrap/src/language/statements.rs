@@ -130,6 +130,8 @@ fn clause(topic: Topic, text: &str, named: &Named) -> Result<Says, String> {
             false => Says::Error(Some(expression(tokens)?), tokens.after("in", |tokens| tokens.word("a parameter"))?),
         },
         (Topic::Function, "fails") => Says::Fails(tokens.expect("if").and_then(|()| expression(tokens))?),
+        (Topic::Function, "refuses") => Says::Refuses(tokens.expect("if").and_then(|()| expression(tokens))?),
+        (Topic::Function, "tracks") => Says::Tracks(tokens.word("a function")?),
         (Topic::Function | Topic::Callback, "ensures") => Says::Ensures(expression(tokens)?, rest.trim().into()),
         (Topic::Function, "requires") => Says::Requires(expression(tokens)?, rest.trim().into()),
         (Topic::Function, "returns") => Says::Returns(expression(tokens)?),
@@ -144,7 +146,8 @@ fn clause(topic: Topic, text: &str, named: &Named) -> Result<Says, String> {
         _ => {
             let others = match topic {
                 Topic::Function => {
-                    ", error, fails, requires, ensures, returns, pieces, calls, clears, fills, supported or unsupported"
+                    ", error, fails, refuses, requires, ensures, returns, pieces, tracks, calls, clears, fills, \
+                    supported or unsupported"
                 }
                 Topic::Callback => ", ensures or clears",
                 Topic::Handle => " or shows",

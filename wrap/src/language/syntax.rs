@@ -46,6 +46,9 @@ pub enum Says {
     Error(Option<Expression>, Option<String>),
     Requires(Expression, String),
     Fails(Expression),
+    Refuses(Expression),
+    /// The function that `growth` is about.
+    Tracks(String),
     Ensures(Expression, String),
     Returns(Expression),
     Pieces {

@@ -6,7 +6,7 @@ use super::receive::Receiving;
 use crate::host::{Address, Allocation, Entry, Frame, Unwinding, Words};
 use crate::plan::{
     Action, Array, Expression, Facts, Function, Layout, Length, Life, Member, Number, Place, Pointer, Report, Role,
-    Shape, Signature,
+    Shape, Signature, Tracker,
 };
 use crate::state::{Inside, Library, Object, Opened, Room};
 use halite_runtime::{Cage, Error, Result, Returned};
@@ -114,6 +114,10 @@ impl Facts for Arguments {
     fn listed(&self) -> i128 {
         0
     }
+
+    fn growth(&self) -> i128 {
+        0
+    }
 }
 
 /// Why a call has no result.
@@ -179,6 +183,9 @@ fn call_in_sandbox(
         let is_clean = thrown.is_some() && matches!(error, Error::Unwound);
         (!is_clean && sandbox.fail()).then(|| library.say(&function.name, error));
         objects::abandon(function, &inside, object);
+        if sandbox.has_failed() {
+            sandbox.reclaim(&inside);
+        }
     }
     thrown.map_or(outcome.or(Err(Stop::Failed)), |thrown| Err(Stop::Thrown(thrown)))
 }
@@ -229,9 +236,10 @@ impl Crossing<'_> {
             Ok(lent_before)
         })?;
 
-        let returned = match function.cursors.is_empty() {
-            true => self.enter(function, export, &sent)?,
-            false => self.call_moving(function, export, &mut sent)?,
+        let returned = match &function.tracks {
+            Some(tracker) if self.object.kind.is_some() => self.call_tracking(function, export, &sent, tracker)?,
+            _ if function.cursors.is_empty() => self.enter(function, export, &sent)?,
+            _ => self.call_moving(function, export, &mut sent)?,
         };
 
         let has_failed = self.has_failed(function);
@@ -239,6 +247,9 @@ impl Crossing<'_> {
             cleared.into_iter().rev().for_each(|(slot, content)| self.notes().slots[slot] = content);
         }
         let result = Cage::batch(|| self.collect(function, given, &sent, returned, has_failed))?;
+        if function.refuses.as_ref().is_some_and(|refuses| self.holds(refuses, &[])) {
+            self.spare_objects(given)?;
+        }
         self.commit();
         if lent_before != 0 {
             self.notes().end_loans(self.function, lent_before);
@@ -284,6 +295,16 @@ impl Crossing<'_> {
             return Err(Error::Poisoned);
         }
         self.note_result(function, returned);
+        Ok(returned)
+    }
+
+    /// Runs the guest's function between two calls of its `tracker`.
+    fn call_tracking(&mut self, function: &Function, export: u64, sent: &Frame, tracker: &Tracker) -> Result<Returned> {
+        let object = self.notes().address;
+        let before = self.call_helper(&tracker.name, [object, 0])?;
+        let returned = self.enter(function, export, sent)?;
+        let after = self.call_helper(&tracker.name, [object, 0])?;
+        self.growth = tracker.result.of_word(after) - tracker.result.of_word(before);
         Ok(returned)
     }
 

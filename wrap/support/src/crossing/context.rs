@@ -22,6 +22,8 @@ pub struct Crossing<'a> {
     pub result: i128,
     /// The length of the last list that was received.
     pub listed: Option<usize>,
+    /// How much the answer of the function's tracker has grown.
+    pub growth: i128,
     /// How many bytes have gone in, and how many have come out.
     pub moved: [usize; 2],
     pub work: &'a mut Work,
@@ -80,6 +82,7 @@ impl<'a> Crossing<'a> {
             function,
             result: 0,
             listed: None,
+            growth: 0,
             moved: [0; 2],
             work: &mut work,
         });
@@ -100,12 +103,12 @@ impl<'a> Crossing<'a> {
         self.object.notes.get(self.inside)
     }
 
-    /// Calls an export that the plan does not describe. That may not call back, since this crossing has the guest.
-    pub fn call_helper(&mut self, name: &str, [first, second]: [u64; 2]) -> Result<()> {
+    /// Calls an export on the engine's own behalf. That may not call back, since this crossing has the guest.
+    pub fn call_helper(&mut self, name: &str, [first, second]: [u64; 2]) -> Result<u64> {
         let (export, active) = (self.guest.module().export(name)?, self.inside.active.take());
         let called = self.guest.call_registers(export, &[first, second, 0, 0, 0, 0], &[], &[]);
         self.inside.active.set(active);
-        called.map(drop)
+        called.map(|returned| returned.integers[0])
     }
 
     #[inline]
@@ -195,5 +198,9 @@ impl Facts for Crossing<'_> {
 
     fn listed(&self) -> i128 {
         self.listed.or_else(|| self.notes().listed).map_or(i128::MAX, |length| length as i128)
+    }
+
+    fn growth(&self) -> i128 {
+        self.growth
     }
 }

@@ -28,7 +28,7 @@ impl Crossing<'_> {
         let copy = self.scratch(path.count_bytes() + 1)?;
         self.write(copy, path.as_bytes_with_nul())?;
         let file = self.give_file(callback, Opened::Path(path, access))?;
-        self.call_helper("__halite_offer_path", [file, copy]).map(|()| copy)
+        self.call_helper("__halite_offer_path", [file, copy]).map(|_| copy)
     }
 }
 

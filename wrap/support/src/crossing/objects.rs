@@ -7,7 +7,7 @@ use super::context::{Crossing, check_strings, copy_plain, put_word, violation};
 use super::receive::Receiving;
 use crate::host::{Address, Words};
 use crate::plan::{self, Function, Kind, Number, Plan, Role, Stream};
-use crate::state::{Inside, Library, Object, Proxy, Slot};
+use crate::state::{Inside, Library, Notes, Object, Proxy, Slot};
 use halite_runtime::{Error, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -80,6 +80,9 @@ pub fn end(given: &mut Given) {
     if inside.owned.get() == 0 && !object.sandbox.is_common {
         inside.handles.take().into_values().for_each(Proxy::release);
     }
+    if object.sandbox.reclaim(&inside) {
+        *object.notes.get(&inside) = Notes::default();
+    }
 }
 
 /// Lets go of the handle that a call has made before it failed, which the program will never see.
@@ -100,6 +103,17 @@ fn forget(inside: &Inside, object: &Object, proxy: &'static Proxy) {
 }
 
 impl Crossing<'_> {
+    /// Keeps the objects that the library has declined to free.
+    pub fn spare_objects(&self, given: &mut [Given]) -> Result<()> {
+        for each in given.iter_mut().filter(|each| each.role == Role::Free) {
+            let Some(object) = &each.object else { continue };
+            let refusal = &mut object.notes.get(self.inside).refusal;
+            *refusal = Some(refusal.take().map_or_else(|| self.library.count_refusal(), Ok)?);
+            each.role = Role::Use;
+        }
+        Ok(())
+    }
+
     pub fn send_handle(&self, wanted: plan::Object, handle: Address) -> Result<u64> {
         let is_own = self.notes().handle == handle && self.object.kind == Some(wanted.kind);
         let other = if is_own { None } else { Proxy::of(handle).object() };

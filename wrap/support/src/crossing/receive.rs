@@ -189,8 +189,8 @@ impl Crossing<'_> {
             Life::Owned(by, takes) => {
                 let object = self.notes().address;
                 match takes {
-                    Takes::Pointer => self.call_helper(by, [guest, 0])?,
-                    Takes::ObjectAndPointer => self.call_helper(by, [object, guest])?,
+                    Takes::Pointer => _ = self.call_helper(by, [guest, 0])?,
+                    Takes::ObjectAndPointer => _ = self.call_helper(by, [object, guest])?,
                     Takes::Struct => {}
                 }
                 Ok(self.work.gifts.push_mut(image.place()?).address())
@@ -199,12 +199,21 @@ impl Crossing<'_> {
     }
 
     /// Brings back a string that the guest has written. A pointer `inside` it may then go no further than its end.
-    fn bring_back_string(&mut self, Output { host, guest, count, .. }: Output) -> Result<()> {
+    fn bring_back_string(&mut self, output @ Output { array, host, guest, count }: Output) -> Result<()> {
         let Some(limit) = count.checked_sub(1) else { return Ok(()) };
-        let string = self.guest.read_c_string(Ptr::new(guest), limit)?;
-        host.write(string.as_bytes_with_nul());
+        let string = match array.used {
+            None => self.guest.read_c_string(Ptr::new(guest), limit)?.into_bytes_with_nul(),
+            Some(_) => {
+                let length = self.used(&Output { count: limit, ..output })?;
+                self.guest.read_slice(Ptr::<u8>::new(guest).slice(length + 1))?
+            }
+        };
+        if string.last() != Some(&0) {
+            return Err(violation("a string does not end where it is said to"));
+        }
+        host.write(&string);
         let spans = self.work.spans.iter_mut().filter(|(_, span)| *span.start() == guest);
-        spans.for_each(|(_, span)| *span = guest..=guest + string.count_bytes() as u64);
+        spans.for_each(|(_, span)| *span = guest..=guest + string.len() as u64 - 1);
         Ok(())
     }
 
@@ -235,7 +244,7 @@ impl Crossing<'_> {
         self.work.recycle(guest);
         self.work.pending.push((output.host, host));
         match &array.life {
-            Some(Life::Owned(by, Takes::Struct)) => self.call_helper(by, [output.guest, 0]),
+            Some(Life::Owned(by, Takes::Struct)) => self.call_helper(by, [output.guest, 0]).map(drop),
             _ => Ok(()),
         }
     }

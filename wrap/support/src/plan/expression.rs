@@ -63,6 +63,8 @@ pub enum Expression {
     Load(Box<Expression>, usize, Number),
     /// The length of the list that the running callback was given.
     Listed,
+    /// How much the answer of the function's [`super::Tracker`] has grown during the call.
+    Growth,
     /// An operation on two values.
     Binary(Operator, Box<[Expression; 2]>),
     /// The second value if the first is not zero, and otherwise the third.
@@ -100,6 +102,8 @@ pub trait Facts {
     fn load(&self, address: u64, number: Number) -> i128;
     /// See [`Expression::Listed`].
     fn listed(&self) -> i128;
+    /// See [`Expression::Growth`].
+    fn growth(&self) -> i128;
 }
 
 impl Expression {
@@ -123,6 +127,7 @@ impl Expression {
                 address => facts.load(address + *offset as u64, *number),
             },
             Self::Listed => facts.listed(),
+            Self::Growth => facts.growth(),
             Self::Binary(operator, sides) => {
                 operator.apply(sides[0].evaluate(facts, this), sides[1].evaluate(facts, this))
             }

@@ -62,6 +62,10 @@ pub struct Function {
     pub requires: Option<(Expression, String)>,
     /// Whether it has failed in the library's own way.
     pub fails: Option<Expression>,
+    /// Whether it has declined to end the object that it was to free.
+    pub refuses: Option<Expression>,
+    /// What it asks its object before and after the call.
+    pub tracks: Option<Tracker>,
     /// What must hold after it has succeeded, each with its text.
     pub ensures: Vec<(Expression, String)>,
     /// The buffers that it moves through.
@@ -78,6 +82,15 @@ pub struct Function {
     pub objects: Vec<(usize, Object)>,
     /// The kind of object that it makes.
     pub makes: Option<usize>,
+}
+
+/// A function that takes an object and returns a number, such as its position in a file.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Tracker {
+    /// Its symbol.
+    pub name: String,
+    /// The type of its result.
+    pub result: Number,
 }
 
 /// Who answers a call.
@@ -272,7 +285,8 @@ pub struct Array {
     pub is_written: bool,
     /// How many it has written, if not all.
     pub used: Option<Expression>,
-    /// Whether what it has written is a string, which ends inside the array.
+    /// Whether what it has written is a string, which ends inside the array: after the bytes that are `used` if that
+    /// is given, and otherwise at its first zero.
     pub holds_string: bool,
     /// How long the copy lasts, if longer than the call. For an array that is written, it is that of the pointers in
     /// it.

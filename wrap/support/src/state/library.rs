@@ -5,14 +5,18 @@ use super::object::Object;
 use super::sandbox::Sandbox;
 use crate::host;
 use crate::plan::Plan;
-use halite_runtime::Result;
+use halite_runtime::{Error, Result};
 use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The most that one pointer may lead to. Many pointers to one string would otherwise multiply the guest's memory.
 const MAX_COPY: u64 = 1 << 30;
+/// The most live objects that the library may have declined to free. A program seldom tries again, so a subverted
+/// library could otherwise keep the sandbox of every object.
+const MAX_REFUSALS: usize = 16;
 
 pub struct Library {
     pub plan: Plan,
@@ -26,6 +30,16 @@ pub struct Library {
     instances: Instances,
     /// The object of calls that have none, if one instance serves them all.
     shared: Mutex<Option<Arc<Object>>>,
+    refusal_count: AtomicUsize,
+}
+
+/// An object's place among those that the library has declined to free.
+pub struct Refusal(&'static Library);
+
+impl Drop for Refusal {
+    fn drop(&mut self) {
+        self.0.refusal_count.fetch_sub(1, Relaxed);
+    }
 }
 
 /// A library, and the object of one thread's calls that have none.
@@ -41,7 +55,14 @@ impl Library {
         let (instances, module) = Instances::load(module, plan.settings);
         let exports = plan.functions.iter().map(|function| module.as_ref()?.export(&function.name).ok()).collect();
         let max_copy = plan.settings.max_memory.unwrap_or(MAX_COPY).min(MAX_COPY) as usize;
-        Self { plan, exports, max_copy, is_sanitized: host::is_sanitized(), instances, shared: Mutex::new(None) }
+        let (is_sanitized, shared, refusal_count) = (host::is_sanitized(), Mutex::new(None), AtomicUsize::new(0));
+        Self { plan, exports, max_copy, is_sanitized, instances, shared, refusal_count }
+    }
+
+    pub fn count_refusal(&'static self) -> Result<Refusal> {
+        let counted =
+            self.refusal_count.try_update(Relaxed, Relaxed, |count| (count < MAX_REFUSALS).then_some(count + 1));
+        counted.map(|_| Refusal(self)).map_err(|_| Error::Limit("objects that the library has refused to free"))
     }
 
     /// The sandbox for an object that derives from no other.

@@ -1,6 +1,7 @@
 //! A stream or handle of the library's, and what the host keeps for it.
 
 use super::image::Images;
+use super::library::Refusal;
 use super::sandbox::{Guarded, Sandbox};
 use crate::host::{Address, Allocation, Descriptor, File};
 use crate::plan::{Access, Data, Plan};
@@ -26,6 +27,8 @@ pub struct Notes {
     pub handle: Address,
     /// Whether the program is to free it.
     pub is_owned: bool,
+    /// Present once the library has declined to free it.
+    pub refusal: Option<Refusal>,
     /// The program's user data and callbacks, which never enter the guest.
     pub slots: Vec<Slot>,
     /// The program's file that the guest may use.

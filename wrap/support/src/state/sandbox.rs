@@ -20,9 +20,8 @@ pub struct Sandbox {
     pub lock: Lock,
     /// The number of its [`Inside`].
     key: u64,
-    /// It is absent only while the sandbox is dropped.
-    instance: Guarded<Option<Instance>>,
-    warmth: Option<Warmth>,
+    /// It is absent once it has been reclaimed.
+    instance: Guarded<Option<(Instance, Option<Warmth>)>>,
     has_failed: AtomicBool,
     /// Whether it serves calls that have no object, and so outlives its objects.
     pub is_common: bool,
@@ -35,6 +34,10 @@ pub struct Inside {
     key: u64,
     /// The guest, as the running callback has lent it.
     lent: Cell<Option<Lent>>,
+    /// How many of the program's callbacks have begun and not returned.
+    open_callbacks: Cell<usize>,
+    /// Whether the instance has been taken from under those.
+    is_reclaimed: Cell<bool>,
     pub scratch: RefCell<Scratch>,
     /// The lists of the calls that have ended, for the next ones.
     #[expect(clippy::vec_box, reason = "each call takes one out")]
@@ -107,8 +110,8 @@ impl Sandbox {
         static KEYS: AtomicU64 = AtomicU64::new(1);
         let key = KEYS.fetch_add(1, Relaxed);
         let lock = Arc::new(ReentrantMutex::new(Inside { key, ..Inside::default() }));
-        let instance = Guarded { key, value: RefCell::new(Some(instance)) };
-        Arc::new(Self { lock, key, instance, warmth, has_failed: AtomicBool::new(false), is_common })
+        let instance = Guarded { key, value: RefCell::new(Some((instance, warmth))) };
+        Arc::new(Self { lock, key, instance, has_failed: AtomicBool::new(false), is_common })
     }
 
     #[inline]
@@ -136,9 +139,12 @@ impl Sandbox {
     pub fn with_guest<T>(&self, inside: &Inside, work: impl FnOnce(&mut Guest) -> Result<T>) -> Result<T> {
         let (lent, mut instance) = (inside.lent.take(), self.instance.cell(inside).try_borrow_mut());
         let guest = match (lent, instance.as_deref_mut()) {
-            (None, Ok(Some(instance))) => &mut **instance,
+            (None, Ok(Some((instance, _)))) => &mut **instance,
             (None, _) => return Err(Error::Usage("the library was called from a signal handler")),
-            (Some(lent), _) if lent.is_abandoned() => return Err(Error::Usage("a callback was left by `longjmp`")),
+            (Some(lent), _) if lent.is_abandoned() => {
+                inside.lent.set(Some(lent));
+                return Err(Error::Usage("a callback was left by `longjmp`"));
+            }
             // SAFETY: `lend` has the guest exclusively until it returns, and the pointer is out of the cell meanwhile.
             (Some(mut lent), _) => unsafe { lent.guest.as_mut() },
         };
@@ -146,13 +152,38 @@ impl Sandbox {
         inside.lent.set(lent);
         result
     }
+
+    /// Lets go of the instance if the program has left a callback by `longjmp`, and has no object here any more.
+    /// Returns whether it has.
+    ///
+    /// The frames that the jump skipped still count as owners of the sandbox, so it will never be dropped.
+    pub fn reclaim(&self, inside: &Inside) -> bool {
+        let instance = self.instance.cell(inside);
+        let is_left = match inside.lent.get() {
+            Some(lent) => lent.is_abandoned(),
+            // The jump ended in an outer callback, whose call has since returned.
+            None => inside.open_callbacks.get() != 0 && instance.try_borrow_mut().is_ok(),
+        };
+        if !is_left || inside.owned.get() != 0 || inside.is_reclaimed.replace(true) {
+            return false;
+        }
+        self.fail();
+        drop((inside.scratch.take(), inside.spare_work.take()));
+        // SAFETY: only the frames below an open callback borrow the instance, and `lend` never returns to them now.
+        let_go(unsafe { (*instance.as_ptr()).take() });
+        true
+    }
+}
+
+fn let_go(instance: Option<(Instance, Option<Warmth>)>) {
+    if let Some((instance, Some(warmth))) = instance {
+        warmth.recycle(instance);
+    }
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        if let (Some(warmth), Some(instance)) = (self.warmth.take(), self.instance.value.get_mut().take()) {
-            warmth.recycle(instance);
-        }
+        let_go(self.instance.value.get_mut().take());
     }
 }
 
@@ -163,8 +194,19 @@ impl Inside {
         let guest = NonNull::from(guest);
         let witness = guest.addr().get();
         self.lent.set(Some(Lent { guest, witness: NonNull::from(&witness) }));
+        self.open_callbacks.update(|count| count + 1);
         let result = work();
+        if self.is_reclaimed.get() {
+            return_too_late();
+        }
+        self.open_callbacks.update(|count| count - 1);
         self.lent.set(None);
         result
     }
+}
+
+#[cold]
+fn return_too_late() -> ! {
+    eprintln!("halite: a callback has returned after all of its objects were freed, so the program ends");
+    std::process::abort()
 }
