@@ -95,3 +95,27 @@ fn a_request_has_its_own_streams_files_and_budget() {
         succeed(directory.path(), "cc -Wall -Werror host.c $(pkg-config --cflags --libs halite) -o host && ./host");
     assert_eq!(output, "s f me 1|result|traced|explained\n");
 }
+
+#[test]
+fn a_host_takes_a_profile_that_the_linker_can_use() {
+    let host = r#"#include <halite.h>
+        #include <stdio.h>
+        int main(void) {
+            halite_module *module; halite_instance *instance; halite_bytes *bytes;
+            halite_error *error = halite_module_open("guest.sbx", &module);
+            if (!error) error = halite_instance_new(module, halite_config_new(), &instance);
+            if (!error) error = halite_instance_profile(instance, &bytes);
+            if (error) puts(halite_error_message(error));
+            else fwrite(halite_bytes_data(bytes), 1, halite_bytes_size(bytes), stdout);
+        }"#;
+    let directory = set_up(host, "int one(void) { return 1; }", &[]);
+    let refusal = succeed(directory.path(), "cc host.c $(pkg-config --cflags --libs halite) -o host && ./host");
+    assert!(refusal.contains("--instrument"), "{refusal}");
+
+    let (path, mut build) = (|name| directory.path().join(name), halite_build::Build::new());
+    build.file(path("guest.c")).library(true);
+    std::fs::write(path("guest.sbx"), build.clone().instrument(true).link().unwrap()).unwrap();
+    succeed(directory.path(), "./host > profile");
+    // The C library's start-up has run. A profile with no counts would draw a warning.
+    assert_eq!(build.profile(path("profile")).link_with_warnings().unwrap().1, [""; 0]);
+}

@@ -1,7 +1,9 @@
 //! The code in the tutorial and the toolchain's pages is quoted from files that the tests compile and run, and
 //! the links between pages lead somewhere.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// The lines of a file or block, without indentation or comments. A crate's documentation counts as code.
 fn code_lines(text: &str) -> Vec<&str> {
@@ -11,7 +13,7 @@ fn code_lines(text: &str) -> Vec<&str> {
 
 #[test]
 fn each_block_is_part_of_a_tested_file() {
-    let read = |name| std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)).unwrap();
+    let read = |name| std::fs::read_to_string(Path::new(ROOT).join(name)).unwrap();
     let tested = [
         "build/toolchains/cargo.toml",
         "codegen/src/lib.rs",
@@ -42,13 +44,26 @@ fn anchor(heading: &str) -> String {
     words.chars().filter(|&letter| letter.is_alphanumeric() || "-_".contains(letter)).collect()
 }
 
+/// Each page of the manual, with its text.
+fn pages() -> impl Iterator<Item = (PathBuf, String)> {
+    let files = [".", "docs"].map(|folder| Path::new(ROOT).join(folder).read_dir().unwrap()).into_iter().flatten();
+    let pages = files.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()));
+    pages.map(|page| (page.clone(), std::fs::read_to_string(page).unwrap()))
+}
+
+#[test]
+fn each_source_that_a_page_names_exists() {
+    let pages = Vec::from_iter(pages());
+    let quoted = pages.iter().flat_map(|(_, text)| text.split('`').skip(1).step_by(2));
+    let sources = Vec::from_iter(quoted.filter(|path| path.split('/').nth(1) == Some("src") && !path.contains(' ')));
+    assert!(sources.len() >= 10);
+    assert_eq!(Vec::from_iter(sources.into_iter().filter(|path| !Path::new(ROOT).join(path).exists())), [""; 0]);
+}
+
 #[test]
 fn each_link_leads_to_a_file_and_a_heading() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let files = [&root, &root.join("docs")].map(|folder| folder.read_dir().unwrap()).into_iter().flatten();
     let mut broken = Vec::new();
-    for page in files.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref())) {
-        let text = std::fs::read_to_string(&page).unwrap();
+    for (page, text) in pages() {
         let prose: String = text.split('`').step_by(2).collect();
         let links = prose.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
         for link in links.filter(|link| !link.starts_with("https://")) {

@@ -1,4 +1,4 @@
-//! The examples of the README, `docs/runtime.md`, `docs/embedding.md` and `docs/services.md`, run as they stand there.
+//! The examples of the README and of the pages about running modules, run as they stand there.
 
 mod common;
 
@@ -8,6 +8,7 @@ use std::path::Path;
 const README: &str = include_str!("../../README.md");
 const RUNTIME: &str = include_str!("../../docs/runtime.md");
 const EMBEDDING: &str = include_str!("../../docs/embedding.md");
+const PROFILES: &str = include_str!("../../docs/profiles.md");
 const SERVICES: &str = include_str!("../../docs/services.md");
 
 const PLUGIN: &str = r#"
@@ -61,6 +62,18 @@ fn the_runtimes_commands_work() {
     assert_eq!(shell(&scratch, run), "hello\n!");
     let session = shell(&scratch, debug);
     assert!(session.contains("Breakpoint 1, parse") && session.contains("at tool.c:3"), "{session}");
+}
+
+#[test]
+fn the_commands_for_profiles_work() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "main.c",
+        "int sqlite3_complete(const char *); int main(int, char **all) { return sqlite3_complete(all[1]); }",
+    );
+    let [commands] = blocks(PROFILES, "sh")[..] else { panic!("a block has no test") };
+    shell(&scratch, commands);
+    scratch.run("main.sbx select;").failed(1, &[]);
 }
 
 #[test]

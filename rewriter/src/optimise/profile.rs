@@ -1,16 +1,8 @@
 //! Profiles: how often each block ran in an instrumented module.
 //!
-//! A profile is a copy of that module's counters, which are a list of records, one for each function:
-//!
-//! | Bytes | Content |
-//! |---|---|
-//! | 4 | [`MAGIC`] |
-//! | 4 | The function's address in that module. |
-//! | 8 | Its [`key`]. |
-//! | 8 | The number of its blocks. |
-//! | 16 for each block | How often it began. Then how often its conditional jump was not taken or, for an indirect branch, the target that leads a majority vote and its margin, in 4 bytes each. |
-//!
-//! The guest wrote all of this, and perhaps another program did. So it only ever chooses among things that are right.
+//! A profile is a copy of that module's counters, which are a list of records, one for each function. `docs/profiles.md`
+//! has their layout. The guest wrote all of it, and perhaps another program did. So a profile only ever chooses among
+//! things that are right.
 
 use crate::program::Unit;
 use crate::read::Names;
