@@ -293,3 +293,34 @@ fn a_file_that_cannot_be_read_is_not_mapped() {
     ];
     expect(&mut guest, calls);
 }
+
+/// The room starts where the data ends. If that could be the start of the text, added code would take the place of bundles
+/// that the rest of the text still branches into.
+#[test]
+fn empty_data_cannot_put_the_room_for_code_over_the_text() {
+    const TEXT: u64 = 0x40_0000;
+    let room = |data_address: u64| {
+        let mut file = common::assemble_bytes("hlt", &[]);
+        // Only a program may have its data below its text, so the note of exports gets an unknown type.
+        let exports = [&NOTE_EXPORTS.to_le_bytes(), NOTE_NAME].concat();
+        let note = file.windows(exports.len()).rposition(|window| window == exports).unwrap();
+        file[note] = 99;
+        let header = |index: usize, field: usize| 64 + 56 * index + field;
+        let (entry, address, file_size, size) = (24, 16, 32, 40);
+        for (at, value) in [
+            (entry, TEXT),
+            (header(0, address), TEXT),
+            (header(1, address), TEXT + 0x10_0000),
+            (header(2, address), data_address),
+            (header(2, file_size), 0),
+            (header(2, size), 0),
+        ] {
+            file[at..at + 8].copy_from_slice(&value.to_le_bytes());
+        }
+        let program = halite_runtime::Program::new(&Module::new(file)?, &Config::new().room_for_code(1 << 12))?;
+        Ok::<_, Error>(program.free_room().ptr().offset())
+    };
+    assert!(room(TEXT - PAGE as u64).unwrap() > TEXT + 0x10_0000);
+    let error = room(TEXT).unwrap_err().to_string();
+    assert!(error.contains("segment-bounds"), "{error}");
+}

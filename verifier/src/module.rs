@@ -145,7 +145,9 @@ impl<'a> Module<'a> {
         let text = space.load(text, READ_EXECUTE, TEXT_START)?;
         let is_raised = text.address != TEXT_START;
         let may_be_raised = target == Target::X86_64 && elf.notes.exports.is_none();
-        let is_above_data = data.is_some_and(|data| data.address.saturating_add(data.size) <= text.address.into());
+        // Even empty data must start below the text, or the loader would take it for the end of the module.
+        let data_end = data.map(|data| data.address.saturating_add(data.size.max(1)));
+        let is_above_data = data_end.is_some_and(|end| end <= text.address.into());
         require(!is_raised || (may_be_raised && is_above_data), Rule::SegmentBounds, text.address.into())?;
         let is_padded = text.bytes.len() == (text.end() - text.address) as usize;
         let halts = text.bytes.ends_with(&[HLT; BUNDLE_SIZE as usize][..space.sled as usize]);

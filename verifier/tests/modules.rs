@@ -130,6 +130,11 @@ fn only_a_program_of_the_default_target_has_its_data_below_the_text() {
         (&[(of(DATA, ADDRESS), 0x3f_f000), (of(DATA, SIZE), 0x1000)], None),
         (&[(of(DATA, ADDRESS), 0x3f_f000)], broken(Rule::SegmentBounds, 0x40_0000)),
         (&[(of(DATA, SIZE), u64::MAX)], broken(Rule::SegmentBounds, 0x40_0000)),
+        (&[(of(DATA, ADDRESS), 0x3f_f000), (of(DATA, FILE_SIZE), 0), (of(DATA, SIZE), 0)], None),
+        (
+            &[(of(DATA, ADDRESS), 0x40_0000), (of(DATA, FILE_SIZE), 0), (of(DATA, SIZE), 0)],
+            broken(Rule::SegmentBounds, 0x40_0000),
+        ),
         (&[(of(DATA, ADDRESS), 0x40_2000)], broken(Rule::SegmentBounds, 0x40_0000)),
         (&[(of(DATA, KIND), 0)], broken(Rule::SegmentBounds, 0x40_0000)),
         (&[(of(RODATA, ADDRESS), 0x3_0000)], broken(Rule::SegmentBounds, 0x3_0000)),
