@@ -28,7 +28,9 @@ impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let site = Site::new(self.halite.path()?, "workloads")?;
         println!("| Program | Native, ms | More under `halite run`, ms |\n|---|--:|--:|");
-        for (name, libraries) in [("hello", ""), ("SQLite", "-DSQLITE -lsqlite3 -lm")] {
+        let programs =
+            [("hello", ""), ("SQLite", "-DSQLITE -lsqlite3 -lm"), ("ICU", "-DICU -licuuc -licudata -lstdc++ -lm")];
+        for (name, libraries) in programs {
             let link = |step: Step, extension| {
                 let step = step.files([own_file("workloads/start-up.c")]).words(libraries);
                 step.make(site.directory.join("start-up").join(name).with_extension(extension))

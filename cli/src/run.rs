@@ -13,6 +13,7 @@ use environment::Environment;
 use halite_runtime::{Config, Error, Module, Program, TrapKind};
 use profile::ProfileFile;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -108,6 +109,9 @@ impl Args {
         let (start, mut program) = (Instant::now(), Program::new(&module, &config).with_context(name)?);
         signals::forward(forwarded, program.canceller())?;
         let outcome = program.run();
+        if module.has_changed() {
+            bail!("{}: it was overwritten while it ran, so its results may be wrong; replace it by `mv`", name());
+        }
         profile.map(|profile| profile.write(&program)).transpose()?;
         let status = match outcome {
             Ok(status) => {
@@ -156,7 +160,8 @@ impl Args {
                 None => return Ok(None),
             }
         } else {
-            Module::open_for(path, config).map_err(Into::into)
+            let file = File::open(path).with_context(|| format!("cannot read the module {path:?}"))?;
+            Module::map_for(file, path, config).map_err(Into::into)
         };
         module.map(Some).map_err(|error| match error.downcast_ref() {
             // The runtime names the file only if it cannot read it.

@@ -98,3 +98,43 @@ fn a_module_with_large_constants_is_read_whole() {
     scratch.write("table.c", program).halite("cc -O1 table.c -o table.sbx").succeeded();
     scratch.halite("run table.sbx").succeeded();
 }
+
+/// It prints a byte from each end of 3 MiB of constants. With an argument it first cuts that file short.
+const LARGE_CONSTANTS: &str = r#"#include <stdio.h>
+    #include <unistd.h>
+    static const char table[3 << 20] = {[0] = 'a', [(3 << 20) - 1] = 'z'};
+    static __thread char local = 't';
+    int main(int count, char **arguments) {
+        if (count > 1 && truncate(arguments[1], 4096)) return 9;
+        printf("%c%c%c\n", ((const volatile char *)table)[0], ((const volatile char *)table)[sizeof table - 1], local++);
+    }"#;
+
+#[test]
+fn large_constants_stay_in_the_file_and_a_write_to_it_is_an_error() {
+    let scratch = Program::c(LARGE_CONSTANTS).build().scratch;
+    assert_eq!(scratch.run("program.sbx").succeeded().stdout, "azt\n");
+    scratch.write("victim.sbx", scratch.read("program.sbx"));
+    scratch.halite("run --dir . victim.sbx victim.sbx").failed(125, &["victim.sbx", "overwritten while it ran"]);
+}
+
+#[test]
+fn a_host_survives_the_loss_of_mapped_constants() {
+    use halite_runtime::{Config, Instance, Module, Ptr};
+    let scratch = Scratch::new();
+    let guest = "const char table[3 << 20] = {1, [1 << 20] = 7};
+        const char *middle(void) { return table + (1 << 20); }
+        int peek(char *address) { return *address; }";
+    scratch.write("guest.c", guest).halite("cc -O2 -shared -nostdlib guest.c -o guest.sbx").succeeded();
+    let (path, config) = (scratch.path("guest.sbx"), Config::new());
+    let mapped = Module::map_for(std::fs::File::open(&path).unwrap(), &path, &config).unwrap();
+    let modules = [mapped, Module::open(&path).unwrap()];
+    let [mut mapped, mut copied] = modules.each_ref().map(|module| Instance::new(module, &config).unwrap());
+    let middle = Ptr::<u8>::new(mapped.call::<_, u64>("middle", ()).unwrap());
+    assert_eq!((mapped.read(middle).unwrap(), modules[0].has_changed()), (7, false));
+    assert!(mapped.view(middle.slice(1)).is_err() && mapped.write(middle, 8).is_err());
+
+    std::fs::write(&path, "").unwrap();
+    assert!(mapped.read(middle).is_err() && mapped.call::<_, i32>("peek", (middle,)).is_err());
+    assert_eq!(copied.view(middle.slice(1)).unwrap(), [7]);
+    assert_eq!(modules.each_ref().map(Module::has_changed), [true, false]);
+}

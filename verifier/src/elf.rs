@@ -48,6 +48,12 @@ impl<'a> Elf<'a> {
         self.headers.iter().filter(move |header| header.kind == kind)
     }
 
+    /// Where the last of the program headers and notes ends in the file.
+    pub(crate) fn head_size(&self) -> u64 {
+        let ends = self.of_kind(PT_NOTE).map(|notes| notes.offset + notes.bytes.len() as u64);
+        ends.fold(self.table.end, u64::max)
+    }
+
     /// The target that the format note names.
     pub(crate) fn target(&self) -> Result<Target, ModuleError> {
         let format = self.notes.format.ok_or(ModuleError::NotSandboxed)?;

@@ -117,6 +117,8 @@ pub struct Module<'a> {
     pub program_headers: u32,
     /// How many program headers there are, for `AT_PHNUM`.
     pub program_header_count: u16,
+    /// How many bytes from the start of the file hold its program headers and notes.
+    pub head_size: u64,
     /// A library's exports, or `None` for a program.
     pub exports: Option<Vec<Export<'a>>>,
     /// The imports, in slot order from [`FIRST_IMPORT_SLOT`] or [`NACL_FIRST_IMPORT_SLOT`]. They
@@ -172,6 +174,7 @@ impl<'a> Module<'a> {
             },
             program_headers: rodata.address + elf.table.start as u32,
             program_header_count: elf.headers.len() as u16,
+            head_size: elf.head_size(),
             exports,
             imports: imports(elf.notes.imports.unwrap_or_default(), target)?,
             interface: elf.notes.interface.unwrap_or_default(),

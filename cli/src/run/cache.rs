@@ -11,7 +11,7 @@
 use halite_linker::Evidence;
 use halite_runtime::PRIVATE_ATTRIBUTE;
 use rustix::fs::{OFlags, XattrFlags};
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, File, FileTimes};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -54,8 +54,8 @@ impl Cache {
         if module.seal(request, &evidence) != seal || !evidence.holds(readable) {
             return None;
         }
-        // The entries that were used longest ago go first.
-        _ = file.set_modified(SystemTime::now());
+        // The entries that were used longest ago go first. A new time of modification would alarm the runs that map this one.
+        _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
         Some((file, self.path(request)))
     }
 
@@ -80,7 +80,7 @@ impl Cache {
         let is_ours = |path: &Path| rustix::fs::lgetxattr(path, PRIVATE_ATTRIBUTE, &mut [0u8; 0]).is_ok();
         let describe = |entry: std::fs::DirEntry| {
             let metadata = entry.metadata().ok().filter(|_| is_ours(&entry.path()))?;
-            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+            Some((metadata.accessed().ok()?, metadata.len(), entry.path()))
         };
         let mut entries = Vec::from_iter(self.directory.read_dir()?.flatten().filter_map(describe));
         entries.sort();

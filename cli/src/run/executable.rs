@@ -66,7 +66,7 @@ impl Args {
 
         let cache = Cache::of_user(self.cache_size).zip(request);
         if let Some((entry, path)) = cache.as_ref().and_then(|(cache, request)| cache.find(request, &readable)) {
-            return Ok(Module::read_for(entry, path, config)?);
+            return Ok(Module::map_for(entry, path, config)?);
         }
         let (module, evidence) = on_own_threads(|| halite_linker::link_confined(&inputs, &options, &readable))??;
         if let Some((cache, request)) = cache {

@@ -2,9 +2,10 @@
 
 use super::cage::Origin;
 use super::interface::Interface;
-use super::{reading, spread};
+use super::reading::{self, Version};
+use super::spread;
 use crate::core::code::{Code, Form};
-use crate::core::os::threads;
+use crate::core::os::{Fd, threads};
 use crate::core::sandbox::Preference;
 #[cfg(feature = "diagnostics")]
 use crate::diagnostics::{Explainer, Source};
@@ -13,6 +14,7 @@ use halite_verifier::Target;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,6 +24,8 @@ pub struct Module(pub(crate) Arc<Loaded>);
 
 pub(crate) struct Loaded {
     pub code: Arc<Code>,
+    /// What its file was like before loading, if its constants are mapped from there.
+    mapped_version: Option<Version>,
     /// What the data starts with. The rest is zero.
     pub initial_data: Vec<u8>,
     pub tls: Tls,
@@ -68,26 +72,47 @@ impl Module {
         let bytes = Arc::new(bytes);
         let module = halite_verifier::Module::parse(&bytes)?;
         let mut spare = reading::scratch(module.text.len()).or(Err(Error::Limit("host memory")))?;
-        Self::load(&module, &mut spare, Rest::Memory(bytes.clone()), preference)
+        Self::load(&module, &mut spare, Rest::Memory(bytes.clone()), None, preference)
     }
 
     pub(super) fn open_with(path: &Path, preference: Preference) -> Result<Self> {
-        Self::read_with(threads::uncancellable(|| File::open(path)).map_err(unreadable(path))?, path, preference)
+        threads::uncancellable(|| Self::read(File::open(path).map_err(unreadable(path))?, path, preference))
     }
 
-    pub(super) fn read_with(file: File, path: &Path, preference: Preference) -> Result<Self> {
-        threads::uncancellable(move || match file.metadata().map_err(unreadable(path))? {
-            metadata if metadata.is_file() => {
-                let (mut buffer, filled) = reading::loadable_part(&file, metadata.len()).map_err(unreadable(path))?;
-                let (bytes, spare) = buffer.split_at_mut(filled);
-                Self::load(&halite_verifier::Module::parse(bytes)?, spare, Rest::File(file, path), preference)
-            }
-            _ => Self::new_with(reading::stream(&file).map_err(unreadable(path))?, preference),
+    pub(super) fn map_with(file: File, path: &Path, preference: Preference) -> Result<Self> {
+        threads::uncancellable(move || {
+            let version = reading::version(&file);
+            let Some(buffer) = reading::all_but_large_constants(&file).map_err(unreadable(path))? else {
+                return Self::read(file, path, preference);
+            };
+            let module = halite_verifier::Module::parse(&buffer)?;
+            let mapped = (OwnedFd::from(file.try_clone().map_err(unreadable(path))?).into(), version);
+            let mut spare = reading::scratch(module.text.len()).or(Err(Error::Limit("host memory")))?;
+            Self::load(&module, &mut spare, Rest::File(file, path), Some(mapped), preference)
         })
     }
 
-    /// Verifies a private copy of a `module`. There is `spare` room for a copy of its text.
-    fn load(module: &halite_verifier::Module, spare: &mut [u8], rest: Rest, preference: Preference) -> Result<Self> {
+    fn read(file: File, path: &Path, preference: Preference) -> Result<Self> {
+        match file.metadata().map_err(unreadable(path))? {
+            metadata if metadata.is_file() => {
+                let (mut buffer, filled) = reading::loadable_part(&file, metadata.len()).map_err(unreadable(path))?;
+                let (bytes, spare) = buffer.split_at_mut(filled);
+                Self::load(&halite_verifier::Module::parse(bytes)?, spare, Rest::File(file, path), None, preference)
+            }
+            _ => Self::new_with(reading::stream(&file).map_err(unreadable(path))?, preference),
+        }
+    }
+
+    /// Verifies a private copy of a `module`. There is `spare` room for a copy of its text. If its constants are to be
+    /// `mapped` from a file, the copy lacks them.
+    fn load(
+        module: &halite_verifier::Module,
+        spare: &mut [u8],
+        rest: Rest,
+        mapped: Option<(Fd, Version)>,
+        preference: Preference,
+    ) -> Result<Self> {
+        let (file, mapped_version) = mapped.unzip();
         #[cfg(feature = "diagnostics")]
         let source = match rest {
             Rest::Memory(bytes) => Source::memory(bytes),
@@ -98,7 +123,8 @@ impl Module {
         let form = Form::for_one_thread(module.target, preference.return_by_jump, preference.zero_base);
         let tls = module.tls.map(|tls| Tls { bytes: tls.bytes.into(), size: tls.size.into(), align: tls.align.into() });
         Ok(Self(Arc::new(Loaded {
-            code: Code::new(module, form, spread::for_text(module.text), &mut spare[..module.text.len()])?.into(),
+            code: Code::new(module, file, form, spread::for_text(module.text), &mut spare[..module.text.len()])?.into(),
+            mapped_version,
             initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
@@ -114,6 +140,12 @@ impl Module {
             #[cfg(feature = "diagnostics")]
             explainer: Arc::new(Explainer::new(source, module.target)),
         })))
+    }
+
+    /// Whether [`Module::map_for`] left the constants in a file that has been written to since. What its guests have
+    /// computed may then be wrong.
+    pub fn has_changed(&self) -> bool {
+        self.0.code.file.as_ref().map(reading::version) != self.0.mapped_version
     }
 
     /// The target that it was built for.

@@ -4,9 +4,9 @@
 //! map only what is sealed. So the bytes that run are the bytes that were checked.
 
 use super::crossing::{HostThread, Proof, Touches};
-use super::os::Lock;
 use super::os::machine::Machine;
 use super::os::sealed::Sealed;
+use super::os::{Fd, Lock};
 use crate::error::{Error, Result};
 use halite_verifier::{Calls, Job, Mode, Module, Segment, Target, verify_at};
 use std::mem::offset_of;
@@ -72,6 +72,9 @@ pub(crate) struct Code {
     pub low_data: Range<u64>,
     /// The text in the form `first`, and then the first `stored_constants` bytes of the read-only data.
     pub(super) sealed: Arc<Sealed>,
+    /// The module's file, if sandboxes map the constants from there instead. Then they may change or vanish, which
+    /// only harms the guest: they are never executable or writable, and there is no view of them.
+    pub file: Option<Fd>,
     pub(super) stored_constants: u64,
     first: Form,
     /// The other forms, which are made on first use.
@@ -83,7 +86,7 @@ pub(crate) struct Code {
 
 impl Code {
     /// Verifies the code of `module`, and makes its `first` form in `spare`, which is as long as the text.
-    pub fn new(module: &Module, first: Form, spread: Spread, spare: &mut [u8]) -> Result<Self> {
+    pub fn new(module: &Module, file: Option<Fd>, first: Form, spread: Spread, spare: &mut [u8]) -> Result<Self> {
         let (target, text) = (module.target, module.text);
         Machine::get().check()?;
         match target {
@@ -102,8 +105,8 @@ impl Code {
         }
         let (mut sealed, mut verdict) = (None, None);
         let check = || (target == Target::X86_64).then(|| proof.verified.verify_patched(text, spare, first.mode()));
-        let seal = || Some(Arc::new(Sealed::new(c"halite-code", &[spare, module.rodata.bytes])));
-        spread.2(&mut || sealed = seal(), &mut || verdict = Some(check()));
+        let parts = [&*spare, if file.is_some() { &[] } else { module.rodata.bytes }];
+        spread.2(&mut || sealed = Some(Sealed::new(c"halite-code", &parts)), &mut || verdict = Some(check()));
         verdict.expect("the patched text has been checked").transpose()?;
         let pages = |segment: Segment| segment.address.into()..segment.end().into();
         let (end, is_low) = (module.end().into(), |data: &Segment| data.address < module.text_start);
@@ -114,7 +117,8 @@ impl Code {
             constants: pages(module.rodata),
             data: data(false),
             low_data: data(true),
-            sealed: sealed.expect("the code has been sealed"),
+            sealed: sealed.expect("the code has been sealed").into(),
+            file,
             stored_constants: module.rodata.bytes.len() as u64,
             first,
             later: Lock::default(),

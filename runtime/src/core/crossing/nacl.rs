@@ -45,11 +45,7 @@ pub(crate) fn result_slot(result: Cdecl) -> Option<u32> {
 }
 
 fn float_slot(slots: [u32; 2], result: Cdecl) -> Option<u32> {
-    match result {
-        Cdecl::Float => Some(slots[0]),
-        Cdecl::Double => Some(slots[1]),
-        _ => None,
-    }
+    [Cdecl::Float, Cdecl::Double].iter().position(|&float| float == result).map(|size| slots[size])
 }
 
 /// Why a `nacl32` guest leaves. `nacl.s` depends on the order.

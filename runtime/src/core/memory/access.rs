@@ -2,7 +2,7 @@
 
 use super::address_space::{EDGE, Space};
 use super::area::Area;
-use crate::core::os::{READ_WRITE, address_of, address_of_mut, copy};
+use crate::core::os::{Errno, Fd, READ, READ_WRITE, address_of, address_of_mut, copy};
 use crate::core::signals;
 use crate::error::{Error, Result};
 use rustix::mm::ProtFlags;
@@ -27,6 +27,11 @@ impl Memory {
         let memory = Self { interior: area(0, ProtFlags::all()), data: area(floor, READ_WRITE), space };
         memory.interior.label(memory.interior.bounds());
         signals::install().map(|()| memory)
+    }
+
+    /// Maps the start of a `file` that others can write. The `pages` lie below the data, so nothing can change their access.
+    pub(in crate::core) fn map_constants(&self, pages: Range<u64>, file: &Fd) -> Result<(), Errno> {
+        Area::new(self.base(), EDGE..self.data.bounds().start, READ, c"").map_file(pages, READ, file, 0)
     }
 
     /// The host address of offset zero.

@@ -119,13 +119,14 @@ impl Area {
         }
     }
 
-    /// Replaces `pages` with part of a file. It is shared, unless it is sealed against every change.
+    /// Replaces `pages` with part of a file. It is shared, unless the file is sealed or the area is only ever read.
     pub fn map_file(&self, pages: Range<u64>, protection: ProtFlags, file: &Fd, offset: u64) -> Result<(), Errno> {
         let (address, size) = self.check(&pages, protection)?;
         let sharing = match rustix::fs::fcntl_get_seals(file) {
             Ok(seals) if seals.contains(crate::core::os::sealed::SEALS) => UNCOMMITTED,
             // The kernel would round the size of a mapping of huge pages up.
             _ if rustix::fs::fstatfs(file)?.f_type == libc::HUGETLBFS_MAGIC => return Err(Errno::NODEV),
+            _ if self.allowed == ProtFlags::READ => UNCOMMITTED,
             _ if self.may_share.load(SeqCst) => MapFlags::SHARED,
             _ => return Err(Errno::PERM),
         };

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// An owned descriptor. Unlike closing an [`OwnedFd`], closing this is not a point at which `pthread_cancel` ends the
 /// thread.
-pub(crate) struct Fd(ManuallyDrop<OwnedFd>);
+pub(crate) struct Fd(pub(super) ManuallyDrop<std::fs::File>);
 
 impl Fd {
     pub fn number(&self) -> i32 {
@@ -28,7 +28,7 @@ impl Fd {
 
 impl From<OwnedFd> for Fd {
     fn from(descriptor: OwnedFd) -> Self {
-        Self(ManuallyDrop::new(descriptor))
+        Self(ManuallyDrop::new(descriptor.into()))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Bytes that can never change, for sandboxes to map.
 
-use super::fd::Fd;
+use super::{fd::Fd, threads::uncancellable};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use std::borrow::Cow;
 use std::ffi::CStr;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 /// What keeps a file from ever changing.
 pub(crate) const SEALS: SealFlags = SealFlags::WRITE.union(SealFlags::GROW).union(SealFlags::SHRINK);
@@ -38,12 +39,9 @@ impl Sealed {
 
 /// The bytes in `range` of a file.
 pub(crate) fn read(file: &Fd, range: Range<usize>) -> Result<Vec<u8>, Errno> {
-    let (mut bytes, mut done) = (vec![0; range.len()], 0);
-    while done < bytes.len() {
-        let count = retry_on_intr(|| rustix::io::pread(file, &mut bytes[done..], (range.start + done) as u64))?;
-        done += Some(count).filter(|&count| count != 0).ok_or(Errno::IO)?;
-    }
-    Ok(bytes)
+    let mut bytes = vec![0; range.len()];
+    let outcome = uncancellable(|| file.0.read_exact_at(&mut bytes, range.start as u64));
+    outcome.map(|()| bytes).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
 }
 
 /// A sealed in-memory file with each of `parts` at its offset, in order. There is none if it would take a descriptor that
@@ -55,12 +53,7 @@ pub(crate) fn file(name: &CStr, parts: &[(u64, &[u8])]) -> Option<Fd> {
     }
     let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).map(Fd::from);
     let file = file.ok().filter(Fd::is_worth_keeping)?;
-    for (mut offset, mut rest) in parts.iter().copied() {
-        while !rest.is_empty() {
-            let count = retry_on_intr(|| rustix::io::pwrite(&file, rest, offset)).ok()?;
-            (offset, rest) = (offset + count as u64, &rest[count..]);
-        }
-    }
+    uncancellable(|| parts.iter().try_for_each(|&(offset, part)| file.0.write_all_at(part, offset))).ok()?;
     fcntl_add_seals(&file, SEALS).ok()?;
     Some(file)
 }

@@ -81,9 +81,12 @@ impl Sandbox {
         sandbox.write_fixed(THREAD_POINTER_WORD.into()..TEXT_START.into(), BASE_WORD.into(), &base_word, READ)?;
         sandbox.map_text(lone_form)?;
         // Pages past the end of the file would raise SIGBUS, so only the stored ones come from it.
-        let Range { start, end } = code.constants;
-        sandbox.map_sealed(start..start + code.stored_constants, READ, &code.sealed, code.text_size(), false)?;
-        let zeros = (start + code.stored_constants).next_multiple_of(PAGE)..end;
+        let stored = code.constants.start..code.constants.start + code.stored_constants;
+        let zeros = stored.end.next_multiple_of(PAGE)..code.constants.end;
+        match &code.file {
+            Some(file) => sandbox.memory.map_constants(stored.start..zeros.start, file).map_err(failed)?,
+            None => sandbox.map_sealed(stored, READ, &code.sealed, code.text_size(), false)?,
+        }
         for (pages, access) in
             [(zeros, READ), (code.low_data.clone(), READ_WRITE)].into_iter().filter(|it| !it.0.is_empty())
         {

@@ -100,8 +100,9 @@ impl<H: Host> Waiting<H> {
     }
 
     fn elements<T>(&self, offset: u64, count: usize) -> Result<*mut [T]> {
-        match self.thread().is_threaded() {
-            true => Err(Error::Usage("a threaded instance has no views; copy instead")),
+        let code = &self.thread().sandbox.code;
+        match self.thread().is_threaded() || code.file.is_some() && offset < code.constants.end {
+            true => Err(Error::Usage("there are no views of a threaded instance or a mapped file; copy instead")),
             false => self.thread().memory().elements(offset, count),
         }
     }
