@@ -228,19 +228,26 @@ impl<'a> Instruction<'a> {
         (field & 7) + 8 * (self.rex & 1)
     }
 
+    /// The registers from `%rsp` on that it names as destinations, one bit each. This takes no branch.
+    #[inline(always)]
+    pub(crate) fn destinations(&self) -> u16 {
+        let bit = |traits, register: u8| u16::from(self.has(traits)) << register;
+        let named = bit(table::SETS_REG, self.reg())
+            | (bit(table::SETS_RM, self.extend_base(self.modrm)) * u16::from(self.modrm >= 0xc0))
+            | bit(table::SETS_OPCODE_REG, self.opcode_reg())
+            | bit(table::SETS_VVVV, self.vvvv);
+        // Without REX, byte registers 4 to 7 are `%ah` to `%bh`.
+        named * u16::from(!self.has(table::BYTE) | (self.prefixes & prefix::REX != 0))
+    }
+
     /// Whether it names `register`, which is `%rsp` or a later one, as a destination.
     #[inline(always)]
     pub(crate) fn sets(&self, register: u8) -> bool {
-        let is_named = self.has(table::SETS_REG) && self.reg() == register
-            || self.has(table::SETS_RM) && self.rm() == Some(register)
-            || self.has(table::SETS_OPCODE_REG) && self.opcode_reg() == register
-            || self.has(table::SETS_VVVV) && self.vvvv == register;
-        // Without REX, byte registers 4 to 7 are `%ah` to `%bh`.
-        is_named && (!self.has(table::BYTE) || self.prefixes & prefix::REX != 0)
+        self.destinations() >> register & 1 != 0
     }
 
     pub(crate) fn has_memory_operand(&self) -> bool {
-        self.form.has_modrm && self.modrm < 0xc0
+        self.form.has_modrm & (self.modrm < 0xc0)
     }
 
     /// The memory operand. It must have one. A one-byte displacement after EVEX counts in units of up to 64 bytes.

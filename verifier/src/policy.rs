@@ -66,17 +66,23 @@ pub(crate) trait Policy {
 
     fn findings(&mut self) -> &mut Findings;
 
+    /// How many bytes at the end of the bundle at `first` are each a harmless instruction, if one starts there.
+    fn padding(&self, _first: usize) -> usize {
+        0
+    }
+
     /// Checks the bundle at `first`, and returns the places where branches may land.
     fn bundle(&mut self, first: usize) -> u32 {
         let (mut starts, mut guarded, mut start) = (0, 0, first);
-        while start < first + BUNDLE {
+        let end = first + BUNDLE - self.padding(first);
+        while start < end {
             starts |= 1 << (start % BUNDLE);
             match self.check(start, starts) {
                 Ok((end, inside)) => (start, guarded) = (end, guarded | inside),
                 Err(rule) => return self.findings().reject(start, rule),
             }
         }
-        starts & !guarded
+        (starts | u32::MAX.unbounded_shl((start - first) as u32)) & !guarded
     }
 
     /// Checks the bundles with these indices. `landings` has an entry for each from `first` on.

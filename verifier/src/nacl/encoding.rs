@@ -43,8 +43,22 @@ static WIDE_VEX_64: Opcodes = Opcodes::new(&[(V0F, "2a 2c 2d 6e 7e"), (V3A, "16 
 /// Where `VEX.W` is part of the opcode. Elsewhere it must be clear.
 static WIDE_VEX: Opcodes = Opcodes::new(&[(V38, "45 47 8c 8e 96-bf"), (V3A, "00 01")]);
 
-/// Returns the instruction, with its true length, if `target` allows its encoding.
+/// The one- and two-byte opcodes of which this file says nothing on `nacl64`, unless they have a legacy prefix.
+#[rustfmt::skip]
+static USUAL_64: Opcodes = Opcodes::new(&[
+    (ONE, "00-3d 50-5f 63 68-6b 80-8d 90-99 a8 a9 b0-c1 c6 c7 d0-d3 f4-f7 fe ff"),
+    (X0F, "10-17 1f 28-2f 40-4f 90-9f af b6 b7 be bf"),
+]);
+
+/// Whether [`check`] would ask no more of `i` than the allow-list does. That is so for most instructions.
 #[inline(always)]
+pub(super) fn is_usual(i: &Instruction, target: Target) -> bool {
+    let is_bare_branch = i.has(DIRECT) & (i.prefixes == 0);
+    (target == Nacl64) & (i.prefixes & !prefix::REX == 0) && USUAL_64.contains(i) | is_bare_branch
+}
+
+/// Returns the instruction, with its true length, if `target` allows its encoding.
+#[inline(never)]
 pub(super) fn check(mut i: Instruction, target: Target) -> Result<Instruction, Rule> {
     if let Some(length) = extra_length(&i, target) {
         return Ok(Instruction { length, form: &Form::REFUSED, prefixes: 0, ..i });
@@ -142,4 +156,28 @@ fn is_refused_vex(i: &Instruction, target: Target) -> bool {
         _ => false,
     };
     i.rex & !used != 0 || is_left_out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decode::Code;
+
+    #[test]
+    fn the_full_check_says_the_same_of_each_usual_instruction() {
+        let rexes = [None].into_iter().chain((0x40..=0x4f).map(Some));
+        let leads = rexes.flat_map(|rex| [None, Some(0x0f)].map(|escape| [rex, escape]));
+        let mut count = 0;
+        for (lead, [opcode, modrm]) in leads.flat_map(|lead| (0..=u16::MAX).map(move |it| (lead, it.to_be_bytes()))) {
+            let mut text = [0; 32];
+            text.iter_mut().zip(lead.into_iter().flatten().chain([opcode, modrm])).for_each(|(to, byte)| *to = byte);
+            let code = Code::new(&text);
+            let (i, facts) = (code.decode(0), |i: Instruction| (i.length, i.prefixes, i.traits()));
+            if is_usual(&i, Nacl64) {
+                assert_eq!(i.check_encoding().map(|()| facts(i)), check(i, Nacl64).map(facts), "{text:02x?}");
+                count += 1;
+            }
+        }
+        assert!(count > 500_000);
+    }
 }

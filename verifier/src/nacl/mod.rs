@@ -14,6 +14,8 @@ use crate::text::verify_with;
 use crate::verified::Kind;
 use crate::{Job, Rejection, Rule, Target, Verified};
 
+const HALTS: u128 = u128::from_le_bytes([0xf4; 16]);
+
 /// Checks `text` for `nacl32` or `nacl64`. The result has no patch sites.
 pub(crate) fn verify_in_parallel(
     text: &[u8],
@@ -46,8 +48,13 @@ struct Scanner<'a> {
 }
 
 impl Policy for Scanner<'_> {
+    #[inline(always)]
     fn check(&mut self, start: usize, starts: u32) -> Result<(usize, u32), Rule> {
-        let i = encoding::check(self.code.decode(start), self.target)?;
+        let mut i = self.code.decode(start);
+        match encoding::is_usual(&i, self.target) {
+            true => i.check_encoding()?,
+            false => i = encoding::check(i, self.target)?,
+        }
         require(start % BUNDLE + i.length <= BUNDLE, Rule::Bundle)?;
         self.findings.traits |= i.traits();
         self.findings.prefixes |= i.prefixes;
@@ -62,6 +69,13 @@ impl Policy for Scanner<'_> {
             _ => guard,
         };
         Ok((i.end(), guard.inside(sequence)))
+    }
+
+    /// Half of all instructions are the `hlt` that fills a bundle after its last jump. They need no decoding.
+    fn padding(&self, first: usize) -> usize {
+        let halves = self.code.text[first..first + BUNDLE].as_chunks().0;
+        let [low, high] = [0, 1].map(|half| (u128::from_le_bytes(halves[half]) ^ HALTS).leading_zeros() as usize / 8);
+        high + if high == BUNDLE / 2 { low } else { 0 }
     }
 
     fn findings(&mut self) -> &mut Findings {

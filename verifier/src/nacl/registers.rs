@@ -22,7 +22,10 @@ static CLEARING: Opcodes = Opcodes::new(&[
     (V0F, "7e"),
 ]);
 
+const RESERVED: u16 = 1 << RSP | 1 << RBP | 1 << R15;
+
 /// Checks one instruction. Returns the guard sequence that it ends, which may be itself alone.
+#[inline(always)]
 pub(super) fn check<'a>(i: &Instruction, guard: Guard<'a>) -> Result<Guard<'a>, Rule> {
     if i.has(INDIRECT) {
         let sequence = |x| guard.after(|i| adds_base(i, x))?.bundle_mask(x);
@@ -32,19 +35,22 @@ pub(super) fn check<'a>(i: &Instruction, guard: Guard<'a>) -> Result<Guard<'a>, 
         return string_pointer(guard, RDI).and_then(rsi).ok_or(Rule::StringPointer);
     }
     // The second operand of an exchange is written too, and never counts as cleared.
-    let is_exchange = i.has(SETS_RM) && i.has(SETS_REG) || (i.map, i.opcode & !1) == (1, 0xb0);
-    let is_high_byte = i.has(BYTE) && i.prefixes & prefix::REX == 0;
-    let swaps_reserved = is_exchange && !is_high_byte && [RSP, RBP, R15].contains(&i.reg());
-    require(!i.sets(R15) && !swaps_reserved, Rule::ReservedRegister)?;
-    for x in [RSP, RBP].into_iter().filter(|&x| i.sets(x)) {
-        if restores(i, x) {
-            return guard.after(|i| cleared(i) == Some(x)).ok_or(Rule::ReservedRegister);
-        }
-        let is_restored = || !i.end().is_multiple_of(BUNDLE) && restores(&guard.code.decode(i.end()), x);
-        require(keeps_frame(i) || cleared(i) == Some(x) && is_restored(), Rule::ReservedRegister)?;
+    if (i.traits() & (SETS_RM | SETS_REG) == SETS_RM | SETS_REG) | ((i.map == 1) & (i.opcode & !1 == 0xb0)) {
+        let is_high_byte = i.has(BYTE) && i.prefixes & prefix::REX == 0;
+        require(is_high_byte || RESERVED >> i.reg() & 1 == 0, Rule::ReservedRegister)?;
     }
-    let is_prefetch = matches!((i.map, i.opcode), (1, 0x0d | 0x18));
-    if !i.has_memory_operand() || i.has(NO_ACCESS) || is_prefetch {
+    if i.destinations() & RESERVED != 0 {
+        require(!i.sets(R15), Rule::ReservedRegister)?;
+        for x in [RSP, RBP].into_iter().filter(|&x| i.sets(x)) {
+            if restores(i, x) {
+                return guard.after(|i| cleared(i) == Some(x)).ok_or(Rule::ReservedRegister);
+            }
+            let is_restored = || !i.end().is_multiple_of(BUNDLE) && restores(&guard.code.decode(i.end()), x);
+            require(keeps_frame(i) || cleared(i) == Some(x) && is_restored(), Rule::ReservedRegister)?;
+        }
+    }
+    let is_prefetch = (i.map == 1) & matches!(i.opcode, 0x0d | 0x18);
+    if !i.has_memory_operand() | i.has(NO_ACCESS) | is_prefetch {
         return Ok(guard);
     }
     let address = i.address();
