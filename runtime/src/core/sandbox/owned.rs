@@ -143,6 +143,8 @@ impl<H: Host> Owned<H> {
         thread.ending.set(Ending::Never);
         // A call that was forgotten may have been nested.
         thread.depth.set(0);
+        // A call that was forgotten or left by `longjmp` has not let go of its callbacks.
+        self.hosted().drop_callbacks();
         thread.context.outer_start.set(u64::MAX);
         thread.position.set(None);
         thread.has_reported.set(false);
