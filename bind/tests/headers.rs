@@ -2,6 +2,7 @@
 
 use halite_bind::Bind;
 use halite_bind::header::{Header, Literal};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
@@ -83,8 +84,8 @@ fn layouts_and_constants_are_gccs() {
 }
 
 /// The public methods that the runtime's sources in `folder` give these `types`.
-fn methods_in(folder: &Path, types: &[&str]) -> Vec<String> {
-    let mut methods = Vec::new();
+fn methods_in(folder: &Path, types: &[&str]) -> BTreeSet<String> {
+    let mut methods = BTreeSet::new();
     for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             methods.extend(methods_in(&path, types));
@@ -108,8 +109,9 @@ fn methods_in(folder: &Path, types: &[&str]) -> Vec<String> {
 fn no_method_of_the_runtime_hides_a_function_or_field() {
     let api = Path::new(env!("CARGO_MANIFEST_DIR")).join("../runtime/src/api");
     let (functions, fields) = (methods_in(&api, &["Instance", "Guest", "Cage"]), methods_in(&api, &["Ptr", "Buffer"]));
-    assert!(functions.contains(&"recover".into()) && fields.contains(&"offset".into()));
-    let declare = |names: &[String], form: &str| String::from_iter(names.iter().map(|name| form.replace('@', name)));
+    assert!(functions.contains("recover") && fields.contains("offset"));
+    let declare =
+        |names: &BTreeSet<String>, form: &str| String::from_iter(names.iter().map(|name| form.replace('@', name)));
     let header = format!("{}struct all {{ {} }};", declare(&functions, "void @(void);"), declare(&fields, "int @;"));
     let directory = halite_build::Scratch::new().unwrap();
     std::fs::write(directory.file("names.h"), header).unwrap();

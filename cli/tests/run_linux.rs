@@ -152,7 +152,9 @@ fn no_handler_can_catch_or_delay_a_timeout() {
         static void escape(int signal) { siglongjmp(again, 1); }
         int main(void) {
             for (int number = 1; number <= 64; number++) signal(number, escape);
-            if (!sigsetjmp(again, 1)) setitimer(ITIMER_REAL, &(struct itimerval){{0, 1}, {0, 1}}, 0);
+            sigsetjmp(again, 1);
+            // A timer that repeated would nest handlers until the stack overflowed, as it does natively.
+            setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 1}}, 0);
             return *(volatile int *)8;
         }"#;
     Program::c(source).run_options("--timeout 100ms").build().run().failed(124, &["timeout"]);

@@ -32,7 +32,7 @@ fn a_phase_of_the_linker_uses_only_earlier_ones() {
 #[test]
 fn a_phase_of_the_rewriter_uses_only_earlier_ones() {
     let layers = [
-        "error options parallel",
+        "error line_table options parallel",
         "read",
         "map",
         "unwind",

@@ -43,8 +43,8 @@ int main(void) {
     int error;
     FILE *file = tmpfile();
     BZFILE *writer = BZ2_bzWriteOpen(&error, file, 1, 0, 0);
-    BZ2_bzWrite(&error, writer, "kept in part", 12);
     BZ2_bzReadClose(&error, writer), printf("refused %d, ", error);
+    BZ2_bzWrite(&error, writer, "kept in part", 12);
     BZ2_bzWriteClose(&error, writer, 0, NULL, NULL), printf("closed %d, ", error);
 
     // A buffer that is too small is filled.

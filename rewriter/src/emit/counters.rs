@@ -2,22 +2,15 @@
 //!
 //! Threads may lose each other's counts, which is good enough.
 
-use super::emitter::{Emitter, jump};
+use super::emitter::{Counters, Emitter, jump};
 use crate::error::Error;
 use crate::optimise::{COUNTER_SECTION, Movable, RECORD_ADDRESS, record_header};
 use crate::program::{Node, direct};
 use crate::read::Names;
-use halite_assembler::elf::{Section, SymbolId};
+use halite_assembler::elf::Section;
 use halite_assembler::{Live, Op, Reference};
 use iced_x86::{Code as Opcode, IcedError, Instruction, MemoryOperand, Register};
 use object::elf;
-
-/// The counters of one object.
-pub struct Counters {
-    symbol: SymbolId,
-    /// For each block that is counted, the offset of its two words.
-    offsets: Vec<Option<u32>>,
-}
 
 impl Emitter<'_, '_> {
     /// Adds counters for the code that an optimiser could move.

@@ -1,6 +1,5 @@
 //! The state of emitting one object, and the values of its references.
 
-use super::counters::Counters;
 use super::moves::{Imports, Moves, ROUTINES};
 use super::originals::Originals;
 use crate::analyse::Found;
@@ -40,6 +39,13 @@ pub struct Emitter<'a, 'o> {
 
 pub fn jump(target: impl Into<Reference>) -> Op<'static> {
     Op::with_address(direct(Opcode::Jmp_rel32_64), target)
+}
+
+/// The counters of one object.
+pub struct Counters {
+    pub symbol: SymbolId,
+    /// For each block that is counted, the offset of its two words.
+    pub offsets: Vec<Option<u32>>,
 }
 
 impl<'a, 'o> Emitter<'a, 'o> {

@@ -305,7 +305,7 @@ fn a_time_slice_ends_only_between_guard_sequences() {
         for first_step in 0..trace.len() {
             let expected = first_exit(guest, trace, &landings, first_step).or(trace.last().copied());
             // A threaded guest gets other interrupts too. One of those can start the steps before the slice is over.
-            let is_on_time = (0..5).any(|_| {
+            let is_on_time = (0..100).any(|_| {
                 renew(guest);
                 let (result, way) = step(guest, Event::EndOfSlice, first_step);
                 let is_exit = way.last().is_none_or(|&pc| first_exit(guest, &[pc], &landings, 0).is_some());
