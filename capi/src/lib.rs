@@ -73,8 +73,8 @@ unsafe fn slice<'a, T>(start: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, count) } }
 }
 
-/// Takes account of signal handlers that were installed by a raw system call. Those that the C
-/// library installs need nothing.
+/// Takes account of raw system calls that installed a signal handler, or that changed the calling
+/// thread's signal mask or alternate stack. The C library's signal functions need nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn halite_secure_signal_handlers() {
     halite_runtime::secure_signal_handlers();

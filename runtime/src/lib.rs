@@ -42,10 +42,11 @@ pub use services::PRIVATE_ATTRIBUTE;
 /// The traits and derives that let a struct be copied to and from a cage.
 pub use zerocopy;
 
-/// Takes account of signal handlers that were installed by a raw system call.
+/// Takes account of changes to signals that were made by a raw system call.
 ///
-/// The runtime sees those that the C library installs, wherever it is linked or loaded. This moves the others to the
-/// alternate stack, and puts the runtime's own handler back in front of them.
+/// The runtime sees those that the C library's signal functions make, wherever it is linked or loaded. This moves any
+/// other handler to the alternate stack, and puts the runtime's own handler back in front of it. It also has the runtime
+/// look again at the calling thread's signal mask and alternate stack, so call it on the thread that changed those.
 pub fn secure_signal_handlers() {
     crate::core::signals::secure_handlers();
 }

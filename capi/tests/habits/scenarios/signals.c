@@ -2,6 +2,7 @@
 #include "host.h"
 #include <execinfo.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 
 static void block_all_signals(void) {
@@ -79,6 +80,33 @@ SCENARIO(faults_are_caught_after_the_host_blocks_all_signals) {
         EQUAL(call(patient, faults[i], 0), TRAPPED);
     }
 }
+
+// Each of these blocks SIGSEGV without passing through `sigprocmask`.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+static void block_by_sighold(void) { CHECK(!sighold(SIGSEGV)); }
+static void block_by_sigblock(void) { sigblock(~0); }
+static void block_by_sigsetmask(void) { sigsetmask(~0); }
+
+static void block_by_system_call(void) {
+    CHECK(!syscall(SYS_rt_sigprocmask, SIG_BLOCK, &(long){~0L}, NULL, sizeof(long)));
+    halite_secure_signal_handlers();
+}
+
+static void check_a_fault_after(void (*block)(void)) {
+    guest patient = patient_guest();
+    EQUAL(call(patient, "increment", 1), 2);
+    block();
+    EQUAL(call(patient, "read_null", 0), TRAPPED);
+    CHECK(is_blocked(SIGSEGV));
+}
+
+SCENARIO(faults_are_caught_after_sighold) { check_a_fault_after(block_by_sighold); }
+
+SCENARIO(faults_are_caught_after_sigblock) { check_a_fault_after(block_by_sigblock); }
+
+SCENARIO(faults_are_caught_after_sigsetmask) { check_a_fault_after(block_by_sigsetmask); }
+
+SCENARIO(faults_are_caught_after_an_announced_raw_change_of_the_mask) { check_a_fault_after(block_by_system_call); }
 
 static halite_error *block_signals_here(void *has_run, const halite_instance *caller, const halite_value *arguments,
                                         halite_value *results) {

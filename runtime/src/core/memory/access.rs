@@ -7,7 +7,6 @@ use crate::core::signals;
 use crate::error::{Error, Result};
 use rustix::mm::ProtFlags;
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -49,12 +48,8 @@ impl Memory {
     /// Copies a value out.
     #[inline]
     pub fn read<T: FromBytes>(&self, offset: u64) -> Result<T> {
-        let mut value = MaybeUninit::<T>::uninit();
-        // SAFETY: the copy initialises all of `value`, and any bytes are a valid `T`.
-        unsafe {
-            self.copy_out(offset, size_of::<T>() as u64, address_of_mut(&mut value))?;
-            Ok(value.assume_init())
-        }
+        let mut value = T::new_zeroed();
+        self.read_into(offset, std::slice::from_mut(&mut value)).map(|()| value)
     }
 
     /// Copies elements out, enough to fill `into`.

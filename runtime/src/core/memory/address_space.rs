@@ -110,15 +110,10 @@ impl Slots {
     }
 
     fn take_zero(&mut self) -> bool {
-        let taken = match self.zero {
-            ZeroSlot::Unreserved => reserve_at(0..REGION_SIZE + EDGE),
-            ZeroSlot::Free => true,
-            ZeroSlot::Taken => false,
-        };
-        if taken {
-            self.zero = ZeroSlot::Taken;
+        if self.zero == ZeroSlot::Unreserved && reserve_at(0..REGION_SIZE + EDGE) {
+            self.zero = ZeroSlot::Free;
         }
-        taken
+        self.zero != ZeroSlot::Unreserved && std::mem::replace(&mut self.zero, ZeroSlot::Taken) == ZeroSlot::Free
     }
 }
 

@@ -87,9 +87,8 @@ impl Sandbox {
             Some(file) => sandbox.memory.map_constants(stored.start..zeros.start, file).map_err(failed)?,
             None => sandbox.map_sealed(stored, READ, &code.sealed, code.text_size(), false)?,
         }
-        for (pages, access) in
-            [(zeros, READ), (code.low_data.clone(), READ_WRITE)].into_iter().filter(|it| !it.0.is_empty())
-        {
+        let anonymous = [(zeros, READ), (code.low_data.clone(), READ_WRITE)];
+        for (pages, access) in anonymous.into_iter().filter(|(pages, _)| !pages.is_empty()) {
             sandbox.memory.interior.protect(pages, access).map_err(failed)?;
         }
         Ok(sandbox)

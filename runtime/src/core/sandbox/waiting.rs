@@ -80,10 +80,9 @@ impl<H: Host> Waiting<H> {
 
     /// Like [`Self::call`], for a `nacl32` guest, whose function is to return to `return_slot`.
     pub fn call_cdecl(&mut self, target: u32, stack: &[u8], return_slot: u32) -> Result<Returned> {
+        let no_registers = Arguments::default();
         // SAFETY: `self` is borrowed exclusively.
-        unsafe {
-            self.hosted().call_slowly(self.pause().outer, target, &Arguments::default(), stack, Some(return_slot))
-        }
+        unsafe { self.hosted().call_slowly(self.pause().outer, target, &no_registers, stack, Some(return_slot)) }
     }
 
     /// Borrows elements in place. This fails in a threaded sandbox, where they could change. Unless their pages

@@ -3,6 +3,7 @@
 use super::handler::{Action, DISPLACED, ENTRIES, Handler};
 use super::protocol::{BACKGROUND, Envelope, INTERNAL, INTERRUPT, Message, SHARED, WRITE_ERRORS, members, raw_action};
 use super::stack;
+use crate::core::crossing::HostThread;
 use crate::core::os::{Lock, mask, threads};
 use crate::error::{Error, Result};
 use libc::{SA_NOCLDSTOP, SA_NOCLDWAIT, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SIG_IGN};
@@ -74,8 +75,9 @@ fn inspect_linkage() -> bool {
     true
 }
 
-/// Catches up with handlers that were installed by a raw system call.
+/// Catches up with raw system calls: those that installed handlers, and those that changed this thread's mask or signal stack.
 pub(crate) fn secure_handlers() {
+    HostThread::current().set_signal_stack(None);
     // Before the first cage there is nothing to catch up with, so a failure can wait to be reported there.
     if install().is_ok() {
         secure();

@@ -7,7 +7,7 @@ use super::handler::{__sigaction, Action};
 use super::protocol::{INTERNAL, URGENT};
 use crate::core::crossing::HostThread;
 use crate::core::os::{Errno, address_of, change_mask, mask, syscall};
-use libc::{SIG_BLOCK, SIG_ERR, SIG_UNBLOCK, sighandler_t, sigset_t, stack_t};
+use libc::{SIG_BLOCK, SIG_ERR, SIG_SETMASK, SIG_UNBLOCK, sighandler_t, sigset_t, stack_t};
 use std::ffi::c_int;
 
 const SIG_HOLD: sighandler_t = 2;
@@ -90,6 +90,23 @@ unsafe extern "C" fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sig
         }
         -c_int::from(error != 0)
     }
+}
+
+/// The C library's own versions of this function and the next two reach the kernel without passing through `sigprocmask`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sighold(signal: c_int) -> c_int {
+    // SAFETY: this value changes no handler.
+    -c_int::from(unsafe { sigset(signal, SIG_HOLD) } == SIG_ERR)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sigblock(set: c_int) -> c_int {
+    change_mask(SIG_BLOCK, vet_mask(SIG_BLOCK, (set as u32).into())) as c_int
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sigsetmask(set: c_int) -> c_int {
+    change_mask(SIG_SETMASK, vet_mask(SIG_SETMASK, (set as u32).into())) as c_int
 }
 
 /// Notes a change of the mask, and leaves glibc's own signals out of it, as glibc does.

@@ -53,7 +53,7 @@ pub(super) fn forget_other_threads() {
 
 /// Gives this thread a signal stack unless it has a good one, and records it. Fails in a signal handler.
 pub(super) fn establish(host: &HostThread) -> Result<()> {
-    let mut stack = current();
+    let mut stack = exchange(None).unwrap_or(DISABLED);
     // Until a thread has a signal stack, only its frames tell. The return from a handler would undo what is done here.
     if stack.ss_flags & libc::SS_ONSTACK != 0 || (!IS_ADMITTED.get() && has_signal_frame()) {
         return Err(IN_HANDLER);
@@ -66,7 +66,8 @@ pub(super) fn establish(host: &HostThread) -> Result<()> {
     // A Native Client guest can put any 32-bit value in its stack pointer. If that lay in this
     // stack, the kernel would take the thread to be on it already, and build its frame there.
     if stack.ss_flags != 0 || stack.ss_size < MINIMUM || (stack.ss_sp as u64) < REGION_SIZE {
-        stack = own().and_then(|own| install(&own).map(|()| own)).map_err(Error::system("set up a signal stack"))?;
+        stack =
+            own().and_then(|own| exchange(Some(&own)).and(Ok(own))).map_err(Error::system("set up a signal stack"))?;
     }
     host.set_signal_stack(Some(stack.ss_sp as u64..stack.ss_sp as u64 + stack.ss_size as u64));
     Ok(())
@@ -93,8 +94,8 @@ unsafe extern "C" fn release(_: *mut c_void) {
     ADMITTED.fetch_sub(1, SeqCst);
     HostThread::current().set_signal_stack(None);
     let mapping = MAPPING.replace(null_mut());
-    let is_installed = current().ss_sp == mapping.wrapping_byte_add(PAGE as usize);
-    if !mapping.is_null() && (!is_installed || install(&DISABLED).is_ok()) {
+    let is_installed = exchange(None).is_ok_and(|stack| stack.ss_sp == mapping.wrapping_byte_add(PAGE as usize));
+    if !mapping.is_null() && (!is_installed || exchange(Some(&DISABLED)).is_ok()) {
         // SAFETY: the kernel no longer uses it.
         let _ = unsafe { munmap(mapping, PAGE as usize + SIZE) };
     }
@@ -120,14 +121,9 @@ fn has_signal_frame() -> bool {
     wanted == 0 && restorer != 0
 }
 
-fn current() -> stack_t {
-    let mut stack = DISABLED;
-    // SAFETY: the kernel only writes `stack`.
-    let _ = unsafe { syscall(libc::SYS_sigaltstack, [0, address_of_mut(&mut stack)]) };
-    stack
-}
-
-fn install(stack: &stack_t) -> Result<(), Errno> {
-    // SAFETY: a stack of ours is uninstalled before it is unmapped.
-    unsafe { syscall(libc::SYS_sigaltstack, [address_of(stack)]) }.map(drop)
+/// Returns this thread's signal stack, and gives it the `new` one if there is one.
+fn exchange(new: Option<&stack_t>) -> Result<stack_t, Errno> {
+    let mut old = DISABLED;
+    // SAFETY: the kernel only writes `old`, and a stack of ours is uninstalled before it is unmapped.
+    unsafe { syscall(libc::SYS_sigaltstack, [new.map_or(0, address_of), address_of_mut(&mut old)]) }.map(|_| old)
 }
