@@ -78,7 +78,7 @@ impl Guest {
         if !pages.covers(range.clone(), |kind| Kind { is_snapshot: false, ..kind } == Kind::zeros(READ)) {
             return Err(Error::Access { offset, size });
         }
-        // The record stays locked, and true: the kernel may give more access than it says.
+        // The ledger goes on showing these pages as read-only. It stays locked, so no thread can change them meanwhile.
         let protect = |access| memory.data.protect(range.clone(), access).map_err(mapping_failed);
         protect(READ_WRITE).and_then(|()| memory.write(offset, bytes)).and(protect(READ))
     }
@@ -89,7 +89,8 @@ fn add_code(guest: &mut Waiting<Local>, start: u64, code: &[u8]) -> Result<()> {
     if code.is_empty() {
         return Ok(());
     } else if guest.host().shared.setup.limits.leaves_reserve {
-        // All but the first addition to a page only borrow theirs, and counting those would have the census repeated.
+        // Only an addition that starts a new page keeps any mappings. Counting the others too would make the census
+        // reread the process's mappings for nothing.
         let takes_more = start.is_multiple_of(PAGE) || start % PAGE + code.len() as u64 > PAGE;
         census::take_mappings(if takes_more { 2 } else { 0 }, Need::Host).map_err(mapping_failed)?;
     }

@@ -280,7 +280,7 @@ impl Host for Local {
     }
 
     fn forked(&self, thread: &Thread) {
-        // Asking makes the control notice.
+        // This query also stops a sandbox whose other threads stayed in the parent.
         if !thread.sandbox.control.is_stopped() {
             self.task.renumber(thread.memory());
         }

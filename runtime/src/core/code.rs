@@ -13,7 +13,8 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// A form of the text. All forms agree at the start of each bundle, so a guest that waits there can change over.
+/// A variant of the text. Each bundle does the same in all forms, so the form can change under a guest that is waiting to
+/// go on from the start of a bundle.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     /// Returns use `ret`, so nothing but one thread may write the sandbox's memory.
@@ -57,8 +58,10 @@ impl Form {
     }
 }
 
-/// How many threads are to verify a text, and a function that may run its jobs on them. The verifier does what is left.
-/// The last function runs two pieces of work, at once if that pays.
+/// How the loader may use other threads. No verdict depends on it.
+///
+/// The first field is the number of jobs to split a text into. The second may run some of those jobs, and the verifier
+/// runs the rest. The third runs two closures, in parallel if the text is large enough for that to save time.
 pub(crate) type Spread = (usize, fn(&mut [Job<'_>]), fn(&mut dyn FnMut(), &mut (dyn FnMut() + Send)));
 
 /// What a sandbox maps of a module and never changes.

@@ -83,7 +83,7 @@ impl Control {
         self.state().members.len() == 1
     }
 
-    /// Whether the sandbox has stopped, as it has if a `fork` has cost it threads.
+    /// Whether the sandbox has stopped. In a child of `fork`, this first stops a sandbox whose threads stayed in the parent.
     pub fn is_stopped(&self) -> bool {
         self.state().cause.is_some()
     }
@@ -105,13 +105,14 @@ impl Control {
     /// Stops every thread, unless the sandbox has stopped already.
     pub fn stop(self: &Arc<Self>, cause: Cause) {
         let mut state = self.state();
-        // A host function hands back the error or panic that its nested call took from here.
+        // A nested call takes an error or panic that cannot be cloned, and leaves `Poisoned` in its place. If the host
+        // function then passes it on, it becomes the cause again, so that the outer call reports it.
         let is_handed_back =
             matches!(state.cause, Some(Cause::Failure(Error::Poisoned))) && !matches!(cause, Cause::Interrupt(_));
         if state.cause.is_some() && !is_handed_back {
             return;
         }
-        // A lone thread that stops itself is on its way out.
+        // A sandbox's only thread needs no interrupt if it stops itself, because it is about to leave anyway.
         let needs_chase = matches!(cause, Cause::Interrupt(_)) || state.members.len() > 1;
         state.stop(cause);
         let mut is_over = !needs_chase || self.chase(state).is_ok();
@@ -128,10 +129,11 @@ impl Control {
         (self.summon)(self, Some(PAUSE))
     }
 
-    /// Takes any interrupt that is on its way to this thread, which needs no more. It would otherwise break a system
-    /// call of the host's. It also sets the thread's signal `mask`, if there is one.
+    /// Receives any interrupt that is still on its way to this thread after it has left the guest, so that none breaks a
+    /// later system call of the host's. It also sets the thread's signal `mask`, if there is one.
     pub fn absorb_interrupts(&self, mask: Option<u64>) {
-        // They are sent under the lock, and arrive on the way back from any system call.
+        // Interrupts are sent under the lock, so taking it waits for any sender. The kernel then delivers the signal on
+        // the way back from the next system call.
         drop(self.state.lock());
         change_mask(if mask.is_some() { libc::SIG_SETMASK } else { libc::SIG_BLOCK }, mask.unwrap_or(0));
     }

@@ -31,8 +31,8 @@ pub(crate) struct HostThread {
     pub id: Cell<i32>,
     /// Whether a fault on this thread is known to reach the runtime's handler.
     pub catches_faults: Cell<bool>,
-    /// Whether the thread has ever come with signals blocked that the runtime needs. It is then never ready, since
-    /// `swapcontext` and `siglongjmp` can bring such a mask back unseen.
+    /// Whether the thread has ever been found to block signals that the runtime needs. Its mask is then checked on every
+    /// crossing, since `swapcontext` and `siglongjmp` can bring such a mask back without the runtime seeing it.
     pub is_wary: Cell<bool>,
 }
 
@@ -80,7 +80,7 @@ impl HostThread {
         (frame > Self::IN_HOST_FUNCTION).then(|| unsafe { *std::ptr::with_exposed_provenance(frame as usize) })
     }
 
-    /// Whether a guest may run from here with no more ado.
+    /// Whether a guest may run at once: the thread's signals need no check, and it is not on its signal stack.
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         stack_pointer().wrapping_sub(self.signal_stack_end.get()) < self.readiness.get()

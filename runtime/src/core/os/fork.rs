@@ -91,7 +91,8 @@ extern "C" fn before_fork() {
         if std::iter::once(()).chain(std::iter::repeat_with(pause).take(100)).any(|()| is_alone()) {
             return;
         }
-        // Some long work holds a pass. It may be the watchdog that has to end it.
+        // Another thread is keeping its pass for long, and may only give it up once the watchdog has interrupted it. The
+        // watchdog needs a pass for that, so this lets other threads run before it tries again.
         in_parent();
         pause();
     }
@@ -103,7 +104,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    // Another thread may have been about to step back.
+    // A thread that was waiting in `Pass::new` may have been counted at the moment of the fork, and does not exist here.
     HOLDERS.iter().for_each(|holders| holders.0.store(0, SeqCst));
     own_count().store(1, SeqCst);
     GENERATION.fetch_add(1, SeqCst);

@@ -71,7 +71,7 @@ unsafe extern "C" fn enter<H: Host, F: Body<H>>(
     status.set_runner(host.id.get());
     if status.has(CALL_ATTENTION) || !host.is_ready() {
         std::hint::cold_path();
-        // A copy that only this path makes lets the other keep the results in registers.
+        // The braces copy the results. Without that, taking their address would keep the fast path from using registers.
         return go_on(hosted, call, &{ returned });
     }
     host.frame.set(call.frame());
@@ -149,7 +149,8 @@ unsafe fn invoke<H: Host, F: Body<H>, const IN_ENTRY: bool>(
 
 #[cold]
 fn fail(thread: &Thread, error: Error) {
-    // Passing this one on with `?` is the natural way to let the guest continue.
+    // A host function passes `Error::Unwound` on with `?` after the guest's `longjmp`. That is no failure: the guest goes
+    // on after its `setjmp`.
     if !(matches!(error, Error::Unwound) && thread.context.status.has(Attention::UNWOUND)) {
         thread.fail(error);
     }

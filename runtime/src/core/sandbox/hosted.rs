@@ -172,7 +172,8 @@ impl<H: Host> Hosted<H> {
     /// Checks that the guest may be entered from here. It chooses how deep calls nest, and each takes host stack.
     fn admit(&self, outer: Option<Outer>) -> Result<()> {
         let (frame, rsp) = (HostThread::current().frame.get(), crossing::stack_pointer());
-        // A host function that has switched stacks says nothing of how much a level takes.
+        // The distance to the outer frame is how much stack the last level took. If it is huge, the host function has
+        // switched stacks, and it is ignored.
         let last_level = outer.map(|outer| outer.frame.wrapping_sub(rsp)).filter(|&size| size < 1 << 20);
         let is_nested = outer.is_some() || frame != HostThread::IDLE;
         if frame > HostThread::IN_HOST_FUNCTION {
@@ -212,7 +213,7 @@ impl<H: Host> Hosted<H> {
         let context = &self.thread.context;
         if context.status.has(CACHING) && self.thread.depth.get() == 0 {
             context.status.lower(CACHING);
-            // No slot's number leaves the remainder that this does.
+            // An entry only ever holds a number that equals its own index modulo the size, so `way + 1` matches no slot.
             (0..CACHE_SIZE).for_each(|way| context.cached_indices[way].set(way as u32 + 1));
             self.cache.iter().for_each(|owner| owner.set(None));
         }

@@ -142,8 +142,9 @@ impl Sandbox {
 
     /// Puts an `image` at the end of the added code while other threads run, by moving whole new pages in.
     ///
-    /// The kernel never merges those with their neighbours. So they reach back as far as a carry does in the count of
-    /// pages, and the room has at most one mapping for each binary digit of that count.
+    /// The kernel never merges moved pages with their neighbours, so each addition would cost a mapping. Therefore older
+    /// pages are copied and moved too: when the page number goes from 7 to 8, for example, pages 0 to 8 become one
+    /// mapping. The room then has at most one mapping for each binary digit of its count of pages.
     pub(super) fn swap_added(&self, start: u64, image: &[u8]) -> Result<()> {
         let first = self.room.pages.start;
         let [old, new] = [start, start + image.len() as u64].map(|end| (end - first).saturating_sub(1) / PAGE);

@@ -241,7 +241,7 @@ impl Thread {
             status.raise(Attention::MASKED);
         }
         host.thread_pointer.set(self.pointer.get().into());
-        // Asking makes the control notice what a `fork` has cost it.
+        // In a child of `fork`, this query has the side effect of stopping a sandbox whose threads stayed in the parent.
         let _ = self.generation.get() != fork::generation() && self.sandbox.control.is_stopped();
         status.set_runner(host.id.get());
         self.sandbox.control.watch(status)

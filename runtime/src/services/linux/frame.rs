@@ -148,7 +148,7 @@ impl FloatState {
         registers.vectors.iter_mut().zip(&self.xmm).for_each(|(vector, low)| vector[..2].copy_from_slice(low));
     }
 
-    /// The processor only tells empty registers from others when it loads tags.
+    /// The x87 unit as `frstor` takes it. That only asks of each tag whether it means empty, so all others are zero here.
     pub fn x87(&self) -> X87 {
         let mut x87 = empty_x87(self.control);
         x87[STATUS] = self.status;
