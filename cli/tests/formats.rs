@@ -35,6 +35,15 @@ fn version_1_of_the_nacl_targets_links_and_runs() {
 }
 
 #[test]
+fn a_profile_of_version_1_still_serves_its_functions() {
+    let scratch = Scratch::new();
+    scratch.write("old.s", include_str!("formats/v1-profile.s")).write("old", include_bytes!("formats/v1.profile"));
+    // The link would warn of a profile that serves no function.
+    scratch.halite("cc -nostdlib -Wl,--fatal-warnings --profile old old.s -o new.sbx").succeeded();
+    assert_eq!(scratch.run("new.sbx").status, 9);
+}
+
+#[test]
 fn a_later_version_is_refused() {
     let later = |file: &[u8]| {
         let version = file.windows(12).position(|bytes| bytes == b"Halite\0\0\x01\0\0\0").unwrap() + 8;
