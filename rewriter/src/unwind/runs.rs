@@ -14,6 +14,7 @@ use halite_assembler::ReturnSequence;
 use halite_assembler::elf::{Object, Relocation, Section, SectionId, SymbolId};
 use object::elf;
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 /// What landing pads count from. Some personality routines take zero to mean the start of the function.
@@ -97,8 +98,8 @@ impl<'a, 'o, R: Referrer> RunFrames<'a, 'o, R> {
         }
 
         let key = (run.unit, function.code.start);
-        if !self.rules.contains_key(&key) {
-            self.rules.insert(key, frames.rules(function, section)?);
+        if let Entry::Vacant(entry) = self.rules.entry(key) {
+            entry.insert(frames.rules(function, section)?);
         }
         let data = self.object[output].data.to_mut();
         let mut writer = Writer { output: data, offset: run.code.start };
