@@ -83,6 +83,17 @@ fn layouts_and_constants_are_gccs() {
     println!("{count} checks of {} headers", HEADERS.split_whitespace().count());
 }
 
+/// Debian's `libclang1-19` comes without Clang's `stddef.h`. The flag hides that file where it is installed.
+#[test]
+fn libclang_needs_no_headers_of_its_own() {
+    for header in ["bzlib.h", "expat.h", "jpeglib.h", "lzma.h", "png.h", "sqlite3.h", "zlib.h", "zstd.h"] {
+        let (name, usual) = read(header);
+        let bare = Bind::new(header).flag("-nobuiltininc").read(&name).unwrap();
+        assert_eq!(checks(bare.header()), checks(usual.header()), "{header}");
+        assert_eq!(bare.header().functions.len(), usual.header().functions.len(), "{header}");
+    }
+}
+
 /// The public methods that the runtime's sources in `folder` give these `types`.
 fn methods_in(folder: &Path, types: &[&str]) -> BTreeSet<String> {
     let mut methods = BTreeSet::new();

@@ -8,6 +8,7 @@ use clang::diagnostic::Severity;
 use clang::{Clang, Index, TranslationUnit, Unsaved};
 use halite_linker::printable;
 use std::path::Path;
+use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 /// The name of the file that includes the headers. It exists only in memory.
@@ -31,21 +32,37 @@ impl Request {
         let mut includes = self.headers.iter().map(|header| include_line(header)).collect::<Result<String>>()?;
         let clang = Clang::new().map_err(Error::NoClang)?;
         let index = Index::new(&clang, false, false);
+        let request = self.with_compiler_headers(&index)?;
 
-        let mut unit = self.parse(&index, &includes)?;
+        let mut unit = request.parse(&index, &includes)?;
         let mut is_preluded = false;
         if let Some(errors) = errors(&unit) {
             // Some headers, such as libjpeg's, expect `size_t` and `FILE` to be declared.
             (includes, is_preluded) = (format!("#include <stdio.h>\n{includes}"), true);
-            unit = self.parse(&index, &includes)?;
+            unit = request.parse(&index, &includes)?;
             self::errors(&unit).map_or(Ok(()), |_| Err(Error::Header(errors)))?;
         }
         let entities = unit.get_entity().get_children();
         let own = Own::find(&entities, is_preluded.into());
         let mut header = declarations::read(&entities, &own);
         let probes = macros::probes(&entities, &own);
-        macros::add(&self.parse(&index, &format!("{includes}{probes}"))?, &mut header);
+        macros::add(&request.parse(&index, &format!("{includes}{probes}"))?, &mut header);
         Ok(Header { includes, files: own.all_paths, ..header })
+    }
+
+    /// The same request, with the C compiler's `stddef.h`, `stdarg.h` and so on if libclang has none of its own.
+    ///
+    /// Distributions package Clang's apart from the library. Where they exist the two sets are not mixed, since some of
+    /// Clang's go on to include the next file of the same name.
+    fn with_compiler_headers(&self, index: &Index) -> Result<Self> {
+        let mut request = self.clone();
+        if errors(&self.parse(index, "#include <stddef.h>\n")?).is_some()
+            && let Ok(output) = Command::new("cc").arg("-print-file-name=include").output()
+            && let Some(directory) = str::from_utf8(&output.stdout).ok().filter(|path| path.starts_with('/'))
+        {
+            request.flags.extend(["-idirafter", directory.trim_end()].map(String::from));
+        }
+        Ok(request)
     }
 
     fn parse<'a>(&self, index: &'a Index, source: &str) -> Result<TranslationUnit<'a>> {
