@@ -37,6 +37,11 @@ fn a_buffer_that_grows_is_charged_once() {
 }
 
 #[test]
+fn the_locks_of_a_file_are_bounded() {
+    check("--dir .", "hoard_locks");
+}
+
+#[test]
 fn memory_that_is_given_back_is_no_longer_charged() {
     check("--max-memory 16M", "decommit");
 }

@@ -1,5 +1,6 @@
 // Uses memory, descriptors and time in the way that its argument names. It prints "ok", or the line that failed.
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
@@ -132,6 +133,22 @@ static void be_moved(void) {
     CHECK(open("secret", O_RDONLY) < 0);
 }
 
+static int lock(int fd, short kind, off_t start, off_t size) {
+    return fcntl(fd, F_SETLK, &(struct flock){kind, SEEK_END, start, size}) ? errno : 0;
+}
+
+static void hoard_locks(void) {
+    int fd = open("locked", O_RDWR | O_CREAT, 0600), count = 0;
+    for (int record = 0; record < 3000; record++) CHECK(!lock(fd, F_WRLCK, record, 1) && !lock(fd, F_UNLCK, record + 1, -1));
+    while (count < 3000 && !lock(fd, F_RDLCK, 2 * count, 1)) count++;
+    CHECK(count == 1024 && errno == ENOLCK && !lock(fd, F_WRLCK, 0, 1));
+    // An unlock that fails makes no room, and one that splits a lock takes some.
+    CHECK(lock(fd, F_UNLCK, -1, 0) == EINVAL && lock(fd, F_UNLCK, 2, __LONG_MAX__) == EOVERFLOW);
+    CHECK(lock(fd, F_RDLCK, 9000, 1) == ENOLCK && !lock(fd, F_UNLCK, 0, 0) && !lock(fd, F_RDLCK, 0, 0));
+    for (count = 0; count < 3000 && !lock(fd, F_UNLCK, 2 * count + 1, 1);) count++;
+    CHECK(count == 1023 && errno == ENOLCK);
+}
+
 #define CASE(name)                                                                                                     \
     if (!strcmp(argv[1], #name)) return name(), puts("ok") < 0
 
@@ -141,6 +158,7 @@ int main(int argc, char **argv) {
     CASE(grow_near_the_limit);
     CASE(decommit);
     CASE(hoard);
+    CASE(hoard_locks);
     CASE(wait_for_many);
     CASE(flood);
     CASE(flood_then_trap);

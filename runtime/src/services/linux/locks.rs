@@ -6,6 +6,7 @@
 
 use crate::core::memory::{RangeLock, lock_range};
 use crate::services::call::{Call, Reply, fail, refusal, refuse};
+use crate::services::state::locked_ranges::span;
 use crate::services::state::tree::needed_access;
 use crate::services::state::{File, HostFile};
 use rustix::fs::{self, FlockOperation, Mode, OFlags};
@@ -75,7 +76,23 @@ impl Call<'_> {
         };
         request.process = 0;
         holder.note_lock();
-        self.kernel(|| lock_range(holder.as_fd(), operation, request)).map(drop)
+        if operation == libc::F_OFD_GETLK {
+            return self.kernel(|| lock_range(holder.as_fd(), operation, request)).map(drop);
+        }
+        let origin = match request.whence.into() {
+            libc::SEEK_SET => 0,
+            libc::SEEK_END => fs::fstat(&holder)?.st_size,
+            _ => return fail(libc::EINVAL),
+        };
+        (request.whence, request.start) = (libc::SEEK_SET as i16, request.start.saturating_add(origin));
+        let (ranges, span) = (&holder.locked_ranges, span(request.start, request.size)?);
+        let is_locking = request.kind != libc::F_UNLCK as i16;
+        if !(if is_locking { ranges.has_room_for(span) } else { ranges.forget(span) }) {
+            return refuse(libc::ENOLCK, "too many ranges of one file are locked");
+        }
+        self.kernel(|| lock_range(holder.as_fd(), operation, request))?;
+        is_locking.then(|| ranges.note(span));
+        Ok(())
     }
 
     /// Releases the sandbox's POSIX locks on a file, one of whose descriptors has been closed.

@@ -1,5 +1,6 @@
 //! The open files of the kernel's that a guest uses.
 
+use super::locked_ranges::LockedRanges;
 use super::path::GuestPath;
 use crate::core::memory::{RangeLock, lock_range};
 use crate::core::os::{Fd, fork};
@@ -45,6 +46,7 @@ pub(crate) struct HostFile {
     position: Option<Mutex<u64>>,
     /// One more than the [`fork::generation`] in which the guest first locked it, or zero.
     locked_in: AtomicU32,
+    pub locked_ranges: LockedRanges,
 }
 
 impl HostFile {
@@ -66,7 +68,8 @@ impl HostFile {
     }
 
     fn of(host: Arc<Fd>, origin: Option<Origin>, is_granted: bool) -> Self {
-        Self { host, origin, is_granted, charge: None, position: None, locked_in: AtomicU32::new(0) }
+        let (locked_in, locked_ranges) = Default::default();
+        Self { host, origin, is_granted, charge: None, position: None, locked_in, locked_ranges }
     }
 
     /// The guest's own position, if the kernel's is not for it to use.

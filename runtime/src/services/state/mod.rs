@@ -5,6 +5,7 @@ mod grants;
 mod host_file;
 mod host_side;
 mod image;
+pub(super) mod locked_ranges;
 mod memory_file;
 mod path;
 mod process;
