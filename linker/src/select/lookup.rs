@@ -1,10 +1,10 @@
-//! Lists the symbols of objects and archives for the guest's `dlsym`. Shared libraries list their own.
+//! Lists the symbols of objects, archives and library modules for the guest's `dlsym`. Native shared libraries list their own.
 
 use crate::error::{Error, Result};
 use crate::input::elf::each_global;
 use crate::input::linked::description::{Entry, IS_DEFAULT, IS_THREAD_LOCAL, add_table, add_words};
 use crate::options::Options;
-use crate::select::chosen::{Chosen, Reason};
+use crate::select::chosen::{Chosen, Reason, Scope};
 use crate::select::redirect::shadow_names;
 use crate::select::shadows::Names;
 use halite_assembler::elf::{Home, Object, Symbol};
@@ -16,9 +16,15 @@ use rustc_hash::FxHashSet;
 pub const TABLES: &str = "__halite_static_symbols";
 pub const ORIGIN: &str = "the symbols for dlsym";
 
-/// The object that defines [`TABLES`]: what the program exports, and then the public part of the system's archives, as far
-/// as it is linked. The `wanted` names count as public.
-pub fn tables(chosen: &[Chosen], wanted: &Names, shadowed: &Names, options: &Options) -> Result<Vec<u8>> {
+/// The object that defines [`TABLES`]: what the program and its library modules export, and then the public part of the
+/// system's archives, as far as it is linked. The `wanted` names count as public.
+pub fn tables(
+    chosen: &[Chosen],
+    scopes: &[Scope],
+    wanted: &Names,
+    shadowed: &Names,
+    options: &Options,
+) -> Result<Vec<u8>> {
     let (mut program, mut system, mut replaced) = (IndexSet::new(), IndexSet::new(), FxHashSet::default());
     let mut thread_locals = Names::default();
     for object in chosen {
@@ -32,11 +38,12 @@ pub fn tables(chosen: &[Chosen], wanted: &Names, shadowed: &Names, options: &Opt
             }
             thread_locals.extend(global.is_thread_local.then_some(name));
             let is_own = object.library.is_none();
+            let is_exported = object.library.map_or(options.export_dynamic, |it| !scopes[it].private.contains(name));
             if !is_system && shadowed.contains(name) {
                 program.insert(name);
             } else if is_own && (wanted.contains(name) || (is_system && !name.starts_with(b"_"))) {
                 system.insert(name);
-            } else if is_own && !is_system && !object.is_stand_in && options.export_dynamic {
+            } else if !is_system && !object.is_stand_in && is_exported {
                 program.insert(name);
             }
         })?;

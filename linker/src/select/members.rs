@@ -79,7 +79,8 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         selector.take_unreferenced(&wanted)?;
     }
     if has_tables(&selector) {
-        let tables = lookup::tables(&selector.selection.chosen, &wanted, &selector.selection.shadowed, options)?;
+        let Selection { chosen, libraries, shadowed, .. } = &selector.selection;
+        let tables = lookup::tables(chosen, &libraries.scopes, &wanted, shadowed, options)?;
         let tables = files.static_symbols.get_or_init(|| tables);
         selector.selection.chosen.push(Chosen::new(lookup::ORIGIN.into(), tables, Reason::System));
     }

@@ -135,3 +135,30 @@ fn a_local_symbol_of_a_library_serves_no_one_else() {
     project.shared("x", "f.o --version-script=version");
     project.refuses("main.o sandboxed/libx.so", &["undefined symbol `f`"]);
 }
+
+#[test]
+fn dlsym_finds_what_a_library_shows() {
+    let library = r#"
+        int variable = 1;
+        __thread int per_thread = 2;
+        static int three(void) { return 3; }
+        static int (*choose(void))(void) { return three; }
+        int chosen(void) __attribute__((ifunc("choose")));
+        int replaced(void) { return 0; }
+        __attribute__((visibility("hidden"))) int hidden(void) { return 0; }
+        int local(void) { return 0; }"#;
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int replaced(void) { return 4; }
+        static void *find(const char *name) { return dlsym(RTLD_DEFAULT, name); }
+        static int call(const char *name) { return ((int (*)(void))find(name))(); }
+        int main(void) {
+            printf("%d %d %d %d ", *(int *)find("variable"), *(int *)find("per_thread"), call("chosen"), call("replaced"));
+            printf("%d %d", !find("hidden"), !find("local"));
+        }"#;
+    let project = Project::new("-fPIC", &[("library.c", library), ("main.c", main)]);
+    project.write("version", "{ local: local; };");
+    project.shared("x", "library.o --version-script=version");
+    assert_eq!(project.compare_dynamic("main.o --no-as-needed -lx"), "1 2 3 4 1 1");
+}
