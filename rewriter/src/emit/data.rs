@@ -31,9 +31,12 @@ impl Emitter<'_, '_> {
 
     fn pointer(&mut self, pointer: &Pointer) -> Option<Reference> {
         let (found, target) = (self.found, pointer.target);
-        Some(match pointer.table {
-            Some(table) if !found.is_live(found.unit.code.tables[table as usize].user) => return None,
-            Some(_) if !found.unit.code.is_open(target.address) => self.entry(found.block_at(target.address)),
+        Some(match pointer.table.map(|table| &found.unit.code.tables[table as usize]) {
+            Some(table) if !found.is_live(table.user) => return None,
+            // An unsound table is left only where what seemed to use it has turned out to be no instruction.
+            Some(table) if table.is_sound && !found.unit.code.is_open(target.address) => {
+                self.entry(found.block_at(target.address))
+            }
             _ if relative_size(pointer.kind).is_some() => self.original(target),
             _ => pointer.global.map_or_else(|| self.address_of(target), Reference::from),
         })
