@@ -1,4 +1,4 @@
-//! Compiles `support/`, the support library of the NaCl targets and the code behind plugins, for the linker to embed.
+//! Compiles `support/`, the support library of the NaCl targets and the supplement to the C library, for the linker to embed.
 
 #[path = "src/target/flags.rs"]
 mod flags;
@@ -21,12 +21,12 @@ fn main() -> Result {
     for (name, sources, flags) in [
         ("nacl64", &support, &*nacl64),
         ("nacl32", &support, &nacl32),
-        ("plugins", &support.join("plugins"), &["-fno-pic", "-U_FORTIFY_SOURCE"]),
+        ("supplement", &support.join("supplement"), &["-fno-pic", "-U_FORTIFY_SOURCE"]),
     ] {
         let directory = output.join(name);
         let _ = std::fs::remove_dir_all(&directory);
         std::fs::create_dir(&directory)?;
-        // Most links need none of this, so Halite builds without GCC. A link that does then says what is missing.
+        // Most links can do without this, so Halite builds without GCC. A link that does then says what is missing.
         if let Err(problem) = compile(&c_files(sources)?, flags, &directory) {
             println!("cargo::warning=there will be no support library for {name}: {problem}");
             ["start.o", "library.a"].iter().try_for_each(|name| std::fs::write(directory.join(name), []))?;

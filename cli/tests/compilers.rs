@@ -3,6 +3,7 @@
 mod common;
 
 use common::{HALITE, Outcome, Scratch};
+use halite_runtime::{Config, Instance, Module};
 
 /// `regmatch_t` has one layout in glibc and another in musl.
 const REGEX: &str = r#"#include <regex.h>
@@ -29,6 +30,28 @@ fn musl_gcc_links_musl() {
     }
     let module = halite_build::Build::new().compiler("musl-gcc").file(scratch.path("main.c")).link().unwrap();
     assert_eq!(scratch.write("built", module).run("built").stdout, "3 to 5");
+}
+
+#[test]
+fn a_library_writes_each_line_that_it_prints_unless_it_chooses_a_buffer() {
+    const SOURCE: &str = r#"#include <stdio.h>
+        void greet(void) { puts("one"), puts("two"); }
+        #ifdef BUFFERS
+        __attribute__((constructor)) static void start(void) { setvbuf(stdout, NULL, _IOFBF, 0); }
+        #endif"#;
+    let scratch = Scratch::new();
+    scratch.write("library.c", SOURCE);
+    for compiler in ["cc", "musl-gcc"] {
+        for (option, expected) in [("", "one\ntwo\n"), ("-DBUFFERS", "")] {
+            let mut link = scratch.command(HALITE, &format!("cc -shared {option} library.c -o library"));
+            Outcome::of(link.env("HALITE_CC", compiler).env_remove("HALITE_CXX")).succeeded();
+            let (module, (reader, writer)) = (Module::open(scratch.path("library")).unwrap(), std::io::pipe().unwrap());
+            let mut guest = Instance::new(&module, &Config::new().descriptor(1, writer)).unwrap();
+            guest.call::<(), ()>("greet", ()).unwrap();
+            drop(guest);
+            assert_eq!(std::io::read_to_string(reader).unwrap(), expected, "{compiler} {option}");
+        }
+    }
 }
 
 #[test]

@@ -226,9 +226,9 @@ impl<'data> Opener<'_, 'data> {
     }
 
     fn add_file(&mut self, path: &Path, input: &Input<'data>, kind: Kind) -> Result<()> {
-        let takes_dlopen = self.options.descriptor().has_system_libraries() && !libc::DLOPEN.is_empty();
+        let takes_dlopen = self.options.descriptor().has_system_libraries() && !libc::SUPPLEMENT.is_empty();
         if takes_dlopen && libc::has_dlopen(path) && !std::mem::replace(&mut self.opened.has_dlopen, true) {
-            self.add_support("Halite's dlopen", libc::DLOPEN)?;
+            self.add_support("Halite's supplement to the C library", libc::SUPPLEMENT)?;
         }
         let key = (path.to_owned(), input.whole_archive);
         if let Some(&index) = self.archives.get(&key) {

@@ -12,7 +12,7 @@ pub use versions::current_name;
 
 pub const SONAME: &[u8] = b"libc.so.6";
 
-/// The calls by which glibc loads converters and name services, each with what replaces it in `support/plugins/libraries.c`.
+/// The calls by which glibc loads converters and name services, each with what replaces it in `support/supplement/libraries.c`.
 pub const LOADER_CALLS: [(&[u8], &[u8]); 4] = [
     (b"__libc_dlopen_mode", b"__halite_glibc_open"),
     (b"__libc_dlsym", b"__halite_glibc_symbol"),

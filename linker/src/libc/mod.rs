@@ -14,11 +14,13 @@ const LAST_START_FILES: [&str; 2] = ["crtend.o", "crtn.o"];
 /// The libraries that every program has.
 const BASE_LIBRARIES: [&str; 4] = ["gcc", "gcc_eh", "c", "m"];
 
-/// An archive with what shared libraries need and glibc's archive lacks, above all a `dlopen` that finds them. It is empty
-/// if Halite was built without GCC.
-pub const DLOPEN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugins/library.a"));
+/// An archive with what modules need and the C library's lacks, above all a `dlopen` that finds shared libraries. It is
+/// empty if Halite was built without GCC.
+pub const SUPPLEMENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/supplement/library.a"));
 
-/// The member of [`DLOPEN`] that defines this makes the constants of shared libraries read-only at start-up.
+/// The member of [`SUPPLEMENT`] that defines this makes standard output line-buffered at start-up.
+pub const BUFFER_LINES: &[u8] = b"__halite_buffer_lines";
+/// The member that defines this makes the constants of shared libraries read-only at start-up.
 pub const PROTECT_CONSTANTS: &[u8] = b"__halite_protect_constants";
 
 /// What GCC would add to a static link. The start files are bare names, to be found in the system's directories.

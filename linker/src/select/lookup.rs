@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 use object::elf;
 use rustc_hash::FxHashSet;
 
-/// `support/plugins/libraries.h` declares it.
+/// `support/supplement/libraries.h` declares it.
 pub const TABLES: &str = "__halite_static_symbols";
 pub const ORIGIN: &str = "the symbols for dlsym";
 

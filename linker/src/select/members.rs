@@ -69,6 +69,9 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     if options.has_relro() && !files.linked.is_empty() {
         selector.raise(libc::PROTECT_CONSTANTS, State::Wanted);
     }
+    if options.library && options.start_files {
+        selector.raise(libc::BUFFER_LINES, State::Wanted);
+    }
     selector.wants_converters =
         options.charsets == Charsets::ForIconv && selector.state(glibc::ICONV_OPEN) == State::Wanted;
     selector.walk(&files.steps)?;

@@ -81,7 +81,7 @@ fn clear(thread: &mut Owned<Local>) -> Result<()> {
 /// to [`crate::Cage`], which has the memory.
 ///
 /// It can move between host threads. To call it from several at once, see [`Instance::share`].
-/// Dropping it runs no guest code, so a guest's buffered output is lost unless it was flushed.
+/// Dropping it runs no guest code, so the guest must first flush any unfinished line or file that it is writing.
 pub struct Instance {
     /// Absent only while the instance is being dropped.
     thread: Option<Owned<Local>>,

@@ -1,4 +1,4 @@
-//! Describes libraries to the guest's `dlopen` and its kin. `support/plugins/libraries.h` declares the same structures.
+//! Describes libraries to the guest's `dlopen` and its kin. `support/supplement/libraries.h` declares the same structures.
 
 use halite_assembler::elf::{Object, Relocation, Section, SectionId, SymbolId};
 use object::elf;

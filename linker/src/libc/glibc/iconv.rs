@@ -13,7 +13,7 @@ pub const CONVERTER_LISTS: [&str; 2] = ["gconv-modules", "gconv-modules.d"];
 /// The character set that all others are converted through.
 pub const INTERNAL_CHARSET: &str = "INTERNAL";
 
-/// The call by which glibc reads that list, with what replaces it in `support/plugins/iconv.c`, and the way back.
+/// The call by which glibc reads that list, with what replaces it in `support/supplement/iconv.c`, and the way back.
 pub const CONVERTER_CALLS: [(&[u8], &[u8]); 2] =
     [(b"_IO_new_fopen", b"__halite_gconv_fopen"), (b"__halite_original_fopen", b"_IO_new_fopen")];
 
