@@ -4,7 +4,7 @@ use crate::process::command;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone)]
 pub struct Program {
     pub file: PathBuf,
     /// What runs it, with which arguments, unless it runs by itself.

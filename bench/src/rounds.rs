@@ -4,7 +4,6 @@ use crate::process::succeed;
 use crate::program::Program;
 use crate::statistics::{median, quartiles};
 use anyhow::{Context, ensure};
-use std::collections::{BTreeMap, BTreeSet};
 
 /// For each column that a workload can be built for, the baseline and the program that is compared with it.
 pub type Pairs = Vec<Option<[Program; 2]>>;
@@ -28,20 +27,19 @@ pub fn measure(layouts: &[Pairs], rounds: u32) -> anyhow::Result<Times> {
     Ok(Times { native, ratios: (0..layouts[0].len()).map(ratios).collect() })
 }
 
-/// Runs every program once, starting with another in each round, and checks each output. Returns the times of each pair.
+/// Returns the times of each pair.
 fn round(pairs: &Pairs, number: usize) -> anyhow::Result<Vec<Option<[f64; 2]>>> {
-    let mut programs = Vec::from_iter(BTreeSet::from_iter(pairs.iter().flatten().flatten()));
-    let first = number % programs.len();
-    programs.rotate_left(first);
-    let mut runs = BTreeMap::new();
-    for program in programs {
-        let output = succeed(&mut program.command())?;
-        let time: f64 = String::from_utf8(output.stderr)?.trim().parse().context("a workload's time")?;
-        runs.insert(program, (time, output.stdout));
+    pairs.iter().map(|pair| pair.as_ref().map(|pair| time_pair(pair, number % 2)).transpose()).collect()
+}
+
+/// Runs one program straight after the other, since a shared machine's speed can change within a second.
+fn time_pair(pair: &[Program; 2], first: usize) -> anyhow::Result<[f64; 2]> {
+    let (mut times, mut outputs) = ([0.0; 2], [Vec::new(), Vec::new()]);
+    for index in [first, 1 - first] {
+        let output = succeed(&mut pair[index].command())?;
+        times[index] = String::from_utf8(output.stderr)?.trim().parse().context("a workload's time")?;
+        outputs[index] = output.stdout;
     }
-    for [native, sandboxed] in pairs.iter().flatten() {
-        let command = sandboxed.command();
-        ensure!(runs[sandboxed].1 == runs[native].1, "{command:?} printed something else than its baseline");
-    }
-    Ok(pairs.iter().map(|pair| pair.as_ref().map(|pair| pair.each_ref().map(|program| runs[program].0))).collect())
+    ensure!(outputs[0] == outputs[1], "{:?} printed something else than its baseline", pair[1].command());
+    Ok(times)
 }
