@@ -8,10 +8,10 @@ pub use text::{Address, Names, Place, Text, TextSection, beside};
 
 use crate::error::Error;
 use crate::options::Options;
-use halite_assembler::Target;
 use halite_assembler::elf::{
     Group, GroupId, Home, NOTE_SECTION, Object, Relocation, Section, SectionId, Symbol, SymbolId,
 };
+use halite_assembler::{ORIGINAL_SECTION, POINTER_SECTION, TRANSLATION_SECTION, Target, USE_SECTION};
 use halite_verifier::layout::FORMAT_VERSION;
 use object::read::elf::{CompressionHeader, ElfFile, ElfFile32, ElfFile64, FileHeader, Rel, Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, Object as _, ObjectSection, elf};
@@ -35,6 +35,9 @@ const DROPPED: [&[u8]; 11] = [
     b".stack_sizes",
     b".gnu.build.attributes",
 ];
+
+/// The starts of the names of sections that only the rewriter makes.
+const RESERVED: [&str; 4] = [ORIGINAL_SECTION, TRANSLATION_SECTION, POINTER_SECTION, USE_SECTION];
 
 /// The most that one compressed section may expand to.
 const MAX_SECTION_SIZE: u64 = 1 << 31;
@@ -86,14 +89,28 @@ pub fn target_of(bytes: &[u8]) -> Result<Option<Target>, Error> {
 /// Reads an object, which may be ordinary or sandboxed already. Each section's relocations come out in order of offset.
 pub fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<Object<'a>, Error> {
     let wanted = options.target;
-    match target_of(bytes)? {
-        Some(found) if found != wanted => Err(Error::OtherTarget { found, wanted }),
-        None if bitness(bytes)? != wanted.bitness() => Err(Error::OtherWidth(wanted)),
+    let object = match target_of(bytes)? {
+        Some(found) if found != wanted => return Err(Error::OtherTarget { found, wanted }),
+        Some(_) => return read_file(&ElfFile64::<LE>::parse(bytes)?, options),
+        None if bitness(bytes)? != wanted.bitness() => return Err(Error::OtherWidth(wanted)),
         None if wanted.bitness() == 32 => {
             let mut object = read_file(&ElfFile32::<LE>::parse(bytes)?, options)?;
-            i386::convert(&mut object).map(|()| object)
+            i386::convert(&mut object).map(|()| object)?
         }
-        _ => read_file(&ElfFile64::<LE>::parse(bytes)?, options),
+        None => read_file(&ElfFile64::<LE>::parse(bytes)?, options)?,
+    };
+    check_names(&object).map(|()| object)
+}
+
+/// Refuses an ordinary object with a section that later phases would take for the rewriter's own.
+fn check_names(object: &Object) -> Result<(), Error> {
+    let is_reserved = |section: &&Section| RESERVED.iter().any(|name| section.name.starts_with(name.as_bytes()));
+    match object.sections.iter().find(is_reserved) {
+        Some(section) => Err(Error::Refused {
+            place: section.name.escape_ascii().to_string(),
+            reason: "only a sandboxed object may have this section; rename it, or link the original object".into(),
+        }),
+        None => Ok(()),
     }
 }
 
