@@ -27,6 +27,10 @@ impl<'data> Interface<'data> {
                 printable(entry_name(options))
             )));
         }
+        if entry.is_some_and(|entry| !is_code(objects, entry)) {
+            let name = printable(entry_name(options));
+            return Err(Error::Usage(format!("the entry point `{name}` is not a function; name one with --entry")));
+        }
         if let Some(name) = options.required.iter().find(|name| symbols.defined(name).is_none()) {
             let used_by = "--require-defined".to_owned();
             return Err(Error::Undefined(vec![UndefinedSymbol { name: printable(name), used_by }]));

@@ -29,6 +29,7 @@ fn a_library_lists_its_exports_and_imports() {
     project.refuses("--library a.o", &["`host`", "--import"]);
     project.refuses("--library --import-undefined -z defs a.o", &["`host`"]);
     project.refuses("--library --import-undefined a.o --export variable", &["`variable`", "not a function"]);
+    project.refuses("--library --import-undefined -nostdlib a.o -e variable", &["`variable`", "not a function"]);
     project.refuses("--library --import-undefined a.o --export third", &["`third`", "exports"]);
     project.refuses("--library --import-undefined a.o --import first", &["a.o", "`first`", "also an import"]);
 }
