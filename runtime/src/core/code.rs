@@ -39,13 +39,12 @@ impl Form {
 
     /// The rules that it must obey.
     pub(super) fn mode(self) -> Mode {
+        let fs_offset = HostThread::fs_offset(offset_of!(HostThread, thread_pointer));
         match self {
             Self::Fast => Mode::Fast,
             Self::FastAtZero => Mode::FastAtZero,
             Self::Jumping => Mode::Module,
-            Self::Threaded => {
-                Mode::Threaded { fs_offset: HostThread::fs_offset(offset_of!(HostThread, thread_pointer)) }
-            }
+            Self::Threaded => Mode::Threaded { fs_offset },
         }
     }
 

@@ -107,6 +107,19 @@ SCENARIO(a_small_stack_is_enough_for_a_guest) {
     start_fiber(128 * KIBIBYTE, check_guests_on_fiber, (guest){0}, NULL);
 }
 
+// Calls a function with a return address in its own frame that leads nowhere, as at the base of some libraries' fibers.
+void call_under_wild_frame(void (*function)(void));
+__asm__("call_under_wild_frame: .cfi_startproc\n"
+        "movabs $0xdeaddeaddeaddead, %rax; push %rax; call *%rdi; pop %rax; ret\n"
+        ".cfi_endproc");
+
+static void *check_guests_under_wild_frame(void *unused) { return call_under_wild_frame(check_that_guests_work), NULL; }
+
+SCENARIO(a_threads_first_call_may_come_from_a_stack_that_cannot_be_unwound) {
+    check_guests_under_wild_frame(NULL);
+    on_small_thread(256 * KIBIBYTE, check_guests_under_wild_frame);
+}
+
 SCENARIO(fibers_that_yield_in_host_functions_finish_in_any_order) {
     int orders[][3] = {{0, 1, 2}, {2, 1, 0}, {1, 0, 2}};
     guest guests[] = {patient_guest(), patient_guest(), patient_guest()};

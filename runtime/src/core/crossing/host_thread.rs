@@ -27,6 +27,8 @@ pub(crate) struct HostThread {
     /// The number of addresses outside the signal stack while the thread is ready, and otherwise zero. So one
     /// comparison catches both reasons not to enter.
     readiness: Cell<u64>,
+    /// The `%rip`, `%rsp`, `%rbx` and `%rbp` to go on with after a fault, while the thread walks its stack. Otherwise zeros.
+    pub way_back: Cell<[i64; 4]>,
     /// The kernel's id of this thread, or zero if it is not known.
     pub id: Cell<i32>,
     /// Whether a fault on this thread is known to reach the runtime's handler.

@@ -30,9 +30,8 @@ pub(crate) use context::{CACHE_SIZE, Callee, Context, HostCall, Next, Reply, Req
 pub(crate) use host_thread::{HostThread, stack_pointer};
 pub(crate) use room::{Proof, Room};
 pub(crate) use status::{Attention, Status};
-pub(crate) use switch::{
-    call, finish_serving, interruption_address, is_guest_push, leave_address, link, resume, set_base,
-};
+pub(crate) use switch::{call, finish_serving, link, resume, set_base};
+pub(crate) use switch::{interruption_address, is_guest_push, leave_address};
 pub(crate) use trampolines::{call_springboard, origin, trampolines};
 pub(crate) use values::{Arguments, FloatControls, Registers};
 pub use values::{Cdecl, Returned};

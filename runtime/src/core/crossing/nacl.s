@@ -12,8 +12,7 @@
     .pushsection .text.halite_switch, "ax", @progbits
 
 # A nacl32 guest came through the gate %r8d, with its stack pointer in %r10d.
-halite_function halite_gate
-    halite_frame_at 0
+halite_way_out halite_gate
     halite_host_segments
     mov (%rsp), %r11
     add {ORIGIN}(%r11), %r10
@@ -28,8 +27,7 @@ halite_function halite_gate
 halite_end halite_gate
 
 # The signal handler resumes here to end a nacl32 guest's activation.
-halite_function halite_leave_32
-    halite_frame_at 0
+halite_way_out halite_leave_32
     halite_host_segments
     jmp halite_leave
 halite_end halite_leave_32

@@ -4,23 +4,32 @@
 #    0 the Context   8 the host's MXCSR    12 its x87 control word    14 its x87 status word
 #   16 scratch      24 %rbx               32 %rbp                    40 the return address
 
+# A label that Rust can name.
+.macro halite_label name
+    .globl \name
+    .hidden \name
+\name:
+.endm
+
     .pushsection .tbss, "awT", @nobits
-    .globl halite_local
-    .hidden halite_local
     .type halite_local, @object
     .p2align 6
-halite_local:
+halite_label halite_local
     .zero {LOCAL_SIZE}
     .size halite_local, {LOCAL_SIZE}
     .popsection
 
 .macro halite_function name
-    .globl \name
-    .hidden \name
     .type \name, @function
     .p2align 5
-\name:
+halite_label \name
     .cfi_startproc
+.endm
+
+# A function that is entered on the activation's frame.
+.macro halite_way_out name
+halite_function \name
+    halite_frame_at 0
 .endm
 
 .macro halite_end name
@@ -236,15 +245,12 @@ halite_function halite_resume
 halite_end halite_resume
 
 # The guest returned, with its stack pointer in %r10.
-halite_function halite_return
-    halite_frame_at 0
+halite_way_out halite_return
     mov (%rsp), %r11
     cmp {OUTER_START}(%r11), %r10
     ja 1f
     # The signal handler resumes here to end the activation.
-    .globl halite_leave
-    .hidden halite_leave
-halite_leave:
+halite_label halite_leave
     mov (%rsp), %r11
     halite_unless_vectors %r11, .Lleft
     halite_floats_to_host %r11, 0
@@ -269,8 +275,7 @@ halite_end halite_return
 
 # The guest called host function %eax, with its stack pointer in %r10 and return address in %r11.
 # The argument registers go to the function's entry as they are, and the HostCall as one more argument.
-halite_function halite_host_call
-    halite_frame_at 0
+halite_way_out halite_host_call
     sub ${CALL_SIZE}, %rsp
     halite_frame_at {CALL_SIZE}
     mov %r11, {CALL_RETURN}(%rsp)
@@ -320,9 +325,7 @@ halite_function halite_host_call
     jb halite_guest_push
     jmp *%r11
     # The one host instruction that writes a guest's stack. A fault here is the guest's.
-    .globl halite_guest_push
-    .hidden halite_guest_push
-halite_guest_push:
+halite_label halite_guest_push
     push %r11
     ret
     .cfi_restore_state
@@ -353,24 +356,21 @@ halite_guest_push:
 halite_end halite_host_call
 
 # The guest wants `cpuid`, with its stack pointer in %rbx.
-halite_function halite_cpuid
-    halite_frame_at 0
+halite_way_out halite_cpuid
     push %rbx
     push ${CPUID}
     jmp .Lsave
 halite_end halite_cpuid
 
 # The signal handler resumes here, with the guest's registers. It has noted the stack pointer.
-halite_function halite_interruption
-    halite_frame_at 0
+halite_way_out halite_interruption
     push $0
     push ${INTERRUPTION}
     jmp .Lsave
 halite_end halite_interruption
 
 # The guest wants a system call or one of Native Client's services, with its stack pointer in %r11.
-halite_function halite_syscall
-    halite_frame_at 0
+halite_way_out halite_syscall
     push %r11
     push ${SYSCALL}
 .Lsave:
@@ -401,9 +401,7 @@ halite_function halite_syscall
     lea halite_served(%rip), %rax
     push %rax
     jmp *{SERVE}(%rdi)
-    .globl halite_served
-    .hidden halite_served
-halite_served:
+halite_label halite_served
     mov (%rsp), %rbx
     halite_unless_vectors %rbx, 2f
     ldmxcsr {MXCSR}(%rbx)

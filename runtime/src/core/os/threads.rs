@@ -75,11 +75,10 @@ pub(crate) fn become_urgent() {
         return;
     }
     let allowed = rustix::process::getrlimit(rustix::process::Resource::Rtprio).current.unwrap_or(0) as c_int;
-    let (everywhere, choices) =
-        ([u64::MAX; 16], [(libc::SCHED_FIFO, 99), (libc::SCHED_FIFO, allowed), (libc::SCHED_OTHER, 0)]);
+    let choices = [(libc::SCHED_FIFO, 99), (libc::SCHED_FIFO, allowed), (libc::SCHED_OTHER, 0)];
     // SAFETY: both calls only read their arguments, and the set has the size that is given.
     unsafe {
-        libc::sched_setaffinity(0, size_of_val(&everywhere), everywhere.as_ptr().cast());
+        libc::sched_setaffinity(0, size_of::<[u64; 16]>(), [u64::MAX; 16].as_ptr().cast());
         let choose =
             |(policy, sched_priority)| libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority });
         let _ = choices.into_iter().any(|choice| choose(choice) == 0);

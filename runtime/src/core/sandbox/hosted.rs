@@ -191,9 +191,8 @@ impl<H: Host> Hosted<H> {
 
     /// Sets the host thread up for `enter`, which crosses into the guest, and tidies up after it.
     pub fn activate<T: Default>(&self, enter: impl FnOnce(&HostThread) -> T) -> Result<T> {
-        let arrived = self.thread.arrive();
-        let result =
-            arrived.map(|()| if self.thread.is_stopped() { T::default() } else { enter(HostThread::current()) });
+        let cross = |()| if self.thread.is_stopped() { T::default() } else { enter(HostThread::current()) };
+        let result = self.thread.arrive().map(cross);
         self.thread.context.status.set_runner(0);
         self.settle();
         result

@@ -23,13 +23,13 @@ pub(crate) fn admit(host: &HostThread, is_threaded: bool) -> Result<Option<u64>>
         crossing::link(host);
         host.id.set(rustix::thread::gettid().as_raw_pid());
     }
+    if is_bypassed {
+        members(SHARED).for_each(take);
+    }
     match host.signal_stack() {
         Some(stack) if stack.contains(&crossing::stack_pointer()) => return Err(stack::IN_HANDLER),
         Some(_) if !is_bypassed => {}
         _ => stack::establish(host)?,
-    }
-    if is_bypassed {
-        members(SHARED).for_each(take);
     }
     let withheld = if is_threaded || is_bypassed { WITHHELD } else { 0 };
     let old = change_mask(SIG_BLOCK, withheld);

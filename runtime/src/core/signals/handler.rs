@@ -12,7 +12,7 @@ use super::protocol::{Envelope, FAULTS, INTERRUPT, Message, WRITE_ERRORS};
 use crate::core::crossing::{self, Attention, Context, HostThread};
 use crate::core::os::{change_mask, copy, mask};
 use crate::error::{Fault, Position};
-use libc::{REG_RBP, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, siginfo_t, ucontext_t};
+use libc::{REG_RBP, REG_RBX, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, siginfo_t, ucontext_t};
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -133,7 +133,7 @@ fn attend(context: &mut ucontext_t) {
     }
 }
 
-/// Deals with the signal if the guest or a copy of its memory caused it.
+/// Deals with the signal if the guest, a copy of its memory or the runtime's walk of the stack caused it.
 fn claim(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) -> bool {
     // SAFETY: as in `attend`.
     let guest = unsafe { HostThread::current().running() };
@@ -144,16 +144,19 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) -> bool {
         return WRITE_ERRORS & mask(&[signal]) != 0 && guest.is_some_and(|guest| guest.is_serving.get()) && is_own();
     }
     // SAFETY: a fault's description has this field.
-    let address = unsafe { info.si_addr() } as u64;
-    let (code, cause) =
-        (info.si_code, [libc::REG_ERR, libc::REG_TRAPNO].map(|name| context.uc_mcontext.gregs[name as usize] as u64));
+    let (address, code) = (unsafe { info.si_addr() } as u64, info.si_code);
+    let cause = [libc::REG_ERR, libc::REG_TRAPNO].map(|name| context.uc_mcontext.gregs[name as usize] as u64);
     let fault = |guest: &Context| Fault { signal, code, address: address.wrapping_sub(guest.addresses.start), cause };
     if guest.is_some_and(|guest| leave(guest, context, Some(fault(guest)))) {
         return true;
     }
-    let pc = &mut context.uc_mcontext.gregs[REG_RIP as usize];
-    let recovery = copy::recovery(*pc as u64).filter(|_| signal != libc::SIGTRAP);
-    recovery.inspect(|&address| *pc = address as i64).is_some()
+    let (registers, way_back) = (&mut context.uc_mcontext.gregs, HostThread::current().way_back.get());
+    if way_back[0] != 0 && signal != libc::SIGTRAP {
+        [REG_RIP, REG_RSP, REG_RBX, REG_RBP].iter().zip(way_back).for_each(|(&name, it)| registers[name as usize] = it);
+        return true;
+    }
+    let recovery = copy::recovery(registers[REG_RIP as usize] as u64).filter(|_| signal != libc::SIGTRAP);
+    recovery.inspect(|&address| registers[REG_RIP as usize] = address as i64).is_some()
 }
 
 /// Takes the thread out of the guest's code, if it was running that. Returns whether it did.

@@ -3,9 +3,9 @@
 //! It is freed by the destructor of a key of the C library's. One of Rust's would already have run when the host calls
 //! a guest from `atexit`, or from a destructor of its own.
 
-use super::protocol::raw_action;
+use super::protocol::{BACKGROUND, FAULTS, raw_action};
 use crate::core::crossing::HostThread;
-use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE, address_of, address_of_mut, syscall};
+use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE, address_of, address_of_mut, change_mask, syscall};
 use crate::error::{Error, Result};
 use halite_verifier::layout::REGION_SIZE;
 use libc::stack_t;
@@ -55,7 +55,7 @@ pub(super) fn forget_other_threads() {
 pub(super) fn establish(host: &HostThread) -> Result<()> {
     let mut stack = exchange(None).unwrap_or(DISABLED);
     // Until a thread has a signal stack, only its frames tell. The return from a handler would undo what is done here.
-    if stack.ss_flags & libc::SS_ONSTACK != 0 || (!IS_ADMITTED.get() && has_signal_frame()) {
+    if stack.ss_flags & libc::SS_ONSTACK != 0 || (!IS_ADMITTED.get() && has_signal_frame(host)) {
         return Err(IN_HANDLER);
     }
     if !IS_ADMITTED.replace(true) {
@@ -102,9 +102,11 @@ unsafe extern "C" fn release(_: *mut c_void) {
 }
 
 /// Whether the unwinder finds a frame on this thread's stack that returns from a signal handler.
-fn has_signal_frame() -> bool {
+///
+/// Some fiber libraries end a stack with a wild return address, which the unwinder follows. That fault only ends the
+/// walk. No other signal is let in meanwhile, so the fault can be nothing else's.
+fn has_signal_frame(host: &HostThread) -> bool {
     unsafe extern "C" {
-        fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut usize) -> c_int, wanted: &mut usize) -> c_int;
         fn _Unwind_GetIP(frame: *mut c_void) -> usize;
     }
     // It clears the address that it finds. Any result but zero ends the walk.
@@ -115,9 +117,19 @@ fn has_signal_frame() -> bool {
     }
     // The C library has all handlers return to one function.
     let ([_, _, restorer, _], _pass) = (raw_action(libc::SIGSEGV, None), crate::core::os::fork::Pass::new());
-    let mut wanted = restorer as usize;
-    // SAFETY: this only reads the stack.
-    unsafe { _Unwind_Backtrace(visit, &mut wanted) };
+    let (mut wanted, old_mask) = (restorer as usize, change_mask(libc::SIG_SETMASK, BACKGROUND & !FAULTS));
+    // SAFETY: the walk only reads the stack, and holds no lock while it does. After a fault the handler comes back to the
+    // label with the three registers that are saved here, and every other one is declared as changed.
+    unsafe {
+        std::arch::asm!(
+            "lea rax, [rip + 2f]; mov [rdx], rax; mov [rdx + 8], rsp; mov [rdx + 16], rbx; mov [rdx + 24], rbp",
+            "call _Unwind_Backtrace@PLT; 2:",
+            in("rdi") visit as *const (), in("rsi") &raw mut wanted, in("rdx") host.way_back.as_ptr(),
+            out("r12") _, out("r13") _, out("r14") _, out("r15") _, clobber_abi("C"),
+        );
+    }
+    host.way_back.take();
+    change_mask(libc::SIG_SETMASK, old_mask);
     wanted == 0 && restorer != 0
 }
 
