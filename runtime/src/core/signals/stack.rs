@@ -104,7 +104,7 @@ unsafe extern "C" fn release(_: *mut c_void) {
 /// Whether the unwinder finds a frame on this thread's stack that returns from a signal handler.
 ///
 /// Some fiber libraries end a stack with a wild return address, which the unwinder follows. That fault only ends the
-/// walk. No other signal is let in meanwhile, so the fault can be nothing else's.
+/// walk. The host's other signals are blocked meanwhile, so that no handler's own fault is taken for it.
 fn has_signal_frame(host: &HostThread) -> bool {
     unsafe extern "C" {
         fn _Unwind_GetIP(frame: *mut c_void) -> usize;
