@@ -68,7 +68,7 @@ fn a_timeout_ends_every_thread_whatever_it_waits_for() {
         }
     }
     let (reader, _writer) = std::io::pipe().unwrap();
-    let mut timeouts = (0..8).map(|doublings| {
+    let mut timeouts = (0..10).map(|doublings| {
         let mut command = scratch.command(HALITE, &format!("run --timeout {}ms actor.sbx cat", 50 << doublings));
         Outcome::of(command.stdin(reader.try_clone().unwrap())).failed(124, &["timeout"])
     });

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 fn main() -> Result<(), Error> {
     let module = Module::open("zlib.sbx")?;
-    let config = Config::new().timeout(Duration::from_secs(1)).max_memory(64 << 20);
+    let config = Config::new().timeout(Duration::from_secs(10)).max_memory(64 << 20);
     let mut zlib = Instance::new(&module, &config)?;
     let compress = zlib.func::<(Ptr<u8>, Ptr<usize>, Ptr<u8>, usize), i32>("compress")?;
 

@@ -177,7 +177,7 @@ fn a_failure_stays_with_its_object_and_values_cross_whole() {
     let scratch = toy();
     // As an editor on Windows would save it.
     scratch.write("my toy.wrap", format!("\u{feff}{}", include_str!("toy.wrap").replace('\n', "\r\n")));
-    let build = "$HALITE wrap 'my toy.wrap' --with toy.c --max-memory 256M --timeout 300ms -o 'a b'
+    let build = "$HALITE wrap 'my toy.wrap' --with toy.c --max-memory 256M -o 'a b'
         cc -fsanitize=address -pthread host.c -L'a b' -ltoy -Wl,-rpath,\"$PWD/a b\" -o host";
     shell(scratch.write("host.c", include_str!("toy_host.c")), build)
         .failed(0, &["these functions fail when they are called: toy_print"]);
@@ -198,4 +198,6 @@ fn a_failure_stays_with_its_object_and_values_cross_whole() {
     shell(&scratch, "./plain jump 2>&1 | uniq >&2").failed(0, &["toy_pull: a callback was left by `longjmp`"]);
     shell(&scratch, "ulimit -c 0; ./host fatal; exit")
         .failed(134, &["toy_act_alone: it cannot report an error, so the program ends"]);
+    shell(&scratch, "$HALITE wrap 'my toy.wrap' --with toy.c --timeout 300ms -o 'a b' && ./plain spin")
+        .failed(0, &["toy_act: ", "timeout"]);
 }

@@ -1,4 +1,4 @@
-// Uses the drop-in library of toy.wrap. With an argument, it makes a call that must end the program.
+// Uses the drop-in library of toy.wrap. An argument chooses a check that needs a process of its own.
 #include "toy.h"
 #include <assert.h>
 #include <fcntl.h>
@@ -124,7 +124,7 @@ static void *fates(void *unused) {
     assert(toy_get_part(first)->value == 7 && toy_get_part(first) == toy_get_part(first));
     assert(toy_join(first, child) == 0 && toy_join(first, other) == -1 && toy_act(first, TOY_HOG) == -2);
     assert(toy_act(child, TOY_TRAP) == -1 && toy_act(first, TOY_FINE) == -1 && !toy_derive(first));
-    assert(toy_act(other, TOY_FINE) == 0 && toy_act(other, TOY_SPIN) == -1);
+    assert(toy_act(other, TOY_FINE) == 0);
     toy_close(first), toy_close(child), toy_close(other);
     return NULL;
 }
@@ -158,7 +158,15 @@ static void slices_stay_linear(void) {
     toy_close(copier), free(from), free(to);
 }
 
+// On a slow machine even opening may miss a short timeout.
+static void a_timeout_is_an_error(void) {
+    toy *spinner;
+    while (toy_open(&spinner) != 0) {}
+    assert(toy_act(spinner, TOY_SPIN) == -1);
+}
+
 int main(int count, char **arguments) {
+    if (count > 1 && !strcmp(arguments[1], "spin")) return a_timeout_is_an_error(), 0;
     if (count > 1 && !strcmp(arguments[1], "jump")) return a_jump_without_an_object_loses_no_sandbox(), 0;
     if (count > 1) toy_act_alone(TOY_TRAP), exit(0);
     values_cross();

@@ -22,7 +22,7 @@ fn every_filetest_passes() {
 
 fn report(header: &str, body: &str, lines: &str) -> Report {
     let text = format!("{header}\nfunction %f(i32) -> i32 {{\nblock0(v0: i32):\n{body}\n}}\n{lines}\n");
-    run("f.clif", &text, &Options { zero_base: false, timeout: Duration::from_millis(200), ..Options::default() })
+    run("f.clif", &text, &Options { zero_base: false, ..Options::default() })
 }
 
 fn failures(body: &str, lines: &str) -> Vec<String> {
@@ -49,7 +49,10 @@ fn a_trap_fails_only_its_own_line() {
 
 #[test]
 fn an_endless_loop_times_out() {
-    assert!(failures("jump block1\nblock1:\njump block1", "; run: %f(0) == 1")[0].contains("timeout"));
+    let text = "target x86_64\nfunction %f() {\nblock0:\njump block1\nblock1:\njump block1\n}\n; print: %f()";
+    let options = Options { zero_base: false, timeout: Duration::from_millis(50), ..Options::default() };
+    let verdict = run("f.clif", text, &options).verdict;
+    assert!(matches!(&verdict, Verdict::Failed(messages) if messages[0].contains("timeout")), "{verdict:?}");
 }
 
 #[test]

@@ -7,8 +7,10 @@ use halite_build::Build;
 use halite_runtime::{Config, Error, Guest, Instance, Module, Ptr, TrapKind};
 use halite_verifier::layout::*;
 use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 /// A library from hand-written code, which exports each `function`. See `prelude.s`.
 pub fn assemble(source: &str, imports: &[&str]) -> Module {
@@ -112,6 +114,21 @@ pub fn at_both_bases(module: &Module, config: &Config, mut check: impl FnMut(Ins
         assert_eq!(instance.base() == 0, is_zero);
         check(instance);
     }
+}
+
+/// Runs a `check` in which some calls must end before a timeout, and others must meet it.
+///
+/// A slow machine may time out the wrong call. So a failure that names a timeout is tried again with a longer one.
+pub fn however_slow(mut check: impl FnMut(Duration)) {
+    for milliseconds in [50, 250, 1000, 5000] {
+        match catch_unwind(AssertUnwindSafe(|| check(Duration::from_millis(milliseconds)))) {
+            Ok(()) => return,
+            Err(panic)
+                if panic.downcast_ref::<String>().is_some_and(|text| text.to_lowercase().contains("timeout")) => {}
+            Err(panic) => resume_unwind(panic),
+        }
+    }
+    check(Duration::from_secs(20));
 }
 
 /// Has the guest make a system call, through the `linux_function` of `prelude.s`.

@@ -288,7 +288,7 @@ fn parent_and_child_of_a_fork_add_code_apart() {
 
 #[test]
 fn an_instance_recovers_with_its_code_and_memory() {
-    in_each_form(&roomy().timeout(Duration::from_millis(500)), |guest| {
+    in_each_form(&roomy(), |guest| {
         let (function, word) = (add_constant(guest, 1, 0).unwrap(), guest.alloc_value(5).unwrap());
         let (spin, canceller) = (Func::<(), ()>::from(add(guest, "1: jmp 1b")), guest.canceller());
         let timer = std::thread::spawn(move || (std::thread::sleep(Duration::from_millis(5)), canceller.cancel()));

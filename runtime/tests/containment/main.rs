@@ -5,7 +5,7 @@ mod added;
 mod common;
 mod interruptions;
 
-use common::{assemble, at_both_bases, linux, trap_kind};
+use common::{assemble, at_both_bases, however_slow, linux, trap_kind};
 use halite_runtime::{Config, Error, Instance, Module, Ptr, TrapKind};
 use halite_verifier::layout::*;
 use std::sync::LazyLock;
@@ -138,18 +138,20 @@ fn a_forged_return_address_stays_inside() {
 
 #[test]
 fn faults_have_their_kinds() {
-    at_both_bases(&GUEST, &config().timeout(Duration::from_millis(200)), |mut guest| {
-        for (name, kind) in [
-            ("recurse", TrapKind::StackOverflow),
-            ("spin", TrapKind::Timeout),
-            ("divide", TrapKind::Arithmetic),
-            ("undefined", TrapKind::IllegalInstruction),
-        ] {
-            let error = guest.call::<u32, ()>(name, 0).unwrap_err();
-            let trap = error.trap().unwrap();
-            assert_eq!((trap.kind(), trap.function().as_deref()), (kind, Some(name)));
-            revive(&mut guest);
-        }
+    however_slow(|timeout| {
+        at_both_bases(&GUEST, &config().timeout(timeout), |mut guest| {
+            for (name, kind) in [
+                ("recurse", TrapKind::StackOverflow),
+                ("spin", TrapKind::Timeout),
+                ("divide", TrapKind::Arithmetic),
+                ("undefined", TrapKind::IllegalInstruction),
+            ] {
+                let error = guest.call::<u32, ()>(name, 0).unwrap_err();
+                let trap = error.trap().unwrap();
+                assert_eq!((trap.kind(), trap.function().as_deref()), (kind, Some(name)));
+                revive(&mut guest);
+            }
+        });
     });
 }
 

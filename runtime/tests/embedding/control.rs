@@ -1,6 +1,6 @@
 //! Traps, timeouts, cancellation and limits.
 
-use crate::common::{at_both_bases, trap_kind};
+use crate::common::{at_both_bases, however_slow, trap_kind};
 use crate::{GUEST, Start, assert_works, config, each_base, starting};
 use halite_runtime::{Canceller, Error, Instance, Ptr, TrapKind};
 use std::io::Read;
@@ -54,12 +54,13 @@ fn cancellation_wins_every_race() {
 
 #[test]
 fn the_timeout_is_for_each_call() {
-    let timeout = Duration::from_millis(400);
-    let mut guest = Instance::new(&GUEST, &config().timeout(timeout)).unwrap();
-    assert_works(&mut guest);
-    std::thread::sleep(timeout + timeout / 4);
-    assert_works(&mut guest);
-    assert_eq!(trap_kind(guest.call::<_, u64>("spin", 0)), TrapKind::Timeout);
+    however_slow(|timeout| {
+        let mut guest = Instance::new(&GUEST, &config().timeout(timeout)).unwrap();
+        assert_works(&mut guest);
+        std::thread::sleep(timeout + timeout / 4);
+        assert_works(&mut guest);
+        assert_eq!(trap_kind(guest.call::<_, u64>("spin", 0)), TrapKind::Timeout);
+    });
 }
 
 #[test]

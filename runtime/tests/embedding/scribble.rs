@@ -4,7 +4,7 @@
 
 use crate::common::at_both_bases;
 use crate::{GUEST, config, start_thread};
-use halite_runtime::{Func, Guest, Handle, Instance, Ptr, Result};
+use halite_runtime::{Budget, Func, Guest, Handle, Instance, Ptr, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -39,6 +39,8 @@ fn follow(guest: &mut Guest, word: u64) {
 fn exercise(guest: &mut Instance, seed: u64, canary: &Arc<AtomicU64>) -> u32 {
     let mut changed = 0;
     let mut attempt = || -> Result<()> {
+        // A guest that has overwritten its own locks may never return.
+        guest.set_budget(Budget::new().wall(Duration::from_millis(300)))?;
         let mut random = Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
         let words = guest.alloc::<u64>(512)?;
         let handle = guest.handles().insert(canary.clone())?;
@@ -84,7 +86,7 @@ fn exercise(guest: &mut Instance, seed: u64, canary: &Arc<AtomicU64>) -> u32 {
 #[test]
 fn the_host_and_the_neighbours_are_untouched() {
     let seeds = std::env::var("HALITE_SCRIBBLE_SEEDS").map_or(24, |count| count.parse().unwrap());
-    at_both_bases(&GUEST, &config().timeout(Duration::from_millis(300)), |first| {
+    at_both_bases(&GUEST, &config(), |first| {
         let (template, is_zero) = (first.template(), first.base() == 0);
         let below = template.instantiate().unwrap();
         let mut guest = if is_zero { first } else { template.instantiate().unwrap() };

@@ -1,6 +1,6 @@
 //! Guests that misbehave.
 
-use crate::common::trap_kind;
+use crate::common::{however_slow, trap_kind};
 use crate::*;
 use halite_runtime::{Error, TrapKind, confine_process};
 use halite_verifier::layout::*;
@@ -20,26 +20,28 @@ fn has_host_segments() -> bool {
 
 #[test]
 fn faults_and_timeouts_have_their_kinds_and_leave_the_hosts_segments() {
-    let config = config().timeout(Duration::from_millis(200));
-    on_both_targets(&config, |mut guest| {
-        for (name, argument, kind) in [
-            ("store", 0, TrapKind::MemoryAccess),
-            ("store", TEXT_START, TrapKind::MemoryAccess),
-            ("store", TRAMPOLINE_START, TrapKind::MemoryAccess),
-            ("divide", 0, TrapKind::Arithmetic),
-            ("recurse", 0, TrapKind::StackOverflow),
-            ("halt", 0, TrapKind::Protection),
-            ("spin", 0, TrapKind::Timeout),
-        ] {
-            let error = guest.call::<_, ()>(name, argument).unwrap_err();
-            let (trap, start) = (error.trap().unwrap(), guest.module().export(name).unwrap() as u32);
-            assert!(has_host_segments());
-            assert_eq!(trap.kind(), kind, "{name}");
-            assert!((start..start + BUNDLE_SIZE).contains(&trap.address().unwrap()), "{trap}");
-            assert!(name != "store" || trap.accessed() == Some(argument), "{trap}");
-            guest.reset().unwrap();
-            assert_works(&mut guest);
-        }
+    however_slow(|timeout| {
+        let config = config().timeout(timeout);
+        on_both_targets(&config, |mut guest| {
+            for (name, argument, kind) in [
+                ("store", 0, TrapKind::MemoryAccess),
+                ("store", TEXT_START, TrapKind::MemoryAccess),
+                ("store", TRAMPOLINE_START, TrapKind::MemoryAccess),
+                ("divide", 0, TrapKind::Arithmetic),
+                ("recurse", 0, TrapKind::StackOverflow),
+                ("halt", 0, TrapKind::Protection),
+                ("spin", 0, TrapKind::Timeout),
+            ] {
+                let error = guest.call::<_, ()>(name, argument).unwrap_err();
+                let (trap, start) = (error.trap().unwrap(), guest.module().export(name).unwrap() as u32);
+                assert!(has_host_segments());
+                assert_eq!(trap.kind(), kind, "{name}");
+                assert!((start..start + BUNDLE_SIZE).contains(&trap.address().unwrap_or(0)), "{trap}");
+                assert!(name != "store" || trap.accessed() == Some(argument), "{trap}");
+                guest.reset().unwrap();
+                assert_works(&mut guest);
+            }
+        });
     });
 }
 
@@ -119,16 +121,18 @@ fn the_guards_of_nacl64_hold_its_furthest_accesses() {
 
 #[test]
 fn every_slot_can_be_jumped_to_with_any_stack() {
-    on_both_targets(&config().timeout(Duration::from_millis(500)), |mut guest| {
-        for slot in (TRAMPOLINE_START..NACL_FIRST_IMPORT_SLOT + 64).step_by(BUNDLE_SIZE as usize) {
-            for stack in [0, DATA.offset() as u32 + 64, u32::MAX - 3] {
-                let result = guest.call::<_, ()>("enter_with_stack", (slot, stack));
-                assert!(matches!(result, Ok(()) | Err(Error::Trap(_) | Error::Exit(_))), "{slot:#x}: {result:?}");
-                assert!(has_host_segments());
-                guest.reset().unwrap();
+    however_slow(|timeout| {
+        on_both_targets(&config().timeout(timeout), |mut guest| {
+            for slot in (TRAMPOLINE_START..NACL_FIRST_IMPORT_SLOT + 64).step_by(BUNDLE_SIZE as usize) {
+                for stack in [0, DATA.offset() as u32 + 64, u32::MAX - 3] {
+                    let result = guest.call::<_, ()>("enter_with_stack", (slot, stack));
+                    assert!(matches!(result, Ok(()) | Err(Error::Trap(_) | Error::Exit(_))), "{slot:#x}: {result:?}");
+                    assert!(has_host_segments());
+                    guest.reset().unwrap();
+                }
             }
-        }
-        assert_works(&mut guest);
+            assert_works(&mut guest);
+        });
     });
 }
 

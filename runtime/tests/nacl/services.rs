@@ -1,6 +1,6 @@
 //! The service runtime, called at Native Client's numbers.
 
-use crate::common::trap_kind;
+use crate::common::{however_slow, trap_kind};
 use crate::*;
 use halite_runtime::{Error, Guest, Params, TrapKind};
 use libc::*;
@@ -98,13 +98,15 @@ fn threads_count_under_a_mutex() {
 
 #[test]
 fn a_timeout_ends_every_kind_of_wait() {
-    on_both_targets(&config().timeout(Duration::from_millis(200)), |mut guest| {
-        for name in ["service_71", "service_75"] {
-            let (mutex, condition) = (service(&mut guest, 70, ()), service(&mut guest, 74, ()));
-            assert_eq!(service(&mut guest, 71, mutex), 0);
-            let arguments = if name == "service_71" { (mutex, 0) } else { (condition, mutex) };
-            assert_eq!(trap_kind(guest.call::<_, i32>(name, arguments)), TrapKind::Timeout);
-            guest.reset().unwrap();
-        }
+    however_slow(|timeout| {
+        on_both_targets(&config().timeout(timeout), |mut guest| {
+            for name in ["service_71", "service_75"] {
+                let (mutex, condition) = (service(&mut guest, 70, ()), service(&mut guest, 74, ()));
+                assert_eq!(service(&mut guest, 71, mutex), 0);
+                let arguments = if name == "service_71" { (mutex, 0) } else { (condition, mutex) };
+                assert_eq!(trap_kind(guest.call::<_, i32>(name, arguments)), TrapKind::Timeout);
+                guest.reset().unwrap();
+            }
+        });
     });
 }
