@@ -28,8 +28,6 @@ static void on_tick(int signal) {
 
 static void on_user(int signal) { entries += call(bystander, break_pipe, ":", NULL, NULL) == NULL; }
 
-static void *signal_fresh_thread(void *unused) { return raise(SIGUSR1), NULL; }
-
 static void on_crash(int signal) { _exit(42); }
 
 static void *expect_trap(void *instance) {
@@ -45,16 +43,18 @@ int main(int argc, char **argv) {
     call = API(halite_call);
 
     halite_module *module;
-    halite_instance *instance;
+    halite_instance *instance, *spinner;
     halite_config *config = API(halite_config_new)();
-    API(halite_config_limit)(config, HALITE_LIMIT_NANOSECONDS, 200000000);
     assert(!API(halite_module_open)(argv[2], &module));
     assert(!API(halite_module_export)(module, "spin", &spin));
     assert(!API(halite_module_export)(module, "crash", &crash));
     assert(!API(halite_module_export)(module, "break_pipe", &break_pipe));
     assert(!API(halite_instance_new)(module, config, &instance));
     assert(!API(halite_instance_new)(module, config, &bystander));
-    base = API(halite_cage_base)(API(halite_instance_cage)(instance));
+    // On a slow machine even the constructors may time out.
+    API(halite_config_limit)(config, HALITE_LIMIT_NANOSECONDS, 200000000);
+    while (API(halite_instance_new)(module, config, &spinner)) {}
+    base = API(halite_cage_base)(API(halite_instance_cage)(spinner));
 
     // Without interposition, the host must keep the fault handlers and announce its others.
     if (!strcmp(argv[3], "after") && is_linked) assert(signal(SIGSEGV, on_crash) == SIG_DFL);
@@ -68,11 +68,10 @@ int main(int argc, char **argv) {
     assert(!pthread_create(&thread, NULL, expect_trap, instance) && !pthread_join(thread, NULL));
     assert(!call(instance, break_pipe, ":", NULL, NULL));
     raise(SIGUSR1);
-    assert(!pthread_create(&thread, NULL, signal_fresh_thread, NULL) && !pthread_join(thread, NULL));
     assert(entries == 0);
 
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
-    assert(API(halite_error_get_kind)(call(instance, spin, ":", NULL, NULL)) == HALITE_ERROR_KIND_TIMEOUT);
+    assert(API(halite_error_get_kind)(call(spinner, spin, ":", NULL, NULL)) == HALITE_ERROR_KIND_TIMEOUT);
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
     assert(ticks > 0 && ticks_on_guest_stack == 0);
 

@@ -115,6 +115,26 @@ __asm__("call_under_wild_frame: .cfi_startproc\n"
 
 static void *check_guests_under_wild_frame(void *unused) { return call_under_wild_frame(check_that_guests_work), NULL; }
 
+static guest called_in_handler;
+
+static void call_guest(int number) { EQUAL(call(called_in_handler, "increment", 1), 2); }
+
+// The return from a handler takes away the signal stack that its call has set up.
+static void *overflow_after_calls_from_handlers(void *unused) {
+    for (int round = 0; round < 2; round++, reset(called_in_handler)) {
+        raise(SIGUSR1);
+        EQUAL(call(called_in_handler, "overflow_stack", 0), TRAPPED);
+        CHECK(!sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL));
+    }
+    return NULL;
+}
+
+SCENARIO(a_call_from_a_handler_leaves_no_thread_without_a_signal_stack) {
+    called_in_handler = patient_guest();
+    handle(SIGUSR1, call_guest);
+    join(start_thread(overflow_after_calls_from_handlers, NULL));
+}
+
 SCENARIO(a_threads_first_call_may_come_from_a_stack_that_cannot_be_unwound) {
     check_guests_under_wild_frame(NULL);
     on_small_thread(256 * KIBIBYTE, check_guests_under_wild_frame);
@@ -139,7 +159,7 @@ SCENARIO(a_fault_or_timeout_ends_only_its_own_fibers_call) {
     fiber *crashing = suspended(patient_guest(), "call_back_then_crash");
     fiber *counting = suspended(patient_guest(), "call_back_then_count");
     // The first fiber's timeout passes during this call.
-    EQUAL(call(patient_guest(), "nap", 2 * HASTE_NANOSECONDS / 1000), 0);
+    EQUAL(call(patient_guest(), "nap", 2 * haste_nanoseconds / 1000), 0);
     EQUAL(finish(crashing), TRAPPED);
     EQUAL(finish(spinning), TIMED_OUT);
     EQUAL(finish(counting), 1);

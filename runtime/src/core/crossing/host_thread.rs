@@ -21,14 +21,12 @@ pub(crate) struct HostThread {
     pub(super) returned: Cell<u64>,
     pub(super) host_call: Cell<u64>,
     pub(super) gate: Cell<u64>,
-    /// The addresses of the signal stack. Both are zero if it is not known.
+    /// The addresses of the signal stack. The end is zero if it is not known.
     signal_stack_start: Cell<u64>,
     signal_stack_end: Cell<u64>,
     /// The number of addresses outside the signal stack while the thread is ready, and otherwise zero. So one
     /// comparison catches both reasons not to enter.
     readiness: Cell<u64>,
-    /// The `%rip`, `%rsp`, `%rbx` and `%rbp` to go on with after a fault, while the thread walks its stack. Otherwise zeros.
-    pub way_back: Cell<[i64; 4]>,
     /// The kernel's id of this thread, or zero if it is not known.
     pub id: Cell<i32>,
     /// Whether a fault on this thread is known to reach the runtime's handler.
@@ -105,11 +103,16 @@ impl HostThread {
         Some(self.signal_stack_start.get()..self.signal_stack_end.get()).filter(|stack| !stack.is_empty())
     }
 
-    pub fn set_signal_stack(&self, stack: Option<Range<u64>>) {
-        let Range { start, end } = stack.unwrap_or_default();
+    /// Records the signal stack that the kernel has.
+    pub fn set_signal_stack(&self, stack: Range<u64>) {
+        self.signal_stack_start.set(stack.start);
+        self.signal_stack_end.set(stack.end);
+    }
+
+    /// Makes the next crossing ask the kernel. It leaves the start alone, since it may have interrupted the function above.
+    pub fn forget_signal_stack(&self) {
         self.doubt();
-        self.signal_stack_start.set(start);
-        self.signal_stack_end.set(end);
+        self.signal_stack_end.set(0);
     }
 }
 

@@ -77,7 +77,7 @@ fn inspect_linkage() -> bool {
 
 /// Catches up with raw system calls: those that installed handlers, and those that changed this thread's mask or signal stack.
 pub(crate) fn secure_handlers() {
-    HostThread::current().set_signal_stack(None);
+    HostThread::current().forget_signal_stack();
     // If this fails, no sandbox exists yet. Making the first one tries again, and reports the failure.
     if install().is_ok() {
         secure();

@@ -12,7 +12,7 @@ use super::protocol::{Envelope, FAULTS, INTERRUPT, Message, WRITE_ERRORS};
 use crate::core::crossing::{self, Attention, Context, HostThread};
 use crate::core::os::{change_mask, copy, mask};
 use crate::error::{Fault, Position};
-use libc::{REG_RBP, REG_RBX, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, siginfo_t, ucontext_t};
+use libc::{REG_RBP, REG_RIP, REG_RSP, SIG_DFL, SIG_IGN, siginfo_t, ucontext_t};
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -133,7 +133,7 @@ fn attend(context: &mut ucontext_t) {
     }
 }
 
-/// Deals with the signal if the guest, a copy of its memory or the runtime's walk of the stack caused it.
+/// Deals with the signal if the guest or a copy of its memory caused it.
 fn claim(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) -> bool {
     // SAFETY: as in `attend`.
     let guest = unsafe { HostThread::current().running() };
@@ -150,13 +150,9 @@ fn claim(signal: c_int, info: &siginfo_t, context: &mut ucontext_t) -> bool {
     if guest.is_some_and(|guest| leave(guest, context, Some(fault(guest)))) {
         return true;
     }
-    let (registers, way_back) = (&mut context.uc_mcontext.gregs, HostThread::current().way_back.get());
-    if way_back[0] != 0 && signal != libc::SIGTRAP {
-        [REG_RIP, REG_RSP, REG_RBX, REG_RBP].iter().zip(way_back).for_each(|(&name, it)| registers[name as usize] = it);
-        return true;
-    }
-    let recovery = copy::recovery(registers[REG_RIP as usize] as u64).filter(|_| signal != libc::SIGTRAP);
-    recovery.inspect(|&address| registers[REG_RIP as usize] = address as i64).is_some()
+    let pc = &mut context.uc_mcontext.gregs[REG_RIP as usize];
+    let recovery = copy::recovery(*pc as u64).filter(|_| signal != libc::SIGTRAP);
+    recovery.inspect(|&address| *pc = address as i64).is_some()
 }
 
 /// Takes the thread out of the guest's code, if it was running that. Returns whether it did.
@@ -267,6 +263,8 @@ unsafe fn as_host(context: *mut ucontext_t, blocked: u64, work: impl FnOnce()) {
         let own_mask = change_mask(libc::SIG_SETMASK, blocked);
         work();
         change_mask(libc::SIG_SETMASK, own_mask);
+        // The kernel is about to put back the signal stack, and undo any that a call from the handler has set up.
+        host.forget_signal_stack();
         host.frame.set(frame);
         guest.inspect(|guest| guest.status.set_runner(runner));
         if hidden.is_some() {

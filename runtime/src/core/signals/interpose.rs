@@ -123,7 +123,7 @@ unsafe extern "C" fn sigaltstack(new: *const stack_t, old: *mut stack_t) -> c_in
     // SAFETY: this is the call that the host asked for.
     let result = unsafe { libc::syscall(libc::SYS_sigaltstack, new, old) } as c_int;
     if result == 0 && !new.is_null() {
-        HostThread::current().set_signal_stack(None);
+        HostThread::current().forget_signal_stack();
     }
     result
 }

@@ -3,15 +3,14 @@
 //! It is freed by the destructor of a key of the C library's. One of Rust's would already have run when the host calls
 //! a guest from `atexit`, or from a destructor of its own.
 
-use super::protocol::{BACKGROUND, FAULTS, raw_action};
 use crate::core::crossing::HostThread;
-use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE, address_of, address_of_mut, change_mask, syscall};
+use crate::core::os::{Errno, NO_ACCESS, PAGE, READ_WRITE, address_of, address_of_mut, syscall};
 use crate::error::{Error, Result};
 use halite_verifier::layout::REGION_SIZE;
 use libc::stack_t;
 use rustix::mm::{MapFlags, MprotectFlags, mmap_anonymous, mprotect, munmap};
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
@@ -51,11 +50,10 @@ pub(super) fn forget_other_threads() {
     HostThread::current().doubt();
 }
 
-/// Gives this thread a signal stack unless it has a good one, and records it. Fails in a signal handler.
+/// Gives this thread a signal stack unless it has a good one, and records it. Fails if it is running on that stack.
 pub(super) fn establish(host: &HostThread) -> Result<()> {
     let mut stack = exchange(None).unwrap_or(DISABLED);
-    // Until a thread has a signal stack, only its frames tell. The return from a handler would undo what is done here.
-    if stack.ss_flags & libc::SS_ONSTACK != 0 || (!IS_ADMITTED.get() && has_signal_frame(host)) {
+    if stack.ss_flags & libc::SS_ONSTACK != 0 {
         return Err(IN_HANDLER);
     }
     if !IS_ADMITTED.replace(true) {
@@ -69,7 +67,7 @@ pub(super) fn establish(host: &HostThread) -> Result<()> {
         stack =
             own().and_then(|own| exchange(Some(&own)).and(Ok(own))).map_err(Error::system("set up a signal stack"))?;
     }
-    host.set_signal_stack(Some(stack.ss_sp as u64..stack.ss_sp as u64 + stack.ss_size as u64));
+    host.set_signal_stack(stack.ss_sp as u64..stack.ss_sp as u64 + stack.ss_size as u64);
     Ok(())
 }
 
@@ -92,45 +90,13 @@ fn own() -> Result<stack_t, Errno> {
 unsafe extern "C" fn release(_: *mut c_void) {
     IS_ADMITTED.set(false);
     ADMITTED.fetch_sub(1, SeqCst);
-    HostThread::current().set_signal_stack(None);
+    HostThread::current().forget_signal_stack();
     let mapping = MAPPING.replace(null_mut());
     let is_installed = exchange(None).is_ok_and(|stack| stack.ss_sp == mapping.wrapping_byte_add(PAGE as usize));
     if !mapping.is_null() && (!is_installed || exchange(Some(&DISABLED)).is_ok()) {
         // SAFETY: the kernel no longer uses it.
         let _ = unsafe { munmap(mapping, PAGE as usize + SIZE) };
     }
-}
-
-/// Whether the unwinder finds a frame on this thread's stack that returns from a signal handler.
-///
-/// Some fiber libraries end a stack with a wild return address, which the unwinder follows. That fault only ends the
-/// walk. The host's other signals are blocked meanwhile, so that no handler's own fault is taken for it.
-fn has_signal_frame(host: &HostThread) -> bool {
-    unsafe extern "C" {
-        fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-    }
-    // It clears the address that it finds. Any result but zero ends the walk.
-    extern "C" fn visit(frame: *mut c_void, wanted: &mut usize) -> c_int {
-        // SAFETY: the unwinder has just given this frame.
-        *wanted *= usize::from(unsafe { _Unwind_GetIP(frame) } != *wanted);
-        (*wanted == 0).into()
-    }
-    // The C library has all handlers return to one function.
-    let ([_, _, restorer, _], _pass) = (raw_action(libc::SIGSEGV, None), crate::core::os::fork::Pass::new());
-    let (mut wanted, old_mask) = (restorer as usize, change_mask(libc::SIG_SETMASK, BACKGROUND & !FAULTS));
-    // SAFETY: the walk only reads the stack, and holds no lock while it does. After a fault the handler comes back to the
-    // label with the three registers that are saved here, and every other one is declared as changed.
-    unsafe {
-        std::arch::asm!(
-            "lea rax, [rip + 2f]; mov [rdx], rax; mov [rdx + 8], rsp; mov [rdx + 16], rbx; mov [rdx + 24], rbp",
-            "call _Unwind_Backtrace@PLT; 2:",
-            in("rdi") visit as *const (), in("rsi") &raw mut wanted, in("rdx") host.way_back.as_ptr(),
-            out("r12") _, out("r13") _, out("r14") _, out("r15") _, clobber_abi("C"),
-        );
-    }
-    host.way_back.take();
-    change_mask(libc::SIG_SETMASK, old_mask);
-    wanted == 0 && restorer != 0
 }
 
 /// Returns this thread's signal stack, and gives it the `new` one if there is one.
