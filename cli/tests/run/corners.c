@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/times.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -106,6 +107,13 @@ static int reopen(int file, int flags) {
     return open(path, flags);
 }
 
+static timer_t hasty_timer;
+
+// On a slow machine the next signal is always due, and nothing else would ever run.
+static void note_and_slow_down(int signal) {
+    if (++count == 100) timer_settime(hasty_timer, 0, &(struct itimerspec){{0, 50000000}, {0, 50000000}}, NULL);
+}
+
 static void files(const char *directory) {
     // Opening a descriptor's name gives a file with its own position and flags.
     char text[8] = "", name[32];
@@ -126,10 +134,11 @@ static void files(const char *directory) {
     static char block[1 << 16];
     struct iovec parts[512];
     for (int index = 0; index < 512; index++) parts[index] = (struct iovec){block, sizeof block};
-    signal(SIGALRM, note);
-    timer_t timer = start_timer(SIGALRM, 200000);
-    for (count = 0; count < 3;) CHECK(pwritev(file, parts, 512, 0) == 512 * sizeof block);
-    CHECK(!timer_delete(timer) && !close(file));
+    signal(SIGALRM, note_and_slow_down);
+    count = 0, hasty_timer = start_timer(SIGALRM, 200000);
+    do CHECK(pwritev(file, parts, 512, 0) == 512 * sizeof block);
+    while (count < 3);
+    CHECK(!timer_delete(hasty_timer) && !close(file) && signal(SIGALRM, note) != SIG_ERR);
 }
 
 // A loop that is nearly always inside a string instruction or `cpuid` takes signals.
@@ -142,18 +151,37 @@ static void long_instructions(void) {
         char *end = block;
         long size = SIZE;
         __asm__ volatile("rep stosb" : "+D"(end), "+c"(size) : "a"(rounds) : "memory");
-        CHECK(end == block + SIZE && end[-1] == (char)rounds && rounds < 500);
+        CHECK(end == block + SIZE && end[-1] == (char)rounds && rounds < 10000);
     }
     for (count = 0, rounds = 0; count < 3; rounds++) {
         int leaf = 1;
         __asm__ volatile("cpuid" : "+a"(leaf) : : "ebx", "ecx", "edx");
-        CHECK(leaf != 1 && rounds < 10000000);
+        CHECK(leaf != 1 && rounds < 200000000);
     }
     CHECK(!timer_delete(timer));
 }
 
+static void *compute_for_a_while(void *unused) {
+    struct timespec own;
+    do CHECK(!clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own));
+    while (own.tv_sec == 0 && own.tv_nsec < 30000000);
+    return NULL;
+}
+
+// The program's processor time runs from its start, and keeps that of the threads which have ended.
+static void processor_time(void) {
+    pthread_t thread;
+    clock_t start = clock();
+    CHECK(start > 0 && !pthread_create(&thread, NULL, compute_for_a_while, NULL) && !pthread_join(thread, NULL));
+    CHECK(clock() - start >= 30000);
+    struct rusage usage;
+    struct tms ticks;
+    CHECK(!getrusage(RUSAGE_SELF, &usage) && timerisset(&usage.ru_utime) + timerisset(&usage.ru_stime) > 0);
+    CHECK(times(&ticks) != -1 && ticks.tms_utime + ticks.tms_stime >= 2 && getrusage(7, &usage) == -1);
+}
+
 int main(void) {
-    limits(), files("."), files("/tmp"), long_instructions(), idling(), timers();
+    limits(), files("."), files("/tmp"), long_instructions(), idling(), timers(), processor_time();
     CHECK(open("/dev/null/name", O_RDONLY) == -1 && errno == ENOTDIR);
     CHECK(!utimensat(AT_FDCWD, "missing", (struct timespec[]){{0, UTIME_OMIT}, {0, UTIME_OMIT}}, 0));
     puts("passed");

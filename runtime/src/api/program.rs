@@ -33,6 +33,7 @@ impl Program {
         let (setup, id) = (config.set_up(module)?, rustix::thread::gettid().as_raw_pid() as u32);
         let first = Local::first_thread(&setup, Some(id))?;
         first.host().restore(&setup.first_process, first.host().task.state())?;
+        first.host().shared.process.supervisor.meter_calls();
         setup.layout.load(first.host().memory(), module)?;
         setup.canceller.iter().for_each(|canceller| first.host().shared.attach(canceller));
         Ok(Self { first, has_run: false })

@@ -42,10 +42,14 @@ impl Guest {
 
     /// Takes what has been collected from the descriptor `number`. A library's C streams are flushed first.
     pub fn take_output(&mut self, number: u16) -> Result<Captured> {
-        if let Some(flush) = self.module().export("fflush").ok().filter(|_| !self.is_poisoned()) {
-            self.call_raw(flush, [Argument::Integer(0)])?;
-        }
+        self.flush()?;
         self.shared().process.take_captured(number)
+    }
+
+    /// Has a library write what waits in its C streams, unless it is poisoned.
+    fn flush(&mut self) -> Result<()> {
+        let flush = self.module().export("fflush").ok().filter(|_| !self.is_poisoned());
+        flush.map_or(Ok(()), |flush| self.call_raw(flush, [Argument::Integer(0)]).map(drop))
     }
 
     /// Like [`crate::Config::descriptor`], for this instance alone.
@@ -90,7 +94,9 @@ impl Guest {
     }
 
     /// Removes a file in memory, such as one that the guest has made in `/tmp`, and returns its bytes.
+    /// A library's C streams are flushed first.
     pub fn take_file(&mut self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
+        self.flush()?;
         self.shared().process.take_file(path.as_ref())
     }
 

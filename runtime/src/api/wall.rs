@@ -28,7 +28,7 @@ const CALLS: &[c_long] = &[
 
     SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_mremap, SYS_madvise, SYS_msync, SYS_munlock,
 
-    SYS_clock_gettime, SYS_clock_getres, SYS_clock_nanosleep, SYS_times, SYS_getrusage,
+    SYS_clock_gettime, SYS_clock_getres, SYS_clock_nanosleep,
 
     SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_sched_yield, SYS_sched_getaffinity, SYS_getcpu, SYS_exit,
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigtimedwait, SYS_sigaltstack,

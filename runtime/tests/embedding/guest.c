@@ -13,6 +13,9 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
+#include <sys/resource.h>
+#include <sys/times.h>
+#include <time.h>
 #include <unistd.h>
 
 // Tells the constructor what to do, and counts its runs.
@@ -47,6 +50,12 @@ int add(int a, int b) { return a + b; }
 char *get_greeting(void) { return greeting; }
 char *get_table(void) { return table; }
 const char *get_constant(void) { return "constant"; }
+long processor_time(int clock) {
+    struct timespec time;
+    return clock_gettime(clock, &time) ? -1 : time.tv_sec * 1000000000 + time.tv_nsec;
+}
+long usage(struct rusage *buffer) { return getrusage(RUSAGE_SELF, buffer) ? -1 : times(&(struct tms){0}); }
+void write_without_closing(const char *path) { fputs("unfinished", fopen(path, "w")); }
 int own_id(void) { return syscall(SYS_gettid); }
 int bump_local(void) { return ++local; }
 void leave(int status) { exit(status); }

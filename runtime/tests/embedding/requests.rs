@@ -108,6 +108,46 @@ fn a_budget_covers_all_the_calls_of_a_request() {
 }
 
 #[test]
+fn the_clocks_of_processor_time_count_only_the_guest() {
+    let own_time = || {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+        time.tv_sec * 1_000_000_000 + time.tv_nsec
+    };
+    let burn = move |nanoseconds| {
+        let end = own_time() + nanoseconds;
+        while own_time() < end {}
+    };
+    let mut guest = Instance::new(&GUEST, &config()).unwrap();
+    for clock in [libc::CLOCK_PROCESS_CPUTIME_ID, libc::CLOCK_THREAD_CPUTIME_ID] {
+        let busy = guest.callback(move |_, _: i32| Ok((burn(20_000_000), 0).1)).unwrap();
+        // What the host's thread has used in the guest's calls, which its clocks cannot exceed.
+        let (mut in_calls, mut shown) = (0, 0);
+        for round in 0..3 {
+            let start = own_time();
+            shown = guest.call("processor_time", clock).unwrap();
+            guest.call::<_, i32>("call", (busy.func(), round)).unwrap();
+            in_calls += own_time() - start;
+            burn(50_000_000);
+        }
+        assert!((40_000_000..in_calls).contains(&shown), "{shown} of {in_calls}");
+        guest.reset().unwrap();
+    }
+
+    let buffer = guest.alloc::<[u64; 18]>(1).unwrap();
+    assert!(guest.call::<_, i64>("usage", buffer.ptr()).unwrap() > 0);
+    let (usage, peak) = (guest.read(buffer.ptr()).unwrap(), guest.usage().committed >> 10);
+    assert!((1..=2 * peak).contains(&usage[4]) && usage[5..] == [0; 13], "{usage:?}");
+}
+
+#[test]
+fn a_file_is_taken_with_what_waits_in_its_stream() {
+    let mut guest = Instance::new(&GUEST, &config()).unwrap();
+    let path = guest.alloc_c_string("/tmp/log").unwrap();
+    guest.call::<_, ()>("write_without_closing", path.ptr()).unwrap();
+    assert_eq!(guest.take_file("/tmp/log").unwrap(), b"unfinished");
+}
+
+#[test]
 fn the_peak_of_memory_counts_mappings_and_files() {
     let mut guest = Instance::new(&GUEST, &config()).unwrap();
     guest.set_budget(Budget::new()).unwrap();

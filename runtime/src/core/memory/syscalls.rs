@@ -32,8 +32,6 @@ pub(crate) enum Query<'a> {
     Link(BorrowedFd<'a>, u32),
     Terminal(BorrowedFd<'a>),
     WindowSize(BorrowedFd<'a>),
-    Times,
-    Usage(u32),
     /// This thread's processors, in a set of this size.
     Affinity(u32),
     /// Random bytes, with a count and flags.
@@ -93,8 +91,6 @@ impl Memory {
             Query::Link(file, size) => (SYS_readlinkat, [raw(file), none, at(size as usize)?, size.into(), 0]),
             Query::Terminal(file) => (SYS_ioctl, [raw(file), TCGETS, at(KERNEL_TERMIOS_SIZE)?, 0, 0]),
             Query::WindowSize(file) => (SYS_ioctl, [raw(file), TIOCGWINSZ, at(size_of::<winsize>())?, 0, 0]),
-            Query::Times => (SYS_times, [if offset == 0 { 0 } else { at(size_of::<tms>())? }, 0, 0, 0, 0]),
-            Query::Usage(who) => (SYS_getrusage, [who.into(), at(size_of::<rusage>())?, 0, 0, 0]),
             Query::Affinity(size) => (SYS_sched_getaffinity, [0, size.into(), at(size as usize)?, 0, 0]),
             Query::Random(size, flags) => (SYS_getrandom, [at(size as usize)?, size, flags.into(), 0, 0]),
         };

@@ -173,7 +173,7 @@ calls! { c:
     SYS_time(buffer) => c.seconds(buffer),
     SYS_nanosleep(timeout, rest) => c.sleep(CLOCK_MONOTONIC as u64, 0, c.load(timeout)?, rest),
     SYS_clock_nanosleep(clock, flags, timeout, rest) => c.sleep(clock, flags, c.load(timeout)?, rest),
-    SYS_times(buffer) => c.query(Query::Times, buffer),
+    SYS_times(buffer) => c.times(buffer),
     SYS_getrusage(who, buffer) => c.resource_usage(who, buffer),
 
     // Timers

@@ -118,8 +118,7 @@ impl Call<'_> {
 
     /// Checks that `id` is the guest's or one of its threads', as a call that asks about scheduling must name.
     pub(super) fn own_thread(&self, id: u64) -> Reply<()> {
-        let is_own =
-            [0, self.process_id()].contains(&(id as u32)) || self.process.supervisor.host_thread(id as u32).is_some();
+        let is_own = [0, self.process_id()].contains(&(id as u32)) || self.process.supervisor.has_thread(id as u32);
         if is_own { Ok(()) } else { refuse(ESRCH, "a guest sees no other process") }
     }
 

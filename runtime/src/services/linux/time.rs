@@ -1,8 +1,9 @@
-//! Clocks and sleeping. Reading a clock goes through the host's vDSO, and so not to the kernel.
+//! Clocks and sleeping.
+//!
+//! The system's clocks are read through the host's vDSO. Those of processor time count only the guest's own, since the
+//! host's would show it what else the process is doing.
 
-use crate::core::memory::Query;
 use crate::core::os::Errno;
-use crate::core::os::threads::processor_time;
 use crate::services::call::{Call, Reply, fail, refuse};
 use crate::services::supervisor::Clock;
 use rustix::thread::{NanosleepRelativeResult as Slept, clock_nanosleep_absolute, clock_nanosleep_relative};
@@ -50,8 +51,7 @@ impl Countdown {
 /// the real-time clock.
 fn system_clock(clock: u64) -> Option<ClockId> {
     use ClockId::*;
-    let all =
-        [Realtime, Monotonic, ProcessCPUTime, ThreadCPUTime, MonotonicRaw, RealtimeCoarse, MonotonicCoarse, Boottime];
+    let all = [Realtime, Monotonic, MonotonicRaw, RealtimeCoarse, MonotonicCoarse, Boottime];
     let clock = if clock as c_int == libc::CLOCK_TAI { libc::CLOCK_REALTIME } else { clock as c_int };
     all.into_iter().find(|&each| each as c_int == clock)
 }
@@ -67,13 +67,17 @@ impl Call<'_> {
             _ => return refuse(libc::EINVAL, "the sandbox does not serve this clock"),
         };
         match id {
-            0 if is_thread => Ok(Clock::Thread(self.thread.status().runner())),
-            _ if is_thread => {
-                self.process.supervisor.host_thread(id).map_or(fail(libc::EINVAL), |id| Ok(Clock::Thread(id)))
-            }
+            0 if is_thread => Ok(Clock::Thread(self.task.state().id)),
+            _ if is_thread && self.process.supervisor.has_thread(id) => Ok(Clock::Thread(id)),
+            _ if is_thread => fail(libc::EINVAL),
             _ if id == 0 || id == self.process_id() => Ok(Clock::Process),
             _ => fail(libc::EINVAL),
         }
+    }
+
+    /// Reads a `clock` of processor time. In a library, the first reading starts those clocks.
+    pub(super) fn processor_time(&self, clock: Clock) -> Duration {
+        Duration::from_nanos(self.process.supervisor.processor_time(&self.task.ward, clock))
     }
 
     #[inline(always)]
@@ -81,10 +85,7 @@ impl Call<'_> {
         let time = match system_clock(clock) {
             Some(_) if clock as c_int == libc::CLOCK_TAI => clock_gettime_dynamic(DynamicClockId::Tai)?,
             Some(clock) => clock_gettime(clock),
-            None => match self.processor_clock(clock as c_int)? {
-                Clock::Thread(id) => return Ok(from_duration(Duration::from_nanos(processor_time(id)))),
-                _ => clock_gettime(ClockId::ProcessCPUTime),
-            },
+            None => return Ok(from_duration(self.processor_time(self.processor_clock(clock as c_int)?))),
         };
         Ok([time.tv_sec, time.tv_nsec])
     }
@@ -121,28 +122,39 @@ impl Call<'_> {
             }
             return self.command(|| clock_nanosleep_absolute(clock, &time));
         }
-        // The time that passes outside the kernel counts too, except on a clock of processor time.
+        // The time that passes outside the kernel counts too.
         let countdown = Countdown::start(Some([time.tv_sec, time.tv_nsec]))?;
-        let left = |own| if clock == ClockId::ProcessCPUTime { own } else { countdown.left().unwrap_or(own) };
-        let reply = self.command(|| match clock_nanosleep_relative(clock, &left(time)) {
+        let left = || countdown.left().unwrap_or(time);
+        let reply = self.command(|| match clock_nanosleep_relative(clock, &left()) {
             Slept::Ok => Ok(()),
             Slept::Err(errno) => Err(errno),
-            Slept::Interrupted(own) => {
-                time = own;
-                Err(Errno::INTR)
-            }
+            Slept::Interrupted(_) => Err(Errno::INTR),
         });
         if reply.is_err_and(|failure| failure.errno == libc::EINTR) {
-            let time = left(time);
+            let time = left();
             self.store_optional(rest, &[time.tv_sec, time.tv_nsec])?;
         }
         reply
     }
 
+    /// `times`. All the time is the user's, and there are no children.
+    pub(super) fn times(&self, buffer: u64) -> Reply {
+        let ticks = |[seconds, nanoseconds]: Timespec| 100 * seconds + nanoseconds / 10_000_000;
+        self.store_optional(buffer, &[ticks(from_duration(self.processor_time(Clock::Process))), 0, 0, 0])?;
+        Ok(ticks(self.read_clock(libc::CLOCK_MONOTONIC as u64)?) as u64)
+    }
+
+    /// `getrusage`, of which only the user's time and the peak of memory are counted.
     pub(super) fn resource_usage(&self, who: u64, buffer: u64) -> Reply {
-        match who as c_int {
-            libc::RUSAGE_CHILDREN => self.store(buffer, &[0_u8; size_of::<libc::rusage>()]),
-            _ => self.query(Query::Usage(who as u32), buffer),
-        }
+        let mut usage = [0; size_of::<libc::rusage>() / 8];
+        let time = self.processor_time(match who as c_int {
+            libc::RUSAGE_SELF => Clock::Process,
+            libc::RUSAGE_THREAD => Clock::Thread(self.task.state().id),
+            libc::RUSAGE_CHILDREN => return self.store(buffer, &usage),
+            _ => return fail(libc::EINVAL),
+        });
+        let kibibytes = self.memory().pages().peak() >> 10;
+        usage[..5].copy_from_slice(&[time.as_secs(), time.subsec_micros().into(), 0, 0, kibibytes]);
+        self.store(buffer, &usage)
     }
 }

@@ -47,6 +47,9 @@ impl Call<'_> {
             ITIMER_PROF => (Clock::Process, SIGPROF),
             _ => return fail(EINVAL),
         };
+        if clock == Clock::Process {
+            self.processor_time(clock);
+        }
         let timer = Timer::new(clock, 0, Some((Recipient::Process, Info::new(signal, SI_KERNEL, 0, 0))));
         Ok(self.process.supervisor.exchange_timer(-1 - which, Some(timer), new)?.setting())
     }
@@ -65,7 +68,7 @@ impl Call<'_> {
         let clock = match named_clock as c_int {
             CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI => Clock::Monotonic,
             CLOCK_MONOTONIC_RAW | CLOCK_REALTIME_COARSE | CLOCK_MONOTONIC_COARSE => return fail(EOPNOTSUPP),
-            clock => self.processor_clock(clock)?,
+            clock => self.processor_clock(clock).inspect(|&clock| _ = self.processor_time(clock))?,
         };
         let event = self.load_optional::<Event>(event)?;
         let recipient = match event {
@@ -73,7 +76,7 @@ impl Call<'_> {
             Some(Event { kind: SIGEV_NONE, .. }) => None,
             Some(Event { signal: 1..=64, kind: SIGEV_SIGNAL | SIGEV_THREAD, .. }) => Some(Recipient::Process),
             Some(Event { signal: 1..=64, kind: SIGEV_THREAD_ID, thread, .. })
-                if self.process.supervisor.host_thread(thread).is_some() =>
+                if self.process.supervisor.has_thread(thread) =>
             {
                 Some(Recipient::Thread(thread))
             }

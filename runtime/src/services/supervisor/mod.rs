@@ -8,8 +8,9 @@ mod signals;
 mod timers;
 
 pub use accounts::Budget;
+pub(crate) use accounts::Clock;
 pub(crate) use signals::{Action, Actions, Info, MAX_PENDING, Recipient, UNCATCHABLE};
-pub(crate) use timers::{Clock, Setting, Timer};
+pub(crate) use timers::{Setting, Timer};
 
 use crate::core::crossing::{Attention, Status};
 use crate::core::os::{Lock, Locked};
@@ -38,7 +39,7 @@ pub(crate) struct Supervisor {
     appointment: AtomicU64,
     /// Whether a call has begun since the watchdog's last visit.
     was_called: AtomicBool,
-    /// Whether the processor time of the host's calls is counted, which takes two system calls each.
+    /// Whether the processor time of the host's calls is counted, which takes three system calls each.
     is_metered: AtomicBool,
     state: Lock<State>,
 }
@@ -94,7 +95,7 @@ struct State {
 /// The rest of what is known of a thread.
 struct Member {
     ward: Arc<Ward>,
-    meter: Option<Meter>,
+    meter: Meter,
     pending: Pending,
     /// What wakes its asynchronous call, while that is suspended.
     waker: Option<Waker>,
@@ -103,6 +104,10 @@ struct Member {
 impl Member {
     fn is_living(&self) -> bool {
         !self.ward.status.has(Attention::EXITED)
+    }
+
+    fn has_id(&self, id: u32) -> bool {
+        self.is_living() && self.ward.id.load(SeqCst) == id
     }
 }
 
@@ -127,12 +132,19 @@ impl Supervisor {
         if is_worker || self.timeout.is_some() || self.is_metered.load(Relaxed) {
             status.raise(Attention::SUPERVISED);
         }
-        state.members.push(Member { ward: ward.clone(), meter: None, pending: Pending::default(), waker: None });
+        state.members.push(Member {
+            ward: ward.clone(),
+            meter: Meter::default(),
+            pending: Pending::default(),
+            waker: None,
+        });
         ward
     }
 
     pub fn remove_thread(&self, ward: &Arc<Ward>) {
-        self.state.lock().members.retain(|member| !Arc::ptr_eq(&member.ward, ward));
+        let mut state = self.state.lock();
+        state.settle(ward);
+        state.members.retain(|member| !Arc::ptr_eq(&member.ward, ward));
     }
 
     /// How many threads there are. One that has exited no longer counts, so whoever joins it can make another at once.
@@ -140,11 +152,9 @@ impl Supervisor {
         self.state.lock().living().count()
     }
 
-    /// The id of the host thread that is running the thread `id`, which is zero if none is.
-    pub fn host_thread(&self, id: u32) -> Option<i32> {
-        let state = self.state.lock();
-        let member = state.living().find(|member| member.ward.id.load(SeqCst) == id)?;
-        Some(member.meter.map_or(member.ward.status.runner().abs(), |meter| meter.host_thread))
+    /// Whether there is a thread with this `id`.
+    pub fn has_thread(&self, id: u32) -> bool {
+        self.state.lock().members.iter().any(|member| member.has_id(id))
     }
 
     /// Stops the sandbox from outside.
@@ -187,7 +197,7 @@ impl Supervisor {
         let mut state = self.state.lock();
         state.members.retain(|member| std::ptr::eq(&*member.ward, ward));
         state.accounts = Accounts::default();
-        state.member(ward).meter = None;
+        state.member(ward).meter = Meter::default();
         ward.deadline.store(0, Relaxed);
         state.timers.clear();
         state.queues().for_each(|queue| queue.0.clear());

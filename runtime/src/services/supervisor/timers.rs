@@ -4,11 +4,9 @@
 //! guest than the guest does for itself.
 
 use super::signals::{Info, Recipient};
-use super::{State, Supervisor};
-use crate::core::os::threads::processor_time;
+use super::{Clock, State, Supervisor};
 use crate::core::os::{Errno, Locked};
 use crate::services::watchdog;
-use rustix::time::{ClockId, clock_gettime};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -17,29 +15,6 @@ const MAX_TIMERS: usize = 256;
 const TICK: u64 = 2_000_000;
 /// Each look takes a system call, so they come less often if more than this many timers are running.
 const TIMERS_PER_TICK: usize = 8;
-
-/// What a timer counts.
-#[derive(Clone, Copy)]
-pub(crate) enum Clock {
-    Monotonic,
-    /// The processor time of the host's process.
-    Process,
-    /// The processor time of the host thread with this id.
-    Thread(i32),
-}
-
-impl Clock {
-    fn read(self) -> u64 {
-        match self {
-            Self::Monotonic => watchdog::now(),
-            Self::Thread(id) => processor_time(id),
-            Self::Process => {
-                let time = clock_gettime(ClockId::ProcessCPUTime);
-                time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-            }
-        }
-    }
-}
 
 /// The nanoseconds between a timer's expiries, and until the next. It is stopped if the second is zero.
 pub(crate) type Setting = [u64; 2];
@@ -53,6 +28,8 @@ pub(crate) struct Timer {
     /// What it sends, if anything.
     event: Option<(Recipient, Info)>,
     next: Option<u64>,
+    /// What its clock showed when it was last advanced.
+    now: u64,
     interval: u64,
     /// The expiries that have sent nothing: since the last signal was taken, and before that one.
     overruns: [u64; 2],
@@ -60,11 +37,12 @@ pub(crate) struct Timer {
 
 impl Timer {
     pub fn new(clock: Clock, named_clock: u64, event: Option<(Recipient, Info)>) -> Self {
-        Self { clock, named_clock, event, next: None, interval: 0, overruns: [0; 2] }
+        Self { clock, named_clock, event, next: None, now: 0, interval: 0, overruns: [0; 2] }
     }
 
+    /// Its setting when it was last advanced.
     pub fn setting(&self) -> Setting {
-        [self.interval, self.next.map_or(0, |next| next.saturating_sub(self.clock.read()).max(1))]
+        [self.interval, self.next.map_or(0, |next| next.saturating_sub(self.now).max(1))]
     }
 
     /// The overruns of the last signal that was taken.
@@ -72,9 +50,10 @@ impl Timer {
         self.overruns[1].min(c_int::MAX as u64)
     }
 
-    /// Moves past the expiries that have come, and counts them.
-    fn advance(&mut self) -> u64 {
-        let Some((next, late)) = self.next.and_then(|next| Some((next, self.clock.read().checked_sub(next)?))) else {
+    /// Moves past the expiries that have come by `now` on its clock, and counts them.
+    fn advance(&mut self, now: u64) -> u64 {
+        self.now = now;
+        let Some((next, late)) = self.next.and_then(|next| Some((next, now.checked_sub(next)?))) else {
             return 0;
         };
         let count = late.checked_div(self.interval).unwrap_or(0) + 1;
@@ -115,7 +94,7 @@ impl Supervisor {
         state.fire_timers(self);
         let old = state.timers.get(&number).copied().or(default).ok_or(Errno::INVAL)?;
         if let Some([interval, delay]) = new {
-            let next = (delay != 0).then(|| old.clock.read().saturating_add(delay));
+            let next = (delay != 0).then(|| state.read(old.clock).saturating_add(delay));
             let interval = if next.is_some() { interval } else { 0 };
             state.timers.insert(number, Timer { next, interval, overruns: [0; 2], ..old });
             let due = state.timers_due();
@@ -148,8 +127,12 @@ impl State {
     }
 
     pub(super) fn fire_timers(&mut self, supervisor: &Supervisor) {
-        let expired = self.timers.iter_mut().map(|(&number, timer)| (number, timer.advance(), timer.event));
-        for (number, count, event) in Vec::from_iter(expired.filter(|&(_, count, _)| count != 0)) {
+        for (number, Timer { clock, event, .. }) in self.running_timers() {
+            let now = self.read(clock);
+            let count = self.timers.get_mut(&number).expect("it is running").advance(now);
+            if count == 0 {
+                continue;
+            }
             let event = event.filter(|_| !self.is_muted(number));
             let is_sent = event.is_some_and(|(recipient, info)| self.send(supervisor, recipient, info).is_ok());
             let overruns = &mut self.timers.get_mut(&number).expect("it has just expired").overruns[0];
@@ -159,16 +142,19 @@ impl State {
 
     /// When the watchdog must look at the timers next.
     pub(super) fn timers_due(&mut self) -> Option<u64> {
-        let running =
-            Vec::from_iter(self.timers.iter().filter(|(_, timer)| timer.next.is_some()).map(|(&n, &t)| (n, t)));
+        let mut running = self.running_timers();
         let tick = TICK * running.len().div_ceil(TIMERS_PER_TICK) as u64;
-        let delay = |(_, timer): (i32, Timer)| match timer.clock {
-            Clock::Monotonic => timer.setting()[1],
+        running.retain(|&(number, _)| !self.is_muted(number));
+        let due = |(_, Timer { clock, next, .. })| match clock {
+            Clock::Monotonic => next,
             // Several threads may be spending it.
-            _ => (timer.setting()[1] / 4).max(tick),
+            _ => Some(watchdog::now().saturating_add((next?.saturating_sub(self.read(clock)) / 4).max(tick))),
         };
-        let soonest = running.into_iter().filter(|&(number, _)| !self.is_muted(number)).map(delay).min();
-        soonest.map(|delay| watchdog::now().saturating_add(delay))
+        running.into_iter().filter_map(due).min()
+    }
+
+    fn running_timers(&self) -> Vec<(i32, Timer)> {
+        self.timers.iter().filter(|(_, timer)| timer.next.is_some()).map(|(&number, &timer)| (number, timer)).collect()
     }
 
     /// Gives a signal that is being taken the overruns of its timer, if it has one.
