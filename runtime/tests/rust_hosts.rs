@@ -48,10 +48,10 @@ fn in_own_process(test: impl FnOnce(Module)) {
 
 /// An instance with a short timeout, which even its constructors may miss on a slow machine.
 fn hasty(module: &Module) -> Instance {
-    let config = Config::new().timeout(Duration::from_millis(20));
+    let mut timeout = Duration::from_millis(20);
     loop {
-        match Instance::new(module, &config) {
-            Err(Error::Trap(trap)) if trap.kind() == TrapKind::Timeout => {}
+        match Instance::new(module, &Config::new().timeout(timeout)) {
+            Err(Error::Trap(trap)) if trap.kind() == TrapKind::Timeout => timeout *= 2,
             result => return result.unwrap(),
         }
     }

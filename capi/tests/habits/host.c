@@ -7,9 +7,11 @@
 enum { PAGE = 4096, SKIPPED = 77 };
 
 const char *mode;
+long haste_nanoseconds;
 
 void set_up(const char *wanted_mode) {
     mode = wanted_mode;
+    haste_nanoseconds = 1000 * 1000 * atol(getenv("HALITE_TEST_HASTE") ?: "20");
     set_limit(RLIMIT_CORE, 0);
 }
 
@@ -61,7 +63,7 @@ halite_config *patient_config(void) {
 
 halite_config *hasty_config(void) {
     halite_config *config = patient_config();
-    halite_config_limit(config, HALITE_LIMIT_NANOSECONDS, HASTE_NANOSECONDS);
+    halite_config_limit(config, HALITE_LIMIT_NANOSECONDS, haste_nanoseconds);
     return config;
 }
 

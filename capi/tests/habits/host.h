@@ -51,8 +51,8 @@ typedef struct {
     halite_instance *instance;
 } guest;
 
-// The timeout of a hasty guest.
-enum { HASTE_NANOSECONDS = 20 * 1000 * 1000 };
+// The timeout of a hasty guest. It is long enough that the constructors mostly finish, however slow the machine is.
+extern long haste_nanoseconds;
 
 // A call's result is the guest's own, or FAILED plus the kind of its error.
 enum {

@@ -13,7 +13,7 @@ static void *take_byte(void *unused) {
 
 int main(void) {
     int lost = 0, cancelled = 0;
-    alarm(20);
+    alarm(300);
     for (int round = 0; round < 100; round++) {
         pthread_t thread;
         void *result;

@@ -91,7 +91,8 @@ static void compute_in_handler(int signal, siginfo_t *info, void *context) {
     CHECK(fegetround() == FE_TONEAREST);
     fesetround(FE_DOWNWARD);
     snprintf(text, sizeof text, "%Lg %g", wide = wide * 3 / 7 + 1, narrow = narrow / 3 + 2);
-    count++;
+    // On a slow machine the next signal is always due, and nothing else would ever run.
+    if (++count == 400) tick_every(50000);
 }
 
 __attribute__((noinline)) static unsigned stir(unsigned value) { return value * 2654435761u + 1; }

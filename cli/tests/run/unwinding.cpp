@@ -30,7 +30,7 @@ __attribute__((noinline)) static int load(volatile int *pointer) {
 }
 
 int main() {
-    alarm(20);
+    alarm(300);
     if (pipe(ends) || sem_init(&has_begun, 0, 0)) return 1;
     signal(SIGSEGV, [](int signal) { throw signal; });
     try {

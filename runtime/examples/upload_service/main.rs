@@ -10,9 +10,9 @@ use tokio::sync::Barrier;
 const REQUESTS: u32 = 1000;
 
 /// Serves one request, in an instance of its own.
-async fn convert(template: Template, upload: Vec<u8>) -> Result<Vec<u8>> {
+async fn convert(template: Template, upload: Vec<u8>, allowance: Duration) -> Result<Vec<u8>> {
     let mut libpng = template.instantiate()?;
-    libpng.set_budget(Budget::new().processor(Duration::from_millis(500)))?;
+    libpng.set_budget(Budget::new().processor(allowance))?;
     libpng.put_file("/upload/picture.png", upload)?;
     match libpng.call_async("convert", ()).await? {
         0 => Err(Error::host("libpng refused the picture")),
@@ -55,8 +55,10 @@ fn main() -> Result<()> {
 
     let executor = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().map_err(Error::host)?;
     let uploads = (0..REQUESTS).map(|number| upload(&template, number)).collect::<Result<Vec<_>>>()?;
-    let requests =
-        Vec::from_iter(uploads.iter().map(|upload| executor.spawn(convert(template.clone(), upload.clone()))));
+    // Those that spin get little time, so that the example ends soon. The others must succeed on a slow machine too.
+    let allowance = |upload: &[u8]| Duration::from_millis(if upload == b"Spin" { 200 } else { 60_000 });
+    let serve = |upload: &Vec<u8>| executor.spawn(convert(template.clone(), upload.clone(), allowance(upload)));
+    let requests = Vec::from_iter(uploads.iter().map(serve));
     let [mut converted, mut stopped, mut crashed] = [0; 3];
     for (request, upload) in requests.into_iter().zip(uploads) {
         match executor.block_on(request).map_err(Error::host)? {

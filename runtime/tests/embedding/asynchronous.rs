@@ -145,7 +145,7 @@ fn a_timeout_a_budget_and_a_canceller_each_wake_a_call_that_awaits() {
         let callback = endless(guest, &witness);
         trap_kind(block_on(guest.call_async::<_, i32>("call", (callback.func(), 0))))
     };
-    let mut hasty = std::iter::repeat_with(|| Instance::new(&GUEST, &config().timeout(soon))).flatten().next().unwrap();
+    let mut hasty = (1..1000).find_map(|tries| Instance::new(&GUEST, &config().timeout(tries * soon)).ok()).unwrap();
     assert_eq!(wait(&mut hasty), TrapKind::Timeout);
 
     let mut guest = Instance::new(&GUEST, &config()).unwrap();

@@ -39,8 +39,6 @@ fn follow(guest: &mut Guest, word: u64) {
 fn exercise(guest: &mut Instance, seed: u64, canary: &Arc<AtomicU64>) -> u32 {
     let mut changed = 0;
     let mut attempt = || -> Result<()> {
-        // A guest that has overwritten its own locks may never return.
-        guest.set_budget(Budget::new().wall(Duration::from_millis(300)))?;
         let mut random = Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
         let words = guest.alloc::<u64>(512)?;
         let handle = guest.handles().insert(canary.clone())?;
@@ -60,6 +58,8 @@ fn exercise(guest: &mut Instance, seed: u64, canary: &Arc<AtomicU64>) -> u32 {
         let plan = [random.0, bottom, top - bottom, data[0], (data[1] - data[0]).max(8)];
         let plan = guest.alloc_slice(&plan)?;
         start_thread(guest, "unmap_and_map", page.offset())?;
+        // A guest that has overwritten its own locks may never return.
+        guest.set_budget(Budget::new().wall(Duration::from_millis(300)))?;
         start_thread(guest, "scribble", plan.ptr().offset())?;
 
         while changed < 200 && !guest.is_poisoned() {
@@ -99,7 +99,11 @@ fn the_host_and_the_neighbours_are_untouched() {
         let (on_heap, on_stack) = (Arc::new(AtomicU64::new(CANARY)), [CANARY; 64]);
 
         let mut changed = 0;
-        for seed in 1..=seeds {
+        // On a slow machine many seeds may use their time up before the guest has begun.
+        for seed in 1..=seeds + 200 {
+            if seed > seeds && changed > 0 {
+                break;
+            }
             changed += exercise(&mut guest, seed, &on_heap);
             guest.reset().unwrap();
             assert_eq!((on_heap.load(SeqCst), *std::hint::black_box(&on_stack)), (CANARY, [CANARY; 64]), "seed {seed}");

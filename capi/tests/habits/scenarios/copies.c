@@ -18,7 +18,7 @@ static long second_result(halite_error *error) { return FAILED + (long)SECOND(ha
 // Calls a new instance of the second copy.
 static long call_second(const char *name, long argument, bool is_hasty) {
     halite_config *config = SECOND(halite_config_new)();
-    if (is_hasty) SECOND(halite_config_limit)(config, HALITE_LIMIT_NANOSECONDS, HASTE_NANOSECONDS);
+    if (is_hasty) SECOND(halite_config_limit)(config, HALITE_LIMIT_NANOSECONDS, haste_nanoseconds);
     halite_instance *instance;
     halite_error *error;
     while ((error = SECOND(halite_instance_new)(module, config, &instance))) EQUAL(second_result(error), TIMED_OUT);

@@ -43,7 +43,7 @@ static void *keep_calling(void *function) {
 }
 
 // Gives the other threads time to meet whatever the end of the process has torn down.
-static void linger(void) { usleep(2 * HASTE_NANOSECONDS / 1000); }
+static void linger(void) { usleep(2 * haste_nanoseconds / 1000); }
 
 SCENARIO(the_process_exits_while_other_threads_are_in_calls) {
     atexit(linger);

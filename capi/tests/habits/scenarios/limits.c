@@ -92,7 +92,7 @@ static void wait_until_quiet(void) {
 
 static void check_threads_between_calls(const char *function, long count) {
     halite_config *config = patient_config();
-    long timeout = HASTE_NANOSECONDS, started;
+    long timeout = haste_nanoseconds, started;
     // The call itself has to finish in time.
     do halite_config_limit(config, HALITE_LIMIT_NANOSECONDS, timeout *= 2);
     while ((started = call(guest_of(library(), config), function, count)) == TIMED_OUT);
@@ -104,7 +104,7 @@ SCENARIO(the_timeout_covers_threads_that_spin_between_calls) { check_threads_bet
 
 SCENARIO(a_worker_that_sleeps_between_calls_outlasts_the_timeout) {
     halite_config *config = patient_config();
-    for (long timeout = 2 * HASTE_NANOSECONDS;; timeout *= 2) {
+    for (long timeout = 2 * haste_nanoseconds;; timeout *= 2) {
         halite_config_limit(config, HALITE_LIMIT_NANOSECONDS, timeout);
         guest pooled = guest_of(library(), config);
         if (call(pooled, "increment_by_worker", 1) == TIMED_OUT) continue;

@@ -177,7 +177,7 @@ SCENARIO(the_host_may_use_or_ignore_any_signal) {
 
 static halite_error *outsleep_the_timeout(void *has_run, const halite_instance *caller, const halite_value *arguments,
                                           halite_value *results) {
-    EQUAL(usleep(3 * HASTE_NANOSECONDS / 1000), 0);
+    EQUAL(usleep(3 * haste_nanoseconds / 1000), 0);
     *(bool *)has_run = true;
     return NULL;
 }
@@ -188,13 +188,13 @@ SCENARIO(a_timeout_interrupts_none_of_the_hosts_system_calls) {
         EQUAL(call(hasty, "call_back_then_spin", callback(hasty, outsleep_the_timeout, &has_run)), TIMED_OUT);
     // These calls end at about the time of their timeout.
     for (int early = 0; early < 400; early += 50, reset(hasty)) {
-        call(hasty, "nap", HASTE_NANOSECONDS / 1000 - early);
+        call(hasty, "nap", haste_nanoseconds / 1000 - early);
         EQUAL(usleep(2000), 0);
     }
 }
 
 static void outsleep_in_handler(int number) {
-    usleep(3 * HASTE_NANOSECONDS / 1000);
+    usleep(3 * haste_nanoseconds / 1000);
     handled++;
 }
 
@@ -203,7 +203,7 @@ SCENARIO(a_timeout_that_passes_during_a_slow_handler_still_ends_the_call) {
     CHECK(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = outsleep_in_handler, .sa_flags = SA_RESTART}, NULL));
     const char *functions[] = {"spin", "fill_pipe"};
     for (int i = 0; i < COUNT(functions); i++, reset(hasty)) {
-        ualarm(HASTE_NANOSECONDS / 1000 / 5, 0);
+        ualarm(haste_nanoseconds / 1000 / 5, 0);
         EQUAL(call(hasty, functions[i], 0), TIMED_OUT);
         while (handled == i) usleep(1000);
     }
