@@ -6,12 +6,11 @@ use crate::elf::{Home, Object, Relocation, Section, SectionId};
 use crate::layout::{LONGEST_NOP, Placement, place_section};
 use crate::map::{AddressMap, CopiedInstruction, Entry, ReturnSequence};
 use crate::{Cause, Error, Growth, Label, Reference, Referent};
-use halite_verifier::layout::BUNDLE_SIZE;
+use halite_verifier::layout::{BUNDLE_SIZE, HLT};
 use object::elf;
 use std::ops::Range;
 
 const CS_PREFIX: u8 = 0x2e;
-const HLT: u8 = 0xf4;
 /// No atom is larger.
 const WHOLE: usize = BUNDLE_SIZE as usize;
 

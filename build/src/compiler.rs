@@ -20,8 +20,7 @@ pub(crate) struct Compiler {
 impl Compiler {
     /// `program`, or else the one that the environment names, or else the default.
     pub fn new(language: Language, program: Option<&OsStr>, target: Target) -> Self {
-        let from_environment = || std::env::var_os(language.variable()).filter(|program| !program.is_empty());
-        Self { language, chosen: program.map(OsStr::to_owned).or_else(from_environment), target }
+        Self { language, chosen: program.map(OsStr::to_owned).or_else(|| language.chosen_compiler()), target }
     }
 
     fn program(&self) -> &OsStr {

@@ -1,5 +1,6 @@
 //! The languages of source files, and which compiler each needs.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 /// Which of the system's compilers to use. It also chooses the libraries of a link.
@@ -15,6 +16,18 @@ pub enum Language {
 }
 
 impl Language {
+    /// Every language.
+    pub const ALL: [Self; 3] = [Self::C, Self::Cxx, Self::Fortran];
+
+    /// The compiler that the environment chooses, or else the system's.
+    pub fn compiler(self) -> OsString {
+        self.chosen_compiler().unwrap_or_else(|| self.default_compiler().into())
+    }
+
+    pub(crate) fn chosen_compiler(self) -> Option<OsString> {
+        std::env::var_os(self.variable()).filter(|name| !name.is_empty())
+    }
+
     /// The variable that names the compiler. It cannot be `CC`, which may be Halite itself.
     pub(crate) fn variable(self) -> &'static str {
         ["HALITE_CC", "HALITE_CXX", "HALITE_FC"][self as usize]

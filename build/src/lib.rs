@@ -37,23 +37,9 @@ pub use language::Language;
 pub use scratch::Scratch;
 pub use system::follow_chosen_compiler;
 
-use std::io::Read;
 use std::path::Path;
 
 /// Whether `path` has the extension of a C, C++, Fortran, assembly or Cranelift source file.
 pub fn is_source(path: &Path) -> bool {
     language::SourceKind::of(path).is_some()
-}
-
-/// Whether `path` is a native, position-independent program, which [`build_program`] takes like a source file.
-pub fn is_native_program(path: &Path) -> bool {
-    let mut header = [0; 64];
-    path.is_file()
-        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()
-        && halite_linker::is_linked(&header)
-}
-
-/// Builds one source file into a program, optimised and with debug data, and returns the module.
-pub fn build_program(path: &Path) -> Result<Vec<u8>> {
-    Build::new().file(path).opt_level(2).debug(true).link()
 }

@@ -10,6 +10,7 @@ const C_HELP: &str = "\
 The compiler is $HALITE_CC, or else cc, and the module gets its start files and libraries.
 Fortran files go to $HALITE_FC, or else gfortran. With -shared the result is a library
 module, and --export, --export-list, --import and --import-list work as in `halite link`.
+So do --plugin, --charsets, --original-addresses, --instrument and --profile.
 --target nacl64 or --target nacl32 builds for Native Client, with no full C library.
 
 Examples:

@@ -1,11 +1,11 @@
 //! `halite dump`: lists sandboxed code, or a module's interface.
 
+use crate::io::{name, print, read};
 use anyhow::Context;
 use halite_assembler::Target;
 use halite_assembler::listing::{self, Options, Program};
 use halite_runtime::Module;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -60,35 +60,4 @@ fn interface(module: &Module) -> String {
     });
     let imports = module.imports().map(|name| format!("import    {name}"));
     bindings.chain(exports).chain(imports).map(|line| halite_linker::printable(line) + "\n").collect()
-}
-
-/// `path` for a message, with control characters escaped.
-pub fn name(path: &Path) -> String {
-    path.to_string_lossy().escape_debug().to_string()
-}
-
-/// Reads a file, or a pipe, of up to 4 GiB.
-pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    const LIMIT: u64 = 1 << 32;
-    let read = || {
-        use std::os::unix::fs::FileTypeExt;
-        let file = std::fs::File::open(path)?;
-        let metadata = file.metadata()?;
-        anyhow::ensure!(!metadata.file_type().is_char_device(), "it is a device");
-        anyhow::ensure!(metadata.len() <= LIMIT, "it is larger than 4 GiB");
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(metadata.len() as usize)?;
-        io::Read::read_to_end(&mut io::Read::take(file, LIMIT + 1), &mut bytes)?;
-        anyhow::ensure!(bytes.len() as u64 <= LIMIT, "it is larger than 4 GiB");
-        Ok(bytes)
-    };
-    read().with_context(|| format!("cannot read {}", name(path)))
-}
-
-/// Prints to standard output. A reader that has seen enough, such as `head`, is no error.
-pub fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
 }

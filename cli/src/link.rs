@@ -28,6 +28,10 @@ Linker options:
   -Bsymbolic               Let a .so use its own definitions, not the program's
   --build-id[=STYLE]       Add a hash of the module as a note
   -z relro, -z norelro     Make constants that hold addresses read-only [default: in programs]
+  --version-script FILE    Export only what the script makes global
+  -E, --export-dynamic     Show the program's symbols to `dlsym` and plugins
+  --original-addresses     Be right even if the program reads its own code through a pointer
+  -w, --fatal-warnings     Silence warnings; make them errors
   --instrument             Count how often the code runs, for `halite run --write-profile`
   --profile FILE           Optimise the code by such a profile
   --no-gc-sections         Keep unreachable sections

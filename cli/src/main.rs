@@ -5,10 +5,12 @@ mod bind;
 mod cc;
 mod compile;
 mod dump;
+mod io;
 mod link;
 mod rewrite;
 mod run;
 mod test;
+mod values;
 mod verify;
 mod wrap;
 
@@ -30,7 +32,7 @@ Examples:
   halite run --dir-ro . /usr/bin/jq . in   Run an installed program";
 
 // Only the chosen command's options are built, so what `halite --help` says of each must stand here.
-/// Runs untrusted native code inside a sandbox, at native speed.
+/// Runs untrusted native code inside a sandbox, close to native speed.
 #[derive(Parser)]
 #[command(name = "halite", version, defer = true, after_help = EXAMPLES)]
 enum Command {

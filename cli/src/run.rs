@@ -5,9 +5,10 @@ mod environment;
 mod executable;
 mod profile;
 mod signals;
-pub mod size;
 mod source;
 
+use crate::io::{name, warn};
+use crate::values::{Returns, parse_size};
 use anyhow::{Context, Result, bail};
 use environment::Environment;
 use halite_runtime::{Config, Error, Module, Program, TrapKind};
@@ -47,13 +48,13 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     /// Make allocation fail past this size, such as 64M
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_memory: Option<u64>,
     /// Make thread creation fail past this many threads
     #[arg(long, value_name = "COUNT", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
     max_threads: u16,
     /// Size of the first thread's stack, and the default for others
-    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = size::parse)]
+    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = parse_size)]
     stack_size: u64,
     /// Do not put the sandbox at address zero
     #[arg(long)]
@@ -80,12 +81,6 @@ pub struct Args {
     executable: executable::Args,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Returns {
-    Ret,
-    Jump,
-}
-
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         if self.only_build {
@@ -96,9 +91,7 @@ impl Args {
         let config = self.config(&environment);
         // The runtime reports a grant that does not exist.
         let grants = Vec::from_iter(self.dir.iter().chain(&self.dir_ro).filter_map(|grant| grant.canonicalize().ok()));
-        for warning in environment.warnings(&grants) {
-            eprintln!("halite: warning: {}", warning.escape_debug());
-        }
+        warn(environment.warnings(&grants).iter().map(|warning| warning.escape_debug()));
         let Some(module) = self.load(&grants, &environment, &config)? else { return Ok(crate::RUN_FAILURE.into()) };
         let profile =
             self.write_profile.as_ref().map(|path| ProfileFile::open(path, &module, self.path())).transpose()?;
@@ -115,7 +108,7 @@ impl Args {
         profile.map(|profile| profile.write(&program)).transpose()?;
         let status = match outcome {
             Ok(status) => {
-                self.warn_of_lost_files(&program);
+                warn(lost_files(&program));
                 status as u8
             }
             Err(Error::Trap(trap)) => {
@@ -140,7 +133,7 @@ impl Args {
     }
 
     fn name(&self) -> String {
-        self.path().display().to_string().escape_debug().to_string()
+        name(self.path())
     }
 
     /// The module to run, or nothing if a build has said why there is none. `grants` are real paths.
@@ -152,7 +145,7 @@ impl Args {
             bail!("{name}: it is a script; run its interpreter, and give that the script and a grant for it");
         } else if self.executable.are_given() {
             bail!(
-                "{name}: --plugin and --charsets are for a native executable; give them to `halite link` or `halite cc`"
+                "{name}: options such as --plugin are for a native executable; give them to `halite link` or `halite cc`"
             );
         } else if halite_build::is_source(path) {
             match source::build(path, self.dir.iter().chain(&self.dir_ro)).with_context(|| self.name())? {
@@ -168,20 +161,6 @@ impl Args {
             None | Some(Error::Read(_)) => error,
             Some(_) => error.context(name),
         })
-    }
-
-    /// Names the files in the guest's private `/tmp` that the user is likely to look for in the real one.
-    fn warn_of_lost_files(&self, program: &Program) {
-        let is_wanted = |path: &PathBuf| {
-            let is_here = std::env::current_dir().is_ok_and(|here| path.parent() == Some(&here));
-            let top = PathBuf::from_iter(path.components().take(3));
-            is_here || self.command[1..].iter().any(|word| word.to_string_lossy().contains(&*top.to_string_lossy()))
-        };
-        if let Some(path) = program.files().into_iter().find(is_wanted) {
-            eprintln!(
-                "halite: warning: {path:?} was only in the guest's memory, and is gone; grant its directory with --dir"
-            );
-        }
     }
 
     fn config(&self, environment: &Environment) -> Config {
@@ -203,6 +182,16 @@ impl Args {
         config = self.returns.map(|how| how == Returns::Jump).into_iter().fold(config, Config::return_by_jump);
         environment.0.iter().fold(config, |config, (name, value)| config.env(name, value))
     }
+}
+
+/// A warning of the files that the guest has left in its private `/tmp`, which the user would look for in the real one.
+fn lost_files(program: &Program) -> Option<String> {
+    let files = program.files();
+    let others = if files.len() > 1 { format!(" So are {} more.", files.len() - 1) } else { String::new() };
+    Some(format!(
+        "{:?} was only in the guest's memory, and is gone; grant its directory with --dir.{others}",
+        files.first()?
+    ))
 }
 
 /// Prints a message, but gives up soon after the time that is `left`: the guest may have filled a pipe that nobody reads.

@@ -1,5 +1,6 @@
 //! `halite test`.
 
+use crate::io::name;
 use anyhow::Context;
 use halite_codegen::filetest::{self, Options, Verdict};
 use halite_linker::{Target, printable};
@@ -81,8 +82,4 @@ fn collect(path: &Path, files: &mut Vec<PathBuf>) -> anyhow::Result<()> {
         .retain(|entry| if entry.is_dir() { !entry.is_symlink() } else { entry.extension() == Some("clif".as_ref()) });
     entries.sort();
     entries.iter().try_for_each(|entry| collect(entry, files))
-}
-
-fn name(path: &Path) -> String {
-    printable(path.as_os_str().as_encoded_bytes())
 }

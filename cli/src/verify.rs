@@ -1,6 +1,6 @@
 //! `halite verify`: judges a module and explains each violation.
 
-use crate::dump::{name, print, read};
+use crate::io::{name, print, read};
 use anyhow::{Context, ensure};
 use halite_assembler::Target;
 use halite_assembler::listing::Program;

@@ -1,7 +1,7 @@
 //! `halite wrap`: builds a drop-in library.
 
-use crate::dump::{name, print, read};
-use crate::run::Returns;
+use crate::io::{name, print, read};
+use crate::values::{Returns, parse_size};
 use anyhow::Context;
 use halite_linker::printable;
 use halite_wrap::{SHIPPED, Settings, Wrap};
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long = "with", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Make allocation fail past this size in each sandbox, such as 64M
-    #[arg(long, value_name = "SIZE", value_parser = crate::run::size::parse)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_memory: Option<u64>,
     /// Make a call fail after this long, such as 5s
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]

@@ -1,4 +1,4 @@
-//! The examples of the README and of the pages about running modules, run as they stand there.
+//! The commands of the README and of the manual, run as they stand there.
 
 mod common;
 
@@ -74,6 +74,38 @@ fn the_commands_for_profiles_work() {
     let [commands] = blocks(PROFILES, "sh")[..] else { panic!("a block has no test") };
     shell(&scratch, commands);
     scratch.run("main.sbx select;").failed(1, &[]);
+}
+
+/// Those that build Halite, run its campaigns or need another project's tools are left out.
+#[test]
+fn the_reference_pages_commands_work() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let scratch = Scratch::new();
+    let (main, library) =
+        ("int main(void) { return 0; }", "int collect(void); int gc_alloc(void) { return collect(); }");
+    scratch.write("main.c", main).write("host.c", main).write("tool.c", TOOL).write("runtime.c", library);
+    scratch
+        .write("data/input.txt", "!")
+        .write("data.json", "[1]")
+        .write("Makefile", "all:\n\t$(CC) main.c")
+        .write("out/empty", "");
+    std::os::unix::fs::symlink(root.join("examples"), scratch.path("examples")).unwrap();
+    let inputs = "cc -c main.c; halite cc tool.c -o tool.sbx; mkdir plugins
+        echo 'int f(void) { return 1; }' | cc -shared -xc - -o libvendor.so.3; cp libvendor.so.3 plugins/one.so";
+    shell(&scratch, inputs);
+    for (page, printed) in [
+        ("linker", ""),
+        ("shared-libraries", "[\n  1\n]\n[\n    1\n]\n"),
+        ("nacl", "main.c"),
+        ("backend", "ello"),
+        ("existing-code", "!"),
+        ("linux", ""),
+        ("jit", ""),
+    ] {
+        let text = std::fs::read_to_string(root.join(format!("docs/{page}.md"))).unwrap();
+        let output = shell(&scratch, blocks(&text, "sh")[0]);
+        assert!(output.contains(printed), "{page}: {output}");
+    }
 }
 
 #[test]

@@ -184,6 +184,10 @@ fn files_in_memory_are_private_charged_and_not_lost_in_silence() {
         "{outcome:#?}"
     );
     assert!(!std::path::Path::new("/tmp/halite-private").exists());
+
+    let unnamed = r#"#include <stdio.h>
+        int main(void) { return !fopen("/tmp/first", "w") || !fopen("/tmp/second", "w"); }"#;
+    Program::c(unnamed).build().run().failed(0, &["\"/tmp/first\" was only in the guest's memory", "1 more"]);
 }
 
 #[test]

@@ -111,7 +111,7 @@ impl ObjectModule {
 /// The name under which a function is exported. The runtime calls a few of the C library's by theirs.
 fn export_name(declarations: &ModuleDeclarations, id: FuncId, is_hosted: bool) -> String {
     let name = declarations.get_function_decl(id).linkage_name(id);
-    let is_taken = is_hosted && ["malloc", "free", "fflush", "setenv", "pthread_create"].contains(&&*name);
+    let is_taken = is_hosted && halite_linker::RUNTIME_EXPORTS.contains(&&*name);
     if is_taken { format!("%{name}") } else { name.into_owned() }
 }
 

@@ -12,13 +12,12 @@ mod room;
 
 use halite_assembler::{Assembler, Target};
 use halite_runtime::{Config, Error, Func, Instance, Module, Ptr};
-use halite_verifier::layout::{BASE_WORD, THREAD_POINTER_WORD};
+use halite_verifier::layout::{BASE_WORD, THREAD_POINTER_WORD, HLT};
 use halite_verifier::{Addition, MachineState, Mode, Verified, layout, verify_addition};
 use room::Room;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-const HLT: u8 = 0xf4;
 /// `add base(%rip),%rX` and `mov base(%rip),%rX` have this displacement in an input, wherever they are.
 const TO_BASE: [u8; 4] = *b"base";
 

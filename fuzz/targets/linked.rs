@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use halite_linker::{Input, Options, link_confined};
+use halite_linker::{Input, Linked, Options, link_confined};
 use std::io::Write;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         (vec![Input::file(&path)], Options { entry: Some("main".into()), ..bare.clone() }),
         (vec![], Options { library: true, plugins: vec![path.clone()], ..bare }),
     ];
-    for (module, _) in attempts.iter().flat_map(|(inputs, options)| link_confined(inputs, options, readable)) {
+    for (Linked { module, .. }, _) in attempts.iter().flat_map(|(inputs, options)| link_confined(inputs, options, readable)) {
         // This link does not verify, so a call to a variable is only found here.
         if let Err(error) = halite_runtime::Module::new(module) {
             assert!(matches!(error, halite_runtime::Error::Rejected(_)), "{error}");

@@ -164,11 +164,25 @@ pub(crate) fn printable_path(path: &Path) -> String {
     printable(path.as_os_str().as_encoded_bytes())
 }
 
-/// A symbol's name as its author wrote it.
+/// A symbol's name as its author wrote it, unless that is too long to show.
 pub(crate) fn demangled(name: &[u8]) -> String {
-    // Without this test, a C function named `f` would read as the C++ type `float`.
-    if !name.starts_with(b"_Z") && !name.starts_with(b"_R") {
-        return printable(name);
+    /// A short mangled name can stand for an exponentially long one.
+    struct Bounded(String);
+    impl std::fmt::Write for Bounded {
+        fn write_str(&mut self, text: &str) -> std::fmt::Result {
+            self.0.push_str(text);
+            if self.0.len() > 16 << 10 { Err(std::fmt::Error) } else { Ok(()) }
+        }
     }
-    printable(&*addr2line::demangle_auto(String::from_utf8_lossy(name), None))
+    let expand = |name: &str| {
+        let mut text = Bounded(String::new());
+        match rustc_demangle::try_demangle(name) {
+            Ok(rust) => std::fmt::write(&mut text, format_args!("{rust:#}")).ok()?,
+            Err(_) => cpp_demangle::Symbol::new(name).ok()?.structured_demangle(&mut text, &<_>::default()).ok()?,
+        }
+        Some(text.0)
+    };
+    // Without this test, a C function named `f` would read as the C++ type `float`.
+    let mangled = str::from_utf8(name).ok().filter(|name| name.starts_with("_Z") || name.starts_with("_R"));
+    mangled.and_then(expand).map_or_else(|| printable(name), printable)
 }

@@ -29,7 +29,7 @@ mod select;
 mod target;
 mod write;
 
-pub use command_line::{CommandLine, ResponseFiles, expand_response_files, read_symbol_list};
+pub use command_line::{CommandLine, ResponseFiles};
 pub use error::{Error, Result, UndefinedSymbol, printable};
 pub use halite_verifier::Target;
 pub use input::carried::is_shared_library_name;
@@ -41,4 +41,5 @@ pub use options::{
     VersionScript,
 };
 pub use output::{FileMode, check_outputs, write_file};
+pub use select::roots::RUNTIME_EXPORTS;
 pub use target::{Descriptor, compiler_flags};

@@ -1,6 +1,6 @@
 //! The phases of a link, in order.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::input::Files;
 use crate::input::disk::{Disk, Evidence};
 use crate::layout::Layout;
@@ -17,7 +17,7 @@ use std::path::PathBuf;
 /// A module, and how it came about.
 #[derive(Debug)]
 pub struct Linked {
-    /// The verified module.
+    /// The module. Only [`link_confined`] leaves it to the runtime to verify.
     pub module: Vec<u8>,
     /// Every file that was read, the system's included.
     pub files: Vec<PathBuf>,
@@ -44,9 +44,9 @@ pub fn link_unverified(inputs: &[Input], options: &Options) -> Result<Vec<u8>> {
 
 /// Like [`link_unverified`], for inputs that cannot be trusted to name what they need. It reads only below the real paths
 /// in `readable`, and also returns what it learnt of the file system.
-pub fn link_confined(inputs: &[Input], options: &Options, readable: &[PathBuf]) -> Result<(Vec<u8>, Evidence)> {
+pub fn link_confined(inputs: &[Input], options: &Options, readable: &[PathBuf]) -> Result<(Linked, Evidence)> {
     let disk = Disk::confined(readable);
-    Ok((run(inputs, options, &disk, false, |_, _| Ok(()))?.module, disk.evidence()))
+    Ok((run(inputs, options, &disk, false, |_, _| Ok(()))?, disk.evidence()))
 }
 
 fn run(
@@ -78,9 +78,16 @@ fn link_files<'a>(
     let live = rewritten.live(&objects, &program.symbols);
     let plan = Plan::new(&program, &live, rewritten.demands).map_err(|error| error.on(options.target))?;
     warnings.extend(plan.needs.describe_inferred_imports(&program));
+    refuse_if_fatal(&warnings, options)?;
     let layout = Layout::new(&plan)?;
     let carried = options.linkable.then(|| pack::pack(chosen, options)).transpose()?;
     let module = write::write(&layout, carried.as_deref())?;
     verify(&module, &layout)?;
     Ok(Linked { module, files: files.disk.paths(), map: wants_map.then(|| map::render(&layout)), warnings })
+}
+
+/// Makes an error of the first of `warnings`, under `--fatal-warnings`.
+pub(crate) fn refuse_if_fatal(warnings: &[String], options: &Options) -> Result<()> {
+    let fatal = warnings.first().filter(|_| options.fatal_warnings);
+    fatal.map_or(Ok(()), |warning| Err(Error::Usage(format!("{warning} (--fatal-warnings)"))))
 }

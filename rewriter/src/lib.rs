@@ -30,4 +30,4 @@ pub use program::{Binding, Company, Linkage, Location, Part};
 pub use read::{read, target_of};
 pub use report::{ReplacedInstruction, Report};
 pub use rewrite::{Rewritten, Sandboxed, rewrite, rewrite_object, rewrite_program};
-pub use unwind::{CODE_FIELD, Description, Record, Records};
+pub use unwind::{Description, Record, Records};

@@ -1,10 +1,8 @@
 //! Code that is added to a running sandbox, as the loader maps it. `docs/verifier.md` has the argument.
 
-use crate::layout::PAGE_SIZE;
+use crate::layout::{HLT, PAGE_SIZE};
 use crate::{Calls, Mode, Rejection, verify_addition};
 use alloc::vec::Vec;
-
-const HLT: u8 = 0xf4;
 
 /// An added text that has been verified, patched for a mode, and verified again.
 #[derive(Clone, Debug)]

@@ -82,3 +82,6 @@ pub const NACL_SEGMENT_ALIGNMENT: u32 = 0x1_0000;
 pub const NACL_READY_SLOT: u32 = TRAMPOLINE_START + 255 * BUNDLE_SIZE;
 /// [`FIRST_IMPORT_SLOT`] on the NaCl targets.
 pub const NACL_FIRST_IMPORT_SLOT: u32 = TRAMPOLINE_START + 256 * BUNDLE_SIZE;
+
+/// The instruction that fills whatever is executable and holds no code. It faults.
+pub const HLT: u8 = 0xf4;

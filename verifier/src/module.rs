@@ -17,7 +17,6 @@ const PT_TLS: u64 = 7;
 const READ: u64 = 4;
 const READ_EXECUTE: u64 = 5;
 const READ_WRITE: u64 = 6;
-const HLT: u8 = 0xf4;
 
 /// Why a file is not a well-formed module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@
 //! other instruction to the rules, and any bundle that it cannot read to the end. So it decides
 //! nothing that the rules would not, and the second opinion holds it to that for every encoding.
 
+use crate::layout::HLT;
 use crate::policy::{BUNDLE, Policy};
 use crate::{Rule, marks, table};
 
@@ -12,7 +13,6 @@ static AUTOMATON: &[u8; 2 * 256 * marks::STATES] = include_bytes!(concat!(env!("
 
 /// Each look-up waits for the one before, so several bundles are read side by side.
 const LANES: usize = 8;
-const HLT: u8 = 0xf4;
 
 /// [`Policy::scan`], for the policy that the automaton was built for.
 pub(crate) fn scan(

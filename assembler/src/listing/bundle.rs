@@ -2,14 +2,12 @@
 
 use super::BUNDLE;
 use super::program::{Code, Program};
-use halite_verifier::layout::{PAGE_SIZE, TEXT_START, THREAD_POINTER_WORD};
+use halite_verifier::layout::{HLT, PAGE_SIZE, TEXT_START, THREAD_POINTER_WORD};
 use iced_x86::{
     ConstantOffsets, Decoder, DecoderOptions, Formatter, GasFormatter, Instruction, Mnemonic, OpKind, Register,
     SymbolResolver, SymbolResult,
 };
 use std::{cell::RefCell, fmt, ops::Range, rc::Rc};
-
-const HLT: u8 = 0xf4;
 
 /// One instruction of a listing. It displays with its address and bytes.
 #[derive(Clone, Debug)]

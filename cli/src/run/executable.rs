@@ -6,7 +6,7 @@
 use super::cache::{Cache, Request};
 use super::environment::Environment;
 use anyhow::{Context, Result};
-use halite_linker::{Charsets, Input, Options};
+use halite_linker::{Charsets, Input, Linked, Options, link_confined};
 use halite_runtime::{Config, Module};
 use std::ffi::OsString;
 use std::io::Read;
@@ -24,8 +24,11 @@ pub struct Args {
     /// Give iconv only these character sets, or `none`
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     charsets: Vec<String>,
+    /// Be right even if the program reads its own code through a pointer, at some cost in speed
+    #[arg(long)]
+    original_addresses: bool,
     /// Keep at most this much in the cache of modules; 0 leaves the cache alone
-    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = super::size::parse)]
+    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = crate::values::parse_size)]
     cache_size: u64,
 }
 
@@ -41,7 +44,7 @@ pub fn head(path: &Path) -> Vec<u8> {
 impl Args {
     /// Whether any option is given that has no bearing on a module.
     pub fn are_given(&self) -> bool {
-        !self.plugin.is_empty() || !self.charsets.is_empty()
+        !self.plugin.is_empty() || !self.charsets.is_empty() || self.original_addresses
     }
 
     /// The module for `executable`, from the cache if it is there. `grants` are real paths.
@@ -68,7 +71,9 @@ impl Args {
         if let Some((entry, path)) = cache.as_ref().and_then(|(cache, request)| cache.find(request, &readable)) {
             return Ok(Module::map_for(entry, path, config)?);
         }
-        let (module, evidence) = on_own_threads(|| halite_linker::link_confined(&inputs, &options, &readable))??;
+        let (Linked { module, warnings, .. }, evidence) =
+            on_own_threads(|| link_confined(&inputs, &options, &readable))??;
+        crate::io::warn(warnings);
         if let Some((cache, request)) = cache {
             // A cache that cannot be written only costs time.
             _ = cache.store(&request, &module, &evidence);
@@ -86,6 +91,7 @@ impl Args {
             plugins: self.plugin.iter().map(std::path::absolute).collect::<Result<_, _>>()?,
             dependency_directories: environment.list("LD_LIBRARY_PATH", b":;").map(PathBuf::from).collect(),
             charsets,
+            original_addresses: self.original_addresses,
             ..Options::default()
         })
     }

@@ -5,6 +5,7 @@
 //! again through `/proc/self/fd`, so the child inherits no descriptor.
 
 use anyhow::{Context, Result, bail};
+use halite_build::{Build, Language};
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr};
 use landlock::{RulesetError, path_beneath_rules};
 use std::ffi::OsString;
@@ -49,7 +50,7 @@ pub fn build<'a>(source: &Path, grants: impl Iterator<Item = &'a PathBuf>) -> Re
 
 /// The child's side of [`build`], which writes the module to standard output.
 pub fn build_confined(source: &Path, grants: &[PathBuf]) -> Result<ExitCode> {
-    let name = || source.display().to_string().escape_debug().to_string();
+    let name = || crate::io::name(source);
     let mut readable = toolchain();
     readable.extend(grants.iter().flat_map(|grant| without_proc(grant)));
     // A directory with a source file's name must not become a grant.
@@ -61,7 +62,9 @@ pub fn build_confined(source: &Path, grants: &[PathBuf]) -> Result<ExitCode> {
             name()
         );
     }
-    let module = halite_build::build_program(source).with_context(name)?;
+    let (module, warnings) =
+        Build::new().file(source).opt_level(2).debug(true).link_with_warnings().with_context(name)?;
+    crate::io::warn(warnings);
     std::io::stdout().write_all(&module).and_then(|()| std::io::stdout().flush())?;
     Ok(ExitCode::SUCCESS)
 }
@@ -79,11 +82,8 @@ fn restrict(readable: &[PathBuf]) -> Result<(), RulesetError> {
 
 /// The system's toolchain, and the compilers that the environment chooses.
 fn toolchain() -> Vec<PathBuf> {
-    let chosen = |variable, default: &str| {
-        std::env::var_os(variable).filter(|name| !name.is_empty()).unwrap_or_else(|| default.into())
-    };
-    let names = [chosen("HALITE_CC", "cc"), chosen("HALITE_CXX", "c++"), chosen("HALITE_FC", "gfortran"), "as".into()];
-    let programs: Vec<_> = names.iter().filter_map(|name| which::which(name).ok()?.canonicalize().ok()).collect();
+    let names = Language::ALL.map(Language::compiler).into_iter().chain(["as".into()]);
+    let programs: Vec<_> = names.filter_map(|name| which::which(name).ok()?.canonicalize().ok()).collect();
 
     // A compiler that is installed elsewhere has its own files beside its `bin`. A wrapper in `~/bin` has none.
     let is_installation =

@@ -18,10 +18,10 @@ fn a_part_of_the_core_uses_only_earlier_ones() {
     assert_eq!(Imports::of_crate("runtime").against_layers(&Vec::from_iter(layers)), [""; 0]);
 }
 
-/// Each file in a folder of `runtime/src`, with its lines that are neither blank, comments nor tests.
-fn code_of(folder: &str) -> Vec<(PathBuf, Vec<String>)> {
-    let source = crate::root().join("runtime/src");
-    let (mut paths, mut files) = (vec![source.join(folder)], Vec::new());
+/// Each file at or below a `path` of the project, with its lines that are neither blank, comments nor tests.
+fn code_of(path: &str) -> Vec<(PathBuf, Vec<String>)> {
+    let source = crate::root().join(path);
+    let (mut paths, mut files) = (vec![source.clone()], Vec::new());
     while let Some(path) = paths.pop() {
         if path.is_dir() {
             paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
@@ -39,28 +39,47 @@ fn code_of(folder: &str) -> Vec<(PathBuf, Vec<String>)> {
 #[test]
 fn only_the_core_and_the_debuggers_list_are_unsafe() {
     let is_unsafe = |line: &String| line.contains("unsafe ") || line.contains("unsafe(") || line.contains("asm!");
-    let files =
-        code_of("").into_iter().filter(|(path, lines)| !path.starts_with("core") && lines.iter().any(is_unsafe));
+    let files = code_of("runtime/src")
+        .into_iter()
+        .filter(|(path, lines)| !path.starts_with("core") && lines.iter().any(is_unsafe));
     assert_eq!(Vec::from_iter(files.map(|(path, _)| path)), [PathBuf::from("diagnostics/debugger.rs")]);
 }
 
-fn size_of(layer: &str) -> usize {
-    code_of(layer).iter().map(|(_, lines)| lines.len()).sum()
+fn size_of(path: &str) -> usize {
+    code_of(path).iter().map(|(_, lines)| lines.len()).sum()
 }
 
 #[test]
 fn the_core_is_small_enough_to_audit() {
-    assert!(size_of("core") <= 4000, "the core has {} lines", size_of("core"));
+    let size = size_of("runtime/src/core");
+    assert!(size <= 4000, "the core has {size} lines");
 }
 
 #[test]
 fn the_security_page_gives_each_layers_size() {
     let page = std::fs::read_to_string(crate::root().join("SECURITY.md")).unwrap();
-    for layer in ["core", "services", "api", "diagnostics", "error"] {
-        let row = page.lines().find(|line| line.starts_with('|') && line.contains(&format!("`runtime/src/{layer}`")));
+    let layers = ["core", "services", "api", "diagnostics", "error"].map(|layer| format!("runtime/src/{layer}"));
+    for layer in layers.iter().map(String::as_str).chain(["verifier/src", "verifier/build.rs"]) {
+        let row = page.lines().find(|line| line.starts_with('|') && line.contains(&format!("`{layer}`")));
         let stated: usize = row.unwrap().split('|').nth(2).unwrap().trim().replace(',', "").parse().unwrap();
         assert!(stated.abs_diff(size_of(layer)) <= 100, "`{layer}` has {} lines, not {stated}", size_of(layer));
     }
+}
+
+/// A function that a drop-in library does not export would be called behind the runtime's back.
+#[test]
+fn a_drop_in_library_exports_every_function_that_the_runtime_interposes() {
+    let text = |path| code_of(path).remove(0).1.join(" ");
+    let words =
+        |text: &str| Vec::from_iter(text.split(|it: char| !it.is_alphanumeric() && it != '_').map(str::to_owned));
+    let source = text("runtime/src/core/signals/interpose.rs");
+    let functions = source.split("extern \"C\" fn ").skip(1).map(|rest| words(rest).remove(0));
+    let by_macro =
+        source.split("signal_functions!(").skip(1).flat_map(|rest| words(rest.split([';', ')']).nth(1).unwrap()));
+    let interposed = Vec::from_iter(functions.chain(by_macro).filter(|name| !name.is_empty()));
+    let exported =
+        words(text("wrap/src/native/link.rs").split("INTERPOSED").nth(1).unwrap().split(';').next().unwrap());
+    assert!(interposed.len() > 10 && interposed.iter().all(|name| exported.contains(name)), "{interposed:?}");
 }
 
 #[test]

@@ -5,10 +5,8 @@ use crate::{Error, Result};
 use halite_assembler::elf::{Home, Object, Relocation, Section, SectionId, SymbolId};
 use halite_assembler::{ORIGINAL_END, ORIGINAL_SECTION, ORIGINAL_START, R_HALITE_ORIGIN};
 use halite_assembler::{TRANSLATION, TRANSLATION_SECTION, TRAP_SECTION};
-use halite_verifier::layout::{BUNDLE_SIZE, IMAGE_LIMIT};
+use halite_verifier::layout::{BUNDLE_SIZE, HLT, IMAGE_LIMIT};
 use object::elf;
-
-const HLT: u8 = 0xf4;
 
 /// What sections are for, which decides where they go.
 #[derive(Clone, PartialEq, Eq)]

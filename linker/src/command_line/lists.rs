@@ -50,11 +50,6 @@ pub fn read_symbol_list(path: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Replaces each `@FILE` by the arguments in that file, quoted as for GCC.
-pub fn expand_response_files(arguments: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>> {
-    Ok(ResponseFiles::expand(arguments)?.arguments)
-}
-
 /// Arguments in which each `@FILE` has been replaced.
 #[derive(Debug, Default)]
 pub struct ResponseFiles {
@@ -66,7 +61,7 @@ pub struct ResponseFiles {
 }
 
 impl ResponseFiles {
-    /// Like [`expand_response_files`].
+    /// Replaces each `@FILE` by the arguments in that file, quoted as for GCC.
     pub fn expand(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
         let mut expansion = Self::default();
         arguments.into_iter().try_for_each(|argument| expansion.add(argument, 0))?;

@@ -8,11 +8,11 @@ mod lists;
 mod syntax;
 mod values;
 
-pub use lists::{ResponseFiles, expand_response_files, read_symbol_list};
+pub use lists::ResponseFiles;
 
 use crate::error::{Error, Result, printable, printable_path};
 use crate::input::carried::is_shared_library_name;
-use crate::link::link_with_details;
+use crate::link::{link_with_details, refuse_if_fatal};
 use crate::options::{Input, Options, Source};
 use crate::output::{FileMode, check_outputs, write_file};
 use apply::unsupported;
@@ -108,6 +108,7 @@ impl<'data> CommandLine<'data> {
             let name = printable_path(output);
             warnings.push(format!("{name} can be loaded but not linked against, since it uses --wrap or --defsym"));
         }
+        refuse_if_fatal(&warnings, &options)?;
         let linked = link_with_details(&self.inputs, &options, self.map_file.is_some())?;
 
         let map_file = self.map_file.as_deref().filter(|&path| path != "-").map(|path| map_path(path, output));

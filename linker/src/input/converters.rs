@@ -26,9 +26,9 @@ impl Converters {
     pub fn read(archive: &Path, others: usize, disk: &Disk, options: &Options) -> Result<Self> {
         let directory = archive.canonicalize().unwrap_or(archive.into()).with_file_name(glibc::CONVERTER_DIRECTORY);
         let text = read_lists(&directory, disk)?;
-        if text.is_empty() || crate::libc::SUPPLEMENT.is_empty() {
+        if text.is_empty() {
             let warning = format!(
-                "`iconv` will know only Unicode and ASCII, since {} has no converters or Halite was built without GCC; \
+                "`iconv` will know only Unicode and ASCII, since {} has no converters; \
                  install them (Fedora: glibc-gconv-extra), or pass --charsets=none",
                 printable_path(&directory)
             );

@@ -226,7 +226,7 @@ impl<'data> Opener<'_, 'data> {
     }
 
     fn add_file(&mut self, path: &Path, input: &Input<'data>, kind: Kind) -> Result<()> {
-        let takes_dlopen = self.options.descriptor().has_system_libraries() && !libc::SUPPLEMENT.is_empty();
+        let takes_dlopen = self.options.descriptor().has_system_libraries();
         if takes_dlopen && libc::has_dlopen(path) && !std::mem::replace(&mut self.opened.has_dlopen, true) {
             self.add_support("Halite's supplement to the C library", libc::SUPPLEMENT)?;
         }

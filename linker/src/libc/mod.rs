@@ -14,8 +14,7 @@ const LAST_START_FILES: [&str; 2] = ["crtend.o", "crtn.o"];
 /// The libraries that every program has.
 const BASE_LIBRARIES: [&str; 4] = ["gcc", "gcc_eh", "c", "m"];
 
-/// An archive with what modules need and the C library's lacks, above all a `dlopen` that finds shared libraries. It is
-/// empty if Halite was built without GCC.
+/// An archive with what modules need and the C library's lacks, above all a `dlopen` that finds shared libraries.
 pub const SUPPLEMENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/supplement/library.a"));
 
 /// The member of [`SUPPLEMENT`] that defines this makes standard output line-buffered at start-up.

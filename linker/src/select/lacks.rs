@@ -2,7 +2,7 @@
 //!
 //! These are warnings, since the code may never run.
 
-use crate::error::{Error, Result, printable};
+use crate::error::{Result, printable};
 use crate::input::Files;
 use crate::input::elf::{each_global, wants_executable_stack};
 use crate::libc;
@@ -16,10 +16,7 @@ pub fn warnings(files: &Files, chosen: &[Chosen], options: &Options) -> Result<V
     let stack = executable_stack(chosen, options)?;
     let converters = files.converters.get().map(|converters| &converters.warning);
     let of_files = files.linked.iter().map(|file| &file.warning).chain(converters).flatten().cloned();
-    match stack {
-        Some(problem) if options.fatal_warnings => Err(Error::Usage(format!("{problem} (--fatal-warnings)"))),
-        _ => Ok(stack.into_iter().chain(of_files).chain(failing_functions(chosen, options)?).collect()),
-    }
+    Ok(stack.into_iter().chain(of_files).chain(failing_functions(chosen, options)?).collect())
 }
 
 fn executable_stack(chosen: &[Chosen], options: &Options) -> Result<Option<String>> {

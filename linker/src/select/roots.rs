@@ -2,9 +2,9 @@
 
 use crate::options::Options;
 
-/// A host or the runtime calls these in a library module that has the C library.
-const C_FUNCTIONS: [&str; 4] = ["malloc", "free", "fflush", "setenv"];
-/// With this it gives each host thread a guest thread. It is exported whenever it is linked.
+/// The C library's functions that a library module exports, for a host or the runtime to call.
+pub const RUNTIME_EXPORTS: [&str; 5] = ["malloc", "free", "fflush", "setenv", THREAD_STARTER];
+/// With this the runtime gives each host thread a guest thread. It is exported whenever it is linked.
 const THREAD_STARTER: &str = "pthread_create";
 /// This takes a function pointer that may be an original address to its code. A library has it if it has such addresses.
 pub const TRANSLATOR: &str = "__halite_translate";
@@ -16,7 +16,7 @@ pub fn entry_name(options: &Options) -> &str {
 }
 
 pub fn runtime_exports<'a>(options: &Options, threads: bool) -> impl Iterator<Item = &'a str> {
-    let names = C_FUNCTIONS.into_iter().chain(threads.then_some(THREAD_STARTER));
+    let names = RUNTIME_EXPORTS.into_iter().filter(move |&name| threads || name != THREAD_STARTER);
     names.filter(|_| options.library && options.start_files)
 }
 

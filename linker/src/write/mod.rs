@@ -22,9 +22,8 @@ use crate::write::relocate::Relocator;
 use crate::write::symtab::SymbolTable;
 use halite_assembler::TRANSLATION_SECTION;
 use halite_rewriter::parallel;
+use halite_verifier::layout::HLT;
 use object::{I64, U64, elf, pod};
-
-const HLT: u8 = 0xf4;
 
 /// `carried` is the contents of [`crate::input::carried::SECTION`], if the module has it.
 pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {

@@ -9,6 +9,11 @@
 #include <stdint.h>
 #include <string.h>
 
+/* musl lacks it. */
+#ifndef RTLD_DEEPBIND
+#define RTLD_DEEPBIND 8
+#endif
+
 enum { IS_DEFAULT = 1, IS_THREAD_LOCAL = 2, IS_LAZY = 4 };
 
 struct symbol {
@@ -85,3 +90,5 @@ size_t __halite_library_closure(struct library *root, struct library **list);
 /* Runs the constructors of a library and of all that it needs, unless they have run. */
 void __halite_start_library(struct library *library);
 const struct symbol *__halite_look_up(const struct table *table, const char *name, const char *version);
+/* The symbol that dlvsym would find for this caller, if any. */
+const struct symbol *__halite_find_symbol(void *handle, const char *name, const char *version, const char *caller);

@@ -59,12 +59,24 @@ static int is_complete(const struct library *library, int flags) {
     return 1;
 }
 
+/* Whether a library would bind as it did in the link if its own definitions came first, as RTLD_DEEPBIND asks. */
+static int may_bind_deeply(const struct library *library) {
+    if (!library->contents || library->is_started || library->is_global) return 1;
+    const struct table *exports = &library->contents->exports;
+    for (const struct symbol *symbol = exports->symbols; symbol < exports->symbols + exports->count; symbol++) {
+        const char *name = exports->strings + symbol->name;
+        if (__halite_find_symbol(PROGRAM, name, NULL, NULL))
+            return !!__halite_library_error(library->names, "RTLD_DEEPBIND cannot undo the link's choice of the program's ", name);
+    }
+    return 1;
+}
+
 static struct library *start(struct library *library, int flags) {
     struct library *list[LIBRARY_COUNT];
     size_t count = __halite_library_closure(library, list);
     if (flags & RTLD_NOLOAD && !library->is_started) return NULL;
     for (size_t i = 0; i < count; i++)
-        if (!is_complete(list[i], flags)) return NULL;
+        if (!is_complete(list[i], flags) || (flags & RTLD_DEEPBIND && !may_bind_deeply(list[i]))) return NULL;
     for (size_t i = 0; i < count && flags & RTLD_GLOBAL; i++) list[i]->is_global = 1;
     __halite_start_library(library);
     return library;

@@ -39,7 +39,7 @@ static struct library *library_at(const char *address) {
     return NULL;
 }
 
-static void *find(void *handle, const char *name, const char *version, const char *caller) {
+const struct symbol *__halite_find_symbol(void *handle, const char *name, const char *version, const char *caller) {
     struct library *list[LIBRARY_COUNT + 1], *user = library_at(caller);
     const struct symbol *symbol = NULL;
     int is_global = handle == RTLD_DEFAULT || handle == RTLD_NEXT || handle == PROGRAM;
@@ -55,7 +55,11 @@ static void *find(void *handle, const char *name, const char *version, const cha
     else if (is_global && handle != PROGRAM && user) count = __halite_library_closure(user, list);
     for (size_t i = handle == RTLD_NEXT; i < count && !symbol; i++)
         if (list[i]->contents) symbol = __halite_look_up(&list[i]->contents->exports, name, version);
-    if (!symbol) symbol = __halite_look_up(&__halite_static_symbols[1], name, version);
+    return symbol ? symbol : __halite_look_up(&__halite_static_symbols[1], name, version);
+}
+
+static void *find(void *handle, const char *name, const char *version, const char *caller) {
+    const struct symbol *symbol = __halite_find_symbol(handle, name, version, caller);
     if (!symbol) return __halite_library_error(name, "undefined symbol; add its library with --plugin, even if that is the C library", "");
     return symbol->flags & IS_THREAD_LOCAL ? (char *)__builtin_thread_pointer() + (intptr_t)symbol->address : symbol->address;
 }

@@ -125,6 +125,16 @@ fn code_that_needs_what_a_sandbox_lacks_gets_a_warning() {
         assert_eq!(project.warnings(arguments), [""; 0]);
     }
     project.refuses("nested.o apply.o --fatal-warnings", &["nested.o needs an executable stack"]);
+    project.refuses("shell.o --fatal-warnings", &["shell.o uses `system`", "--fatal-warnings"]);
+}
+
+#[test]
+fn a_name_that_would_demangle_to_gigabytes_is_shown_as_it_is() {
+    // Each template takes the one before it twice.
+    let levels = ('0'..='9').chain('A'..='Z').map(|previous| format!("S_IS{previous}_S{previous}_E"));
+    let name = format!("_Z1f1AIiiE{}", String::from_iter(levels));
+    let source = format!("int f(void) __asm__(\"{name}\"); int main(void) {{ return f(); }}");
+    Project::new("", &[("main.c", &source)]).refuses("main.o", &[&name]);
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn is_senseless(instruction: &Instruction) -> bool {
     is_zeros || is_rare || (is_ancient && Class::of(instruction.code()) == Class::Forbidden && !is_meant)
 }
 
-/// Whether an instruction is one that programs use and the sandbox lacks, such as those of AVX-512. It becomes a trap.
+/// Whether an instruction is one that programs use and the sandbox lacks, such as those of AMX. It becomes a trap.
 pub fn is_unsupported(instruction: &Instruction) -> bool {
     Class::of(instruction.code()) == Class::Forbidden
         && !is_senseless(instruction)

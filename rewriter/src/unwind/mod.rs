@@ -11,7 +11,7 @@ mod runs;
 
 pub use bytes::{Reader, is_exception_table, is_unwind_data, put_uleb, reader};
 pub use program::Frame;
-pub use records::{CODE_FIELD, Description, Record, Records};
+pub use records::{Description, Record, Records};
 pub use runs::{Referrer, Row, Run, RunFrames};
 
 use crate::error::Error;

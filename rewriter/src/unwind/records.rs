@@ -6,7 +6,7 @@ use crate::error::Error;
 use halite_assembler::elf::{Home, Object, Relocation, SectionId};
 
 /// Where a frame description's code address is, after its length and its CIE pointer.
-pub const CODE_FIELD: u64 = 8;
+const CODE_FIELD: u64 = 8;
 
 /// A common information entry (CIE) or a frame description.
 pub struct Record<'a> {

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 const ROOM: u64 = 4 << 20;
 const PAGE: u64 = PAGE_SIZE as u64;
-const HLT: u8 = 0xf4;
 
 fn roomy() -> Config {
     config().room_for_code(ROOM)

@@ -67,3 +67,13 @@ fn only_a_live_function_with_the_right_signature_is_called() {
         assert!(matches!(functions.call(pointer, 4), Err(Error::BadFunction(_))));
     }
 }
+
+#[test]
+fn a_bare_cage_has_limits_too() {
+    let mut cage = Cage::new(1 << 30).unwrap();
+    cage.set_max_memory(8 << 20);
+    cage.set_max_handles(1);
+    assert!(cage.alloc::<u8>(1 << 20).is_ok() && cage.handles().insert(1).is_ok());
+    assert!(matches!(cage.alloc::<u8>(16 << 20), Err(Error::Limit("memory"))));
+    assert!(matches!(cage.handles().insert(2), Err(Error::Limit("handles"))));
+}

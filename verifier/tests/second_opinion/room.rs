@@ -5,8 +5,6 @@ use super::oracle::{Claims, Oracle};
 use super::{Addition, MachineState, Mode, Verified, verify_addition};
 use std::{string::String, vec::Vec};
 
-const HLT: u8 = 0xf4;
-
 /// The additions that have been accepted, end to end.
 pub struct Room {
     start: u32,

@@ -266,6 +266,27 @@ fn a_plugin_that_lacks_a_symbol_fails_alone() {
 }
 
 #[test]
+fn deep_binding_is_refused_where_it_would_make_a_difference() {
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int linked(void);
+        int main(void) {
+            printf("%d ", linked() + !!dlopen("libapart.so", RTLD_NOW | RTLD_DEEPBIND));
+            puts(dlopen("librival.so", RTLD_NOW | RTLD_DEEPBIND) ? "opened" : dlerror());
+        }"#;
+    let project = Project::new("", &[("main.c", main)]);
+    library(&project, "linked", "int linked(void) { return 5; }", "");
+    library(&project, "apart", "int own(void) { return 0; }", "");
+    library(&project, "rival", "int linked(void) { return 0; } int use(void) { return linked(); }", "");
+    let (_, output) = project.run("main.o -Lnative -llinked --plugin native");
+    assert!(
+        output.starts_with("linked apart 6 ") && output.ends_with("the link's choice of the program's linked\n"),
+        "{output}"
+    );
+}
+
+#[test]
 fn a_library_that_may_open_an_installed_one_is_warned_of() {
     let project = Project::new("", &[("main.c", "int main(void) {}")]);
     library(&project, "optional", "", "");

@@ -24,7 +24,6 @@ pub(super) const JUMP_SPRINGBOARD: u32 = RETURN_SLOT - BUNDLE_SIZE + 1;
 /// of its last instruction and operand, and `fnstenv` shows them, so those must be in the sandbox.
 pub(crate) const X87_STAMP: u32 = TRAMPOLINE_START + 6 * BUNDLE_SIZE + 1;
 
-const HLT: u8 = 0xf4;
 const POP_R11: &[u8] = &[0x41, 0x5b];
 pub(super) const CALL_R11: &[u8] = &[0x41, 0xff, 0xd3];
 const JMP_R11: &[u8] = &[0x41, 0xff, 0xe3];
