@@ -97,7 +97,7 @@ fn the_reference_pages_commands_work() {
         ("linker", ""),
         ("shared-libraries", "[\n  1\n]\n[\n    1\n]\n"),
         ("nacl", "main.c"),
-        ("backend", "ello"),
+        ("backend", "10 terms = 20.25"),
         ("existing-code", "!"),
         ("linux", ""),
         ("jit", ""),
