@@ -49,7 +49,7 @@ impl Finder {
     fn condition(&mut self, expression: &Expr) {
         match expression {
             Expr::Paren(inner) => self.condition(&inner.expr),
-            Expr::Unary(inner) => self.condition(&inner.expr),
+            Expr::Unary(inner) if matches!(inner.op, syn::UnOp::Not(_)) => self.condition(&inner.expr),
             Expr::Binary(binary) if matches!(binary.op, BinOp::And(_) | BinOp::Or(_)) => {}
             Expr::Let(_) | Expr::Lit(_) => {}
             _ => self.sites.push((expression.span().byte_range(), false, self.function.clone())),
