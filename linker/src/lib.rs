@@ -30,9 +30,8 @@ mod target;
 mod write;
 
 pub use command_line::{CommandLine, ResponseFiles};
-pub use error::{Error, Result, UndefinedSymbol, printable};
+pub use error::{Error, Result, UndefinedSymbol};
 pub use halite_verifier::Target;
-pub use input::carried::is_shared_library_name;
 pub use input::disk::Evidence;
 pub use input::{is_linked, library_directories, system_directories};
 pub use link::{Linked, link, link_confined, link_unverified, link_with_details};
@@ -40,6 +39,14 @@ pub use options::{
     Binding, BuildId, Charsets, Collect, CompilerFiles, Definition, Input, Options, Source, Strip, Symbolic,
     VersionScript,
 };
-pub use output::{FileMode, check_outputs, write_file};
-pub use select::roots::RUNTIME_EXPORTS;
-pub use target::{Descriptor, compiler_flags};
+pub use output::{FileMode, write_file};
+
+// These are for Halite's other crates.
+#[doc(hidden)]
+pub use {
+    error::printable,
+    input::carried::is_shared_library_name,
+    output::check_outputs,
+    select::roots::RUNTIME_EXPORTS,
+    target::{Descriptor, compiler_flags},
+};

@@ -17,7 +17,7 @@ use crate::services::{Grants, Policy, ProcessImage, Settings};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ pub struct Config {
     max_mappings: usize,
     stack_size: u64,
     room_for_code: u64,
-    preference: Preference,
+    pub(super) preference: Preference,
     is_dedicated: bool,
     trace: bool,
     tracer: Option<Tracer>,
@@ -291,27 +291,6 @@ impl Config {
             max_handles: self.max_handles,
             guarded_size: self.guarded_size,
         }))
-    }
-}
-
-impl Module {
-    /// Like [`Module::new`], but a first instance with this `config` starts sooner.
-    pub fn new_for(bytes: impl Into<Vec<u8>>, config: &Config) -> Result<Self> {
-        Self::new_with(bytes.into(), config.preference)
-    }
-
-    /// Like [`Module::open`], but a first instance with this `config` starts sooner.
-    pub fn open_for(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
-        Self::open_with(path.as_ref(), config.preference)
-    }
-
-    /// Like [`Module::open_for`], for a `file` that has been opened from `path`, but constants of 2 MiB or more are mapped
-    /// from it and cost no time until they are used.
-    ///
-    /// As with a native shared library, replace such a file by renaming and never in place. A write cannot harm the
-    /// host, but the guests see it: [`Module::has_changed`] tells. There are no views of mapped constants.
-    pub fn map_for(file: std::fs::File, path: impl AsRef<Path>, config: &Config) -> Result<Self> {
-        Self::map_with(file, path.as_ref(), config.preference)
     }
 }
 

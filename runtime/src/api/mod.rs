@@ -15,6 +15,7 @@ mod interface;
 mod layout;
 mod local;
 mod module;
+mod opening;
 #[cfg(feature = "diagnostics")]
 mod profile;
 mod program;

@@ -84,8 +84,9 @@ pub fn is_padding(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
 }
 
-/// Whether an instruction is one that data decodes as, and that programs do not have.
-pub fn is_senseless(instruction: &Instruction) -> bool {
+/// Whether an instruction is far likelier to be data than a part of a linked file's code. The rewriter can run some of
+/// these, so it has a narrower test of its own.
+pub fn suggests_data(instruction: &Instruction) -> bool {
     use Mnemonic::{Enter, Int, Int1, Iret, Iretd, Iretq, Retf, Xlatb};
     (instruction.code() == Opcode::Add_rm8_r8 && instruction.op0_kind() == OpKind::Memory && instruction.len() == 2)
         || (instruction.is_privileged() && instruction.code() != Opcode::Hlt)
