@@ -54,6 +54,9 @@ impl Data {
     /// Treats it as `cranelift-jit` would, which has no sections, aligns what is writable and protects the rest.
     pub fn suit_jit(&mut self, is_writable: bool) {
         self.custom_section = None;
+        if self.size == 0 {
+            (self.size, self.contents) = (1, None);
+        }
         if is_writable {
             self.align = self.align.max(8);
         } else {

@@ -51,10 +51,14 @@ pub fn rules(prologue: &[(u32, UnwindInst)], isa: &dyn TargetIsa) -> Vec<Rule> {
     let mut saved_registers = 0;
     for (offset, step) in prologue {
         let step = match *step {
-            UnwindInst::PushFrameRegs { .. } => Step::PushFramePointer,
+            // `mov %rsp,%rbp` comes next. Cranelift tells of it only after the stack probes, which move `%rsp`.
+            UnwindInst::PushFrameRegs { .. } => {
+                rules.extend([(*offset, Step::PushFramePointer), (offset + 3, Step::SetFramePointer)]);
+                continue;
+            }
             UnwindInst::DefineNewFrame { offset_downward_to_clobbers, .. } => {
                 saved_registers = LINKAGE_SIZE + offset_downward_to_clobbers;
-                Step::SetFramePointer
+                continue;
             }
             UnwindInst::SaveReg { clobber_offset, reg } => {
                 let register = isa.map_regalloc_reg_to_dwarf(reg.into()).expect("DWARF numbers them all") as u8;

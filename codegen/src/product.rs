@@ -93,7 +93,7 @@ impl ObjectModule {
         for part in others {
             part?.merge_into(&mut whole);
         }
-        if self.functions.iter().any(|(_, function)| function.facts.is_none()) {
+        if self.has_bytes() {
             raw::sandbox(self, symbols)?.merge_into(&mut whole);
         }
 

@@ -5,6 +5,7 @@ use crate::relocation::Entity;
 use crate::symbols::Symbols;
 use crate::{FunctionInfo, ObjectModule, Result};
 use cranelift_codegen::isa::CallConv;
+use cranelift_module::FuncId;
 use halite_assembler::USE_SECTION;
 use halite_assembler::elf::{Home, Relocation, Section};
 use object::elf;
@@ -16,7 +17,7 @@ pub const KEEPS_ACROSS: i64 = 1;
 /// Sandboxes the functions that came as bytes. They stay in one object, where the rewriter sees what each
 /// expects of the others.
 pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Part<'m>> {
-    check_preserve_all(module)?;
+    refuse_pointer(module, preserve_all_pointer(module))?;
     let raw = || module.functions.iter().filter(|(_, function)| function.facts.is_none());
     let target = module.settings.target;
     let mut names = Names::on_demand(symbols);
@@ -46,8 +47,12 @@ pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Pa
         }
     }
 
-    let mut object =
-        halite_rewriter::rewrite(object, &halite_rewriter::Options { target, ..Default::default() })?.object;
+    // A JIT may add their callers later.
+    let preserve = (raw().map(|&(id, _)| (id, module.declarations.get_function_decl(id))))
+        .filter(|(_, declaration)| declaration.signature.call_conv == CallConv::PreserveAll)
+        .map(|(id, declaration)| declaration.linkage_name(id).as_bytes().to_vec());
+    let options = halite_rewriter::Options { target, preserve: preserve.collect(), ..Default::default() };
+    let mut object = halite_rewriter::rewrite(object, &options)?.object;
     object[pointers] = Section::default();
     // The declarations give the conventions. The rewriter's notes on those would be taken for the compiled functions' too.
     for notes in object.sections.iter_mut().filter(|section| *section.name == *USE_SECTION.as_bytes()) {
@@ -60,20 +65,29 @@ pub fn sandbox<'m>(module: &'m ObjectModule, symbols: &Symbols<'m>) -> Result<Pa
     Ok(Part { infos: infos.collect(), object, symbols: names.into_ids() })
 }
 
-/// An indirect call overwrites a register that code from elsewhere may expect `preserve_all` to keep.
-fn check_preserve_all(module: &ObjectModule) -> Result<()> {
+impl ObjectModule {
+    /// Whether any of its functions came as bytes.
+    pub(crate) fn has_bytes(&self) -> bool {
+        self.functions.iter().any(|(_, function)| function.facts.is_none())
+    }
+}
+
+/// A `preserve_all` function whose address the definitions of `module` take.
+pub fn preserve_all_pointer(module: &ObjectModule) -> Option<FuncId> {
     let in_code = module.functions.iter().flat_map(|(_, function)| {
         let is_branch = |offset: u32| matches!(function.bytes[..offset as usize].last(), Some(0xe8 | 0xe9));
         function.relocations.iter().filter(move |relocation| !is_branch(relocation.offset))
     });
-    for relocation in in_code.chain(module.data.values().flat_map(|data| &data.relocations)) {
-        if let Entity::Function(id) = relocation.referent
-            && module.declarations.get_function_decl(id).signature.call_conv == CallConv::PreserveAll
-        {
-            let problem = "is `preserve_all` and has its address taken, which code from `define_function_bytes` cannot \
-                           call safely; use `define_function` throughout";
-            return Err(module.compiler().error(id, problem));
-        }
-    }
-    Ok(())
+    let preserves_all = |id| module.declarations.get_function_decl(id).signature.call_conv == CallConv::PreserveAll;
+    in_code.chain(module.data.values().flat_map(|data| &data.relocations)).find_map(|it| match it.referent {
+        Entity::Function(id) if preserves_all(id) => Some(id),
+        _ => None,
+    })
+}
+
+/// An indirect call overwrites a register that code from elsewhere may expect such a `function` to keep.
+pub fn refuse_pointer(module: &ObjectModule, function: Option<FuncId>) -> Result<()> {
+    let problem = "is `preserve_all` and has its address taken, which code from `define_function_bytes` cannot \
+                   call safely; use `define_function` throughout";
+    function.map_or(Ok(()), |id| Err(module.compiler().error(id, problem)))
 }

@@ -17,12 +17,12 @@ const ITEMS: &str = "bool char str f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 
 const POINTER_METHODS: &str =
     "at cast clone default elements eq fmt into is_empty is_null leak len ne offset pointer ptr slice";
 /// The methods of `Instance`, `Guest` and `Cage`, which would hide a function or be hidden by it.
-const GUEST_METHODS: &str = "add_code alloc alloc_c_string alloc_slice alloc_uncleared alloc_value base call \
+const GUEST_METHODS: &str = "add_code alloc alloc_c_string alloc_slice alloc_uncleared alloc_value base batch call \
     call_async call_raw call_registers callback callback_async callback_raw canceller capture data describe_code files \
     free_room func functions grant_dir grant_dir_read_only handles into is_poisoned is_threaded map_data module \
     profile put_file read read_c_string read_c_string_onto read_into read_onto read_slice recover reset reset_keeping \
     set_budget set_data set_descriptor set_env set_max_handles set_max_memory set_stdin share size snapshot spent \
-    take_file take_output template throw usage view view_mut write write_constants write_slice";
+    take_file take_output template throw unmap_data usage view view_mut write write_constants write_slice";
 /// The most values in a tuple of parameters.
 const MAX_PARAMS: usize = 16;
 

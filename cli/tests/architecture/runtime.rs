@@ -82,6 +82,28 @@ fn a_drop_in_library_exports_every_function_that_the_runtime_interposes() {
     assert!(interposed.len() > 10 && interposed.iter().all(|name| exported.contains(name)), "{interposed:?}");
 }
 
+/// A C function with the name of such a method must be renamed in its bindings, or a call would reach the method.
+#[test]
+fn the_bindings_know_every_method_of_an_instance() {
+    let generator = code_of("bind/src/generate/rust.rs").remove(0).1.join(" ");
+    let known = Vec::from_iter(generator.split("GUEST_METHODS").nth(1).unwrap().split('"').nth(1).unwrap().split(' '));
+    let mut methods = Vec::new();
+    for (_, lines) in code_of("runtime/src/api") {
+        let mut is_inside = false;
+        for line in lines {
+            if line.starts_with("impl") {
+                is_inside = ["impl Instance {", "impl Guest {", "impl Cage {"].contains(&&*line);
+            }
+            let signature = line.strip_prefix("pub fn ").or(line.strip_prefix("pub async fn ")).filter(|_| is_inside);
+            let name = signature.and_then(|rest| rest.split(['(', '<']).next());
+            methods.extend(name.filter(|&name| name != "new").map(str::to_owned));
+        }
+    }
+    assert!(methods.len() > 40);
+    methods.retain(|name| !known.contains(&name.as_str()));
+    assert_eq!(methods, [""; 0]);
+}
+
 #[test]
 fn a_host_can_leave_the_diagnostics_out() {
     let arguments = "tree --offline --edges normal --prefix none --no-default-features --package halite-runtime";

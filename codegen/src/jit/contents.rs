@@ -2,10 +2,11 @@
 
 use super::handlers::Handlers;
 use super::memory::Area;
+use super::symbol::Keep;
 use crate::{FunctionInfo, Result};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_module::{DataId, FuncId};
-use halite_runtime::{Guest, Module, Ptr, Raw};
+use halite_runtime::{Guest, Ptr, Raw};
 use rustc_hash::FxHashMap;
 
 /// One compiled definition of a function, in the sandbox.
@@ -42,6 +43,11 @@ pub struct Contents {
     pub globals: FxHashMap<Box<[u8]>, (u64, u64)>,
     /// The host's symbols that have been used.
     pub imports: FxHashMap<String, u64>,
+    /// Those of them that only the addition in hand has used.
+    pub new_imports: Vec<(String, Keep)>,
+    /// Whether any function came as bytes, and a `preserve_all` function whose address has been taken.
+    pub has_bytes: bool,
+    pub preserve_all_pointer: Option<FuncId>,
     pub constants: Area,
     pub variables: Area,
     pub handlers: Handlers,
@@ -56,16 +62,27 @@ impl Contents {
             data: SecondaryMap::new(),
             globals: FxHashMap::default(),
             imports: FxHashMap::default(),
+            new_imports: Vec::new(),
+            has_bytes: false,
+            preserve_all_pointer: None,
             constants: Area::new(false),
             variables: Area::new(true),
             handlers: Handlers::Waiting(Vec::new()),
         }
     }
 
-    /// Gives each host function that the `library` imports the same address in added code.
-    pub fn share_imports(&mut self, library: &Module) {
-        let slots = (0..).map(|index| library.target().slot_address(index).into());
-        self.imports.extend(library.imports().map(str::to_owned).zip(slots));
+    /// Keeps the memory and the slots that the addition in hand has taken.
+    pub fn keep(&mut self) {
+        self.new_imports.drain(..).for_each(|(_, keep)| keep());
+        self.constants.keep();
+        self.variables.keep();
+    }
+
+    /// Gives them back.
+    pub fn undo(&mut self, guest: &mut Guest) {
+        self.new_imports.drain(..).for_each(|(name, _)| _ = self.imports.remove(&name));
+        self.constants.undo(guest);
+        self.variables.undo(guest);
     }
 
     /// A pointer to `address`. If the JIT put something there, it lasts only as long as that.
@@ -74,11 +91,19 @@ impl Contents {
         anchored.unwrap_or(Ptr::new(address))
     }
 
+    /// Ties these contents to `guest`. Each of its library's imports that `is_shared` has the same address in added code.
+    pub fn adopt(&mut self, guest: &Guest, is_shared: impl Fn(&str) -> bool) {
+        self.anchor = Some(guest.free_room().ptr());
+        let (library, slots) = (guest.module(), 0..);
+        let shared = library.imports().zip(slots).filter(|(name, _)| is_shared(name));
+        self.imports.extend(shared.map(|(name, slot)| (name.to_owned(), library.target().slot_address(slot).into())));
+    }
+
     /// Checks that these are the contents of `guest`.
-    pub fn claim(&mut self, guest: &Guest) -> Result<()> {
+    pub fn check(&self, guest: &Guest) -> Result<()> {
         const FOREIGN: &str =
-            "the JIT's code is in another instance, or was reset away; use `JITModule::reset` or a new JIT";
-        let anchor = *self.anchor.get_or_insert_with(|| guest.free_room().ptr());
+            "the JIT's code is in another instance, or was reset away; use `JITModule::reset`, `reset_in` or a new JIT";
+        let anchor = self.anchor.expect("the module has an instance");
         Ok(Raw::new(anchor, guest).map(drop).or(Err(halite_runtime::Error::Usage(FOREIGN)))?)
     }
 }

@@ -8,7 +8,7 @@ use super::resolve::{Meaning, Pending, Resolver};
 use super::stubs::{self, Stub};
 use crate::relocation::Entity;
 use crate::symbols::Symbols;
-use crate::{Error, FunctionInfo, Result};
+use crate::{Error, FunctionInfo, Result, raw};
 use cranelift_module::FuncId;
 use halite_assembler::elf::{Object, SymbolId};
 use halite_runtime::{Argument, Guest, Ptr};
@@ -19,7 +19,11 @@ const REGISTER_FRAME: &str = "__register_frame";
 
 /// Adds the module's pending definitions, and the sandboxed `objects`. With `hotswap`, each new function gets a stub.
 pub fn finalize(mut names: Resolver, mut objects: Vec<Vec<u8>>, hotswap: bool) -> Result<()> {
-    names.contents.claim(names.guest)?;
+    let has_bytes = names.contents.has_bytes || names.module.has_bytes();
+    let preserve_all_pointer = names.contents.preserve_all_pointer.or_else(|| raw::preserve_all_pointer(names.module));
+    if has_bytes {
+        raw::refuse_pointer(names.module, preserve_all_pointer)?;
+    }
     names.add_builtins(&mut objects)?;
     let symbols = Symbols::of_pending(names.module)?;
     let (object, infos) = names.module.sandbox(&symbols)?;
@@ -44,6 +48,7 @@ pub fn finalize(mut names: Resolver, mut objects: Vec<Vec<u8>>, hotswap: bool) -
     layout.relocate(&object, &addresses)?;
     install(guest, contents, &object, layout)?;
 
+    (contents.has_bytes, contents.preserve_all_pointer) = (has_bytes, preserve_all_pointer);
     let place_of = |symbol: SymbolId| (addresses[symbol.0 as usize], object[symbol].size);
     contents.globals.extend(globals.into_iter().map(|(name, symbol)| (name, place_of(symbol))));
     module.data.keys().for_each(|&id| contents.data[id] = Some(place_of(symbols.id(Entity::Data(id)))));
@@ -104,6 +109,7 @@ fn install(guest: &mut Guest, contents: &mut Contents, object: &Object, mut layo
     let frames = layout.output(&Role::Frames).map(|output| output.address).filter(|&address| address != 0);
     let description = Description::new(object, layout);
     guest.add_code(start, &code).map_err(|error| explain(error, &description))?;
+    contents.keep();
     if !code.is_empty() {
         guest.describe_code(start.slice(code.len()), move || description.file())?;
     }

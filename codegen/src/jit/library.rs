@@ -9,9 +9,11 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-/// Of the C library's names that start with an underscore, these starts are those of its interface.
-const PUBLIC_PREFIXES: [&str; 9] =
-    ["_exit", "_Exit", "_setjmp", "_longjmp", "__sigsetjmp", "__errno_location", "__ctype_", "__assert_fail", "__isoc"];
+/// Of the C library's names that start with an underscore, these are the starts of those that its headers use.
+const PUBLIC_PREFIXES: &str = "_exit _Exit _setjmp _longjmp __sigsetjmp __errno_location __ctype_ __assert_fail __isoc \
+    __cxa_atexit __fpclassify __isnan __isinf __finite __signbit __uflow __overflow __xpg_ __sched_cpu";
+/// The compiler's routines for the 128-bit division that Cranelift does not have.
+const DIVISIONS: [&str; 4] = ["__divti3", "__udivti3", "__modti3", "__umodti3"];
 
 /// A library module whose functions and variables a JIT's code can import. Clones share everything.
 #[derive(Clone, Debug)]
@@ -34,7 +36,7 @@ impl Library {
         Ok(Self { variables: Arc::new(variables), ..Module::new(bytes)?.into() })
     }
 
-    /// All of the system's static C library and its mathematics. It is linked once in each process.
+    /// The public names of the system's static C library and its mathematics. It is linked once in each process.
     pub fn c() -> Result<Self> {
         static LINKED: OnceLock<Library> = OnceLock::new();
         once(&LINKED, || Self::c_with_only(c_names()))
@@ -102,11 +104,14 @@ fn c_names() -> BTreeSet<String> {
     let entries = directories.iter().find(|path| path.join("libc.a").exists()).and_then(|path| path.read_dir().ok());
     let archives =
         entries.into_iter().flatten().flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_wanted));
-    let mut names = BTreeSet::new();
+    let mut names = BTreeSet::from(DIVISIONS.map(str::to_owned));
     for bytes in archives.filter_map(|entry| std::fs::read(entry.path()).ok()) {
         let index = ArchiveFile::parse(&*bytes).and_then(|archive| archive.symbols()).ok().flatten();
         let all = index.into_iter().flatten().filter_map(|symbol| str::from_utf8(symbol.ok()?.name()).ok());
-        let is_public = |name: &&str| !name.starts_with('_') || PUBLIC_PREFIXES.iter().any(|it| name.starts_with(it));
+        let is_public = |name: &&str| {
+            let is_checking = name.ends_with("_chk") || name.ends_with("_chk_fail");
+            !name.starts_with('_') || is_checking || PUBLIC_PREFIXES.split(' ').any(|it| name.starts_with(it))
+        };
         names.extend(all.filter(is_public).map(str::to_owned));
     }
     names

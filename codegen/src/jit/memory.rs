@@ -1,6 +1,6 @@
 //! Finds room in the sandbox for the data of added code.
 
-use halite_runtime::{Guest, Ptr, Result};
+use halite_runtime::{Guest, Ptr, Result, Slice};
 use std::ops::Range;
 
 /// The size of an area's first piece. A block of this size has pages of its own.
@@ -8,22 +8,38 @@ const FIRST_PIECE: u64 = 64 << 10;
 /// Pieces double up to this size, so that they take few mappings.
 const LARGEST_PIECE: u64 = 4 << 20;
 
-/// Writable or read-only memory, which is handed out in order and never taken back.
+/// Writable or read-only memory, which is handed out in order. Only what a failed addition took is taken back.
 pub struct Area {
     is_writable: bool,
     free: Range<u64>,
     next_piece: u64,
+    /// Those two after the last addition, and the pages that have been mapped since.
+    kept: (Range<u64>, u64),
+    new_pages: Vec<Slice<u8>>,
 }
 
 impl Area {
     pub fn new(is_writable: bool) -> Self {
-        Self { is_writable, free: 0..0, next_piece: FIRST_PIECE }
+        Self { is_writable, free: 0..0, next_piece: FIRST_PIECE, kept: (0..0, FIRST_PIECE), new_pages: Vec::new() }
+    }
+
+    /// Keeps the blocks that have been given.
+    pub fn keep(&mut self) {
+        self.kept = (self.free.clone(), self.next_piece);
+        self.new_pages.clear();
+    }
+
+    /// Takes back those that have not been kept. Pages that cannot be unmapped stay until a reset.
+    pub fn undo(&mut self, guest: &mut Guest) {
+        (self.free, self.next_piece) = self.kept.clone();
+        self.new_pages.drain(..).for_each(|pages| _ = guest.unmap_data(pages));
     }
 
     /// The address of `size` new bytes.
     pub fn allocate(&mut self, guest: &mut Guest, size: u64, align: u64) -> Result<u64> {
         let mut map = |size: u64| {
             let pages = guest.map_data(size as usize, self.is_writable)?;
+            self.new_pages.push(pages);
             Ok::<_, halite_runtime::Error>(pages.ptr().offset()..pages.ptr().offset() + pages.len() as u64)
         };
         let (size, needed) = (size.max(1), size.max(1).saturating_add(align - 1));

@@ -57,10 +57,11 @@ impl JITModule {
 
     /// The instance, for calls and for its memory.
     pub fn instance(&mut self) -> Result<&mut Instance> {
-        const TAKEN: &str = "the JIT's instance has been taken; give it to `finalize_in`";
+        const TAKEN: &str =
+            "the JIT's instance has been taken; give it to `finalize_in`, `get_address_in` or `reset_in`";
         if self.library.is_none() {
             let (library, instance) = self.start.run(&mut self.host)?;
-            self.contents.share_imports(&library.module);
+            self.contents.adopt(&instance, |_| true);
             (self.library, self.instance) = (Some(library), Some(instance));
         }
         Ok(self.instance.as_mut().ok_or(halite_runtime::Error::Usage(TAKEN))?)
@@ -88,7 +89,8 @@ impl JITModule {
     /// A module that has not started an instance of its own can use any that has room for code, and then keeps to that one.
     pub fn finalize_in(&mut self, guest: &mut Guest) -> ModuleResult<()> {
         let (objects, hotswap) = (std::mem::take(&mut self.objects), self.hotswap);
-        let result = finalize(self.resolver(guest), objects, hotswap);
+        let result = self.claim(guest).and_then(|()| finalize(self.resolver(guest), objects, hotswap));
+        self.contents.undo(guest);
         while let Some((id, _)) = self.pending.functions.pop() {
             match result {
                 Ok(()) => _ = self.reopened.remove(&id),
@@ -97,6 +99,16 @@ impl JITModule {
         }
         self.pending.data.clear();
         Ok(result?)
+    }
+
+    /// Checks that `guest` is the module's instance. If the module has had none, it becomes that.
+    fn claim(&mut self, guest: &mut Guest) -> Result<()> {
+        if self.library.is_none() {
+            self.library = Some(self.start.join(guest)?);
+            self.host.late.extend(self.host.named.keys().cloned());
+            self.contents.adopt(guest, |name| !self.host.late.contains(name));
+        }
+        self.contents.check(guest)
     }
 
     fn resolver<'a>(&'a mut self, guest: &'a mut Guest) -> Resolver<'a> {
@@ -120,6 +132,7 @@ impl JITModule {
     pub fn define_symbol(&mut self, name: impl Into<String>, symbol: Symbol) {
         let name = name.into();
         self.contents.imports.remove(&name);
+        self.host.late.extend(self.library.is_some().then(|| name.clone()));
         self.host.named.insert(name, symbol);
     }
 
@@ -180,12 +193,20 @@ impl JITModule {
 
     /// The address that finalised code would find for `target`, which may be an import.
     pub fn get_address(&mut self, target: &ModuleRelocTarget) -> Result<Ptr<u8>> {
+        let mut instance = self.take_instance()?;
+        let address = self.get_address_in(&mut instance, target);
+        self.instance = Some(instance);
+        address
+    }
+
+    /// The same, in an instance that [`JITModule::finalize_in`] would take.
+    pub fn get_address_in(&mut self, guest: &mut Guest, target: &ModuleRelocTarget) -> Result<Ptr<u8>> {
         let entity =
             Entity::of(target, Declared::of(self.declarations())).ok_or_else(|| undefined(&target.to_string()))?;
-        let mut instance = self.take_instance()?;
-        let address = self.contents.claim(&instance).and_then(|()| self.resolver(&mut instance).address(entity));
-        self.instance = Some(instance);
-        Ok(self.contents.pointer(address?.ok_or_else(|| undefined(&target.to_string()))?))
+        self.claim(guest)?;
+        let address = self.resolver(guest).address(entity)?;
+        self.contents.keep();
+        Ok(self.contents.pointer(address))
     }
 
     /// A finalised function with the System V calling convention, to call in the instance.
@@ -218,12 +239,30 @@ impl JITModule {
 
     /// Resets the instance, which removes all the code and data. The declarations stay, and can be defined again.
     pub fn reset(&mut self) -> Result<()> {
-        self.instance()?.reset()?;
+        let mut instance = self.take_instance()?;
+        let result = self.reset_in(&mut instance);
+        self.instance = Some(instance);
+        result
+    }
+
+    /// The same, for an instance that was taken. The module keeps to that `instance` from then on.
+    pub fn reset_in(&mut self, instance: &mut Instance) -> Result<()> {
+        if self.instance.is_some() || self.library.as_ref().is_some_and(|library| library.module != *instance.module())
+        {
+            return Err(halite_runtime::Error::Usage("that is not the JIT's instance").into());
+        }
+        instance.reset()?;
         self.pending.forget_all();
         (self.objects, self.reopened, self.contents) = (Vec::new(), FxHashSet::default(), Contents::new());
-        let (library, instance) = self.library.as_ref().zip(self.instance.as_mut()).expect("it has started");
-        self.contents.share_imports(&library.module);
+        let Some(library) = &self.library else { return Ok(()) };
+        self.contents.adopt(instance, |name| !self.host.late.contains(name));
         Ok(library.prepare(instance)?)
+    }
+
+    /// Refuses to define a `name` that an added object has defined, since its callers keep to that.
+    fn check_is_free(&self, name: &Option<String>) -> ModuleResult<()> {
+        let taken = name.as_ref().filter(|_| self.global(name).is_some());
+        taken.map_or(Ok(()), |name| Err(ModuleError::DuplicateDefinition(name.clone())))
     }
 
     /// Drops the module. Unlike `cranelift-jit`'s this is safe, since no pointer works without the instance.
@@ -268,6 +307,7 @@ impl Module for JITModule {
         control: &mut ControlPlane,
     ) -> ModuleResult<()> {
         target::check(self.isa().triple())?;
+        self.check_is_free(&self.declarations().get_function_decl(id).name)?;
         self.pending.define_function_with_control_plane(id, context, control)
     }
 
@@ -288,6 +328,7 @@ impl Module for JITModule {
                 return Err(self.pending.compiler().error(callee, problem).into());
             }
         }
+        self.check_is_free(&self.declarations().get_function_decl(id).name)?;
         self.pending.define_function_bytes(id, align, code, relocs)
     }
 
@@ -297,6 +338,7 @@ impl Module for JITModule {
                 self.declarations().get_data_decl(id).linkage_name(id).into(),
             ));
         }
+        self.check_is_free(&self.declarations().get_data_decl(id).name)?;
         self.pending.define_data(id, description)?;
         let is_writable = self.declarations().get_data_decl(id).writable;
         self.pending.data.get_mut(&id).expect("it is defined").suit_jit(is_writable);

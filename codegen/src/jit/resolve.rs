@@ -68,6 +68,7 @@ impl Resolver<'_> {
         self.check_notes(&object)?;
         let first = pending.object.symbols.len() as u32;
         let is_global = |symbol: &Symbol| !symbol.is_local() && !matches!(symbol.home, Home::Undefined | Home::Removed);
+        let is_strong = |symbol: &Symbol| symbol.binding == elf::STB_GLOBAL && symbol.home != Home::Common;
         for (symbol, id) in object.symbols.iter_mut().zip(first..) {
             let name = String::from_utf8_lossy(&symbol.name);
             if symbol.kind == elf::STT_GNU_IFUNC {
@@ -76,7 +77,12 @@ impl Resolver<'_> {
                 continue;
             } else if self.defined(&name, &pending.symbols, &pending.globals).is_none() {
                 pending.globals.insert(symbol.name[..].into(), SymbolId(id));
-            } else if symbol.binding == elf::STB_GLOBAL && symbol.home != Home::Common {
+            } else if is_strong(symbol)
+                && let Some(earlier) = pending.globals.get_mut(&symbol.name[..])
+                && let Some(weak) = pending.object.symbols.get_mut(earlier.0 as usize).filter(|it| !is_strong(it))
+            {
+                (weak.home, *earlier) = (Home::Undefined, SymbolId(id));
+            } else if is_strong(symbol) {
                 return Err(Error::definition(&name, "is defined twice; rename one"));
             } else {
                 symbol.home = Home::Undefined;
@@ -95,8 +101,10 @@ impl Resolver<'_> {
         for note in notes.filter(|note| object[note.symbol].home == Home::Undefined) {
             let name = String::from_utf8_lossy(&object[note.symbol].name);
             let is_declared_code = matches!(self.module.declarations.get_name(&name), Some(FuncOrDataId::Func(_)));
+            let room = self.guest.free_room().ptr().offset();
+            let is_added_code = self.contents.globals.get(name.as_bytes()).is_some_and(|&(address, _)| address < room);
             let problem = match note.addend {
-                USES_ADDRESS if is_declared_code || self.guest.module().export(&name).is_ok() => {
+                USES_ADDRESS if is_declared_code || is_added_code || self.guest.module().export(&name).is_ok() => {
                     "is code that an object reads or adds to"
                 }
                 KEEPS_ACROSS => "is expected to keep %r11 or the flags",
@@ -123,6 +131,7 @@ impl Resolver<'_> {
                 Some(entity) => self.entity(entity, &pending.globals)?,
                 None if link::defines(&name) => continue,
                 None => match self.defined(&name, &pending.symbols, &pending.globals) {
+                    None if self.is_promised(&name) => None,
                     None => self.import(&name)?.map(Meaning::Address),
                     own => own,
                 },
@@ -133,10 +142,27 @@ impl Resolver<'_> {
         Ok(meanings)
     }
 
-    /// The address of something that is not pending.
-    pub fn address(&mut self, entity: Entity) -> Result<Option<u64>> {
-        let Some(Meaning::Address(address)) = self.entity(entity, &FxHashMap::default())? else { return Ok(None) };
-        Ok(Some(address))
+    /// The address that finalised code would find for something that is not pending.
+    pub fn address(&mut self, entity: Entity) -> Result<u64> {
+        let (name, linkage) = match entity {
+            Entity::Function(id) => {
+                let declaration = self.module.declarations.get_function_decl(id);
+                (declaration.linkage_name(id), declaration.linkage)
+            }
+            Entity::Data(id) => {
+                let declaration = self.module.declarations.get_data_decl(id);
+                (declaration.linkage_name(id), declaration.linkage)
+            }
+            Entity::LibCall(libcall) => ((self.module.settings.libcall_names)(libcall).into(), Linkage::Import),
+            Entity::Place(..) | Entity::GlobalOffsetTable => {
+                return Err(Error::Text("only functions, data objects and libcalls have addresses to get".to_owned()));
+            }
+        };
+        match self.entity(entity, &FxHashMap::default())? {
+            Some(Meaning::Address(address)) => Ok(address),
+            _ if linkage == Linkage::Preemptible => Ok(0),
+            _ => Err(undefined(&name)),
+        }
     }
 
     fn entity(&mut self, entity: Entity, globals: &FxHashMap<Box<[u8]>, SymbolId>) -> Result<Option<Meaning>> {
@@ -161,6 +187,16 @@ impl Resolver<'_> {
             }
             found => Ok(found),
         }
+    }
+
+    /// Whether the front end has declared that it will define `name`.
+    fn is_promised(&self, name: &str) -> bool {
+        let declarations = &self.module.declarations;
+        let linkage = declarations.get_name(name).map(|id| match id {
+            FuncOrDataId::Func(id) => declarations.get_function_decl(id).linkage,
+            FuncOrDataId::Data(id) => declarations.get_data_decl(id).linkage,
+        });
+        matches!(linkage, Some(Linkage::Local | Linkage::Hidden | Linkage::Export))
     }
 
     fn finalized(&self, entity: Entity) -> Option<u64> {
@@ -202,7 +238,8 @@ impl Resolver<'_> {
         if let Some(&address) = self.contents.imports.get(name) {
             return Ok(Some(address));
         } else if let Some(symbol) = self.host.get(name) {
-            let address = symbol.locate(self.guest)?;
+            let (address, keep) = symbol.locate(self.guest)?;
+            self.contents.new_imports.push((name.to_owned(), keep));
             self.contents.imports.insert(name.to_owned(), address);
             return Ok(Some(address));
         }

@@ -3,7 +3,7 @@
 use super::library::{Library, once};
 use super::symbol::HostSymbols;
 use crate::Result;
-use halite_runtime::{Config, Instance, Template};
+use halite_runtime::{Config, Guest, Instance, Template};
 use std::sync::OnceLock;
 
 const DEFAULT_ROOM: u64 = 256 << 20;
@@ -36,5 +36,13 @@ impl Start {
         let mut instance = Instance::new(&library.module, &config)?;
         library.prepare(&mut instance)?;
         Ok((library, instance))
+    }
+
+    /// The library of an instance that was started elsewhere. Its variables are known if it is the builder's.
+    pub fn join(&self, guest: &mut Guest) -> Result<Library> {
+        let named = self.library.as_ref().map(|make| make()).transpose()?;
+        let library = named.filter(|it| it.module == *guest.module()).unwrap_or_else(|| guest.module().clone().into());
+        library.prepare(guest)?;
+        Ok(library)
     }
 }

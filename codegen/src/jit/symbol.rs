@@ -1,7 +1,7 @@
 //! What the host offers to a JIT's code by name.
 
-use halite_runtime::{Config, Guest, Incoming, Params, Ptr, Result, Results, Returned};
-use rustc_hash::FxHashMap;
+use halite_runtime::{Callback, Config, Guest, Incoming, Params, Ptr, Raw, Result, Results, Returned};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 /// The meaning of an imported name: a host function, or a place in the sandbox.
@@ -12,7 +12,9 @@ pub struct Symbol {
 }
 
 /// Finds a symbol's address in a guest, where a host function becomes a callback.
-type Locate = dyn Fn(&Guest) -> Result<u64> + Send + Sync;
+type Locate = dyn Fn(&Guest) -> Result<(u64, Keep)> + Send + Sync;
+/// Makes that address last. If this is dropped instead, the callback's slot is free again.
+pub(super) type Keep = Box<dyn FnOnce() + Send>;
 /// Makes a host function the import of a library that has this name.
 type Import = dyn Fn(Config, &str) -> Config + Send + Sync;
 
@@ -28,7 +30,7 @@ impl Symbol {
         };
         let other = copy.clone();
         Self {
-            locate: Arc::new(move |guest| Ok(guest.callback(copy())?.leak().offset())),
+            locate: Arc::new(move |guest| guest.callback(copy()).map(located)),
             import: Some(Arc::new(move |config, name| config.import(name, other()))),
         }
     }
@@ -42,18 +44,19 @@ impl Symbol {
         };
         let other = copy.clone();
         Self {
-            locate: Arc::new(move |guest| Ok(guest.callback_raw(copy())?.leak().offset())),
+            locate: Arc::new(move |guest| guest.callback_raw(copy()).map(located)),
             import: Some(Arc::new(move |config, name| config.import_raw(name, other()))),
         }
     }
 
     /// Code or data that is in the sandbox already, such as a buffer. An added object reaches it only below 2 GiB.
     pub fn address<T>(place: Ptr<T>) -> Self {
-        let offset = place.offset();
-        Self { locate: Arc::new(move |_| Ok(offset)), import: None }
+        let place = place.cast::<u8>();
+        let locate = move |guest: &Guest| Raw::new(place, guest).map(|_| (place.offset(), Box::new(|| ()) as Keep));
+        Self { locate: Arc::new(locate), import: None }
     }
 
-    pub(super) fn locate(&self, guest: &Guest) -> Result<u64> {
+    pub(super) fn locate(&self, guest: &Guest) -> Result<(u64, Keep)> {
         (self.locate)(guest)
     }
 
@@ -66,12 +69,18 @@ impl Symbol {
     }
 }
 
+fn located<P: 'static, R: 'static>(callback: Callback<P, R>) -> (u64, Keep) {
+    (callback.func().offset(), Box::new(|| _ = callback.leak()))
+}
+
 pub(super) type Lookup = Box<dyn Fn(&str) -> Option<Symbol> + Send>;
 
 /// The host's symbols.
 #[derive(Default)]
 pub(super) struct HostSymbols {
     pub named: FxHashMap<String, Symbol>,
+    /// Those that got their meaning after the library had its imports.
+    pub late: FxHashSet<String>,
     /// The last is asked first.
     pub lookups: Vec<Lookup>,
 }

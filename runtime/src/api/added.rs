@@ -66,6 +66,13 @@ impl Guest {
         Ok(Ptr::with_origin(range.start, self.own_origin()).slice(size as usize))
     }
 
+    /// Gives back `pages` from [`Guest::map_data`], as the guest's own `munmap` would.
+    pub fn unmap_data(&mut self, pages: Slice<u8>) -> Result<()> {
+        let (offset, size) = (self.offset_of(pages.ptr())?, pages.len() as u64);
+        let end = offset.checked_add(size).filter(|&end| end <= DATA_LIMIT).ok_or(Error::Access { offset, size })?;
+        self.0.host().memory().pages().unmap(offset..end).map_err(mapping_failed)
+    }
+
     /// Writes to read-only pages from [`Guest::map_data`]. Other threads see an aligned word change at once. For
     /// that moment, they could write those pages too.
     pub fn write_constants(&mut self, to: Ptr<u8>, bytes: &[u8]) -> Result<()> {

@@ -176,6 +176,13 @@ impl Module {
     }
 }
 
+/// A module equals its clones, and no other.
+impl PartialEq for Module {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl std::fmt::Debug for Module {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Module({} bytes of code)", self.0.code.text_size())

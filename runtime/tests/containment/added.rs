@@ -249,6 +249,18 @@ fn added_code_sees_none_of_the_hosts_avx512_registers() {
 }
 
 #[test]
+fn only_whole_pages_of_data_are_given_back() {
+    at_both_bases(&GUEST, &roomy(), |mut guest| {
+        let (code, pages) = (add_constant(&mut guest, 1, 0).unwrap(), guest.map_data(8192, true).unwrap());
+        let others = [Ptr::<u8>::new(0), Ptr::new(code.offset()), pages.ptr().at(1), Ptr::new(u64::MAX - 4095)];
+        assert!(others.into_iter().all(|place| guest.unmap_data(place.slice(4096)).is_err()));
+        guest.unmap_data(pages).unwrap();
+        assert!(guest.read(pages.ptr()).is_err());
+        assert_eq!(code.call(&mut guest, ()).unwrap(), 1);
+    });
+}
+
+#[test]
 fn a_reset_removes_what_the_template_does_not_have() {
     at_both_bases(&GUEST, &roomy(), |mut guest| {
         let (room, old) = (guest.free_room(), add_constant(&mut guest, 1, 200).unwrap());

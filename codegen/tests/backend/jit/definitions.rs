@@ -4,7 +4,6 @@ use super::{add, builder, call, declare, define_data, in_each_mode, leaf, unary,
 use crate::{define, parse};
 use cranelift_codegen::binemit::Reloc;
 use cranelift_module::{FuncId, Linkage, Module, ModuleReloc};
-use halite_assembler::elf::{Home, Section, Symbol as ElfSymbol};
 use halite_assembler::{Access, Assembler, Op};
 use halite_codegen::{JITModule, Symbol};
 use halite_runtime::{Error, Func, Ptr, TrapKind};
@@ -103,6 +102,8 @@ fn a_hosts_buffer_can_be_a_data_object() {
     let total = module.declare_data("total", Linkage::Import, true, false).unwrap();
     let count = add(&mut module, "count", &with_data(total, leaf(COUNT)));
     assert_eq!((call(&mut module, count, 2), module.instance().unwrap().read(buffer.ptr()).unwrap()), (42, 42));
+    module.reset().unwrap();
+    assert!(module.get_address(&total.into()).is_err(), "the buffer has gone");
 }
 
 #[test]
@@ -126,45 +127,6 @@ fn constants_cannot_be_written_and_new_data_is_aligned_and_zero() {
     }
     let error = module.call::<Ptr<u8>, i64>(store, constant).unwrap_err();
     assert_eq!(error.trap().unwrap().kind(), TrapKind::MemoryAccess);
-}
-
-#[test]
-fn an_error_leaves_the_instance_usable_and_the_definitions_open() {
-    let mut builder = builder();
-    builder.configure(|config| config.room_for_code(4096).max_memory(1 << 20));
-    let mut module = JITModule::new(builder);
-    let double = add(&mut module, "double", &leaf("v9 = iadd v0, v0"));
-    let missing = declare(&mut module, "missing", Linkage::Import);
-    let mut fails = |define: &dyn Fn(&mut JITModule), expected: &str| {
-        define(&mut module);
-        let message = module.finalize_definitions().unwrap_err().to_string();
-        assert!(message.contains(expected), "{message}");
-        assert_eq!(call(&mut module, double, 4), 8);
-    };
-    fails(
-        &|module| _ = define(module, "f", &unary(missing, "v9 = call fn0(v0)")),
-        "`missing` is used, but not defined",
-    );
-    let long = String::from_iter((10..200).map(|number| format!("v{number} = call fn0(v0)\n")));
-    fails(&|module| _ = define(module, "f", &unary(double, &(long.clone() + "v9 = call fn0(v0)"))), "room_for_code");
-    fails(&|module| _ = define_data(module, "huge", true, |data| data.define_zeroinit(2 << 20)), "limit on memory");
-
-    let mut unguarded = Assembler::new();
-    let data = [[0x89, 0x07]; 16].concat().into();
-    let text = Section { data, ..Section::named(".text", object::elf::SHF_ALLOC | object::elf::SHF_EXECINSTR, 32) };
-    let home = Home::Section(unguarded.object().add_section(text));
-    unguarded.object().add_symbol(ElfSymbol { home, size: 32, ..ElfSymbol::named(b"wild") });
-    let unguarded = unguarded.finish().unwrap();
-    fails(
-        &|module| module.define_object(&*unguarded).unwrap(),
-        "`wild` is rejected by the verifier: rule `memory-operand`",
-    );
-
-    assert!(module.declare_data("local", Linkage::Local, true, true).unwrap_err().to_string().contains("thread-local"));
-    assert!(module.define_object(b"not an object").is_err() && module.func::<i64, i64>(missing).is_err());
-    assert!(module.prepare_for_function_redefine(double).unwrap_err().to_string().contains("hotswap"));
-    let retried = add(&mut module, "f", &unary(double, "v9 = call fn0(v0)"));
-    assert_eq!(call(&mut module, retried, 4), 8);
 }
 
 #[test]
@@ -247,4 +209,43 @@ fn a_reset_removes_the_definitions_and_a_snapshot_keeps_them() {
     add(&mut module, "double", &leaf("v9 = imul v0, v0"));
     assert!(matches!(old.call(module.instance().unwrap(), 4), Err(Error::Foreign(_))));
     assert_eq!(call(&mut module, double, 4), 16);
+}
+
+#[test]
+fn empty_objects_have_addresses_of_their_own_and_an_absent_weak_one_has_none() {
+    let mut module = JITModule::new(builder());
+    let tags = ["first", "second"].map(|name| define_data(&mut module, name, false, |data| data.define_zeroinit(0)));
+    module.finalize_definitions().unwrap();
+    assert_ne!(module.get_finalized_data(tags[0]).0, module.get_finalized_data(tags[1]).0);
+    let (weak, absent) =
+        (declare(&mut module, "weak", Linkage::Preemptible), declare(&mut module, "absent", Linkage::Import));
+    assert_eq!(module.get_address(&weak.into()).unwrap().offset(), 0);
+    assert!(module.get_address(&absent.into()).unwrap_err().to_string().contains("`absent`"));
+}
+
+#[test]
+fn a_function_given_as_bytes_preserves_all_for_later_callers() {
+    in_each_mode(
+        |builder| builder,
+        |mut module| {
+            let signature = cranelift_codegen::ir::Signature::new(cranelift_codegen::isa::CallConv::PreserveAll);
+            let keep = module.declare_function("keep", Linkage::Local, &signature).unwrap();
+            module.define_function_bytes(keep, 1, &[0xc3], &[]).unwrap();
+            module.finalize_definitions().unwrap();
+            // mov %rdi,%r11; call keep; mov %r11,%rax; ret
+            let (caller, code) =
+                (declare(&mut module, "caller", Linkage::Local), b"\x49\x89\xfb\xe8\0\0\0\0\x4c\x89\xd8\xc3");
+            let callee = ModuleReloc { offset: 4, kind: Reloc::X86CallPCRel4, name: keep.into(), addend: -4 };
+            module.define_function_bytes(caller, 1, code, &[callee]).unwrap();
+            module.finalize_definitions().unwrap();
+            assert_eq!(call(&mut module, caller, 7), 7);
+
+            define_data(&mut module, "table", false, |data| {
+                data.define_zeroinit(8);
+                let function = data.import_function(keep.into());
+                data.write_function_addr(0, function);
+            });
+            assert!(module.finalize_definitions().unwrap_err().to_string().contains("has its address taken"));
+        },
+    );
 }

@@ -5,7 +5,7 @@ use crate::metadata::{CATCHER, INSPECT, TRAPS};
 use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_codegen::ir::TrapCode;
 use cranelift_module::{Linkage, Module};
-use halite_codegen::JITModule;
+use halite_codegen::{JITBuilder, JITModule};
 use std::process::{Command, Stdio};
 
 #[test]
@@ -34,6 +34,16 @@ fn a_trap_has_its_code_lines_and_callers_even_after_a_reset() {
             },
         );
     }
+}
+
+#[test]
+fn a_stack_overflow_in_a_probe_has_its_callers() {
+    let builder = JITBuilder::with_flags(&[("enable_probestack", "true")], cranelift_module::default_libcall_names());
+    let mut module = JITModule::new(builder.unwrap());
+    let text = leaf("v1 = stack_addr.i64 ss0\nv9 = call fn0(v1)").replace("sig0 =", "ss0 = explicit_slot 9000\nsig0 =");
+    let endless = add(&mut module, "endless", &text);
+    let frames = module.call::<i64, i64>(endless, 0).unwrap_err().trap().unwrap().backtrace();
+    assert!(frames.len() > 10 && frames.iter().all(|frame| frame.function.as_deref() == Some("endless")), "{frames:?}");
 }
 
 #[test]

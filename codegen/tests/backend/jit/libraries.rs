@@ -3,9 +3,9 @@
 use super::{add, builder, call, declare, define_data, in_each_mode, leaf, unary, with_data};
 use crate::define;
 use cranelift_module::{Linkage, Module};
-use halite_codegen::{JITModule, Library};
+use halite_codegen::{JITModule, Library, Symbol};
 use halite_linker::{Input, Options};
-use halite_runtime::{Func, Ptr};
+use halite_runtime::{Config, Func, Instance, Ptr};
 use std::process::Command;
 
 #[test]
@@ -26,6 +26,11 @@ fn the_c_library_is_there_on_request_and_no_name_collides() {
             let close = declare(&mut module, "close", Linkage::Export);
             define(&mut module, "early", &unary(close, "v9 = call fn0(v0)"));
             assert!(module.finalize_definitions().is_err());
+
+            for name in ["__printf_chk", "__stack_chk_fail", "__cxa_atexit", "__udivti3"] {
+                let id = declare(&mut module, name, Linkage::Import);
+                module.get_address(&id.into()).unwrap();
+            }
 
             let format = define_data(&mut module, "format", false, |data| data.define(b"%g\0"[..].into()));
             let stdout = module.declare_data("stdout", Linkage::Import, false, false).unwrap();
@@ -60,9 +65,38 @@ fn compile(source: &str) -> Vec<u8> {
     std::fs::read(directory.path().join("source.o")).unwrap()
 }
 
+fn rewrite(source: &str) -> Vec<u8> {
+    halite_rewriter::rewrite_object(&compile(source), &Default::default()).unwrap().bytes
+}
+
+#[test]
+fn a_name_has_one_meaning_for_objects_and_the_front_end() {
+    let mut builder = builder();
+    builder.symbol("promised", |_, number: i64| Ok(number));
+    let mut module = JITModule::new(builder);
+    let weak = r#"extern "C" { [[gnu::weak]] long pick() { return 1; } long ask(long) { return -pick(); } }"#;
+    for source in [weak, r#"extern "C" long pick() { return 2; }"#] {
+        module.define_object(rewrite(source)).unwrap();
+    }
+    module.finalize_definitions().unwrap();
+    let ask = declare(&mut module, "ask", Linkage::Export);
+    assert_eq!(call(&mut module, ask, 0), -2);
+    let again = module.define_function(ask, &mut crate::parse(&leaf("v9 = ineg v0")));
+    assert!(matches!(again, Err(cranelift_module::ModuleError::DuplicateDefinition(_))));
+
+    declare(&mut module, "promised", Linkage::Export);
+    for (source, reason) in [
+        (r#"extern "C" long promised(long); long early() { return promised(1); }"#, "`promised` is used, but not"),
+        (r#"extern "C" long pick(); char peek() { return *(volatile char *)pick; }"#, "`pick` is code that"),
+    ] {
+        module.define_object(rewrite(source)).unwrap();
+        let message = module.finalize_definitions().unwrap_err().to_string();
+        assert!(message.contains(reason), "{message}");
+    }
+}
+
 #[test]
 fn a_rewritten_object_is_added_or_refused_with_its_reason() {
-    let rewrite = |source: &str| halite_rewriter::rewrite_object(&compile(source), &Default::default()).unwrap().bytes;
     let source = r#"extern "C" long twice(long);
         long calls;
         extern "C" long pick(long n) {
@@ -135,6 +169,24 @@ fn a_languages_runtime_shares_the_sandbox_and_unwinds_through_added_code() {
             let place: Ptr<i64> = module.get_address(&limit.into()).unwrap().cast();
             module.instance().unwrap().write(place, 20).unwrap();
             assert_eq!(call(&mut module, get, 0), 20);
+
+            module.define_symbol("report", Symbol::function(|_, number: i64| Ok(-number)));
+            module.reset().unwrap();
+            let report = declare(&mut module, "report", Linkage::Import);
+            let later = add(&mut module, "later", &unary(report, "v9 = call fn0(v0)"));
+            assert_eq!(call(&mut module, later, 3), -3);
         },
     );
+
+    // An instance from elsewhere offers the library's variables and imports too.
+    let config = Config::new().room_for_code(1 << 20).import("report", |_, number: i64| Ok(7 * number));
+    let (mut instance, mut builder) = (Instance::new(library.module(), &config).unwrap(), builder());
+    builder.library(library);
+    let mut module = JITModule::new(builder);
+    let limit = module.declare_data("limit", Linkage::Import, true, false).unwrap();
+    let body = "v1 = symbol_value.i64 gv0\nv2 = load.i64 v1\nv9 = call fn0(v2)";
+    let text = with_data(limit, unary(declare(&mut module, "report", Linkage::Import), body));
+    let id = define(&mut module, "f", &text);
+    module.finalize_in(&mut instance).unwrap();
+    assert_eq!(module.func::<i64, i64>(id).unwrap().call(&mut instance, 0).unwrap(), 70);
 }

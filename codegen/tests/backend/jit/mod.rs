@@ -2,6 +2,7 @@
 
 mod definitions;
 mod diagnostics;
+mod failures;
 mod libraries;
 mod live;
 
