@@ -80,6 +80,25 @@ fn the_working_directory_follows_the_directory() {
 }
 
 #[test]
+fn the_directories_above_a_grant_are_not_taken_for_it() {
+    let program = r#"#define _GNU_SOURCE
+        #include <fcntl.h>
+        #include <sys/stat.h>
+        int main(void) {
+            struct stat own, parent, root, again;
+            struct statx extended;
+            if (stat(".", &own) || stat("..", &parent) || stat("/", &root) || stat("/./", &again)) return 1;
+            if (statx(AT_FDCWD, "/", 0, STATX_INO, &extended)) return 2;
+            if (own.st_ino == parent.st_ino || own.st_ino == root.st_ino || parent.st_ino == root.st_ino) return 3;
+            return root.st_ino != again.st_ino || root.st_ino != extended.stx_ino;
+        }"#;
+    let scratch = common::Scratch::new();
+    scratch.write("inner/main.c", program);
+    let mut command = scratch.command(HALITE, "run --dir . main.c");
+    common::Outcome::of(command.current_dir(scratch.path("inner"))).succeeded();
+}
+
+#[test]
 fn a_working_directory_that_is_moved_out_of_its_grant_leads_nowhere() {
     let scratch = stage();
     scratch.write("granted/inner/file", "").write("private/secret", "");

@@ -11,6 +11,8 @@ use crate::services::state::{Access, DEVICES, Directory, File, host_umask};
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use std::ffi::{CString, c_int};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::mem::offset_of;
 use std::os::fd::AsFd;
 
 /// The flags of `open` that are passed on. Linux itself ignores any that it does not know.
@@ -100,8 +102,23 @@ impl Call<'_> {
             return self.with_file(fd, |file| self.status(file, buffer));
         }
         let path = self.c_path(path)?;
-        self.inspect_name(fd, &path, buffer)
-            .unwrap_or_else(|| self.status(&self.locate_or_stand_in(fd, path.as_bytes(), flags)?, buffer))
+        self.inspect_name(fd, &path, buffer).unwrap_or_else(|| {
+            let inode = buffer.wrapping_add(offset_of!(libc::stat, st_ino) as u64);
+            self.examine(fd, path.as_bytes(), flags, inode, |file| self.status(file, buffer))
+        })
+    }
+
+    /// Has `describe` store the status of `path`. A directory above a grant gets its own number at `inode`, or programs
+    /// would take it for the grant.
+    fn examine(&self, fd: u64, path: &[u8], flags: u64, inode: u64, describe: impl Fn(&File) -> Reply) -> Reply {
+        match self.locate(fd, path, flags, false)? {
+            Found::Outside(path) if let Some(stand_in) = self.stand_in(&path) => {
+                describe(&stand_in)?;
+                let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(path.normal().as_bytes());
+                if let File::Host(_) = stand_in { self.store(inode, &(hash >> 2 | 1 << 62)) } else { Ok(0) }
+            }
+            found => describe(&found.file()?),
+        }
     }
 
     #[inline(always)]
@@ -114,10 +131,11 @@ impl Call<'_> {
 
     pub(super) fn statx(&self, fd: u64, path: u64, flags: u64, mask: u64, buffer: u64) -> Reply {
         check_flags(flags, STATUS_FLAGS)?;
-        match self.inspect(fd, path, flags)? {
+        let inode = buffer.wrapping_add(offset_of!(rustix::fs::Statx, stx_ino) as u64);
+        self.examine(fd, &self.path(path)?, flags, inode, |file| match file {
             File::Host(file) => self.query(Query::ExtendedStatus(file.as_fd(), mask as u32), buffer),
-            File::Memory(file) => self.status_in_memory(&file, buffer, true),
-        }
+            File::Memory(file) => self.status_in_memory(file, buffer, true),
+        })
     }
 
     pub(super) fn file_system(&self, file: &File, buffer: u64) -> Reply {
