@@ -11,6 +11,8 @@
     vpaddq %gs:8(%eax){1to8},%zmm1,%zmm2
     vpscatterdd %zmm4,%gs:(%eax,%zmm4,4){%k1}
     vpgatherdd %gs:(%eax,%zmm20,4),%zmm4{%k1}
+=== accept: a gather with two low registers
+    vpgatherdd %gs:(%eax,%zmm2,4),%zmm4{%k1}
 === accept: the stack, by the largest scaled displacements
     vmovdqu64 -8192(%rsp),%zmm0
     vmovdqu64 %zmm0,8128(%rsp)
@@ -35,6 +37,8 @@
     vpextrq $1,%xmm16,%rsp
 === instruction: a gather whose index is its destination
     .byte 0x65,0x67,0x62,0xf2,0x7d,0x49,0x90,0x04,0x00
+=== prefix: kandw with a mask register above the eight that there are
+    .byte 0xc5,0xac,0x41,0xd9
 === prefix: a gather without a mask
     .byte 0x65,0x67,0x62,0xf2,0x7d,0x48,0x90,0x04,0x08
 === instruction: APX's fifth bit of a base register
