@@ -174,3 +174,31 @@ fn what_is_left_out_is_said() {
     stage.run("--dir-ro . private/libword.so").failed(125, &["libword.so", "shared library", "--library"]);
     stage.run("--plugin private main.c").failed(125, &["main.c", "for a native executable"]);
 }
+
+#[test]
+fn what_the_runtimes_of_other_languages_do_works_or_is_refused() {
+    let stage = Stage::new(BY_RUNPATH);
+    let main = r#"#define _GNU_SOURCE
+        #include <link.h>
+        #include <stdio.h>
+        void *__tls_get_addr(size_t *);
+        __thread int local;
+        static int holds_local(struct dl_phdr_info *info, size_t size, void *data) {
+            return __tls_get_addr((size_t[]){info->dlpi_tls_modid, 8}) == info->dlpi_tls_data + 8 ? 1 : 2;
+        }
+        __attribute__((aligned(16))) int scale(int x) { return x * 7 + 1; }
+        char *volatile tagged = (char *)scale + 2;
+        int main(void) {
+            printf("%d %d", dl_iterate_phdr(holds_local, &local), ((int (*)(int))((size_t)tagged & ~7ul))(5));
+        }"#;
+    for flags in ["-pie -fPIE", "-no-pie -fno-pie"] {
+        stage.0.write("tags.c", main).tool(&format!("cc -O2 -fcf-protection=none {flags} tags.c -o tags"));
+        assert_eq!(stage.prints("tags"), "1 36");
+    }
+    for (mark, language) in
+        [("void *caml_frametable[1];", "OCaml"), (r#"char go __attribute__((section(".go.buildinfo")));"#, "Go")]
+    {
+        stage.0.write("marked.c", format!("{mark} int main(void) {{}}")).tool("cc -rdynamic marked.c -o marked");
+        stage.run("marked").failed(125, &[language]);
+    }
+}

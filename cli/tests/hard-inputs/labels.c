@@ -62,8 +62,22 @@ KEEP void leave(int builtin) {
   longjmp(library_jump, 5);
 }
 
-KEEP void leave_by_builtin(void) {
+KEEP void switch_and_leave(int n) {
+  switch (n) {
+    case 0: puts("zero"); break;
+    case 1: printf("%d\n", n); break;
+    case 2: putchar('2'); break;
+    case 3: fputs("three", stdout); break;
+    case 4: printf("%x%x\n", n, n); break;
+    case 5: fflush(stdout); break;
+    default: return;
+  }
+  __builtin_longjmp(builtin_jump, 1);
+}
+
+KEEP void leave_by_builtin(int n) {
   if (!__builtin_setjmp(builtin_jump)) leave(1);
+  if (!__builtin_setjmp(builtin_jump)) switch_and_leave(n);
 }
 
 static ucontext_t outer, inner;
@@ -91,7 +105,7 @@ int main(int argc, char **argv) {
   for (int i = 0; i < 6; i++) dense_switch(i);
   printf("%d %u\n", returns_into_itself(), sized_frames(70000 * argc));
   if (!setjmp(library_jump)) leave(0);
-  leave_by_builtin();
+  leave_by_builtin(argc);
 
   static char stack[65536];
   getcontext(&inner);

@@ -9,6 +9,7 @@ use super::outline::Marks;
 use crate::read::Address;
 use crate::unwind::Unwind;
 use halite_assembler::Class;
+use iced_x86::{Mnemonic, Register};
 use std::ops::Range;
 
 /// A basic block or a hub.
@@ -292,11 +293,15 @@ impl Graph {
         }
     }
 
-    /// Whether the indirect jump at `index` may be a tail call.
+    /// Whether the indirect jump at `index` may be a tail call, or leave its function in some other way.
     pub fn may_leave(&self, code: &Code, unwind: &Unwind, index: usize) -> bool {
         let lifted = &code.instructions[index];
         let group = &self.groups[self.group_at(code, lifted.start())];
-        let stays = lifted.role == Role::Dispatch || unwind.has_frame_at(lifted.start());
+        // A jump that takes on another stack, as `__builtin_longjmp` does, leaves with its frame still there.
+        let loads_stack =
+            |it: usize| code.effects[it].writes.has(Register::RSP) && code.instructions[it].mnemonic() == Mnemonic::Mov;
+        let stays = lifted.role == Role::Dispatch
+            || (unwind.has_frame_at(lifted.start()) && !self.instructions(self.block_of(index)).any(loads_stack));
         group.targets.is_empty() || group.is_open || !stays
     }
 }

@@ -95,6 +95,7 @@ impl Code {
         if file.is_fixed {
             finder.add_absolute_addresses();
         }
+        finder.add_tagged_functions();
         finder.code
     }
 
@@ -322,7 +323,7 @@ impl Finder<'_> {
         for decoded in decode(self.file, start..end).take_while(|it| !self.code.starts.has(it.instruction.ip())) {
             let Decoded { instruction, operand } = &decoded;
             let is_wild = |it: Operand| it.kind != Use::Address && self.file.section_at(it.destination).is_none();
-            if !is_sure && (decode::is_senseless(instruction) || operand.is_some_and(is_wild)) {
+            if !is_sure && (decode::suggests_data(instruction) || operand.is_some_and(is_wild)) {
                 return false;
             }
             run.push(decoded);
@@ -388,6 +389,21 @@ impl Finder<'_> {
                 self.code.originals.insert(start);
                 self.add_piece(start..jump.end, Kind::Stub, &instructions);
                 free = jump.end;
+            }
+        }
+    }
+
+    /// A pointer into the middle of a function's first instructions has a tag in its low bits, which will be taken off.
+    fn add_tagged_functions(&mut self) {
+        const TAGS: u64 = 16;
+        let relative = self.file.relocations.values().filter(|it| it.kind == elf::R_X86_64_RELATIVE);
+        let (code, pointers) =
+            (&mut self.code, relative.map(|it| it.addend as u64).chain(self.numbers.iter().copied()));
+        for pointer in pointers.filter(|&it| self.file.is_code(it) && !code.starts.has(it)) {
+            let start = code.functions.range(..pointer).next_back().map(|(&start, _)| start);
+            if let Some(start) = start.filter(|&start| pointer - start < TAGS && code.starts.has(start)) {
+                code.originals.insert(start);
+                code.entries.insert(start);
             }
         }
     }

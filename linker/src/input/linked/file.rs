@@ -46,6 +46,11 @@ impl<'data> Links<'data> {
             let problem = "it has no section headers, as if it were packed; unpack it, as by `upx -d`";
             return Err(Problem::Unsupported(problem.to_owned()));
         }
+        if table.section_by_name(LE, b".go.buildinfo").is_some() {
+            let problem = "it is written in Go, whose runtime walks its own stacks by addresses that move in a sandbox; \
+                           run it natively";
+            return Err(Problem::Unsupported(problem.to_owned()));
+        }
         let (mut links, mut is_executable) = (Self::default(), header.e_type(LE) == elf::ET_EXEC);
         let dynamic = table.dynamic_table(LE, bytes)?;
         for entry in dynamic.iter() {
