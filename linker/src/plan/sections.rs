@@ -103,8 +103,8 @@ impl Class {
 /// The output sections, while they are being gathered.
 pub struct Gathering<'data> {
     sections: Vec<OutputSection<'data>>,
-    /// By name and flags.
-    indices: FxHashMap<(&'data [u8], u32), u32>,
+    /// By name, flags and whether it is one of the linker's notes, which no input's section may join.
+    indices: FxHashMap<(&'data [u8], u32, bool), u32>,
 }
 
 impl<'data> Gathering<'data> {
@@ -167,7 +167,7 @@ impl<'data> Gathering<'data> {
 
     fn add(&mut self, name: &'data [u8], kind: u32, flags: u32, chunk: Chunk) {
         // A table that `__start_` enumerates may be constant in one object and writable in another.
-        let key = (name, flags & !elf::SHF_WRITE);
+        let key = (name, flags & !elf::SHF_WRITE, kind == elf::SHT_NOTE);
         let index = *self.indices.entry(key).or_insert_with(|| {
             let (class, chunks) = (Class::of(kind, flags), SmallVec::new());
             self.sections.push(OutputSection { name, kind, flags, class, alignment: 1, chunks });

@@ -98,6 +98,19 @@ fn a_build_id_is_a_hash_of_the_module() {
 }
 
 #[test]
+fn data_that_is_named_like_a_note_stays_apart_from_the_notes() {
+    let main = r#"#include <stdio.h>
+        __asm__(".section .note.halite,\"a\",@progbits\n first: .long 1\n"
+                ".section .note.package,\"a\",@progbits\n second: .long 2\n .text");
+        extern const int first, second;
+        int main(void) { printf("%d %d", first, second); }"#;
+    let project = Project::new("", &[("main.c", main)]);
+    assert_eq!(project.compare("main.o").1, "1 2");
+    project.link("main.o --package-metadata={}");
+    assert!(project.tool("readelf -n module").contains("Packaging Metadata: {}"));
+}
+
+#[test]
 fn package_metadata_and_local_symbols_follow_the_options() {
     let project =
         Project::new("-O0", &[("a.c", "static int local(void) { return 1; } int _start() { return local(); }")]);
