@@ -8,6 +8,7 @@
 //! A mistake in the other direction is never silent: a branch to an original address that is not translated traps.
 
 use super::apart;
+use super::call_sites::CallSites;
 use super::cancellation::marks_cancellation_point;
 use super::reach::Reach;
 use super::survey::{Finding, Survey};
@@ -27,7 +28,12 @@ pub fn decide(program: Program, reach: &Reach, surveys: &[Survey], options: &Opt
         Addresses { units: program.units.iter().map(verdicts).collect(), escape: options.original_addresses };
     let (tidy, accounted, has_unknown_base) = (FxHashMap::default(), FxHashMap::default(), has_unknown_base(surveys));
     let mut judge = Judge { program, options, addresses, has_unknown_base, tidy, accounted };
-    let findings = [findings(program, surveys, options), apart::recorded_uses(program)?].concat();
+    let sites = CallSites::find(program, surveys)?;
+    let mut findings = [findings(program, surveys, options), apart::recorded_uses(program)?].concat();
+    findings.extend(sites.findings());
+    for call in sites.calls() {
+        judge.addresses.units[call.unit as usize].requests.listed_calls.insert(program.instruction(call).start());
+    }
     judge.addresses.escape |= has_unknown_base && program.linkage.company == Company::Unknown;
     for (number, survey) in surveys.iter().enumerate() {
         judge.addresses.units[number].foreign_uses.clone_from(&survey.foreign_uses);

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod apart;
+mod call_sites;
 pub mod cancellation;
 mod conventions;
 pub mod dispatch;

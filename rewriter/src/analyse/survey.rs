@@ -40,6 +40,10 @@ pub struct Survey {
     pub findings: Vec<Finding>,
     /// The code sections, as places in them, that a distance with an unknown base leads into.
     pub distances: Vec<Location>,
+    /// The places in code that data lists by their addresses, for any use.
+    pub listed: Vec<Location>,
+    /// Where each of its distances leads if it counts from its own field.
+    pub listed_by_distance: Vec<Location>,
     /// An instruction that refers to each table which looks like a compiler's, but was not followed to its branch.
     pub unexplained_tables: Vec<Address>,
     /// The code sections of this object, by index, in which an operand counts from a place in the code.
@@ -149,10 +153,13 @@ impl Surveyor<'_> {
         {
             return;
         }
+        let target = symbol.plus(field.addend);
         if relative_size(field.kind).is_some() {
+            self.survey.listed_by_distance.push(target);
             return self.survey.distances.push(symbol);
         }
-        self.survey.findings.push(Finding { target: symbol.plus(field.addend), usage, point: None });
+        self.survey.listed.extend((usage.is_lost && !usage.is_target).then_some(target));
+        self.survey.findings.push(Finding { target, usage, point: None });
         self.note_offset(field.symbol, field.addend);
     }
 

@@ -4,7 +4,7 @@ use super::emitter::Emitter;
 use crate::analyse::cancellation::is_cancellation_point;
 use crate::analyse::parkable;
 use crate::program::{Decoded, Lifted, Marks, Role};
-use halite_assembler::{Class, Error, Live, Op, Shortcut};
+use halite_assembler::{Class, Error, Live, Op, Reference, Shortcut};
 use halite_verifier::Target;
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Mnemonic, Register};
 
@@ -15,6 +15,7 @@ impl Emitter<'_, '_> {
         let (unit, size) = (self.found.unit, lifted.size.into());
         if lifted.role != Role::Ordinary
             || self.in_tls_sequence
+            || self.is_listed_call(lifted)
             || (!self.fetches.is_empty() && self.fetches.contains_key(&index))
         {
             return Ok(false);
@@ -84,13 +85,15 @@ impl Emitter<'_, '_> {
             self.asm.make_return_address_an_offset(base, offset, code.effects[index].before(live) | hidden)?;
         }
 
+        if self.is_listed_call(lifted) {
+            let end = self.original(lifted.end().into());
+            self.push(Some(end))?;
+            (op.instruction, op.encoding) = (jump_after_push(op.instruction), &[]);
+        }
+
         match (lifted.class, lifted.role) {
             (_, Role::TlsArgument) => self.in_tls_sequence = true,
-            (_, Role::PushesAddress | Role::CallsWithOriginal) => {
-                let opcode = if code.target.bitness() == 32 { Opcode::Pushd_imm32 } else { Opcode::Pushq_imm32 };
-                let push = Instruction::with1(opcode, 0).expect("the operand suits the opcode");
-                self.asm.emit(Op { immediate: op.immediate.take(), ..push.into() })?;
-            }
+            (_, Role::PushesAddress | Role::CallsWithOriginal) => self.push(op.immediate.take())?,
             (Class::Emulated, _) if code.target == Target::X86_64 && is_cancellation_point(unit, lifted) => {
                 return self.asm.system_call_into_next();
             }
@@ -99,7 +102,7 @@ impl Emitter<'_, '_> {
             (Class::IndirectJump | Class::IndirectCall | Class::Return, _) => {
                 let parked;
                 (parked, op.live) = found.at_branch(index);
-                self.asm.park_for(&lifted.instruction, parked)?;
+                self.asm.park_for(&op.instruction, parked)?;
             }
             _ => {}
         }
@@ -111,6 +114,17 @@ impl Emitter<'_, '_> {
             self.asm.emit_ref(&op)?;
         }
         self.after_call(index, lifted)
+    }
+
+    #[inline]
+    fn is_listed_call(&self, lifted: &Lifted) -> bool {
+        lifted.is_call() && self.found.unit.requests.listed_calls.contains(&lifted.start())
+    }
+
+    fn push(&mut self, immediate: Option<Reference>) -> Result<(), Error> {
+        let opcode = if self.asm.target().bitness() == 32 { Opcode::Pushd_imm32 } else { Opcode::Pushq_imm32 };
+        let push = Instruction::with1(opcode, 0).expect("the operand suits the opcode");
+        self.asm.emit(Op { immediate, ..push.into() })
     }
 
     /// Reloads what the callee has parked, if `lifted` is a call.
@@ -146,4 +160,19 @@ impl Emitter<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// The jump that completes `call` once its return address has been pushed.
+fn jump_after_push(mut call: Instruction) -> Instruction {
+    if matches!(call.memory_base(), Register::RSP | Register::ESP) {
+        let pushed = call.stack_pointer_increment().unsigned_abs();
+        call.set_memory_displacement64(call.memory_displacement64().wrapping_add(pushed.into()));
+        call.set_memory_displ_size(call.memory_displ_size().max(1));
+    }
+    call.set_code(match call.code() {
+        Opcode::Call_rm64 => Opcode::Jmp_rm64,
+        Opcode::Call_rm32 => Opcode::Jmp_rm32,
+        _ => Opcode::Jmp_rel32_64,
+    });
+    call
 }

@@ -24,16 +24,8 @@ use discovery::Discovery;
 use halite_assembler::Class;
 use halite_assembler::elf::{Home, Object};
 
-/// The table of call sites that every natively compiled OCaml program has.
-const OCAML_FRAMES: &str = "caml_frametable";
-
 /// Lifts the object with the index `number`.
 pub fn lift(object: &Object, number: u32, part: &Part, requests: Requests) -> Result<Unit, Error> {
-    if object.symbols.iter().any(|it| *it.name == *OCAML_FRAMES.as_bytes() && it.home != Home::Undefined) {
-        let reason = "OCaml's collector looks return addresses up in this table, and they move in a sandbox; \
-                      compile to bytecode, and run that with `ocamlrun`";
-        return Err(Error::Refused { place: OCAML_FRAMES.to_owned(), reason: reason.to_owned() });
-    }
     let overridden = object.each_symbol().filter(|&(id, symbol)| {
         matches!(symbol.home, Home::Section(_)) && part.bindings[id.0 as usize] != Binding::own(object, number, id)
     });

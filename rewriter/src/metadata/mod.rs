@@ -34,7 +34,8 @@ pub fn follow(
     let (object, maps) = (&mut emitted.assembled.object, &Maps { text: &unit.text, maps: &emitted.assembled.maps });
     let is_kept =
         |code: Range<Address>| found.is_live(code.start) || found.is_live(code.end.saturating_sub(1).max(code.start));
-    unit.unwind.rebuild(object, maps, &is_kept, &unit.requests.original_calls, &emitted.copies);
+    let original_calls = &unit.requests.original_calls | &unit.requests.listed_calls;
+    unit.unwind.rebuild(object, maps, &is_kept, &original_calls, &emitted.copies);
     let rewritten = debug::rewrite(object, maps);
     let is_split = matches!(rewritten, Ok(true));
     let problem = rewritten.err().or_else(|| unit.unwind.debug_problem.clone().map(Error::Damaged));

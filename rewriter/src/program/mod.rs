@@ -58,6 +58,11 @@ impl<'p> Program<'p> {
         self.units[location.object as usize].as_deref()
     }
 
+    /// Whether it is known to have a table of call sites.
+    pub fn has_listed_calls(self) -> bool {
+        self.each_unit().any(|(_, unit)| !unit.requests.listed_calls.is_empty())
+    }
+
     pub fn each_unit(&self) -> impl Iterator<Item = (u32, &'p Unit)> + use<'p> {
         (0..).zip(self.units).filter_map(|(number, unit)| Some((number, unit.as_deref()?)))
     }

@@ -40,6 +40,8 @@ pub struct Requests {
     pub data: BTreeSet<Address>,
     /// The calls that push their original return address.
     pub original_calls: BTreeSet<Address>,
+    /// The calls that a table of call sites lists. They push it too, but are analysed as ordinary calls.
+    pub listed_calls: BTreeSet<Address>,
 }
 
 /// A reference from an instruction.

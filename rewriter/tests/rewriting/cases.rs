@@ -74,10 +74,11 @@ impl<'a> Case<'a> {
 
         project.options.original_addresses = self.original_addresses;
         project.libraries.extend(is_cpp.then_some("stdc++"));
-        project.rewrite_apart(self.preserve, |name| {
-            self.apart.split(' ').any(|file| name.strip_suffix(".o") == Some(file))
-        })?;
-        match (self.refusal, project.matches_with_profile(&native, (self.name.len() + build.len()) as u64)) {
+        let is_apart = |name: &str| self.apart.split(' ').any(|file| name.strip_suffix(".o") == Some(file));
+        let seed = (self.name.len() + build.len()) as u64;
+        let outcome =
+            project.rewrite_apart(self.preserve, is_apart).and_then(|()| project.matches_with_profile(&native, seed));
+        match (self.refusal, outcome) {
             (Some(text), Err(error)) if error.contains(text) => Ok(()),
             (Some(_), Ok(())) => Err("it is not refused".to_owned()),
             (_, result) => result,
