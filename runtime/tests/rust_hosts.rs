@@ -5,6 +5,7 @@ mod common;
 
 use common::trap_kind;
 use halite_runtime::{Config, Error, Func, Guest, Instance, Module, Template, TrapKind};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use std::cell::RefCell;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -26,9 +27,11 @@ const SOURCE: &str = "
     void spin(void) { for (;;); }
     void call_back(void (*function)(void *)) { function(function); }";
 
+/// The variable that gives a test's own process the path of the module.
+const MODULE: &str = "HALITE_TEST_MODULE";
+
 /// Runs this test again in a process of its own, which is where it calls `test`.
 fn in_own_process(test: impl FnOnce(Module)) {
-    const MODULE: &str = "HALITE_TEST_MODULE";
     static BYTES: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
         std::fs::write(&source, SOURCE).unwrap();
@@ -157,5 +160,33 @@ fn a_forked_child_drops_a_template_whose_instance_had_threads() {
         // SAFETY: the status is a local.
         assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
         assert_eq!(guest.call::<_, i32>("increment", 1).unwrap(), 2);
+    });
+}
+
+#[test]
+fn instances_use_up_a_limited_address_space_and_the_next_is_an_error() {
+    in_own_process(|module| {
+        const SLOT: u64 = 4 << 30;
+        // Slots are reserved in growing batches, and that of the ninth does not fit.
+        let limit = Some(15 * SLOT);
+        setrlimit(Resource::As, Rlimit { current: limit, maximum: limit }).unwrap();
+        let mut instances = Vec::new();
+        let error = loop {
+            match Instance::new(&module, &Config::new()) {
+                Ok(instance) => instances.push(instance),
+                Err(error) => break error,
+            }
+        };
+        assert!(matches!(error, Error::AddressSpace(_)) && instances.len() > 8, "{}: {error}", instances.len());
+    });
+}
+
+#[test]
+fn a_process_in_which_readable_memory_is_executable_is_refused() {
+    in_own_process(|_| {
+        // SAFETY: the process is the test's own.
+        unsafe { libc::personality(libc::READ_IMPLIES_EXEC as _) };
+        let error = Module::open(std::env::var_os(MODULE).unwrap()).unwrap_err();
+        assert!(matches!(error, Error::UnfitMachine(_)), "{error}");
     });
 }

@@ -85,3 +85,12 @@ fn write_descriptors() -> Option<u32> {
     }
     Some(first as u32)
 }
+
+#[cfg(test)]
+mod tests {
+    /// The table would be full after 128 times.
+    #[test]
+    fn the_descriptors_are_written_once() {
+        (0..200).try_for_each(|_| super::install()).unwrap();
+    }
+}

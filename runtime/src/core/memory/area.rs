@@ -187,7 +187,7 @@ unsafe fn move_in(staged: *mut c_void, target: *mut c_void, size: usize) -> Resu
 
 /// Fills the hole that a failed replacement leaves if the kernel has run out of memory for itself. If something
 /// else has been mapped there already, a guest could reach it, and nothing is safe but to end the process.
-fn mend(address: *mut c_void, size: usize) {
+pub(super) fn mend(address: *mut c_void, size: usize) {
     // SAFETY: an asynchronous `msync` does nothing but check that the range is mapped.
     let is_mapped = unsafe { mm::msync(address, size, MsyncFlags::ASYNC) }.is_ok();
     if !is_mapped && !reserve_at(address as u64..address as u64 + size as u64) {
