@@ -84,6 +84,9 @@ impl Compiler<'_> {
         if !align.max(1).is_power_of_two() || align > PAGE_SIZE.into() {
             return Err(self.error(id, format!("asks for alignment {align}; use a power of two up to {PAGE_SIZE}")));
         }
+        if bytes.is_empty() {
+            return Err(self.error(id, "has no code, so a call would run into the next function; give it a return"));
+        }
         let declared = Declared::of(self.declarations);
         let relocations = relocs.iter().map(|reloc| Relocation::new(reloc, bytes.len(), declared));
         let mut relocations = relocations.collect::<Result<Vec<_>, _>>().map_err(|problem| self.error(id, problem))?;

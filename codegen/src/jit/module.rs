@@ -78,10 +78,15 @@ impl JITModule {
     ///
     /// After an error the instance is as usable as before, and those definitions are forgotten. They may be made again.
     pub fn finalize_definitions(&mut self) -> ModuleResult<()> {
+        self.with_instance(|module, instance| module.finalize_in(instance))?
+    }
+
+    /// Lends the instance to one of the methods that take it apart from the module.
+    fn with_instance<T>(&mut self, work: impl FnOnce(&mut Self, &mut Instance) -> T) -> Result<T> {
         let mut instance = self.take_instance()?;
-        let result = self.finalize_in(&mut instance);
+        let result = work(self, &mut instance);
         self.instance = Some(instance);
-        result
+        Ok(result)
     }
 
     /// Like [`JITModule::finalize_definitions`], in an instance that was taken, or in the caller of a host function.
@@ -193,10 +198,7 @@ impl JITModule {
 
     /// The address that finalised code would find for `target`, which may be an import.
     pub fn get_address(&mut self, target: &ModuleRelocTarget) -> Result<Ptr<u8>> {
-        let mut instance = self.take_instance()?;
-        let address = self.get_address_in(&mut instance, target);
-        self.instance = Some(instance);
-        address
+        self.with_instance(|module, instance| module.get_address_in(instance, target))?
     }
 
     /// The same, in an instance that [`JITModule::finalize_in`] would take.
@@ -239,10 +241,7 @@ impl JITModule {
 
     /// Resets the instance, which removes all the code and data. The declarations stay, and can be defined again.
     pub fn reset(&mut self) -> Result<()> {
-        let mut instance = self.take_instance()?;
-        let result = self.reset_in(&mut instance);
-        self.instance = Some(instance);
-        result
+        self.with_instance(Self::reset_in)?
     }
 
     /// The same, for an instance that was taken. The module keeps to that `instance` from then on.

@@ -46,7 +46,7 @@ pub struct Pending<'m> {
     pub globals: FxHashMap<Box<[u8]>, SymbolId>,
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
     /// Adds to `objects` each libcall that is used, and that neither the host nor the library has.
     pub fn add_builtins(&mut self, objects: &mut Vec<Vec<u8>>) -> Result<()> {
         let mut added = Vec::new();
@@ -100,7 +100,7 @@ impl Resolver<'_> {
         let notes = notes.flat_map(|section| &section.relocations);
         for note in notes.filter(|note| object[note.symbol].home == Home::Undefined) {
             let name = String::from_utf8_lossy(&object[note.symbol].name);
-            let is_declared_code = matches!(self.module.declarations.get_name(&name), Some(FuncOrDataId::Func(_)));
+            let is_declared_code = matches!(self.named(&name), Some(Entity::Function(_)));
             let room = self.guest.free_room().ptr().offset();
             let is_added_code = self.contents.globals.get(name.as_bytes()).is_some_and(|&(address, _)| address < room);
             let problem = match note.addend {
@@ -144,59 +144,58 @@ impl Resolver<'_> {
 
     /// The address that finalised code would find for something that is not pending.
     pub fn address(&mut self, entity: Entity) -> Result<u64> {
-        let (name, linkage) = match entity {
-            Entity::Function(id) => {
-                let declaration = self.module.declarations.get_function_decl(id);
-                (declaration.linkage_name(id), declaration.linkage)
-            }
-            Entity::Data(id) => {
-                let declaration = self.module.declarations.get_data_decl(id);
-                (declaration.linkage_name(id), declaration.linkage)
-            }
-            Entity::LibCall(libcall) => ((self.module.settings.libcall_names)(libcall).into(), Linkage::Import),
+        let name = match entity {
+            Entity::Function(id) => self.module.declarations.get_function_decl(id).linkage_name(id),
+            Entity::Data(id) => self.module.declarations.get_data_decl(id).linkage_name(id),
+            Entity::LibCall(libcall) => (self.module.settings.libcall_names)(libcall).into(),
             Entity::Place(..) | Entity::GlobalOffsetTable => {
                 return Err(Error::Text("only functions, data objects and libcalls have addresses to get".to_owned()));
             }
         };
         match self.entity(entity, &FxHashMap::default())? {
             Some(Meaning::Address(address)) => Ok(address),
-            _ if linkage == Linkage::Preemptible => Ok(0),
+            _ if matches!(self.declared(entity), Some((_, Linkage::Preemptible))) => Ok(0),
             _ => Err(undefined(&name)),
         }
     }
 
     fn entity(&mut self, entity: Entity, globals: &FxHashMap<Box<[u8]>, SymbolId>) -> Result<Option<Meaning>> {
-        let declarations = &self.module.declarations;
-        let (name, linkage) = match entity {
-            _ if let Some(address) = self.finalized(entity) => return Ok(Some(Meaning::Address(address))),
-            Entity::Function(id) => {
-                (&declarations.get_function_decl(id).name, declarations.get_function_decl(id).linkage)
-            }
-            Entity::Data(id) => (&declarations.get_data_decl(id).name, declarations.get_data_decl(id).linkage),
-            Entity::LibCall(libcall) => {
-                let builtin = self.global(&builtin_name(libcall), globals);
-                return Ok(builtin.or(self.libcall(libcall)?.map(Meaning::Address)));
-            }
-            Entity::Place(..) | Entity::GlobalOffsetTable => return Ok(None),
-        };
-        let Some(name) = name else { return Ok(None) };
+        if let Some(address) = self.finalized(entity) {
+            return Ok(Some(Meaning::Address(address)));
+        } else if let Entity::LibCall(libcall) = entity {
+            let builtin = self.global(&builtin_name(libcall), globals);
+            return Ok(builtin.or(self.libcall(libcall)?.map(Meaning::Address)));
+        }
+        let Some((name, linkage)) = self.declared(entity) else { return Ok(None) };
         match self.global(name, globals) {
-            // A name that the front end means to define never finds the library's.
-            None if matches!(linkage, Linkage::Import | Linkage::Preemptible) => {
-                Ok(self.import(name)?.map(Meaning::Address))
-            }
+            None if !is_promise(linkage) => Ok(self.import(name)?.map(Meaning::Address)),
             found => Ok(found),
         }
     }
 
-    /// Whether the front end has declared that it will define `name`.
-    fn is_promised(&self, name: &str) -> bool {
+    /// The name and linkage of a function or data object that has a name.
+    fn declared(&self, entity: Entity) -> Option<(&'a str, Linkage)> {
         let declarations = &self.module.declarations;
-        let linkage = declarations.get_name(name).map(|id| match id {
-            FuncOrDataId::Func(id) => declarations.get_function_decl(id).linkage,
-            FuncOrDataId::Data(id) => declarations.get_data_decl(id).linkage,
-        });
-        matches!(linkage, Some(Linkage::Local | Linkage::Hidden | Linkage::Export))
+        let (name, linkage) = match entity {
+            Entity::Function(id) => {
+                (&declarations.get_function_decl(id).name, declarations.get_function_decl(id).linkage)
+            }
+            Entity::Data(id) => (&declarations.get_data_decl(id).name, declarations.get_data_decl(id).linkage),
+            _ => return None,
+        };
+        Some((name.as_deref()?, linkage))
+    }
+
+    /// The function or data object that the front end has declared under `name`.
+    fn named(&self, name: &str) -> Option<Entity> {
+        self.module.declarations.get_name(name).map(|id| match id {
+            FuncOrDataId::Func(id) => Entity::Function(id),
+            FuncOrDataId::Data(id) => Entity::Data(id),
+        })
+    }
+
+    fn is_promised(&self, name: &str) -> bool {
+        self.named(name).and_then(|entity| self.declared(entity)).is_some_and(|(_, linkage)| is_promise(linkage))
     }
 
     fn finalized(&self, entity: Entity) -> Option<u64> {
@@ -215,10 +214,10 @@ impl Resolver<'_> {
 
     /// What the front end or an object has defined under `name`.
     fn defined(&self, name: &str, symbols: &Symbols, globals: &FxHashMap<Box<[u8]>, SymbolId>) -> Option<Meaning> {
-        let own = self.module.declarations.get_name(name).and_then(|id| {
-            let (entity, is_pending) = match id {
-                FuncOrDataId::Func(id) => (Entity::Function(id), self.module.is_defined(id)),
-                FuncOrDataId::Data(id) => (Entity::Data(id), self.module.data.contains_key(&id)),
+        let own = self.named(name).and_then(|entity| {
+            let is_pending = match entity {
+                Entity::Data(id) => self.module.data.contains_key(&id),
+                _ => matches!(entity, Entity::Function(id) if self.module.is_defined(id)),
             };
             let pending = || is_pending.then(|| Meaning::Symbol(symbols.id(entity)));
             self.finalized(entity).map(Meaning::Address).or_else(pending)
@@ -237,7 +236,7 @@ impl Resolver<'_> {
     fn import(&mut self, name: &str) -> Result<Option<u64>> {
         if let Some(&address) = self.contents.imports.get(name) {
             return Ok(Some(address));
-        } else if let Some(symbol) = self.host.get(name) {
+        } else if let Some(symbol) = self.host.get(name)? {
             let (address, keep) = symbol.locate(self.guest)?;
             self.contents.new_imports.push((name.to_owned(), keep));
             self.contents.imports.insert(name.to_owned(), address);
@@ -250,6 +249,11 @@ impl Resolver<'_> {
             None => Ok(found),
         }
     }
+}
+
+/// Whether the front end means to define a name with this `linkage`. Such a name never finds the host's or the library's.
+fn is_promise(linkage: Linkage) -> bool {
+    !matches!(linkage, Linkage::Import | Linkage::Preemptible)
 }
 
 /// A name that no front end has.

@@ -31,7 +31,7 @@ impl Start {
         }
         let mut config = self.config.clone().unwrap_or_else(default_config);
         for name in library.module.imports() {
-            config = host.get(name).into_iter().fold(config, |config, symbol| symbol.import(config, name));
+            config = host.get(name)?.into_iter().fold(config, |config, symbol| symbol.import(config, name));
         }
         let mut instance = Instance::new(&library.module, &config)?;
         library.prepare(&mut instance)?;

@@ -2,6 +2,7 @@
 
 use halite_runtime::{Callback, Config, Guest, Incoming, Params, Ptr, Raw, Result, Results, Returned};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// The meaning of an imported name: a host function, or a place in the sandbox.
@@ -86,11 +87,14 @@ pub(super) struct HostSymbols {
 }
 
 impl HostSymbols {
-    pub fn get(&mut self, name: &str) -> Option<&Symbol> {
+    /// A panic in a lookup function becomes an error, since it would leave a finalisation half done.
+    pub fn get(&mut self, name: &str) -> crate::Result<Option<&Symbol>> {
         if !self.named.contains_key(name) {
-            let found = self.lookups.iter().rev().find_map(|lookup| lookup(name))?;
-            self.named.insert(name.to_owned(), found);
+            let look_up = AssertUnwindSafe(|| self.lookups.iter().rev().find_map(|lookup| lookup(name)));
+            let found =
+                catch_unwind(look_up).map_err(|_| crate::Error::definition(name, "made a lookup function panic"))?;
+            self.named.extend(found.map(|symbol| (name.to_owned(), symbol)));
         }
-        self.named.get(name)
+        Ok(self.named.get(name))
     }
 }

@@ -11,9 +11,10 @@ use halite_codegen::{JITModule, Symbol};
 fn an_error_leaves_the_instance_usable_and_the_definitions_open() {
     let mut builder = builder();
     builder.configure(|config| config.room_for_code(4096).max_memory(1 << 20));
+    builder.symbol_lookup_fn(Box::new(|name| (name == "alarming").then(|| panic!("as the test intends"))));
     let mut module = JITModule::new(builder);
     let double = add(&mut module, "double", &leaf("v9 = iadd v0, v0"));
-    let missing = declare(&mut module, "missing", Linkage::Import);
+    let [missing, alarming] = ["missing", "alarming"].map(|name| declare(&mut module, name, Linkage::Import));
     let mut fails = |define: &dyn Fn(&mut JITModule), expected: &str| {
         define(&mut module);
         let message = module.finalize_definitions().unwrap_err().to_string();
@@ -24,6 +25,7 @@ fn an_error_leaves_the_instance_usable_and_the_definitions_open() {
         &|module| _ = define(module, "f", &unary(missing, "v9 = call fn0(v0)")),
         "`missing` is used, but not defined",
     );
+    fails(&|module| _ = define(module, "f", &unary(alarming, "v9 = call fn0(v0)")), "made a lookup function panic");
     let long = String::from_iter((10..200).map(|number| format!("v{number} = call fn0(v0)\n")));
     fails(&|module| _ = define(module, "f", &unary(double, &(long.clone() + "v9 = call fn0(v0)"))), "room_for_code");
     fails(&|module| _ = define_data(module, "huge", true, |data| data.define_zeroinit(2 << 20)), "limit on memory");
@@ -39,6 +41,8 @@ fn an_error_leaves_the_instance_usable_and_the_definitions_open() {
         "`wild` is rejected by the verifier: rule `memory-operand`",
     );
 
+    let empty = declare(&mut module, "empty", Linkage::Local);
+    assert!(module.define_function_bytes(empty, 1, &[], &[]).unwrap_err().to_string().contains("has no code"));
     assert!(module.declare_data("local", Linkage::Local, true, true).unwrap_err().to_string().contains("thread-local"));
     assert!(module.define_object(b"not an object").is_err() && module.func::<i64, i64>(missing).is_err());
     assert!(module.prepare_for_function_redefine(double).unwrap_err().to_string().contains("hotswap"));
