@@ -9,9 +9,10 @@ mod source;
 
 use crate::io::{name, warn};
 use crate::values::{Returns, parse_size};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use environment::Environment;
 use halite_runtime::{Config, Error, Module, Program, TrapKind};
+use halite_verifier::ModuleError;
 use profile::ProfileFile;
 use std::ffi::OsString;
 use std::fs::File;
@@ -159,6 +160,9 @@ impl Args {
         module.map(Some).map_err(|error| match error.downcast_ref() {
             // The runtime names the file only if it cannot read it.
             None | Some(Error::Read(_)) => error,
+            Some(Error::Format(ModuleError::NotSandboxed)) if executable::is_32_bit(&head) => {
+                anyhow!("{name}: it is a 32-bit executable; install or build the program for x86-64")
+            }
             Some(_) => error.context(name),
         })
     }

@@ -195,10 +195,18 @@ fn what_the_runtimes_of_other_languages_do_works_or_is_refused() {
         stage.0.write("tags.c", main).tool(&format!("cc -O2 -fcf-protection=none {flags} tags.c -o tags"));
         assert_eq!(stage.prints("tags"), "1 36");
     }
-    for (mark, language) in
-        [("void *caml_frametable[1];", "OCaml"), (r#"char go __attribute__((section(".go.buildinfo")));"#, "Go")]
-    {
-        stage.0.write("marked.c", format!("{mark} int main(void) {{}}")).tool("cc -rdynamic marked.c -o marked");
+}
+
+#[test]
+fn a_program_that_cannot_work_in_a_sandbox_is_refused_with_the_cause() {
+    let stage = Stage::new();
+    for (mark, language) in [
+        (r#"char go __attribute__((section(".go.buildinfo")));"#, "Go"),
+        (r#"const char failure[] = "osReserveHeapMemory: Failed to allocate heap storage";"#, "Haskell"),
+    ] {
+        stage.0.write("marked.c", format!("{mark} int main(void) {{}}")).tool("cc marked.c -o marked");
         stage.run("marked").failed(125, &[language]);
     }
+    stage.0.write("narrow.s", ".globl _start; _start: hlt").tool("cc -m32 -nostdlib -static narrow.s -o narrow");
+    stage.run("narrow").failed(125, &["narrow", "32-bit executable"]);
 }

@@ -5,6 +5,9 @@ use halite_verifier::Target;
 use std::fmt::Write;
 use std::path::Path;
 
+pub(crate) use halite_names::demangled;
+pub use halite_names::printable;
+
 /// The result of a linker operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -146,43 +149,6 @@ fn remedy_for_undefined(symbols: &[UndefinedSymbol]) -> &'static str {
     }
 }
 
-/// Makes a name from an input safe to print, by escaping its control characters.
-pub fn printable(bytes: impl AsRef<[u8]>) -> String {
-    let source = String::from_utf8_lossy(bytes.as_ref());
-    let mut text = String::with_capacity(source.len());
-    for character in source.chars() {
-        if character.is_control() {
-            text.extend(character.escape_default());
-        } else {
-            text.push(character);
-        }
-    }
-    text
-}
-
 pub(crate) fn printable_path(path: &Path) -> String {
     printable(path.as_os_str().as_encoded_bytes())
-}
-
-/// A symbol's name as its author wrote it, unless that is too long to show.
-pub(crate) fn demangled(name: &[u8]) -> String {
-    /// A short mangled name can stand for an exponentially long one.
-    struct Bounded(String);
-    impl std::fmt::Write for Bounded {
-        fn write_str(&mut self, text: &str) -> std::fmt::Result {
-            self.0.push_str(text);
-            if self.0.len() > 16 << 10 { Err(std::fmt::Error) } else { Ok(()) }
-        }
-    }
-    let expand = |name: &str| {
-        let mut text = Bounded(String::new());
-        match rustc_demangle::try_demangle(name) {
-            Ok(rust) => std::fmt::write(&mut text, format_args!("{rust:#}")).ok()?,
-            Err(_) => cpp_demangle::Symbol::new(name).ok()?.structured_demangle(&mut text, &<_>::default()).ok()?,
-        }
-        Some(text.0)
-    };
-    // Without this test, a C function named `f` would read as the C++ type `float`.
-    let mangled = str::from_utf8(name).ok().filter(|name| name.starts_with("_Z") || name.starts_with("_R"));
-    mangled.and_then(expand).map_or_else(|| printable(name), printable)
 }

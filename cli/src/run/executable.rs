@@ -8,6 +8,9 @@ use super::environment::Environment;
 use anyhow::{Context, Result};
 use halite_linker::{Charsets, Input, Linked, Options, link_confined};
 use halite_runtime::{Config, Module};
+use object::LittleEndian;
+use object::elf::{ET_REL, FileHeader32};
+use object::read::elf::FileHeader;
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -39,6 +42,11 @@ pub fn head(path: &Path) -> Vec<u8> {
         _ = std::fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut head));
     }
     head
+}
+
+/// Whether `head` is that of a linked file for a 32-bit processor.
+pub fn is_32_bit(head: &[u8]) -> bool {
+    FileHeader32::<LittleEndian>::parse(head).is_ok_and(|header| header.e_type(LittleEndian) != ET_REL)
 }
 
 impl Args {

@@ -28,13 +28,13 @@ fn dependencies(name: &str) -> BTreeSet<String> {
 #[test]
 fn dependencies_point_one_way() {
     for (name, allowed) in [
-        ("runtime", "verifier"),
-        ("capi", "runtime verifier"),
-        ("bindings", "runtime verifier"),
-        ("drop-in", "runtime verifier"),
+        ("runtime", "names verifier"),
+        ("capi", "names runtime verifier"),
+        ("bindings", "names runtime verifier"),
+        ("drop-in", "names runtime verifier"),
         ("assembler", "verifier"),
         ("rewriter", "assembler verifier"),
-        ("linker", "assembler rewriter verifier"),
+        ("linker", "assembler names rewriter verifier"),
     ] {
         let all = dependencies(name);
         let ours: Vec<&str> = all.iter().filter_map(|package| package.strip_prefix("halite-")).collect();
@@ -62,6 +62,7 @@ fn unsafe_code_is_in_the_runtime_and_its_c_interface() {
         "cli",
         "codegen",
         "linker",
+        "names",
         "rewriter",
         "verifier",
         "wrap",

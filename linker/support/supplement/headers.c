@@ -1,9 +1,8 @@
 /* dl_iterate_phdr, which shows the program and then each library that has started. */
 
 #include "libraries.h"
+#include "segments.h"
 #include <link.h>
-
-extern const Elf64_Ehdr __ehdr_start;
 
 static int is_shown(const struct library *library) {
     return library->is_started && !library->is_executable;
@@ -14,7 +13,7 @@ static Elf64_Phdr segment(uintptr_t start, uintptr_t end, uint32_t flags) {
 }
 
 int dl_iterate_phdr(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data) {
-    const Elf64_Phdr *own = (const void *)((const char *)&__ehdr_start + __ehdr_start.e_phoff);
+    const Elf64_Phdr *own = program_headers();
     size_t shown = 0, count = 0;
     EACH_LIBRARY(library) shown += is_shown(library);
 
@@ -31,9 +30,7 @@ int dl_iterate_phdr(int (*visit)(struct dl_phdr_info *, size_t, void *), void *d
     for (size_t i = 1; i < __ehdr_start.e_phnum; i++) {
         headers[count++] = own[i];
         if (own[i].p_type == PT_GNU_EH_FRAME) frames = own[i];
-        if (own[i].p_type != PT_TLS) continue;
-        size_t size = (own[i].p_memsz + own[i].p_align - 1) & -own[i].p_align;
-        info.dlpi_tls_modid = 1, info.dlpi_tls_data = (char *)__builtin_thread_pointer() - size;
+        if (own[i].p_type == PT_TLS) info.dlpi_tls_modid = 1, info.dlpi_tls_data = thread_local_block(&own[i]);
     }
     info.dlpi_phdr = shown ? headers : own, info.dlpi_phnum = shown ? count : __ehdr_start.e_phnum;
     int result = visit(&info, sizeof info, data);

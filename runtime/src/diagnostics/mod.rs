@@ -9,7 +9,7 @@
 mod debugger;
 mod descriptions;
 mod explainer;
-mod names;
+mod hostile;
 mod profiler;
 mod source;
 mod symbols;

@@ -1,6 +1,6 @@
 //! Where a module's symbols and debug data come from. They are often most of a file, and are read only when needed.
 
-use super::names::survive;
+use super::hostile::survive;
 use crate::core::os::fork::Pass;
 use crate::core::os::{Fd, threads};
 use std::fs::{File, Metadata};

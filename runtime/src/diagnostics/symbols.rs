@@ -1,8 +1,9 @@
 //! What a module's symbols, trap records and debug data say about its addresses.
 
-use super::names::{demangle, printable, survive};
+use super::hostile::survive;
 use super::source::{Source, cached};
 use crate::error::{Frame, TrapSite};
+use halite_names::{demangled, printable};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -38,7 +39,7 @@ impl Symbols {
         let address = u64::from(address);
         let after = symbols.partition_point(|symbol| symbol.addresses.start <= address);
         let symbol = symbols[..after].last()?;
-        (symbol.addresses.contains(&address)).then(|| demangle(&self.file()[symbol.name.clone()]))
+        (symbol.addresses.contains(&address)).then(|| demangled(&self.file()[symbol.name.clone()]))
     }
 
     /// The record for the instruction at `address`.
@@ -51,7 +52,7 @@ impl Symbols {
             let end = rest.iter().position(|&byte| byte == 0)?;
             if address != 0 && u32::from_le_bytes(*place) == address {
                 let location = Some(u32::from_le_bytes(*location)).filter(|&at| at != u32::MAX);
-                let text = printable(&String::from_utf8_lossy(&rest[..end]));
+                let text = printable(&rest[..end]);
                 return Some(TrapSite { code, text, location });
             }
             records = &rest[end + 1..];
@@ -70,7 +71,7 @@ impl Symbols {
             let (end, rest) = rest.split_first_chunk()?;
             let name = std::ffi::CStr::from_bytes_until_nul(rest).ok()?;
             if (u32::from_le_bytes(*start)..u32::from_le_bytes(*end)).contains(&address) {
-                return Some(printable(&name.to_string_lossy()));
+                return Some(printable(name.to_bytes()));
             }
             records = &rest[name.count_bytes() + 1..];
         }
@@ -96,7 +97,7 @@ impl Symbols {
             let (first, library) = (frames.len(), self.library(address));
             frames.extend(calls.take(MAX_INLINED).map(|call| Frame {
                 address,
-                function: call.function.map(|function| demangle(function.name.slice())),
+                function: call.function.map(|function| demangled(function.name.slice())),
                 library: library.clone(),
                 file: (call.location.as_ref()).and_then(|at| at.file.map(printable)),
                 line: call.location.and_then(|at| at.line),
@@ -114,7 +115,7 @@ impl Symbols {
 
     /// Each function's addresses and name.
     pub fn functions(&self) -> impl Iterator<Item = (Range<u64>, String)> {
-        self.symbols().iter().map(|symbol| (symbol.addresses.clone(), demangle(&self.file()[symbol.name.clone()])))
+        self.symbols().iter().map(|symbol| (symbol.addresses.clone(), demangled(&self.file()[symbol.name.clone()])))
     }
 
     fn symbols(&self) -> &[Symbol] {

@@ -1,6 +1,6 @@
 //! Walks a stopped guest's stack, by the module's call-frame information.
 
-use super::names::survive;
+use super::hostile::survive;
 use super::symbols::{Reader, Symbols};
 use crate::core::memory::Memory;
 use crate::error::Position;

@@ -1,5 +1,6 @@
 //! What stopped a guest, and where.
 
+use halite_names::printable;
 use std::ffi::c_int;
 use std::fmt;
 use std::sync::Arc;
@@ -257,11 +258,6 @@ impl fmt::Display for Trap {
             None => Ok(()),
         }
     }
-}
-
-/// A guest's `text`, with its control characters escaped.
-fn printable(text: &str) -> String {
-    text.chars().map(|each| if each.is_control() { each.escape_debug().to_string() } else { each.into() }).collect()
 }
 
 impl fmt::Debug for Trap {

@@ -68,6 +68,12 @@ impl<'data> Links<'data> {
                 _ => {}
             }
         }
+        let constants = table.section_by_name(LE, b".rodata").filter(|_| is_executable);
+        let constants = constants.map_or(Ok(&[][..]), |(_, section)| section.data(LE, bytes))?;
+        if memchr::memmem::find(constants, b"osReserveHeapMemory: ").is_some() {
+            let problem = "it is written in Haskell, whose runtime needs a heap above 8 GiB; run it natively";
+            return Err(Problem::Unsupported(problem.to_owned()));
+        }
         let has_interpreter = header.program_headers(LE, bytes)?.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
         if is_executable && !has_interpreter {
             let problem =

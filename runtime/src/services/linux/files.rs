@@ -7,7 +7,7 @@ use super::special::descriptor_named;
 use crate::core::memory::{Query, check_access};
 use crate::services::PRIVATE_ATTRIBUTE;
 use crate::services::call::{Call, Reply, fail, refuse};
-use crate::services::state::{Access, DEVICES, Directory, File, host_umask};
+use crate::services::state::{Access, DEVICES, Directory, File, GuestPath, host_umask};
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use std::ffi::{CString, c_int};
@@ -111,14 +111,10 @@ impl Call<'_> {
     /// Has `describe` store the status of `path`. A directory above a grant gets its own number at `inode`, or programs
     /// would take it for the grant.
     fn examine(&self, fd: u64, path: &[u8], flags: u64, inode: u64, describe: impl Fn(&File) -> Reply) -> Reply {
-        match self.locate(fd, path, flags, false)? {
-            Found::Outside(path) if let Some(stand_in) = self.stand_in(&path) => {
-                describe(&stand_in)?;
-                let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(path.normal().as_bytes());
-                if let File::Host(_) = stand_in { self.store(inode, &(hash >> 2 | 1 << 62)) } else { Ok(0) }
-            }
-            found => describe(&found.file()?),
-        }
+        let (file, above_grant) = self.locate_or_stand_in(fd, path, flags)?;
+        let number = |path: GuestPath| BuildHasherDefault::<DefaultHasher>::new().hash_one(path.normal().as_bytes());
+        describe(&file)?;
+        above_grant.map_or(Ok(0), |path| self.store(inode, &(number(path) >> 2 | 1 << 62)))
     }
 
     #[inline(always)]
@@ -150,7 +146,7 @@ impl Call<'_> {
         let path = self.path(path)?;
         let is_special = descriptor_named(&path).is_some() || DEVICES.iter().any(|name| name.as_bytes() == path);
         let file = match mode as c_int & libc::W_OK != 0 && !is_special {
-            false => self.locate_or_stand_in(fd, &path, flags)?,
+            false => self.locate_or_stand_in(fd, &path, flags)?.0,
             true => self.locate(fd, &path, flags, true)?.file()?,
         };
         self.check_access(&file, mode as c_int, flags & libc::AT_EACCESS as u64)
@@ -249,10 +245,14 @@ impl Call<'_> {
         self.look_up(fd, path, Access::locate(follow, changes))
     }
 
-    fn locate_or_stand_in(&self, fd: u64, path: &[u8], flags: u64) -> Reply<File> {
+    /// The file or its stand-in. If that is a grant, the path that it stands for comes with it.
+    fn locate_or_stand_in(&self, fd: u64, path: &[u8], flags: u64) -> Reply<(File, Option<GuestPath>)> {
         match self.locate(fd, path, flags, false)? {
-            Found::Outside(path) if let Some(stand_in) = self.stand_in(&path) => Ok(stand_in),
-            found => found.file(),
+            Found::Outside(path) if let Some(stand_in) = self.stand_in(&path) => {
+                let above_grant = matches!(stand_in, File::Host(_)).then_some(path);
+                Ok((stand_in, above_grant))
+            }
+            found => Ok((found.file()?, None)),
         }
     }
 
@@ -264,6 +264,6 @@ impl Call<'_> {
 
     /// A file whose properties the guest may read.
     pub(super) fn inspect(&self, fd: u64, path: u64, flags: u64) -> Reply<File> {
-        self.locate_or_stand_in(fd, &self.path(path)?, flags)
+        Ok(self.locate_or_stand_in(fd, &self.path(path)?, flags)?.0)
     }
 }
