@@ -199,7 +199,7 @@ fn what_the_runtimes_of_other_languages_do_works_or_is_refused() {
 
 #[test]
 fn a_program_that_cannot_work_in_a_sandbox_is_refused_with_the_cause() {
-    let stage = Stage::new();
+    let stage = Stage(Scratch::new());
     for (mark, language) in [
         (r#"char go __attribute__((section(".go.buildinfo")));"#, "Go"),
         (r#"const char failure[] = "osReserveHeapMemory: Failed to allocate heap storage";"#, "Haskell"),

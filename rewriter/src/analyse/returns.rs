@@ -46,13 +46,14 @@ fn translate_returns(program: Program, reach: &Reach, addresses: &mut Addresses)
         Binding::At(location) => program.point(location).map(|point| (point.unit, program.group(point))),
         _ => None,
     };
-    let mut work = Vec::new();
     // A listed call may lead anywhere, by a pointer or an indirect function.
     if program.has_listed_calls() {
         for (number, unit) in program.each_unit() {
             addresses.units[number as usize].original_returns.extend(0..unit.graph.groups.len());
         }
+        return;
     }
+    let mut work = Vec::new();
     for (number, unit) in program.each_unit() {
         let original_calls = unit.requests.original_calls.iter().filter_map(|&call| unit.code.at(call));
         let is_exposed = addresses.escape || !unit.code.open.is_empty();
