@@ -5,6 +5,6 @@ set(ENV{CC} "halite cc")
 set(ENV{CXX} "halite c++")
 set(CMAKE_CROSSCOMPILING_EMULATOR halite run --dir . --dir ${CMAKE_BINARY_DIR} --dir-ro ${CMAKE_SOURCE_DIR})
 
-# Only static libraries can be sandboxed. CMake reads this file again after its own defaults.
+# As in a link, an archive comes before a shared library. CMake reads this file again after its own defaults.
 set(CMAKE_USER_MAKE_RULES_OVERRIDE ${CMAKE_CURRENT_LIST_FILE})
-set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+set(CMAKE_FIND_LIBRARY_SUFFIXES .a .so)
