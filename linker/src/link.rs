@@ -80,7 +80,7 @@ fn link_files<'a>(
     warnings.extend(plan.needs.describe_inferred_imports(&program));
     refuse_if_fatal(&warnings, options)?;
     let layout = Layout::new(&plan)?;
-    let carried = options.linkable.then(|| pack::pack(chosen, options)).transpose()?;
+    let carried = options.linkable.then(|| pack::pack(chosen, options));
     let module = write::write(&layout, carried.as_deref())?;
     verify(&module, &layout)?;
     Ok(Linked { module, files: files.disk.paths(), map: wants_map.then(|| map::render(&layout)), warnings })

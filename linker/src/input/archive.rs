@@ -1,7 +1,7 @@
 //! Reads an archive's members and the index of what they define.
 
 use crate::error::{Error, Result, printable};
-use crate::input::elf::{Global, each_global, without_default_version};
+use crate::input::elf::{Global, globals, without_default_version};
 use crate::input::file::File;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 use std::borrow::Cow;
@@ -59,9 +59,8 @@ impl<'data> Archive<'data> {
         let mut index = Vec::new();
         for (number, Member { origin, bytes }) in members.iter().enumerate() {
             let id = MemberId(number as u64);
-            each_global(origin, bytes, |global| {
-                index.extend((global.is_defined && lists(&global)).then_some((global.name, id)))
-            })?;
+            let listed = globals(origin, bytes)?.into_iter().filter(|global| global.is_defined && lists(global));
+            index.extend(listed.map(|global| (global.name, id)));
         }
         Ok(Self { members: Members::Listed(members), index })
     }

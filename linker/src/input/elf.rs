@@ -1,7 +1,7 @@
 //! The parts of an ELF relocatable file that every phase reads: its section and symbol tables.
 //!
 //! A sandboxed object is ELF64 on every target. Only the phases before rewriting meet i386's ELF32, through
-//! [`each_global`].
+//! [`globals`].
 
 use crate::error::{Error, Result, printable};
 use object::elf::{self, FileHeader32, FileHeader64};
@@ -35,15 +35,6 @@ impl<'data, H: FileHeader<Endian = LittleEndian>> Tables<'data, H> {
         let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
         Ok(Self { sections, symbols })
     }
-
-    /// The symbols that other objects can see, with their indices and names.
-    pub fn globals(&self) -> impl Iterator<Item = object::Result<(usize, &'data [u8], &'data H::Sym)>> {
-        let strings = self.symbols.strings();
-        let symbols = self.symbols.symbols().iter().enumerate();
-        symbols
-            .filter(|(_, symbol)| !symbol.is_local())
-            .map(move |(index, symbol)| Ok((index, without_default_version(symbol.name(LE, strings)?), symbol)))
-    }
 }
 
 /// A symbol that other objects can see.
@@ -65,26 +56,27 @@ pub struct Global<'data> {
     pub visibility_offset: usize,
 }
 
-/// Visits the global symbols of an object of either class.
-pub fn each_global<'data>(origin: &str, bytes: &'data [u8], visit: impl FnMut(Global<'data>)) -> Result<()> {
+/// The global symbols of an object of either class.
+pub fn globals<'data>(origin: &str, bytes: &'data [u8]) -> Result<Vec<Global<'data>>> {
     if is_32_bit(bytes) {
-        visit_globals::<Header32>(origin, bytes, offset_of!(elf::Sym32<LittleEndian>, st_other), visit)
+        read_globals::<Header32>(origin, bytes, offset_of!(elf::Sym32<LittleEndian>, st_other))
     } else {
-        visit_globals::<Header>(origin, bytes, offset_of!(RawSymbol, st_other), visit)
+        read_globals::<Header>(origin, bytes, offset_of!(RawSymbol, st_other))
     }
 }
 
-fn visit_globals<'data, H: FileHeader<Endian = LittleEndian>>(
+fn read_globals<'data, H: FileHeader<Endian = LittleEndian>>(
     origin: &str,
     bytes: &'data [u8],
     visibility_field: usize,
-    mut visit: impl FnMut(Global<'data>),
-) -> Result<()> {
-    let tables = Tables::<H>::parse(origin, bytes)?;
-    for global in tables.globals() {
-        let (_, name, symbol) = global.map_err(|cause| Error::damaged(origin, cause))?;
-        visit(Global {
-            name,
+) -> Result<Vec<Global<'data>>> {
+    let table = Tables::<H>::parse(origin, bytes)?.symbols;
+    let visible = || table.iter().filter(|symbol| !symbol.is_local());
+    let mut globals = Vec::with_capacity(visible().count());
+    for symbol in visible() {
+        let name = symbol.name(LE, table.strings()).map_err(|cause| Error::damaged(origin, cause))?;
+        globals.push(Global {
+            name: without_default_version(name),
             is_defined: !symbol.is_undefined(LE),
             is_weak: symbol.is_weak(),
             is_ifunc: symbol.st_type() == elf::STT_GNU_IFUNC,
@@ -98,7 +90,7 @@ fn visit_globals<'data, H: FileHeader<Endian = LittleEndian>>(
             visibility_offset: std::ptr::from_ref(symbol).addr() - bytes.as_ptr().addr() + visibility_field,
         });
     }
-    Ok(())
+    Ok(globals)
 }
 
 /// Whether an object says that its code runs instructions on the stack.

@@ -5,7 +5,7 @@ use crate::input::binary;
 use crate::input::carried::{self, is_shared_library_name};
 use crate::input::converters::Converters;
 use crate::input::disk::Disk;
-use crate::input::elf::each_global;
+use crate::input::elf::globals;
 use crate::input::file::{Bytes, File};
 use crate::input::linked::{Converted, Loader, Role, convert_all, is_linked};
 use crate::input::script::{self, Entry};
@@ -96,7 +96,8 @@ fn exported_names<'a>(files: &'a [File], options: &Options) -> Result<Vec<&'a [u
         !file.is_system && file.bytes.starts_with(&object::elf::ELFMAG) && carried::find(&file.bytes).is_none()
     };
     for file in files.iter().filter(|_| options.export_dynamic && !options.plugins.is_empty()).filter(is_object) {
-        each_global(&file.name, &file.bytes, |it| names.extend((it.is_defined && !it.is_hidden).then_some(it.name)))?;
+        let shown = globals(&file.name, &file.bytes)?.into_iter().filter(|it| it.is_defined && !it.is_hidden);
+        names.extend(shown.map(|global| global.name));
     }
     Ok(names)
 }

@@ -1,5 +1,7 @@
 //! An object that is in the link, and its standing there.
 
+use crate::error::Result;
+use crate::input::elf::{Global, globals};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -48,6 +50,8 @@ pub struct Scope<'data> {
 pub struct Chosen<'data> {
     pub origin: Cow<'data, str>,
     pub bytes: &'data [u8],
+    /// Its symbols that other objects can see.
+    pub(super) globals: Vec<Global<'data>>,
     pub reason: Reason,
     /// The library that carried it, if one did.
     pub scope: Option<Arc<Scope<'data>>>,
@@ -68,10 +72,11 @@ pub struct Chosen<'data> {
 
 impl<'data> Chosen<'data> {
     /// An object of the program that came from no archive or library.
-    pub fn new(origin: Cow<'data, str>, bytes: &'data [u8], reason: Reason) -> Self {
+    pub fn new(origin: Cow<'data, str>, bytes: &'data [u8], reason: Reason) -> Result<Self> {
         let (scope, tier, library) = (None, Tier::PROGRAM, None);
         let [keeps_converters, is_linked, is_stand_in, is_excluded] = [false; 4];
-        Self {
+        Ok(Self {
+            globals: globals(&origin, bytes)?,
             origin,
             bytes,
             reason,
@@ -83,6 +88,6 @@ impl<'data> Chosen<'data> {
             is_excluded,
             library,
             position: 0,
-        }
+        })
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::error::{Result, printable};
 use crate::input::Files;
-use crate::input::elf::{each_global, wants_executable_stack};
+use crate::input::elf::wants_executable_stack;
 use crate::libc;
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason};
@@ -16,7 +16,7 @@ pub fn warnings(files: &Files, chosen: &[Chosen], options: &Options) -> Result<V
     let stack = executable_stack(chosen, options)?;
     let converters = files.converters.get().map(|converters| &converters.warning);
     let of_files = files.linked.iter().map(|file| &file.warning).chain(converters).flatten().cloned();
-    Ok(stack.into_iter().chain(of_files).chain(failing_functions(chosen, options)?).collect())
+    Ok(stack.into_iter().chain(of_files).chain(failing_functions(chosen, options)).collect())
 }
 
 fn executable_stack(chosen: &[Chosen], options: &Options) -> Result<Option<String>> {
@@ -36,21 +36,19 @@ fn executable_stack(chosen: &[Chosen], options: &Options) -> Result<Option<Strin
 }
 
 /// Only the user's own objects count: many libraries have a call of this kind that few programs reach.
-fn failing_functions(chosen: &[Chosen], options: &Options) -> Result<Vec<String>> {
+fn failing_functions(chosen: &[Chosen], options: &Options) -> Vec<String> {
     if !options.default_libraries {
-        return Ok(Vec::new());
+        return Vec::new();
     }
     // The first user of each function, or `None` once the user has defined it.
     let mut users: IndexMap<&[u8], Option<&str>> = options.imports.iter().map(|name| (name.as_bytes(), None)).collect();
     for object in
         chosen.iter().filter(|object| matches!(object.reason, Reason::Named | Reason::Shared) && !object.is_linked)
     {
-        each_global(&object.origin, object.bytes, |global| {
-            if libc::lacking_for(global.name).is_some() {
-                let user = users.entry(global.name).or_insert(Some(&object.origin));
-                *user = user.filter(|_| !global.is_defined);
-            }
-        })?;
+        for global in object.globals.iter().filter(|global| libc::lacking_for(global.name).is_some()) {
+            let user = users.entry(global.name).or_insert(Some(&object.origin));
+            *user = user.filter(|_| !global.is_defined);
+        }
     }
     if !options.plugins.is_empty() {
         users.shift_remove(&b"dlopen"[..]);
@@ -58,5 +56,5 @@ fn failing_functions(chosen: &[Chosen], options: &Options) -> Result<Vec<String>
     let warn = |(name, user): (&[u8], Option<&str>)| {
         Some(format!("{} uses `{}`, which fails in a sandbox: {}", user?, printable(name), libc::lacking_for(name)?))
     };
-    Ok(users.into_iter().filter_map(warn).collect())
+    users.into_iter().filter_map(warn).collect()
 }

@@ -1,7 +1,6 @@
 //! Lists the symbols of objects, archives and library modules for the guest's `dlsym`. Native shared libraries list their own.
 
 use crate::error::{Error, Result};
-use crate::input::elf::each_global;
 use crate::input::linked::description::{Entry, IS_DEFAULT, IS_THREAD_LOCAL, add_table, add_words};
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason, Scope};
@@ -28,13 +27,13 @@ pub fn tables(
     let (mut program, mut system, mut replaced) = (IndexSet::new(), IndexSet::new(), FxHashSet::default());
     let mut thread_locals = Names::default();
     for object in chosen {
-        each_global(&object.origin, object.bytes, |global| {
+        for global in &object.globals {
             let (name, is_system) = (global.name, object.reason == Reason::System);
             replaced.extend((global.is_defined && !is_system).then_some(name));
             // glibc's archive hides many of the functions that its shared library shows, such as `getenv`.
             let is_hidden = global.is_hidden && !(is_system && (global.is_function || wanted.contains(name)));
             if !global.is_defined || is_hidden || object.is_linked {
-                return;
+                continue;
             }
             thread_locals.extend(global.is_thread_local.then_some(name));
             let is_own = object.library.is_none();
@@ -46,7 +45,7 @@ pub fn tables(
             } else if !is_system && !object.is_stand_in && is_exported {
                 program.insert(name);
             }
-        })?;
+        }
     }
     // A function that stands in for the system's must not find itself.
     system.retain(|name| !replaced.contains(name) || shadowed.contains(name) || wanted.contains(name));

@@ -36,8 +36,8 @@ pub fn select<'data>(
             redirects.add(function.as_bytes(), wrapper.as_bytes());
             redirects.add(real.as_bytes(), function.as_bytes());
         }
-        chosen.push(Chosen::new(unwinder::ORIGIN.into(), unwinder::wrapper(), Reason::System));
+        chosen.push(Chosen::new(unwinder::ORIGIN.into(), unwinder::wrapper(), Reason::System)?);
     }
-    libraries.finish(&mut chosen, &files.linked, options)?;
+    libraries.finish(&mut chosen, &files.linked, options);
     Ok(chosen)
 }

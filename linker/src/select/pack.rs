@@ -1,7 +1,5 @@
 //! Packs the objects that a library module carries. [`crate::input::carried`] has the reason and the format.
 
-use crate::error::Result;
-use crate::input::elf::each_global;
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason};
 use object::elf;
@@ -9,7 +7,7 @@ use std::cmp::Reverse;
 use std::hash::{DefaultHasher, Hasher};
 
 /// The section's contents. The system's own objects are left out: every link has them.
-pub fn pack(objects: &[Chosen], options: &Options) -> Result<Vec<u8>> {
+pub fn pack(objects: &[Chosen], options: &Options) -> Vec<u8> {
     let mut objects: Vec<_> = objects.iter().filter(|object| object.reason != Reason::System).collect();
     objects.sort_by_key(|object| (object.scope.is_some(), Reverse(object.tier)));
     let (mut packed, mut own_records) = (Vec::new(), Vec::new());
@@ -24,7 +22,7 @@ pub fn pack(objects: &[Chosen], options: &Options) -> Result<Vec<u8>> {
         }
         if object.scope.is_none() && !(object.is_stand_in && object.reason == Reason::Needed) {
             let start = packed.len() - object.bytes.len();
-            set_visibility(object, options, &mut packed[start..])?;
+            set_visibility(object, options, &mut packed[start..]);
         }
     }
     let mut identity = DefaultHasher::new();
@@ -32,19 +30,16 @@ pub fn pack(objects: &[Chosen], options: &Options) -> Result<Vec<u8>> {
     for at in own_records {
         packed[at..][..8].copy_from_slice(&identity.finish().to_le_bytes());
     }
-    Ok(packed)
+    packed
 }
 
 /// Records in a copy of `object` which definitions the options keep within the library, and which for its own use.
-fn set_visibility(object: &Chosen, options: &Options, copy: &mut [u8]) -> Result<()> {
-    each_global(&object.origin, object.bytes, |global| {
-        if !global.is_defined || global.is_hidden {
-            return;
-        }
+fn set_visibility(object: &Chosen, options: &Options, copy: &mut [u8]) {
+    for global in object.globals.iter().filter(|global| global.is_defined && !global.is_hidden) {
         if object.is_excluded || options.version_script.hides(global.name) {
             copy[global.visibility_offset] = elf::STV_HIDDEN;
         } else if !global.is_unique && options.binding.keeps(global.name, global.is_variable) {
             copy[global.visibility_offset] = elf::STV_PROTECTED;
         }
-    })
+    }
 }

@@ -6,7 +6,7 @@
 //! under a name of its own, to which the C library's references and `RTLD_NEXT` lead.
 
 use crate::error::Result;
-use crate::input::elf::{data_sections, each_global};
+use crate::input::elf::data_sections;
 use crate::libc;
 use crate::select::chosen::{Chosen, Reason};
 use rustc_hash::FxHashSet;
@@ -18,46 +18,40 @@ pub fn asked_for<'data>(chosen: &[Chosen<'data>], is_offered: impl Fn(&[u8]) -> 
     let is_public = |name: &&[u8]| name.first().is_some_and(u8::is_ascii_alphabetic) && is_offered(name);
     let mut asked = Names::default();
     for object in chosen.iter().filter(|object| object.reason != Reason::System) {
-        let (mut calls_dlsym, mut functions) = (false, Vec::new());
-        each_global(&object.origin, object.bytes, |global| {
-            calls_dlsym |= !global.is_defined && matches!(global.name, b"dlsym" | b"dlvsym");
-            functions.extend((global.is_defined && global.is_function).then_some(global.name));
-        })?;
+        let calls_dlsym = object.globals.iter().any(|it| !it.is_defined && matches!(it.name, b"dlsym" | b"dlvsym"));
+        let functions = object.globals.iter().filter(|it| it.is_defined && it.is_function).map(|it| it.name);
         if calls_dlsym {
             let sections = data_sections(&object.origin, object.bytes)?;
             let strings = sections.into_iter().flat_map(|data| data.split(|&byte| byte == 0));
             asked.extend(strings.chain(functions).filter(is_public));
         } else if object.is_linked {
-            asked.extend(functions.into_iter().filter(is_public).filter(|name| !libc::is_allocator(name)));
+            asked.extend(functions.filter(is_public).filter(|name| !libc::is_allocator(name)));
         }
     }
     Ok(asked)
 }
 
 /// The names that the system's archives define.
-pub fn defined_by_system<'data>(chosen: &[Chosen<'data>]) -> Result<Names<'data>> {
-    let mut names = Names::default();
-    for object in chosen.iter().filter(|object| object.reason == Reason::System) {
-        each_global(&object.origin, object.bytes, |global| names.extend(global.is_defined.then_some(global.name)))?;
-    }
-    Ok(names)
+pub fn defined_by_system<'data>(chosen: &[Chosen<'data>]) -> Names<'data> {
+    let globals = chosen.iter().filter(|object| object.reason == Reason::System).flat_map(|object| &object.globals);
+    globals.filter(|global| global.is_defined).map(|global| global.name).collect()
 }
 
 /// The system's definitions that others replace, as far as they are functions that were `asked` for. From `first_added`
 /// on no undefined symbol called for the objects, so all theirs count, lest they clash.
-pub fn shadowed<'data>(chosen: &[Chosen<'data>], first_added: usize, asked: &Names) -> Result<Names<'data>> {
+pub fn shadowed<'data>(chosen: &[Chosen<'data>], first_added: usize, asked: &Names) -> Names<'data> {
     let (mut candidates, mut replaced) = (Names::default(), Names::default());
     for (number, object) in chosen.iter().enumerate() {
-        each_global(&object.origin, object.bytes, |global| {
+        for global in &object.globals {
             if !global.is_defined || global.is_common || (global.is_hidden && object.library.is_some()) {
-                return;
+                continue;
             }
             if object.reason != Reason::System {
                 replaced.insert(global.name);
             } else if number >= first_added || (global.is_function && asked.contains(global.name)) {
                 candidates.insert(global.name);
             }
-        })?;
+        }
     }
-    Ok(&candidates & &replaced)
+    &candidates & &replaced
 }

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::input::carried::Library;
-use crate::input::elf::each_global;
+use crate::input::elf::globals;
 use crate::input::linked::{Converted, Role};
 use crate::options::Options;
 use crate::select::chosen::{Chosen, Reason, Scope, Tier};
@@ -38,11 +38,11 @@ impl<'data> Libraries<'data> {
         // One declaration with a visibility gives it to the definition.
         let (mut hidden, mut protected) = (FxHashSet::default(), FxHashSet::default());
         for object in &library.objects {
-            each_global(&object.origin, object.bytes, |global| {
+            for global in globals(&object.origin, object.bytes)? {
                 defined.extend(global.is_defined.then_some(global.name));
                 hidden.extend(global.is_hidden.then_some(global.name));
                 protected.extend(global.is_protected.then_some(global.name));
-            })?;
+            }
         }
         for name in defined {
             if hidden.contains(name) {
@@ -59,9 +59,9 @@ impl<'data> Libraries<'data> {
     }
 
     /// Gives each object its scope and its tier.
-    pub fn finish(mut self, chosen: &mut [Chosen<'data>], linked: &[Converted], options: &Options) -> Result<()> {
+    pub fn finish(mut self, chosen: &mut [Chosen<'data>], linked: &[Converted], options: &Options) {
         if self.scopes.is_empty() {
-            return Ok(());
+            return;
         }
         // Libraries start from last to first, except that each waits for those that it uses, which its file lists after it.
         let mut start_order: IndexSet<u64> = self.mentions.iter().rev().copied().collect();
@@ -83,17 +83,16 @@ impl<'data> Libraries<'data> {
         }
         // A library cannot see what the program hides.
         for object in chosen.iter().filter(|object| object.tier == Tier::PROGRAM) {
-            each_global(&object.origin, object.bytes, |global| {
+            for global in &object.globals {
                 if let Some(&definer) = self.first_definers.get(global.name)
                     && global.is_defined
                     && (global.is_hidden || object.is_excluded || options.version_script.hides(global.name))
                 {
                     self.scopes.iter_mut().for_each(|scope| _ = scope.bindings.entry(global.name).or_insert(definer));
                 }
-            })?;
+            }
         }
         let scopes: Vec<_> = self.scopes.into_iter().map(Arc::new).collect();
         chosen.iter_mut().for_each(|object| object.scope = object.library.map(|library| scopes[library].clone()));
-        Ok(())
     }
 }

@@ -25,18 +25,32 @@ use halite_rewriter::parallel;
 use halite_verifier::layout::HLT;
 use object::{I64, U64, elf, pod};
 
+/// The bytes of the symbol table for each global symbol, the local ones included. Too low a guess only costs a copy.
+const USUAL_SYMBOL_SIZE: usize = 80;
+
 /// `carried` is the contents of [`crate::input::carried::SECTION`], if the module has it.
 pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
-    let symbols = (layout.plan.program.options.strip != Strip::All).then(|| SymbolTable::new(layout));
-    let framing = Framing::new(layout, symbols.as_ref(), carried);
+    let program = layout.plan.program;
+    let list_symbols = || (program.options.strip != Strip::All).then(|| SymbolTable::new(layout));
+    let room = carried.map_or(0, <[u8]>::len) + USUAL_SYMBOL_SIZE * program.symbols.globals.len();
+    let (image, symbols) = parallel::join(layout.file_size as usize, || write_sections(layout, room), list_symbols);
+    let (mut image, framing) = (image?, Framing::new(layout, symbols.as_ref(), carried));
     let size = framing.file_size();
-    let mut image = bytemuck::try_zeroed_vec(size).map_err(|()| {
-        Error::TooLarge(format!(
-            "there is no memory for a module of {} MiB; lower large alignments or sizes",
-            size >> 20
-        ))
-    })?;
+    image.try_reserve_exact(size.saturating_sub(image.len())).map_err(|_| no_memory(size))?;
+    image.resize(size, 0);
     framing.write(&mut image);
+    notes::write_build_id(layout, &mut image);
+    Ok(image)
+}
+
+fn no_memory(size: usize) -> Error {
+    Error::TooLarge(format!("there is no memory for a module of {} MiB; lower large alignments or sizes", size >> 20))
+}
+
+/// The file as far as its last output section, and then `room` more zeros. It lacks its headers.
+fn write_sections(layout: &Layout, room: usize) -> Result<Vec<u8>> {
+    let size = layout.file_size as usize + room;
+    let mut image = bytemuck::try_zeroed_vec(size).map_err(|()| no_memory(size))?;
     image[layout.text.file_range()].fill(HLT);
 
     let writer = Writer { layout, relocator: Relocator::new(layout) };
@@ -50,7 +64,6 @@ pub fn write(layout: &Layout, carried: Option<&[u8]>) -> Result<Vec<u8>> {
             image.copy_within(from, to.start);
         }
     }
-    notes::write_build_id(layout, &mut image);
     Ok(image)
 }
 

@@ -55,7 +55,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         }
         let chosen = &self.selection.chosen;
         let asked = wanted | &shadows::asked_for(chosen, |name| offers.contains_key(name))?;
-        let (defined, first_added) = (shadows::defined_by_system(chosen)?, chosen.len());
+        let (defined, first_added) = (shadows::defined_by_system(chosen), chosen.len());
         for (name, (number, id)) in offers {
             if asked.contains(name) && !defined.contains(name) && self.taken.insert((number, Some(id))) {
                 let supplier = &self.suppliers[number as usize];
@@ -63,7 +63,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             }
         }
         self.take_the_rest()?;
-        self.selection.shadowed = shadows::shadowed(&self.selection.chosen, first_added, &asked)?;
+        self.selection.shadowed = shadows::shadowed(&self.selection.chosen, first_added, &asked);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ mod libraries;
 use crate::error::{Error, Result};
 use crate::input::archive::{Archive, Member, MemberId, all_members};
 use crate::input::carried::Library;
-use crate::input::elf::{LTO_PROBLEM, each_global};
+use crate::input::elf::{Global, LTO_PROBLEM, globals};
 use crate::input::file::File;
 use crate::input::{Files, Step};
 use crate::libc::{self, glibc, unwinder};
@@ -84,7 +84,7 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
         let Selection { chosen, libraries, shadowed, .. } = &selector.selection;
         let tables = lookup::tables(chosen, &libraries.scopes, &wanted, shadowed, options)?;
         let tables = files.static_symbols.get_or_init(|| tables);
-        selector.selection.chosen.push(Chosen::new(lookup::ORIGIN.into(), tables, Reason::System));
+        selector.selection.chosen.push(Chosen::new(lookup::ORIGIN.into(), tables, Reason::System)?);
     }
     for (name, other) in unbound().filter_map(|(name, other)| Some((name, other.as_ref()?))) {
         if selector.state(name) == State::Wanted {
@@ -286,17 +286,17 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
     }
 
     fn take(&mut self, source: Source, member: Member<'data>, reason: Reason) -> Result<()> {
-        let (Member { origin, bytes }, file) = (member, &self.files.files[source.file]);
+        let (object, file) = (Chosen::new(member.origin, member.bytes, reason)?, &self.files.files[source.file]);
         let (mut is_bitcode, mut has_ifunc, mut references) = (false, false, SmallVec::<[_; 16]>::new());
         let (mut opens_iconv, mut loads_converters) = (false, false);
-        each_global(&origin, bytes, |global| {
+        for global in &object.globals {
             is_bitcode |= global.name == b"__gnu_lto_slim";
             has_ifunc |= global.is_ifunc;
             opens_iconv |= global.is_defined && global.name == glibc::ICONV_OPEN;
             loads_converters |= global.is_defined && glibc::GCONV_LOADS.contains(&global.name);
             let scope = source.library.map(|library| &self.selection.libraries.scopes[library]);
             if scope.is_some_and(|scope| scope.private.contains(global.name)) {
-                return;
+                continue;
             }
             if global.is_defined {
                 let is_tentative = global.is_common && reason != Reason::Shared;
@@ -304,9 +304,9 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             } else if !global.is_weak || (file.stands_for_shared && libc::needs_despite_weak(&file.name, global.name)) {
                 references.push(global.name);
             }
-        })?;
+        }
         if is_bitcode {
-            return Err(Error::input(&origin, LTO_PROBLEM));
+            return Err(Error::input(&object.origin, LTO_PROBLEM));
         }
         let keeps_converters = match &self.options.charsets {
             Charsets::ForIconv => (opens_iconv || reason == Reason::Shared) && references.contains(&glibc::GCONV_OPEN),
@@ -343,7 +343,8 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
             is_excluded,
             library,
             position,
-            ..Chosen::new(origin, bytes, reason)
+            reason,
+            ..object
         });
         Ok(())
     }
@@ -351,12 +352,8 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
 
 /// Whether a member's definition of `name` replaces a tentative one. As in GNU ld, a function or a weak one does not.
 fn initialises(member: &Member, name: &[u8]) -> Result<bool> {
-    let mut is_found = false;
-    each_global(&member.origin, member.bytes, |global| {
-        is_found |=
-            global.name == name && global.is_defined && !(global.is_common || global.is_weak || global.is_function);
-    })?;
-    Ok(is_found)
+    let replaces = |it: &Global| it.is_defined && !(it.is_common || it.is_weak || it.is_function);
+    Ok(globals(&member.origin, member.bytes)?.iter().any(|global| global.name == name && replaces(global)))
 }
 
 fn is_excluded(path: &str, options: &Options) -> bool {
