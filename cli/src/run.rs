@@ -3,6 +3,7 @@
 mod cache;
 mod environment;
 mod executable;
+mod loading;
 mod profile;
 mod signals;
 mod source;
@@ -11,8 +12,9 @@ use crate::io::{name, warn};
 use crate::values::{Returns, parse_size};
 use anyhow::{Context, Result, anyhow, bail};
 use environment::Environment;
-use halite_runtime::{Config, Error, Module, Program, TrapKind};
+use halite_runtime::{Config, Error, Program, TrapKind};
 use halite_verifier::ModuleError;
+use loading::Loading;
 use profile::ProfileFile;
 use std::ffi::OsString;
 use std::fs::File;
@@ -93,13 +95,19 @@ impl Args {
         // The runtime reports a grant that does not exist.
         let grants = Vec::from_iter(self.dir.iter().chain(&self.dir_ro).filter_map(|grant| grant.canonicalize().ok()));
         warn(environment.warnings(&grants).iter().map(|warning| warning.escape_debug()));
-        let Some(module) = self.load(&grants, &environment, &config)? else { return Ok(crate::RUN_FAILURE.into()) };
-        let profile =
-            self.write_profile.as_ref().map(|path| ProfileFile::open(path, &module, self.path())).transpose()?;
-        let forwarded = signals::wanted();
-        if !self.no_second_wall {
-            halite_runtime::confine_process(&config)?;
-        }
+        let head = executable::head(self.path());
+        let Some(loading) = self.load(&head, &grants, &environment, &config)? else {
+            return Ok(crate::RUN_FAILURE.into());
+        };
+        let (forwarded, finish) = (signals::wanted(), || loading.finish().map_err(|error| self.explain(error, &head)));
+        let (module, profile) = match &self.write_profile {
+            Some(path) => {
+                let module = finish()?;
+                let profile = ProfileFile::open(path, &module, self.path())?;
+                self.prepare_process(&config).map(|()| (module, Some(profile)))?
+            }
+            None => (self.prepare_process(&config).and_then(|()| finish())?, None),
+        };
         let (start, mut program) = (Instant::now(), Program::new(&module, &config).with_context(name)?);
         signals::forward(forwarded, program.canceller())?;
         let outcome = program.run();
@@ -137,11 +145,18 @@ impl Args {
         name(self.path())
     }
 
-    /// The module to run, or nothing if a build has said why there is none. `grants` are real paths.
-    fn load(&self, grants: &[PathBuf], environment: &Environment, config: &Config) -> Result<Option<Module>> {
-        let (path, name, head) = (self.path(), self.name(), executable::head(self.path()));
-        let module = if halite_linker::is_linked(&head) {
-            self.executable.module(path, grants, environment, config)
+    /// Starts to load the module, unless a build has said why there is none. `head` is the start of the file, and
+    /// `grants` are real paths.
+    fn load(
+        &self,
+        head: &[u8],
+        grants: &[PathBuf],
+        environment: &Environment,
+        config: &Config,
+    ) -> Result<Option<Loading>> {
+        let (path, name) = (self.path(), self.name());
+        if halite_linker::is_linked(head) {
+            self.executable.load(path, grants, environment, config).map(Some)
         } else if head.starts_with(b"#!") {
             bail!("{name}: it is a script; run its interpreter, and give that the script and a grant for it");
         } else if self.executable.are_given() {
@@ -149,22 +164,34 @@ impl Args {
                 "{name}: options such as --plugin are for a native executable; give them to `halite link` or `halite cc`"
             );
         } else if halite_build::is_source(path) {
-            match source::build(path, self.dir.iter().chain(&self.dir_ro)).with_context(|| self.name())? {
-                Some(bytes) => Module::new_for(bytes, config).map_err(Into::into),
-                None => return Ok(None),
-            }
+            let built = source::build(path, self.dir.iter().chain(&self.dir_ro)).context(name)?;
+            built.map(|bytes| Loading::of_bytes(bytes, config)).transpose()
         } else {
             let file = File::open(path).with_context(|| format!("cannot read the module {path:?}"))?;
-            Module::map_for(file, path, config).map_err(Into::into)
-        };
-        module.map(Some).map_err(|error| match error.downcast_ref() {
+            Loading::of_file(file, path.into(), config).map(Some)
+        }
+    }
+
+    /// Says why the file that starts with `head` could not be loaded.
+    fn explain(&self, error: Error, head: &[u8]) -> anyhow::Error {
+        match error {
             // The runtime names the file only if it cannot read it.
-            None | Some(Error::Read(_)) => error,
-            Some(Error::Format(ModuleError::NotSandboxed)) if executable::is_32_bit(&head) => {
-                anyhow!("{name}: it is a 32-bit executable; install or build the program for x86-64")
+            Error::Read(_) => error.into(),
+            Error::Format(ModuleError::NotSandboxed) if executable::is_32_bit(head) => {
+                anyhow!("{}: it is a 32-bit executable; install or build the program for x86-64", self.name())
             }
-            Some(_) => error.context(name),
-        })
+            _ => anyhow::Error::from(error).context(self.name()),
+        }
+    }
+
+    /// Does the work that needs no module, and so can be done while that is loaded.
+    fn prepare_process(&self, config: &Config) -> Result<()> {
+        if !self.no_second_wall {
+            halite_runtime::confine_process(config)?;
+        }
+        // The first sandbox would install the runtime's signal handlers otherwise.
+        halite_runtime::secure_signal_handlers();
+        Ok(())
     }
 
     fn config(&self, environment: &Environment) -> Config {

@@ -6,7 +6,7 @@
 use crate::decode::Code;
 use crate::layout::*;
 use crate::policy::{BUNDLE, Findings, Origin, Policy};
-use crate::verified::Kind;
+use crate::verified::{Kind, is_landing};
 use crate::x86_64::Scanner;
 use crate::{MachineState, Mode, Rejection, Rule, Verified, Violation};
 use alloc::{vec, vec::Vec};
@@ -67,8 +67,14 @@ pub(crate) fn verify_with<P: Policy>(
     check_bounds(origin.0, text, kind)?;
     let scan = &|first, landings: &mut [u32]| {
         let mut policy = new_policy();
+        policy.findings().branches.reserve(2 * landings.len());
         policy.scan(first..first + landings.len(), first, landings);
-        core::mem::take(policy.findings())
+        // Most branches stay in their piece. Checking those now lets the next piece reuse their memory.
+        let mut findings = core::mem::take(policy.findings());
+        let start = origin.address_of(first * BUNDLE);
+        findings.branches.retain(|&(_, target)| is_landing(landings, start, target) != Some(true));
+        findings.branches.shrink_to_fit();
+        findings
     };
     let mut landings = vec![0; text.len() / BUNDLE];
     let share = landings.len().div_ceil(jobs.max(1)).max(1);

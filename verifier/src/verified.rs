@@ -98,6 +98,13 @@ pub struct Verified {
     pub(crate) windows: Vec<Range<usize>>,
 }
 
+/// Whether a branch may land at `address`, if that is in the bundles from `start` on that `landings` describes.
+#[inline]
+pub(crate) fn is_landing(landings: &[u32], start: u32, address: u32) -> Option<bool> {
+    let bundle = landings.get((address.wrapping_sub(start) / BUNDLE_SIZE) as usize)?;
+    Some(bundle >> (address % BUNDLE_SIZE) & 1 == 1)
+}
+
 impl Verified {
     /// The address of each return, in order.
     pub fn returns(&self) -> impl Iterator<Item = u32> {
@@ -125,10 +132,8 @@ impl Verified {
     /// guard sequence, or on a trampoline slot.
     #[inline]
     pub fn may_land(&self, address: u32) -> bool {
-        match self.landings.get((address.wrapping_sub(self.origin.0) / BUNDLE_SIZE) as usize) {
-            Some(bundle) => bundle >> (address % BUNDLE_SIZE) & 1 == 1,
-            None => (TRAMPOLINE_START..TRAMPOLINE_END).contains(&address) && address.is_multiple_of(BUNDLE_SIZE),
-        }
+        let is_slot = || (TRAMPOLINE_START..TRAMPOLINE_END).contains(&address) && address.is_multiple_of(BUNDLE_SIZE);
+        is_landing(&self.landings, self.origin.0, address).unwrap_or_else(is_slot)
     }
 
     /// Turns a copy of the text that was verified, or of any of its images, into the image for

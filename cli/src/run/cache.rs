@@ -36,27 +36,14 @@ impl Cache {
         (limit > 0).then(|| Self { directory: parent.join("halite"), limit })
     }
 
-    /// The entry for `request` and its path, if a link that may read only `readable` would make its module again.
-    pub fn find(&self, request: &Request, readable: &[PathBuf]) -> Option<(File, PathBuf)> {
-        let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
-        let file = File::options().read(true).custom_flags(flags).open(self.path(request)).ok()?;
-        let metadata = file
-            .metadata()
-            .ok()
-            .filter(|it| it.uid() == rustix::process::geteuid().as_raw() && it.len() <= self.limit)?;
+    /// The entry for `request`, if there is one with a seal.
+    pub fn open(&self, request: &Request) -> Option<Entry> {
+        let (path, flags) = (self.path(request), (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32);
+        let file = File::options().read(true).custom_flags(flags).open(&path).ok()?;
+        let size = file.metadata().ok().filter(|it| it.uid() == rustix::process::geteuid().as_raw())?.len();
         let mut seal = [0; SEAL_SIZE];
         rustix::fs::fgetxattr(&file, PRIVATE_ATTRIBUTE, &mut seal).ok()?;
-        // The module passes through a small buffer, since fresh memory costs more than reading it twice.
-        let (mut reader, mut module) = (BufReader::with_capacity(64 << 10, &file), Digest::default());
-        io::copy(&mut (&mut reader).take(u64::from_le_bytes(*seal.first_chunk()?)), &mut module).ok()?;
-        let mut evidence = Evidence(Vec::new());
-        reader.take(metadata.len()).read_to_end(&mut evidence.0).ok()?;
-        if module.seal(request, &evidence) != seal || !evidence.holds(readable) {
-            return None;
-        }
-        // The entries that were used longest ago go first. A new time of modification would alarm the runs that map this one.
-        _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
-        Some((file, self.path(request)))
+        (size <= self.limit).then_some(Entry { file, path, request: *request, size, seal })
     }
 
     pub fn store(&self, request: &Request, module: &[u8], evidence: &Evidence) -> io::Result<()> {
@@ -96,6 +83,38 @@ impl Cache {
 
     fn path(&self, request: &Request) -> PathBuf {
         self.directory.join(request.to_hex().as_str())
+    }
+}
+
+/// A file of the cache, which may yet turn out to be damaged or out of date.
+pub struct Entry {
+    pub file: File,
+    pub path: PathBuf,
+    request: Request,
+    size: u64,
+    seal: [u8; SEAL_SIZE],
+}
+
+impl Entry {
+    /// Whether a link that may read only `readable` would make its module again. If so, it counts as used.
+    pub fn is_current(&self, readable: &[PathBuf]) -> bool {
+        let is_current = self.evidence().is_some_and(|evidence| evidence.holds(readable));
+        if is_current {
+            // The entries that were used longest ago go first. A new time of modification would alarm the runs that
+            // map this one.
+            _ = self.file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+        }
+        is_current
+    }
+
+    /// The evidence of its link, unless the file differs from what was sealed.
+    fn evidence(&self) -> Option<Evidence> {
+        // The module passes through a small buffer, since fresh memory costs more than reading it twice.
+        let (mut reader, mut module) = (BufReader::with_capacity(64 << 10, &self.file), Digest::default());
+        io::copy(&mut (&mut reader).take(u64::from_le_bytes(*self.seal.first_chunk()?)), &mut module).ok()?;
+        let mut evidence = Evidence(Vec::new());
+        reader.take(self.size).read_to_end(&mut evidence.0).ok()?;
+        (module.seal(&self.request, &evidence) == self.seal).then_some(evidence)
     }
 }
 

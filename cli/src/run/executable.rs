@@ -5,9 +5,10 @@
 
 use super::cache::{Cache, Request};
 use super::environment::Environment;
+use super::loading::Loading;
 use anyhow::{Context, Result};
 use halite_linker::{Charsets, Input, Linked, Options, link_confined};
-use halite_runtime::{Config, Module};
+use halite_runtime::Config;
 use object::LittleEndian;
 use object::elf::{ET_REL, FileHeader32};
 use object::read::elf::FileHeader;
@@ -55,14 +56,14 @@ impl Args {
         !self.plugin.is_empty() || !self.charsets.is_empty() || self.original_addresses
     }
 
-    /// The module for `executable`, from the cache if it is there. `grants` are real paths.
-    pub fn module(
+    /// Starts to load the module for `executable`, from the cache if it is there. `grants` are real paths.
+    pub fn load(
         &self,
         executable: &Path,
         grants: &[PathBuf],
         environment: &Environment,
         config: &Config,
-    ) -> Result<Module> {
+    ) -> Result<Loading> {
         let real = |path: &Path| path.canonicalize().with_context(|| format!("cannot read {path:?}"));
         let (executable, options) = (real(executable)?, self.options(environment)?);
         let preloaded = environment.list("LD_PRELOAD", b": ").map(|name| match name.as_bytes().contains(&b'/') {
@@ -76,8 +77,13 @@ impl Args {
         readable.extend(grants.iter().cloned().chain([executable]));
 
         let cache = Cache::of_user(self.cache_size).zip(request);
-        if let Some((entry, path)) = cache.as_ref().and_then(|(cache, request)| cache.find(request, &readable)) {
-            return Ok(Module::map_for(entry, path, config)?);
+        if let Some(entry) = cache.as_ref().and_then(|(cache, request)| cache.open(request)) {
+            // An entry is nearly always current, and loading a damaged one is as safe as loading any file.
+            let loading = Loading::of_file(entry.file.try_clone()?, entry.path.clone(), config)?;
+            if entry.is_current(&readable) {
+                return Ok(loading);
+            }
+            _ = loading.finish();
         }
         let (Linked { module, warnings, .. }, evidence) =
             on_own_threads(|| link_confined(&inputs, &options, &readable))??;
@@ -86,7 +92,7 @@ impl Args {
             // A cache that cannot be written only costs time.
             _ = cache.store(&request, &module, &evidence);
         }
-        Ok(Module::new_for(module, config)?)
+        Loading::of_bytes(module, config)
     }
 
     fn options(&self, environment: &Environment) -> Result<Options> {

@@ -82,7 +82,7 @@ impl Guest {
         }
         let end = offset.checked_add(size).filter(|&end| end <= memory.size()).ok_or(Error::Access { offset, size })?;
         let (pages, range) = (memory.pages(), offset / PAGE * PAGE..end.next_multiple_of(PAGE));
-        if !pages.covers(range.clone(), |kind| Kind { is_snapshot: false, ..kind } == Kind::zeros(READ)) {
+        if !pages.covers(range.clone(), |kind| Kind { is_copy_on_write: false, ..kind } == Kind::zeros(READ)) {
             return Err(Error::Access { offset, size });
         }
         // The ledger goes on showing these pages as read-only. It stays locked, so no thread can change them meanwhile.

@@ -270,7 +270,7 @@ impl Config {
         let streams = streams.into_iter().map(|(number, stream)| (number, (stream, true)));
         let granted = self.descriptors.iter().map(|(&number, file)| (number, (file.clone(), !module.is_library())));
         let (stack, handler_entry) = (layout.stack.clone(), module.0.handler_entry);
-        let initialised = Layout::initialised(module);
+        let initialised = module.0.initial_data.range.clone();
         let policy = Policy { max_descriptors, max_memory, max_threads, stack, initialised, trace, handler_entry };
         let settings = Settings::new(&policy, grants, layout.room.end);
         let variable = |(name, value): (&OsString, &OsString)| [&**name, value].join("=".as_ref());

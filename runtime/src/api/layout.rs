@@ -46,13 +46,6 @@ impl Layout {
         self.stack.start..self.arena.end
     }
 
-    /// Where the initial values of the data of `module` go.
-    pub fn initialised(module: &Module) -> Range<u64> {
-        let (data, low) = (&module.0.code.data, &module.0.code.low_data);
-        let start = if low.is_empty() { data.start } else { low.start };
-        start..start + module.0.initial_data.len() as u64
-    }
-
     /// Maps the data of `module`, the stack and the arena in an empty `memory`.
     pub fn load(&self, memory: &PagedMemory, module: &Module) -> Result<()> {
         let (mut pages, data, low) = (memory.pages(), module.0.code.data.clone(), &module.0.code.low_data);
@@ -66,6 +59,7 @@ impl Layout {
             .and_then(|()| pages.map(self.stack.start - STACK_GUARD..self.stack.start, Kind::EMPTY))
             .map_err(mapping_failed)?;
         memory.data.avoid_huge_pages(self.top());
-        memory.write(Self::initialised(module).start, &module.0.initial_data[..])
+        drop(pages);
+        module.0.initial_data.load(memory)
     }
 }

@@ -1,6 +1,7 @@
 //! A verified module: its code, and what the API needs to know to start and call it.
 
 use super::cage::Origin;
+use super::initial_data::InitialData;
 use super::interface::Interface;
 use super::reading::{self, Version};
 use super::spread;
@@ -26,8 +27,7 @@ pub(crate) struct Loaded {
     pub code: Arc<Code>,
     /// What its file was like before loading, if its constants are mapped from there.
     mapped_version: Option<Version>,
-    /// What the data starts with. The rest is zero.
-    pub initial_data: Vec<u8>,
+    pub initial_data: InitialData,
     pub tls: Tls,
     pub entry: Option<u32>,
     /// Where its signal handlers are entered, if not at their own addresses.
@@ -125,7 +125,7 @@ impl Module {
         Ok(Self(Arc::new(Loaded {
             code: Code::new(module, file, form, spread::for_text(module.text), &mut spare[..module.text.len()])?.into(),
             mapped_version,
-            initial_data: module.data.map(|data| data.bytes.into()).unwrap_or_default(),
+            initial_data: InitialData::of(module),
             tls: tls.unwrap_or(Tls { align: 1, ..Tls::default() }),
             entry: module.entry,
             handler_entry: module.handler_entry,

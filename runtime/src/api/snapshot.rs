@@ -97,9 +97,9 @@ impl Snapshot {
         let mut snapshot = Self { regions: Vec::new(), steps, file, process, heap, callbacks, added, task, thread };
         let is_data: Vec<_> = runs.iter().map(|run| (!run.data.is_empty()).then_some(run.kind)).collect();
         for (index, run) in runs.into_iter().enumerate() {
-            let is_snapshot = is_in(&islands, &run);
-            snapshot.add_region(run.pages.clone(), Kind { is_snapshot, ..run.kind });
-            if !is_snapshot && holds_anything(run.kind) {
+            let is_copy_on_write = is_in(&islands, &run);
+            snapshot.add_region(run.pages.clone(), Kind { is_copy_on_write, ..run.kind });
+            if !is_copy_on_write && holds_anything(run.kind) {
                 let is_warm = [index.wrapping_sub(1), index + 1].map(|next| is_data.get(next) == Some(&Some(run.kind)));
                 snapshot.add_steps(run, is_warm);
             }
@@ -195,7 +195,7 @@ impl Snapshot {
         pages.unmap_all()?;
         for (range, kind) in self.regions.iter().cloned() {
             match &self.file {
-                Some(file) if kind.is_snapshot => pages.map_file(range.clone(), kind, file, range.start)?,
+                Some(file) if kind.is_copy_on_write => pages.map_file(range.clone(), kind, file, range.start)?,
                 _ => pages.map(range, kind)?,
             }
         }
@@ -213,14 +213,12 @@ fn scan(guest: &Waiting<Local>, regions: Vec<(Range<u64>, Kind)>, is_new: bool, 
     let home = u64::from(thread.home.get());
     let dead_stack = if layout.stack.contains(&home) { layout.stack.start..home / PAGE * PAGE } else { 0..0 };
     let untouched_data = match module.entry {
-        None if is_new => {
-            (module.code.data.start + module.initial_data.len() as u64).next_multiple_of(PAGE)..module.code.data.end
-        }
+        None if is_new => module.initial_data.range.end.next_multiple_of(PAGE)..module.code.data.end,
         _ => 0..0,
     };
     let mut runs: Vec<Run> = Vec::new();
     for (region, kind) in regions {
-        let (mut start, kind) = (region.start, Kind { is_snapshot: false, ..kind });
+        let (mut start, kind) = (region.start, Kind { is_copy_on_write: false, ..kind });
         let empty = if holds_anything(kind) { 0..0 } else { region.clone() };
         let skipped =
             [dead_stack.clone(), untouched_data.clone(), if has_buffers { 0..0 } else { layout.arena.clone() }, empty];

@@ -5,10 +5,13 @@ use crate::core::os::threads;
 use crate::services::memory::census::{self, Need};
 use halite_verifier::Job;
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity, sched_yield};
+use std::sync::Mutex;
 use std::thread::Builder;
 
 /// Less text than this is not worth a thread of its own. It takes about half a millisecond.
 const MIN_SHARE: usize = 256 << 10;
+/// The jobs for each thread. One that starts late, or has to share its processor, takes fewer than the others.
+const JOBS_PER_THREAD: usize = 8;
 
 /// As many threads as pay for loading `text`.
 pub(super) fn for_text(text: &[u8]) -> Spread {
@@ -16,13 +19,13 @@ pub(super) fn for_text(text: &[u8]) -> Spread {
         0 | 1 => 1,
         shares => sched_getaffinity(None).map_or(1, |set| set.count() as usize).clamp(1, shares),
     };
-    (count, run_jobs, if count == 1 { run_in_turn } else { run_at_once })
+    (count * JOBS_PER_THREAD, run_jobs, if count == 1 { run_in_turn } else { run_at_once })
 }
 
 fn run_jobs(jobs: &mut [Job<'_>]) {
-    if let [own, others @ ..] = jobs {
-        beside(others.iter_mut().map(|job| || job.run()), || own.run());
-    }
+    let (threads, queue) = (jobs.len().div_ceil(JOBS_PER_THREAD), Mutex::new(jobs.iter_mut()));
+    let work = || std::iter::from_fn(|| queue.lock().ok()?.next()).for_each(Job::run);
+    beside((1..threads).map(|_| work), work);
 }
 
 fn run_in_turn(first: &mut dyn FnMut(), second: &mut (dyn FnMut() + Send)) {
@@ -42,10 +45,9 @@ fn beside(others: impl ExactSizeIterator<Item = impl FnOnce() + Send>, own: impl
         own();
         return 0;
     }
-    let taken = sched_getcpu();
     threads::uncancellable(|| {
         std::thread::scope(|scope| {
-            let start = |work| Builder::new().spawn_scoped(scope, move || run_elsewhere(taken, work)).ok();
+            let start = |work| Builder::new().spawn_scoped(scope, elsewhere(work)).ok();
             let helpers = Vec::from_iter(others.filter_map(start));
             sched_yield();
             own();
@@ -55,12 +57,18 @@ fn beside(others: impl ExactSizeIterator<Item = impl FnOnce() + Send>, own: impl
     })
 }
 
+/// Prepares `work` for a thread that this one is about to start, and then to yield to.
+///
 /// Linux may queue a new thread behind the one that started it for longer than its work takes. So it moves itself away.
-fn run_elsewhere(taken: usize, work: impl FnOnce()) {
-    if let (true, Ok(allowed)) = (sched_getcpu() == taken, sched_getaffinity(None)) {
-        let mut others = allowed;
-        others.unset(taken);
-        let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+#[doc(hidden)]
+pub fn elsewhere<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let taken = sched_getcpu();
+    move || {
+        if let (true, Ok(allowed)) = (sched_getcpu() == taken, sched_getaffinity(None)) {
+            let mut others = allowed;
+            others.unset(taken);
+            let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+        }
+        work()
     }
-    work();
 }

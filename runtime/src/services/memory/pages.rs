@@ -197,7 +197,7 @@ impl<'a> Pages<'a> {
                 // The file is no longer at hand.
                 Backing::ChangedCopy => return Err(Errno::INVAL),
                 _ if kind.protection == NO_ACCESS => self.map(part, Kind::EMPTY)?,
-                Backing::Zeros if kind.is_snapshot => self.map(part, Kind { is_snapshot: false, ..kind })?,
+                Backing::Zeros if kind.is_copy_on_write => self.map(part, Kind { is_copy_on_write: false, ..kind })?,
                 Backing::Zeros => self.memory.data.discard(part)?,
             }
         }

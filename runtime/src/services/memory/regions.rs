@@ -31,22 +31,23 @@ pub(crate) struct Kind {
     pub backing: Backing,
     /// Counts against the memory limit: it has been accessible, so it may hold data.
     pub charged: bool,
-    /// Is mapped copy-on-write from a snapshot.
-    pub is_snapshot: bool,
+    /// Is mapped from a sealed file: a snapshot, or a program's initial data.
+    pub is_copy_on_write: bool,
 }
 
 impl Kind {
     /// Pages that the guest has set aside, and that hold nothing. To the kernel they are the same as unused ones.
-    pub const EMPTY: Self = Self { protection: NO_ACCESS, backing: Backing::Zeros, charged: false, is_snapshot: false };
+    pub const EMPTY: Self =
+        Self { protection: NO_ACCESS, backing: Backing::Zeros, charged: false, is_copy_on_write: false };
 
     /// Pages that hold a file, or something else than zeros of the guest's own.
     pub fn holding(backing: Backing, protection: ProtFlags) -> Self {
-        Self { protection, backing, charged: true, is_snapshot: false }
+        Self { protection, backing, charged: true, is_copy_on_write: false }
     }
 
     /// New zeroed pages.
     pub fn zeros(protection: ProtFlags) -> Self {
-        Self { protection, backing: Backing::Zeros, charged: protection != NO_ACCESS, is_snapshot: false }
+        Self { protection, backing: Backing::Zeros, charged: protection != NO_ACCESS, is_copy_on_write: false }
     }
 }
 
