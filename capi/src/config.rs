@@ -72,6 +72,13 @@ pub unsafe extern "C" fn halite_config_arg(config: &mut halite_config, argument:
     config.change(|config| config.args([unsafe { text(argument) }]));
 }
 
+/// Makes `/proc/self/exe` a link to this absolute path. That grants nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halite_config_executable(config: &mut halite_config, path: *const c_char) {
+    // SAFETY: the header's contract.
+    config.change(|config| config.executable(unsafe { text(path) }));
+}
+
 /// Sets a variable of the guest's environment.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn halite_config_env(config: &mut halite_config, name: *const c_char, value: *const c_char) {

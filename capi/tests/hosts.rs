@@ -119,3 +119,22 @@ fn a_host_takes_a_profile_that_the_linker_can_use() {
     // The C library's start-up has run. A profile with no counts would draw a warning.
     assert_eq!(build.profile(path("profile")).link_with_warnings().unwrap().1, [""; 0]);
 }
+
+#[test]
+fn a_program_finds_the_executable_that_its_host_names() {
+    let host = r#"#include <halite.h>
+        int main(void) {
+            halite_module *module; halite_config *config = halite_config_new(); int status;
+            halite_config_executable(config, "/opt/tool"), halite_config_inherit_stdio(config);
+            return halite_module_open("guest.sbx", &module) || halite_run(module, config, &status) || status;
+        }"#;
+    let guest = r#"#include <unistd.h>
+        int main(void) { char path[100]; return write(1, path, readlink("/proc/self/exe", path, sizeof path)) < 0; }"#;
+    let directory = set_up(host, "", &[]);
+    let path = |name| directory.path().join(name);
+    std::fs::write(path("guest.c"), guest).unwrap();
+    std::fs::write(path("guest.sbx"), halite_build::Build::new().file(path("guest.c")).library(false).link().unwrap())
+        .unwrap();
+    let line = "cc -Wall -Werror host.c $(pkg-config --cflags --libs halite) -o host && ./host";
+    assert_eq!(succeed(directory.path(), line), "/opt/tool");
+}

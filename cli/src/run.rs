@@ -91,11 +91,13 @@ impl Args {
         }
         let name = || self.name();
         let environment = Environment::new(&self.env);
-        let config = self.config(&environment);
+        let (head, mut config) = (executable::head(self.path()), self.config(&environment));
+        if halite_linker::is_linked(&head) {
+            config = config.executable(executable::real(self.path())?);
+        }
         // The runtime reports a grant that does not exist.
         let grants = Vec::from_iter(self.dir.iter().chain(&self.dir_ro).filter_map(|grant| grant.canonicalize().ok()));
         warn(environment.warnings(&grants).iter().map(|warning| warning.escape_debug()));
-        let head = executable::head(self.path());
         let Some(loading) = self.load(&head, &grants, &environment, &config)? else {
             return Ok(crate::RUN_FAILURE.into());
         };

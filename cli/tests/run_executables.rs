@@ -176,6 +176,54 @@ fn what_is_left_out_is_said() {
 }
 
 #[test]
+fn an_executable_finds_itself_but_reads_itself_only_with_a_grant() {
+    let stage = Stage(Scratch::new());
+    let main = r#"#include <fcntl.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main(void) {
+            char whole[4096] = "", part[4] = "", magic[5] = "none", *link = "/proc/self/exe";
+            readlink(link, whole, sizeof whole);
+            read(open(link, O_RDONLY), magic, 4);
+            printf("%s %zd %s %s", whole, readlink(link, part, 3), part, magic);
+            printf(" %d %s", open(link, O_RDONLY | O_NOFOLLOW), realpath(link, NULL) ?: "unknown");
+        }"#;
+    stage.0.write("bin/main.c", main).tool("cc bin/main.c -o bin/real");
+    symlink("bin/real", stage.0.path("alias")).unwrap();
+    let native = Outcome::of(&mut stage.0.command(stage.0.path("alias"), "")).succeeded().stdout;
+    assert!(native.contains("ELF -1 /") && native.ends_with("/bin/real"), "{native}");
+    assert_eq!(stage.prints("--dir-ro . alias"), native);
+    let start = native.split('\x7f').next().unwrap();
+    assert_eq!(stage.prints("alias"), format!("{start}none -1 unknown"));
+}
+
+#[test]
+fn no_thread_of_the_link_or_the_load_stays_outside_the_second_wall() {
+    use std::io::Read;
+    use std::process::Stdio;
+    let stage = Stage(Scratch::new());
+    let main = "#include <unistd.h>\nint main(void) { char byte; write(1, \"!\", 1); return read(0, &byte, 1); }";
+    stage.0.write("main.c", main).tool("cc main.c -o program");
+    // The first run links, the second finds its entry, and the third finds one that is out of date.
+    for is_replaced in [false, false, true] {
+        is_replaced.then(|| stage.0.tool("cc -O2 main.c -o program"));
+        let mut child = stage.command("program").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let filters = |process: &std::path::Path| {
+            let status = std::fs::read_to_string(process.join("status")).ok()?;
+            // A thread that has been joined may still be listed, but has no memory to run in.
+            let line = status.lines().find(|line| line.starts_with("Seccomp_filters:") && status.contains("VmSize"));
+            line.map(str::to_owned)
+        };
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", child.id())).unwrap();
+        let of_tasks = Vec::from_iter(tasks.filter_map(|task| filters(&task.unwrap().path())));
+        assert!(child.wait().unwrap().success());
+        assert!(!of_tasks.is_empty() && !of_tasks.contains(&filters("/proc/self".as_ref()).unwrap()), "{of_tasks:?}");
+    }
+}
+
+#[test]
 fn what_the_runtimes_of_other_languages_do_works_or_is_refused() {
     let stage = Stage::new(BY_RUNPATH);
     let main = r#"#define _GNU_SOURCE

@@ -162,3 +162,27 @@ fn a_host_survives_the_loss_of_mapped_constants() {
     assert_eq!(copied.view(middle.slice(1)).unwrap(), [7]);
     assert_eq!(modules.each_ref().map(Module::has_changed), [true, false]);
 }
+
+#[test]
+fn large_initialised_data_behaves_like_any_other() {
+    let source = r#"#define _GNU_SOURCE
+        #include <stdio.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        enum { PAGE = 4096, SIZE = 100 * PAGE };
+        _Alignas(PAGE) char large[SIZE + 5] = {[0 ... SIZE + 4] = 7};
+        char zeros[2 * PAGE];
+        static long sum(volatile char *bytes, int count) { return count ? bytes[0] + sum(bytes + 1, count - 1) : 0; }
+        int main(void) {
+            int ends[2];
+            pipe(ends), write(ends[1], "\1\2", 2), read(ends[0], large + PAGE - 1, 2);
+            large[SIZE + 4] = 9;
+            printf("%ld %ld %ld", sum(large, 2 * PAGE), sum(large + SIZE, 5), sum(zeros, sizeof zeros));
+            char *moved = mremap(large + 8 * PAGE, 32 * PAGE, 32 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
+                                 mmap(0, SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+            printf(" %ld %d", sum(moved + 31 * PAGE, PAGE), mprotect(large + 50 * PAGE, PAGE, PROT_READ));
+            mmap(large + 60 * PAGE, PAGE, PROT_READ, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            printf(" %ld", sum(large + 60 * PAGE - 1, PAGE + 2));
+        }"#;
+    assert_eq!(Program::c(source).flags("-w").compare().stdout, "57333 37 0 28672 0 14");
+}

@@ -166,9 +166,8 @@ fn a_forked_child_drops_a_template_whose_instance_had_threads() {
 #[test]
 fn instances_use_up_a_limited_address_space_and_the_next_is_an_error() {
     in_own_process(|module| {
-        const SLOT: u64 = 4 << 30;
         // Slots are reserved in growing batches, and that of the ninth does not fit.
-        let limit = Some(15 * SLOT);
+        let limit = Some(15 * halite_verifier::layout::REGION_SIZE);
         setrlimit(Resource::As, Rlimit { current: limit, maximum: limit }).unwrap();
         let mut instances = Vec::new();
         let error = loop {

@@ -57,6 +57,23 @@ fn assemble(code: &str) -> Vec<u8> {
 }
 
 #[test]
+fn a_branch_is_judged_by_its_own_target_however_the_text_is_split() {
+    const BUNDLES: usize = 6;
+    for (from, to) in (0..BUNDLES).flat_map(|from| (0..BUNDLES).map(move |to| (from, to))) {
+        // A branch may land at the tenth byte of any bundle but its target's, where that is inside a `mov`.
+        let mut text = vec![0x90; 32 * BUNDLES];
+        let distance = 32 * (to as i32 - from as i32) + 9 - 5;
+        text[32 * from..][..5].copy_from_slice(&[&[0xe9][..], &distance.to_le_bytes()].concat());
+        text[32 * to + 8] = 0xb8;
+        for jobs in 1..=BUNDLES {
+            let rejection = verify_in_parallel(&text, Mode::Module, jobs, |_| {}).unwrap_err();
+            let found = Vec::from_iter(rejection.violations().iter().map(|it| (it.rule, it.address)));
+            assert_eq!(found, [(Rule::BranchTarget, u64::from(TEXT_START) + 32 * from as u64)]);
+        }
+    }
+}
+
+#[test]
 fn a_text_is_whole_bundles() {
     assert!(verify(&[], Mode::Module).is_ok());
     let rejection = verify(&[0x90; 33], Mode::Module).unwrap_err();

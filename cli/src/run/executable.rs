@@ -45,6 +45,11 @@ pub fn head(path: &Path) -> Vec<u8> {
     head
 }
 
+/// The absolute `path`, with no link in it.
+pub fn real(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().with_context(|| format!("cannot read {path:?}"))
+}
+
 /// Whether `head` is that of a linked file for a 32-bit processor.
 pub fn is_32_bit(head: &[u8]) -> bool {
     FileHeader32::<LittleEndian>::parse(head).is_ok_and(|header| header.e_type(LittleEndian) != ET_REL)
@@ -64,7 +69,6 @@ impl Args {
         environment: &Environment,
         config: &Config,
     ) -> Result<Loading> {
-        let real = |path: &Path| path.canonicalize().with_context(|| format!("cannot read {path:?}"));
         let (executable, options) = (real(executable)?, self.options(environment)?);
         let preloaded = environment.list("LD_PRELOAD", b": ").map(|name| match name.as_bytes().contains(&b'/') {
             true => Input::file(name),

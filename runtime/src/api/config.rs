@@ -29,6 +29,7 @@ use std::time::Duration;
 #[must_use]
 pub struct Config {
     arguments: Vec<OsString>,
+    executable: Option<PathBuf>,
     environment: BTreeMap<OsString, OsString>,
     /// Each directory, and whether it is writable.
     pub(super) directories: Vec<(PathBuf, bool)>,
@@ -55,6 +56,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             arguments: Vec::new(),
+            executable: None,
             environment: BTreeMap::new(),
             directories: Vec::new(),
             inherits_stdio: false,
@@ -87,6 +89,13 @@ impl Config {
     /// Adds to the guest's arguments. The first is the program's name.
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.arguments.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    /// Makes `/proc/self/exe` a link to this absolute `path`, beside which many programs look for their files.
+    /// That grants nothing.
+    pub fn executable(mut self, path: impl Into<PathBuf>) -> Self {
+        self.executable = Some(path.into());
         self
     }
 
@@ -271,7 +280,12 @@ impl Config {
         let granted = self.descriptors.iter().map(|(&number, file)| (number, (file.clone(), !module.is_library())));
         let (stack, handler_entry) = (layout.stack.clone(), module.0.handler_entry);
         let initialised = module.0.initial_data.range.clone();
-        let policy = Policy { max_descriptors, max_memory, max_threads, stack, initialised, trace, handler_entry };
+        if self.executable.as_ref().is_some_and(|path| path.is_relative()) {
+            return Err(Error::Usage("the path of a guest's executable must be absolute"));
+        }
+        let executable = self.executable.clone().map(|path| path.into_os_string().into_encoded_bytes());
+        let policy =
+            Policy { max_descriptors, max_memory, max_threads, stack, initialised, trace, handler_entry, executable };
         let settings = Settings::new(&policy, grants, layout.room.end);
         let variable = |(name, value): (&OsString, &OsString)| [&**name, value].join("=".as_ref());
         Ok(Arc::new(Setup {

@@ -195,3 +195,23 @@ fn a_program_has_streams_and_files_in_memory_too() {
     );
     assert!(matches!(program.run(), Err(Error::Usage(_))));
 }
+
+#[test]
+fn programs_of_one_module_each_start_with_its_large_data() {
+    let source = "char large[1 << 20] = {[0 ... (1 << 20) - 1] = 7}; int main(void) { return ++large[99999]; }";
+    let module: Module = crate::common::build("main.c", source, |build| build.library(false));
+    let mut programs = [(); 2].map(|()| Program::new(&module, &config()).unwrap());
+    assert_eq!(programs.each_mut().map(|program| program.run().unwrap()), [8, 8]);
+    // It counts against the limit like any other data.
+    assert!(matches!(Program::new(&module, &config().max_memory(1 << 20)), Err(Error::Limit(_))));
+}
+
+#[test]
+fn a_guest_has_a_link_to_its_executable_only_if_the_host_names_one() {
+    let source = r#"#include <unistd.h>
+        int main(void) { char path[100]; return 1 + readlink("/proc/self/exe", path, sizeof path); }"#;
+    let module: Module = crate::common::build("main.c", source, |build| build.library(false));
+    let run = |config| halite_runtime::run(&module, &config);
+    assert_eq!([run(config()).unwrap(), run(config().executable("/opt/tool")).unwrap()], [0, 10]);
+    assert!(matches!(run(config().executable("tool")), Err(Error::Usage(_))));
+}

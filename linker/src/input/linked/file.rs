@@ -38,17 +38,22 @@ pub struct Links<'data> {
     pub entry: Option<u64>,
 }
 
+/// The language whose runtime the file holds and what that needs, if a sandbox lacks it.
+fn foreign_runtime(table: &SectionTable<Header>, bytes: &[u8], is_executable: bool) -> Result<Option<&'static str>> {
+    if table.section_by_name(LE, b".go.buildinfo").is_some() {
+        return Ok(Some("Go, whose runtime walks its own stacks by addresses that move in a sandbox"));
+    }
+    let Some((_, constants)) = table.section_by_name(LE, b".rodata").filter(|_| is_executable) else { return Ok(None) };
+    let is_haskell = memchr::memmem::find(constants.data(LE, bytes)?, b"osReserveHeapMemory: ").is_some();
+    Ok(is_haskell.then_some("Haskell, whose runtime needs a heap above 8 GiB"))
+}
+
 impl<'data> Links<'data> {
     pub fn parse(bytes: &'data [u8]) -> Result<Self> {
         let header = Header::parse(bytes)?;
         let table = header.sections(LE, bytes)?;
         if table.is_empty() {
             let problem = "it has no section headers, as if it were packed; unpack it, as by `upx -d`";
-            return Err(Problem::Unsupported(problem.to_owned()));
-        }
-        if table.section_by_name(LE, b".go.buildinfo").is_some() {
-            let problem = "it is written in Go, whose runtime walks its own stacks by addresses that move in a sandbox; \
-                           run it natively";
             return Err(Problem::Unsupported(problem.to_owned()));
         }
         let (mut links, mut is_executable) = (Self::default(), header.e_type(LE) == elf::ET_EXEC);
@@ -68,11 +73,8 @@ impl<'data> Links<'data> {
                 _ => {}
             }
         }
-        let constants = table.section_by_name(LE, b".rodata").filter(|_| is_executable);
-        let constants = constants.map_or(Ok(&[][..]), |(_, section)| section.data(LE, bytes))?;
-        if memchr::memmem::find(constants, b"osReserveHeapMemory: ").is_some() {
-            let problem = "it is written in Haskell, whose runtime needs a heap above 8 GiB; run it natively";
-            return Err(Problem::Unsupported(problem.to_owned()));
+        if let Some(problem) = foreign_runtime(&table, bytes, is_executable)? {
+            return Err(Problem::Unsupported(format!("it is written in {problem}; run it natively")));
         }
         let has_interpreter = header.program_headers(LE, bytes)?.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
         if is_executable && !has_interpreter {

@@ -164,6 +164,9 @@ impl Call<'_> {
             return fail(libc::EINVAL);
         }
         let is_own = self.is_own_descriptor(fd, path, EMPTY_PATH)?;
+        if !is_own && let Some(reply) = self.read_special_link(&self.path(path)?, buffer, size as u32) {
+            return reply;
+        }
         let reply = match self.inspect(fd, path, NO_FOLLOW | if is_own { EMPTY_PATH } else { 0 })? {
             File::Host(file) => self.query(Query::Link(file.as_fd(), size as u32), buffer),
             File::Memory(_) => fail(libc::ENOENT),

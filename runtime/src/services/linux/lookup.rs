@@ -57,7 +57,8 @@ impl Call<'_> {
             |reply: &Reply<Found>| matches!(reply, Err(Failure { reason: Some(_), .. }) | Ok(Found::Outside(_)));
         let mut absolute = match path {
             [] => return fail(libc::ENOENT),
-            [b'/', ..] => GuestPath::new(path),
+            [b'/', ..] if access.flags.contains(OFlags::NOFOLLOW) => GuestPath::new(path),
+            [b'/', ..] => GuestPath::new(self.executable_at(path).unwrap_or(path)),
             _ => match self.directory(fd)? {
                 Directory::Named(start) => start.join(path),
                 Directory::Open(File::Memory(start)) => self.memory_path(&start)?.join(path),

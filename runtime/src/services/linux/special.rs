@@ -13,6 +13,7 @@ use std::fmt::Write;
 /// The directories that show a process its own descriptors.
 const DESCRIPTOR_DIRECTORIES: [&str; 3] = ["/dev/fd/", "/proc/self/fd/", "/proc/thread-self/fd/"];
 const STREAMS: [&str; 3] = ["/dev/stdin", "/dev/stdout", "/dev/stderr"];
+const EXECUTABLE_LINK: &[u8] = b"/proc/self/exe";
 
 /// The descriptor that `path` names, if it names one.
 pub(super) fn descriptor_named(path: &[u8]) -> Option<u64> {
@@ -22,6 +23,21 @@ pub(super) fn descriptor_named(path: &[u8]) -> Option<u64> {
 }
 
 impl Call<'_> {
+    /// Where `path` leads, if it is the link to the guest's executable.
+    pub(super) fn executable_at(&self, path: &[u8]) -> Option<&[u8]> {
+        self.policy().executable.as_deref().filter(|_| path == EXECUTABLE_LINK)
+    }
+
+    /// Reads that link, if `path` is it. `realpath` asks about the directories above it too, which are no links here.
+    pub(super) fn read_special_link(&self, path: &[u8], buffer: u64, size: u32) -> Option<Reply> {
+        if self.policy().executable.is_some() && matches!(path, b"/proc" | b"/proc/self") {
+            return Some(fail(libc::EINVAL));
+        }
+        let text = self.executable_at(path)?;
+        let text = &text[..text.len().min(size as usize)];
+        Some(self.store(buffer, text).and(Ok(text.len() as u64)))
+    }
+
     /// Opens `path` if it is one of these. It `has_slash` if it was written as a directory's.
     pub(super) fn open_special(&self, path: &GuestPath, mut access: Access, has_slash: bool) -> Option<Reply<Found>> {
         let path = Some(path.as_bytes()).filter(|path| path.starts_with(b"/dev/") || path.starts_with(b"/proc/"))?;

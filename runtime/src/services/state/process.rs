@@ -25,6 +25,8 @@ pub(crate) struct Policy {
     pub trace: bool,
     /// Where the module wants its signal handlers to be entered, if not at their own addresses.
     pub handler_entry: Option<u32>,
+    /// The absolute path that `/proc/self/exe` leads to, if there is such a link.
+    pub executable: Option<Vec<u8>>,
 }
 
 /// The guest as a process.
