@@ -120,6 +120,8 @@ impl Args {
         let status = match outcome {
             Ok(status) => {
                 warn(lost_files(&program));
+                // A status alone may be an answer, as `grep`'s is.
+                warn(refusal(&program).filter(|_| status != 0 && program.has_complained()));
                 status as u8
             }
             Err(Error::Trap(trap)) => {
@@ -127,7 +129,8 @@ impl Args {
                 // A native program dies silently when its reader goes away.
                 if trap.kind() != TrapKind::BrokenPipe {
                     let left = self.timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-                    report(&format!("halite: {}: {:#}\n", name(), trap.without_stderr()), left);
+                    let cause = refusal(&program).map_or(String::new(), |it| format!("halite: warning: {it}\n"));
+                    report(&format!("halite: {}: {:#}\n{cause}", name(), trap.without_stderr()), left);
                 }
                 match trap.kind() {
                     TrapKind::Timeout => TIMEOUT_STATUS,
@@ -225,6 +228,12 @@ fn lost_files(program: &Program) -> Option<String> {
         "{:?} was only in the guest's memory, and is gone; grant its directory with --dir.{others}",
         files.first()?
     ))
+}
+
+/// A warning of what the guest has asked for in vain, which may be why it failed.
+fn refusal(program: &Program) -> Option<String> {
+    let (call, reason) = program.refusal()?;
+    Some(format!("it may have failed because `{call}` was refused: {reason}"))
 }
 
 /// Prints a message, but gives up soon after the time that is `left`: the guest may have filled a pipe that nobody reads.

@@ -170,6 +170,10 @@ fn what_is_left_out_is_said() {
         .failed(0, &["LANG has no effect without `--dir-ro private`"]);
     stage.run("--env TZDIR=granted --env TZ=file host").failed(0, &["TZ has no effect without `--dir-ro granted`"]);
     assert_eq!(stage.run("--dir-ro granted --env TZDIR=granted --env TZ=file --env LANG=C host").stderr, "");
+    stage.0.write("host.c", main.replace("libword.so", "word.cm")).tool("cc host.c -o other");
+    stage.0.tool("cp private/libword.so private/word.cm");
+    stage.run("--dir-ro . --plugin private other").failed(0, &["word.cm", "give --plugin that file"]);
+    assert_eq!(stage.prints("--plugin private/word.cm other"), "swordfish\n");
     stage.run("script").failed(125, &["script", "run its interpreter"]);
     stage.run("--dir-ro . private/libword.so").failed(125, &["libword.so", "shared library", "--library"]);
     stage.run("--plugin private main.c").failed(125, &["main.c", "for a native executable"]);
@@ -251,6 +255,7 @@ fn a_program_that_cannot_work_in_a_sandbox_is_refused_with_the_cause() {
     for (mark, language) in [
         (r#"char go __attribute__((section(".go.buildinfo")));"#, "Go"),
         (r#"const char failure[] = "osReserveHeapMemory: Failed to allocate heap storage";"#, "Haskell"),
+        (r#"const char help[] = "Disable runtime allocation of executable memory.";"#, "V8"),
     ] {
         stage.0.write("marked.c", format!("{mark} int main(void) {{}}")).tool("cc marked.c -o marked");
         stage.run("marked").failed(125, &[language]);

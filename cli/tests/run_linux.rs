@@ -241,3 +241,68 @@ fn the_c_library_brings_no_avx512_into_a_module() {
     let listing = program.build().scratch.tool("objdump -d --no-show-raw-insn program.sbx").stdout;
     assert!(listing.contains("__wcsnlen_avx2") && !listing.contains("%zmm") && !listing.contains("%k1"));
 }
+
+#[test]
+fn a_failure_after_a_refusal_that_nothing_can_lift_names_it() {
+    let source = r#"#include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+            if (*words[1] == 'p') fork();
+            if (*words[1] == 'c') mmap(0, 1, PROT_EXEC, flags, -1, 0);
+            if (*words[1] == 'a') mmap((void *)(1L << 44), 1, PROT_READ, flags | MAP_FIXED, -1, 0);
+            fopen("/etc/passwd", "r");
+            if (*words[2] == 't') abort();
+            if (*words[2] != 's') fputs("oops\n", stderr);
+            return *words[2] != 'o';
+        }"#;
+    let scratch = &Program::c(source).build().scratch;
+    let run = |arguments: &str| scratch.run(&format!("program.sbx {arguments}"));
+    run("process failure").failed(1, &["oops", "`clone` was refused", "processes"]);
+    run("code trap").failed(134, &["`mmap` was refused", "cannot make code"]);
+    run("address failure").failed(1, &["`mmap` was refused", "beyond the end"]);
+    assert_eq!(["nothing failure", "code ok", "code silence"].map(|it| run(it).stderr), ["oops\n", "oops\n", ""]);
+}
+
+#[test]
+fn attributes_are_read_as_they_are_natively_and_a_copy_that_loses_permissions_says_so() {
+    let source = r#"#define _GNU_SOURCE
+        #include <errno.h>
+        #include <fcntl.h>
+        #include <stdio.h>
+        #include <sys/xattr.h>
+        static char bytes[200];
+        static void show(long size) { printf("%ld ", size < 0 ? -errno : size); }
+        int main(void) {
+            int file = open("file", O_RDONLY);
+            show(getxattr("link", "user.colour", bytes, sizeof bytes)), printf("%s ", bytes);
+            show(fgetxattr(file, "user.colour", 0, 0)), show(fgetxattr(file, "user.colour", bytes, 2));
+            show(lgetxattr("link", "user.colour", 0, 0)), show(getxattr("file", "user.none", 0, 0));
+            show(getxattr("none", "user.colour", 0, 0)), show(fgetxattr(open("file", O_PATH), "user.colour", 0, 0));
+            show(getxattr("file", "system.posix_acl_access", bytes, sizeof bytes));
+            show(flistxattr(file, bytes, 3)), show(listxattr("link", bytes, sizeof bytes) >= 36);
+        }"#;
+    let program = Program::c(source).run_options("--dir .").build();
+    let (scratch, flags) = (&program.scratch, rustix::fs::XattrFlags::empty());
+    scratch.write("file", "").write("private", "").tool("ln -s file link");
+    // The owner, user 1234, the group, the mask and the rest. Each has a tag, its permissions and an id.
+    let entries = [[0x6_0001, !0], [0x4_0002, 1234], [0x4, !0], [0x6_0010, !0], [0x20, !0]];
+    let list = Vec::from_iter([2].iter().chain(entries.as_flattened()).flat_map(|word: &u32| word.to_le_bytes()));
+    let set = |file, name, value| rustix::fs::setxattr(scratch.path(file), name, value, flags);
+    if set("file", "user.colour", &b"green"[..]).and(set("file", "system.posix_acl_access", &list)).is_err() {
+        return println!("skipped: this file system has no extended attributes or access control lists");
+    }
+    assert_eq!(program.compare_built("").stdout, "5 green 5 -34 -61 -61 -2 -9 44 -34 1 ");
+    scratch.halite("run --cache-size 0 --dir . /bin/cp -p file copy").failed(1, &["preserving permissions"]);
+
+    set("private", halite_runtime::PRIVATE_ATTRIBUTE, b"seal").unwrap();
+    let source = r#"#include <sys/xattr.h>
+        int main(void) {
+            return getxattr("private", "user.halite", 0, 0) != -1 || listxattr("private", 0, 0) != 0
+                || setxattr("file", "user.halite", "", 0, 0) != -1 || removexattr("private", "user.halite") != -1
+                || getxattr("..", "user.colour", 0, 0) != -1;
+        }"#;
+    scratch.write("hidden.c", source).halite("run --dir . hidden.c").succeeded();
+}

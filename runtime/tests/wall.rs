@@ -28,7 +28,7 @@ fn only_what_the_runtime_needs_gets_through() {
             result == -1 && std::io::Error::last_os_error().raw_os_error() == Some(ENOSYS)
         };
         let refused = [SYS_socket, SYS_execve, SYS_ptrace, SYS_unlinkat, SYS_open, SYS_dup, SYS_getppid, SYS_mount];
-        assert!(refused.into_iter().all(|call| is_denied(call, -1, 0)));
+        assert!(refused.into_iter().chain([SYS_setxattr, SYS_fsetxattr]).all(|call| is_denied(call, -1, 0)));
         assert!(
             [SYS_read, SYS_write, SYS_close, SYS_getpid, SYS_faccessat2]
                 .into_iter()

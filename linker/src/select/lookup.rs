@@ -16,11 +16,12 @@ pub const TABLES: &str = "__halite_static_symbols";
 pub const ORIGIN: &str = "the symbols for dlsym";
 
 /// The object that defines [`TABLES`]: what the program and its library modules export, and then the public part of the
-/// system's archives, as far as it is linked. The `wanted` names count as public.
+/// system's archives, as far as it is linked. The `wanted` names count as public, and so do those of the system
+/// that a caller of `dlsym` has `asked` for.
 pub fn tables(
     chosen: &[Chosen],
     scopes: &[Scope],
-    wanted: &Names,
+    [wanted, asked]: [&Names; 2],
     shadowed: &Names,
     options: &Options,
 ) -> Result<Vec<u8>> {
@@ -40,7 +41,9 @@ pub fn tables(
             let is_exported = object.library.map_or(options.export_dynamic, |it| !scopes[it].private.contains(name));
             if !is_system && shadowed.contains(name) {
                 program.insert(name);
-            } else if is_own && (wanted.contains(name) || (is_system && !name.starts_with(b"_"))) {
+            } else if is_own
+                && (wanted.contains(name) || (is_system && (!name.starts_with(b"_") || asked.contains(name))))
+            {
                 system.insert(name);
             } else if !is_system && !object.is_stand_in && is_exported {
                 program.insert(name);

@@ -16,6 +16,9 @@ pub type Names<'data> = FxHashSet<&'data [u8]>;
 /// Those of the names that `is_offered` which a caller of `dlsym` holds as a string, or which it or a linked file defines.
 pub fn asked_for<'data>(chosen: &[Chosen<'data>], is_offered: impl Fn(&[u8]) -> bool) -> Result<Names<'data>> {
     let is_public = |name: &&[u8]| name.first().is_some_and(u8::is_ascii_alphabetic) && is_offered(name);
+    // The C library exports some of its own names too, such as `__sigaction`, but nothing says which.
+    let is_findable =
+        |name: &&[u8]| is_public(name) || (matches!(name, [b'_', b'_', b'a'..=b'z', ..]) && is_offered(name));
     let mut asked = Names::default();
     for object in chosen.iter().filter(|object| object.reason != Reason::System) {
         let calls_dlsym = object.globals.iter().any(|it| !it.is_defined && matches!(it.name, b"dlsym" | b"dlvsym"));
@@ -23,7 +26,7 @@ pub fn asked_for<'data>(chosen: &[Chosen<'data>], is_offered: impl Fn(&[u8]) -> 
         if calls_dlsym {
             let sections = data_sections(&object.origin, object.bytes)?;
             let strings = sections.into_iter().flat_map(|data| data.split(|&byte| byte == 0));
-            asked.extend(strings.chain(functions).filter(is_public));
+            asked.extend(strings.filter(is_findable).chain(functions.filter(is_public)));
         } else if object.is_linked {
             asked.extend(functions.filter(is_public).filter(|name| !libc::is_allocator(name)));
         }

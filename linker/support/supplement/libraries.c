@@ -18,7 +18,9 @@ void __halite_unlock_libraries(void) {
 }
 
 void __halite_report_missing(const char *name) {
-    static const char *const before = "halite: cannot load ", *const after = "; add it with --plugin, or --charsets for iconv\n";
+    static const char *const before = "halite: cannot load ";
+    const char *after = strstr(name, ".so") ? "; add it with --plugin, or --charsets for iconv\n"
+                                            : "; if it is a shared library, give --plugin that file, since a directory adds only .so files\n";
     struct iovec parts[] = {{(char *)before, strlen(before)}, {(char *)name, strlen(name)}, {(char *)after, strlen(after)}};
     (void)!writev(2, parts, 3);
 }

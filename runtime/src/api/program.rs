@@ -57,6 +57,17 @@ impl Program {
             (Ok(()), _) => unreachable!("a program ends by exiting or being stopped"),
         }
     }
+
+    /// The last system call by which it asked for a new process, executable memory or an address beyond the sandbox,
+    /// and why that was refused. A program that then fails seldom names this cause itself.
+    pub fn refusal(&self) -> Option<(&'static str, &'static str)> {
+        self.first.host().shared.process.refusal()
+    }
+
+    /// Whether it has written to its standard error.
+    pub fn has_complained(&self) -> bool {
+        !self.first.host().shared.process.last_words.lock().is_empty()
+    }
 }
 
 impl Drop for Program {

@@ -23,8 +23,8 @@ const CALLS: &[c_long] = &[
     SYS_pipe2, SYS_eventfd2, SYS_ppoll, SYS_memfd_create, SYS_recvfrom, SYS_shutdown,
     SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_timerfd_create, SYS_timerfd_settime, SYS_timerfd_gettime,
 
-    SYS_openat, SYS_openat2, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_fgetxattr, SYS_faccessat2, SYS_readlink,
-    SYS_readlinkat, SYS_getcwd,
+    SYS_openat, SYS_openat2, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_faccessat2, SYS_readlink, SYS_readlinkat,
+    SYS_getcwd, SYS_getxattr, SYS_fgetxattr, SYS_listxattr, SYS_flistxattr,
 
     SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_mremap, SYS_madvise, SYS_msync, SYS_munlock,
 

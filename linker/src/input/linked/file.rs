@@ -38,14 +38,22 @@ pub struct Links<'data> {
     pub entry: Option<u64>,
 }
 
-/// The language whose runtime the file holds and what that needs, if a sandbox lacks it.
-fn foreign_runtime(table: &SectionTable<Header>, bytes: &[u8], is_executable: bool) -> Result<Option<&'static str>> {
+/// What the file is, if it holds the runtime of a language that cannot work in a sandbox.
+fn foreign_runtime(table: &SectionTable<Header>, bytes: &[u8]) -> Result<Option<&'static str>> {
+    /// A message that only the runtime has among its constants, and what the file then is.
+    const MARKS: [(&[u8], &str); 2] = [
+        (b"osReserveHeapMemory: ", "is written in Haskell, whose runtime needs a heap above 8 GiB"),
+        (
+            b"Disable runtime allocation of executable memory.",
+            "holds V8, which walks its own stacks by addresses that move in a sandbox",
+        ),
+    ];
     if table.section_by_name(LE, b".go.buildinfo").is_some() {
-        return Ok(Some("Go, whose runtime walks its own stacks by addresses that move in a sandbox"));
+        return Ok(Some("is written in Go, whose runtime walks its own stacks by addresses that move in a sandbox"));
     }
-    let Some((_, constants)) = table.section_by_name(LE, b".rodata").filter(|_| is_executable) else { return Ok(None) };
-    let is_haskell = memchr::memmem::find(constants.data(LE, bytes)?, b"osReserveHeapMemory: ").is_some();
-    Ok(is_haskell.then_some("Haskell, whose runtime needs a heap above 8 GiB"))
+    let Some((_, constants)) = table.section_by_name(LE, b".rodata") else { return Ok(None) };
+    let constants = constants.data(LE, bytes)?;
+    Ok(MARKS.into_iter().find(|(mark, _)| memchr::memmem::find(constants, mark).is_some()).map(|(_, what)| what))
 }
 
 impl<'data> Links<'data> {
@@ -73,8 +81,8 @@ impl<'data> Links<'data> {
                 _ => {}
             }
         }
-        if let Some(problem) = foreign_runtime(&table, bytes, is_executable)? {
-            return Err(Problem::Unsupported(format!("it is written in {problem}; run it natively")));
+        if let Some(what) = foreign_runtime(&table, bytes)? {
+            return Err(Problem::Unsupported(format!("it {what}; run it natively")));
         }
         let has_interpreter = header.program_headers(LE, bytes)?.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
         if is_executable && !has_interpreter {

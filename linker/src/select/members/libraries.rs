@@ -45,8 +45,8 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         Ok(())
     }
 
-    /// Takes what [`shadows`] finds from the system's archives, even if something else defines it.
-    pub(super) fn take_unreferenced(&mut self, wanted: &shadows::Names<'data>) -> Result<()> {
+    /// Takes what [`shadows`] finds from the system's archives, even if something else defines it. Returns those names.
+    pub(super) fn take_unreferenced(&mut self, wanted: &shadows::Names<'data>) -> Result<shadows::Names<'data>> {
         let mut offers = IndexMap::<_, _, FxBuildHasher>::default();
         for (number, supplier) in (0..).zip(&self.suppliers) {
             if self.files.files[supplier.source.file].is_system {
@@ -64,7 +64,7 @@ impl<'names, 'data: 'names> Selector<'names, 'data> {
         }
         self.take_the_rest()?;
         self.selection.shadowed = shadows::shadowed(&self.selection.chosen, first_added, &asked);
-        Ok(())
+        Ok(asked)
     }
 
     pub(super) fn take_dependencies(&mut self) -> Result<()> {

@@ -77,12 +77,11 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     selector.is_going_back = true;
     selector.take_the_rest()?;
     let has_tables = |selector: &Selector| selector.state(lookup::TABLES.as_bytes()) == State::Wanted;
-    if has_tables(&selector) || !files.linked.is_empty() {
-        selector.take_unreferenced(&wanted)?;
-    }
+    let may_ask = has_tables(&selector) || !files.linked.is_empty();
+    let asked = may_ask.then(|| selector.take_unreferenced(&wanted)).transpose()?.unwrap_or_default();
     if has_tables(&selector) {
         let Selection { chosen, libraries, shadowed, .. } = &selector.selection;
-        let tables = lookup::tables(chosen, &libraries.scopes, &wanted, shadowed, options)?;
+        let tables = lookup::tables(chosen, &libraries.scopes, [&wanted, &asked], shadowed, options)?;
         let tables = files.static_symbols.get_or_init(|| tables);
         selector.selection.chosen.push(Chosen::new(lookup::ORIGIN.into(), tables, Reason::System)?);
     }

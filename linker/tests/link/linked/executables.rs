@@ -70,6 +70,27 @@ fn dlsym_gives_the_address_that_an_executable_has_for_a_function() {
 }
 
 #[test]
+fn dlsym_finds_the_names_that_the_c_library_exports_for_its_own_use() {
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <signal.h>
+        #include <stdio.h>
+        typedef int action(int, const struct sigaction *, struct sigaction *);
+        int __sigaction(int signal, const struct sigaction *new, struct sigaction *old) {
+            return 5 + ((action *)dlsym(RTLD_NEXT, "__sigaction"))(signal, new, old);
+        }
+        int main(void) {
+            void *(*allocate)(size_t) = dlsym(RTLD_DEFAULT, "__libc_malloc"), *(*grow)(long) = dlsym(RTLD_NEXT, "__sbrk");
+            printf("%d %d %d %d", __sigaction(SIGINT, 0, 0), !allocate(1), !grow(0), !dlsym(RTLD_DEFAULT, "__nothing"));
+        }"#;
+    let project = Project::new("", &[]);
+    for form in FORMS {
+        project.write("main.c", main).tool(&format!("{form} -O2 -rdynamic main.c -o program"));
+        assert_eq!(project.assert_same_as_native("program").1, "5 0 0 1", "{form}");
+    }
+}
+
+#[test]
 fn constants_are_read_only_where_the_dynamic_linker_leaves_them_so() {
     let main = r#"#include <setjmp.h>
         #include <signal.h>

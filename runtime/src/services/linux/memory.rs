@@ -16,6 +16,8 @@ use std::sync::Arc;
 /// The flags that `MAP_SHARED_VALIDATE` lets through.
 const VALID_FLAGS: c_int = libc::MAP_TYPE | MAP_FIXED | 0x3_f940;
 pub(super) const NO_LOCKING: &str = "a guest cannot lock memory";
+pub(super) const NO_CODE: &str = "a guest cannot make code";
+pub(super) const NO_SUCH_ADDRESS: &str = "the address is beyond the end of the sandbox";
 
 /// Chooses where a new mapping goes.
 trait Choice: FnOnce(&Pages) -> Reply<Range<u64>> {}
@@ -37,7 +39,7 @@ fn protection(requested: c_int) -> Reply<ProtFlags> {
     match ProtFlags::from_bits_retain(requested as u32) {
         requested @ (NO_ACCESS | READ) => Ok(requested),
         ProtFlags::WRITE | READ_WRITE => Ok(READ_WRITE),
-        requested if requested.contains(ProtFlags::EXEC) => refuse(EPERM, "a guest cannot make code"),
+        requested if requested.contains(ProtFlags::EXEC) => refuse(EPERM, NO_CODE),
         _ => fail(EINVAL),
     }
 }
@@ -96,6 +98,9 @@ impl Call<'_> {
             libc::MAP_PRIVATE => false,
             _ => return fail(EINVAL),
         };
+        if flags & (MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0 && address >= self.memory().size() {
+            return refuse(ENOMEM, NO_SUCH_ADDRESS);
+        }
         match flags & MAP_FIXED {
             _ if is_shared || access != READ_WRITE => {}
             0 => self.check_data_growth(size)?,

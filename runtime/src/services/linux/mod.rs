@@ -1,5 +1,6 @@
 //! The part of Linux that a guest sees. `table.rs` lists every call, and the other files hold their handlers.
 
+mod attributes;
 mod delivery;
 mod descriptors;
 mod entries;
@@ -47,5 +48,17 @@ pub(super) fn serve(call: &Call) -> u64 {
     if let Some(description) = traced {
         call.trace(&description, reply);
     }
-    reply.unwrap_or_else(|failure| -i64::from(failure.errno) as u64)
+    reply.unwrap_or_else(|failure| {
+        failure.reason.inspect(|reason| note_refusal(call, number, reason));
+        -i64::from(failure.errno) as u64
+    })
+}
+
+/// Remembers a refusal that no grant or limit could lift, and that programs seldom ask for without need.
+#[cold]
+fn note_refusal(call: &Call, number: c_long, reason: &'static str) {
+    const LACKS: [&str; 3] = [threads::NO_PROCESSES, memory::NO_CODE, memory::NO_SUCH_ADDRESS];
+    if LACKS.contains(&reason) {
+        call.process.mutable.lock().refusal = table::describe(number).map(|(name, _)| (name, reason));
+    }
 }

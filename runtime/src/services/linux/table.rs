@@ -2,6 +2,7 @@
 
 use super::memory::NO_LOCKING;
 use super::sockets::NO_NETWORK;
+use super::threads::NO_PROCESSES;
 use super::time::{Countdown, from_milliseconds};
 use crate::core::memory::Query;
 use crate::core::memory::Transfer::{Entries, Read, Write};
@@ -18,8 +19,8 @@ const SYS_save_vectors: c_long = halite_verifier::layout::SAVE_VECTORS as c_long
 #[expect(non_upper_case_globals)]
 const SYS_restore_vectors: c_long = halite_verifier::layout::RESTORE_VECTORS as c_long;
 
-const NO_PROCESSES: &str = "a guest cannot start or control processes";
-const NO_ATTRIBUTES: &str = "a guest cannot use extended attributes";
+const NO_OTHER_PROCESS: &str = "a guest has no other process to wait for or to control";
+const NO_ATTRIBUTES: &str = "a guest cannot change extended attributes";
 const NO_SCHEDULING: &str = "the host schedules a guest's threads";
 
 /// Defines `dispatch` and `describe`. Each row names a call, its arguments and its handler.
@@ -208,6 +209,14 @@ calls! { c:
     SYS_sched_get_priority_max(policy) => Ok(c.priorities(policy)?[1]),
     SYS_getcpu(processor, node) => c.processor(processor, node),
 
+    // Extended attributes
+    SYS_getxattr(path, name, buffer, size) => c.attribute(CWD, Some(path), 0, [name, buffer, size]),
+    SYS_lgetxattr(path, name, buffer, size) => c.attribute(CWD, Some(path), NO_FOLLOW, [name, buffer, size]),
+    SYS_fgetxattr(fd, name, buffer, size) => c.attribute(fd, None, 0, [name, buffer, size]),
+    SYS_listxattr(path, buffer, size) => c.attribute_names(CWD, Some(path), 0, [buffer, size]),
+    SYS_llistxattr(path, buffer, size) => c.attribute_names(CWD, Some(path), NO_FOLLOW, [buffer, size]),
+    SYS_flistxattr(fd, buffer, size) => c.attribute_names(fd, None, 0, [buffer, size]),
+
     // Signals
     SYS_rt_sigaction(signal, new, old, size) => c.signal_action(signal as c_int, new, old, size),
     SYS_rt_sigprocmask(operation, new, old, size) => c.signal_mask(operation as c_int, new, old, size),
@@ -259,8 +268,8 @@ calls! { c:
     SYS_fork() => refuse(EPERM, NO_PROCESSES),
     SYS_vfork() => refuse(EPERM, NO_PROCESSES),
     SYS_execve(path) => refuse(EPERM, NO_PROCESSES),
-    SYS_wait4(id) => refuse(EPERM, NO_PROCESSES),
-    SYS_ptrace() => refuse(EPERM, NO_PROCESSES),
+    SYS_wait4(id) => refuse(EPERM, NO_OTHER_PROCESS),
+    SYS_ptrace() => refuse(EPERM, NO_OTHER_PROCESS),
     SYS_socket() => refuse(EPERM, NO_NETWORK),
     SYS_connect(fd) => refuse(EPERM, NO_NETWORK),
     SYS_mlock(address, size) => refuse(EPERM, NO_LOCKING),
@@ -268,12 +277,6 @@ calls! { c:
     SYS_sched_setaffinity(id) => refuse(EPERM, NO_SCHEDULING),
     SYS_sched_setscheduler(id) => refuse(EPERM, NO_SCHEDULING),
     SYS_sched_setparam(id) => refuse(EPERM, NO_SCHEDULING),
-    SYS_getxattr(path) => refuse(ENOTSUP, NO_ATTRIBUTES),
-    SYS_lgetxattr(path) => refuse(ENOTSUP, NO_ATTRIBUTES),
-    SYS_fgetxattr(fd) => refuse(ENOTSUP, NO_ATTRIBUTES),
-    SYS_listxattr(path) => refuse(ENOTSUP, NO_ATTRIBUTES),
-    SYS_llistxattr(path) => refuse(ENOTSUP, NO_ATTRIBUTES),
-    SYS_flistxattr(fd) => refuse(ENOTSUP, NO_ATTRIBUTES),
     SYS_setxattr(path) => refuse(ENOTSUP, NO_ATTRIBUTES),
     SYS_lsetxattr(path) => refuse(ENOTSUP, NO_ATTRIBUTES),
     SYS_fsetxattr(fd) => refuse(ENOTSUP, NO_ATTRIBUTES),

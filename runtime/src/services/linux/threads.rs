@@ -7,6 +7,8 @@ use crate::services::call::{Call, Reply, fail, refuse};
 use crate::services::state::TaskState;
 use libc::*;
 
+pub(super) const NO_PROCESSES: &str = "a guest can make threads, but cannot start processes";
+
 const ARCH_SET_FS: c_int = 0x1002;
 const ARCH_GET_FS: c_int = 0x1003;
 
@@ -27,7 +29,7 @@ impl Call<'_> {
             | CLONE_DETACHED;
         let has = |flag: c_int| flags as c_int & flag != 0;
         if flags as c_int & !OPTIONAL != REQUIRED || stack == 0 {
-            return refuse(EPERM, "a guest can make threads, but not processes");
+            return refuse(EPERM, NO_PROCESSES);
         }
         let state = TaskState {
             id: self.admit_thread()?.id,

@@ -60,6 +60,8 @@ pub(crate) struct Mutable {
     pub objects: BTreeMap<u32, (bool, Arc<AtomicU32>)>,
     #[cfg_attr(not(feature = "nacl"), allow(dead_code))]
     pub objects_made: u32,
+    /// The last call that asked for something which no sandbox has, and why it was refused.
+    pub refusal: Option<(&'static str, &'static str)>,
 }
 
 /// The part of a process that is copied as it is.
@@ -111,6 +113,11 @@ impl Process {
         Self { policy, memory, supervisor, workers, last_words, files, id, charges: Arc::default(), mutable }
     }
 
+    /// See [`Mutable::refusal`].
+    pub fn refusal(&self) -> Option<(&'static str, &'static str)> {
+        self.mutable.lock().refusal
+    }
+
     /// Whether the limit allows one more thread.
     pub fn has_room(&self) -> bool {
         self.supervisor.thread_count() < self.policy.max_threads
@@ -124,9 +131,19 @@ impl Process {
 
 impl Mutable {
     pub(super) fn new(settings: Settings) -> Self {
-        let (descriptors, captures, mapped_files, lock_holders, objects) = Default::default();
+        let (descriptors, captures, mapped_files, lock_holders, objects, refusal) = Default::default();
         let directory = settings.grants.working_directory.clone();
-        Self { settings, directory, descriptors, captures, mapped_files, lock_holders, objects, objects_made: 0 }
+        Self {
+            settings,
+            directory,
+            descriptors,
+            captures,
+            mapped_files,
+            lock_holders,
+            objects,
+            objects_made: 0,
+            refusal,
+        }
     }
 
     /// Whether dropping it may close anything.
