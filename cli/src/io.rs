@@ -37,5 +37,10 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 /// Prints each of `warnings`, whose text is safe for a terminal already.
 pub fn warn(warnings: impl IntoIterator<Item = impl std::fmt::Display>) {
-    warnings.into_iter().for_each(|warning| eprintln!("halite: warning: {warning}"));
+    _ = io::stderr().write_all(warning_lines(warnings).as_bytes());
+}
+
+/// What [`warn`] prints.
+pub fn warning_lines(warnings: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    warnings.into_iter().map(|warning| format!("halite: warning: {warning}\n")).collect()
 }

@@ -8,7 +8,7 @@ mod profile;
 mod signals;
 mod source;
 
-use crate::io::{name, warn};
+use crate::io::{name, warn, warning_lines};
 use crate::values::{Returns, parse_size};
 use anyhow::{Context, Result, anyhow, bail};
 use environment::Environment;
@@ -93,7 +93,7 @@ impl Args {
         let environment = Environment::new(&self.env);
         let (head, mut config) = (executable::head(self.path()), self.config(&environment));
         if halite_linker::is_linked(&head) {
-            config = config.executable(executable::real(self.path())?);
+            config = config.executable(executable::guest_path(self.path(), self.dir.iter().chain(&self.dir_ro))?);
         }
         // The runtime reports a grant that does not exist.
         let grants = Vec::from_iter(self.dir.iter().chain(&self.dir_ro).filter_map(|grant| grant.canonicalize().ok()));
@@ -117,28 +117,26 @@ impl Args {
             bail!("{}: it was overwritten while it ran, so its results may be wrong; replace it by `mv`", name());
         }
         profile.map(|profile| profile.write(&program)).transpose()?;
-        let status = match outcome {
+        let (status, message) = match outcome {
             Ok(status) => {
-                warn(lost_files(&program));
                 // A status alone may be an answer, as `grep`'s is.
-                warn(refusal(&program).filter(|_| status != 0 && program.has_complained()));
-                status as u8
+                let cause = refusal(&program).filter(|_| status != 0 && program.has_complained());
+                (status as u8, warning_lines(lost_files(&program).into_iter().chain(cause)))
             }
             Err(Error::Trap(trap)) => {
-                signals::die_if_forwarded(trap.kind().signal());
+                let kind = trap.kind();
+                signals::die_if_forwarded(kind.signal());
+                let cause = warning_lines(refusal(&program).filter(|_| kind != TrapKind::Timeout));
+                let message = format!("halite: {}: {:#}\n{cause}", name(), trap.without_stderr());
+                let status = if kind == TrapKind::Timeout { TIMEOUT_STATUS } else { 128 + kind.signal() as u8 };
                 // A native program dies silently when its reader goes away.
-                if trap.kind() != TrapKind::BrokenPipe {
-                    let left = self.timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-                    let cause = refusal(&program).map_or(String::new(), |it| format!("halite: warning: {it}\n"));
-                    report(&format!("halite: {}: {:#}\n{cause}", name(), trap.without_stderr()), left);
-                }
-                match trap.kind() {
-                    TrapKind::Timeout => TIMEOUT_STATUS,
-                    kind => 128 + kind.signal() as u8,
-                }
+                (status, if kind == TrapKind::BrokenPipe { String::new() } else { message })
             }
             Err(error) => return Err(error).with_context(name),
         };
+        if !message.is_empty() {
+            report(&message, self.timeout.map(|timeout| timeout.saturating_sub(start.elapsed())));
+        }
         Ok(status.into())
     }
 
@@ -233,7 +231,7 @@ fn lost_files(program: &Program) -> Option<String> {
 /// A warning of what the guest has asked for in vain, which may be why it failed.
 fn refusal(program: &Program) -> Option<String> {
     let (call, reason) = program.refusal()?;
-    Some(format!("it may have failed because `{call}` was refused: {reason}"))
+    Some(format!("before it failed, `{call}` was refused: {reason}"))
 }
 
 /// Prints a message, but gives up soon after the time that is `left`: the guest may have filled a pipe that nobody reads.

@@ -64,6 +64,7 @@ fn a_timeout_holds_when_nobody_reads_the_output() {
         ("guest.sbx flood", &[124][..]),
         ("--trace guest.sbx flood", &[124]),
         ("guest.sbx flood_then_trap", &[124, 134]),
+        ("guest.sbx flood_then_fail", &[124, 1]),
     ] {
         let (_reader, writer) = std::io::pipe().unwrap();
         let mut command = scratch.command("timeout", "--signal=KILL 60");

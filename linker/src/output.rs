@@ -1,7 +1,7 @@
 //! Writes a file whole or not at all, and never over an input.
 
 use crate::error::{Error, Result, printable_path};
-use rustix::fs::{AtFlags, CWD, FallocateFlags, OFlags, fallocate, linkat};
+use rustix::fs::{AtFlags, CWD, OFlags, linkat};
 use std::fs::{File, Permissions};
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -69,8 +69,6 @@ fn replace(path: &Path, bytes: &[u8], mode: FileMode) -> std::io::Result<()> {
     // A file with no name leaves nothing behind if the process is killed. Not every file system has them.
     if let Ok(unnamed) = rustix::fs::open(directory, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, mode.into()) {
         let mut unnamed = File::from(unnamed);
-        // Without this, ext4 starts writing to the disk before it lets the file replace another.
-        _ = fallocate(&unnamed, FallocateFlags::empty(), 0, bytes.len() as u64);
         unnamed.write_all(bytes)?;
         let source = format!("/proc/self/fd/{}", unnamed.as_raw_fd());
         let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);

@@ -34,7 +34,7 @@ mod services;
 pub use crate::core::crossing::{Cdecl, Returned};
 pub use api::{Argument, Buffer, Cage, Callback, Canceller, CodePtr, Config, Func, Functions, Guest, Handle, Handles};
 pub use api::{Budget, FromCage, FuncCache, IntoCage, Raw, confine_process, run};
-pub use api::{Captured, HostFuture, Program, Spent, elsewhere};
+pub use api::{Captured, HostFuture, Program, Spent, on_another_processor};
 pub use api::{Incoming, Instance, Module, Params, Ptr, Results, Slice, Template, Usage, Value, Wall};
 pub use error::{Error, Frame, Result, Trap, TrapKind, TrapSite};
 pub use halite_verifier::Target;

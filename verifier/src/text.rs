@@ -1,7 +1,8 @@
 //! Checks a whole text, in pieces that the caller may spread over threads.
 //!
 //! Bundles decode independently, so only direct branches tie the pieces together. Each piece
-//! records where branches may land and where its own go, and the two are compared at the end.
+//! records where branches may land, and checks those of its own that stay in it. The others are
+//! checked at the end.
 
 use crate::decode::Code;
 use crate::layout::*;

@@ -46,8 +46,18 @@ pub fn head(path: &Path) -> Vec<u8> {
 }
 
 /// The absolute `path`, with no link in it.
-pub fn real(path: &Path) -> Result<PathBuf> {
+fn real(path: &Path) -> Result<PathBuf> {
     path.canonicalize().with_context(|| format!("cannot read {path:?}"))
+}
+
+/// The path by which the guest reaches `executable`. It sees each of the `grants` as typed, which may be through a link.
+pub fn guest_path<'a>(executable: &Path, grants: impl Iterator<Item = &'a PathBuf>) -> Result<PathBuf> {
+    let executable = real(executable)?;
+    let through = |grant: &PathBuf| {
+        let typed = std::path::absolute(grant).ok().filter(|path| path.iter().all(|part| part != ".."))?;
+        Some(PathBuf::from_iter(typed.iter().chain(executable.strip_prefix(real(grant).ok()?).ok()?)))
+    };
+    Ok(grants.filter_map(through).min_by_key(|path| *path != executable).unwrap_or(executable))
 }
 
 /// Whether `head` is that of a linked file for a 32-bit processor.

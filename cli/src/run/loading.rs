@@ -1,7 +1,7 @@
 //! Loads a module on a thread of its own, while `halite run` checks the cache and puts up the second wall.
 
 use anyhow::{Context, Result};
-use halite_runtime::{Config, Error, Module, elsewhere};
+use halite_runtime::{Config, Error, Module, on_another_processor};
 use std::fs::File;
 use std::path::PathBuf;
 use std::thread::{Builder, JoinHandle};
@@ -23,7 +23,8 @@ impl Loading {
 
     fn start(config: &Config, load: impl FnOnce(&Config) -> Result<Module, Error> + Send + 'static) -> Result<Self> {
         let config = config.clone();
-        let thread = Builder::new().spawn(elsewhere(move || load(&config))).context("cannot start a thread")?;
+        let thread =
+            Builder::new().spawn(on_another_processor(move || load(&config))).context("cannot start a thread")?;
         std::thread::yield_now();
         Ok(Self(thread))
     }

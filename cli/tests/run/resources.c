@@ -119,10 +119,21 @@ static void flood(void) {
     for (;;) puts("more");
 }
 
-// Fills the pipe behind standard error, and then traps.
-static void flood_then_trap(void) {
+static void fill_standard_error(void) {
     while (poll(&(struct pollfd){2, POLLOUT}, 1, 0) == 1) write(2, (char[PAGE]){0}, PAGE);
+}
+
+// Traps when there is no room for the report.
+static void flood_then_trap(void) {
+    fill_standard_error();
     abort();
+}
+
+// Fails after a refusal, when there is no room for the warning.
+static void flood_then_fail(void) {
+    fork();
+    fill_standard_error();
+    _exit(1);
 }
 
 // Waits in a directory while the host moves it, and then looks around.
@@ -162,6 +173,7 @@ int main(int argc, char **argv) {
     CASE(wait_for_many);
     CASE(flood);
     CASE(flood_then_trap);
+    CASE(flood_then_fail);
     CASE(be_moved);
     return 2;
 }

@@ -19,8 +19,8 @@ pub(crate) struct InitialData {
 }
 
 impl InitialData {
-    /// A program leaves most of its large data as it is, so that is mapped copy-on-write. A library's is loaded only
-    /// until there is a snapshot, and data below the text is in pages that only the core maps.
+    /// A program leaves most of its large data as it is, so that is mapped copy-on-write. A library's instances
+    /// get that from a snapshot, and data below the text is in pages that only the core maps.
     pub fn of(module: &halite_verifier::Module) -> Self {
         let end = module.end().into();
         let Some(data) = module.data else { return Self { range: end..end, ..Self::default() } };

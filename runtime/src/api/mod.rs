@@ -44,6 +44,6 @@ pub use instance::{Instance, Template};
 pub use module::Module;
 pub use program::{Program, run};
 pub use request::Spent;
-pub use spread::elsewhere;
+pub use spread::on_another_processor;
 pub use values::{Argument, Incoming, Params, Results, Value};
 pub use wall::{Wall, confine_process};

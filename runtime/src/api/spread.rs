@@ -47,7 +47,7 @@ fn beside(others: impl ExactSizeIterator<Item = impl FnOnce() + Send>, own: impl
     }
     threads::uncancellable(|| {
         std::thread::scope(|scope| {
-            let start = |work| Builder::new().spawn_scoped(scope, elsewhere(work)).ok();
+            let start = |work| Builder::new().spawn_scoped(scope, on_another_processor(work)).ok();
             let helpers = Vec::from_iter(others.filter_map(start));
             sched_yield();
             own();
@@ -61,7 +61,7 @@ fn beside(others: impl ExactSizeIterator<Item = impl FnOnce() + Send>, own: impl
 ///
 /// Linux may queue a new thread behind the one that started it for longer than its work takes. So it moves itself away.
 #[doc(hidden)]
-pub fn elsewhere<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+pub fn on_another_processor<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let taken = sched_getcpu();
     move || {
         if let (true, Ok(allowed)) = (sched_getcpu() == taken, sched_getaffinity(None)) {

@@ -56,8 +56,8 @@ pub struct Wall {
 }
 
 /// Takes from this thread, and the threads that it starts, all that [`crate::run`] does not need
-/// for `config`. That cannot be undone, so load the module first. Other threads stay outside the
-/// wall, within reach of code that escapes, so the process should have none.
+/// for `config`. That cannot be undone, so open the module first. Other threads stay outside the
+/// wall, within reach of code that escapes, so join them all before a guest runs.
 pub fn confine_process(config: &Config) -> Result<Wall> {
     // Inside the wall, only what is read now is known.
     host_umask(true);

@@ -39,7 +39,7 @@ pub struct Links<'data> {
 }
 
 /// What the file is, if it holds the runtime of a language that cannot work in a sandbox.
-fn foreign_runtime(table: &SectionTable<Header>, bytes: &[u8]) -> Result<Option<&'static str>> {
+fn foreign_runtime(table: &SectionTable<Header>, bytes: &[u8], is_executable: bool) -> Result<Option<&'static str>> {
     /// A message that only the runtime has among its constants, and what the file then is.
     const MARKS: [(&[u8], &str); 2] = [
         (b"osReserveHeapMemory: ", "is written in Haskell, whose runtime needs a heap above 8 GiB"),
@@ -51,7 +51,8 @@ fn foreign_runtime(table: &SectionTable<Header>, bytes: &[u8]) -> Result<Option<
     if table.section_by_name(LE, b".go.buildinfo").is_some() {
         return Ok(Some("is written in Go, whose runtime walks its own stacks by addresses that move in a sandbox"));
     }
-    let Some((_, constants)) = table.section_by_name(LE, b".rodata") else { return Ok(None) };
+    // A library may hold these runtimes for a program that never starts them.
+    let Some((_, constants)) = table.section_by_name(LE, b".rodata").filter(|_| is_executable) else { return Ok(None) };
     let constants = constants.data(LE, bytes)?;
     Ok(MARKS.into_iter().find(|(mark, _)| memchr::memmem::find(constants, mark).is_some()).map(|(_, what)| what))
 }
@@ -81,7 +82,7 @@ impl<'data> Links<'data> {
                 _ => {}
             }
         }
-        if let Some(what) = foreign_runtime(&table, bytes)? {
+        if let Some(what) = foreign_runtime(&table, bytes, is_executable)? {
             return Err(Problem::Unsupported(format!("it {what}; run it natively")));
         }
         let has_interpreter = header.program_headers(LE, bytes)?.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);

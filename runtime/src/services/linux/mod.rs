@@ -54,7 +54,7 @@ pub(super) fn serve(call: &Call) -> u64 {
     })
 }
 
-/// Remembers a refusal that no grant or limit could lift, and that programs seldom ask for without need.
+/// Remembers a refusal that no grant or limit could lift, in case the guest fails.
 #[cold]
 fn note_refusal(call: &Call, number: c_long, reason: &'static str) {
     const LACKS: [&str; 3] = [threads::NO_PROCESSES, memory::NO_CODE, memory::NO_SUCH_ADDRESS];

@@ -13,7 +13,7 @@ use std::fmt::Write;
 /// The directories that show a process its own descriptors.
 const DESCRIPTOR_DIRECTORIES: [&str; 3] = ["/dev/fd/", "/proc/self/fd/", "/proc/thread-self/fd/"];
 const STREAMS: [&str; 3] = ["/dev/stdin", "/dev/stdout", "/dev/stderr"];
-const EXECUTABLE_LINK: &[u8] = b"/proc/self/exe";
+const EXECUTABLE_LINKS: [&[u8]; 2] = [b"/proc/self/exe", b"/proc/thread-self/exe"];
 
 /// The descriptor that `path` names, if it names one.
 pub(super) fn descriptor_named(path: &[u8]) -> Option<u64> {
@@ -25,12 +25,12 @@ pub(super) fn descriptor_named(path: &[u8]) -> Option<u64> {
 impl Call<'_> {
     /// Where `path` leads, if it is the link to the guest's executable.
     pub(super) fn executable_at(&self, path: &[u8]) -> Option<&[u8]> {
-        self.policy().executable.as_deref().filter(|_| path == EXECUTABLE_LINK)
+        self.policy().executable.as_deref().filter(|_| EXECUTABLE_LINKS.contains(&path))
     }
 
     /// Reads that link, if `path` is it. `realpath` asks about the directories above it too, which are no links here.
     pub(super) fn read_special_link(&self, path: &[u8], buffer: u64, size: u32) -> Option<Reply> {
-        if self.policy().executable.is_some() && matches!(path, b"/proc" | b"/proc/self") {
+        if self.policy().executable.is_some() && matches!(path, b"/proc" | b"/proc/self" | b"/proc/thread-self") {
             return Some(fail(libc::EINVAL));
         }
         let text = self.executable_at(path)?;
