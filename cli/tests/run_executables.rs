@@ -198,6 +198,8 @@ fn an_executable_finds_itself_but_reads_itself_only_with_a_grant() {
     let native = Outcome::of(&mut stage.0.command(stage.0.path("alias"), "")).succeeded().stdout;
     assert!(native.contains("ELF -1 /") && native.ends_with("/bin/real"), "{native}");
     assert_eq!(stage.prints("--dir-ro . alias"), native);
+    symlink("bin", stage.0.path("linked")).unwrap();
+    assert_eq!(stage.prints("--dir-ro linked alias"), native.replace("/bin/real", "/linked/real"));
     let start = native.split('\x7f').next().unwrap();
     assert_eq!(stage.prints("alias"), format!("{start}none -1 unknown"));
 }

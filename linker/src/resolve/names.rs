@@ -68,7 +68,9 @@ pub fn rank(section: &Section, tier: Tier) -> u64 {
             let groups = [".text.unlikely", ".text.split", ".text.exit", ".text.startup", ".text.hot"];
             groups.iter().take_while(|group| suffix(&section.name, group).is_none()).count() as u64
         }
-        b".fini_array" if *section.name == *b".fini_array.plugins" => u64::from(Tier::PLUGINS.0) << 32,
+        _ if matches!(&*section.name, b".init_array.program" | b".fini_array.plugins") => {
+            u64::from(Tier::PLUGINS.0) << 32
+        }
         _ if section.name.ends_with(FIXED_SUFFIX.as_bytes()) => 0,
         b".init_array" | b".fini_array" => {
             let digits = section.name.rsplit(|&byte| byte == b'.').next().unwrap_or_default();

@@ -26,11 +26,12 @@ pub fn select<'data>(
     options: &Options,
 ) -> Result<Vec<Chosen<'data>>> {
     glibc::LOADER_CALLS.iter().filter(|_| files.has_dlopen).for_each(|(name, other)| redirects.add(name, other));
-    let Selection { mut chosen, libraries, stand_ins, shadowed, has_unwinder } =
+    let Selection { mut chosen, libraries, stand_ins, shadowed, has_unwinder, orders_destructors } =
         members::choose(files, redirects, options)?;
     chosen.sort_by_key(|object| object.position);
     stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
     shadowed.into_iter().for_each(|name| redirects.shadow(name));
+    glibc::DESTRUCTOR_BOUNDS.iter().filter(|_| orders_destructors).for_each(|(name, other)| redirects.add(name, other));
     if has_unwinder && options.descriptor().has_system_libraries() {
         for [function, wrapper, real] in unwinder::wrapped() {
             redirects.add(function.as_bytes(), wrapper.as_bytes());

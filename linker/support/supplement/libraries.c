@@ -26,8 +26,13 @@ void __halite_report_missing(const char *name) {
 }
 
 struct library *__halite_library_named(const char *name) {
-    EACH_LIBRARY(library) EACH_STRING(own, library->names) if (!strcmp(own, name)) return library;
-    return NULL;
+    struct library *found = NULL;
+    EACH_LIBRARY(library) EACH_STRING(own, library->names) {
+        if (strcmp(own, name)) continue;
+        if (library->is_started) return library;
+        if (!found) found = library;
+    }
+    return found;
 }
 
 size_t __halite_library_closure(struct library *root, struct library **list) {

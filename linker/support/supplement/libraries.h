@@ -14,7 +14,7 @@
 #define RTLD_DEEPBIND 8
 #endif
 
-enum { IS_DEFAULT = 1, IS_THREAD_LOCAL = 2, IS_LAZY = 4 };
+enum { IS_DEFAULT = 1, IS_THREAD_LOCAL = 2, IS_LAZY = 4, IS_WEAK = 8, IS_BORROWED = 16, IS_CONTESTED = 32 };
 
 struct symbol {
     /* For a thread-local variable, its offset from the thread pointer. */
@@ -49,6 +49,7 @@ struct library {
     size_t writable_size;
     /* Lists of strings, each ended by an empty one. The first name is the path to report. */
     const char *names, *needed, *left_out;
+    /* `is_global` is 1 for the program's libraries. Plugins that are made global count on from there. */
     size_t is_executable, is_started, is_global;
 };
 
@@ -83,7 +84,7 @@ void __halite_lock_libraries(void), __halite_unlock_libraries(void);
 void *__halite_library_error(const char *subject, const char *problem, const char *detail);
 /* Says on standard error that a library is missing which a native program would have. */
 void __halite_report_missing(const char *name);
-/* The library that has exactly this among its names. */
+/* The library that has exactly this among its names. Of several, it is one that has started. */
 struct library *__halite_library_named(const char *name);
 /* Lists a library and all that it needs, breadth first. `list` has room for every library. */
 size_t __halite_library_closure(struct library *root, struct library **list);

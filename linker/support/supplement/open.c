@@ -49,13 +49,31 @@ static int is_left_out(const char *name) {
     return 0;
 }
 
-/* Whether all that a library needs is defined. */
-static int is_complete(const struct library *library, int flags) {
+/* The definition that the dynamic linker would choose now, if `root` were opened with these flags. */
+static const struct symbol *definition(struct library *root, int flags, const char *name, const char *version) {
+    const struct symbol *global = __halite_find_symbol(PROGRAM, name, version, NULL);
+    const struct symbol *own = __halite_find_symbol(root, name, version, NULL);
+    return global && !(own && flags & RTLD_DEEPBIND) ? global : own;
+}
+
+/* Whether all that a library needs is defined, and means what it did in the link. */
+static int is_complete(const struct library *library, struct library *root, int flags) {
     if (!library->contents || library->is_started) return 1;
     const struct table *required = &library->contents->required;
-    for (const struct symbol *symbol = required->symbols; symbol < required->symbols + required->count; symbol++)
-        if (!symbol->address && (flags & RTLD_NOW || !(symbol->flags & IS_LAZY)))
-            return !!__halite_library_error(library->names, "undefined symbol: ", required->strings + symbol->name);
+    for (const struct symbol *symbol = required->symbols; symbol < required->symbols + required->count; symbol++) {
+        const char *name = required->strings + symbol->name, *version = required->strings + symbol->version;
+        const struct symbol *found = definition(root, flags, name, *version ? version : NULL);
+        int is_missing = !symbol->address || (symbol->flags & IS_BORROWED && !found);
+        if (is_missing && !(symbol->flags & IS_WEAK) && (flags & RTLD_NOW || !(symbol->flags & IS_LAZY)))
+            return !!__halite_library_error(library->names, "undefined symbol: ", name);
+        if (symbol->flags & IS_CONTESTED && (found ? found->address != symbol->address : symbol->flags & IS_BORROWED)) {
+            __halite_library_error(library->names, "the link could not know which plugin is meant to define this; "
+                                                   "leave out those that are not opened, or link that one as a library: ", name);
+            // Its caller may do without it, and say nothing, where a native program would have it.
+            dprintf(2, "halite: cannot load %s\n", message);
+            return 0;
+        }
+    }
     return 1;
 }
 
@@ -72,12 +90,14 @@ static int may_bind_deeply(const struct library *library) {
 }
 
 static struct library *start(struct library *library, int flags) {
+    static size_t last_global = 1;
     struct library *list[LIBRARY_COUNT];
     size_t count = __halite_library_closure(library, list);
     if (flags & RTLD_NOLOAD && !library->is_started) return NULL;
     for (size_t i = 0; i < count; i++)
-        if (!is_complete(list[i], flags) || (flags & RTLD_DEEPBIND && !may_bind_deeply(list[i]))) return NULL;
-    for (size_t i = 0; i < count && flags & RTLD_GLOBAL; i++) list[i]->is_global = 1;
+        if (!is_complete(list[i], library, flags) || (flags & RTLD_DEEPBIND && !may_bind_deeply(list[i]))) return NULL;
+    for (size_t i = 0; i < count && flags & RTLD_GLOBAL; i++)
+        if (!list[i]->is_global) list[i]->is_global = ++last_global;
     __halite_start_library(library);
     return library;
 }

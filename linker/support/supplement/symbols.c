@@ -39,6 +39,23 @@ static struct library *library_at(const char *address) {
     return NULL;
 }
 
+/* Whether one global library is searched before another. */
+static int is_before(const struct library *one, const struct library *other) {
+    return one->is_global == other->is_global ? one < other : one->is_global < other->is_global;
+}
+
+/* The first definition among the global libraries, or among those that come `after` one. */
+static const struct symbol *find_global(const struct library *after, const char *name, const char *version) {
+    const struct library *first = NULL;
+    const struct symbol *found = NULL, *symbol;
+    EACH_LIBRARY(library) {
+        if (!library->is_global || !library->contents || (first && is_before(first, library))) continue;
+        if (after && !(after->is_global && is_before(after, library))) continue;
+        if ((symbol = __halite_look_up(&library->contents->exports, name, version))) found = symbol, first = library;
+    }
+    return found;
+}
+
 const struct symbol *__halite_find_symbol(void *handle, const char *name, const char *version, const char *caller) {
     struct library *list[LIBRARY_COUNT + 1], *user = library_at(caller);
     const struct symbol *symbol = NULL;
@@ -46,10 +63,7 @@ const struct symbol *__halite_find_symbol(void *handle, const char *name, const 
     size_t count = 0;
     keep_contents();
     if (handle == RTLD_DEFAULT || handle == PROGRAM) symbol = __halite_look_up(&__halite_static_symbols[0], name, version);
-    EACH_LIBRARY(library) {
-        if (symbol || !is_global || !library->is_global || (handle == RTLD_NEXT && user && library <= user)) continue;
-        if (library->contents) symbol = __halite_look_up(&library->contents->exports, name, version);
-    }
+    if (is_global && !symbol) symbol = find_global(handle == RTLD_NEXT ? user : NULL, name, version);
     // A plugin also sees itself and what it needs.
     if (!is_global && handle != SYSTEM) count = __halite_library_closure(handle, list);
     else if (is_global && handle != PROGRAM && user) count = __halite_library_closure(user, list);

@@ -30,6 +30,8 @@ pub struct Converted {
     pub closure: Vec<usize>,
     /// Its place in the order of constructors.
     pub start_order: usize,
+    /// It is a library of glibc's programs, whose constructors would run before the C library starts the program.
+    pub starts_before_glibc: bool,
     /// For a plugin, the names that nothing it sees defines, each with another plugin's name for its definition.
     pub unbound: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// If it is one of the system's and was named as a plugin, the names that `dlsym` is to find.
@@ -77,7 +79,10 @@ fn common<'a>(loader: &Loader, files: &'a [LinkedFile], offers: &'a [Offers]) ->
     };
     let (plugins, global) = offers.iter().partition(|offers| offers.plugin.is_some());
     let system = linked().flat_map(|file| &file.links.needed).copied().filter(is_system).collect();
-    let mut common = Common { global, plugins, system, asked_of_system: <_>::default(), canonical: <_>::default() };
+    let mut common = Common { global, plugins, system, ..Common::default() };
+    for name in common.plugins.iter().flat_map(|offers| &offers.strong) {
+        *common.strong_in_plugins.entry(name).or_default() += 1;
+    }
     let symbols = || linked().flat_map(|file| &file.symbols);
     common.asked_of_system = symbols().filter(|symbol| common.is_from_system(symbol)).map(|it| it.name).collect();
     common.canonical = symbols().filter(|symbol| symbol.canonical_stub.is_some()).map(|it| it.name).collect();
@@ -144,7 +149,20 @@ impl<'a> Binder<'a> {
             .hash(&mut hasher);
         let start_order = self.start_order.iter().position(|&it| it == index).unwrap_or(all.len());
         let (identity, role) = (hasher.finish(), loaded.role);
-        Ok(Converted { name, identity, role, object, closure, start_order, unbound, wanted: Vec::new(), warning })
+        let starts_before_glibc = role == Role::Library && file.links.needed.contains(&libc::glibc::SONAME);
+        let wanted = Vec::new();
+        Ok(Converted {
+            name,
+            identity,
+            role,
+            object,
+            closure,
+            start_order,
+            starts_before_glibc,
+            unbound,
+            wanted,
+            warning,
+        })
     }
 
     /// A plugin sees the program first, then its libraries, and then the plugin that is opened and what that needs.

@@ -136,6 +136,34 @@ fn add_lists(symbols: &mut Symbols, role: Role) -> Result<[SectionId; 2]> {
     ])
 }
 
+fn flag(is_set: bool, flag: u32) -> u32 {
+    if is_set { flag } else { 0 }
+}
+
+/// The references of a plugin that `dlopen` must check, since their meaning depends on what else has been opened.
+fn required<'a>(symbols: &mut Symbols<'a>) -> Result<Vec<Entry<'a>>> {
+    let (file, names) = (symbols.file, symbols.names);
+    let mut is_only_called = BTreeMap::new();
+    for relocation in file.relocations.values().filter(|relocation| relocation.symbol != 0) {
+        *is_only_called.entry(relocation.symbol).or_insert(true) &= relocation.kind == elf::R_X86_64_JUMP_SLOT;
+    }
+    let mut required = Vec::new();
+    for (index, is_lazy) in is_only_called {
+        let symbol = &file.symbols[index];
+        let is_unbound = symbol.binding == elf::STB_GLOBAL && names.is_unbound(symbol);
+        let is_contested = symbol.binding != elf::STB_LOCAL && names.is_contested(symbol);
+        if symbol.kind != elf::STT_TLS && (is_unbound || is_contested) {
+            let flags = flag(is_lazy, description::IS_LAZY)
+                | flag(symbol.binding == elf::STB_WEAK, description::IS_WEAK)
+                | flag(is_unbound && names.in_another_plugin(symbol).is_some(), description::IS_BORROWED)
+                | flag(is_contested, description::IS_CONTESTED);
+            let (name, version) = (symbol.name, symbol.version.unwrap_or_default());
+            required.push(Entry { name, version, size: 0, flags, symbol: symbols.bound(index)? });
+        }
+    }
+    Ok(required)
+}
+
 fn describe(symbols: &mut Symbols, identity: &Identity, lists: [SectionId; 2]) -> Result<()> {
     let (file, role) = (symbols.file, identity.role);
     let mut exports = Vec::new();
@@ -147,7 +175,6 @@ fn describe(symbols: &mut Symbols, identity: &Identity, lists: [SectionId; 2]) -
             None if is_offered(symbol) => symbols.own(symbol)?,
             None => continue,
         };
-        let flag = |is_set: bool, flag| if is_set { flag } else { 0 };
         exports.push(Entry {
             name: symbol.name,
             version: symbol.version.unwrap_or_default(),
@@ -157,19 +184,7 @@ fn describe(symbols: &mut Symbols, identity: &Identity, lists: [SectionId; 2]) -
             symbol: definition,
         });
     }
-    // A plugin cannot be opened unless something has defined these.
-    let mut flags_of_required = BTreeMap::new();
-    for relocation in file.relocations.values().filter(|it| role == Role::Plugin && it.symbol != 0) {
-        let symbol = &file.symbols[relocation.symbol];
-        if symbol.binding == elf::STB_GLOBAL && symbol.kind != elf::STT_TLS && symbols.names.is_unbound(symbol) {
-            let flags = flags_of_required.entry(relocation.symbol).or_insert(description::IS_LAZY);
-            *flags = if relocation.kind == elf::R_X86_64_JUMP_SLOT { *flags } else { 0 };
-        }
-    }
-    let required = flags_of_required.into_iter().map(|(index, flags)| {
-        Ok(Entry { name: file.symbols[index].name, version: b"", size: 0, flags, symbol: symbols.bound(index)? })
-    });
-    let required = required.collect::<Result<_>>()?;
+    let required = if role == Role::Plugin { required(symbols)? } else { Vec::new() };
 
     let writable_size = Word::Number(symbols.places.writable_size(file));
     let object = &mut symbols.object;

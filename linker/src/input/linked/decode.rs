@@ -111,9 +111,12 @@ pub fn numbers(instruction: &Instruction) -> impl Iterator<Item = u64> {
 /// The jump of the stub at `address`, which goes through a slot of the global offset table, if there is a stub.
 pub fn jump_of_stub(file: &LinkedFile, address: u64) -> Option<Operand> {
     file.section_at(address).filter(|section| section.is_stubs())?;
+    // lld's retpolines load the slot, and branch to code that goes there.
+    let is_load = |it: &Instruction| it.code() == Opcode::Mov_r64_rm64 && it.op0_register() == Register::R11;
     // `endbr64` comes first in some, and mold loads a number.
-    let jump = decode(file, address..u64::MAX).take(3).find(|it| it.instruction.flow_control() != FlowControl::Next)?;
-    jump.operand.filter(|_| jump.instruction.code() == Opcode::Jmp_rm64)
+    let is_end = |it: &Decoded| it.instruction.flow_control() != FlowControl::Next || is_load(&it.instruction);
+    let jump = decode(file, address..u64::MAX).take(3).find(is_end)?;
+    jump.operand.filter(|_| jump.instruction.code() == Opcode::Jmp_rm64 || is_load(&jump.instruction))
 }
 
 /// Follows values back through instructions that are in order of address.

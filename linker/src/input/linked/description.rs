@@ -18,6 +18,12 @@ pub const IS_DEFAULT: u32 = 1;
 pub const IS_THREAD_LOCAL: u32 = 2;
 /// The dynamic linker would look for it only when it is first called.
 pub const IS_LAZY: u32 = 4;
+/// It need not be defined.
+pub const IS_WEAK: u32 = 8;
+/// It is bound to a plugin that its own does not depend on.
+pub const IS_BORROWED: u32 = 16;
+/// Another plugin defines it than the one that it is bound to.
+pub const IS_CONTESTED: u32 = 32;
 
 pub struct Entry<'a> {
     pub name: &'a [u8],

@@ -38,6 +38,8 @@ pub struct Offers<'data> {
     versions: FxHashSet<&'data [u8]>,
     /// The names of which the whole process has one definition.
     unique: FxHashSet<&'data [u8]>,
+    /// If it is a plugin, the names that it defines neither weakly nor as unique.
+    pub strong: FxHashSet<&'data [u8]>,
 }
 
 /// Whether other files can bind to a symbol.
@@ -59,6 +61,9 @@ impl<'data> Offers<'data> {
             versioned: offered().filter_map(|symbol| Some((symbol.name, symbol.version?))).collect(),
             versions: file.symbols.iter().filter(|it| it.value.is_some()).filter_map(|it| it.version).collect(),
             unique: offered().filter(|it| it.binding == elf::STB_GNU_UNIQUE).map(|symbol| symbol.name).collect(),
+            strong: (offered().filter(|it| plugin.is_some() && !is_system && it.binding == elf::STB_GLOBAL))
+                .map(|symbol| symbol.name)
+                .collect(),
         }
     }
 
@@ -78,10 +83,13 @@ impl<'data> Offers<'data> {
 }
 
 /// What the linked files of a link have in common.
+#[derive(Default)]
 pub struct Common<'a> {
     /// The files that all see, in the dynamic linker's order.
     pub global: Vec<&'a Offers<'a>>,
     pub plugins: Vec<&'a Offers<'a>>,
+    /// How many of those have each name among their [`Offers::strong`].
+    pub strong_in_plugins: FxHashMap<&'a [u8], usize>,
     /// The sonames of the libraries that archives stand for.
     pub system: FxHashSet<&'a [u8]>,
     /// The names that some file asks of those by version.
@@ -128,6 +136,17 @@ impl<'a> Names<'a> {
         !self.common.is_from_system(symbol) && self.scope.iter().all(|offers| offers.version_for(symbol).is_none())
     }
 
+    /// Whether a reference could mean another plugin's definition than the link's choice, if that were opened first.
+    pub fn is_contested(&self, symbol: &Symbol<'a>) -> bool {
+        let Some(&definers) = self.common.strong_in_plugins.get(symbol.name) else { return false };
+        let others = self.common.plugins.iter().filter(|_| symbol.binding == elf::STB_GLOBAL);
+        match self.scope.iter().chain(others).find(|offers| offers.version_for(symbol).is_some()) {
+            _ if self.common.is_from_system(symbol) => false,
+            Some(offers) if offers.is_system || offers.plugin.is_none() => false,
+            chosen => definers > usize::from(chosen.is_some_and(|offers| offers.strong.contains(symbol.name))),
+        }
+    }
+
     pub fn is_bound_to_system(&self, symbol: &Symbol<'a>) -> bool {
         self.scope.iter().find(|offers| offers.version_for(symbol).is_some()).is_some_and(|offers| offers.is_system)
     }
@@ -137,6 +156,9 @@ impl<'a> Names<'a> {
         match self.scope.iter().find_map(|offers| Some((offers, offers.version_for(symbol)?))) {
             Some((offers, _)) if offers.soname.is_empty() => symbol.name.to_vec(),
             Some((offers, version)) if !offers.is_system => self.name_in(offers, symbol.name, version),
+            _ if self.common.is_from_system(symbol) && symbol.name == glibc::FIND_OBJECT.0 => {
+                glibc::FIND_OBJECT.1.into()
+            }
             _ if self.common.is_from_system(symbol) => glibc::current_name(symbol.name, symbol.version),
             _ => symbol.name.to_vec(),
         }

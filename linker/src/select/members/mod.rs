@@ -34,6 +34,7 @@ pub struct Selection<'data> {
     /// The system's definitions that are linked beside their replacements.
     pub shadowed: shadows::Names<'data>,
     pub has_unwinder: bool,
+    pub orders_destructors: bool,
 }
 
 pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options: &Options) -> Result<Selection<'data>> {
@@ -68,6 +69,9 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     if options.has_relro() && !files.linked.is_empty() {
         selector.raise(libc::PROTECT_CONSTANTS, State::Wanted);
     }
+    if options.start_files && files.linked.iter().any(|file| file.starts_before_glibc) {
+        selector.raise(glibc::ORDER_DESTRUCTORS, State::Wanted);
+    }
     if options.library && options.start_files {
         selector.raise(libc::BUFFER_LINES, State::Wanted);
     }
@@ -92,6 +96,7 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     }
     Ok(Selection {
         has_unwinder: selector.state(unwinder::FIND_FDE.as_bytes()) == State::Defined,
+        orders_destructors: selector.state(glibc::ORDER_DESTRUCTORS) == State::Defined,
         ..selector.selection
     })
 }

@@ -94,6 +94,8 @@ fn a_library_does_what_it_does_natively_however_it_was_built() {
         "cc -O2 -mcmodel=large",
         "cc -O2 -fno-asynchronous-unwind-tables -s",
         "clang-19 -O2",
+        "clang-19 -O2 -fuse-ld=lld -Wl,-z,retpolineplt",
+        "clang-19 -O2 -fuse-ld=lld -Wl,-z,retpolineplt,-z,now",
     ] {
         project.tool(&format!("{command} -w -fPIC -shared library.c -o native/libx.so"));
         let output = project.compare_dynamic("main.o -Lnative -lx");
@@ -132,6 +134,32 @@ fn exceptions_cross_libraries() {
             "unwound range 1.5 unwound text unwound 7 8 "
         );
     }
+}
+
+#[test]
+fn a_library_throws_with_an_unwinder_of_its_own() {
+    let main = format!("{PRINTF} int f(int); int main(void) {{ printf(\"%d\", f(7)); }}");
+    let project = Project::new("", &[("main.c", &main)]);
+    project.write("x.cpp", r#"extern "C" int f(int n) { try { throw n; } catch (int caught) { return caught + 1; } }"#);
+    project.tool("c++ -fPIC -shared -s -static-libgcc -static-libstdc++ x.cpp -o native/libx.so");
+    assert_eq!(project.compare_dynamic("main.o native/libx.so"), "8");
+}
+
+#[test]
+fn destructors_run_before_the_exit_handlers_of_their_libraries() {
+    let both = |name: &str| {
+        format!(
+            r#"int atexit(void (*)(void)); static void leave(void) {{ printf("{name}-exit "); }}
+            __attribute__((constructor)) static void arm(void) {{ atexit(leave); }}
+            __attribute__((destructor)) static void end(void) {{ printf("{name}-end "); }}"#
+        )
+    };
+    let project = Project::new("", &[("main.c", &format!("{PRINTF} {} int main(void) {{}}", both("main")))]);
+    library(&project, "low", &both("low"), "");
+    library(&project, "high", &both("high"), "-llow");
+    let expected = "low high main-exit main-end high-end high-exit low-end low-exit ";
+    assert_eq!(project.compare_dynamic("main.o -Lnative --no-as-needed -lhigh"), expected);
+    assert_eq!(project.assert_same_as_native("program -Lnative").1, expected);
 }
 
 /// Makes `native/libNAME.so` of `source`, with a constructor that prints the name.

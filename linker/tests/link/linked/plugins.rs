@@ -265,6 +265,78 @@ fn a_plugin_that_lacks_a_symbol_fails_alone() {
     assert_eq!(output, "undefined symbol: nowhere broken opened base opened top opened 7");
 }
 
+/// A project whose program opens each plugin in turn, globally if its name follows a `+`, and calls `run` in the last.
+fn opening(plugins: &[&str]) -> Project {
+    let main = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int main(void) {
+            const char *names[] = {NAMES};
+            void *last;
+            for (int i = 0; i < sizeof names / sizeof *names; i++) {
+                int is_global = names[i][0] == '+';
+                if (!(last = dlopen(names[i] + is_global, RTLD_NOW | (is_global ? RTLD_GLOBAL : 0)))) printf("failed ");
+            }
+            if (last) printf("%d", ((int (*)(void))dlsym(last, "run"))());
+        }"#;
+    let names = Vec::from_iter(plugins.iter().map(|name| format!("{name:?}")));
+    let project = Project::new("", &[("main.c", &main.replace("NAMES", &names.join(",")))]);
+    project.tool("cc main.o -o program");
+    project
+}
+
+#[test]
+fn a_plugin_opens_only_after_one_that_it_borrows_from() {
+    let project = opening(&["libuser.so", "libone.so", "libuser.so", "+libone.so", "libuser.so"]);
+    library(&project, "one", "int value(void) { return 1; }", "");
+    library(&project, "user", "int value(void); int run(void) { return value(); }", "");
+    assert_eq!(project.assert_same_as_native("main.o --plugin native").1, "failed one failed user 1");
+}
+
+#[test]
+fn a_plugin_is_refused_if_the_link_chose_another_definition_than_the_dynamic_linker_would() {
+    let plugins = "main.o --plugin native/libone.so --plugin native/libtwo.so --plugin native/libuser.so";
+    let strong = "int value(void); int run(void) { return value(); }";
+    let weak = "__attribute__((weak)) int value(void); int run(void) { return value ? value() : -1; }";
+    let own = "int value(void) { return 3; } int run(void) { return value(); }";
+    for (user, order, expected) in [
+        (strong, &["+libone.so", "+libtwo.so", "libuser.so"][..], "one two user 1"),
+        (strong, &["+libtwo.so", "+libone.so", "libuser.so"], "two one failed "),
+        (weak, &["libtwo.so", "libuser.so"], "two user -1"),
+        (weak, &["+libtwo.so", "libuser.so"], "two failed "),
+        (own, &["libtwo.so", "libuser.so"], "two user 3"),
+        (own, &["+libtwo.so", "libuser.so"], "two failed "),
+    ] {
+        let project = opening(order);
+        library(&project, "one", "int value(void) { return 1; }", "");
+        library(&project, "two", "int value(void) { return 2; }", "");
+        library(&project, "user", user, "");
+        let is_refused = expected.ends_with("failed ");
+        let (_, output) = if is_refused { project.run(plugins) } else { project.assert_same_as_native(plugins) };
+        assert_eq!(output, expected, "{user} {order:?}");
+    }
+}
+
+#[test]
+fn a_plugin_is_refused_if_it_would_replace_a_part_of_a_library_that_it_shares() {
+    let project = opening(&["libone.so"]);
+    library(&project, "core", "int hook(void) { return 0; } int run(void) { return hook(); }", "");
+    library(&project, "one", "int hook(void) { return 1; }", "-lcore");
+    library(&project, "two", "int hook(void) { return 2; }", "-lcore");
+    assert_eq!(project.assert_same_as_native("main.o -Lnative --plugin native/libone.so").1, "core one 1");
+    assert_eq!(project.run("main.o -Lnative --plugin native/libone.so --plugin native/libtwo.so").1, "failed ");
+}
+
+#[test]
+fn a_soname_means_the_plugin_that_is_open() {
+    let project = opening(&["./second.so", "libsame.so"]);
+    for (file, value) in [("first", 1), ("second", 2)] {
+        library(&project, "same", &format!("int run(void) {{ return {value}; }}"), "");
+        project.tool(&format!("mv native/libsame.so {file}.so"));
+    }
+    assert_eq!(project.assert_same_as_native("main.o --plugin first.so --plugin second.so").1, "same 2");
+}
+
 #[test]
 fn deep_binding_is_refused_where_it_would_make_a_difference() {
     let main = r#"#define _GNU_SOURCE
