@@ -23,13 +23,8 @@ pub const LOADER_CALLS: [(&[u8], &[u8]); 4] = [
 /// The call by which a linked file's own unwinder finds its tables, and what replaces it in `support/supplement/objects.c`.
 pub const FIND_OBJECT: (&[u8], &[u8]) = (b"_dl_find_object", b"__halite_find_object");
 
-/// The member of the supplement that defines this runs the destructors in glibc's place, with these renames.
-pub const ORDER_DESTRUCTORS: &[u8] = b"__halite_order_destructors";
-pub const DESTRUCTOR_BOUNDS: [(&[u8], &[u8]); 3] = [
-    (b"__fini_array_end", b"__fini_array_start"),
-    (b"__halite_destructors_start", b"__fini_array_start"),
-    (b"__halite_destructors_end", b"__fini_array_end"),
-];
+/// Only glibc's start-up code has this function.
+pub const SETUP_TLS: &[u8] = b"__libc_setup_tls";
 
 /// AVX-512 would slow every crossing, and `cpuid` hides transactional memory. The other two serve only processors that have
 /// no AVX2.

@@ -1,6 +1,7 @@
 //! Chooses the objects of a link, from their ordinary symbol tables.
 
 mod chosen;
+mod destructors;
 pub mod lacks;
 mod lookup;
 mod members;
@@ -31,7 +32,6 @@ pub fn select<'data>(
     chosen.sort_by_key(|object| object.position);
     stand_ins.into_iter().for_each(|(name, stand_in)| redirects.add(name, stand_in));
     shadowed.into_iter().for_each(|name| redirects.shadow(name));
-    glibc::DESTRUCTOR_BOUNDS.iter().filter(|_| orders_destructors).for_each(|(name, other)| redirects.add(name, other));
     if has_unwinder && options.descriptor().has_system_libraries() {
         for [function, wrapper, real] in unwinder::wrapped() {
             redirects.add(function.as_bytes(), wrapper.as_bytes());
@@ -40,5 +40,8 @@ pub fn select<'data>(
         chosen.push(Chosen::new(unwinder::ORIGIN.into(), unwinder::wrapper(), Reason::System)?);
     }
     libraries.finish(&mut chosen, &files.linked, options);
+    if orders_destructors {
+        destructors::divide(&mut chosen, redirects)?;
+    }
     Ok(chosen)
 }

@@ -1,17 +1,26 @@
-/* Runs the destructors when glibc's dynamic linker would: after the exit handlers of the program, but before those that
-   its libraries registered as they started. A static glibc would run them after both, so the linker shows it an empty list. */
+/* Runs destructors when glibc's dynamic linker would. linker/src/select/destructors.rs divides them into groups. */
 
 #include <stdlib.h>
 
+/* A null entry lies between each two groups. */
 extern void (*const __halite_destructors_start[])(void), (*const __halite_destructors_end[])(void);
 
-static void run_destructors(void) {
-    for (size_t i = __halite_destructors_end - __halite_destructors_start; i > 0; i--) __halite_destructors_start[i - 1]();
+/* How many have yet to run. None does if a library's constructor exits. */
+static size_t left;
+
+static void run_last_group(void) {
+    while (left && __halite_destructors_start[--left]) __halite_destructors_start[left]();
 }
 
-static void arm(void) {
-    if (atexit(run_destructors)) abort();
+/* A group runs before the exit handlers that have been registered so far, and after all later ones. */
+void __halite_schedule_destructors(void) {
+    if (atexit(run_last_group)) abort();
 }
 
-/* The linker asks for this by name, and runs it between the libraries' constructors and the program's. */
-__attribute__((section(".init_array.program"))) void (*const __halite_order_destructors)(void) = arm;
+static void start_program(void) {
+    left = __halite_destructors_end - __halite_destructors_start;
+    __halite_schedule_destructors();
+}
+
+/* The linker runs this between the libraries' constructors and the program's. */
+__attribute__((used, section(".init_array.program"))) static void (*const start)(void) = start_program;

@@ -162,3 +162,30 @@ fn dlsym_finds_what_a_library_shows() {
     project.shared("x", "library.o --version-script=version");
     assert_eq!(project.compare_dynamic("main.o --no-as-needed -lx"), "1 2 3 4 1 1");
 }
+
+#[test]
+fn destructors_run_just_before_the_exit_handlers_of_their_library() {
+    let source = |name: &str, rest: &str| {
+        format!(
+            r#"{PRINTF} int atexit(void (*)(void)); static void leave(void) {{ printf("{name}-exit "); }}
+            __attribute__((constructor(101))) static void arm(void) {{ atexit(leave); }}
+            __attribute__((destructor)) static void end(void) {{ printf("{name}-end "); }} {rest}"#
+        )
+    };
+    let quitter = "void exit(int); __attribute__((constructor)) static void quit(void) { exit(0); }";
+    let sources = [source("low", ""), source("high", ""), source("main", "int main(void) {}"), source("quit", quitter)];
+    let [low, high, main, quit] = sources.each_ref().map(String::as_str);
+    let project = Project::new("-fPIC", &[("low.c", low), ("high.c", high), ("main.c", main), ("quit.c", quit)]);
+    project
+        .shared("low", "low.o")
+        .shared("high", "high.o --no-as-needed -llow")
+        .shared("quit", "quit.o --no-as-needed -llow");
+    for (library, expected) in
+        [("high", "main-exit main-end high-end high-exit low-end low-exit "), ("quit", "quit-exit low-exit ")]
+    {
+        assert_eq!(project.compare_dynamic(&format!("main.o --no-as-needed -l{library}")), expected);
+        for native in [&format!("main.o --no-as-needed -l{library}"), "program"] {
+            assert_eq!(project.assert_same_as_native(&format!("-Lnative {native}")).1, expected, "{native}");
+        }
+    }
+}

@@ -30,8 +30,6 @@ pub struct Converted {
     pub closure: Vec<usize>,
     /// Its place in the order of constructors.
     pub start_order: usize,
-    /// It is a library of glibc's programs, whose constructors would run before the C library starts the program.
-    pub starts_before_glibc: bool,
     /// For a plugin, the names that nothing it sees defines, each with another plugin's name for its definition.
     pub unbound: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// If it is one of the system's and was named as a plugin, the names that `dlsym` is to find.
@@ -149,20 +147,7 @@ impl<'a> Binder<'a> {
             .hash(&mut hasher);
         let start_order = self.start_order.iter().position(|&it| it == index).unwrap_or(all.len());
         let (identity, role) = (hasher.finish(), loaded.role);
-        let starts_before_glibc = role == Role::Library && file.links.needed.contains(&libc::glibc::SONAME);
-        let wanted = Vec::new();
-        Ok(Converted {
-            name,
-            identity,
-            role,
-            object,
-            closure,
-            start_order,
-            starts_before_glibc,
-            unbound,
-            wanted,
-            warning,
-        })
+        Ok(Converted { name, identity, role, object, closure, start_order, unbound, wanted: Vec::new(), warning })
     }
 
     /// A plugin sees the program first, then its libraries, and then the plugin that is opened and what that needs.

@@ -16,11 +16,11 @@ use crate::input::{Files, Step};
 use crate::libc::{self, glibc, unwinder};
 use crate::options::{Charsets, Options};
 use crate::select::chosen::{Chosen, Reason};
-use crate::select::lookup;
 use crate::select::redirect::Redirects;
 use crate::select::roots::root_names;
 use crate::select::shadows;
 use crate::select::shared::Libraries;
+use crate::select::{destructors, lookup};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
@@ -69,9 +69,6 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     if options.has_relro() && !files.linked.is_empty() {
         selector.raise(libc::PROTECT_CONSTANTS, State::Wanted);
     }
-    if options.start_files && files.linked.iter().any(|file| file.starts_before_glibc) {
-        selector.raise(glibc::ORDER_DESTRUCTORS, State::Wanted);
-    }
     if options.library && options.start_files {
         selector.raise(libc::BUFFER_LINES, State::Wanted);
     }
@@ -80,6 +77,10 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     selector.walk(&files.steps)?;
     selector.is_going_back = true;
     selector.take_the_rest()?;
+    if !selector.selection.libraries.scopes.is_empty() && selector.state(glibc::SETUP_TLS) == State::Defined {
+        selector.raise(destructors::SCHEDULE, State::Wanted);
+        selector.take_the_rest()?;
+    }
     let has_tables = |selector: &Selector| selector.state(lookup::TABLES.as_bytes()) == State::Wanted;
     let may_ask = has_tables(&selector) || !files.linked.is_empty();
     let asked = may_ask.then(|| selector.take_unreferenced(&wanted)).transpose()?.unwrap_or_default();
@@ -96,7 +97,7 @@ pub fn choose<'data>(files: &'data Files<'data>, redirects: &Redirects, options:
     }
     Ok(Selection {
         has_unwinder: selector.state(unwinder::FIND_FDE.as_bytes()) == State::Defined,
-        orders_destructors: selector.state(glibc::ORDER_DESTRUCTORS) == State::Defined,
+        orders_destructors: selector.state(destructors::SCHEDULE) == State::Defined,
         ..selector.selection
     })
 }

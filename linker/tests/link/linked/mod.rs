@@ -145,23 +145,6 @@ fn a_library_throws_with_an_unwinder_of_its_own() {
     assert_eq!(project.compare_dynamic("main.o native/libx.so"), "8");
 }
 
-#[test]
-fn destructors_run_before_the_exit_handlers_of_their_libraries() {
-    let both = |name: &str| {
-        format!(
-            r#"int atexit(void (*)(void)); static void leave(void) {{ printf("{name}-exit "); }}
-            __attribute__((constructor)) static void arm(void) {{ atexit(leave); }}
-            __attribute__((destructor)) static void end(void) {{ printf("{name}-end "); }}"#
-        )
-    };
-    let project = Project::new("", &[("main.c", &format!("{PRINTF} {} int main(void) {{}}", both("main")))]);
-    library(&project, "low", &both("low"), "");
-    library(&project, "high", &both("high"), "-llow");
-    let expected = "low high main-exit main-end high-end high-exit low-end low-exit ";
-    assert_eq!(project.compare_dynamic("main.o -Lnative --no-as-needed -lhigh"), expected);
-    assert_eq!(project.assert_same_as_native("program -Lnative").1, expected);
-}
-
 /// Makes `native/libNAME.so` of `source`, with a constructor that prints the name.
 fn library(project: &Project, name: &str, source: &str, flags: &str) {
     let start = format!("{PRINTF} __attribute__((constructor)) static void start(void) {{ printf(\"{name} \"); }}");
