@@ -49,30 +49,45 @@ static int is_left_out(const char *name) {
     return 0;
 }
 
-/* The definition that the dynamic linker would choose now, if `root` were opened with these flags. */
-static const struct symbol *definition(struct library *root, int flags, const char *name, const char *version) {
-    const struct symbol *global = __halite_find_symbol(PROGRAM, name, version, NULL);
-    const struct symbol *own = __halite_find_symbol(root, name, version, NULL);
+/* The definition that the dynamic linker would choose now for a required symbol, if `root` were opened with these flags. */
+static const struct symbol *definition(const struct table *required, const struct symbol *symbol, struct library *root, int flags) {
+    const char *name = required->strings + symbol->name, *version = required->strings + symbol->version;
+    const struct symbol *global = __halite_find_symbol(PROGRAM, name, *version ? version : NULL, NULL);
+    const struct symbol *own = __halite_find_symbol(root, name, *version ? version : NULL, NULL);
     return global && !(own && flags & RTLD_DEEPBIND) ? global : own;
 }
 
-/* Whether all that a library needs is defined, and means what it did in the link. */
+/* Whether the required symbols of a library that have all the `kinds` would mean what they did in the link. */
+static int binds_as_linked(const struct library *library, uint32_t kinds, struct library *root, int flags) {
+    const struct table *required = &library->contents->required;
+    for (const struct symbol *symbol = required->symbols; symbol < required->symbols + required->count; symbol++) {
+        const struct symbol *found = (symbol->flags & kinds) == kinds ? definition(required, symbol, root, flags) : NULL;
+        if (!found || found->address == symbol->address) continue;
+        __halite_library_error(root->names, "the link could not know which plugin is meant to define this; leave out "
+                               "those that are not opened, or link that one as a library: ", required->strings + symbol->name);
+        // Its caller may do without it, and say nothing, where a native program would have it.
+        dprintf(2, "halite: cannot load %s\n", message);
+        return 0;
+    }
+    return 1;
+}
+
+/* Whether all that a library needs is defined, and by the right plugin. */
 static int is_complete(const struct library *library, struct library *root, int flags) {
     if (!library->contents || library->is_started) return 1;
     const struct table *required = &library->contents->required;
     for (const struct symbol *symbol = required->symbols; symbol < required->symbols + required->count; symbol++) {
-        const char *name = required->strings + symbol->name, *version = required->strings + symbol->version;
-        const struct symbol *found = definition(root, flags, name, *version ? version : NULL);
-        int is_missing = !symbol->address || (symbol->flags & IS_BORROWED && !found);
-        if (is_missing && !(symbol->flags & IS_WEAK) && (flags & RTLD_NOW || !(symbol->flags & IS_LAZY)))
-            return !!__halite_library_error(library->names, "undefined symbol: ", name);
-        if (symbol->flags & IS_CONTESTED && (found ? found->address != symbol->address : symbol->flags & IS_BORROWED)) {
-            __halite_library_error(library->names, "the link could not know which plugin is meant to define this; "
-                                                   "leave out those that are not opened, or link that one as a library: ", name);
-            // Its caller may do without it, and say nothing, where a native program would have it.
-            dprintf(2, "halite: cannot load %s\n", message);
-            return 0;
-        }
+        if (symbol->flags & IS_WEAK || (symbol->flags & IS_LAZY && !(flags & RTLD_NOW))) continue;
+        if (!symbol->address || (symbol->flags & IS_BORROWED && !definition(required, symbol, root, flags)))
+            return !!__halite_library_error(library->names, "undefined symbol: ", required->strings + symbol->name);
+    }
+    return binds_as_linked(library, IS_CONTESTED, root, flags);
+}
+
+/* A plugin that was opened lazily may still wait for a definition, which `root` would then supply. */
+static int may_become_global(struct library *root) {
+    EACH_LIBRARY(library) {
+        if (library->is_started && library->contents && !binds_as_linked(library, IS_BORROWED | IS_CONTESTED, root, 0)) return 0;
     }
     return 1;
 }
@@ -96,6 +111,7 @@ static struct library *start(struct library *library, int flags) {
     if (flags & RTLD_NOLOAD && !library->is_started) return NULL;
     for (size_t i = 0; i < count; i++)
         if (!is_complete(list[i], library, flags) || (flags & RTLD_DEEPBIND && !may_bind_deeply(list[i]))) return NULL;
+    if (flags & RTLD_GLOBAL && !may_become_global(library)) return NULL;
     for (size_t i = 0; i < count && flags & RTLD_GLOBAL; i++)
         if (!list[i]->is_global) list[i]->is_global = ++last_global;
     __halite_start_library(library);

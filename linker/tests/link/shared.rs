@@ -189,3 +189,14 @@ fn destructors_run_just_before_the_exit_handlers_of_their_library() {
         }
     }
 }
+
+#[test]
+fn destructors_need_no_atexit_and_stop_at_one_that_exits() {
+    let main = format!(
+        r#"{PRINTF} void exit(int); int atexit(void (*handler)(void)) {{ return printf("own "); }} int main(void) {{}}
+        __attribute__((destructor)) static void never(void) {{ printf("never "); }}
+        __attribute__((destructor)) static void quit(void) {{ printf("quit "), exit(0); }}"#
+    );
+    let project = Project::new("-fPIC", &[("low.c", "int low;"), ("main.c", &main)]);
+    assert_eq!(project.shared("low", "low.o").compare_dynamic("main.o --no-as-needed -llow"), "quit ");
+}

@@ -47,9 +47,13 @@ fn memory_comes_in_whole_units_and_never_as_code() {
         assert!(guest.read(Ptr::<u32>::new(u64::from(address) + 0xfffc)).is_err());
 
         assert_eq!(service(&mut guest, 21, (0, 1, PROT_EXEC, flags, -1, 0)), -EPERM);
-        for fixed in [0x1_0000, 0x2_0000, guest.size() as u32, (guest.size() - 0x1_0000) as u32] {
+        for fixed in [0x1_0000, 0x2_0000, (guest.size() - 0x1_0000) as u32] {
             assert_eq!(service(&mut guest, 21, (fixed, 1, access, flags | MAP_FIXED, -1, 0)), -EPERM);
         }
+        let beyond = guest.size() as u32;
+        // That wraps around to zero in a sandbox of 4 GiB.
+        let error = if beyond == 0 { EPERM } else { ENOMEM };
+        assert_eq!(service(&mut guest, 21, (beyond, 1, access, flags | MAP_FIXED, -1, 0)), -error);
     });
 }
 

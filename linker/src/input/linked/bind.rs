@@ -75,12 +75,20 @@ fn common<'a>(loader: &Loader, files: &'a [LinkedFile], offers: &'a [Offers]) ->
     let is_system = |name: &&[u8]| {
         libc::archive_for(name).is_some() && !loader.files.iter().any(|file| file.soname == *name && !file.is_system)
     };
-    let (plugins, global) = offers.iter().partition(|offers| offers.plugin.is_some());
+    // One of the system's libraries that only plugins need is theirs alone. Objects do not say which they would need, so
+    // there it counts as the program's, unless it is the maths library, whose short names plugins have for other things.
+    let is_local = |index: usize| {
+        let (all, file) = (&loader.files, &loader.files[index]);
+        let is_needed = all.iter().any(|user| user.role.starts_with_program() && user.dependencies.contains(&index));
+        let is_known =
+            if loader.has_executable() { !libc::is_c_library(&file.soname) } else { file.soname == b"libm.so.6" };
+        file.is_system && is_known && !is_needed
+    };
+    let seen = offers.iter().enumerate().filter(|&(index, _)| !is_local(index)).map(|(_, offers)| offers);
+    let (plugins, global) = seen.partition(|offers| offers.plugin.is_some());
     let system = linked().flat_map(|file| &file.links.needed).copied().filter(is_system).collect();
     let mut common = Common { global, plugins, system, ..Common::default() };
-    for name in common.plugins.iter().flat_map(|offers| &offers.strong) {
-        *common.strong_in_plugins.entry(name).or_default() += 1;
-    }
+    common.count_definers();
     let symbols = || linked().flat_map(|file| &file.symbols);
     common.asked_of_system = symbols().filter(|symbol| common.is_from_system(symbol)).map(|it| it.name).collect();
     common.canonical = symbols().filter(|symbol| symbol.canonical_stub.is_some()).map(|it| it.name).collect();

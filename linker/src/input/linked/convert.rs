@@ -151,9 +151,12 @@ fn required<'a>(symbols: &mut Symbols<'a>) -> Result<Vec<Entry<'a>>> {
     for (index, is_lazy) in is_only_called {
         let symbol = &file.symbols[index];
         let is_unbound = symbol.binding == elf::STB_GLOBAL && names.is_unbound(symbol);
-        let is_contested = symbol.binding != elf::STB_LOCAL && names.is_contested(symbol);
-        if symbol.kind != elf::STT_TLS && (is_unbound || is_contested) {
+        let is_contested = names.is_contested(symbol);
+        let is_thread_local = symbol.kind == elf::STT_TLS;
+        // A thread-local variable has no address that could show it to be missing.
+        if (is_unbound || is_contested) && !(is_thread_local && names.is_unbound(symbol)) {
             let flags = flag(is_lazy, description::IS_LAZY)
+                | flag(is_thread_local, description::IS_THREAD_LOCAL)
                 | flag(symbol.binding == elf::STB_WEAK, description::IS_WEAK)
                 | flag(is_unbound && names.in_another_plugin(symbol).is_some(), description::IS_BORROWED)
                 | flag(is_contested, description::IS_CONTESTED);

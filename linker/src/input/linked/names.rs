@@ -38,8 +38,8 @@ pub struct Offers<'data> {
     versions: FxHashSet<&'data [u8]>,
     /// The names of which the whole process has one definition.
     unique: FxHashSet<&'data [u8]>,
-    /// If it is a plugin, the names that it defines neither weakly nor as unique.
-    pub strong: FxHashSet<&'data [u8]>,
+    /// If it is a plugin, the names that it defines for itself, each with whether it does so weakly.
+    own: FxHashMap<&'data [u8], bool>,
 }
 
 /// Whether other files can bind to a symbol.
@@ -61,8 +61,8 @@ impl<'data> Offers<'data> {
             versioned: offered().filter_map(|symbol| Some((symbol.name, symbol.version?))).collect(),
             versions: file.symbols.iter().filter(|it| it.value.is_some()).filter_map(|it| it.version).collect(),
             unique: offered().filter(|it| it.binding == elf::STB_GNU_UNIQUE).map(|symbol| symbol.name).collect(),
-            strong: (offered().filter(|it| plugin.is_some() && !is_system && it.binding == elf::STB_GLOBAL))
-                .map(|symbol| symbol.name)
+            own: (offered().filter(|it| plugin.is_some() && it.binding != elf::STB_GNU_UNIQUE))
+                .map(|symbol| (symbol.name, symbol.binding == elf::STB_WEAK))
                 .collect(),
         }
     }
@@ -88,8 +88,8 @@ pub struct Common<'a> {
     /// The files that all see, in the dynamic linker's order.
     pub global: Vec<&'a Offers<'a>>,
     pub plugins: Vec<&'a Offers<'a>>,
-    /// How many of those have each name among their [`Offers::strong`].
-    pub strong_in_plugins: FxHashMap<&'a [u8], usize>,
+    /// How many of those define each name, and whether they all do so weakly.
+    pub definers: FxHashMap<&'a [u8], (usize, bool)>,
     /// The sonames of the libraries that archives stand for.
     pub system: FxHashSet<&'a [u8]>,
     /// The names that some file asks of those by version.
@@ -99,6 +99,13 @@ pub struct Common<'a> {
 }
 
 impl Common<'_> {
+    pub fn count_definers(&mut self) {
+        for (name, is_weak) in self.plugins.iter().flat_map(|offers| &offers.own) {
+            let (count, are_weak) = self.definers.entry(name).or_insert((0, true));
+            (*count, *are_weak) = (*count + 1, *are_weak && *is_weak);
+        }
+    }
+
     /// Whether a reference is to a version in one of the libraries that the system's archives stand for.
     pub fn is_from_system(&self, symbol: &Symbol) -> bool {
         symbol.version_file.is_some_and(|file| self.system.contains(file))
@@ -138,12 +145,15 @@ impl<'a> Names<'a> {
 
     /// Whether a reference could mean another plugin's definition than the link's choice, if that were opened first.
     pub fn is_contested(&self, symbol: &Symbol<'a>) -> bool {
-        let Some(&definers) = self.common.strong_in_plugins.get(symbol.name) else { return false };
+        let Some(&(count, are_weak)) = self.common.definers.get(symbol.name) else { return false };
+        let is_fixed =
+            symbol.value.is_some() && (symbol.binding == elf::STB_LOCAL || symbol.visibility != elf::STV_DEFAULT);
         let others = self.common.plugins.iter().filter(|_| symbol.binding == elf::STB_GLOBAL);
         match self.scope.iter().chain(others).find(|offers| offers.version_for(symbol).is_some()) {
-            _ if self.common.is_from_system(symbol) => false,
-            Some(offers) if offers.is_system || offers.plugin.is_none() => false,
-            chosen => definers > usize::from(chosen.is_some_and(|offers| offers.strong.contains(symbol.name))),
+            _ if is_fixed || self.common.is_from_system(symbol) => false,
+            // Weak definitions of one name, such as those of a C++ template, are meant to be the same.
+            Some(chosen) => chosen.own.contains_key(symbol.name) && count > 1 && !are_weak,
+            None => true,
         }
     }
 

@@ -265,19 +265,21 @@ fn a_plugin_that_lacks_a_symbol_fails_alone() {
     assert_eq!(output, "undefined symbol: nowhere broken opened base opened top opened 7");
 }
 
-/// A project whose program opens each plugin in turn, globally if its name follows a `+`, and calls `run` in the last.
+/// A project whose program opens each plugin in turn, globally after a `+` or lazily after a `?`. It calls the last `run` that it finds.
 fn opening(plugins: &[&str]) -> Project {
     let main = r#"#define _GNU_SOURCE
         #include <dlfcn.h>
         #include <stdio.h>
         int main(void) {
             const char *names[] = {NAMES};
-            void *last;
+            int (*run)(void) = NULL;
             for (int i = 0; i < sizeof names / sizeof *names; i++) {
-                int is_global = names[i][0] == '+';
-                if (!(last = dlopen(names[i] + is_global, RTLD_NOW | (is_global ? RTLD_GLOBAL : 0)))) printf("failed ");
+                int flags = names[i][0] == '+' ? RTLD_NOW | RTLD_GLOBAL : names[i][0] == '?' ? RTLD_LAZY : RTLD_NOW;
+                void *plugin = dlopen(names[i] + (flags != RTLD_NOW), flags);
+                if (!plugin) printf("failed ");
+                run = plugin ? dlsym(plugin, "run") ?: run : NULL;
             }
-            if (last) printf("%d", ((int (*)(void))dlsym(last, "run"))());
+            if (run) printf("%d", run());
         }"#;
     let names = Vec::from_iter(plugins.iter().map(|name| format!("{name:?}")));
     let project = Project::new("", &[("main.c", &main.replace("NAMES", &names.join(",")))]);
@@ -299,8 +301,17 @@ fn a_plugin_is_refused_if_the_link_chose_another_definition_than_the_dynamic_lin
     let strong = "int value(void); int run(void) { return value(); }";
     let weak = "__attribute__((weak)) int value(void); int run(void) { return value ? value() : -1; }";
     let own = "int value(void) { return 3; } int run(void) { return value(); }";
+    let protected = r#"__attribute__((visibility("protected"))) int value(void) { return 3; }
+        int (*pointer)(void) = value; int run(void) { return pointer(); }"#;
+    let thread = "__thread int thread = 3; int run(void) { return thread; }";
     for (user, order, expected) in [
-        (strong, &["+libone.so", "+libtwo.so", "libuser.so"][..], "one two user 1"),
+        (strong, &["?libuser.so", "+libone.so"][..], "user one 1"),
+        (strong, &["?libuser.so", "+libtwo.so"], "user failed "),
+        (protected, &["+libtwo.so", "libuser.so"], "two user 3"),
+        ("int weak = 3; int run(void) { return weak; }", &["+libtwo.so", "libuser.so"], "two failed "),
+        (thread, &["libtwo.so", "libuser.so"], "two user 3"),
+        (thread, &["+libtwo.so", "libuser.so"], "two failed "),
+        (strong, &["+libone.so", "+libtwo.so", "libuser.so"], "one two user 1"),
         (strong, &["+libtwo.so", "+libone.so", "libuser.so"], "two one failed "),
         (weak, &["libtwo.so", "libuser.so"], "two user -1"),
         (weak, &["+libtwo.so", "libuser.so"], "two failed "),
@@ -309,7 +320,12 @@ fn a_plugin_is_refused_if_the_link_chose_another_definition_than_the_dynamic_lin
     ] {
         let project = opening(order);
         library(&project, "one", "int value(void) { return 1; }", "");
-        library(&project, "two", "int value(void) { return 2; }", "");
+        library(
+            &project,
+            "two",
+            "__attribute__((weak)) int weak; __thread int thread; int value(void) { return 2; }",
+            "",
+        );
         library(&project, "user", user, "");
         let is_refused = expected.ends_with("failed ");
         let (_, output) = if is_refused { project.run(plugins) } else { project.assert_same_as_native(plugins) };
@@ -325,6 +341,16 @@ fn a_plugin_is_refused_if_it_would_replace_a_part_of_a_library_that_it_shares() 
     library(&project, "two", "int hook(void) { return 2; }", "-lcore");
     assert_eq!(project.assert_same_as_native("main.o -Lnative --plugin native/libone.so").1, "core one 1");
     assert_eq!(project.run("main.o -Lnative --plugin native/libone.so --plugin native/libtwo.so").1, "failed ");
+}
+
+#[test]
+fn the_maths_library_of_one_plugin_replaces_nothing_in_another() {
+    let project = opening(&["libown.so"]);
+    library(&project, "own", "int gamma(void) { return 1; } int run(void) { return gamma(); }", "-fno-builtin");
+    library(&project, "user", "double cos(double); double f(double x) { return cos(x); }", "-lm");
+    for program in ["main.o", "program"] {
+        assert_eq!(project.assert_same_as_native(&format!("{program} --plugin native")).1, "own 1");
+    }
 }
 
 #[test]
