@@ -75,16 +75,13 @@ fn common<'a>(loader: &Loader, files: &'a [LinkedFile], offers: &'a [Offers]) ->
     let is_system = |name: &&[u8]| {
         libc::archive_for(name).is_some() && !loader.files.iter().any(|file| file.soname == *name && !file.is_system)
     };
-    // One of the system's libraries that only plugins need is theirs alone. Objects do not say which they would need, so
-    // there it counts as the program's, unless it is the maths library, whose short names plugins have for other things.
-    let is_local = |index: usize| {
-        let (all, file) = (&loader.files, &loader.files[index]);
-        let is_needed = all.iter().any(|user| user.role.starts_with_program() && user.dependencies.contains(&index));
-        let is_known =
-            if loader.has_executable() { !libc::is_c_library(&file.soname) } else { file.soname == b"libm.so.6" };
-        file.is_system && is_known && !is_needed
-    };
-    let seen = offers.iter().enumerate().filter(|&(index, _)| !is_local(index)).map(|(_, offers)| offers);
+    // The system's libraries count as the program's, since their archives cannot call a plugin's replacements. The maths
+    // library calls none, and plugins have its short names for other things.
+    let is_needed =
+        |index| loader.files.iter().any(|it| it.role.starts_with_program() && it.dependencies.contains(&index));
+    let is_seen =
+        |&(index, offers): &(usize, &Offers)| !offers.is_system || offers.soname != b"libm.so.6" || is_needed(index);
+    let seen = offers.iter().enumerate().filter(is_seen).map(|(_, offers)| offers);
     let (plugins, global) = seen.partition(|offers| offers.plugin.is_some());
     let system = linked().flat_map(|file| &file.links.needed).copied().filter(is_system).collect();
     let mut common = Common { global, plugins, system, ..Common::default() };

@@ -22,7 +22,7 @@ pub const IS_LAZY: u32 = 4;
 pub const IS_WEAK: u32 = 8;
 /// It is bound to a plugin that its own does not depend on.
 pub const IS_BORROWED: u32 = 16;
-/// Another plugin defines it than the one that it is bound to.
+/// A plugin other than the one that it is bound to defines it too.
 pub const IS_CONTESTED: u32 = 32;
 
 pub struct Entry<'a> {
