@@ -173,12 +173,12 @@ impl<'a> Discovery<'a> {
     /// Adds the instructions from `address` on that `memo` knows, and returns the address after them.
     fn recall_run(&mut self, memo: &Memo, section: &TextSection, mut address: Address) -> Address {
         let end = self.lifter.end_of_plain_bytes(section);
-        while let Some(known) = memo.recall(Key::of(self.bytes_at(address)))
-            && address + Address::from(known.size) <= end
+        while let Some((known, size)) = memo.recall(Key::of(self.bytes_at(address)))
+            && address + Address::from(size) <= end
             && !self.list.has(address)
         {
-            let mut recalled = (known.at(Lifted { start: address, ..Lifted::BLANK }), known.effects);
-            if let Some(distance) = known.distance(self.bytes_at(address)) {
+            let mut recalled = (known.at(Lifted { start: address, size, ..Lifted::BLANK }), known.effects);
+            if let Some(distance) = known.distance(self.bytes_at(address), size) {
                 let target = recalled.0.end().wrapping_add_signed(distance);
                 if !(section.start..section.end).contains(&target) {
                     break;
