@@ -13,7 +13,7 @@ use halite_verifier::layout::*;
 use halite_verifier::{Mode, verify, verify_addition};
 use iced_x86::{Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use trace::{RSP, Rewrite, Step};
 
 const GUARD: u64 = GUARD_SIZE as u64;
@@ -219,6 +219,7 @@ impl Judge<'_> {
             check(after.pc == before.pc, "a fault moved %rip");
             if fault.is_page_fault {
                 check(self.is_near(fault.address, GUARD), "a fault is outside");
+                let accesses = self.wrapped_elements(&i, &accesses).unwrap_or(accesses);
                 let is_predicted = accesses.iter().any(|&(start, size)| fault.address.wrapping_sub(start) < size);
                 check(is_predicted || i.is_vsib(), "the processor computed another address");
                 tally.faults_beyond_edge += u64::from(!self.is_near(fault.address, 0));
@@ -256,6 +257,30 @@ impl Judge<'_> {
         used.filter_map(|memory| Some((memory.virtual_address(0, value)?, memory.memory_size().size().max(8) as u64)))
             .collect()
     }
+
+    /// The address and size of each element, if `i` is a masked move whose elements this processor wraps.
+    fn wrapped_elements(&self, i: &Instruction, accesses: &[(u64, u64)]) -> Option<Vec<(u64, u64)>> {
+        use Mnemonic::{Vmaskmovpd, Vmaskmovps, Vpmaskmovd, Vpmaskmovq};
+        static WRAPS: LazyLock<bool> = LazyLock::new(processor_wraps_elements);
+        let is_masked_move = matches!(i.mnemonic(), Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq);
+        (is_masked_move && i.memory_segment() == Register::GS && *WRAPS).then(|| {
+            let ((start, size), step) = (accesses[0], i.memory_size().element_size());
+            let element = |offset| (self.base + (start - self.base + offset) % REGION_SIZE, step as u64);
+            (0..size).step_by(step).map(element).collect()
+        })
+    }
+}
+
+/// Whether the offset of each element of a masked move is cut to 32 bits, as on Zen 3, and not only that of the first.
+fn processor_wraps_elements() -> bool {
+    // This is `vmaskmovps %gs:(%eax),%ymm0,%ymm1`. The mask selects the second element, whose offset is 4 GiB.
+    let mut text = vec![0x65, 0x67, 0xc4, 0xe2, 0x7d, 0x2c, 0x08];
+    text.resize(PAGE_SIZE as usize, 0xf4);
+    let guest = Instance::new(&Module::new(library(&text)).unwrap(), &Config::new()).unwrap();
+    let (base, mut registers, mut vectors) = (guest.base(), [0; 16], [0; 256]);
+    (registers[0], registers[RSP], vectors[0]) = (REGION_SIZE - 4, base + DATA, 1 << 63);
+    let steps = trace::run(base, base + u64::from(TEXT_START), registers, &vectors, Vec::new());
+    steps[1].fault.is_some_and(|fault| fault.is_page_fault && fault.address == base)
 }
 
 /// Where [`library`] puts a page of data.
